@@ -1,0 +1,1 @@
+"""What host and worker agree on: messages, framing, events and plain data. No I/O. Internal."""

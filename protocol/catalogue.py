@@ -1,0 +1,119 @@
+"""The event catalogue. `docs/events.md` is generated from it."""
+
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.shapes import ANY, BOOL, INT, MAP, SELF, STR, Shape, choice, list_of, record, union
+
+_STRINGS = list_of(STR)
+_PROVIDER = record(plugin=STR, tier=STR)
+_DECISION = choice("allow", "ask", "deny")
+_VALUE = record(value=ANY)
+_MS = Shape("number", minimum=0, maximum=2**40)
+_SECTION = record(id=STR, text=STR, scope=choice("shared", "session"))
+
+# fmt: off
+_ENGINE = [
+    EventSpec("tool.call", record(tool=STR, tool_use_id_=STR, agent_id_=STR),
+              record(result=ANY, context_=_STRINGS, is_error_=BOOL), ("tool", "tool_use_id", "agent_id"), "deny", True,
+              about="A tool is called. Its arguments are flat fields; one whose name collides goes under `shadowed`."),
+    EventSpec("tool.check", record(tool=STR, input=MAP, tool_use_id_=STR, agent_id_=STR, ceiling_=_DECISION),
+              record(decision=_DECISION, reason_=STR, rule_=ANY),
+              ("tool", "input", "tool_use_id", "agent_id", "ceiling"), "decision",
+              about="May the final call run? A `user` hook may only tighten the decision, unless it holds `approve`."),
+    EventSpec("tool.describe", record(tool=STR, description=STR, provider_=_PROVIDER), record(description=STR),
+              ("tool", "provider"), about="A tool's description is about to be shown to the model."),
+    EventSpec("tool.list", MAP, record(value=list_of(record(name=STR, description=STR, provider_=_PROVIDER))), (), "deny",
+              about="The tools on offer are listed."),
+    EventSpec("tool.register", record(name=STR, description=STR, input_schema_=MAP, provider_=_PROVIDER), _VALUE,
+              ("name", "provider"), "deny", True, about="A tool is added. The host stamps `provider`."),
+    EventSpec("prompt.submit", record(text=STR, context_=_STRINGS), record(text=STR, context_=_STRINGS), (), "drop",
+              about="The user submits a prompt."),
+    EventSpec("prompt.mention", record(mention=STR, path=STR), record(type=STR, context_=_STRINGS), (), "deny",
+              about="An `@`-mention is read into the prompt. No `tool.call` guard sees this read."),
+    EventSpec("prompt.section", record(name=STR, text=STR), record(text=STR), ("name",),
+              about="One section of the system prompt is built."),
+    EventSpec("prompt.compose", record(model_=STR), record(sections=list_of(_SECTION)),
+              about="The system prompt is put together, shared sections first."),
+    EventSpec("turn.step", record(model=STR, turn_id_=union(STR, INT), index_=INT, effort_=ANY), ANY,
+              ("turn_id", "index"), side_effect=True, streams=True, about="The model is asked for one response."),
+    EventSpec("agent.spawn", record(prompt=STR, subagent_type_=STR, model_=STR, cwd_=STR, tool_use_id_=STR),
+              record(agent_id_=STR, model_=STR), ("tool_use_id",), "deny", True, about="A subagent is started."),
+    EventSpec("session.start", record(cwd_=STR), MAP,
+              about="A session begins. A plugin hears it again after its worker is replaced or it is reloaded."),
+    EventSpec("session.end", record(reason_=STR), MAP, about="A session ends."),
+    EventSpec("session.append", record(content=ANY, role_=STR, uuid_=STR), record(content=ANY), ("role", "uuid"),
+              side_effect=True, about="A row is added to the transcript. It can be rewritten, but not refused."),
+    EventSpec("ui.render", record(component=STR, props=MAP),
+              record(type=STR, props_=MAP, children_=list_of(union(STR, SELF))), ("component",),
+              about="A component is drawn. An outer hook hides the inner tree unless it embeds it."),
+    EventSpec("ui.message", record(text=STR), MAP, side_effect=True, about="A message is shown to the user."),
+    EventSpec("settings.read", record(source_=STR, key_=STR), _VALUE, (), "deny", about="A setting is read."),
+    EventSpec("plugin.register", record(name=STR, tier=STR, uses=MAP, permissions=MAP, version_=STR),
+              record(allow=choice(True)), ("name", "tier", "version", "uses", "permissions"), "refuse",
+              about="A plugin asks to be admitted. None of its code has run; `uses` is its inventory."),
+    EventSpec("engine.create", record(plugins=_STRINGS), record(nouns=_STRINGS), ("plugins",),
+              about="The nouns of `api` are listed, at each load. A managed hook may withhold some."),
+]
+# fmt: on
+
+
+def call_spec(name: str, parameters: Shape = MAP, *, side_effect: bool = True) -> EventSpec:
+    """The event that an `api` call raises. The order of its fields is the order of the call's parameters."""
+    return EventSpec(name, parameters, _VALUE, refusal="deny", side_effect=side_effect)
+
+
+def _read(name: str, /, **parameters: Shape) -> EventSpec:
+    return call_spec(name, record(**parameters), side_effect=False)
+
+
+def _write(name: str, /, **parameters: Shape) -> EventSpec:
+    return call_spec(name, record(**parameters))
+
+
+_CALLS = [
+    _read("fs.read", path=STR),
+    _write("fs.write", path=STR, text=STR),
+    _write("fs.append", path=STR, text=STR),
+    _read("fs.list", path=STR),
+    _read("fs.exists", path=STR),
+    _read("fs.stat", path=STR),
+    _write("process.run", argv=_STRINGS, cwd_=STR, stdin_=STR, timeout_ms_=_MS),
+    _write(
+        "http.fetch",
+        url=STR,
+        method_=STR,
+        headers_=Shape("map", items=STR),
+        body_=union(STR, Shape("bytes")),
+        timeout_ms_=_MS,
+    ),
+    _read("env.get", name=STR),
+    _write("env.set", name=STR, value=STR),
+    *(
+        spec
+        for noun in ("store", "state")
+        for spec in (
+            _read(f"{noun}.get", key=STR, default_=ANY),
+            _write(f"{noun}.set", key=STR, value=ANY),
+            _write(f"{noun}.delete", key=STR),
+            _read(f"{noun}.keys"),
+            _write(f"{noun}.incr", key=STR, by_=Shape("number")),
+        )
+    ),
+    _read("clock.now"),
+    _read("clock.sleep", ms=_MS),
+    _write("clock.after", ms=_MS),
+    _write("clock.every", ms=_MS),
+    _write("ui.toast", text=STR),
+    _write("ui.log", text=STR),
+    _write("ui.status", text_=STR),
+    _write("ui.ask", question=STR, options_=_STRINGS),
+    _write("model.complete", prompt_=STR, model_=STR),
+]
+
+CATALOGUE: dict[str, EventSpec] = {spec.name: spec for spec in (*_ENGINE, *_CALLS)}
+
+#: Calls that the embedder serves, and that need an `engine = [...]` grant.
+ENGINE_CALLS = frozenset({"tool.call", "tool.list", "tool.register", "agent.spawn", "settings.read", "model.complete"})
+API_CALLS = frozenset(spec.name for spec in _CALLS) | ENGINE_CALLS
+API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
+#: No plugin may provide one of these.
+RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE) | {"classic"}

@@ -1,0 +1,88 @@
+"""What an event declares, and the checks that host and worker both make from it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from hookfold.protocol.data import InvalidData, same
+from hookfold.protocol.shapes import ANY, INT, MAP, STR, Shape, describe, mismatch, record
+
+Tier = Literal["prepend", "user", "append", "builtin", "core"]
+TIERS: tuple[Tier, ...] = ("prepend", "user", "append", "builtin", "core")
+MANAGED = frozenset({"prepend", "append"})
+JUMPS: dict[str, tuple[Tier, ...]] = {"prepend": ("append", "builtin", "core"), "append": ("builtin", "core")}
+
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+ALREADY_RAN = "the action had already run, and its result is withheld"
+
+_CHUNKS = {
+    "text": record(text=STR, index_=INT),
+    "thinking": record(text=STR, index_=INT),
+    "tool": record(id=STR, name=STR, index_=INT),
+    "input": record(json=STR, index_=INT),
+    "stop": record(stop_reason_=STR, usage_=MAP),
+    "engine": MAP,
+    "result": record(value=ANY),
+}
+
+
+class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`refusal` is the field that holds a refusal's reason, or `decision` where refusing is one of the decisions."""
+
+    name: str
+    input: Shape
+    result: Shape
+    pinned: tuple[str, ...] = ()
+    refusal: str | None = None
+    side_effect: bool = False
+    streams: bool = False
+    about: str = ""
+
+    def refuse(self, reason: str) -> dict[str, Any]:
+        assert self.refusal
+        return {"decision": "deny", "reason": reason} if self.refusal == "decision" else {self.refusal: reason}
+
+    def refusal_in(self, result: Any) -> str | None:
+        """The reason, if this valid result is a refusal."""
+        if self.refusal == "decision":
+            return (result.get("reason") or "") if result.get("decision") == "deny" else None
+        return result.get(self.refusal) if self.refusal else None
+
+    def check_input(self, e: object) -> None:
+        if why := mismatch(self.input, e):
+            raise InvalidData(why)
+
+    def check_result(self, result: object) -> None:
+        if self.refusal and self.refusal != "decision" and isinstance(result, dict) and self.refusal in result:
+            if type(result[self.refusal]) is not str:
+                raise InvalidData(f"`{self.refusal}` must be a string that gives the reason")
+            for name in self.result.required or self.result.fields:
+                if name in result:
+                    raise InvalidData(f"`{self.refusal}` cannot stand beside `{name}`; give one or the other")
+        elif why := mismatch(self.result, result):
+            if isinstance(result, dict):
+                why = f"{why}; expected {describe(self.result)}"
+            raise InvalidData(why + (f", or {{{self.refusal}: str}}" if self.refusal not in (None, "decision") else ""))
+        elif self.name == "prompt.compose" and isinstance(result, dict):
+            scopes = [section["scope"] for section in result["sections"]]
+            if scopes != sorted(scopes, reverse=True):
+                raise InvalidData("shared sections must come before session sections")
+
+    def dropped_pins(self, received: dict[str, Any], passed: dict[str, Any]) -> dict[str, Any]:
+        """The pinned fields that `passed` leaves out. Raises if it changes or adds one."""
+        dropped = {}
+        for name in self.pinned:
+            if name not in passed:
+                if name in received:
+                    dropped[name] = received[name]
+            elif name not in received or not same(received[name], passed[name]):
+                raise InvalidData(f"`{name}` is pinned on {self.name}, and cannot be changed")
+        return dropped
+
+
+def check_chunk(chunk: Any) -> None:
+    kind = chunk.get("kind") if isinstance(chunk, dict) else None
+    if not isinstance(kind, str) or kind not in _CHUNKS:
+        raise InvalidData(f"a chunk must be a map whose `kind` is one of {', '.join(_CHUNKS)}")
+    if why := mismatch(_CHUNKS[kind], chunk):
+        raise InvalidData(f"in a {kind} chunk, {why}")

@@ -1,0 +1,46 @@
+"""Every limit that can be configured."""
+
+import math
+
+import msgspec
+
+MB = 1 << 20
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Budgets and caps. `docs/configuration.md` says what each one bounds."""
+
+    hook_ms: float = 10_000
+    catch_ms: float = 1_000
+    step_ms: float | None = 4_000
+    heartbeat_ms: float = 5_000
+    load_ms: float = 10_000
+    api_ms: float = 600_000
+    memory_mb: int = 512
+    value_mb: int = 32
+    store_mb: int = 64
+    source_kb: int = 1_024
+    log_kb: int = 256
+    hooks_per_plugin: int = 500
+    timers_per_plugin: int = 256
+    calls_in_flight: int = 256
+    calls_per_hook: int = 10_000
+    reentry_depth: int = 16
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            value = getattr(self, name)
+            if value is None and name == "step_ms":
+                continue
+            kinds, noun = ((int, float), "number") if name.endswith("_ms") else ((int,), "whole number")
+            if type(value) not in kinds or not 0 < value < math.inf:
+                raise ValueError(f"the limit {name} must be a {noun} above 0, not {value!r}")
+
+    @property
+    def value_bytes(self) -> int:
+        return self.value_mb * MB
+
+    @property
+    def frame_bytes(self) -> int:
+        """Room for one value, as much again of trace contents, and the fields around them."""
+        return 2 * self.value_bytes + 4 * MB

@@ -1,0 +1,82 @@
+"""Matchers: partial events, held as data so that the host can test them without running a plugin's regex."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from hookfold.protocol.data import InvalidData, pack, same
+
+MAX_DEPTH = 8
+
+
+class Equal(msgspec.Struct, frozen=True, array_like=True, tag=0):
+    value: Any
+
+
+class Search(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    pattern: str
+    flags: int
+
+
+class AnyOf(msgspec.Struct, frozen=True, array_like=True, tag=2):
+    options: "list[Equal | Search | Fields]"
+
+
+class Fields(msgspec.Struct, frozen=True, array_like=True, tag=3):
+    fields: "dict[str, Equal | Search | AnyOf | Fields]"
+
+
+Matcher = Equal | Search | AnyOf | Fields
+Searcher = Callable[[Search, str], bool]
+
+
+def build(partial: object, depth: int = 1) -> Matcher:
+    """From what a plugin passed to `on`."""
+    if isinstance(partial, re.Pattern):
+        if not isinstance(partial.pattern, str):
+            raise InvalidData("a matcher's regex must be text, not bytes")
+        return Search(pack(partial.pattern, 1 << 20)[0], partial.flags)
+    if isinstance(partial, dict):
+        if depth > MAX_DEPTH:
+            raise InvalidData(f"a matcher is nested more than {MAX_DEPTH} deep")
+        names = pack(dict.fromkeys(partial), 1 << 20)[0]
+        return Fields({name: build(item, depth + 1) for name, item in zip(names, partial.values(), strict=True)})
+    if isinstance(partial, list | tuple | set | frozenset):
+        options: list[Equal | Search | Fields] = []
+        # A set's order differs from one worker to the next, and the host compares registrations.
+        for item in partial if isinstance(partial, list | tuple) else sorted(partial, key=repr):
+            option = build(item, depth)
+            options += option.options if isinstance(option, AnyOf) else [option]
+        return AnyOf(options)
+    return Equal(pack(partial, 1 << 20)[0])
+
+
+def matches(matcher: Matcher, value: Any, search: Searcher | None = None) -> bool:
+    """Without `search` a regex matches anything, which answers "could it match?"."""
+    if isinstance(matcher, AnyOf):
+        return any(matches(option, value, search) for option in matcher.options)
+    if isinstance(value, list | tuple) and not (search is None and isinstance(matcher, Search)):
+        return any(matches(matcher, item, search) for item in value)
+    if isinstance(matcher, Fields):
+        if not isinstance(value, dict):
+            return False
+        for name, field in matcher.fields.items():
+            if name not in value or not matches(field, value[name], search):
+                return False
+        return True
+    if isinstance(matcher, Equal):
+        return same(matcher.value, value)
+    return search is None or (isinstance(value, str) and search(matcher, value))
+
+
+def parts(matcher: Matcher, depth: int = 1) -> list[Equal | Search]:
+    """The leaves. Raises if the matcher is deeper than `build` allows."""
+    if isinstance(matcher, AnyOf):
+        return [part for option in matcher.options for part in parts(option, depth)]
+    if isinstance(matcher, Fields):
+        if depth > MAX_DEPTH:
+            raise InvalidData(f"a matcher is nested more than {MAX_DEPTH} deep")
+        return [part for field in matcher.fields.values() for part in parts(field, depth + 1)]
+    return [matcher]

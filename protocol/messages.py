@@ -1,0 +1,296 @@
+"""Every message on the pipe. `docs/architecture.md` tells how they combine.
+
+A *link* is a position in a segment's plan. A *path* tells apart the runs of one link within a segment: it starts
+empty, and each further `next` of a link appends `/<link>.<count>`. Values travel as their own msgpack encoding, or as
+a `Ref` to one that both sides hold.
+"""
+
+import struct
+import zlib
+from typing import Annotated, Literal
+
+import msgspec
+
+from hookfold.protocol.events import EventSpec, Tier
+from hookfold.protocol.matchers import Fields
+
+VERSION = 1
+
+#: Chunks that a stream's producer may send ahead of its reader, on each crossing of the pipe.
+WINDOW = 32
+
+#: The page that a worker writes before each step: step counter, segment (0: idle; below 0: loading that plugin),
+#: path key, link, step. It outlives the worker, and is good for blame only, since it can be forged.
+PAGE = struct.Struct("5q")
+
+#: 0 is the segment's input; n is the input of call n, and -n its result, once a reply has said `held`.
+Ref = int
+Index = Annotated[int, msgspec.Meta(ge=0)]
+Millis = Annotated[float, msgspec.Meta(ge=0, le=2**41)]
+Text = Annotated[str, msgspec.Meta(max_length=16_000)]
+Outcome = Literal["passed", "returned", "skipped", "kept", "expired", "caught", "rejected"]
+FailureKind = Literal["throw", "timeout", "re-entry"]
+
+
+def path_key(path: str) -> int:
+    return zlib.crc32(path.encode())
+
+
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """A piece of a message."""
+
+
+class Error(Part):
+    """`call` is the call whose exception the host holds, or 0 for one that began in the worker."""
+
+    kind: Text
+    message: Text
+    call: int = 0
+
+
+class Fault(Part):
+    """A step that a replay must fail instead of making."""
+
+    path_key: int
+    link: Index
+    step: Index
+    kind: FailureKind
+    message: Text
+
+
+class Registration(Part):
+    """A hook, or with `provides` the core of the event `pattern`."""
+
+    pattern: Text
+    name: Text
+    matcher: Fields | None = None
+    generator: bool = False
+    closed: bool = False
+    catches: bool = False
+    catches_reentry: bool = False
+    provides: bool = False
+
+
+class PlannedLink(Part):
+    plugin: int
+    hook: int
+    name: str
+    closed: bool
+    matcher: Fields | None
+    tightens_only: bool
+
+
+class Settle(Part):
+    """`failure` is set if the hook failed, `called` if it had called `next`, and `ran` if core ran beneath it."""
+
+    path: Text
+    link: Index
+    outcome: Outcome
+    self_ms: Millis
+    total_ms: Millis
+    refused: bool
+    called: bool
+    ran: bool
+    reason: Text | None = None
+    failure: FailureKind | None = None
+    handler_failure: Text | None = None
+
+
+class Entry(Part):
+    """A trace entry. `received` and `returned` index the message's `values`; -1 is no contents."""
+
+    link: Index
+    outcome: Outcome
+    reason: Text | None
+    ms: Millis
+    received: int
+    returned: int
+
+
+class EntryBeneath(Part):
+    plugin: str
+    tier: str
+    outcome: str
+    reason: str | None
+    ms: float
+    received: int
+    returned: int
+
+
+class Message(msgspec.Struct, array_like=True, gc=False, tag=True):
+    """A frame's body."""
+
+
+# From the host.
+
+
+class Load(Message):
+    """`sources` maps a module's name to its file's name and text."""
+
+    plugin: int
+    name: str
+    entry: str
+    sources: dict[str, tuple[str, str]]
+    options: bytes
+
+
+class Unload(Message):
+    plugin: int
+
+
+class Plan(Message):
+    """The links of a segment, sent once. Under the roles `provide` and `timer` the one link has no `next`."""
+
+    plan: int
+    event: EventSpec
+    tier: Tier
+    links: list[PlannedLink]
+    role: Literal["hooks", "provide", "timer"] = "hooks"
+
+
+class Forget(Message):
+    plan: int
+
+
+class Start(Message):
+    """`marks` holds the links that are not simply run. The last three fields are for replays."""
+
+    segment: int
+    plan: int
+    input: bytes
+    origin: tuple[str, str, str | None]
+    session: str | None
+    marks: dict[int, Literal["hidden", "re-entry", "re-entry-again"]]
+    faults: list[Fault] = []
+    down: dict[int, str] = {}
+    called: list[str] = []
+
+
+class Reply(Message):
+    """How a call settled. `ran`: core ran beneath it. `held`: the host keeps its input and result, for `Ref`s."""
+
+    segment: int
+    call: int
+    value: bytes | None
+    error: Error | None = None
+    ran: bool = False
+    held: bool = False
+    trace: list[EntryBeneath] = []
+    values: list[bytes] = []
+
+
+class Abort(Message):
+    segment: int
+    reason: str
+
+
+class Ping(Message):
+    pass
+
+
+# From the worker.
+
+
+class Hello(Message):
+    """`layers` maps each confinement layer to None if it is on, or to the reason why it is not."""
+
+    version: int
+    layers: dict[Text, Text | None] = {}
+
+
+class Loaded(Message):
+    plugin: int
+    hooks: list[Registration]
+    error: Text | None = None
+
+
+class CallNext(Message):
+    """`jumps` holds the link that asked and the tier that it named, for each `next.to` on the way down."""
+
+    segment: int
+    call: int
+    path: Text
+    input: Ref | bytes
+    jumps: list[tuple[Index, Tier]]
+
+
+class CallApi(Message):
+    segment: int
+    call: int
+    path: Text
+    link: Index
+    in_handler: bool
+    method: Text
+    input: bytes
+    timer: int = 0
+
+
+class Alarm(Message):
+    """Asks for an empty reply after `ms`. The host keeps all time, so that a test can replace the clock."""
+
+    segment: int
+    call: int
+    ms: Millis
+
+
+class Cancel(Message):
+    segment: int
+    call: int
+
+
+class CancelTimer(Message):
+    plugin: int
+    timer: int
+
+
+class Report(Message):
+    """Links that settled, links passed over (their matcher missed, or by re-entry), and timeouts to remember."""
+
+    segment: int
+    settles: list[Settle]
+    missed: list[Index]
+    reentered: list[Index]
+    faults: list[Fault]
+
+
+class Done(Message):
+    """`beneath` is the call whose trace continues this one, or 0."""
+
+    segment: int
+    result: Ref | bytes | None
+    error: Error | None
+    trace: list[Entry]
+    values: list[Ref | bytes]
+    beneath: int
+
+
+class Log(Message):
+    plugin: int
+    text: Text
+
+
+class Pong(Message):
+    pass
+
+
+# From either side. Call 0 is the segment's own output.
+
+
+class Chunk(Message):
+    segment: int
+    call: int
+    value: bytes
+
+
+class Credit(Message):
+    """The reader is finished with this many chunks, counted from the stream's start."""
+
+    segment: int
+    call: int
+    consumed: Index
+
+
+FromHost = Load | Unload | Plan | Forget | Start | Reply | Abort | Ping | Chunk | Credit
+FromWorker = (
+    Hello | Loaded | CallNext | CallApi | Alarm | Cancel | CancelTimer | Report | Done | Log | Pong | Chunk | Credit
+)

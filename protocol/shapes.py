@@ -1,0 +1,117 @@
+"""The shape of an input or a result, as data, so that the worker can check events that the embedder declared."""
+
+import msgspec
+
+
+class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`kind` is a key of `_TYPES`, or `any`, `choice` (of `values`), `union` (of `options`) or `self` (the root).
+
+    A map may hold fields that it does not list; `items`, if given, is their shape.
+    """
+
+    kind: str
+    fields: dict[str, "Shape"] = {}
+    required: tuple[str, ...] = ()
+    items: "Shape | None" = None
+    options: tuple["Shape", ...] = ()
+    values: tuple[str | int | bool | None, ...] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "none": (type(None),),
+    "bool": (bool,),
+    "int": (int,),
+    "number": (int, float),
+    "str": (str,),
+    "bytes": (bytes,),
+    "list": (list, tuple),
+    "map": (dict,),
+}
+
+ANY, NONE, BOOL, INT, NUMBER, STR, MAP, SELF = map(
+    Shape, ("any", "none", "bool", "int", "number", "str", "map", "self")
+)
+
+
+def record(**fields: Shape) -> Shape:
+    """A map whose fields are required, unless their name ends in an underscore."""
+    required = tuple(name for name in fields if not name.endswith("_"))
+    return Shape("map", {name.removesuffix("_"): shape for name, shape in fields.items()}, required)
+
+
+def list_of(items: Shape) -> Shape:
+    return Shape("list", items=items)
+
+
+def choice(*values: str | int | bool | None) -> Shape:
+    return Shape("choice", values=values)
+
+
+def union(*options: Shape) -> Shape:
+    return Shape("union", options=options)
+
+
+def mismatch(shape: Shape, value: object, path: str = "", root: Shape | None = None) -> str | None:
+    """What keeps plain data from having the shape, if anything. An optional field may be None."""
+    root = root or shape
+    kind = shape.kind
+    if kind == "map" and isinstance(value, dict):
+        for name in shape.required:
+            if name not in value:
+                return f"`{path}{name}` is missing"
+        for name, field in shape.fields.items():
+            item = value.get(name)
+            if field.kind == "any" or (type(item) is str and field.kind == "str"):
+                continue
+            if (item is not None or name in shape.required) and (why := mismatch(field, item, f"{path}{name}.", root)):
+                return why
+        return _mismatch_among(shape.items, value, path, root) if shape.items else None
+    if kind == "list" and isinstance(value, list | tuple):
+        return _mismatch_among(shape.items, dict(enumerate(value)), path, root) if shape.items else None
+    if kind == "self":
+        return mismatch(root, value, path, root)
+    if kind == "union":
+        problems = [mismatch(option, value, path, root) for option in shape.options]
+        fits = not all(problems)
+    elif kind == "choice":
+        fits = any(type(value) is type(option) and value == option for option in shape.values)
+    else:
+        fits = kind == "any" or (type(value) in _TYPES[kind] and _in_range(shape, value))
+    if fits:
+        return None
+    found = "None" if value is None else "map" if isinstance(value, dict) else type(value).__name__
+    return f"{f'`{path[:-1]}`' if path else 'it'} must be {describe(shape)}, not {found.replace('FrozenL', 'l')}"
+
+
+def _mismatch_among(shape: Shape, items: dict[str, object] | dict[int, object], path: str, root: Shape) -> str | None:
+    for key, item in items.items():
+        if why := mismatch(shape, item, f"{path}{key}.", root):
+            return why
+    return None
+
+
+def _in_range(shape: Shape, value: object) -> bool:
+    if not isinstance(value, int | float):
+        return True
+    return (shape.minimum is None or value >= shape.minimum) and (shape.maximum is None or value <= shape.maximum)
+
+
+def describe(shape: Shape) -> str:
+    if shape.kind == "union":
+        return " or ".join(map(describe, shape.options))
+    if shape.kind == "choice":
+        return " or ".join(map(repr, shape.values))
+    if shape.kind == "list" and shape.items:
+        return f"[{describe(shape.items)}]"
+    if shape.fields:
+        parts = (
+            f"{name}{'' if name in shape.required else '?'}{'' if field == ANY else f': {describe(field)}'}"
+            for name, field in shape.fields.items()
+        )
+        return "{" + ", ".join(parts) + "}"
+    bounds = [
+        f" {sign} {bound:g}" for sign, bound in ((">=", shape.minimum), ("<=", shape.maximum)) if bound is not None
+    ]
+    return shape.kind + " and".join(bounds)
