@@ -1,0 +1,1 @@
+"""What plugin code may be and touch. Only `hookfold.sandbox.types` is public."""

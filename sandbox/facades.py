@@ -1,0 +1,48 @@
+"""Builds the read-only facades. Everything is imported here, because a confined worker can import nothing."""
+
+import codecs
+import datetime
+import hashlib
+import importlib
+from typing import Any
+
+from hookfold.sandbox import errors
+from hookfold.sandbox.guards import Facade
+from hookfold.sandbox.offered import MODULES, PACKAGES
+from hookfold.sandbox.stand_ins import INERT, STAND_INS, install_module
+
+PLUGIN_ERRORS = {error.__name__: error for error in (errors.Aborted, errors.ApiError, errors.CoreError, errors.Denied)}
+
+_IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "copy", "inspect", "struct", "ipaddress")
+_CODECS = (
+    "ascii cp1252 idna latin-1 punycode raw-unicode-escape unicode-escape utf-16 utf-16-be utf-16-le utf-32 utf-8-sig"
+)
+
+
+def _members(module: str) -> dict[str, Any]:
+    if module in PACKAGES:
+        return {}
+    if module in ("typing", "hookfold.sandbox.types"):
+        offered = {name: PLUGIN_ERRORS.get(name, INERT) for name in MODULES[module]}
+    else:
+        real = importlib.import_module(module)
+        offered = {name: getattr(real, name) for name in MODULES[module] if hasattr(real, name)}
+    return offered | STAND_INS.get(module, {})
+
+
+def build_facades() -> dict[str, Facade]:
+    install_module()
+    for module in _IMPORTED_LAZILY:
+        importlib.import_module(module)
+    for codec in _CODECS.split():
+        codecs.lookup(codec)
+    "\ufffd".encode("ascii", "namereplace")  # loads the table of character names
+    datetime.datetime.now().astimezone()  # reads the time zone
+    for digest in MODULES["hashlib"] & hashlib.algorithms_available:
+        hashlib.new(digest, usedforsecurity=False)
+    facades = {module: Facade(module, _members(module)) for module in (*MODULES, *PACKAGES)}
+    for module, facade in facades.items():
+        package, _, name = module.rpartition(".")
+        if package:
+            vars(facades[package])[name] = facade
+    return facades

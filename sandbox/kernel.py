@@ -1,0 +1,45 @@
+"""Kernel confinement of the calling process. Unprivileged, and not reversible."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable
+
+MAX_DESCRIPTORS = 16
+LINUX_LAYERS = ("die-with-parent", "no_new_privs", "landlock", "seccomp")
+
+
+def confine(memory_bytes: int, parent: int) -> dict[str, str | None]:
+    """Apply every layer that this system has. Each maps to None if it is on, or else to the reason."""
+    os.environ.clear()  # Python itself may have set a locale
+    steps: dict[str, Callable[[], None]] = {
+        "rlimits": _limit_resources,
+        "memory": lambda: _lower(resource.RLIMIT_AS, memory_bytes),
+    }
+    layers: dict[str, str | None] = {}
+    if sys.platform == "linux":
+        from hookfold.sandbox import linux
+
+        calls = (lambda: linux.die_with(parent), linux.forbid_new_privileges, linux.landlock, linux.seccomp)
+        steps.update(zip(LINUX_LAYERS, calls, strict=True))
+    else:
+        layers = dict.fromkeys(LINUX_LAYERS, f"{sys.platform} does not have it")
+    for name, step in steps.items():
+        try:
+            step()
+            layers[name] = None
+        except (OSError, ValueError) as error:
+            layers[name] = str(error)
+    return layers
+
+
+def _limit_resources() -> None:
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, 0)
+    _lower(resource.RLIMIT_NOFILE, MAX_DESCRIPTORS)
+
+
+def _lower(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))

@@ -1,0 +1,52 @@
+"""Which names and attributes plugin code may spell. The policy applies these to source, and `getattr` at run time."""
+
+import re
+
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+
+#: `__name__` in every plugin module, and so the `__module__` of every class that a plugin defines.
+PLUGIN_MODULE = "hookfold_plugin"
+#: How the file name of every plugin code object begins.
+PLUGIN_FILE = "plugin:"
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_PROTOCOLS = (
+    "init post_init repr str format bool hash call eq ne lt le gt ge len contains iter next reversed getitem setitem "
+    "delitem missing enter exit aenter aexit aiter anext neg pos abs invert int float index round"
+)
+SPECIAL_METHODS = frozenset(
+    [f"__{name}__" for name in _PROTOCOLS.split()]
+    + [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
+)
+_SPECIAL_VARIABLES = frozenset({"__all__", "__author__", "__doc__", "__slots__", "__version__"})
+_SPECIAL_READS = frozenset({"__name__", "__qualname__", "__doc__", "__class__", "__cause__", "__context__"})
+
+_GUARD = re.compile(r"_[a-z]+(_[a-z]+)*_")
+_REFUSED_ATTRIBUTES = {
+    "format": "can read attributes behind the guards; use an f-string, or e['format'] for a field",
+    "format_map": "can read attributes behind the guards; use an f-string",
+    "mro": "reaches classes outside the plugin; use isinstance()",
+    **dict.fromkeys(INSPECT_ATTRIBUTES, "reaches the interpreter's frames and code; remove it"),
+}
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def name_refusal(name: str, *, reading: bool = False) -> str | None:
+    if _GUARD.fullmatch(name):
+        return f"the name `{name}` is reserved for the sandbox's guards; drop an underscore"
+    if is_dunder(name) and name not in SPECIAL_METHODS | _SPECIAL_VARIABLES and not (reading and name == "__name__"):
+        return f"the name `{name}` is not allowed; use an ordinary name or method"
+    return None
+
+
+def attribute_refusal(name: str, *, reading: bool) -> str | None:
+    if name in _REFUSED_ATTRIBUTES:
+        return f"the attribute `{name}` {_REFUSED_ATTRIBUTES[name]}"
+    if _GUARD.fullmatch(name) or (
+        is_dunder(name) and name not in SPECIAL_METHODS and not (reading and name in _SPECIAL_READS)
+    ):
+        return f"the attribute `{name}` is not allowed; use the object's public attributes"
+    return None

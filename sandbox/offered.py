@@ -1,0 +1,70 @@
+"""The modules and builtins that plugins are offered, by name. Shared by the analysis and the worker.
+
+Whatever reads attributes by name, evaluates strings or touches the system is left out.
+"""
+
+_MODULES = {
+    "base64": "b16decode b16encode b32decode b32encode b64decode b64encode b85decode b85encode standard_b64decode "
+    "standard_b64encode urlsafe_b64decode urlsafe_b64encode",
+    "collections": "ChainMap Counter OrderedDict defaultdict deque namedtuple",
+    "collections.abc": "AsyncGenerator AsyncIterable AsyncIterator Awaitable Callable Collection Container Coroutine "
+    "Generator Hashable Iterable Iterator Mapping MutableMapping MutableSequence Sequence Set Sized",
+    "dataclasses": "FrozenInstanceError InitVar KW_ONLY asdict astuple dataclass field is_dataclass replace",
+    "datetime": "MAXYEAR MINYEAR UTC date datetime time timedelta timezone",
+    "difflib": "SequenceMatcher context_diff get_close_matches ndiff restore unified_diff",
+    "fnmatch": "filter fnmatch fnmatchcase translate",
+    "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering",
+    "hashlib": "blake2b blake2s md5 sha1 sha224 sha256 sha384 sha3_256 sha3_512 sha512",
+    "itertools": "accumulate batched chain combinations combinations_with_replacement compress count cycle dropwhile "
+    "filterfalse groupby islice pairwise permutations product repeat starmap takewhile tee zip_longest",
+    "json": "JSONDecodeError dumps loads",
+    "math": "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist e erf erfc exp exp2 "
+    "expm1 fabs factorial floor fmod frexp fsum gamma gcd hypot inf isclose isfinite isinf isnan isqrt lcm ldexp "
+    "lgamma log log10 log1p log2 modf nan nextafter perm pi pow prod radians remainder sin sinh sqrt tan tanh tau trunc",
+    "posixpath": "basename commonpath commonprefix curdir dirname isabs join normpath pardir relpath sep split splitext",
+    "re": "A ASCII DOTALL I IGNORECASE M MULTILINE Match NOFLAG Pattern S U UNICODE VERBOSE X compile error escape "
+    "findall finditer fullmatch match search split sub subn",
+    "shlex": "join quote split",
+    "string": "ascii_letters ascii_lowercase ascii_uppercase capwords digits hexdigits octdigits printable punctuation "
+    "whitespace",
+    "textwrap": "dedent fill indent shorten wrap",
+    "typing": "Annotated Any AsyncGenerator AsyncIterable AsyncIterator Awaitable Callable ClassVar Coroutine Dict "
+    "Final FrozenSet Generator Generic Iterable Iterator List Literal Mapping NamedTuple Never NewType NoReturn "
+    "NotRequired Optional ParamSpec Protocol Required Self Sequence Set TYPE_CHECKING Tuple Type TypeAlias TypeGuard "
+    "TypeVar TypedDict Union cast final overload override",
+    "urllib.parse": "parse_qs parse_qsl quote quote_plus unquote unquote_plus urldefrag urlencode urljoin urlparse "
+    "urlsplit urlunparse urlunsplit",
+    "hookfold.sandbox.types": "Aborted Api ApiError CoreError Denied Event Next On Options Result StreamNext",
+}
+MODULES: dict[str, frozenset[str]] = {module: frozenset(names.split()) for module, names in _MODULES.items()}
+#: Importable only as the way to a module within.
+PACKAGES = frozenset({"urllib", "hookfold", "hookfold.sandbox"})
+
+_BUILTINS = (
+    "Ellipsis NotImplemented abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex "
+    "dict divmod enumerate filter float format frozenset hash hex id int isinstance issubclass iter len list map max "
+    "min next object oct ord pow property range repr reversed round set slice sorted staticmethod str sum super tuple zip"
+)
+BUILTINS = frozenset(_BUILTINS.split())
+
+#: Builtins that are not offered, and what to do instead.
+WITHHELD = {
+    "open": "use api.fs.read or api.fs.write",
+    "input": "use api.ui.ask",
+    **dict.fromkeys(("eval", "exec", "compile"), "code cannot be built at run time"),
+    **dict.fromkeys(("globals", "locals", "vars", "dir"), "keep such values in a dict"),
+    **dict.fromkeys(("exit", "quit"), "return a result, or raise"),
+    **dict.fromkeys(("breakpoint", "help"), "use print, which goes to the census"),
+    "memoryview": "use bytes",
+}
+#: Modules that people reach for, and what to do instead.
+ALTERNATIVES = {
+    "os": "use api.fs, api.env, api.process or posixpath",
+    "pathlib": "use posixpath and api.fs",
+    "subprocess": "use api.process.run",
+    "time": "use api.clock or datetime",
+    "logging": "use print, which goes to the census",
+    "importlib": "imports cannot be dynamic",
+    **dict.fromkeys(("asyncio", "trio", "anyio"), "start calls together and then await each; use api.clock.sleep"),
+    **dict.fromkeys(("requests", "httpx", "socket", "http", "urllib"), "use api.http.fetch or urllib.parse"),
+}

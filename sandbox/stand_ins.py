@@ -1,0 +1,119 @@
+"""Safe versions of the library members that would otherwise act on objects that are not the plugin's."""
+
+import collections
+import dataclasses
+import functools
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from hookfold.protocol.data import pack
+from hookfold.sandbox.guards import is_own
+from hookfold.sandbox.names import PLUGIN_MODULE, attribute_refusal
+
+
+class Inert:
+    """Stands for any `typing` construct: it can be subscripted, called, joined with `|` and derived from."""
+
+    __slots__ = ()
+
+    def __call__(self, *args: object, **kwargs: object) -> "Inert":
+        return self
+
+    def __getitem__(self, item: object) -> "Inert":
+        return self
+
+    __or__ = __ror__ = __getitem__
+    __iter__ = None  # or `__getitem__` would make it an endless sequence
+
+
+class Generic:
+    __slots__ = ()
+
+    def __class_getitem__(cls, item: object) -> type:
+        return cls
+
+
+INERT, NAMED_TUPLE, TYPED_DICT = Inert(), Inert(), Inert()
+
+
+def install_module() -> None:
+    """`dataclasses` recognises `ClassVar` in a string annotation by looking in the class's module."""
+    module = sys.modules[PLUGIN_MODULE] = types.ModuleType(PLUGIN_MODULE)
+    vars(module).update(typing=typing, ClassVar=typing.ClassVar)
+    vars(module).update(dataclasses=dataclasses, InitVar=dataclasses.InitVar, KW_ONLY=dataclasses.KW_ONLY)
+
+
+def _require_plain_class(cls: object, decorator: str) -> type:
+    if not isinstance(cls, type) or not is_own(cls):
+        raise TypeError(f"{decorator} applies only to a class that the plugin defines")
+    # An inherited attribute becomes a field's default, so a field named `update` would hand out dict.update.
+    if not all(is_own(base) or base in (object, Generic) or issubclass(base, BaseException) for base in cls.__mro__):
+        raise TypeError(f"{decorator} does not apply to a subclass of a builtin container")
+    return cls
+
+
+def dataclass(cls: object = None, /, **options: Any) -> Any:
+    if cls is None:
+        return lambda cls: dataclass(cls, **options)
+    checked = _require_plain_class(cls, "dataclass")
+    for name in checked.__annotations__:
+        if why := attribute_refusal(name, reading=False):
+            raise TypeError(why)
+    return dataclasses.dataclass(checked, **options)
+
+
+def _unpacked(value: Any, collect: Callable[[Any], Any]) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return collect({f.name: _unpacked(getattr(value, f.name), collect) for f in dataclasses.fields(value)})
+    if isinstance(value, dict):
+        return {key: _unpacked(item, collect) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_unpacked(item, collect) for item in value)
+    return value
+
+
+def asdict(instance: object, /) -> Any:
+    """The real one deep-copies, which would walk into whatever runtime object a field holds."""
+    return _unpacked(instance, dict)
+
+
+def astuple(instance: object, /) -> Any:
+    return _unpacked(instance, lambda fields: tuple(fields.values()))
+
+
+def namedtuple(typename: Any, field_names: Any, *, rename: bool = False, defaults: Any = None) -> type:
+    """The names end up in evaluated source, so they are made exact strings first."""
+    names = field_names if isinstance(field_names, str) else list(field_names)
+    typename, names = pack([typename, names], 1 << 20)[0]
+    return collections.namedtuple(typename, names, rename=rename, defaults=defaults, module=PLUGIN_MODULE)
+
+
+def total_ordering(cls: object, /) -> type:
+    return functools.total_ordering(_require_plain_class(cls, "total_ordering"))
+
+
+def unchanged(value: object, /) -> object:
+    return value
+
+
+def cast(kind: object, value: object, /) -> object:
+    return value
+
+
+STAND_INS: dict[str, dict[str, Any]] = {
+    "collections": {"namedtuple": namedtuple},
+    "dataclasses": {"dataclass": dataclass, "asdict": asdict, "astuple": astuple, "InitVar": INERT, "KW_ONLY": INERT},
+    "functools": {"total_ordering": total_ordering},
+    "typing": {
+        **dict.fromkeys(("final", "overload", "override"), unchanged),
+        **dict.fromkeys(("Generic", "Protocol"), Generic),
+        "NamedTuple": NAMED_TUPLE,
+        "NewType": lambda name, kind: unchanged,
+        "TYPE_CHECKING": False,
+        "TypedDict": TYPED_DICT,
+        "cast": cast,
+    },
+}
