@@ -1,0 +1,1 @@
+"""The child process: it loads plugins, steps and meters their hooks, and folds its links. Internal."""

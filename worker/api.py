@@ -1,0 +1,175 @@
+"""`api`, as a plugin sees it. Each call becomes an event that the host dispatches; nothing is performed here."""
+
+import builtins
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from hookfold.protocol.catalogue import API_CALLS, CATALOGUE
+from hookfold.protocol.data import InvalidData
+from hookfold.protocol.messages import CallApi, CancelTimer
+from hookfold.sandbox.errors import ApiError, Denied
+from hookfold.sandbox.guards import Exposed
+from hookfold.worker.calls import Call, Value
+from hookfold.worker.run import Run
+
+if TYPE_CHECKING:
+    from hookfold.worker.plugin import Plugin
+
+_TIMERS = ("clock.after", "clock.every")
+#: These give the event's whole result; the others give its `value`.
+_WHOLE_RESULT = ("tool.call", "agent.spawn")
+
+
+class Api(Exposed):
+    """One per plugin. A call belongs to whichever of the plugin's hooks or timers is running."""
+
+    __slots__ = ("_plugin",)
+
+    def __init__(self, plugin: "Plugin") -> None:
+        self._plugin = plugin
+
+    def other_attribute(self, name: str) -> "Noun":
+        return Noun(self._plugin, name)
+
+
+class Noun(Exposed):
+    __slots__ = ("_plugin", "_noun")
+
+    def __init__(self, plugin: "Plugin", noun: str) -> None:
+        self._plugin, self._noun = plugin, noun
+
+    def other_attribute(self, name: str) -> Callable[..., Call]:
+        return lambda *args, **fields: _call(self._plugin, f"{self._noun}.{name}", args, fields)
+
+
+def _call(plugin: "Plugin", method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> Call:
+    run = plugin.server.meter.running
+    if not isinstance(run, Run) or run.link.api is not plugin.api:
+        raise RuntimeError(f"api.{method} can be called only while a hook, provider or timer runs")
+    limits = run.segment.limits
+    run.check_room_in_flight()
+    if run.api_calls >= limits.calls_per_hook and not run.segment.plan.event.streams:
+        raise RuntimeError(f"{run.link.label}: over the limit calls_per_hook of {limits.calls_per_hook}")
+    fields = _bind(method, args, fields)
+    callback = fields.pop("fn", None) if method in _TIMERS else None
+    try:
+        e = Value.from_plugin(fields, limits.value_bytes)
+        if method in API_CALLS:
+            CATALOGUE[method].check_input(e.data)
+    except InvalidData as error:
+        raise TypeError(f"api.{method}: {error}") from None
+    call = TimerCall(run, method, e, plugin, callback) if method in _TIMERS else ApiCall(run, method, e)
+    run.api_calls += 1
+    run.unstarted.append(call)
+    return call
+
+
+def _bind(method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> dict[str, Any]:
+    """Parameters by name. A lone map is taken as the whole event, as in `api.tool.call({...})`."""
+    if len(args) == 1 and isinstance(args[0], dict):
+        return {**args[0], **fields}
+    names = [*CATALOGUE[method].input.fields] if method in API_CALLS else []
+    names += ["fn"] if method in _TIMERS else []
+    if len(args) > len(names):
+        raise TypeError(f"api.{method} takes {len(names)} positional arguments; give the others by name")
+    bound = dict(zip(names, args, strict=False))
+    for name in fields:
+        if name in bound:
+            raise TypeError(f"api.{method} got `{name}` twice")
+        if name not in names and method in API_CALLS and method not in (*_WHOLE_RESULT, "model.complete"):
+            raise TypeError(f"api.{method} has no parameter `{name}`; it takes {', '.join(names) or 'none'}")
+    return bound | fields
+
+
+@functools.cache
+def _error_type(kind: str) -> type[ApiError]:
+    builtin = getattr(builtins, kind, None)
+    if isinstance(builtin, type) and issubclass(builtin, OSError):
+        return type(kind, (ApiError, builtin), {"__module__": "builtins"})
+    return ApiError
+
+
+class ApiCall(Call):
+    __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before")
+    spelling = "an api call"
+    timer = 0
+
+    def __init__(self, owner: Run, method: str, e: Value) -> None:
+        Call.__init__(self, owner)
+        self.method, self.input = method, e
+
+    def start(self) -> None:
+        run = self.owner
+        assert run is not None
+        self._started_at, self._started_step, self._slept_before = perf_counter(), run.steps, run.slept_ms
+        segment = run.segment
+        place = run.out.path, run.position, run.in_handler
+        segment.server.send(
+            CallApi(segment.id, segment.register(self), *place, self.method, self.input.blob, self.timer)
+        )
+
+    def charged_ms(self) -> float:
+        """A sleep is charged, less whatever part of it passed while the hook did something else."""
+        if self.method != "clock.sleep":
+            return 0.0
+        run = self.owner
+        assert run is not None
+        passed_ms = 0.0
+        if run.steps != self._started_step:
+            passed_ms = max((perf_counter() - self._started_at) * 1000, run.slept_ms - self._slept_before)
+        return max(0.0, float(self.input.data["ms"]) - passed_ms)
+
+    def outcome(self) -> Any:
+        if self.error is not None:
+            raise _error_type(self.error.kind)(f"api.{self.method}: {self.error.message}")
+        assert self.result is not None
+        if "deny" in (result := self.result.data):
+            raise Denied(result["deny"])
+        return result if self.method in _WHOLE_RESULT else result["value"]
+
+    def __await__(self) -> Generator[Call, None, Any]:
+        yield from self._wait()
+        return self.outcome()
+
+
+class Timer(Exposed):
+    __slots__ = ("_plugin", "_id")
+    exposed = frozenset({"cancel"})
+
+    def __init__(self, plugin: "Plugin", timer: int) -> None:
+        self._plugin, self._id = plugin, timer
+
+    def cancel(self) -> None:
+        if self._plugin.timers.pop(self._id, None):
+            self._plugin.server.send(CancelTimer(self._plugin.id, self._id))
+
+
+class TimerCall(ApiCall):
+    """Awaited or not, it can cancel its timer."""
+
+    __slots__ = ("timer", "cancel", "_handle")
+    exposed = frozenset({"cancel"})
+
+    def __init__(self, owner: Run, method: str, e: Value, plugin: "Plugin", callback: Any) -> None:
+        ApiCall.__init__(self, owner, method, e)
+        if not callable(callback):
+            raise TypeError(f"api.{method}(ms, fn) needs a function")
+        if len(plugin.timers) >= (limit := owner.segment.limits.timers_per_plugin):
+            raise RuntimeError(f"api.{method}: over the limit timers_per_plugin of {limit}")
+        takes_api = inspect.isfunction(callback) and callback.__code__.co_argcount > len(callback.__defaults__ or ())
+        plugin.last_timer = self.timer = plugin.last_timer + 1
+        plugin.timers[self.timer] = (lambda api, e: callback(api) if takes_api else callback()), method == "clock.every"
+        self._handle = Timer(plugin, self.timer)
+        self.cancel = self._handle.cancel
+
+    def finish(self, result: Value | None, error: Any) -> None:
+        if result is not None and "deny" in result.data:
+            self.cancel()
+        ApiCall.finish(self, result, error)
+
+    def outcome(self) -> Timer:
+        ApiCall.outcome(self)
+        return self._handle

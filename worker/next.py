@@ -1,0 +1,153 @@
+"""`next`, as a hook sees it."""
+
+from typing import Any
+
+from hookfold.protocol.data import InvalidData
+from hookfold.protocol.events import JUMPS, Tier
+from hookfold.protocol.frozen import FrozenMap
+from hookfold.sandbox.guards import Exposed
+from hookfold.worker.calls import AbortWait, NextCall, Stream, StreamCall, Value
+from hookfold.worker.failure import Failure
+from hookfold.worker.run import Run
+from hookfold.worker.trace import trace_for_hook
+
+_MISSING: Any = object()
+#: Keeps a path short enough for a message, through any number of retrying links.
+_MAX_PATH = 8_000
+
+
+class Next(Exposed):
+    __slots__ = ("_run", "_handling", "_is_open")
+    exposed = frozenset({"to", "origin", "trace", "signal", "budget", "event", "session", "called", "error"})
+
+    def __init__(self, run: Run, handling: Failure | None) -> None:
+        self._run, self._handling, self._is_open = run, handling, True
+
+    def close(self) -> None:
+        self._is_open = False
+
+    def __call__(self, e: object = _MISSING) -> NextCall | Stream:
+        return self._call(e, None)
+
+    def to(self, e: object, tier: Any) -> NextCall | Stream:
+        own = self._run.segment.plan.tier
+        allowed = JUMPS.get(own, ())
+        if type(tier) is not str or tier not in allowed:
+            rule = f"may name only {' or '.join(allowed)}" if allowed else "may not jump; call next(e)"
+            raise PermissionError(f"{self._name}: next.to was refused: a hook in the {own} tier {rule}")
+        return self._call(e, allowed[allowed.index(tier)])
+
+    def _call(self, e: object, to: Tier | None) -> NextCall | Stream:
+        run = self._run
+        if not self._is_open:
+            raise RuntimeError(f"{self._name}: next was called after the hook settled")
+        if run.segment.meter.running is not run:
+            raise RuntimeError(f"{self._name}: next was called from another hook or dispatch")
+        if self._handling is not None and run.last is not None:
+            call = run.last
+        else:
+            value = run.e if e is run.e.data else self._checked(e)
+            if run.next_calls:
+                self._count_further_call()
+            call = run.call_next(value, to)
+        return Stream(call) if type(call) is StreamCall else call
+
+    def _checked(self, e: Any) -> Value:
+        if e is _MISSING:
+            raise TypeError(f"{self._name}: next needs the event, as in next(e)")
+        run = self._run
+        spec, max_bytes = run.segment.plan.event, run.segment.limits.value_bytes
+        try:
+            value = Value.from_plugin(e, max_bytes)
+            if isinstance(value.data, dict) and (dropped := spec.dropped_pins(run.e.data, value.data)):
+                value = Value.from_plugin({**value.data, **dropped}, max_bytes)
+            spec.check_input(value.data)
+        except InvalidData as error:
+            raise ValueError(f"{self._name}: next was given a malformed event: {error}") from None
+        return value
+
+    def _count_further_call(self) -> None:
+        """Counted per link, not per run, so that nested retries add up and do not multiply."""
+        run, limits = self._run, self._run.segment.limits
+        counts = run.segment.further_calls
+        if counts[run.position] >= limits.calls_per_hook or len(run.out.path) > _MAX_PATH:
+            raise RuntimeError(f"{self._name}: over the limit calls_per_hook of {limits.calls_per_hook}")
+        run.check_room_in_flight()
+        counts[run.position] += 1
+
+    @property
+    def _name(self) -> str:
+        return self._run.link.label
+
+    @property
+    def origin(self) -> FrozenMap:
+        return self._run.segment.origin
+
+    @property
+    def event(self) -> str:
+        return self._run.segment.plan.event.name
+
+    @property
+    def session(self) -> str | None:
+        return self._run.segment.session
+
+    @property
+    def called(self) -> bool:
+        return self._run.last is not None
+
+    @property
+    def error(self) -> FrozenMap | None:
+        if (failure := self._handling) is None:
+            return None
+        return FrozenMap(kind=failure.kind, message=failure.message, budget=self._run.segment.limits.catch_ms)
+
+    @property
+    def trace(self) -> Any:
+        return trace_for_hook(self._run)
+
+    @property
+    def signal(self) -> "Signal":
+        return Signal(self._run)
+
+    @property
+    def budget(self) -> "Budget":
+        return Budget(self._run)
+
+    def __repr__(self) -> str:
+        return f"<next of {self._name}>"
+
+
+class Signal(Exposed):
+    __slots__ = ("_run",)
+    exposed = frozenset({"aborted", "reason", "wait"})
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def aborted(self) -> bool:
+        return self._run.signalled is not None
+
+    @property
+    def reason(self) -> str | None:
+        return self._run.signalled
+
+    def wait(self) -> AbortWait:
+        return AbortWait(self._run)
+
+
+class Budget(Exposed):
+    __slots__ = ("_run",)
+    exposed = frozenset({"ms", "remaining_ms"})
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def ms(self) -> float:
+        return self._run.budget_ms
+
+    @property
+    def remaining_ms(self) -> float:
+        run, meter = self._run, self._run.segment.meter
+        return max(0.0, run.budget_ms - run.spent_ms - (meter.elapsed_ms() if meter.running is run else 0.0))

@@ -1,0 +1,49 @@
+"""A segment's plan, with each link joined to its plugin's functions."""
+
+from collections.abc import Mapping
+
+from hookfold.protocol import matchers, messages
+from hookfold.protocol.limits import Limits
+from hookfold.worker.calls import NextCall, StreamCall
+from hookfold.worker.plugin import Function, Plugin
+
+
+def _absent(*arguments: object) -> None:
+    raise RuntimeError("its plugin is not loaded")
+
+
+class Link:
+    """A link's plugin may be missing in a replay; the host then lists the link as down."""
+
+    __slots__ = (
+        "name", "label", "closed", "matcher", "has_regex", "tightens_only",
+        "plugin", "api", "builtins", "hook", "handler", "catches_reentry",
+    )  # fmt: skip
+
+    def __init__(self, planned: messages.PlannedLink, plugin: Plugin | None, event: str) -> None:
+        self.name = self.label = planned.name
+        self.closed, self.matcher, self.tightens_only = planned.closed, planned.matcher, planned.tightens_only
+        leaves = matchers.parts(planned.matcher) if planned.matcher else []
+        self.has_regex = any(isinstance(leaf, matchers.Search) for leaf in leaves)
+        self.plugin = plugin
+        self.api = plugin.api if plugin else None
+        self.builtins = plugin.builtins if plugin else {}
+        self.hook: Function = _absent
+        self.handler: Function | None = None
+        self.catches_reentry = False
+        if plugin and 0 <= planned.hook < len(plugin.hooks):
+            hook = plugin.hooks[planned.hook]
+            self.hook = hook.function or _absent
+            self.handler = None if event == "engine.create" else hook.handler
+            self.catches_reentry = hook.registration.catches_reentry
+            self.label = f"{planned.name}'s hook {hook.registration.name}"
+
+
+class Plan:
+    __slots__ = ("event", "tier", "role", "links", "budget_ms", "call_type")
+
+    def __init__(self, plan: messages.Plan, plugins: Mapping[int, Plugin], limits: Limits) -> None:
+        self.event, self.tier, self.role = plan.event, plan.tier, plan.role
+        self.links = [Link(link, plugins.get(link.plugin), plan.event.name) for link in plan.links]
+        self.budget_ms = limits.load_ms if plan.event.name == "engine.create" else limits.hook_ms
+        self.call_type = StreamCall if plan.event.streams else NextCall

@@ -1,0 +1,172 @@
+"""Loads a plugin: compiles it under the policy, runs its module and `register` as one step, and keeps its hooks."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from hookfold.protocol import matchers
+from hookfold.protocol.allowance import LogAllowance
+from hookfold.protocol.messages import Load, Loaded, Log, Registration
+from hookfold.protocol.text import clip
+from hookfold.sandbox.guards import Exposed
+from hookfold.sandbox.namespace import Namespace
+from hookfold.sandbox.policy import Refused, parse, restrict
+from hookfold.worker.api import Api
+from hookfold.worker.calls import Value
+from hookfold.worker.failure import describe
+from hookfold.worker.meter import Metered
+
+if TYPE_CHECKING:
+    from hookfold.worker.server import Server
+
+Function = Callable[..., Any]
+_MAX_MATCHER_BYTES = 1 << 20
+
+
+class Plugin:
+    def __init__(self, server: "Server", load: Load) -> None:
+        self.server, self.id = server, load.plugin
+        self.api = Api(self)
+        self.hooks: list[Hook] = []
+        self.timers: dict[int, tuple[Function, bool]] = {}
+        self.last_timer = 0
+        self.is_registering = False
+        self.matcher_bytes = 0
+        self.builtins: dict[str, Any] = {}
+        self._allowance = LogAllowance(server.limits.log_kb)
+
+    def load(self, load: Load) -> Loaded:
+        try:
+            code = {module: restrict(parse(text, file), file) for module, (file, text) in load.sources.items()}
+        except Refused as refused:
+            return Loaded(self.id, [], clip(str(refused)))
+        namespace = Namespace(code, self.server.facades, self._log)
+        self.builtins = namespace.builtins
+
+        def register(options: object) -> str | None:
+            try:
+                module = namespace.module(load.entry)
+                self.is_registering = True
+                vars(module)["register"](On(self), options)
+                if unfinished := next((hook for hook in self.hooks if hook.function is None), None):
+                    return (
+                        f"on({unfinished.registration.pattern!r}) was given no hook; pass one, or use it as a decorator"
+                    )
+            except BaseException as error:
+                self.server.meter.out_of_memory = isinstance(error, MemoryError)
+                return describe(error)
+            finally:
+                self.is_registering = False
+            return None
+
+        loading = Metered(self.builtins, -self.id, 0, 0, self.server.limits.load_ms)
+        error = self.server.meter.step(loading, register, Value.from_host(load.options).data)
+        if error := (loading.stopped and f"while loading, it {loading.stopped}") or error:
+            return Loaded(self.id, [], error)
+        return Loaded(self.id, [hook.registration for hook in self.hooks])
+
+    def _log(self, text: str) -> None:
+        if (line := self._allowance.admit(clip(text))) is not None:
+            self.server.send(Log(self.id, line))
+
+    def require_registering(self, what: str) -> None:
+        if not self.is_registering:
+            raise RuntimeError(f"{what} can be called only while `register` runs")
+
+
+class On(Exposed):
+    __slots__ = ("_plugin",)
+    exposed = frozenset({"provide"})
+
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin = plugin
+
+    def __call__(
+        self, pattern: Any, matcher: Any = None, hook: Any = None, *, fail: Any = "open", reentry: Any = "skip"
+    ) -> "Hook":
+        if hook is None and callable(matcher):
+            matcher, hook = None, matcher
+        if fail not in ("open", "closed"):
+            raise ValueError(f"fail must be 'open' or 'closed', not {fail!r}")
+        if reentry not in ("skip", "catch"):
+            raise ValueError(f"reentry must be 'skip' or 'catch', not {reentry!r}")
+        registration = Registration(_name(pattern), "", self._matcher(matcher), closed=bool(fail == "closed"))
+        registration.catches_reentry = bool(reentry == "catch")
+        if matcher is None and any(
+            (other.registration.pattern, other.registration.matcher, other.registration.provides)
+            == (registration.pattern, None, False)
+            for other in self._plugin.hooks
+        ):
+            raise ValueError(f"{registration.pattern} is hooked twice with no matcher; merge the two hooks")
+        return self._add(registration, hook)
+
+    def provide(self, name: Any, fn: Any = None) -> "Hook":
+        if any(hook.registration.provides and hook.registration.pattern == name for hook in self._plugin.hooks):
+            raise ValueError(f"{name} is provided twice; keep one")
+        return self._add(Registration(_name(name), "", provides=True), fn)
+
+    def _matcher(self, partial: object) -> matchers.Fields | None:
+        if partial is None:
+            return None
+        if not isinstance(matcher := matchers.build(partial), matchers.Fields):
+            raise TypeError("a matcher must be a map, such as {'tool': 'Bash'}")
+        self._plugin.matcher_bytes += len(msgspec.msgpack.encode(matcher))
+        if self._plugin.matcher_bytes > _MAX_MATCHER_BYTES:
+            raise ValueError("a plugin's matchers are over their limit of 1 MB; test inside the hook")
+        return matcher
+
+    def _add(self, registration: Registration, function: Any) -> "Hook":
+        plugin = self._plugin
+        plugin.require_registering("`on`")
+        if len(plugin.hooks) >= (limit := plugin.server.limits.hooks_per_plugin):
+            raise ValueError(f"over the limit hooks_per_plugin of {limit}")
+        hook = Hook(plugin, registration)
+        plugin.hooks.append(hook)
+        return hook if function is None else hook(function)
+
+
+class Hook(Exposed):
+    """A registration. It is also the decorator that `on` gives when it has no hook yet."""
+
+    __slots__ = ("_plugin", "registration", "function", "handler")
+    exposed = frozenset({"catch"})
+
+    def __init__(self, plugin: Plugin, registration: Registration) -> None:
+        self._plugin, self.registration = plugin, registration
+        self.function: Function | None = None
+        self.handler: Function | None = None
+
+    def __call__(self, function: Any, *others: object) -> "Hook":
+        if self.function is not None:
+            raise TypeError("this name holds a registration, not the hook's function; call a helper from both")
+        self._plugin.require_registering("`on`")
+        if isinstance(function, Hook):
+            function = function.function  # decorators are stacked
+        if not callable(function):
+            raise TypeError(f"a hook must be a function, not {type(function).__name__}")
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.function = function
+        self.registration.generator = inspect.isasyncgenfunction(function)
+        self.registration.name = clip(getattr(inner, "__name__", type(inner).__name__), 200)
+        return self
+
+    def catch(self, handler: Any) -> None:
+        self._plugin.require_registering("`.catch`")
+        pattern = self.registration.pattern
+        if self.handler is not None:
+            raise ValueError(f"the hook on {pattern} has two handlers; keep one")
+        if pattern == "engine.create" or self.registration.provides:
+            raise ValueError(f"a hook on {pattern} cannot have a handler; remove the `.catch`")
+        if not callable(handler):
+            raise TypeError(f"a handler must be a function, not {type(handler).__name__}")
+        self.handler = handler
+        self.registration.catches = True
+
+
+def _name(pattern: object) -> str:
+    if type(pattern) is not str:
+        raise TypeError("an event's name must be a string")
+    return clip(pattern, 200)

@@ -1,0 +1,174 @@
+"""One link's part in one dispatch: its calls, its waits, and how it settled."""
+
+from collections.abc import Generator
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from hookfold.protocol.events import Tier
+from hookfold.protocol.messages import Error, Outcome, Settle, path_key
+from hookfold.sandbox.errors import CoreError
+from hookfold.worker.calls import Call, NextCall, StreamCall, Value
+from hookfold.worker.failure import Failure
+from hookfold.worker.meter import Metered
+
+if TYPE_CHECKING:
+    from hookfold.worker.plan import Link
+    from hookfold.worker.segment import Segment
+
+#: A generator that yields whenever its run has to wait, and is resumed after `Run.wake`.
+Waiting = Generator[None, None, None]
+
+
+class Cut(Exception):
+    """The run was aborted."""
+
+
+class Run(Metered):
+    __slots__ = (
+        "segment", "link", "out", "e", "task", "parked", "began", "hook_ms", "slept_ms",
+        "unstarted", "pending", "last", "next_calls", "api_calls", "core_errors", "ran", "just_read",
+        "aborted", "signalled", "in_handler", "failure", "handler_failure", "outcome", "returned", "reason",
+    )  # fmt: skip
+
+    task: Waiting
+
+    def __init__(self, segment: "Segment", link: "Link", position: int, out: NextCall) -> None:
+        key = path_key(out.path) if out.path else 0
+        Metered.__init__(self, link.builtins, segment.id, key, position, segment.plan.budget_ms)
+        self.segment, self.link, self.out, self.e = segment, link, out, out.input
+        self.parked = False
+        self.began = perf_counter()
+        self.hook_ms = self.slept_ms = 0.0
+        self.unstarted: list[Call] = []
+        self.pending: dict[Call, None] = {}
+        self.last: NextCall | None = None
+        self.next_calls = self.api_calls = 0
+        self.core_errors: list[tuple[CoreError, NextCall]] = []
+        self.ran = False
+        self.just_read: tuple[StreamCall, Value] | None = None
+        self.aborted: str | None = None
+        self.signalled: str | None = None
+        self.in_handler = False
+        self.failure: Failure | None = None
+        self.handler_failure: str | None = None
+        self.outcome: Outcome | None = None
+
+    @property
+    def self_ms(self) -> float:
+        """`spent_ms` starts again for the handler, when the hook's share moves to `hook_ms`."""
+        return self.hook_ms + self.spent_ms
+
+    def call_next(self, e: Value, to: Tier | None = None) -> NextCall:
+        path, jumps = self.out.path, self.out.jumps
+        if self.next_calls:
+            path = f"{path}/{self.position}.{self.next_calls}"
+        self.next_calls += 1
+        call = self.last = self.segment.plan.call_type(self, e, path, (*jumps, (self.position, to)) if to else jumps)
+        self.unstarted.append(call)
+        return call
+
+    def check_room_in_flight(self) -> None:
+        if len(self.pending) + len(self.unstarted) >= (limit := self.segment.limits.calls_in_flight):
+            raise RuntimeError(f"{self.link.label}: over the limit calls_in_flight of {limit}; await some first")
+
+    def start_calls(self) -> None:
+        calls, self.unstarted = self.unstarted, []
+        for call in calls:
+            if not call.done:
+                self.pending[call] = None
+                call.start()
+
+    def drop_unstarted_next(self) -> None:
+        """A hook that returns without having waited never starts the `next` calls that it made."""
+        for call in self.unstarted:
+            if isinstance(call, NextCall):
+                call.abort("the hook settled first")
+                if call is self.last:
+                    self.last = None
+        self.start_calls()
+
+    def abort_calls(self, reason: str, kind: type[Call] = Call, spare: Call | None = None) -> None:
+        for call in [*self.pending]:
+            if isinstance(call, kind) and call is not spare:
+                call.abort(reason)
+
+    def wake(self) -> None:
+        if self.parked:
+            self.parked = False
+            self.segment.schedule(self)
+
+    def abort(self, reason: str) -> None:
+        if self.outcome is None and not self.aborted:
+            self.aborted = self.signalled = reason
+            self.wake()
+
+    def park(self) -> Waiting:
+        if not self.aborted:
+            self.parked = True
+            yield
+        if self.aborted:
+            raise Cut
+
+    def wait_for(self, call: Call) -> Waiting:
+        while not call.is_ready():
+            yield from self.park()
+
+    def let_calls_stand(self) -> Waiting:
+        """After a failure. A stream cannot be waited out: its last call goes on, from the chunk just read."""
+        self.start_calls()
+        if self.just_read is not None:
+            stream, chunk = self.just_read
+            stream.chunks.appendleft(chunk)
+            stream.taken -= 1
+            self.just_read = None
+        if self.segment.plan.event.streams:
+            self.abort_calls("the hook above failed", NextCall, spare=self.last)
+            return
+        for call in [*self.pending]:
+            if isinstance(call, NextCall):
+                yield from self.wait_for(call)
+
+    def emit(self, chunk: Value) -> Waiting:
+        """Hand a chunk outwards, and wait until another is wanted."""
+        self.just_read = None
+        out = self.out
+        assert isinstance(out, StreamCall)
+        if out.owner is None:
+            self.segment.emit(chunk)
+        else:
+            out.put(chunk)
+        while not out.wanted:
+            yield from self.park()
+
+    def pass_on(self, call: NextCall) -> Waiting:
+        """Wait for the call to end, forwarding whatever is left of a stream."""
+        yield from self.wait_for(call)
+        while isinstance(call, StreamCall) and call.chunks:
+            yield from self.emit(call.take())
+            yield from self.wait_for(call)
+
+    def settle(self, outcome: Outcome, result: Value | None, error: Error | None = None, called: bool = True) -> None:
+        failure = self.failure
+        self.outcome, self.returned = outcome, result
+        self.reason = self.aborted or (failure.message if failure else error.message if error else None)
+        if self.pending:
+            self.abort_calls("the hook above settled first", NextCall)
+        spec = self.segment.plan.event
+        self.segment.report(
+            Settle(
+                self.out.path,
+                self.position,
+                outcome,
+                self.hook_ms + self.spent_ms,
+                (perf_counter() - self.began) * 1000,
+                result is not None and spec.refusal is not None and spec.refusal_in(result.data) is not None,
+                called and self.last is not None,
+                self.ran,
+                self.reason,
+                failure.kind if failure and failure.passing is None else None,
+                self.handler_failure,
+            )
+        )
+        if self.ran:
+            self.out.note_core_ran()
+        self.out.finish(result, error)

@@ -1,0 +1,218 @@
+"""One dispatch's passage through this worker: the fold over neighbouring links, and its traffic with the host."""
+
+import copy
+from collections import Counter, deque
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from hookfold.protocol import messages
+from hookfold.protocol.frozen import FrozenMap
+from hookfold.protocol.matchers import matches
+from hookfold.protocol.messages import WINDOW, CallNext, Cancel, CancelTimer, Chunk, Credit, Error, Fault, Report
+from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
+from hookfold.worker.link import fold
+from hookfold.worker.plan import Link, Plan
+from hookfold.worker.run import Run
+from hookfold.worker.trace import done_message
+
+if TYPE_CHECKING:
+    from hookfold.worker.server import Server
+
+_SETTLES_PER_REPORT = 100
+
+
+class Segment:
+    def __init__(self, server: "Server", plan: Plan, start: messages.Start) -> None:
+        self.server, self.meter, self.limits = server, server.meter, server.limits
+        self.plan, self.id, self.session = plan, start.segment, start.session
+        self.marks, self.faults, self.down, self.called = start.marks, start.faults, start.down, start.called
+        self.origin = FrozenMap(plugin=start.origin[0], tier=start.origin[1])
+        if start.origin[2] is not None:
+            self.origin = FrozenMap(self.origin, surface=start.origin[2])
+        self.further_calls: Counter[int] = Counter()
+        self._top = plan.call_type(None, Value.from_host(start.input, 0), "", ())
+        self._ready: deque[Run] = deque()
+        self._is_queued = False
+        self._live = 0
+        self._remote: dict[int, Call] = {}
+        self._last_call = 0
+        self._report: Report | None = None
+        self._emitted = self._consumed = 0
+        self._unacknowledged: set[StreamCall] = set()
+        self._just_taken: StreamCall | None = None
+
+    def begin(self) -> None:
+        if isinstance(self._top, StreamCall):
+            self._top.wanted = True
+        if self.plan.role == "timer":
+            self._fire(self._top.input.data["timer"])
+        else:
+            self.descend(self._top, 0)
+        self._queue()
+
+    def _fire(self, timer: int) -> None:
+        link = copy.copy(self.plan.links[0])
+        assert link.plugin
+        if timer not in link.plugin.timers:
+            self.server.send(CancelTimer(link.plugin.id, timer))
+            self._top.finish(None, Error("Aborted", "the timer was cancelled"))
+            return
+        link.hook, repeats = link.plugin.timers[timer]
+        if not repeats:
+            del link.plugin.timers[timer]
+        self._start_run(link, 0, self._top)
+
+    # The fold.
+
+    def descend(self, call: NextCall, start: int) -> None:
+        """Give the call to the first link from `start` that wants it, or else to the host."""
+        links = self.plan.links
+        for position in range(start, len(links)):
+            link, mark = links[position], self.marks.get(position)
+            if mark == "hidden":
+                continue
+            if link.matcher is not None and not matches(link.matcher, call.input.data):
+                self._pending_report().missed.append(position)
+            elif mark and not self.asks_handler(position) and not self.refuses_reentry(link):
+                self._pending_report().reentered.append(position)
+            else:
+                self._start_run(link, position, call)
+                return
+        if call is self._top:
+            call.finish(None, Error("Unheard", "no link wanted the event"))  # the host goes on by itself
+            return
+        self.server.send(CallNext(self.id, self.register(call), call.path, call.input.for_host(), [*call.jumps]))
+
+    def _start_run(self, link: Link, position: int, call: NextCall) -> None:
+        run = call.child = Run(self, link, position, call)
+        run.task = fold(run)
+        self._live += 1
+        self.schedule(run)
+
+    def pass_over(self, run: Run) -> None:
+        """The run's regex missed, so it is no part of the chain."""
+        run.out.child = None
+        self._pending_report().missed.append(run.position)
+        self.descend(run.out, run.position + 1)
+
+    def asks_handler(self, position: int) -> bool:
+        link = self.plan.links[position]
+        return self.marks[position] == "re-entry" and link.catches_reentry and link.handler is not None
+
+    def refuses_reentry(self, link: Link) -> bool:
+        return link.closed and self.origin["tier"] != "core" and self.origin["plugin"] != link.name
+
+    # Scheduling.
+
+    def schedule(self, run: Run) -> None:
+        self._ready.append(run)
+        if not self._is_queued:
+            self._queue()
+
+    def _queue(self) -> None:
+        if not self._is_queued:
+            self._is_queued = True
+            self.server.active.append(self)
+
+    def work(self, until: float) -> None:
+        ready = self._ready
+        while ready:
+            run = ready.popleft()
+            if next(run.task, True):
+                self._live -= 1
+                del run.task
+            if ready and perf_counter() > until:
+                self.server.active.append(self)
+                return
+        self._is_queued = False
+        if self._top.done and not self._live:
+            self.flush()
+            self.server.send(done_message(self.id, self._top, self.limits.value_bytes))
+            del self.server.segments[self.id]
+            self._unlink()
+
+    def _unlink(self) -> None:
+        """Break the cycles of the last calls, so that a large event is freed now and not by the collector."""
+        call: NextCall | None = self._top
+        while call is not None and (run := call.child) is not None:
+            call.child = None
+            call, run.last = run.last, None
+        self._remote.clear()
+        del self._top
+
+    # From the host.
+
+    def receive(self, message: messages.Reply | messages.Abort | Chunk | Credit) -> None:
+        if isinstance(message, messages.Reply):
+            if (call := self._remote.pop(message.call, None)) is not None:
+                call.receive(message)
+        elif isinstance(message, Chunk):
+            if isinstance(stream := self._remote.get(message.call), StreamCall):
+                stream.put(Value.from_host(message.value))
+        elif isinstance(message, Credit):
+            self._consumed = message.consumed
+            self._update_window()
+        else:
+            self._top.abort(message.reason)
+        self._queue()
+
+    # To the host.
+
+    def register(self, call: Call) -> int:
+        call.id = self._last_call = self._last_call + 1
+        self._remote[call.id] = call
+        return call.id
+
+    def cancel(self, call: Call) -> None:
+        self._remote.pop(call.id, None)
+        self.server.send(Cancel(self.id, call.id))
+
+    def set_alarm(self, run: Run, ms: float) -> Alarm:
+        alarm = Alarm(run)
+        self.server.send(messages.Alarm(self.id, self.register(alarm), max(ms, 0.0)))
+        return alarm
+
+    def emit(self, chunk: Value) -> None:
+        self.server.send(Chunk(self.id, 0, chunk.blob))
+        self._emitted += 1
+        self._update_window()
+        if self._just_taken is not None:
+            self._unacknowledged.add(self._just_taken)
+            self._just_taken = None
+        self.server.unflushed.add(self)
+
+    def _update_window(self) -> None:
+        assert isinstance(self._top, StreamCall)
+        self._top.wanted = self._emitted - self._consumed < WINDOW
+        if self._top.wanted and self._top.child is not None:
+            self._top.child.wake()
+
+    def note_taken(self, stream: StreamCall) -> None:
+        self._just_taken = stream
+        self._unacknowledged.add(stream)
+        self.server.unflushed.add(self)
+
+    def _pending_report(self) -> Report:
+        if self._report is None:
+            self._report = Report(self.id, [], [], [], [])
+            self.server.unflushed.add(self)
+        return self._report
+
+    def report(self, settle: messages.Settle) -> None:
+        settles = (self._report or self._pending_report()).settles
+        settles.append(settle)
+        if len(settles) >= _SETTLES_PER_REPORT:
+            self.flush()
+
+    def report_fault(self, fault: Fault) -> None:
+        self._pending_report().faults.append(fault)
+        self.server.flush()
+
+    def flush(self) -> None:
+        if self._report is not None:
+            self.server.send(self._report)
+            self._report = None
+        # The host keeps the chunk just read until something is yielded, in case this worker is lost.
+        while self._unacknowledged:
+            stream = self._unacknowledged.pop()
+            self.server.send(Credit(self.id, stream.id, max(0, stream.taken - (stream is self._just_taken))))

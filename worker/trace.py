@@ -1,0 +1,58 @@
+"""A trace is never built on the way: it is read off the chain of last calls when someone asks."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hookfold.protocol.frozen import FrozenList, FrozenMap
+from hookfold.protocol.messages import Done, Entry
+from hookfold.worker.calls import NextCall, Value
+
+if TYPE_CHECKING:
+    from hookfold.worker.run import Run
+
+
+def _calls(call: NextCall | None) -> Iterator[NextCall]:
+    while call is not None and call.done:
+        yield call
+        call = call.child.last if call.child is not None else None
+
+
+def trace_for_hook(asking: "Run") -> FrozenList:
+    plan = asking.segment.plan
+    rows = []
+    for call in _calls(asking.last):
+        if (run := call.child) is not None and run.outcome:
+            returned = run.returned.data if run.returned else None
+            rows.append((run.link.name, plan.tier, run.outcome, run.reason, run.self_ms, run.e.data, returned))
+        elif call.reply is not None:
+            values = [*(Value.from_host(blob).data for blob in call.reply.values), None]
+            rows += [
+                (row.plugin, row.tier, row.outcome, row.reason, row.ms, values[row.received], values[row.returned])
+                for row in call.reply.trace
+            ]  # fmt: skip
+    names = "plugin", "tier", "outcome", "reason", "ms", "received", "returned"
+    return FrozenList(FrozenMap(zip(names, row, strict=True), event=plan.event.name) for row in rows)
+
+
+def done_message(segment: int, top: NextCall, room: int) -> Done:
+    """Each distinct value is listed once. Contents past `room` bytes are left out, so that the frame fits."""
+    values: list[int | bytes] = []
+    places: dict[Value | None, int] = {None: -1}
+
+    def place(value: Value | None) -> int:
+        nonlocal room
+        if value not in places:
+            assert value is not None
+            size = len(value.blob) if value.ref is None else 0
+            places[value] = len(values) if size <= room else -1
+            if size <= room:
+                room -= size
+                values.append(value.for_host())
+        return places[value]
+
+    trace, beneath = [], 0
+    for call in _calls(top):
+        if (run := call.child) is not None and run.outcome:
+            trace.append(Entry(run.position, run.outcome, run.reason, run.self_ms, place(run.e), place(run.returned)))
+        beneath = call.id
+    return Done(segment, top.result.for_host() if top.result else None, top.error, trace, values, beneath)
