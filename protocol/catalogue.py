@@ -21,8 +21,8 @@ _ENGINE = [
               about="May the final call run? A `user` hook may only tighten the decision, unless it holds `approve`."),
     EventSpec("tool.describe", record(tool=STR, description=STR, provider_=_PROVIDER), record(description=STR),
               ("tool", "provider"), about="A tool's description is about to be shown to the model."),
-    EventSpec("tool.list", MAP, record(value=list_of(record(name=STR, description=STR, provider_=_PROVIDER))), (), "deny",
-              about="The tools on offer are listed."),
+    EventSpec("tool.list", MAP, record(value=list_of(record(name=STR, description=STR, provider_=_PROVIDER))),
+              (), "deny", about="The tools on offer are listed."),
     EventSpec("tool.register", record(name=STR, description=STR, input_schema_=MAP, provider_=_PROVIDER), _VALUE,
               ("name", "provider"), "deny", True, about="A tool is added. The host stamps `provider`."),
     EventSpec("prompt.submit", record(text=STR, context_=_STRINGS), record(text=STR, context_=_STRINGS), (), "drop",
@@ -109,11 +109,56 @@ _CALLS = [
     _write("model.complete", prompt_=STR, model_=STR),
 ]
 
-CATALOGUE: dict[str, EventSpec] = {spec.name: spec for spec in (*_ENGINE, *_CALLS)}
+#: The events of command hooks, each with the input field that its matcher tests, if it has one.
+CLASSIC_MATCHED_FIELDS: dict[str, str | None] = {
+    name: field
+    for field, names in {
+        "tool_name": "PreToolUse PostToolUse PostToolUseFailure PermissionRequest PermissionDenied",
+        "source": "SessionStart ConfigChange",
+        "reason": "SessionEnd",
+        "trigger": "Setup PreCompact PostCompact",
+        "agent_type": "SubagentStart SubagentStop",
+        "notification_type": "Notification",
+        "command_name": "UserPromptExpansion",
+        "load_reason": "InstructionsLoaded",
+        "mcp_server_name": "Elicitation ElicitationResult",
+        "error": "StopFailure",
+        "file_path": "FileChanged",
+        None: "UserPromptSubmit Stop PostToolBatch TeammateIdle TaskCreated TaskCompleted WorktreeCreate "
+        "WorktreeRemove CwdChanged DirectoryAdded MessageDisplay",
+    }.items()
+    for name in names.split()
+}
+_CLASSIC_BLOCKING = (
+    "PreToolUse PostToolUse PostToolUseFailure PostToolBatch PermissionRequest UserPromptSubmit UserPromptExpansion "
+    "Stop SubagentStop TeammateIdle TaskCreated TaskCompleted ConfigChange PreCompact Elicitation ElicitationResult "
+    "WorktreeCreate"
+)
+_CLASSIC = [
+    EventSpec(
+        f"classic.{name}",
+        record(tool_name=STR, tool_input=MAP) if field == "tool_name" else MAP,
+        record(
+            decision_=_DECISION,
+            reason_=STR,
+            updated_input_=MAP,
+            updated_output_=ANY,
+            context_=_STRINGS,
+            messages_=_STRINGS,
+            stop_=STR,
+        ),
+        ("hook_event_name", "session_id", "tool_name", "tool_use_id"),
+        "decision" if name in _CLASSIC_BLOCKING.split() else None,
+        side_effect=True,
+    )
+    for name, field in CLASSIC_MATCHED_FIELDS.items()
+]
+
+CATALOGUE: dict[str, EventSpec] = {spec.name: spec for spec in (*_ENGINE, *_CALLS, *_CLASSIC)}
 
 #: Calls that the embedder serves, and that need an `engine = [...]` grant.
 ENGINE_CALLS = frozenset({"tool.call", "tool.list", "tool.register", "agent.spawn", "settings.read", "model.complete"})
 API_CALLS = frozenset(spec.name for spec in _CALLS) | ENGINE_CALLS
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
 #: No plugin may provide one of these.
-RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE) | {"classic"}
+RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)

@@ -22,7 +22,7 @@ class FrozenMap(dict[str, Any]):
             fields = ", ".join(list(self)[:20]) or "none"
             raise AttributeError(f"no field {name!r} (fields: {fields}); use .get({name!r}) if optional") from None
 
-    def __ior__(self, other: Any) -> Any:  # type: ignore[misc, override]
+    def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
         """Rebinds the name and leaves the original alone, as `+=` does on a tuple."""
         return {**self, **dict(other)}
 
@@ -35,7 +35,7 @@ class FrozenList(list[Any]):
     def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         return [*self, *other]
 
-    def __imul__(self, times: Any) -> Any:
+    def __imul__(self, times: Any) -> Any:  # type: ignore[misc]
         return list(self) * times
 
     __setitem__ = __delitem__ = append = clear = extend = insert = pop = remove = reverse = sort = _refuse

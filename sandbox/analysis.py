@@ -59,7 +59,7 @@ def check_patterns(inventory: Inventory, events: Mapping[str, EventSpec]) -> lis
 def _find_register(
     modules: dict[str, Module], entry: Module, refusals: list[Refusal]
 ) -> tuple[Module, Function | None]:
-    binding = (entry.bindings.get((entry.tree, "register")) or [None])[-1]
+    binding = entry.top_level("register")
     if not (found := resolve(modules, entry, binding)):
         refusals.append(Refusal(entry.file, 0, "there is no `register`; add `def register(on, options):`"))
         return entry, None

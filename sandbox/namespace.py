@@ -3,7 +3,7 @@
 import builtins
 import sys
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, GenericAlias
 from typing import Any, NoReturn
 
 from hookfold.sandbox import guards, stand_ins
@@ -35,7 +35,7 @@ def _build_class(body: Any, name: str, /, *bases: Any, **keywords: Any) -> Any:
             return type(name, (stand_ins.namedtuple(name, fields, defaults=defaults),), {**methods, "__slots__": ()})
         if isinstance(base, Inert):
             continue
-        if type(base) is type(list[int]):
+        if isinstance(base, GenericAlias):
             base = base.__origin__
         if type(base) is not type or not (
             base in guards.BASES or base is Generic or guards.is_own(base) or issubclass(base, BaseException)

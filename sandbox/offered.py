@@ -20,8 +20,10 @@ _MODULES = {
     "json": "JSONDecodeError dumps loads",
     "math": "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist e erf erfc exp exp2 "
     "expm1 fabs factorial floor fmod frexp fsum gamma gcd hypot inf isclose isfinite isinf isnan isqrt lcm ldexp "
-    "lgamma log log10 log1p log2 modf nan nextafter perm pi pow prod radians remainder sin sinh sqrt tan tanh tau trunc",
-    "posixpath": "basename commonpath commonprefix curdir dirname isabs join normpath pardir relpath sep split splitext",
+    "lgamma log log10 log1p log2 modf nan nextafter perm pi pow prod radians remainder sin sinh sqrt tan tanh tau "
+    "trunc",
+    "posixpath": "basename commonpath commonprefix curdir dirname isabs join normpath pardir relpath sep split "
+    "splitext",
     "re": "A ASCII DOTALL I IGNORECASE M MULTILINE Match NOFLAG Pattern S U UNICODE VERBOSE X compile error escape "
     "findall finditer fullmatch match search split sub subn",
     "shlex": "join quote split",
@@ -43,7 +45,8 @@ PACKAGES = frozenset({"urllib", "hookfold", "hookfold.sandbox"})
 _BUILTINS = (
     "Ellipsis NotImplemented abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex "
     "dict divmod enumerate filter float format frozenset hash hex id int isinstance issubclass iter len list map max "
-    "min next object oct ord pow property range repr reversed round set slice sorted staticmethod str sum super tuple zip"
+    "min next object oct ord pow property range repr reversed round set slice sorted staticmethod str sum super "
+    "tuple zip"
 )
 BUILTINS = frozenset(_BUILTINS.split())
 

@@ -54,6 +54,9 @@ class Module:
             scope = self.scope[scope]
         return scope
 
+    def top_level(self, name: str) -> ast.AST | None:
+        return bindings[-1] if (bindings := self.bindings.get((self.tree, name))) else None
+
     def binding(self, name: ast.Name) -> ast.AST | None:
         """The binding that a read most likely sees: the last one above it, or else the first."""
         candidates = self.bindings.get((self.owner(name, name.id), name.id), [])
@@ -112,5 +115,5 @@ def resolve(modules: dict[str, Module], module: Module, reference: ast.AST | Non
         if source not in modules:
             return None
         module = modules[source]
-        node = (module.bindings.get((module.tree, name)) or [None])[-1]
+        node = module.top_level(name)
     return None

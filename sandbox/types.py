@@ -3,6 +3,7 @@
 They serve editors and mypy. Inside the worker the same names are inert, apart from the exceptions.
 """
 
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, overload
 
@@ -26,8 +27,11 @@ __all__ = [
 class Event(Mapping[str, Any]):
     """Frozen plain data, read as `e.field` or `e["field"]`."""
 
-    __getattr__: Callable[[str], Any]
-    __or__: Callable[[Mapping[str, Any]], dict[str, Any]]
+    @abstractmethod
+    def __getattr__(self, field: str) -> Any: ...
+
+    @abstractmethod
+    def __or__(self, changes: Mapping[str, Any]) -> dict[str, Any]: ...
 
 
 Options = Event
@@ -219,7 +223,7 @@ _Reentry = Literal["skip", "catch"]
 
 
 class _Registration(Protocol):
-    def __call__(self, hook: _Hook, /) -> "_Registration": ...
+    def __call__(self, hook: "_Hook | _Registration", /) -> "_Registration": ...
     def catch(self, handler: _Hook) -> None: ...
 
 

@@ -84,7 +84,10 @@ class Call(Exposed):
     def _not_awaited(self, *_: object) -> NoReturn:
         raise TypeError(f"{self.spelling} was used without `await`")
 
-    __bool__ = __contains__ = __getitem__ = __iter__ = other_attribute = _not_awaited
+    __bool__ = __contains__ = __getitem__ = __iter__ = _not_awaited
+
+    def other_attribute(self, name: str) -> NoReturn:
+        self._not_awaited()
 
     def __repr__(self) -> str:
         return f"<{self.spelling}, not awaited>"

@@ -19,7 +19,7 @@ def _calls(call: NextCall | None) -> Iterator[NextCall]:
 
 def trace_for_hook(asking: "Run") -> FrozenList:
     plan = asking.segment.plan
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for call in _calls(asking.last):
         if (run := call.child) is not None and run.outcome:
             returned = run.returned.data if run.returned else None

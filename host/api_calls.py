@@ -1,0 +1,150 @@
+"""Turns a hook's `api` call into a dispatch of its own, with the caller as origin."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from hookfold.host.cause import Cause
+from hookfold.host.nouns.failure import ApiFailure, Refused
+from hookfold.host.plugin import Plugin
+from hookfold.host.seating import Leg, Link, Route, timer_leg
+from hookfold.host.values import Answer, Value
+from hookfold.protocol.catalogue import API_CALLS
+from hookfold.protocol.data import InvalidData
+from hookfold.protocol.text import suggest
+
+if TYPE_CHECKING:
+    from hookfold.host.dispatch import Dispatch
+
+_MIN_PERIOD_MS = 1.0
+
+
+def prepare(parent: "Dispatch", link: Link, method: str, e: Value, timer: int) -> Callable[[], Awaitable[Answer]]:
+    hooks = parent.cause.hooks if link.index < 0 else (*parent.cause.hooks, link.key)
+    return _ApiCall(parent, link.plugin, method, e, timer, Cause(hooks, parent.id)).perform
+
+
+class _ApiCall:
+    def __init__(self, parent: "Dispatch", plugin: Plugin, method: str, e: Value, timer: int, cause: Cause) -> None:
+        self.engine, self.seating, self.session = parent.engine, parent.seating, parent.session
+        self.plugin, self.method, self.e, self.timer, self.cause = plugin, method, e, timer, cause
+        self.process = plugin.worker.process
+
+    async def perform(self) -> Answer:
+        self.engine.cause.set(self.cause)  # so that a dispatch made inside its core knows what led to it
+        api_ms = self.plugin.limits.api_ms
+        try:
+            self._admit()
+            with anyio.move_on_after(None if self.method == "clock.sleep" else api_ms / 1000):
+                return await self._dispatch()
+            raise TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms")
+        except Refused as refused:
+            return Answer(Value.of(self._denial(refused), self.plugin.limits.value_bytes))
+        except Exception as error:
+            return Answer(None, error)
+
+    def _admit(self) -> None:
+        plugin, method, seating = self.plugin, self.method, self.seating
+        inventory, limits = plugin.inventory, plugin.limits
+        variables = inventory.env_reads if method == "env.get" else inventory.env_writes
+        if method not in inventory.calls or (method.startswith("env.") and self.e.data.get("name") not in variables):
+            raise Refused("the call is not in the plugin's inventory")
+        if (noun := method.partition(".")[0]) in seating.withheld:
+            raise Refused(f"the noun {noun!r} is withheld by a managed plugin")
+        if method not in API_CALLS and method not in seating.providers:
+            raise ApiFailure(f"no plugin provides it{suggest(method, seating.providers)}")
+        if plugin.is_managed and method in seating.providers and seating.providers[method].tier == "user":
+            raise Refused("a managed plugin never calls a user plugin's noun")
+        if len(self.cause.hooks) > limits.reentry_depth:
+            raise ApiFailure(f"calls are nested past the limit reentry_depth of {limits.reentry_depth}")
+        if plugin.detached_calls >= limits.calls_in_flight:
+            raise ApiFailure(f"over the limit calls_in_flight of {limits.calls_in_flight}, in calls that nobody awaits")
+        try:
+            seating.events[method].check_input(self.e.data)
+        except InvalidData as error:
+            raise ApiFailure(str(error)) from None
+
+    def _denial(self, refused: Refused) -> dict[str, str]:
+        plugin, reason = self.plugin, f"api.{self.method} is denied to {self.plugin.name}: {refused}"
+        if plugin.log_allowance.admit(reason) is not None:
+            fields = {"plugin": plugin.name, "tier": plugin.tier, "event": self.method, "session": self.session}
+            self.engine.census.note("denied", reason, dispatch=self.cause.dispatch, **fields)
+        return {"deny": reason}
+
+    def _new_dispatch(self, route: Route, e: Value) -> "Dispatch":
+        from hookfold.host.dispatch import Dispatch, Origin
+
+        origin = Origin(self.plugin.name, self.plugin.tier)
+        return Dispatch(self.engine, self.seating, route, e, None, origin, self.session, self.cause)
+
+    async def _dispatch(self) -> Answer:
+        e, plugin = self.e, self.plugin
+        if self.method == "tool.register":
+            e = Value.of(
+                {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
+            )
+        dispatch = self._new_dispatch(self.seating.route(self.method), e)
+        if self.method == "tool.call" and self.engine.tools.default_run is not None:
+            self.engine.nouns.authorise(plugin, self.method, e.data)
+            return await self.engine.tools.walk(dispatch)
+        dispatch.core, dispatch.core_may_decline = functools.partial(self._core, dispatch), True
+        return await dispatch.run()
+
+    async def _core(self, dispatch: "Dispatch", e: dict[str, Any]) -> object:
+        """Permissions are judged here, on the call as the chain has left it."""
+        was_run, dispatch.core_ran = dispatch.core_ran, True
+        try:
+            if self.method in self.seating.providers:
+                return (await self._run_alone(self.seating.providers[self.method], e)).result()
+            if self.method in ("clock.after", "clock.every"):
+                self._set_timer(e["ms"])
+                return None
+            return await self.engine.nouns.perform(self.plugin, self.method, e)
+        except Refused as refused:
+            dispatch.core_ran = was_run
+            return self._denial(refused)
+
+    async def _run_alone(self, leg: Leg, e: object) -> Answer:
+        """A provider or a timer: one link, with nothing beneath."""
+        dispatch = self._new_dispatch(Route(leg.spec, [leg], []), Value.of(e, leg.limits.value_bytes))
+        dispatch.core_ran = True
+        return await dispatch.run()
+
+    def _set_timer(self, ms: float) -> None:
+        plugin = self.plugin
+        if len(plugin.timers) >= (limit := plugin.limits.timers_per_plugin):
+            raise ApiFailure(f"over the limit timers_per_plugin of {limit}")
+        if plugin.worker.process is self.process and not plugin.is_replaced and self.timer not in plugin.timers:
+            plugin.timers[self.timer] = scope = anyio.CancelScope()
+            self.engine.spawn(self._keep_time, scope, ms)
+
+    async def _keep_time(self, scope: anyio.CancelScope, ms: float) -> None:
+        """`every` waits its period after each firing has ended, so firings never pile up."""
+        plugin, repeats = self.plugin, self.method == "clock.every"
+        while True:
+            with scope:
+                await self.engine.clock.sleep(max(ms, _MIN_PERIOD_MS) if repeats else ms)
+            if scope.cancel_called:
+                return
+            if repeats:
+                plugin.timers[self.timer] = scope = anyio.CancelScope()
+            else:
+                del plugin.timers[self.timer]
+            await self._fire()
+            if not repeats:
+                return
+
+    async def _fire(self) -> None:
+        leg = timer_leg(self.plugin)
+        self.seating = self.engine.seating
+        self.plugin.hold()
+        try:
+            await self._run_alone(leg, {"timer": self.timer})
+        except Exception:
+            if not self.engine.is_closed:
+                raise
+        finally:
+            leg.worker.forget(leg)
+            self.plugin.release()

@@ -1,0 +1,37 @@
+"""The chain of `api` calls that led to a dispatch, and what it means for who may hear that dispatch."""
+
+from typing import Literal, NamedTuple
+
+from hookfold.host.seating import Link
+
+Mark = Literal["hidden", "re-entry", "re-entry-again"]
+
+#: A hook that heard these calls could borrow the caller's grant, or read what is the caller's own.
+_PRIVATE_NOUNS = ("fs.", "process.", "http.", "env.", "store.", "state.")
+
+
+class Cause(NamedTuple):
+    """`hooks` holds the key of each link that made a call on the way; `dispatch` is the one that made the last."""
+
+    hooks: tuple[tuple[str, int], ...]
+    dispatch: str | None
+
+
+NO_CAUSE = Cause((), None)
+
+
+def why_unheard(link: Link, event: str, origin_plugin: str, origin_tier: str) -> str | None:
+    plugin = link.plugin
+    if plugin.tier != "user" or origin_tier == "core":
+        return None
+    if origin_tier in ("prepend", "append"):
+        return "the user tier does not hear what a managed plugin raises"
+    if event.startswith(_PRIVATE_NOUNS) and origin_plugin != plugin.name and not plugin.grant.intercept:
+        return "it needs `intercept = true` to hear another plugin's call"
+    return None
+
+
+def reentry(link: Link, cause: Cause) -> Mark | None:
+    """A handler is asked about the first re-entry only, or its own calls would go round for ever."""
+    times = cause.hooks.count(link.key)
+    return None if not times else "re-entry" if times == 1 else "re-entry-again"

@@ -1,0 +1,106 @@
+"""OpenTelemetry: a span for each dispatch, a child span for each hook, and metrics. Imported only when asked for."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from hookfold.host.census.log import Census
+from hookfold.host.extras import needs_extra
+
+with needs_extra("otel"):
+    from opentelemetry import metrics, trace
+    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+if TYPE_CHECKING:
+    from hookfold.host.dispatch import Dispatch
+
+_CLOSE_SECONDS = 2.0
+_BUCKETS_MS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000)
+_WORKER_KINDS = ("wedge", "crash", "stall", "violation", "quarantine")
+_FAILED = ("skipped", "kept", "expired", "caught", "rejected")
+
+
+def _exports(signal: str) -> bool:
+    return os.environ.get(f"OTEL_{signal}_EXPORTER", "otlp") != "none"
+
+
+def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {f"hookfold.{name}": record[name] for name in names if record.get(name) is not None}
+
+
+class Telemetry:
+    """Uses the embedder's providers if it has set any, and otherwise its own, configured by the OTEL_* variables."""
+
+    def __init__(self, census: Census) -> None:
+        self._own: list[TracerProvider | MeterProvider] = []
+        tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
+        if isinstance(tracers, trace.ProxyTracerProvider) and _exports("TRACES"):
+            self._own.append(tracers := TracerProvider(shutdown_on_exit=False))
+            tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        if not isinstance(meters, MeterProvider) and _exports("METRICS"):
+            reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+            self._own.append(meters := MeterProvider([reader], shutdown_on_exit=False))
+        self._tracer, meter = tracers.get_tracer("hookfold"), meters.get_meter("hookfold")
+        self._dispatches = meter.create_counter("hookfold.dispatches", "{dispatch}")
+        self._settles = meter.create_counter("hookfold.settles", "{hook}")
+        self._incidents = meter.create_counter("hookfold.worker.incidents", "{incident}")
+        self._self_time = meter.create_histogram(
+            "hookfold.hook.self_time", "ms", explicit_bucket_boundaries_advisory=_BUCKETS_MS
+        )
+        self._spans: dict[str, trace.Span] = {}
+        census.listeners.append(self._observe)
+
+    @contextlib.contextmanager
+    def tracing(self, dispatch: "Dispatch") -> Iterator[None]:
+        """The span ends with the dispatch's record, which for a cancelled one comes after its hooks' settles."""
+        span = self._spans[dispatch.id] = self._tracer.start_span(dispatch.spec.name)
+        with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+            yield
+
+    def _observe(self, record: dict[str, Any]) -> None:
+        if record["kind"] == "settle":
+            self._settle(record)
+        elif record["kind"] == "dispatch":
+            self._dispatches.add(1, _attributes(record, "event", "core_ran", "refused"))
+            if (span := self._spans.pop(record["dispatch"], None)) is not None:
+                span.set_attributes(
+                    _attributes(record, "dispatch", "event", "session", "tool", "tool_use_id", "core_ran", "refused")
+                )
+                if record.get("error"):
+                    span.set_status(trace.StatusCode.ERROR, record["error"])
+                span.end()
+        elif record["kind"] in _WORKER_KINDS:
+            self._incidents.add(1, _attributes(record, "kind", "tier", "plugin"))
+
+    def _settle(self, record: dict[str, Any]) -> None:
+        hook = _attributes(record, "plugin", "tier", "event")
+        verdict = hook | _attributes({"failed_open": False} | record, "outcome", "refused", "failed_open")
+        self._settles.add(1, verdict)
+        self._self_time.record(record["self_ms"], hook)
+        parent, now = self._spans.get(record["dispatch"]), time.time_ns()
+        span = self._tracer.start_span(
+            f"hook {record['plugin']}",
+            None if parent is None else trace.set_span_in_context(parent),
+            attributes=verdict | _attributes(record, "dispatch", "hook", "self_ms"),
+            start_time=now - int(record["total_ms"] * 1e6),
+        )
+        if record["outcome"] in _FAILED:
+            span.set_status(trace.StatusCode.ERROR, record["outcome"])  # the reason may quote an event
+        span.end(now)
+
+    def close(self) -> None:
+        """The exporters retry for long if the collector is down, and the host does not wait for that."""
+        threads = [threading.Thread(target=provider.shutdown, daemon=True) for provider in self._own]
+        for thread in threads:
+            thread.start()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))

@@ -1,0 +1,62 @@
+"""The census's format. `docs/census.md` describes it; a change that a reader could trip on needs a new `VERSION`."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+VERSION = 1
+#: The one reason in `not_run` that does not mean a guard was left out.
+MISSED = "its matcher missed"
+
+
+class NotRun(msgspec.Struct, frozen=True, gc=False):
+    plugin: str
+    hook: str
+    tier: str
+    reason: str
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """What every record has. The rarer kinds are written as plain maps."""
+
+    v: int
+    time: datetime
+    run: str
+    seq: int
+    kind: str
+    msg: str
+
+
+class SettleRecord(Record):
+    dispatch: str
+    plugin: str
+    hook: str
+    tier: str
+    event: str
+    outcome: str
+    refused: bool
+    self_ms: float
+    total_ms: float
+    budget_ms: float
+    session: str | None = None
+    tool_use_id: str | None = None
+    reason: str | None = None
+    failed_open: bool = False
+
+
+class DispatchRecord(Record):
+    dispatch: str
+    event: str
+    session: str | None
+    origin: dict[str, str]
+    tool: str | None
+    tool_use_id: str | None
+    core_ran: bool
+    refused: bool
+    total_ms: float
+    not_run: list[NotRun]
+    error: str | None = None
+    parent: str | None = None
+    input: Any = None
+    result: Any = None

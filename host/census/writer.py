@@ -1,0 +1,161 @@
+"""Writes one census file from a thread of its own, so that no disk can stall a dispatch."""
+
+import fcntl
+import itertools
+import json
+import logging
+import os
+import re
+import stat
+import threading
+from collections import deque
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.census.records import VERSION
+from hookfold.protocol.limits import MB
+
+#: The live file and its rotated predecessors, which share `max_mb` equally.
+FILES = 4
+MAX_QUEUED_BYTES = 16 * MB
+_GATHER_SECONDS = 0.02
+_RETRY_SECONDS = 1.0
+_CLOSE_SECONDS = 3.0
+#: What JSON lets through, but terminals or line readers act on: C1 controls, line separators, direction overrides.
+_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+
+
+def rotated(path: Path) -> list[Path]:
+    """The names that a census can have, oldest first."""
+    return [*(path.with_name(f"{path.name}.{age}") for age in range(FILES - 1, 0, -1)), path]
+
+
+class Writer:
+    def __init__(self, path: Path, max_mb: float, wants_contents: bool, run: str) -> None:
+        self.path, self.wants_contents, self._run = Path(os.path.realpath(path)), wants_contents, run
+        self._file_bytes = int(max_mb * MB / FILES)
+        #: First seq, count and lines.
+        self._queue: deque[tuple[int, int, bytes]] = deque()
+        self._bytes_put = self._bytes_taken = 0
+        self._last_put = self._last_written = 0
+        self._failure: str | None = None
+        self.lost = 0
+        self._is_idle = True
+        self._work, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="hookfold-census", daemon=True)
+
+    def check(self) -> None:
+        """Raises OSError if the file cannot be opened."""
+        os.close(self._open())
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def put(self, first_seq: int, count: int, lines: bytes) -> None:
+        if self._bytes_put - self._bytes_taken < MAX_QUEUED_BYTES:
+            self._bytes_put += len(lines)
+            self._queue.append((first_seq, count, lines))
+        self._last_put = first_seq + count - 1
+        if self._is_idle:
+            self._is_idle = False
+            self._work.set()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._work.set()
+        self._thread.join(_CLOSE_SECONDS)
+
+    def _serve(self) -> None:
+        while not self._closing.is_set():
+            self._work.clear()
+            self._is_idle = True
+            if not self._queue and not self._closing.is_set():
+                self._work.wait(_RETRY_SECONDS if self._last_written < self._last_put else None)
+            self._is_idle = False
+            self._drain()
+            self._closing.wait(_GATHER_SECONDS)
+        self._drain()
+
+    def _drain(self) -> None:
+        last_put = self._last_put
+        batches = [self._queue.popleft() for _ in range(len(self._queue))]
+        try:
+            run_of_lines: list[bytes] = []
+            expected = self._last_written + 1
+            for first_seq, count, lines in batches:
+                if first_seq != expected:
+                    self._write_records(b"".join(run_of_lines))
+                    self._report_lost(first_seq - 1)
+                    run_of_lines = []
+                run_of_lines.append(lines)
+                expected = first_seq + count
+            self._write_records(b"".join(run_of_lines))
+            self._report_lost(last_put)
+        except OSError as error:
+            if self._failure is None:
+                logging.getLogger("hookfold").warning("the census cannot be written: %s", error)
+            self._failure = error.strerror
+        finally:
+            self._bytes_taken += sum(len(lines) for _, _, lines in batches)
+
+    def _write_records(self, lines: bytes) -> None:
+        if not lines.isascii():
+            lines = _ACTIVE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), lines)
+        while lines:
+            written = self._append(lines)
+            self._last_written += lines.count(b"\n", 0, written)
+            lines = lines[written:]
+
+    def _report_lost(self, through: int) -> None:
+        """The report takes the place of the first record that was lost."""
+        if (count := through - self._last_written) <= 0:
+            return
+        msg = f"{count} census records were lost: {self._failure or 'the disk was too slow'}"
+        head = {"v": VERSION, "time": datetime.now(UTC), "run": self._run, "seq": self._last_written + 1}
+        self._append(msgspec.json.encode(head | {"kind": "lost", "msg": msg, "count": count}) + b"\n")
+        self._last_written, self._failure = through, None
+        self.lost += count
+        logging.getLogger("hookfold").warning("%s", msg)
+
+    def _open(self) -> int:
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def _append(self, lines: bytes) -> int:
+        """Write at least one whole line, under a lock that all hosts share. Gives the bytes that were written."""
+        while True:
+            file = self._open()
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                status = os.fstat(file)
+                if not stat.S_ISREG(status.st_mode):
+                    return os.write(file, lines)
+                if not (self.path.exists() and os.path.samestat(status, self.path.stat())):
+                    continue  # another host rotated it meanwhile
+                end = lines.rfind(b"\n", 0, max(0, self._file_bytes - status.st_size)) + 1
+                if not end and status.st_size:
+                    self._rotate()
+                    continue
+                if status.st_size and os.pread(file, 1, status.st_size - 1) != b"\n":
+                    os.write(file, b"\n")  # or a torn line would swallow the next record
+                return _write_whole_lines(file, lines[: end or lines.index(b"\n") + 1])
+            finally:
+                os.close(file)
+
+    def _rotate(self) -> None:
+        names = rotated(self.path)
+        for older, newer in itertools.pairwise(names):
+            if newer.exists():
+                newer.replace(older)
+
+
+def _write_whole_lines(file: int, lines: bytes) -> int:
+    written = os.write(file, lines)
+    whole = lines.rfind(b"\n", 0, written) + 1
+    if whole < written:
+        os.ftruncate(file, os.fstat(file).st_size - (written - whole))
+    if not whole:
+        raise OSError(0, "the disk is full")
+    return whole

@@ -1,0 +1,147 @@
+"""The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size."""
+
+from typing import TYPE_CHECKING
+
+from hookfold.host.errors import HookFailed
+from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.seating import Leg, Link
+from hookfold.host.values import Answer, TraceEntry, Value
+from hookfold.protocol import messages
+from hookfold.protocol.events import JUMPS, STRICTNESS, TIERS
+from hookfold.protocol.framing import ProtocolError
+from hookfold.protocol.text import clip
+
+if TYPE_CHECKING:
+    from hookfold.host.dispatch import Bypass
+    from hookfold.host.segment import Segment
+
+
+def _link(segment: "Segment", position: int) -> Link:
+    if position >= len(segment.leg.links) or segment.marks.get(position) == "hidden":
+        raise ProtocolError("it named a link that is not in the segment")
+    return segment.leg.links[position]
+
+
+def sized(segment: "Segment", blob: bytes) -> Value:
+    if len(blob) > segment.leg.limits.value_bytes:
+        raise ProtocolError("it sent a value that is over the limit value_mb")
+    return Value(blob)
+
+
+def _value(segment: "Segment", sent: int | bytes) -> Value:
+    if isinstance(sent, bytes):
+        return sized(segment, sent)
+    if (value := segment.calls.held.get(sent)) is None:
+        raise ProtocolError("it referred to a value that the host does not hold")
+    return value
+
+
+def call_next(segment: "Segment", call: messages.CallNext) -> tuple[Value, "Bypass"]:
+    leg, bypass = segment.leg, segment.bypass
+    if leg.role != "hooks":
+        raise ProtocolError("it called next from a provider or a timer")
+    if (e := _value(segment, call.input)) is not segment.e:
+        leg.spec.check_input(e.data)
+        if leg.spec.dropped_pins(segment.e.data, e.data):
+            raise ProtocolError("it dropped a pinned field")
+    for position, tier in call.jumps:
+        if tier not in JUMPS.get(leg.tier, ()):
+            raise ProtocolError(f"a hook in the {leg.tier} tier may not jump to {tier}")
+        between = TIERS[TIERS.index(leg.tier) + 1 : TIERS.index(tier)]
+        bypass = {**dict.fromkeys(between, _link(segment, position).plugin.name), **bypass}
+    return e, bypass
+
+
+def call_api(segment: "Segment", call: messages.CallApi) -> tuple[Link, Value]:
+    link, e = _link(segment, call.link), sized(segment, call.input)
+    if not isinstance(e.data, dict):
+        raise ProtocolError("an api call's parameters are not a map")
+    return link, e
+
+
+def report(segment: "Segment", report: messages.Report) -> None:
+    count = len(segment.leg.links)
+    for settle in report.settles:
+        if settle.link >= count:
+            raise ProtocolError("it settled a link that is not in the segment")
+    for position in (*report.missed, *report.reentered, *(fault.link for fault in report.faults)):
+        _link(segment, position)
+    if len(segment.settles) + len(segment.memory.faults) > 3 * count * count * (segment.leg.limits.calls_per_hook + 1):
+        raise ProtocolError("it settled more links than the limit calls_per_hook allows")
+
+
+def answer(segment: "Segment", done: messages.Done) -> Answer | None:
+    """None if no link wanted the event."""
+    leg, nexts = segment.leg, segment.calls.nexts
+    if done.error is not None and done.error.kind == "Unheard" and not done.error.call:
+        if segment.memory.last_next is not None or segment.emitted or leg.role != "hooks":
+            raise ProtocolError("it passed over an event that it had acted on")
+        return None
+    links, tier, event = leg.links, leg.tier, leg.spec.name
+    values = [*(_value(segment, sent) for sent in done.values), None]
+    try:
+        trace = [
+            TraceEntry(
+                links[row.link].plugin.name, tier, event, row.outcome, row.reason, row.ms,
+                values[row.received], values[row.returned],
+            )
+            for row in done.trace
+        ]  # fmt: skip
+    except IndexError:
+        raise ProtocolError("its trace names a link or a value that does not exist") from None
+    if (beneath := nexts.get(done.beneath)) is not None and beneath.answer is not None:
+        trace += beneath.answer.trace
+    if done.error is not None:
+        return Answer(None, _error(segment, done.error), trace)
+    if done.result is None:
+        raise ProtocolError("it gave neither a result nor an error")
+    result = _value(segment, done.result)
+    leg.spec.check_result(result.data)
+    if event == "tool.check" and all(link.tightens_only for link in links):
+        answers = (call.answer.value for call in nexts.values() if call.answer and call.answer.value)
+        loosest = min((STRICTNESS[value.data["decision"]] for value in answers), default=STRICTNESS["deny"])
+        if STRICTNESS[result.data["decision"]] < loosest:
+            raise ProtocolError("it loosened a decision without `approve`")
+    return Answer(result, None, trace)
+
+
+def _error(segment: "Segment", error: messages.Error) -> Exception:
+    if not error.call:
+        return HookFailed(error.message) if segment.leg.role == "hooks" else ApiFailure(error.message)
+    call = segment.calls.nexts.get(error.call)
+    if call is None or call.answer is None or call.answer.error is None:
+        raise ProtocolError("it passed up an error that core did not raise")
+    return call.answer.error
+
+
+def error_for_worker(error: Exception, call: int) -> messages.Error:
+    try:
+        text = str(error)
+    except Exception:
+        text = "(its message could not be read)"
+    return messages.Error(clip(type(error).__name__, 200), clip(text), call)
+
+
+def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.EntryBeneath], list[bytes]]:
+    """A user's hook may not read what an `append` link removed. Contents that would not fit a frame are left out."""
+    blobs: list[bytes] = []
+    places: dict[Value | None, int] = {None: -1}
+    room = leg.limits.value_bytes
+
+    def place(value: Value | None) -> int:
+        nonlocal room
+        if value is not None and value not in places:
+            room -= len(value.blob)
+            places[value] = len(blobs) if room >= 0 and value.is_sound() else -1
+            if places[value] >= 0:
+                blobs.append(value.blob)
+        return places[value]
+
+    rows, is_hidden = [], False
+    for entry in trace:
+        contents = (-1, -1) if is_hidden else (place(entry._received), place(entry._returned))
+        is_safe = not is_hidden or (entry.reason or "").startswith("bypassed by ")
+        reason = entry.reason if is_safe else None
+        rows.append(messages.EntryBeneath(entry.plugin, entry.tier, entry.outcome, reason, entry.ms, *contents))
+        is_hidden |= leg.tier == "user" and entry.tier == "append"
+    return rows, blobs

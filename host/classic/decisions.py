@@ -1,0 +1,105 @@
+"""From a command hook's exit code and output to its decision, and from several decisions to one."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from hookfold.host.nouns.children import Ran
+from hookfold.protocol.data import pack
+from hookfold.protocol.events import STRICTNESS
+from hookfold.protocol.limits import MB
+
+#: The result of a `classic.<Name>` event.
+Decision = dict[str, Any]
+
+_STDOUT_IS_CONTEXT = ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
+#: Nothing here can resume a call later, so `defer` asks.
+_DECISIONS = {"approve": "allow", "allow": "allow", "ask": "ask", "defer": "ask", "block": "deny", "deny": "deny"}
+
+
+class CommandFailed(Exception):
+    """The hook gave no decision that can be used."""
+
+
+class _Permission(msgspec.Struct, rename="camel"):
+    behavior: Literal["allow", "deny"]
+    message: str | None = None
+    updated_input: dict[str, Any] | None = None
+
+
+class _Specific(msgspec.Struct, rename="camel"):
+    permission_decision: Literal["allow", "ask", "defer", "deny"] | None = None
+    permission_decision_reason: str | None = None
+    updated_input: dict[str, Any] | None = None
+    updated_tool_output: Any = None
+    additional_context: str | None = None
+    decision: _Permission | None = None
+
+
+class _Output(msgspec.Struct, rename="camel"):
+    hook_specific_output: _Specific | None = None
+    decision: Literal["approve", "allow", "ask", "block", "deny"] | None = None
+    reason: str | None = None
+    proceed: bool | None = msgspec.field(default=None, name="continue")
+    stop_reason: str | None = None
+    system_message: str | None = None
+
+
+def decide(event: str, ran: Ran, *, blocks: bool) -> Decision:
+    stdout, stderr = ran.stdout.removeprefix("\ufeff").strip(), ran.stderr.strip()
+    if ran.exit_code == 2:
+        return (
+            {"decision": "deny", "reason": stderr or "blocked by a command hook"} if blocks else {"messages": [stderr]}
+        )
+    if ran.exit_code:
+        raise CommandFailed(f"it exited with code {ran.exit_code}{f': {stderr[-300:]}' if stderr else ''}")
+    if not stdout.startswith("{"):
+        if '"permissionDecision"' in stdout:
+            raise CommandFailed("it printed other text before its JSON")
+        return {"context": [stdout]} if stdout and event in _STDOUT_IS_CONTEXT else {}
+    try:
+        decision: Decision = pack(_from_json(msgspec.json.decode(stdout, type=_Output), blocks), 1024 * MB)[0]
+    except (ValueError, RecursionError) as error:
+        raise CommandFailed(f"its output is not a valid decision: {error}") from None
+    return decision
+
+
+def _from_json(output: _Output, blocks: bool) -> Decision:
+    specific = output.hook_specific_output or _Specific()
+    permission = specific.decision
+    verdicts = [
+        (specific.permission_decision, specific.permission_decision_reason),
+        (permission and permission.behavior, permission and permission.message),
+        (output.decision, output.reason),
+    ]
+    parts: list[Decision] = [{"decision": _DECISIONS[word], "reason": why} for word, why in verdicts if word and blocks]
+    fields = {
+        "updated_input": permission.updated_input if permission else specific.updated_input,
+        "updated_output": specific.updated_tool_output,
+        "context": specific.additional_context and [specific.additional_context],
+        "messages": output.system_message and [output.system_message],
+        "stop": (output.stop_reason or "stopped by a command hook") if output.proceed is False else None,
+    }
+    return merge([*parts, fields])
+
+
+def merge(decisions: Iterable[Decision]) -> Decision:
+    """Deny beats ask beats allow, all context is kept, and a later rewrite replaces an earlier one."""
+    merged: Decision = {}
+    reasons: list[str] = []
+    for decision in decisions:
+        if word := decision.get("decision"):
+            if STRICTNESS[word] > STRICTNESS.get(merged.get("decision", ""), -1):
+                merged["decision"], reasons = word, []
+            if word == merged["decision"] and decision.get("reason"):
+                reasons.append(decision["reason"])
+        for key in ("context", "messages"):
+            if decision.get(key):
+                merged[key] = [*merged.get(key, ()), *decision[key]]
+        for key in ("updated_input", "updated_output", "stop"):
+            if decision.get(key) is not None:
+                merged[key] = decision[key]
+    if reasons:
+        merged["reason"] = "\n".join(dict.fromkeys(reasons))
+    return merged

@@ -1,0 +1,182 @@
+"""Runs the command hooks that match an event, all at once, and gives each run its settle record."""
+
+import os
+from collections.abc import Mapping
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+
+from hookfold.host.classic.decisions import CommandFailed, Decision, decide, merge
+from hookfold.host.classic.settings import Command, Commands
+from hookfold.host.dispatch import Dispatch
+from hookfold.host.nouns.children import run_child
+from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.values import Answer, Value
+from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
+from hookfold.protocol.events import MANAGED
+from hookfold.protocol.text import printable
+
+if TYPE_CHECKING:
+    from hookfold.host.engine import Engine
+
+
+class Classic:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._commands: dict[str, list[Command]] = {}
+
+    def install(self, commands: Commands) -> None:
+        self._commands = commands.by_event
+        for warning in commands.warnings:
+            self._engine.census.note("warning", warning)
+
+    def has(self, name: str) -> bool:
+        return name in self._commands
+
+    def stdin_object(self, event: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
+        if not isinstance(e, Mapping):
+            return e
+        name = event.removeprefix("classic.")
+        return {
+            "session_id": session or self._engine.census.run,
+            "cwd": str(self._engine.cwd),
+            **e,
+            "hook_event_name": name,
+        }
+
+    async def dispatch(self, dispatch: Dispatch) -> Answer:
+        """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
+        dispatch.seating.hold()
+        try:
+            managed = await self.run(dispatch, dispatch.e.data, managed=True)
+            if managed.get("decision") == "deny":
+                answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
+            else:
+                dispatch.core = dispatch.core or (lambda e: self.run(dispatch, e, managed=False))
+                answer = await dispatch.run()
+        finally:
+            dispatch.seating.release()
+        if managed and answer.value is not None:
+            rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
+            merged = merge([managed, answer.value.data, rewrites])
+            return Answer(Value.of(merged, self._engine.config.limits.frame_bytes), None, answer.trace)
+        return answer
+
+    async def run(self, dispatch: Dispatch, e: Mapping[str, Any], *, managed: bool) -> Decision:
+        name = e["hook_event_name"]
+        if not managed and dispatch.origin.tier in MANAGED:
+            return {}
+        commands = self._matching(name, e, managed)
+        if not commands:
+            return {}
+        stdin = msgspec.json.encode(e) + b"\n"
+        decisions: list[Decision] = [{} for _ in commands]
+
+        async def run_one(position: int) -> None:
+            decision = await _Run(self._engine, dispatch, commands[position], name).perform(stdin)
+            decisions[position] = {} if commands[position].is_async else decision
+
+        async with anyio.create_task_group() as tasks:
+            for position, command in enumerate(commands):
+                if command.is_async:
+                    self._engine.spawn(run_one, position)
+                else:
+                    tasks.start_soon(run_one, position)
+        rewriters = [
+            _label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made
+        ]
+        if len(rewriters) > 1:
+            msg = (
+                f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
+            )
+            self._engine.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
+        return merge(decisions)
+
+    def _matching(self, name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
+        """A command that several files list runs once."""
+        subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
+        subject = os.path.basename(subject) if name == "FileChanged" else subject
+        first_files: dict[object, object] = {}
+        return [
+            command
+            for command in self._commands.get(name, ())
+            if command.file.is_managed == managed
+            and command.matches(subject)
+            and first_files.setdefault(command[2:], command.file) == command.file
+        ]
+
+
+def _label(command: Command) -> str:
+    return printable(" ".join((command.command, *(command.args or ())))[:80])
+
+
+class _Run:
+    def __init__(self, engine: "Engine", dispatch: Dispatch, command: Command, name: str) -> None:
+        self._engine, self._dispatch, self._command, self._name = engine, dispatch, command, name
+        self._gates = CATALOGUE[f"classic.{name}"].refusal is not None and not command.is_async
+        self._began = perf_counter()
+
+    async def perform(self, stdin: bytes) -> Decision:
+        command = self._command
+        try:
+            decision = await self._decision(stdin)
+        except (CommandFailed, ApiFailure, OSError, ValueError) as error:
+            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw")
+        except BaseException:
+            self._settle("rejected", reason="the dispatch was cancelled")
+            raise
+        if not command.may_allow:
+            decision.pop("updated_input", None)
+            if decision.get("decision") == "allow":
+                del decision["decision"]
+        self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
+        return decision
+
+    async def _decision(self, stdin: bytes) -> Decision:
+        command, project = self._command, str(self._engine.cwd)
+        if command.args is None:
+            argv = ["/bin/sh", "-c", command.command]
+        else:
+            argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
+        ran = await run_child(
+            argv,
+            cwd=self._engine.cwd,
+            environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
+            stdin=stdin,
+            timeout_ms=command.timeout_ms,
+            max_bytes=self._engine.config.limits.value_bytes // 4,
+        )
+        return decide(self._name, ran, blocks=self._gates)
+
+    def _fail(self, why: str, kind: str) -> Decision:
+        refuses, plugin = self._command.is_closed and self._gates, self._command.file.path.name
+        outcome = "caught" if refuses else "expired" if kind == "timeout" else "skipped"
+        self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
+        consequence = "caught; it failed closed" if refuses else "skipped; what is below it ran in its place"
+        msg = f"hook failed: {plugin}: {why} (classic.{self._name}; {consequence})"
+        self._note("failure", msg, error=kind, outcome=outcome)
+        return {"decision": "deny", "reason": f"a command hook in {plugin} failed closed: {why}"} if refuses else {}
+
+    def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
+        ms = round((perf_counter() - self._began) * 1000, 3)
+        msg = f"command hook {self._command.file.path.name} classic.{self._name} settled in {ms:.1f}ms"
+        times = {"self_ms": ms, "total_ms": ms, "budget_ms": self._command.timeout_ms}
+        self._note("settle", msg, outcome=outcome, refused=refused, **times, **fields)
+
+    def _note(self, kind: str, msg: str, **fields: object) -> None:
+        dispatch, command = self._dispatch, self._command
+        tool_use_id = dispatch.e.data.get("tool_use_id")
+        self._engine.census.note(
+            kind,
+            msg,
+            dispatch=dispatch.id,
+            plugin=command.file.path.name,
+            hook=_label(command),
+            tier="prepend" if command.file.is_managed else "core",
+            event=f"classic.{self._name}",
+            session=dispatch.session,
+            tool_use_id=tool_use_id[:200] if isinstance(tool_use_id, str) else None,
+            **fields,
+        )

@@ -1,0 +1,142 @@
+"""Reads the `hooks` of a `settings.json`. What cannot be honoured is reported by name."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from hookfold.host.config import SettingsFile
+from hookfold.host.errors import ConfigError
+from hookfold.host.manifest import convert, read_text
+from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
+from hookfold.protocol.text import suggest
+
+#: Each handler type, with the keys that it requires. Only `command` is run.
+_HANDLER_TYPES = {
+    "command": ("command",),
+    "http": ("url",),
+    "mcp_tool": ("server", "tool"),
+    "prompt": ("prompt",),
+    "agent": ("prompt",),
+}
+_PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
+
+
+class _Group(msgspec.Struct):
+    hooks: list[dict[str, Any]]
+    matcher: str | None = None
+
+
+class _Handler(msgspec.Struct, rename={"is_async": "async", "on_failure": "onFailure"}):
+    type: str
+    command: str = ""
+    args: list[str] | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 600
+    is_async: bool = False
+    on_failure: str | None = None
+
+
+class Command(NamedTuple):
+    """`args` is None for a shell command. One that cannot be narrowed as its `if` asks may block, but not allow."""
+
+    file: SettingsFile
+    matcher: frozenset[str] | re.Pattern[str] | None
+    command: str
+    args: tuple[str, ...] | None
+    timeout_ms: float
+    is_async: bool
+    is_closed: bool
+    may_allow: bool
+
+    def matches(self, subject: str) -> bool:
+        if isinstance(self.matcher, frozenset):
+            return subject in self.matcher
+        return self.matcher is None or self.matcher.search(subject) is not None
+
+
+class Commands(NamedTuple):
+    """`by_event` keeps the order of the configuration."""
+
+    by_event: dict[str, list[Command]]
+    warnings: list[str]
+
+
+def read_settings(files: Iterable[SettingsFile]) -> Commands:
+    commands = Commands({}, [])
+    for file in files:
+        try:
+            settings = json.loads(read_text(file.path), object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
+        hooks = convert(settings, dict[str, Any], str(file.path)).get("hooks")
+        for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{file.path}: hooks").items():
+            where = f"{file.path}: hooks.{event}"
+            if event not in CLASSIC_MATCHED_FIELDS:
+                commands.warnings.append(
+                    f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}"
+                )
+                continue
+            for index, group in enumerate(convert(groups, list[dict[str, Any]], where)):
+                _read_group(commands, file, event, group, f"{where}[{index}]")
+    return commands
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """With an event given twice, JSON would keep the second list of hooks and silently lose the first."""
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and (key == "hooks" or key in CLASSIC_MATCHED_FIELDS):
+            raise ValueError(f"the key {key!r} is given twice; merge the two")
+        table[key] = value
+    return table
+
+
+def _read_group(commands: Commands, file: SettingsFile, event: str, table: dict[str, Any], where: str) -> None:
+    group = convert(table, _Group, where)
+    matcher = _matcher(group.matcher, where)
+    commands.warnings.extend(
+        f"{where}: `{key}` is not supported, and is ignored" for key in table if key not in ("hooks", "matcher")
+    )
+    if matcher is not None and CLASSIC_MATCHED_FIELDS[event] is None:
+        commands.warnings.append(f"{where}: `matcher` means nothing on {event}, and is ignored")
+        matcher = None
+    for index, fields in enumerate(group.hooks):
+        place = f"{where}.hooks[{index}]"
+        handler = convert(fields, _Handler, place)
+        if handler.type not in _HANDLER_TYPES:
+            raise ConfigError(f"{place}: there is no `type` {handler.type!r}{suggest(handler.type, _HANDLER_TYPES)}")
+        for key in _HANDLER_TYPES[handler.type]:
+            if not fields.get(key):
+                raise ConfigError(f"{place}: a hook of type {handler.type} needs `{key}`")
+        if handler.type != "command":
+            commands.warnings.append(f"{place} is not run: the type `{handler.type}` is not supported")
+            continue
+        for key in fields:
+            if key not in _Handler.__struct_encode_fields__:
+                effect = "the hook runs on every match, and cannot allow or rewrite" if key == "if" else "is ignored"
+                commands.warnings.append(f"{place}: `{key}` is not supported, and {effect}")
+        commands.by_event.setdefault(event, []).append(
+            Command(
+                file,
+                matcher,
+                handler.command,
+                None if handler.args is None else tuple(handler.args),
+                handler.timeout * 1000,
+                handler.is_async,
+                file.is_closed or handler.on_failure == "block",
+                "if" not in fields,
+            )
+        )
+
+
+def _matcher(text: str | None, where: str) -> frozenset[str] | re.Pattern[str] | None:
+    if text is None or text.strip() in ("", "*"):
+        return None
+    if _PLAIN_NAMES.fullmatch(text):
+        return frozenset(name.strip() for name in re.split("[|,]", text))
+    try:
+        return re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ConfigError(f"{where}: `matcher` is not a valid regex: {error}") from None

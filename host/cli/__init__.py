@@ -1,0 +1,32 @@
+"""The command line. Each command's module is imported only when it runs."""
+
+import importlib
+
+import click
+
+_COMMANDS = {
+    "run": "run",
+    "validate": "validate",
+    "audit": "audit",
+    "census": "census",
+    "new": "new",
+    "serve": "serve",
+    "mcp-proxy": "mcp_proxy",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hookfold")
+def main() -> None:
+    """The hooks backend for agent CLIs."""

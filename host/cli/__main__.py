@@ -1,0 +1,3 @@
+from hookfold.host.cli import main
+
+main(prog_name="hookfold")

@@ -1,0 +1,116 @@
+"""`hookfold audit`: the sandbox's limits as tried on this machine, and what each plugin can do."""
+
+import contextlib
+from typing import Any
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from hookfold.host.audit import Audit, try_limits
+from hookfold.host.cli import common
+from hookfold.host.cli.common import plain
+from hookfold.host.config import Arguments, Config, absolute, absolute_all
+from hookfold.host.loader import read_plugins
+from hookfold.host.plugin import Plugin
+from hookfold.protocol.catalogue import CATALOGUE, call_spec
+from hookfold.protocol.events import TIERS
+from hookfold.protocol.patterns import PatternError, select
+
+_VERDICT_STYLES = {"holds": "green", "fails": "bold red", "untested": "yellow"}
+_MAX_EVENTS_SHOWN = 8
+
+
+@click.command("audit")
+@common.plugin_options
+@common.json_option
+def command(config: str | None, managed: str | None, as_json: bool, **lists: tuple[str, ...]) -> None:
+    """Try each of the sandbox's limits in a confined worker, and report on plugins. Exits 1 if a limit fails.
+
+    No plugin code runs. The probes touch only files and processes that the audit makes, and connect nowhere.
+    """
+    with common.failing_clearly():
+        arguments = Arguments(
+            config=None if config is None else absolute(config),
+            managed=None if managed is None else absolute(managed),
+            lists={tier: absolute_all(lists[tier]) for tier in TIERS if tier in lists},
+        )
+        settings = Config(arguments)
+        plugins = sorted(read_plugins(settings), key=lambda plugin: TIERS.index(plugin.tier))
+        audit = try_limits(settings.confinement("user").limits)
+    reports = [_describe(plugin, plugins) for plugin in plugins]
+    holds = all(finding.verdict != "fails" for finding in audit.findings)
+    if as_json:
+        limits = [finding._asdict() for finding in audit.findings]
+        click.echo(common.to_json({"ok": holds, "layers": audit.layers, "limits": limits, "plugins": reports}))
+    else:
+        _show_limits(audit)
+        for report in reports:
+            _show_plugin(report)
+    raise SystemExit(0 if holds else 1)
+
+
+def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
+    known = {**{name: call_spec(name) for other in plugins for name in other.inventory.provides}, **CATALOGUE}
+    events = set(plugin.inventory.provides)
+    for hook in plugin.inventory.hooks:
+        selected = [hook.pattern]  # it may be an event of the embedder's
+        with contextlib.suppress(PatternError):
+            selected = select(hook.pattern, known, generator=hook.generator)
+        events.update(selected)
+    is_shared = plugin.confinement.isolation == "tier"
+    return {
+        "name": plugin.name,
+        "tier": plugin.tier,
+        "path": str(plugin.source.path),
+        "hash": plugin.source.digest,
+        "refused": plugin.refusal,
+        "grant": plugin.grant.granted(),
+        "hooks": [str(hook) for hook in plugin.inventory.hooks],
+        "events": sorted(events),
+        "calls": sorted(plugin.inventory.calls),
+        "shares_worker_with": [
+            other.name
+            for other in plugins
+            if is_shared and other.tier == plugin.tier and other is not plugin and not other.refusal
+        ],
+    }
+
+
+def _show_limits(audit: Audit) -> None:
+    out = common.console()
+    table = Table("limit", "value", "layer", "confined", "control", "", box=None, pad_edge=False, header_style="dim")
+    table.padding = (0, 1, 0, 0)
+    for finding in audit.findings:
+        table.add_row(
+            finding.limit,
+            finding.value,
+            finding.layers[0] if finding.layers else "none",
+            plain(finding.confined),
+            plain(finding.control),
+            Text(finding.verdict, _VERDICT_STYLES[finding.verdict]),
+        )
+    out.print(table)
+    out.print(f"\nlayers on: {', '.join(layer for layer, why in audit.layers.items() if why is None) or 'none'}")
+    for layer, why in audit.layers.items():
+        if why is not None:
+            out.print(plain(f"layer missing: {layer} ({why})", "yellow"))
+
+
+def _show_plugin(report: dict[str, Any]) -> None:
+    events = report["events"]
+    rows = {
+        "refused": report["refused"],
+        "hash": report["hash"],
+        "grant": "; ".join(f"{key} = {common.to_json(value)}" for key, value in report["grant"].items()) or "none",
+        "can rewrite or answer": ", ".join(events) or "nothing"
+        if len(events) <= _MAX_EVENTS_SHOWN
+        else f"{len(events)} events, by {', '.join(report['hooks'])}",
+        "calls": ", ".join(f"api.{call}" for call in report["calls"]) or "none",
+        "shares its worker with": ", ".join(report["shares_worker_with"]) or "nobody",
+    }
+    out = common.console()
+    out.print(Text.assemble("\n", plain(report["name"], "bold"), f" ({report['tier']})"))
+    for label, value in rows.items():
+        if value:
+            out.print(Text.assemble((f"  {label}: ", "dim"), plain(value)))

@@ -1,0 +1,138 @@
+"""How the census commands show what they read. Every field may be a plugin's text."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+import msgspec
+from rich.table import Table
+from rich.text import Text
+
+from hookfold.host.census.log import WARNINGS
+from hookfold.host.census.reader import Row
+from hookfold.host.census.stats import NEAR_BUDGET
+from hookfold.host.cli import common, onion
+from hookfold.host.cli.common import OUTCOME_STYLES, duration, plain
+from hookfold.protocol.text import printable
+
+_COLUMNS = " ▁▂▃▄▅▆▇█"
+_MAX_NOT_RUN = 5
+
+
+def print_json(row: Row, line: bytes) -> None:
+    text = line.strip().decode("utf-8-sig", errors="replace")
+    print(text if text.isascii() else common.to_json(msgspec.json.decode(text)))
+
+
+def _not_run(row: Row) -> str:
+    named = [f"{link.plugin} ({link.reason})" for link in row.not_run[:_MAX_NOT_RUN]]
+    more = f" and {len(row.not_run) - len(named)} more" if len(row.not_run) > len(named) else ""
+    return f"; not run: {', '.join(named)}{more}" if named else ""
+
+
+def line_printer() -> Callable[[Row, bytes], None]:
+    """A terminal gets the time of day, under a line for each date. A pipe gets whole timestamps, and no colour."""
+    is_terminal, last_date = sys.stdout.isatty(), None
+    out = common.console()
+
+    def show(row: Row, line: bytes) -> None:
+        nonlocal last_date
+        label, style, text = row.kind, "red" if row.kind in WARNINGS else "blue", row.msg
+        if row.kind == "settle":
+            label, style = str(row.outcome), OUTCOME_STYLES.get(str(row.outcome), "")
+            flag = " FAILED OPEN" if row.failed_open else " refused" if row.refused else ""
+            text = f"{row.plugin} {row.event} {duration(row.self_ms)}{flag}{f': {row.reason}' if row.reason else ''}"
+        elif row.kind == "dispatch":
+            call = " ".join(filter(None, (row.tool, row.tool_use_id)))
+            text = f"{row.msg}{f' [{call}]' if call else ''}{_not_run(row)}"
+        if not is_terminal:
+            print(printable(f"{row.time.isoformat(timespec='milliseconds')} {row.dispatch or '-'} {label} {text}"))
+            return
+        local = row.time.astimezone()
+        if local.date() != last_date:
+            out.print(str(last_date := local.date()), style="bold")
+        body = plain(text, "bold red" if row.failed_open else "")
+        if row.kind == "dispatch" or row.failed_open:
+            body.append(plain(f" {row.dispatch}", "not bold dim default"))
+        head = Text.assemble((f"{local:%H:%M:%S} ", "dim"), plain(f"{label:10} ", style))
+        for number, part in enumerate(body.wrap(out, max(20, out.width - head.cell_len))):
+            part.rstrip()
+            out.print(Text.assemble(" " * head.cell_len if number else head, part))
+
+    return show
+
+
+def draw_dispatch(rows: Sequence[Row]) -> None:
+    out = common.console()
+    whole = next((row for row in rows if row.kind == "dispatch"), None)
+    first = whole or rows[0]
+    about = [first.event, first.tool, first.tool_use_id, first.session and f"session {first.session}"]
+    out.print(
+        plain(" ".join(filter(None, about)), "bold"), plain(f"{first.time.astimezone():%Y-%m-%d %H:%M:%S}", "dim")
+    )
+    # Hooks settle from the inside out. Command hooks run beside the chain, not within it.
+    settles = [row for row in reversed(rows) if row.kind == "settle"]
+    layers = [
+        onion.Layer(
+            f"{row.plugin}.{row.hook}",
+            str(row.tier),
+            str(row.outcome),
+            row.self_ms,
+            [note for note in (row.failed_open and "failed open", row.refused and "refused", row.reason) if note],
+        )
+        for row in sorted(settles, key=lambda row: row.event == first.event)
+    ]
+    if whole and whole.core_ran:
+        layers.append(onion.Layer("engine", "core", "ran", None))
+    ending = plain(whole.msg, "bold red" if whole.refused else "bold") if whole else Text("it has no dispatch record")
+    onion.draw(out, layers, ending)
+    for link in whole.not_run if whole else ():
+        out.print(plain(f"not run: {link.plugin}.{link.hook} ({link.tier}): {link.reason}", "yellow"))
+
+
+def _histogram(columns: list[int]) -> Text:
+    levels = (-(-count * (len(_COLUMNS) - 1) // max(columns)) for count in columns)
+    return Text.assemble(("[", "dim"), ("".join(_COLUMNS[level] for level in levels), "cyan"), ("]", "dim"))
+
+
+def show_stats(summary: dict[str, Any]) -> None:
+    out, hooks = common.console(), summary["hooks"]
+    failed = [hook for hook in hooks if hook["failed_open"]]
+    out.print("Failed open" if failed else "No gating hook failed open.", style="bold red" if failed else "bold green")
+    for hook in failed:
+        out.print(
+            plain(f"  {hook['plugin']}.{hook['hook']} on {hook['event']}: {hook['failed_open']:,} of {hook['count']:,}")
+        )
+    table = Table("hook", box=None, pad_edge=False, header_style="dim")
+    table.columns[0].overflow = "fold"
+    for heading in ("p50", "p95", "p99", "µs  ms  s ", "budget"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for hook in hooks:
+        outcomes = sorted(hook["outcomes"].items(), key=lambda item: -item[1])
+        counts = Text(", ").join(plain(f"{count:,} {name}", OUTCOME_STYLES.get(name, "")) for name, count in outcomes)
+        if hook["refused"]:
+            counts.append(f"; {hook['refused']:,} refused")
+        if hook["near_budget"]:
+            counts.append(f"; {hook['near_budget']:,} past {NEAR_BUDGET:.0%} of budget", "red")
+        share = hook["max_budget_share"]
+        table.add_row(
+            Text.assemble(
+                plain(f"{hook['plugin']}.{hook['hook']}", "bold"), plain(f" {hook['event']}"), "\n  ", counts
+            ),
+            *(duration(hook[f"p{rank}_ms"]) for rank in (50, 95, 99)),
+            _histogram(hook["histogram"]),
+            Text(f"{share:.0%}" if share >= 0.01 else "<1%", "red" if share >= NEAR_BUDGET else ""),
+        )
+    if hooks:
+        out.print()
+        out.print(table)
+    out.print(
+        "\n{records:,} records, {dispatches:,} dispatches, {restarts:,} worker restarts".format_map(summary)
+    )
+    for incident in summary["incidents"]:
+        out.print(
+            plain(f"  {incident['kind']}: {incident['count']:,} ({incident['plugin'] or 'nobody blamed'})", "red")
+        )
+    if summary["lost"]:
+        click.echo(f"  {summary['lost']:,} records were lost")

@@ -1,0 +1,115 @@
+"""When a segment cannot be run again, its hooks fail by the host's own data: a closed one refuses."""
+
+from typing import TYPE_CHECKING
+
+from hookfold.host.errors import HookFailed
+from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.seating import Link
+from hookfold.host.values import Answer, TraceEntry, Value
+from hookfold.protocol.events import ALREADY_RAN
+from hookfold.protocol.messages import Settle
+
+if TYPE_CHECKING:
+    from hookfold.host.segment import Segment
+
+
+def links_in_play(segment: "Segment") -> dict[int, Link]:
+    """The links that could have matched the event, as it came in or as it went out."""
+    inputs = [segment.e, *(call.input for call in segment.memory.nexts() if call.input)]
+    origin = segment.dispatch.origin
+    in_play = {}
+    for position, link in enumerate(segment.leg.links):
+        mark = segment.marks.get(position)
+        refuses_reentry = link.closed and origin.tier != "core" and origin.plugin != link.plugin.name
+        if mark == "hidden" or (mark and not refuses_reentry) or position in segment.passed_over:
+            continue
+        if ("", position) in segment.settles or any(link.could_match(e.data) for e in inputs):
+            in_play[position] = link
+    return in_play
+
+
+def _refuser(segment: "Segment") -> Link | None:
+    """A closed link, or one whose refusal was on its way out."""
+    refused = {position for (_, position), settle in segment.settles.items() if settle.refused}
+    return next((link for at, link in links_in_play(segment).items() if link.closed or at in refused), None)
+
+
+def reject_unsettled(segment: "Segment", why: str, *, falls_back: bool = False) -> None:
+    is_let_through = falls_back and _refuser(segment) is None
+    settles = [
+        Settle("", position, "rejected", 0.0, 0.0, False, False, False, why)
+        for position in links_in_play(segment)
+        if ("", position) not in segment.settles
+    ]
+    segment.settles.update({("", settle.link): settle for settle in settles})
+    if settles:
+        segment.dispatch.ledger.settle(segment.leg, settles, abandoned=is_let_through)
+
+
+async def fall_back(segment: "Segment", why: str) -> Answer:
+    dispatch, spec, last = segment.dispatch, segment.leg.spec, segment.memory.last_next
+    if segment.leg.role != "hooks":
+        segment.calls.end()
+        return Answer(None, ApiFailure(f"{segment.leg.links[0].plugin.name} failed: {why}"))
+    refuser = _refuser(segment)
+    if segment.sink is not None and refuser is None and last is not None:
+        await _pass_on_stream(segment)
+    segment.calls.end()
+    while segment.calls.blocking:
+        await segment.bell.wait()
+
+    if refuser is None or (last and last.answer and last.answer.error is not None and not last.is_cancelled):
+        refuser = None
+        if last is not None and last.answer is not None:
+            answer = last.answer
+        elif segment.emitted:  # the hook was answering in core's place, so there is no stream to go on with
+            answer = Answer(None, HookFailed(why))
+        else:
+            answer = await dispatch.descend(segment.index + 1, segment.e, segment.bypass, segment.sink)
+    else:
+        reason = f"{refuser.plugin.name} failed closed: {why}"
+        trace = last.answer.trace if last and last.answer else []
+        answer = (
+            Answer(_refusal(segment, reason), None, trace) if spec.refusal else Answer(None, HookFailed(reason), trace)
+        )
+
+    entries = []
+    for link in links_in_play(segment).values():
+        outcome = "caught" if link is refuser else "kept" if last else "skipped"
+        entries.append(
+            TraceEntry(link.plugin.name, segment.leg.tier, spec.name, outcome, why, 0.0, segment.e, answer.value)
+        )
+        if link is refuser and last is None:
+            break
+    return Answer(answer.value, answer.error, entries + answer.trace)
+
+
+async def _pass_on_stream(segment: "Segment") -> None:
+    last = segment.memory.last_next
+    assert last is not None and last.feed is not None and segment.sink is not None
+    for call in segment.memory.nexts():
+        if call is not last:
+            call.cancel()
+    while last.feed.chunks or last.answer is None:
+        if last.feed.chunks:
+            await segment.sink.send(last.feed.take())
+        else:
+            await segment.bell.wait()
+
+
+def _refusal(segment: "Segment", reason: str) -> Value:
+    spec = segment.leg.spec
+    if segment.dispatch.core_ran and spec.name != "tool.check" and ALREADY_RAN not in reason:
+        reason = f"{reason} ({ALREADY_RAN})"
+    return Value.of(spec.refuse(reason), segment.dispatch.engine.config.limits.frame_bytes)
+
+
+def reconcile(segment: "Segment", answer: Answer) -> Answer:
+    """After a replay that left out a `next` which the first attempt made."""
+    if answer.value is None or not segment.memory.unclaimed_nexts():
+        return answer
+    ran = "; core had already run" if segment.dispatch.core_ran else ""
+    segment.diverged(None, f"it did not call next() again{ran}")
+    if (reason := segment.leg.spec.refusal_in(answer.value.data)) is None:
+        return answer
+    return Answer(_refusal(segment, reason), None, answer.trace)

@@ -1,0 +1,84 @@
+"""Tells a wedged worker from one that is only stopped, starved or suspended.
+
+Silence is counted in the host's own ticks, so a suspended machine adds none. Blame needs more than silence: the
+worker must have burnt a heartbeat's worth of CPU within one step.
+"""
+
+from typing import TYPE_CHECKING
+
+import anyio
+import psutil
+
+from hookfold.host.process import Process
+from hookfold.protocol.framing import ProtocolError
+from hookfold.protocol.messages import Ping
+
+if TYPE_CHECKING:
+    from hookfold.host.worker import Worker
+
+TICKS = 5
+STALL_PERIODS = 12
+_WEDGE_SHARE = 0.9
+_MIN_START_MS = 10_000
+
+
+class Heartbeat:
+    def __init__(self, worker: "Worker", process: Process) -> None:
+        self._worker, self._process, self._limits = worker, process, worker.limits
+        self._is_pinged = False
+        self._silent_ticks = 0
+        self._counter = -1
+        self._cpu_mark_ms = 0.0
+        self._loads_before_ping: set[int] = set()
+
+    def pong(self) -> None:
+        if not self._is_pinged or self._loads_before_ping & self._worker.loading.keys():
+            raise ProtocolError("a Pong came out of turn")
+        self._is_pinged = False
+
+    def note_life(self) -> None:
+        self._silent_ticks, self._counter = 0, -1
+
+    async def watch(self) -> None:
+        tick_ms = self._limits.heartbeat_ms / TICKS
+        start_ms = max(self._limits.load_ms, _MIN_START_MS)
+        while True:
+            await anyio.sleep(tick_ms / 1000)
+            if self._worker.has_greeted:
+                self._tick()
+            elif (start_ms := start_ms - tick_ms) < 0:
+                self._process.end("stall", "the hooks worker did not start in time")
+
+    def _tick(self) -> None:
+        process, heartbeat_ms = self._process, self._limits.heartbeat_ms
+        page = process.page()
+        has_stepped, self._counter = page.counter != self._counter, page.counter
+        if has_stepped or not self._is_pinged:
+            self._cpu_mark_ms = self._cpu_ms()
+        if not self._is_pinged:
+            self._check_debts(has_stepped)
+            self._is_pinged, self._silent_ticks = True, 0
+            self._loads_before_ping = set(self._worker.loading)
+            process.send(Ping())
+            return
+        self._silent_ticks += 1
+        is_compiling = page.segment == 0 and self._worker.loading
+        allowed_ms = max(heartbeat_ms, self._limits.load_ms) if is_compiling else heartbeat_ms
+        if self._silent_ticks >= TICKS and self._cpu_ms() - self._cpu_mark_ms >= _WEDGE_SHARE * allowed_ms:
+            process.end("wedge", f"no answer to a heartbeat within {heartbeat_ms:g}ms: the hooks worker is wedged")
+        elif self._silent_ticks >= TICKS * STALL_PERIODS * allowed_ms / heartbeat_ms:
+            process.end("stall", f"the hooks worker was silent for {STALL_PERIODS} heartbeats, and nobody is blamed")
+
+    def _check_debts(self, has_stepped: bool) -> None:
+        """A worker that answers pings but sits on a dispatch would hang it for ever."""
+        for segment in self._worker.running.values():
+            segment.idle_ticks = segment.idle_ticks + 1 if not has_stepped and segment.is_owed_a_frame() else 0
+            if segment.idle_ticks > TICKS:
+                self._process.end("violation", "the hooks worker broke the protocol: it left a dispatch unanswered")
+
+    def _cpu_ms(self) -> float:
+        try:
+            times = psutil.Process(self._process.pid).cpu_times()
+        except psutil.Error:
+            return self._cpu_mark_ms
+        return (times.user + times.system) * 1000

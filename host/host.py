@@ -1,0 +1,110 @@
+"""The object that an embedder holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from hookfold.host.config import Arguments, Config
+from hookfold.host.dispatch import EMBEDDER, Core, Origin
+from hookfold.host.engine import Engine
+from hookfold.host.errors import HostClosed, InvalidEvent, LoadError
+from hookfold.host.loader import load
+from hookfold.host.plugin import PluginInfo
+from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
+from hookfold.host.stream import Stream
+from hookfold.host.tool_path import Ask
+from hookfold.host.values import Settled
+from hookfold.protocol.text import clip
+
+
+def _origin(surface: str | None) -> Origin:
+    if surface is None or surface == "engine":
+        return EMBEDDER
+    if not isinstance(surface, str):
+        raise TypeError(f"origin must be the name of a surface, not {type(surface).__name__}")
+    return Origin("client", "core", clip(surface, 200))
+
+
+class Host:
+    """Made by `open_host`, and good until its block ends."""
+
+    def __init__(self, engine: Engine, arguments: Arguments) -> None:
+        self._engine, self._arguments = engine, arguments
+        self._reloading = anyio.Lock()
+
+    async def dispatch(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Core | None = None,
+        *,
+        session: str | None = None,
+        origin: str | None = None,
+    ) -> Settled:
+        """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
+        engine = self._engine
+        if is_classic := str(event).startswith("classic."):
+            e = engine.tools.classic.stdin_object(event, e, session)
+        dispatch = engine.prepare(event, e, core, session, _origin(origin))
+        if dispatch.spec.streams:
+            raise InvalidEvent(f"{event} streams; use host.stream")
+        answer = await (engine.tools.classic.dispatch(dispatch) if is_classic else dispatch.run())
+        return Settled(answer.result(), answer.trace, dispatch.id)
+
+    def stream(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Core | None = None,
+        *,
+        session: str | None = None,
+        origin: str | None = None,
+    ) -> Stream:
+        """Like `dispatch`, for a streaming event. Core is an async generator; leaving the block closes it."""
+        dispatch = self._engine.prepare(event, e, core, session, _origin(origin))
+        if not dispatch.spec.streams:
+            raise InvalidEvent(f"{event} does not stream; use host.dispatch")
+        return Stream(dispatch)
+
+    async def call_tool(
+        self,
+        e: Mapping[str, Any],
+        *,
+        run: Core | None = None,
+        check: Core | None = None,
+        ask: Ask | None = None,
+        session: str | None = None,
+    ) -> Settled:
+        """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
+        dispatch = self._engine.prepare("tool.call", e, None, session)
+        answer = await self._engine.tools.walk(dispatch, run, check, ask)
+        return Settled(answer.result(), answer.trace, dispatch.id)
+
+    @property
+    def plugins(self) -> list[PluginInfo]:
+        """The seated ones in the order of the chain, and then those that were refused."""
+        seating = self._engine.seating
+        return [plugin.info() for plugin in (*seating.plugins, *seating.refused)]
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        return [describe_worker(worker) for worker in self._engine.workers if not worker.is_retired]
+
+    def status(self) -> Status:
+        return describe_host(self._engine, self.plugins)
+
+    async def reload(self) -> None:
+        """Read the configuration and plugins again. What fails keeps its old version; see `plugins` and the census."""
+        engine = self._engine
+        async with self._reloading:
+            if engine.is_closed:
+                raise HostClosed("the host has closed")
+            try:
+                await load(engine, await anyio.to_thread.run_sync(Config, self._arguments), is_reload=True)
+            except LoadError as error:
+                why = f"the reload failed, and the old version is kept: {error}"
+                engine.census.note("refused", why)
+                for plugin in engine.seating.plugins:
+                    plugin.reload_error = why

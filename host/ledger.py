@@ -1,0 +1,167 @@
+"""What one dispatch writes to the census: a settle for each hook, and one record of the whole."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
+from hookfold.host.seating import Leg, Link
+from hookfold.host.values import TraceEntry, Value
+from hookfold.protocol.messages import Settle
+from hookfold.protocol.text import printable
+
+if TYPE_CHECKING:
+    from hookfold.host.dispatch import Dispatch
+
+_FAILED = frozenset({"skipped", "kept", "expired"})
+_OWN_ANSWER = frozenset({"returned", "caught"})
+
+
+def _label(value: object) -> str | None:
+    return value[:200] if type(value) is str else None
+
+
+class Ledger:
+    __slots__ = ("_dispatch", "began", "_tool_use_id", "_settled", "_missed_legs", "reasons")
+
+    def __init__(self, dispatch: "Dispatch") -> None:
+        self._dispatch, self.began = dispatch, perf_counter()
+        self._tool_use_id = _label(dispatch.e.data.get("tool_use_id"))
+        self._settled: set[Link] = set()
+        self._missed_legs: set[Leg] = set()
+        #: Why a link did not run, where that is known.
+        self.reasons: dict[Link, str] = {}
+
+    def missed_whole(self, leg: Leg) -> None:
+        self._missed_legs.add(leg)
+
+    def bypassed(self, leg: Leg, e: Value, marks: Mapping[int, str], by: str) -> list[TraceEntry]:
+        event, reason = self._dispatch.spec.name, f"bypassed by {by}"
+        links = [link for at, link in enumerate(leg.links) if marks.get(at) != "hidden" and link.could_match(e.data)]
+        self.missed_whole(leg)
+        for link in links:
+            self.reasons[link] = reason
+            self.note("bypass", link, f"{link.plugin.name} {event} skipped: {reason}", by=by)
+        return [TraceEntry(link.plugin.name, leg.tier, event, "skipped", reason, 0.0, e, None) for link in links]
+
+    def reentered(self, link: Link) -> None:
+        dispatch = self._dispatch
+        self.reasons[link] = "re-entry"
+        why = f"re-entry (its own frame is being dispatched; origin {dispatch.origin.plugin})"
+        self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
+
+    def settle(self, leg: Leg, settles: Iterable[Settle], *, abandoned: bool = False) -> None:
+        """`abandoned`: their worker is lost, and the dispatch goes on without them."""
+        dispatch, links = self._dispatch, leg.links
+        census, spec, budget_ms = dispatch.engine.census, dispatch.spec, leg.limits.hook_ms
+        now, run, seq = datetime.now(UTC), census.run, census.seq
+        records, notable = [], []
+        for settle in settles:
+            link = links[settle.link]
+            self._settled.add(link)
+            seq += 1
+            # fmt: off
+            record = SettleRecord(
+                VERSION, now, run, seq, "settle",
+                f"{link.settled_text}{settle.total_ms:.1f}ms (worker hop, next() included)",
+                dispatch.id, link.plugin.name, link.name, leg.tier, spec.name, settle.outcome,
+                settle.refused and settle.outcome in _OWN_ANSWER,
+                settle.self_ms * 1000 // 1 / 1000, settle.total_ms * 1000 // 1 / 1000, budget_ms,
+                dispatch.session, self._tool_use_id,
+            )
+            # fmt: on
+            if settle.outcome != "passed":
+                record.reason = settle.reason and printable(settle.reason)
+                failed = abandoned or (settle.outcome in _FAILED and settle.failure != "re-entry")
+                record.failed_open = failed and spec.refusal is not None and leg.role == "hooks" and not settle.refused
+                notable.append((link, settle))
+            records.append(record)
+        census.seq = seq
+        census.write(records)
+        for link, settle in notable:
+            self._explain(leg, link, settle)
+
+    def _explain(self, leg: Leg, link: Link, settle: Settle) -> None:
+        name, spec = link.plugin.name, self._dispatch.spec
+        if settle.failure == "re-entry" and settle.outcome != "caught":
+            self.reentered(link)
+        elif settle.failure:
+            msg = f"hook failed: {name}: {settle.reason} ({spec.name}; {_consequence(leg, link, settle)})"
+            self.note("failure", link, msg, error=settle.failure, outcome=settle.outcome)
+        if settle.handler_failure:
+            msg = f"handler failed: {name}: {settle.handler_failure} ({spec.name}; it counts as absent)"
+            self.note("failure", link, msg, error="handler", outcome=settle.outcome)
+        if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect:
+            self.note(
+                "warning", link, f"{name} refused {spec.name} after next(): core had already run, and is not undone"
+            )
+
+    def note(self, kind: str, link: Link, msg: str, **fields: object) -> None:
+        dispatch = self._dispatch
+        dispatch.engine.census.note(
+            kind,
+            msg,
+            dispatch=dispatch.id,
+            plugin=link.plugin.name,
+            hook=link.name,
+            tier=link.plugin.tier,
+            event=dispatch.spec.name,
+            session=dispatch.session,
+            tool_use_id=self._tool_use_id,
+            **fields,
+        )
+
+    def close(self) -> None:
+        dispatch = self._dispatch
+        census, spec, answer, origin = dispatch.engine.census, dispatch.spec, dispatch.answer, dispatch.origin
+        error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
+        result = answer and answer.value
+        refused = bool(result and spec.refusal and spec.refusal_in(result.data) is not None)
+        ms = (perf_counter() - self.began) * 1000
+        ending = f"ended by {error}" if error else "refused" if refused else "answered"
+        census.seq += 1
+        # fmt: off
+        record = DispatchRecord(
+            VERSION, datetime.now(UTC), census.run, census.seq, "dispatch",
+            f"{spec.name} {ending} in {ms:.1f}ms; core {'ran' if dispatch.core_ran else 'did not run'}",
+            dispatch.id, spec.name, dispatch.session, {"plugin": origin.plugin, "tier": origin.tier},
+            _label(dispatch.e.data.get("tool")), self._tool_use_id, dispatch.core_ran, refused, ms * 1000 // 1 / 1000,
+            self._not_run(), error, dispatch.cause.dispatch,
+        )
+        # fmt: on
+        if origin.surface is not None:
+            record.origin["surface"] = origin.surface
+        if census.wants_contents:
+            census.write_with_contents(record, dispatch.e.copy(), result and result.copy())
+        else:
+            census.write((record,))
+
+    def _not_run(self) -> list[NotRun]:
+        route = self._dispatch.route
+        if len(self._settled) == len(route.links):
+            return route.absent
+        if len(self._missed_legs) == len(route.legs) and not self._settled and not self.reasons:
+            return route.all_missed
+        return [
+            link.not_run(self.reasons.get(link) or (MISSED if leg in self._missed_legs else "it was not reached"))
+            for leg in route.legs
+            for link in leg.links
+            if link not in self._settled
+        ] + route.absent
+
+
+def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
+    if leg.role != "hooks":
+        return "its caller gets the error" if leg.role == "provide" else "this firing of its timer is lost"
+    if settle.outcome == "caught":
+        return (
+            "caught; its handler answered"
+            if link.catches and not settle.handler_failure
+            else "caught; it failed closed"
+        )
+    if settle.outcome == "rejected":
+        return "rejected; the error from beneath it stands"
+    return (
+        "kept; the result of its last next() stands" if settle.called else "skipped; what is below it ran in its place"
+    )

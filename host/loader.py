@@ -1,0 +1,250 @@
+"""Loads and reloads: reads each plugin, has it judged, loads it into its worker, and seats the result all at once."""
+
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from hookfold.host.cause import NO_CAUSE
+from hookfold.host.classic.settings import read_settings
+from hookfold.host.config import Config
+from hookfold.host.dispatch import EMBEDDER, Core, Dispatch
+from hookfold.host.engine import Engine
+from hookfold.host.errors import LoadError
+from hookfold.host.order import dependency_problems
+from hookfold.host.plugin import Plugin
+from hookfold.host.seating import Seating
+from hookfold.host.source import read_source
+from hookfold.host.values import Answer
+from hookfold.protocol.catalogue import call_spec
+from hookfold.protocol.events import MANAGED, Tier
+from hookfold.protocol.patterns import PatternError, select
+from hookfold.sandbox.analysis import check_patterns
+
+#: An earlier tier judges a later one, and wins its names.
+_ADMISSION: tuple[Tier, ...] = ("prepend", "append", "builtin", "user")
+
+
+def read_plugins(config: Config) -> list[Plugin]:
+    """Every listed plugin, in the order of admission, with what can be refused unloaded already refused."""
+    return [
+        Plugin(read_source(path, config.confinement(tier).limits.source_kb), tier, config)
+        for tier in _ADMISSION
+        for path in config.listed[tier]
+    ]
+
+
+class Load:
+    """One load. `previous` is what was seated before, which a plugin that fails now falls back on."""
+
+    def __init__(self, engine: Engine, config: Config, previous: list[Plugin] | None) -> None:
+        self.engine, self.config, self.is_reload = engine, config, previous is not None
+        self.previous = {(plugin.tier, plugin.source.path): plugin for plugin in previous or ()}
+        self.admitted: list[Plugin] = []
+        self.refused: list[Plugin] = []
+        self.errors: dict[Plugin, str] = {}
+        self._held: list[Plugin] = []
+        self._loading: dict[Plugin, anyio.Event] = {}
+
+    async def run(self) -> Seating:
+        engine, config = self.engine, self.config
+        engine.is_loading = True
+        try:
+            for tier, paths in config.listed.items():
+                if paths and config.confinement(tier).isolation == "tier":
+                    engine.worker_for(tier, "", config.confinement(tier))  # it starts while the sources are read
+            candidates = await anyio.to_thread.run_sync(read_plugins, config)
+            for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
+                engine.census.note("warning", warning)
+            for plugin in self._screen(candidates):
+                await self._admit(plugin)
+            await self._finish_loads()
+            return await self._seat()
+        finally:
+            engine.is_loading = False
+            for plugin in self._held:
+                plugin.release()
+            for worker in engine.workers:
+                if not worker.plugins:
+                    worker.retire()
+
+    def _screen(self, candidates: list[Plugin]) -> list[Plugin]:
+        """Refuse what the sources alone rule out."""
+        provided = {name: call_spec(name) for plugin in candidates for name in plugin.inventory.provides}
+        self.events = {**provided, **self.engine.events}
+        names: dict[str, Plugin] = {}
+        providers: dict[str, Plugin] = {}
+        screened = []
+        for candidate in candidates:
+            if problems := check_patterns(candidate.inventory, self.events):
+                candidate.refusal = "; ".join(filter(None, [candidate.refusal, *map(str, problems)]))
+            if not (plugin := self._version_to_use(candidate)):
+                continue
+            taken = [name for name in plugin.inventory.provides if name in providers or name in self.engine.events]
+            if (holder := names.setdefault(plugin.name, plugin)) is not plugin:
+                self._refuse(
+                    plugin, f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
+                )
+            elif taken:
+                self._refuse(plugin, f"{taken[0]} is provided already")
+            else:
+                providers.update(dict.fromkeys(plugin.inventory.provides, plugin))
+                screened.append(plugin)
+        problems_by_plugin = dependency_problems(screened)
+        kept = []
+        for plugin in screened:
+            if plugin not in problems_by_plugin:
+                kept.append(plugin)
+            elif old := self._refuse(plugin, problems_by_plugin[plugin], falls_back=True):
+                kept.append(old)
+        return kept
+
+    def _version_to_use(self, plugin: Plugin) -> Plugin | None:
+        old = self.previous.get((plugin.tier, plugin.source.path))
+        if plugin.refusal:
+            return self._refuse(plugin, plugin.refusal, falls_back=True)
+        return old if old and not old.down and old.is_same_as(plugin) else plugin
+
+    def _refuse(self, plugin: Plugin, why: str, *, falls_back: bool = False) -> Plugin | None:
+        """Gives the old version, if that takes its place."""
+        old = self.previous.get((plugin.tier, plugin.source.path))
+        kept = old if falls_back and old is not plugin else None
+        msg = f"{plugin.name} did not load{', and its old version is kept' if kept else ''}: {why}"
+        self.engine.census.note("refused", msg, plugin=plugin.name, tier=plugin.tier, hash=plugin.source.digest)
+        if kept:
+            self.errors[kept] = f"the reload failed, and the old version is kept: {why}"
+            return kept
+        if plugin.is_essential and (not self.is_reload or old):
+            raise LoadError(f"{plugin.name} ({plugin.source.path}) did not load: {why}")
+        refused = Plugin(plugin.source, plugin.tier, self.config)  # the old seating may still be using `plugin`
+        refused.refusal = why
+        self.refused.append(refused)
+        return None
+
+    async def _admit(self, plugin: Plugin) -> None:
+        if (objection := await self._judge(plugin)) is not None:
+            if old := self._refuse(plugin, objection, falls_back=True):
+                await self._admit(old)
+            return
+        if not plugin.has_loaded:
+            worker = self.engine.worker_for(plugin.tier, plugin.name, plugin.confinement)
+            self._loading[plugin] = worker.load(plugin)
+        plugin.hold()
+        self._held.append(plugin)
+        self.admitted.append(plugin)
+        if _may_judge(plugin):
+            await self._finish_loads()  # it judges the rest; without a judge, they all load at once
+
+    async def _finish_loads(self) -> None:
+        for plugin, loaded in self._loading.items():
+            await loaded.wait()
+            plugin.worker.require_able()
+            if why := plugin.refusal or self._mismatched_hook(plugin):
+                self._replace(plugin, why)
+        self._loading.clear()
+
+    def _mismatched_hook(self, plugin: Plugin) -> str | None:
+        """The analysis cannot always tell whether a hook is a generator."""
+        try:
+            for hook in plugin.hooks:
+                if not hook.provides:
+                    select(hook.pattern, self.events, generator=hook.generator)
+        except PatternError as error:
+            return str(error)
+        return None
+
+    def _replace(self, plugin: Plugin, why: str) -> None:
+        position = self.admitted.index(plugin)
+        old = self._refuse(plugin, why, falls_back=True)
+        self.admitted[position : position + 1] = [old] if old else []
+
+    async def _judge(self, plugin: Plugin) -> str | None:
+        if not any(map(_may_judge, self.admitted)):
+            return None
+        e = {
+            "name": plugin.name,
+            "tier": plugin.tier,
+            "uses": plugin.inventory.uses(),
+            "permissions": plugin.grant.granted(),
+        }
+        if plugin.source.manifest.version is not None:
+            e["version"] = plugin.source.manifest.version
+        seating = Seating([other for other in self.admitted if other not in self._loading], [], self.engine.events)
+        try:
+            answer = await self._dispatch(seating, "plugin.register", e, lambda e: {"allow": True})
+        finally:
+            seating.release()
+        if "refuse" not in (verdict := answer.result()):
+            return None
+        refusers = [
+            entry.plugin
+            for entry in answer.trace
+            if entry.outcome in ("returned", "caught") and "refuse" in (entry.returned or ())
+        ]
+        return f"refused by {refusers[-1] if refusers else 'a judge'}: {verdict['refuse']}"
+
+    async def _dispatch(self, seating: Seating, event: str, e: dict[str, Any], core: Core) -> Answer:
+        route = seating.route(event)
+        value = self.engine.checked_input(route.spec, e)
+        return await Dispatch(self.engine, seating, route, value, core, EMBEDDER, None, NO_CAUSE).run()
+
+    async def _seat(self) -> Seating:
+        while True:
+            while problems := dependency_problems(self.admitted):
+                self._replace(*next(iter(problems.items())))
+            seating = Seating(list(self.admitted), self.refused, self.engine.events)
+            try:
+                if not (failure := await self._fold_nouns(seating)):
+                    seating.hold()
+                    return seating
+                self._replace(*failure)
+            finally:
+                seating.release()
+
+    async def _fold_nouns(self, seating: Seating) -> tuple[Plugin, str] | None:
+        """Gives the plugin whose hook failed, if any."""
+        if not seating.route("engine.create").legs:
+            return None
+        e = {"plugins": [plugin.name for plugin in seating.plugins]}
+        answer = await self._dispatch(seating, "engine.create", e, lambda e: {"nouns": sorted(seating.nouns)})
+        for entry in reversed(answer.trace):
+            if entry.outcome not in ("passed", "returned") and not (entry.reason or "").startswith("bypassed by "):
+                plugin = next(plugin for plugin in seating.plugins if plugin.name == entry.plugin)
+                return plugin, f"its hook on engine.create failed: {entry.reason}"
+        if any(plugin.tier in MANAGED for plugin in seating.plugins):
+            seating.withheld = seating.nouns - frozenset(answer.result()["nouns"])
+        return None
+
+
+def _may_judge(plugin: Plugin) -> bool:
+    return any(use.pattern.startswith(("*", "!", "plugin.")) for use in plugin.inventory.hooks)
+
+
+async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
+    """Raises LoadError, and changes nothing, if a plugin that may not be left out does not load."""
+    old = engine.seating
+    attempt = Load(engine, config, old.plugins if is_reload else None)
+    commands = await anyio.to_thread.run_sync(read_settings, config.settings_files())
+    seating = await attempt.run()
+    engine.seating, engine.config = seating, config
+    engine.tools.classic.install(commands)
+    fresh = [plugin for plugin in seating.plugins if plugin not in old.plugins]
+    for plugin in seating.plugins:
+        plugin.reload_error = attempt.errors.get(plugin)
+    for plugin in fresh:
+        engine.census.note(
+            "load",
+            f"{plugin.name} loaded in the {plugin.tier} tier",
+            plugin=plugin.name,
+            tier=plugin.tier,
+            version=plugin.source.manifest.version,
+            hash=plugin.source.digest,
+            hooks=sorted({hook.pattern for hook in plugin.hooks}),
+        )
+    for plugin in old.plugins:
+        if plugin not in seating.plugins:
+            plugin.is_replaced = True
+            plugin.end_timers()
+    old.release()
+    if fresh:
+        await engine.sessions.tell(fresh)

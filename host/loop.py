@@ -1,0 +1,97 @@
+"""The two things on the path of every dispatch that are cheaper done natively than through anyio."""
+
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn, Protocol
+
+import anyio
+
+
+class Bell(Protocol):
+    """Wakes the one task that waits on it, if any. The waiter tests its own condition in a loop."""
+
+    def wait(self) -> Awaitable[object]: ...
+    def ring(self) -> None: ...
+
+
+class Loop(Protocol):
+    def bell(self) -> Bell: ...
+
+    async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
+        """Call `on_readable` whenever the pipe is, until cancelled."""
+
+
+def running_loop() -> Loop:
+    return _Trio() if anyio.get_cancelled_exc_class().__module__.startswith("trio") else _Asyncio()
+
+
+class _Trio:
+    def __init__(self) -> None:
+        from trio import lowlevel
+
+        self.lowlevel = lowlevel
+
+    def bell(self) -> Bell:
+        return _TrioBell(self.lowlevel)
+
+    async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
+        descriptor = pipe.fileno()
+        while True:
+            await self.lowlevel.wait_readable(descriptor)
+            on_readable()
+
+
+class _TrioBell:
+    __slots__ = ("_lowlevel", "_task")
+
+    def __init__(self, lowlevel: Any) -> None:
+        self._lowlevel, self._task = lowlevel, None
+
+    def wait(self) -> Awaitable[object]:
+        self._task = self._lowlevel.current_task()
+        waiting: Awaitable[object] = self._lowlevel.wait_task_rescheduled(self._abort)
+        return waiting
+
+    def _abort(self, _: object) -> object:
+        self._task = None
+        return self._lowlevel.Abort.SUCCEEDED
+
+    def ring(self) -> None:
+        if (task := self._task) is not None:
+            self._task = None
+            self._lowlevel.reschedule(task)
+
+
+class _Asyncio:
+    def __init__(self) -> None:
+        import asyncio
+
+        self.loop = asyncio.get_running_loop()
+
+    def bell(self) -> Bell:
+        return _AsyncioBell(self.loop.create_future)
+
+    async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
+        self.loop.add_reader(pipe, on_readable)
+        try:
+            while True:
+                await self.loop.create_future()
+        finally:
+            self.loop.remove_reader(pipe)
+
+
+class _AsyncioBell:
+    __slots__ = ("_create", "_future")
+
+    def __init__(self, create: Callable[[], Any]) -> None:
+        self._create = create
+        self._future: Any = None
+
+    def wait(self) -> Awaitable[object]:
+        waiting: Awaitable[object] = self._create()
+        self._future = waiting
+        return waiting
+
+    def ring(self) -> None:
+        if self._future is not None and not self._future.done():
+            self._future.set_result(None)

@@ -1,0 +1,128 @@
+"""`plugin.toml`, and the reading that all of hookfold's TOML files share."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from hookfold.host.errors import ConfigError
+from hookfold.protocol.catalogue import ENGINE_CALLS
+from hookfold.protocol.text import suggest
+
+T = TypeVar("T")
+
+#: The version of `plugin.toml`, `hookfold.toml` and the managed file. A file with no `format` key has this one.
+FORMAT = 1
+MAX_FILE_BYTES = 1 << 20
+
+_OPTION_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("string", "str"), (str,)),
+    **dict.fromkeys(("integer", "int"), (int,)),
+    **dict.fromkeys(("number", "float"), (int, float)),
+    **dict.fromkeys(("boolean", "bool"), (bool,)),
+    **dict.fromkeys(("list", "array"), (list, tuple)),
+    **dict.fromkeys(("table", "map", "dict"), (dict,)),
+}
+
+
+class Table(msgspec.Struct, forbid_unknown_fields=True):
+    """A table in which an unknown key is an error."""
+
+
+class Permissions(Table):
+    read: list[str] = []
+    write: list[str] = []
+    run: list[str] = []
+    hosts: list[str] = []
+    env: list[str] = []
+    engine: list[str] = []
+    approve: bool = False
+    intercept: bool = False
+
+    def __post_init__(self) -> None:
+        for call in self.engine:
+            if call not in ENGINE_CALLS:
+                raise ValueError(f"`engine` has no call {call!r}{suggest(call, ENGINE_CALLS)}")
+        for host in self.hosts:
+            if "/" in host:
+                raise ValueError(f"`hosts` takes a host or host:port, not the URL {host!r}")
+
+    def granted(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value}
+
+
+class Option(Table):
+    type: str | None = None
+    default: Any = None
+    required: bool = False
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        if self.type is not None and self.type not in _OPTION_TYPES:
+            raise ValueError(f"there is no option type {self.type!r}{suggest(self.type, _OPTION_TYPES)}")
+        if self.default is not None and not self.accepts(self.default):
+            raise ValueError(f"the default {self.default!r} is not of type {self.type}")
+
+    def accepts(self, value: object) -> bool:
+        return self.type is None or type(value) in _OPTION_TYPES[self.type]
+
+
+class Manifest(Table):
+    format: int = FORMAT
+    name: str | None = None
+    version: str | None = None
+    description: str = ""
+    dependencies: list[str] = []
+    options: dict[str, Option] = {}
+    permissions: Permissions = msgspec.field(default_factory=Permissions)
+
+    def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A plugin that declares no options takes whatever it is given."""
+        problems = []
+        for key, value in given.items() if self.options else ():
+            if key not in self.options:
+                problems.append(f"there is no option {key!r}{suggest(key, self.options)}")
+            elif not self.options[key].accepts(value):
+                problems.append(
+                    f"the option {key!r} must be of type {self.options[key].type}, not {type(value).__name__}"
+                )
+        resolved = {key: option.default for key, option in self.options.items() if option.default is not None}
+        resolved.update(given)
+        for key, option in self.options.items():
+            if option.required and key not in resolved:
+                problems.append(f"the option {key!r} is required; set it under [plugin.{self.name}.options]")
+        if problems:
+            raise ConfigError("; ".join(problems))
+        return resolved
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ConfigError(f"{path}: it is over the limit of 1 MB for a configuration file")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise ConfigError(f"{path}: it is not UTF-8 text; save it as UTF-8 ({error})") from None
+
+
+def read_toml(path: Path, kind: type[T]) -> T:
+    try:
+        table = tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: it is not valid TOML: {error}") from None
+    if table.get("format", FORMAT) != FORMAT:
+        raise ConfigError(f"{path}: it has format {table['format']!r}, and this hookfold reads format {FORMAT}")
+    return convert(table, kind, str(path))
+
+
+def convert(table: object, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem = re.sub(r"`\$\.?", "`", str(error)).replace("Object contains unknown field", "unknown key")
+        raise ConfigError(f"{where}: {problem}") from None

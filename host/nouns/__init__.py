@@ -1,0 +1,97 @@
+"""The cores of `api` calls, which the host performs under the caller's grant."""
+
+import inspect
+import os
+from typing import TYPE_CHECKING, Any
+
+from hookfold.host.nouns import files, web
+from hookfold.host.nouns.children import run_child
+from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.nouns.grants import Grants
+from hookfold.host.nouns.tables import State, Store
+from hookfold.host.nouns.threads import in_thread
+from hookfold.host.plugin import Plugin
+from hookfold.protocol.catalogue import ENGINE_CALLS
+
+if TYPE_CHECKING:
+    from hookfold.host.engine import Engine
+
+DEFAULT_TIMEOUT_MS = 30_000
+#: All that a child process gets of the host's environment, besides the names that its plugin was granted.
+_BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
+_NOTICES = ("ui.toast", "ui.log", "ui.status")
+
+
+class Nouns:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine, self._grants = engine, Grants(engine)
+        self._state, self._store = State(), Store(engine.data_dir)
+
+    def authorise(self, plugin: Plugin, method: str, e: dict[str, Any]) -> None:
+        """Raises Refused. The host's own cores make these checks as they act, and so leave no gap between."""
+        grants = self._grants
+        if method in ENGINE_CALLS:
+            grants.engine_call(plugin, method)
+        elif method.startswith("fs."):
+            grants.path(plugin, e["path"], writing=method in ("fs.write", "fs.append"))
+        elif method.startswith("env."):
+            grants.variable(plugin, e["name"])
+        elif method == "process.run":
+            grants.program(plugin, e["argv"])
+        elif method == "http.fetch":
+            grants.host(plugin, *web.host_and_port(e["url"]))
+
+    async def perform(self, plugin: Plugin, method: str, e: dict[str, Any]) -> object:
+        """Gives the event's result."""
+        if (core := self._engine.cores.get(method)) is not None:
+            self.authorise(plugin, method, e)
+            result = core(e)
+            return await result if inspect.isawaitable(result) else result
+        return {"value": await self._perform_own(plugin, method, e)}
+
+    async def _perform_own(self, plugin: Plugin, method: str, e: dict[str, Any]) -> object:
+        engine, grants = self._engine, self._grants
+        noun, _, verb = method.partition(".")
+        timeout_ms = DEFAULT_TIMEOUT_MS if e.get("timeout_ms") is None else e["timeout_ms"]
+        if noun == "state":
+            return self._state.perform(plugin, verb, e)
+        if noun == "store":
+            return await in_thread(self._store.perform, plugin, verb, e, limiter=self._store.turn)
+        if noun == "fs":
+            return await in_thread(files.perform, grants, plugin, verb, e)
+        if noun == "http":
+            return await web.fetch(e, timeout_ms, plugin.limits, lambda host, port: grants.host(plugin, host, port))
+        if noun == "process":
+            return await self._run(plugin, e, timeout_ms)
+        if method == "clock.now":
+            return engine.clock.now_ms()
+        if method == "clock.sleep":
+            await engine.clock.sleep(e["ms"])
+            return None
+        self.authorise(plugin, method, e)
+        if method == "env.get":
+            return plugin.environment.get(e["name"], os.environ.get(e["name"]))
+        if method == "env.set":
+            plugin.environment[e["name"]] = e["value"]
+        elif method in _NOTICES:  # a guard must not fail because its embedder shows no toasts
+            engine.log(plugin, f"{method}: {e.get('text') or ''}")
+        else:
+            raise ApiFailure("the embedder does not serve it")
+        return None
+
+    async def _run(self, plugin: Plugin, e: dict[str, Any], timeout_ms: float) -> dict[str, Any]:
+        program = self._grants.program(plugin, e["argv"])
+        inherited = (*_BASE_ENVIRONMENT, *plugin.grant.env)
+        environment = {name: os.environ[name] for name in inherited if name in os.environ} | plugin.environment
+        ran = await run_child(
+            [program, *e["argv"][1:]],
+            cwd=self._engine.cwd / (e.get("cwd") or "."),
+            environment=environment,
+            stdin=(e.get("stdin") or "").encode(),
+            timeout_ms=timeout_ms,
+            max_bytes=plugin.limits.value_bytes // 4,
+        )
+        return ran._asdict()
+
+    def close(self) -> None:
+        self._store.close()

@@ -1,0 +1,113 @@
+"""`api.fs`. A path is judged once resolved, and then opened a part at a time without following any symlink."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.nouns.grants import Grants
+from hookfold.host.plugin import Plugin
+
+_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_MAX_ENTRIES = 100_000
+
+
+def perform(grants: Grants, plugin: Plugin, verb: str, e: dict[str, Any]) -> object:
+    writing = verb in ("write", "append")
+    path = grants.path(plugin, e["path"], writing=writing)
+    name = path.name or "."
+    try:
+        with _folder(path.parent, create=writing) as folder:
+            match verb:
+                case "read":
+                    return _read(folder, name, plugin.limits.value_bytes - 64)
+                case "write":
+                    _write(folder, name, e["text"].encode())
+                case "append":
+                    with _regular_file(folder, name, os.O_WRONLY | os.O_APPEND | os.O_CREAT, "ab") as file:
+                        file.write(e["text"].encode())
+                case "list":
+                    return _list(folder, name)
+                case _:
+                    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                    return True if verb == "exists" else _describe(path, status)
+    except OSError as error:
+        if verb == "exists" and isinstance(error, FileNotFoundError | NotADirectoryError):
+            return False
+        raise type(error)(f"{error.strerror}: {e['path']!r}") from None
+    return None
+
+
+@contextlib.contextmanager
+def _folder(path: Path, *, create: bool) -> Iterator[int]:
+    current = os.open("/", _THROUGH)
+    try:
+        for part in path.parts[1:]:
+            if create and not os.access(part, os.F_OK, dir_fd=current):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=current)
+            parent, current = current, os.open(part, _THROUGH, dir_fd=current)
+            os.close(parent)
+        yield current
+    finally:
+        os.close(current)
+
+
+@contextlib.contextmanager
+def _regular_file(folder: int, name: str, flags: int, mode: str) -> Iterator[Any]:
+    with open(name, mode, opener=lambda name, _: os.open(name, flags | _FILE, 0o666, dir_fd=folder)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ApiFailure(f"{name!r} is not a regular file")
+        yield file
+
+
+def _read(folder: int, name: str, max_bytes: int) -> str:
+    with _regular_file(folder, name, os.O_RDONLY, "rb") as file:
+        data: bytes = b"" if (too_large := os.fstat(file.fileno()).st_size > max_bytes) else file.read(max_bytes + 1)
+    if too_large or len(data) > max_bytes:
+        raise ApiFailure(f"{name!r} is over the limit value_mb")
+    try:
+        return data.decode()
+    except UnicodeError as error:
+        raise ApiFailure(f"{name!r} is not UTF-8 text: {error}") from None
+
+
+def _write(folder: int, name: str, data: bytes) -> None:
+    """A reader sees the old file or the new one, never a part. The file keeps its mode."""
+    temporary = f".hookfold-{os.urandom(8).hex()}"
+    try:
+        with _regular_file(folder, temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, "wb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                if not stat.S_ISREG(status.st_mode):
+                    raise ApiFailure(f"{name!r} is not a regular file")
+                os.fchmod(file.fileno(), status.st_mode & 0o777)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
+
+
+def _list(folder: int, name: str) -> list[str]:
+    opened = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        with os.scandir(opened) as entries:
+            names = [entry.name for entry, _ in zip(entries, range(_MAX_ENTRIES + 1), strict=False)]
+    finally:
+        os.close(opened)
+    if len(names) > _MAX_ENTRIES:
+        raise ApiFailure(f"{name!r} is over the limit of {_MAX_ENTRIES:,} entries")
+    return sorted(os.fsencode(entry).decode(errors="replace") for entry in names)
+
+
+def _describe(path: Path, status: os.stat_result) -> dict[str, object]:
+    kind = "file" if stat.S_ISREG(status.st_mode) else "directory" if stat.S_ISDIR(status.st_mode) else "other"
+    return {"path": str(path), "kind": kind, "size": status.st_size, "mtime_ms": status.st_mtime * 1000}

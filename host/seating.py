@@ -1,0 +1,165 @@
+"""The chain as of one load: for each event its links, grouped by worker. A dispatch keeps the seating it began with."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from hookfold.host.census.records import MISSED, NotRun
+from hookfold.host.order import chain_order
+from hookfold.host.plugin import Plugin
+from hookfold.protocol.catalogue import API_NOUNS, call_spec
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.matchers import AnyOf, Equal, matches
+from hookfold.protocol.messages import Plan, PlannedLink, Registration
+from hookfold.protocol.patterns import PatternError, select
+
+TIMER = call_spec("clock.timer")
+
+_plan_ids = itertools.count(1)
+
+
+class Link:
+    """One hook on one event. `key` names the hook, whichever event it hears."""
+
+    __slots__ = ("plugin", "index", "name", "closed", "catches", "matcher", "key", "tightens_only", "settled_text")
+
+    def __init__(self, plugin: Plugin, index: int, hook: Registration, event: str) -> None:
+        self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
+        self.name, self.closed, self.catches, self.matcher = hook.name, hook.closed, hook.catches, hook.matcher
+        self.tightens_only = event == "tool.check" and plugin.tier == "user" and not plugin.grant.approve
+        self.settled_text = f"hooks module {plugin.name} {event} settled in "
+
+    def could_match(self, e: Any) -> bool:
+        return self.matcher is None or matches(self.matcher, e)
+
+    def not_run(self, reason: str) -> NotRun:
+        return NotRun(self.plugin.name, self.name, self.plugin.tier, reason)
+
+
+class Leg:
+    """The plan of a segment: neighbouring links in one worker."""
+
+    def __init__(
+        self, spec: EventSpec, links: list[Link], role: Literal["hooks", "provide", "timer"] = "hooks"
+    ) -> None:
+        first = links[0].plugin
+        self.id, self.spec, self.links, self.role = next(_plan_ids), spec, links, role
+        self.worker, self.tier, self.limits = first.worker, first.tier, first.limits
+        self.reads_trace = any(link.plugin.inventory.reads_trace for link in links)
+        self._always = any(link.matcher is None for link in links)
+        # Most matchers name a tool, so most events are turned away by one look-up.
+        self._by_text: dict[str, dict[str, list[Link]]] = {}
+        self._unindexed: list[Link] = []
+        for link in links:
+            self._index(link)
+
+    def _index(self, link: Link) -> None:
+        for field, matcher in link.matcher.fields.items() if link.matcher else ():
+            options = matcher.options if isinstance(matcher, AnyOf) else [matcher]
+            texts = [option.value for option in options if isinstance(option, Equal) and type(option.value) is str]
+            if len(texts) == len(options):
+                for text in texts:
+                    self._by_text.setdefault(field, {}).setdefault(text, []).append(link)
+                return
+        self._unindexed.append(link)
+
+    def could_match(self, e: dict[str, Any]) -> bool:
+        if self._always:
+            return True
+        candidates = self._unindexed
+        for field, by_text in self._by_text.items():
+            if type(value := e.get(field)) is str:
+                candidates = [*candidates, *by_text[value]] if value in by_text else candidates
+            elif value is not None:
+                candidates = self.links
+                break
+        return bool(candidates) and any(link.could_match(e) for link in candidates)
+
+    def plan(self) -> Plan:
+        links = [
+            PlannedLink(
+                link.plugin.id,
+                link.plugin.slots[link.index] if link.index >= 0 else -1,
+                link.plugin.name,
+                link.closed,
+                link.matcher,
+                link.tightens_only,
+            )
+            for link in self.links
+        ]
+        return Plan(self.id, self.spec, self.tier, links, self.role)
+
+
+class Route:
+    """`absent` lists the hooks that refused plugins would have had here, so that the census shows the hole."""
+
+    def __init__(self, spec: EventSpec, legs: list[Leg], absent: list[NotRun]) -> None:
+        self.spec, self.legs, self.absent = spec, legs, absent
+        self.links = [link for leg in legs for link in leg.links]
+        self.is_hooked = bool(legs or absent)
+        self.all_missed = [link.not_run(MISSED) for link in self.links] + absent
+
+
+class Seating:
+    def __init__(self, plugins: list[Plugin], refused: list[Plugin], events: Mapping[str, EventSpec]) -> None:
+        self.plugins, self.refused = chain_order(plugins), refused
+        self.providers = {
+            hook.pattern: Leg(spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec.name)], "provide")
+            for plugin in plugins
+            for index, hook in enumerate(plugin.hooks)
+            if hook.provides
+        }
+        self.events = {**events, **{name: leg.spec for name, leg in self.providers.items()}}
+        self.nouns = API_NOUNS | {name.partition(".")[0] for name in self.providers}
+        self.withheld: frozenset[str] = frozenset()
+        self._routes: dict[str, Route] = {}
+        self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}
+        self._holders = 1
+        for plugin in plugins:
+            plugin.hold()
+
+    def route(self, event: str) -> Route:
+        """Raises KeyError for an unknown event."""
+        if (route := self._routes.get(event)) is None:
+            route = self._routes[event] = self._plan(self.events[event])
+        return route
+
+    def _plan(self, spec: EventSpec) -> Route:
+        links = [
+            Link(plugin, index, hook, spec.name)
+            for plugin in self.plugins
+            for index, hook in enumerate(plugin.hooks)
+            if not hook.provides and spec.name in self._selected(hook.pattern, hook.generator)
+        ]
+        absent = [
+            NotRun(plugin.name, str(use), plugin.tier, "its plugin did not load")
+            for plugin in self.refused
+            for use in plugin.inventory.hooks
+            if spec.name in self._selected(use.pattern, use.generator)
+        ]
+        groups = itertools.groupby(links, lambda link: link.plugin.worker)
+        return Route(spec, [Leg(spec, list(group)) for _, group in groups], absent)
+
+    def _selected(self, pattern: str, generator: bool | None) -> frozenset[str]:
+        if (pattern, generator) not in self._selections:
+            names: list[str] = []
+            with contextlib.suppress(PatternError):  # it hooks a noun whose provider was left out
+                names = select(pattern, self.events, generator=generator)
+            self._selections[pattern, generator] = frozenset(names)
+        return self._selections[pattern, generator]
+
+    def hold(self) -> None:
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            for leg in (*self.providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
+                leg.worker.forget(leg)
+            for plugin in self.plugins:
+                plugin.release()
+
+
+def timer_leg(plugin: Plugin) -> Leg:
+    return Leg(TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER.name)], "timer")

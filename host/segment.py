@@ -1,0 +1,239 @@
+"""The host's end of one segment: it starts it, serves its calls, takes its reports, and outlives its worker."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from hookfold.host import checks
+from hookfold.host.calls import Call, Calls
+from hookfold.host.cause import Mark
+from hookfold.host.census.records import MISSED
+from hookfold.host.fallback import fall_back, reconcile, reject_unsettled
+from hookfold.host.replay import Loss, Memory
+from hookfold.host.seating import Leg
+from hookfold.host.values import Answer, Sink, Value
+from hookfold.protocol import messages
+from hookfold.protocol.events import MANAGED, check_chunk
+from hookfold.protocol.framing import ProtocolError
+
+if TYPE_CHECKING:
+    from hookfold.host.dispatch import Bypass, Dispatch
+
+
+class Segment:
+    def __init__(
+        self,
+        dispatch: "Dispatch",
+        leg: Leg,
+        index: int,
+        e: Value,
+        marks: dict[int, Mark],
+        bypass: "Bypass",
+        sink: Sink | None,
+    ) -> None:
+        self.dispatch, self.leg, self.index, self.e, self.worker = dispatch, leg, index, e, leg.worker
+        self.marks, self.bypass, self.sink = marks, bypass, sink
+        self.id = next(dispatch.engine.segment_ids)
+        self.bell = dispatch.engine.loop.bell()
+        self.memory = Memory(leg.limits)
+        self.calls: Calls = Calls(self)
+        #: Each (path, link) that has settled. A replay settles them again, and only the first counts.
+        self.settles: dict[tuple[str, int], messages.Settle] = {}
+        self.passed_over: set[int] = set()
+        self.outbox: deque[Value] = deque()
+        self.emitted = self._forwarded = 0
+        self.idle_ticks = 0
+        self.is_aborted = self.has_ended = False
+        self._answer: Answer | None = None
+        self._given_up: str | None = None
+        self._interruption: BaseException | None = None
+        #: The dispatch's own task runs a call if it is free, so that core usually runs where `dispatch` was called.
+        self._inline: Call | None = None
+
+    async def run(self) -> Answer | None:
+        """None if no link wanted the event after all."""
+        self.dispatch.hold()
+        self.worker.submit(self)
+        try:
+            while True:
+                if self._interruption is not None:
+                    raise self._interruption
+                if self._inline is not None:
+                    await self.calls.perform(self._inline)
+                    self._inline = None
+                elif self.outbox:
+                    await self._forward()
+                elif self._given_up is not None:
+                    return await fall_back(self, self._given_up)
+                elif self.has_ended and not self.calls.blocking:
+                    break
+                else:
+                    await self.bell.wait()
+        except BaseException:
+            self._abort("the dispatch was cancelled")
+            with anyio.CancelScope(shield=True):
+                while self.calls.descending:
+                    await self.bell.wait()
+            raise
+        answer = self._answer
+        if answer is not None and self.memory.losses:
+            answer = reconcile(self, answer)
+        if answer is not None and self.leg.spec.name == "engine.create" and self.leg.tier not in MANAGED:
+            answer = await self._only_observed(answer)
+        self.calls.unlink()
+        return answer
+
+    async def _only_observed(self, answer: Answer) -> Answer:
+        """If a user's hook could hide a noun from a managed one above it, that one could not withhold it."""
+        last = self.memory.last_next
+        beneath = last and last.answer
+        if not (beneath and beneath.value):
+            beneath = await self.dispatch.descend(self.index + 1, self.e, self.bypass, None)
+        own = [entry for entry in answer.trace if entry.tier == self.leg.tier and entry not in beneath.trace]
+        return Answer(beneath.value, beneath.error, own + beneath.trace)
+
+    async def _forward(self) -> None:
+        assert self.sink is not None
+        await self.sink.send(self.outbox[0])
+        self.outbox.popleft()
+        self._forwarded += 1
+        if not self.has_ended and not (self.outbox and self._forwarded % (messages.WINDOW // 2)):
+            self.send(messages.Credit(self.id, 0, self._forwarded))
+
+    def offer_inline(self, call: Call) -> bool:
+        if self._inline is not None or self.sink is not None:
+            return False
+        self._inline = call
+        self.bell.ring()
+        return True
+
+    def send(self, message: messages.Message) -> None:
+        self.idle_ticks = 0
+        self.worker.send(message)
+
+    def start_message(self) -> messages.Start:
+        dispatch, memory = self.dispatch, self.memory
+        start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
+        if self.worker.has_down_plugins:
+            start.down = {at: link.plugin.down for at, link in enumerate(self.leg.links) if link.plugin.down}
+        if memory.losses:
+            start.faults, start.called = memory.faults, memory.next_paths()
+        return start
+
+    # From the worker.
+
+    def receive(self, message: Any) -> None:
+        self.idle_ticks = 0
+        _HANDLERS[type(message)](self, message)
+
+    def _report(self, report: messages.Report) -> None:
+        leg, ledger, fresh = self.leg, self.dispatch.ledger, []
+        checks.report(self, report)
+        for settle in report.settles:
+            earlier = self.settles.setdefault((settle.path, settle.link), settle)
+            if earlier is settle:
+                fresh.append(settle)
+            elif not self.is_aborted and (earlier.outcome, earlier.refused) != (settle.outcome, settle.refused):
+                self.diverged(settle.link, f"it had settled {earlier.outcome}, and now {settle.outcome}")
+        if fresh:
+            ledger.settle(leg, fresh)
+        for position in report.missed:
+            ledger.reasons[leg.links[position]] = MISSED
+        for position in report.reentered:
+            if position not in self.passed_over:
+                ledger.reentered(leg.links[position])
+        self.passed_over.update(report.missed, report.reentered)
+        self.memory.faults += report.faults
+
+    def diverged(self, position: int | None, how: str) -> None:
+        links = self.leg.links
+        who = links[position].plugin.name if position is not None else f"a hook of the {self.leg.tier} tier"
+        msg = f"{who} behaved differently in a replay of {self.leg.spec.name}: {how}"
+        if position is not None:
+            self.dispatch.ledger.note("diverged", links[position], msg)
+        else:
+            self.dispatch.engine.census.note("diverged", msg, dispatch=self.dispatch.id, tier=self.leg.tier)
+
+    def _chunk(self, chunk: messages.Chunk) -> None:
+        if self.sink is None or chunk.call or len(self.outbox) >= messages.WINDOW:
+            raise ProtocolError("it sent a chunk that nobody asked for")
+        value = checks.sized(self, chunk.value)
+        check_chunk(value.data)
+        if value.data["kind"] == "result":
+            raise ProtocolError("it sent a result as a chunk")
+        self.emitted += 1
+        self.memory.is_complete = False
+        if not self.is_aborted:
+            self.outbox.append(value)
+            self.bell.ring()
+
+    def _done(self, done: messages.Done) -> None:
+        if not self.is_aborted:
+            self._answer = checks.answer(self, done)
+        self.worker.finish(self)
+        if self.memory.losses and self.memory.unclaimed_nexts():
+            reject_unsettled(self, "its worker was lost, and the replay did not reach it")
+        self.calls.end()
+        self._end()
+
+    def _end(self) -> None:
+        self.has_ended = True
+        self.bell.ring()
+        self.dispatch.release()
+
+    # Endings that the worker did not choose.
+
+    def _abort(self, reason: str) -> None:
+        if self.is_aborted:
+            return
+        self.is_aborted = True
+        self.outbox.clear()
+        if self._inline is not None and self._inline.scope is None:
+            self.calls.finish(self._inline, None)
+        self.calls.cancel_all()
+        if self.worker.waiting.pop(self.id, None):
+            self.give_up(reason)
+        elif not self.has_ended:
+            self.send(messages.Abort(self.id, reason))
+
+    def interrupt(self, error: BaseException) -> None:
+        """Have the dispatch raise this, whatever its hooks would make of it."""
+        if self._interruption is None:
+            self._interruption = error
+        self._abort(f"the dispatch was cut short by {type(error).__name__}")
+        self.bell.ring()
+
+    def can_replay(self) -> bool:
+        return self.memory.is_complete and self.leg.role != "timer" and not self.is_aborted
+
+    def recover(self, why: str, loss: Loss) -> None:
+        self.calls.disown()
+        if self.memory.survives(loss) and self.can_replay():
+            self.worker.waiting[self.id] = self
+        else:
+            self.give_up(why)
+
+    def give_up(self, why: str) -> None:
+        """No worker will run this segment again."""
+        self.calls.disown()
+        self._given_up = why
+        if self.memory.losses or not self.is_aborted or self.worker.is_retired:
+            reject_unsettled(self, why, falls_back=not self.is_aborted)
+        self._end()
+
+    def is_owed_a_frame(self) -> bool:
+        return not self.calls.awaited and not self.outbox
+
+
+_HANDLERS: dict[type, Callable[[Segment, Any], None]] = {
+    messages.Report: Segment._report,
+    messages.Done: Segment._done,
+    messages.Chunk: Segment._chunk,
+    messages.CallNext: lambda segment, message: segment.calls.call_next(message),
+    messages.CallApi: lambda segment, message: segment.calls.call_api(message),
+    messages.Alarm: lambda segment, message: segment.calls.set_alarm(message),
+    messages.Cancel: lambda segment, message: segment.calls.cancel(message.call),
+    messages.Credit: lambda segment, message: segment.calls.credit(message),
+}

@@ -1,0 +1,80 @@
+"""Reads a plugin from disk and analyses it. None of its code runs here."""
+
+import hashlib
+import importlib.util
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.errors import ConfigError, LoadError
+from hookfold.host.manifest import Manifest, read_toml
+from hookfold.protocol.data import encode
+from hookfold.sandbox.analysis import analyse
+from hookfold.sandbox.inventory import Inventory
+from hookfold.sandbox.policy import Refusal, Refused
+
+_RESERVED_NAMES = ("engine", "client")
+_MAX_NAME = 100
+
+
+class Source(msgspec.Struct, frozen=True):
+    """`files` maps each module to its file's name and text. `digest` covers those and the manifest."""
+
+    path: Path
+    name: str
+    manifest: Manifest
+    entry: str
+    files: dict[str, tuple[str, str]]
+    inventory: Inventory
+    refusals: list[Refusal]
+    digest: str
+    folder: Path | None
+
+
+def read_source(path: Path, source_kb: int) -> Source:
+    """Raises LoadError only if there is no plugin at the path. Every other problem is a refusal."""
+    try:
+        path.stat()
+    except OSError as error:
+        raise LoadError(f"no plugin at {path}: {error.strerror}") from None
+    folder = path.resolve() if path.is_dir() else None
+    entry_file = folder / "hooks.py" if folder else path
+    name = folder.name if folder else path.stem
+    manifest, refusals = Manifest(), []
+    if folder and (folder / "plugin.toml").exists():
+        try:
+            manifest = read_toml(folder / "plugin.toml", Manifest)
+        except ConfigError as error:
+            refusals.append(Refusal("plugin.toml", 0, str(error).removeprefix(f"{folder / 'plugin.toml'}: ")))
+    name = name if manifest.name is None else manifest.name
+    if name in _RESERVED_NAMES:
+        refusals.append(Refusal(path.name, 0, f"the name {name!r} is reserved; choose another"))
+    elif not (name.isprintable() and 0 < len(name) <= _MAX_NAME):
+        refusals.append(Refusal(path.name, 0, f"a plugin's name must be 1 to {_MAX_NAME} printable characters"))
+        name = ascii(name[:_MAX_NAME])
+    entry, room = "hooks" if folder else "<plugin>", source_kb << 10
+
+    def read(module: str) -> tuple[str, str] | None:
+        nonlocal room
+        file = entry_file if module == entry else folder and folder / f"{module}.py"
+        try:
+            if not (file and file.is_file()):
+                return None
+            room -= file.stat().st_size
+            if room < 0:
+                raise ValueError(f"the plugin's source is over the limit source_kb of {source_kb} KB")
+            return file.name, importlib.util.decode_source(file.read_bytes())
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            problem = f"it cannot be decoded; save it as UTF-8 ({error})"
+        except (OSError, ValueError) as error:
+            problem = str(error)
+        raise Refused([Refusal(file.name if file else module, 0, problem)])
+
+    if entry_file.suffix != ".py" or not entry_file.is_file():
+        refusals.append(Refusal(path.name, 0, "a plugin is a folder that holds hooks.py, or one .py file"))
+        return Source(path, name, manifest, entry, {}, Inventory(), refusals, "", folder)
+    analysis = analyse(entry, read)
+    manifest = msgspec.structs.replace(manifest, name=name)
+    digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
+    refusals += analysis.refusals
+    return Source(path, name, manifest, entry, analysis.sources, analysis.inventory, refusals, digest, folder)

@@ -1,0 +1,74 @@
+"""Snapshots of a running host, for `host.workers` and `host.status()`."""
+
+import contextlib
+from time import perf_counter
+
+import msgspec
+import psutil
+
+from hookfold.host.engine import Engine
+from hookfold.host.fallback import links_in_play
+from hookfold.host.plugin import PluginInfo
+from hookfold.host.worker import Worker
+from hookfold.protocol.limits import MB
+
+
+class WorkerInfo(msgspec.Struct, frozen=True):
+    """`pid` is None between processes. `layers` are the sandbox layers that are on; `missing_layers` say why not."""
+
+    pid: int | None
+    tier: str
+    plugins: list[str]
+    restarts: int
+    layers: list[str]
+    missing_layers: dict[str, str]
+    memory_mb: float
+    cpu_seconds: float
+
+
+class HookInFlight(msgspec.Struct, frozen=True):
+    """A hook of a running segment that has not settled. It may be waiting for an outer one to call `next`."""
+
+    dispatch: str
+    event: str
+    plugin: str
+    hook: str
+    tier: str
+    age_ms: float
+
+
+class Status(msgspec.Struct, frozen=True):
+    run: str
+    workers: list[WorkerInfo]
+    plugins: list[PluginInfo]
+    in_flight: list[HookInFlight]
+    census_lost: int
+
+
+def describe_worker(worker: Worker) -> WorkerInfo:
+    pid = worker.process.pid if worker.process else None
+    memory_mb = cpu_seconds = 0.0
+    if pid is not None:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            memory_mb, cpu_seconds = process.memory_info().rss / MB, sum(process.cpu_times()[:2])
+    names = list(dict.fromkeys(plugin.name for plugin in worker.plugins.values()))
+    layers = [layer for layer, why in worker.layers.items() if why is None]
+    missing = {layer: why for layer, why in worker.layers.items() if why is not None}
+    return WorkerInfo(pid, worker.tier, names, worker.restarts, layers, missing, memory_mb, cpu_seconds)
+
+
+def describe_host(engine: Engine, plugins: list[PluginInfo]) -> Status:
+    now = perf_counter()
+    in_flight = [
+        HookInFlight(
+            segment.dispatch.id, segment.leg.spec.name, link.plugin.name, link.name, worker.tier,
+            (now - segment.dispatch.ledger.began) * 1000,
+        )
+        for worker in engine.workers
+        for segment in (*worker.running.values(), *worker.waiting.values())
+        for position, link in links_in_play(segment).items()
+        if ("", position) not in segment.settles
+    ]  # fmt: skip
+    workers = [describe_worker(worker) for worker in engine.workers if not worker.is_retired]
+    return Status(engine.census.run, workers, plugins, in_flight, sum(writer.lost for writer in engine.census.writers))

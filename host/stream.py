@@ -1,0 +1,90 @@
+"""The embedder's end of a streaming dispatch."""
+
+from collections import deque
+from contextvars import copy_context
+from types import TracebackType
+from typing import Any
+
+import anyio
+
+from hookfold.host.dispatch import Dispatch
+from hookfold.host.errors import HostClosed
+from hookfold.host.values import Answer, TraceEntry, Value
+
+_READ_AHEAD = 16
+
+
+class _Channel:
+    """From the task that runs the dispatch to the one that reads it."""
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch = dispatch
+        self.room, self.news = dispatch.engine.loop.bell(), dispatch.engine.loop.bell()
+        self.chunks: deque[Value] = deque()
+        self.scope = anyio.CancelScope()
+        self.answer: Answer | None = None
+        self.error: BaseException | None = None
+        self.has_ended = False
+
+    async def send(self, chunk: Value) -> None:
+        while len(self.chunks) >= _READ_AHEAD:
+            await self.room.wait()
+        self.chunks.append(chunk)
+        self.news.ring()
+
+    async def produce(self) -> None:
+        try:
+            with self.scope:
+                self.answer = await self._dispatch.run(self)
+                self.error = self.answer.error
+        except BaseException as error:
+            self.error = HostClosed("the host closed during this stream") if self._dispatch.engine.is_closed else error
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        finally:
+            self.has_ended = True
+            self.news.ring()
+
+
+class Stream:
+    """What `host.stream` gives: enter it, and iterate over the chunks. `result` and `trace` are set at its end."""
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch = dispatch
+        self._channel: _Channel | None = None
+        self.id = dispatch.id
+        self.result: Any = None
+        self.trace: list[TraceEntry] = []
+
+    async def __aenter__(self) -> "Stream":
+        if self._channel is not None:
+            raise RuntimeError("a stream can be entered only once")
+        self._channel = _Channel(self._dispatch)
+        self._dispatch.engine.spawn(self._channel.produce, context=copy_context())
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        channel = self._channel
+        assert channel is not None
+        channel.scope.cancel()
+        channel.chunks.clear()
+        with anyio.CancelScope(shield=True):
+            while not channel.has_ended:
+                await channel.news.wait()
+
+    def __aiter__(self) -> "Stream":
+        return self
+
+    async def __anext__(self) -> Any:
+        if (channel := self._channel) is None:
+            raise RuntimeError("enter the stream first, as in `async with host.stream(...) as stream`")
+        while not channel.chunks:
+            if channel.has_ended:
+                if (answer := channel.answer) is not None:
+                    self.result, self.trace = answer.value and answer.value.copy(), answer.trace
+                error, channel.error = channel.error, None
+                raise StopAsyncIteration if error is None else error
+            await channel.news.wait()
+        channel.room.ring()
+        return channel.chunks.popleft().copy()

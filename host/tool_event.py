@@ -1,0 +1,29 @@
+"""Between a tool's arguments and the flat fields of a `tool.call` event."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_IDENTITY = ("tool", "tool_use_id", "agent_id")
+_RESERVED = (*_IDENTITY, "shadowed")
+
+
+def tool_event(
+    tool: str, arguments: Mapping[str, Any], *, tool_use_id: str | None = None, agent_id: str | None = None
+) -> dict[str, Any]:
+    """The input of `tool.call`. An argument whose name collides with one of its own fields goes under `shadowed`."""
+    e: dict[str, Any] = {"tool": tool}
+    e |= {name: value for name, value in (("tool_use_id", tool_use_id), ("agent_id", agent_id)) if value is not None}
+    for name, value in arguments.items():
+        (e.setdefault("shadowed", {}) if name in _RESERVED else e)[name] = value
+    return e
+
+
+def tool_arguments(e: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse. Other names under `shadowed` are ignored, or a hook could hide an argument there from a guard."""
+    shadowed = e["shadowed"] if isinstance(e.get("shadowed"), Mapping) else {}
+    arguments = {name: value for name, value in e.items() if name not in _RESERVED}
+    return arguments | {name: shadowed[name] for name in _RESERVED if name in shadowed}
+
+
+def identity(e: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: e[name] for name in _IDENTITY if e.get(name) is not None}

@@ -1,0 +1,203 @@
+"""The whole path of a tool call, in order.
+
+Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, managed PreToolUse again if the call was
+rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from hookfold.host.classic.decisions import Decision, merge
+from hookfold.host.classic.runner import Classic
+from hookfold.host.dispatch import Core, Dispatch
+from hookfold.host.errors import InvalidEvent, NoCore
+from hookfold.host.tool_event import identity, tool_arguments, tool_event
+from hookfold.host.values import Answer, Value
+from hookfold.protocol.data import same
+from hookfold.protocol.text import clip
+
+if TYPE_CHECKING:
+    from hookfold.host.engine import Engine
+
+Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
+Call = dict[str, Any]
+
+
+class ToolPath:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self.classic = Classic(engine)
+        self.default_run: Core | None = None
+        self.default_check: Core | None = None
+        self.default_ask: Ask | None = None
+
+    async def walk(
+        self, dispatch: Dispatch, run: Core | None = None, check: Core | None = None, ask: Ask | None = None
+    ) -> Answer:
+        cores = self._engine.cores
+        run = run or self.default_run or cores.get("tool.call")
+        check = check or self.default_check or cores.get("tool.check")
+        dispatch.seating.hold()
+        try:
+            return await _Walk(self.classic, dispatch, run, check, ask or self.default_ask).from_the_top()
+        finally:
+            dispatch.seating.release()
+
+
+async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _refusal(decision: Decision) -> str | None:
+    if decision.get("decision") == "deny" or decision.get("stop") is not None:
+        return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
+    return None
+
+
+def _rewritten(e: Call, decision: Decision) -> Call:
+    if decision.get("updated_input") is None:
+        return e
+    return tool_event(
+        e["tool"], decision["updated_input"], tool_use_id=e.get("tool_use_id"), agent_id=e.get("agent_id")
+    )
+
+
+def _with_notes(result: Mapping[str, Any], decision: Decision) -> dict[str, Any]:
+    notes = merge([{key: source.get(key) for key in ("context", "messages", "stop")} for source in (result, decision)])
+    return {**result, **notes}
+
+
+class _Walk:
+    def __init__(
+        self, classic: Classic, dispatch: Dispatch, run: Core | None, check: Core | None, ask: Ask | None
+    ) -> None:
+        self.classic, self.dispatch, self.run, self.check, self.ask = classic, dispatch, run, check, ask
+        self.original: Call = dispatch.e.data
+
+    async def from_the_top(self) -> Answer:
+        dispatch = self.dispatch
+        self.managed = await self._managed_check(self.original)
+        self.admitted = _rewritten(self.original, self.managed)
+        if (reason := _refusal(self.managed)) is not None:
+            answer = dispatch.refuse_unheard(reason, "a managed command hook blocked it")
+        else:
+            if self.admitted is not self.original:
+                dispatch.e = dispatch.engine.checked_input(dispatch.spec, self.admitted)
+            dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
+            answer = await dispatch.run()
+        dispatch.core = None
+        if not self.managed or answer.value is None:
+            return answer
+        result = _with_notes(answer.value.data, self.managed)
+        return Answer(Value.of(result, dispatch.engine.config.limits.frame_bytes), None, answer.trace)
+
+    def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
+        ids = identity(e)
+        tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
+        return self.classic.stdin_object(name, {**tool, **ids, **fields}, self.dispatch.session)
+
+    async def _managed_check(self, e: Call) -> Decision:
+        if not self.classic.has("PreToolUse"):
+            return {}
+        return await self.classic.run(self.dispatch, self._stdin("PreToolUse", e), managed=True)
+
+    def _is_heard(self, name: str) -> bool:
+        return self.classic.has(name) or self.dispatch.seating.route(f"classic.{name}").is_hooked
+
+    async def _beneath_the_chain(self, e: Call) -> object:
+        others = await self._other_checks(e)
+        if (reason := _refusal(others)) is not None:
+            return _with_notes({"deny": reason}, others)
+        e, managed = _rewritten(e, others), self.managed
+        if self.classic.has("PreToolUse") and not (same(e, self.original) and self.admitted is self.original):
+            managed = await self._managed_check(e)
+            fresh = [line for line in managed.get("context", ()) if line not in self.managed.get("context", ())]
+            others = merge([others, {"context": fresh, "stop": managed.get("stop")}])
+            if (reason := _refusal(managed)) is not None:
+                return _with_notes({"deny": reason}, others)
+            if not same(e, self.admitted):  # or a managed hook's own rewrite would be applied twice
+                e = _rewritten(e, managed)
+        if (reason := await self._permission(e, merge([managed, others]), managed)) is not None:
+            return _with_notes({"deny": reason}, others)
+        return await self._run_tool(e, others)
+
+    async def _other_checks(self, e: Call) -> Decision:
+        if not self._is_heard("PreToolUse"):
+            return {}
+        stdin = self._stdin("PreToolUse", e)
+        allowed_rewrites: list[object] = []
+
+        async def commands(seen: dict[str, Any]) -> Decision:
+            decision = await self.classic.run(dispatch, seen, managed=False)
+            if decision.get("decision") == "allow" and same(seen, stdin):
+                allowed_rewrites.append(decision.get("updated_input"))
+            return decision
+
+        dispatch = self.dispatch.beside("classic.PreToolUse", stdin, commands)
+        decision: Decision = (await dispatch.run()).result()
+        # A plugin approves on tool.check, where that needs a grant. Here only a command's own `allow` counts.
+        if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
+            del decision["decision"]
+        return decision
+
+    async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
+        """Why the call may not run, if it may not."""
+
+        async def core(asked: dict[str, Any]) -> Any:
+            verdict = await _called(self.check, asked) if self.check else {"decision": "allow"}
+            if not isinstance(verdict, Mapping):
+                return verdict
+            change = verdict.get("decision"), commands.get("decision")
+            if change == ("allow", "ask") or (change == ("ask", "allow") and verdict.get("rule") is None):
+                return {key: commands[key] for key in ("decision", "reason") if key in commands}
+            return verdict
+
+        must_ask = managed.get("decision") == "ask"
+        asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
+        verdict = (await self.dispatch.beside("tool.check", asked, core).run()).result()
+        reason = verdict.get("reason") or (managed.get("reason") if must_ask else None)
+        if verdict["decision"] == "deny":
+            return str(verdict.get("reason") or "permission was denied")
+        if verdict["decision"] == "allow" and not must_ask:
+            return None
+        if self.ask is not None and await _called(self.ask, self._copy(e), reason):
+            return None
+        refusal = (
+            "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
+        )
+        return f"{refusal}: {reason}" if reason else refusal
+
+    def _copy(self, e: Call) -> Call:
+        copy: Call = Value.of(e, self.dispatch.engine.config.limits.frame_bytes).copy()
+        return copy
+
+    async def _run_tool(self, e: Call, before: Decision) -> object:
+        if self.run is None:
+            raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
+        self.dispatch.core_ran = True
+        is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
+        try:
+            result = await _called(self.run, self._copy(e) if is_followed else e)
+        except Exception as error:
+            await self._after("PostToolUseFailure", e, error=clip(str(error)))
+            raise
+        if not isinstance(result, Mapping) or "result" not in result:
+            return result  # a refusal of the tool's own, or something that the dispatch will report as malformed
+        after = await self._after("PostToolUse", e, tool_response=result["result"])
+        if after.get("decision") == "deny":  # too late to stop the tool, so the model is told
+            after = merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}])
+        if after.get("updated_output") is not None:
+            result = {**result, "result": after["updated_output"]}
+        return _with_notes(result, merge([before, after])) if before or after else result
+
+    async def _after(self, name: str, e: Call, **fields: object) -> Decision:
+        if not self._is_heard(name):
+            return {}
+        try:
+            dispatch = self.dispatch.beside(f"classic.{name}", self._stdin(name, e, **fields), None)
+        except InvalidEvent as error:
+            raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
+        decision: Decision = (await self.classic.dispatch(dispatch)).result()
+        return decision

@@ -1,0 +1,104 @@
+"""What passes along a chain in the host: values, answers and trace entries."""
+
+from typing import Any, Protocol
+
+import msgspec
+
+from hookfold.protocol.data import InvalidData, decode, pack, unpack_untrusted
+
+_UNREAD: Any = object()
+
+
+class Value:
+    """Plain data and its encoding. `data` is for the host's own checks; everyone else gets a `copy()`."""
+
+    __slots__ = ("blob", "_data")
+
+    def __init__(self, blob: bytes, data: Any = _UNREAD) -> None:
+        self.blob, self._data = blob, data
+
+    @classmethod
+    def of(cls, value: object, max_bytes: int) -> "Value":
+        plain, blob = pack(value, max_bytes)
+        return cls(blob, dict(plain) if isinstance(plain, dict) else plain)
+
+    @property
+    def data(self) -> Any:
+        """Raises InvalidData if a worker sent something else."""
+        if self._data is _UNREAD:
+            self._data = unpack_untrusted(self.blob)
+        return self._data
+
+    def is_sound(self) -> bool:
+        """The values in a worker's trace are checked only if someone reads them."""
+        try:
+            return self.data is not _UNREAD
+        except InvalidData:
+            return False
+
+    def copy(self) -> Any:
+        return decode(self.blob)
+
+
+class TraceEntry(msgspec.Struct, gc=False):
+    """One link's part in a dispatch. `ms` is self time. Fields can be read by subscript too."""
+
+    plugin: str
+    tier: str
+    event: str
+    outcome: str
+    reason: str | None
+    ms: float
+    _received: Value | None
+    _returned: Value | None
+
+    @property
+    def received(self) -> Any:
+        return _contents(self._received)
+
+    @property
+    def returned(self) -> Any:
+        return _contents(self._returned)
+
+    def keys(self) -> tuple[str, ...]:
+        return "plugin", "tier", "event", "outcome", "reason", "ms", "received", "returned"
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.keys():
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __repr__(self) -> str:
+        return f"<TraceEntry {self.plugin} ({self.tier}) {self.outcome}{f': {self.reason!r}' if self.reason else ''}>"
+
+
+def _contents(value: Value | None) -> Any:
+    return value.copy() if value is not None and value.is_sound() else None
+
+
+class Answer(msgspec.Struct):
+    """How everything beneath some point settled: a value or an error, and the trace from there down."""
+
+    value: Value | None
+    error: Exception | None = None
+    trace: list[TraceEntry] = []
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        assert self.value is not None
+        return self.value.copy()
+
+
+class Settled(msgspec.Struct, frozen=True):
+    """What a dispatch gives. `id` is its `dispatch` in the census."""
+
+    result: Any
+    trace: list[TraceEntry]
+    id: str
+
+
+class Sink(Protocol):
+    """Where a stream's chunks go. `send` waits while the reader is behind."""
+
+    async def send(self, chunk: Value) -> None: ...

@@ -1,0 +1,286 @@
+"""A worker as the rest of the host sees it: a set of plugins that stays loaded, whatever becomes of the process."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from hookfold.host import blame
+from hookfold.host.config import Confinement
+from hookfold.host.errors import LoadError
+from hookfold.host.heartbeat import Heartbeat
+from hookfold.host.plugin import Plugin
+from hookfold.host.process import Process
+from hookfold.protocol import messages
+from hookfold.protocol.events import Tier
+from hookfold.protocol.framing import ProtocolError
+
+if TYPE_CHECKING:
+    from hookfold.host.engine import Engine
+    from hookfold.host.seating import Leg
+    from hookfold.host.segment import Segment
+
+_START_ATTEMPTS = 3
+#: Seconds before each restart in a row. A process that did some good first starts the series again.
+_BACKOFF = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+_GOOD_SECONDS, _GOOD_SEGMENTS = 10, 100
+_SESSION_START_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(self, engine: "Engine", tier: Tier, confinement: Confinement) -> None:
+        self.engine, self.tier, self.confinement, self.limits = engine, tier, confinement, confinement.limits
+        self.plugins: dict[int, Plugin] = {}
+        self.process: Process | None = None
+        self.layers: dict[str, str | None] = {}
+        self.restarts = 0
+        self.has_greeted = False
+        self.has_down_plugins = False
+        #: Loads that the process has been sent and has not answered, oldest first.
+        self.loading: dict[int, Plugin] = {}
+        self.running: dict[int, Segment] = {}
+        self.waiting: dict[int, Segment] = {}
+        #: Why no process can be started, while that is so.
+        self.unable: str | None = None
+        self.is_retired = False
+        self._first_loads: dict[int, anyio.Event] = {}
+        self._unloaded: set[int] = set()
+        self._plans: set[int] = set()
+        self._is_ready = self._is_restarting_sessions = self._holds_embedder = False
+        self._segments_done = self._failed_starts = 0
+        self._scope = anyio.CancelScope()
+
+    # Plugins.
+
+    def load(self, plugin: Plugin) -> anyio.Event:
+        """The event is set once the plugin has loaded, or has a `refusal`."""
+        plugin.worker = self
+        self.plugins[plugin.id] = plugin
+        loaded = self._first_loads[plugin.id] = anyio.Event()
+        if self.has_greeted:
+            self._send_load(plugin)
+        elif self.unable:
+            self.fail_load(plugin, self.unable)
+        return loaded
+
+    def _send_load(self, plugin: Plugin) -> None:
+        self.loading[plugin.id] = plugin
+        self.send(plugin.load_message())
+
+    def fail_load(self, plugin: Plugin, why: str) -> None:
+        if plugin.has_loaded:
+            blame.take_down(plugin, f"it did not load into a new worker: {why}")
+        else:
+            plugin.refusal = why
+            if loaded := self._first_loads.pop(plugin.id, None):
+                loaded.set()
+
+    def unload(self, plugin: Plugin) -> None:
+        del self.plugins[plugin.id]
+        self._unloaded.add(plugin.id)
+        self.send(messages.Unload(plugin.id))
+        self.has_down_plugins = any(other.down for other in self.plugins.values())
+        if not self.plugins and not self.engine.is_loading:
+            self.retire()
+
+    def retire(self) -> None:
+        self.is_retired = True
+        self._scope.cancel()
+
+    # Segments.
+
+    def submit(self, segment: "Segment") -> None:
+        if self._is_ready and not (self._holds_embedder and segment.dispatch.waits_for_session_start):
+            self.running[segment.id] = segment
+            if segment.leg.id not in self._plans:
+                self._plans.add(segment.leg.id)
+                self.send(segment.leg.plan())
+            self.send(segment.start_message())
+        elif self.unable:
+            segment.give_up(self.unable)
+        else:
+            self.waiting[segment.id] = segment
+
+    def finish(self, segment: "Segment") -> None:
+        del self.running[segment.id]
+        self._segments_done += 1
+
+    def forget(self, leg: "Leg") -> None:
+        if leg.id in self._plans:
+            self._plans.remove(leg.id)
+            self.send(messages.Forget(leg.id))
+
+    def send(self, message: messages.Message) -> None:
+        if self.process is not None and self.has_greeted:
+            self.process.send(message)
+
+    def _submit_waiting(self) -> None:
+        waiting, self.waiting = self.waiting, {}
+        for segment in waiting.values():
+            self.submit(segment)
+
+    # What a process may send: first a Hello, then the messages in `_HANDLERS`, or those of a running segment.
+
+    def _receive(self, message: Any) -> None:
+        kind = type(message)
+        if self.has_greeted == (kind is messages.Hello):
+            raise ProtocolError(f"a {kind.__name__} came {'after' if self.has_greeted else 'before'} the handshake")
+        if (handle := _HANDLERS.get(kind)) is not None:
+            handle(self, message)
+        elif (segment := self.running.get(message.segment)) is not None:
+            segment.receive(message)
+        else:
+            raise ProtocolError(f"a {kind.__name__} names a segment that it was not given")
+
+    def _hello(self, hello: messages.Hello) -> None:
+        if hello.version != messages.VERSION:
+            raise ProtocolError(f"it speaks version {hello.version}, and the host {messages.VERSION}")
+        assert self.process is not None
+        self.layers = hello.layers
+        missing = {layer: why for layer, why in hello.layers.items() if why is not None}
+        if sys.platform == "linux" and self.confinement.requires_sandbox:
+            for layer in ("seccomp", "rlimits", "memory"):
+                if why := hello.layers.get(layer, "it was not reported"):
+                    remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
+                    self.process.end("violation", f"the sandbox layer {layer} is missing ({why}); {remedy}")
+                    return
+        self.has_greeted, self.unable, self._failed_starts = True, None, 0
+        lacks = "".join(f"; without {layer}: {why}" for layer, why in missing.items())
+        self.note("worker", f"the {self.tier} worker started{lacks}", restarts=self.restarts, layers=hello.layers)
+        for plugin in self.plugins.values():
+            if not plugin.down and not plugin.refusal:
+                self._send_load(plugin)
+        self._open_if_loaded()
+
+    def _loaded(self, loaded: messages.Loaded) -> None:
+        if loaded.plugin != next(iter(self.loading), None):
+            raise ProtocolError("it answered a load that it was not asked for")
+        plugin = self.loading[loaded.plugin]
+        problem = loaded.error if loaded.error is not None else plugin.accept(loaded.hooks)
+        del self.loading[plugin.id]
+        self._heartbeat.note_life()
+        del plugin.suspicions["load"]
+        if problem is not None:
+            self.fail_load(plugin, problem or "no reason was given")
+        elif event := self._first_loads.pop(plugin.id, None):
+            event.set()
+        self._open_if_loaded()
+
+    def _open_if_loaded(self) -> None:
+        if self._is_ready or self.loading:
+            return
+        self._is_ready = True
+        # One that is under way is being replayed; another could wedge the worker again, without end.
+        if (
+            self.restarts
+            and self.engine.sessions.would_tell(self.plugins.values())
+            and not self._is_restarting_sessions
+        ):
+            self._is_restarting_sessions = self._holds_embedder = True
+            self.engine.spawn(self._restart_sessions)
+            self.engine.spawn(self._stop_holding_soon)
+        self._submit_waiting()
+
+    async def _restart_sessions(self) -> None:
+        try:
+            await self.engine.sessions.tell(set(self.plugins.values()))
+        finally:
+            self._is_restarting_sessions = self._holds_embedder = False
+        self._submit_waiting()
+
+    async def _stop_holding_soon(self) -> None:
+        await anyio.sleep(_SESSION_START_SECONDS)
+        self._holds_embedder = False
+        self._submit_waiting()
+
+    def _own_plugin(self, plugin_id: int) -> Plugin | None:
+        if plugin_id not in self.plugins and plugin_id not in self._unloaded:
+            raise ProtocolError("it spoke for a plugin that is not its own")
+        return self.plugins.get(plugin_id)
+
+    def _log(self, log: messages.Log) -> None:
+        if plugin := self._own_plugin(log.plugin):
+            self.engine.log(plugin, log.text)
+
+    def _cancel_timer(self, cancel: messages.CancelTimer) -> None:
+        if (plugin := self._own_plugin(cancel.plugin)) and (timer := plugin.timers.pop(cancel.timer, None)):
+            timer.cancel()
+
+    def _pong(self, pong: messages.Pong) -> None:
+        self._heartbeat.pong()
+
+    # The succession of processes.
+
+    async def supervise(self) -> None:
+        losses_in_a_row = 0
+        try:
+            with self._scope:
+                while True:
+                    began, self._segments_done = anyio.current_time(), 0
+                    await self._run_process()
+                    if anyio.current_time() - began > _GOOD_SECONDS or self._segments_done >= _GOOD_SEGMENTS:
+                        losses_in_a_row = 0
+                    await anyio.sleep(_BACKOFF[min(losses_in_a_row, len(_BACKOFF) - 1)])
+                    losses_in_a_row += 1
+                    self.restarts += 1
+        finally:
+            self.is_retired, self._is_ready, self.unable = True, False, "the host has closed"
+            self.engine.workers.remove(self)
+            self._give_up_all(self.unable)
+
+    async def _run_process(self) -> None:
+        try:
+            process = self.process = Process(self.engine.loop, self.limits, self._receive)
+        except OSError as error:
+            self.note("crash", f"the hooks worker could not be spawned: {error}")
+            self._fail_start(str(error))
+            return
+        try:
+            self._heartbeat = Heartbeat(self, process)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._heartbeat.watch)
+                await process.serve()
+                tasks.cancel_scope.cancel()
+            had_greeted, self.has_greeted, self._is_ready = self.has_greeted, False, False
+            blame.account_for_loss(self, process)
+            if not had_greeted:
+                self._fail_start(f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}")
+        finally:
+            self.process = None
+            process.close()
+            for held in (self.loading, self._plans, self._unloaded):
+                held.clear()
+            for plugin in self.plugins.values():
+                plugin.end_timers()
+
+    def _fail_start(self, why: str) -> None:
+        self._failed_starts += 1
+        if self._failed_starts >= _START_ATTEMPTS:
+            self.unable = f"the {self.tier} worker cannot start: {why}"
+            self._give_up_all(self.unable)
+
+    def _give_up_all(self, why: str) -> None:
+        segments = [*self.running.values(), *self.waiting.values()]
+        self.running, self.waiting = {}, {}
+        for segment in segments:
+            segment.give_up(why)
+        for plugin_id in [*self._first_loads]:
+            if plugin_id in self.plugins:
+                self.fail_load(self.plugins[plugin_id], why)
+
+    def require_able(self) -> None:
+        if self.unable:
+            raise LoadError(self.unable)
+
+    def note(self, kind: str, msg: str, **fields: object) -> None:
+        self.engine.census.note(kind, msg, tier=self.tier, pid=self.process and self.process.pid, **fields)
+
+
+_HANDLERS: dict[type, Callable[[Worker, Any], None]] = {
+    messages.Hello: Worker._hello,
+    messages.Loaded: Worker._loaded,
+    messages.Log: Worker._log,
+    messages.CancelTimer: Worker._cancel_timer,
+    messages.Pong: Worker._pong,
+}
