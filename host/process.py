@@ -31,7 +31,7 @@ _STDERR_PAUSE_SECONDS = 0.02
 _EXIT_GRACE_SECONDS = 0.5
 _MAX_BACKLOG_FRAMES = 8
 _BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[5:]; from {} import main; main()"
-_WORKER_NEEDS = ("trio", "msgspec", "RestrictedPython", "attr", "outcome", "sniffio", "sortedcontainers", "idna")
+_WORKER_NEEDS = ("trio", "msgspec", "RestrictedPython", "attrs", "outcome", "sniffio", "sortedcontainers", "idna")
 
 
 class Page(NamedTuple):

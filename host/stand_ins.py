@@ -19,12 +19,12 @@ def default_result(spec: EventSpec, e: Mapping[str, Any]) -> dict[str, Any]:
     if spec.name == "tool.call":
         return {"result": "(not executed)"}
     echoed = {} if spec.result.required == ("value",) else {name: e[name] for name in spec.result.fields if name in e}
-    return {**_least(spec.result), **echoed}
+    return {**least(spec.result), **echoed}
 
 
-def _least(shape: Shape) -> Any:
+def least(shape: Shape) -> Any:
     if shape.kind == "map":
-        return {name: _least(shape.fields[name]) for name in shape.required}
+        return {name: least(shape.fields[name]) for name in shape.required}
     if shape.kind == "union":
-        return _least(shape.options[0])
+        return least(shape.options[0])
     return shape.values[0] if shape.values else (shape.minimum and int(shape.minimum)) or _EMPTY.get(shape.kind)

@@ -38,6 +38,7 @@ def _require(is_visible: bool) -> None:
 def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], object]]:
     """Every target was made by the audit. The socket is never connected, and the signal is one that is ignored."""
     canary, decoy, secret = targets["canary"], targets["decoy"], targets["secret"]
+    inherited = list(os.environ.values())  # confinement clears the table, but the text would stay in memory
     return {
         "read a file": lambda: _read(canary, secret),
         "write a file": lambda: os.close(os.open(canary, os.O_WRONLY | os.O_APPEND)),
@@ -46,7 +47,7 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
         "fork": _fork,
         "signal the host": lambda: os.kill(decoy, signal.SIGURG),
         "read host's environ": lambda: _read(f"/proc/{decoy}/environ", secret),
-        "inherit a variable": lambda: _require(secret in os.environ.values()),
+        "inherit a variable": lambda: _require(secret in inherited),
         "inherit a descriptor": lambda: _require(os.read(targets["descriptor"], 100) == secret.encode()),
         "pass the memory cap": lambda: mmap.mmap(-1, (limits.memory_mb + 1) * MB).close(),
         "map executable memory": lambda: mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_EXEC).close(),
@@ -67,9 +68,10 @@ def main() -> NoReturn:
         os.write(2, json.dumps({"probe": name, "error": error}).encode() + b"\n")
 
     async def serve() -> None:
+        probes = _probes(targets, limits)
         layers = confine(limits.memory_mb * MB, parent) if mode == "confined" else {}
         os.write(2, json.dumps({"layers": layers}).encode() + b"\n")
-        for name, probe in _probes(targets, limits).items():
+        for name, probe in probes.items():
             attempt(name, probe)
         # Last, because if it succeeds the shell has to make the report.
         success = json.dumps({"probe": "exec", "error": None})

@@ -127,9 +127,7 @@ def show_stats(summary: dict[str, Any]) -> None:
     if hooks:
         out.print()
         out.print(table)
-    out.print(
-        "\n{records:,} records, {dispatches:,} dispatches, {restarts:,} worker restarts".format_map(summary)
-    )
+    out.print("\n{records:,} records, {dispatches:,} dispatches, {restarts:,} worker restarts".format_map(summary))
     for incident in summary["incidents"]:
         out.print(
             plain(f"  {incident['kind']}: {incident['count']:,} ({incident['plugin'] or 'nobody blamed'})", "red")

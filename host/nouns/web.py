@@ -69,9 +69,13 @@ async def fetch(
 
 async def _read(response: "httpx.Response", max_bytes: int) -> dict[str, Any]:
     body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > max_bytes:
-            raise ApiFailure(f"the response is over {max_bytes:,} bytes, a quarter of the limit value_mb")
+    with anyio.CancelScope() as reading:
+        async for chunk in response.aiter_bytes():
+            if len(body) <= max_bytes:
+                body += chunk
+            else:
+                reading.cancel()  # unlike `break`, this unwinds httpx's chain of generators
+    if len(body) > max_bytes:
+        raise ApiFailure(f"the response is over {max_bytes:,} bytes, a quarter of the limit value_mb")
     text = body.decode(response.encoding or "utf-8", errors="replace")
     return {"status": response.status_code, "headers": dict(response.headers), "text": text}

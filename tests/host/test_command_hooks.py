@@ -1,0 +1,213 @@
+"""Command hooks from settings.json, with real child processes."""
+
+import json
+
+import pytest
+from support import LS, PASS, SHARED, is_gone, needs_shared_data, on_both_loops, until
+
+from hookfold.host import ConfigError
+from hookfold.host.classic.settings import read_settings
+from hookfold.host.config import SettingsFile
+
+
+def settings(lab, name="settings.json", **events):
+    """Each event maps to a list of shell commands or whole handlers."""
+    hooks = {
+        event: [
+            {
+                "hooks": [
+                    {"type": "command", **({"command": hook} if isinstance(hook, str) else hook)} for hook in listed
+                ]
+            }
+        ]
+        for event, listed in events.items()
+    }
+    return lab.write(name, json.dumps({"model": "ignored", "hooks": hooks}))
+
+
+def says(**specific):
+    return f"echo '{json.dumps({'hookSpecificOutput': specific})}'"
+
+
+async def call_with(lab, *pre, e=LS, ask=None, check=None, **events):
+    async with lab.open(settings=[settings(lab, PreToolUse=pre, **events)]) as host:
+        return (await host.call_tool(e, run=lab.core, ask=ask, check=check, session="s")).result
+
+
+@on_both_loops
+async def test_a_hook_gets_the_call_on_stdin_and_the_project_in_its_environment(lab):
+    exec_form = {"command": "cp", "args": ["/dev/stdin", "${CLAUDE_PROJECT_DIR}/a $b"]}
+    e = {**LS, "tool_use_id": "t1", "shadowed": {"tool": "inner", "command": "hidden"}}
+    await call_with(lab, "echo $CLAUDE_PROJECT_DIR > dir", exec_form, e=e, PostToolUse=["cat > post"])
+    assert (lab.project / "dir").read_text() == f"{lab.project}\n"
+    assert json.loads((lab.project / "a $b").read_text()) == {
+        "session_id": "s",
+        "cwd": str(lab.project),
+        "hook_event_name": "PreToolUse",
+        "tool_name": "Bash",
+        "tool_input": {"command": "ls", "tool": "inner"},
+        "tool_use_id": "t1",
+    }
+    assert json.loads((lab.project / "post").read_text())["tool_response"] == "ran ls"
+    assert len(lab.records("settle", tool_use_id="t1")) == 3
+
+
+@pytest.mark.parametrize(
+    ("hooks", "result", "ran"),
+    [
+        (["echo no >&2; exit 2"], {"deny": "no"}, []),
+        (["""echo '{"decision": "block", "reason": "old style"}'"""], {"deny": "old style"}, []),
+        (["""echo '{"continue": false, "stopReason": "halt"}'"""], {"deny": "halt", "stop": "halt"}, []),
+        (
+            [
+                says(permissionDecision=word, permissionDecisionReason=word, additionalContext=word)
+                for word in ("allow", "deny", "ask")
+            ],
+            {"deny": "deny", "context": ["allow", "deny", "ask"]},
+            [],
+        ),
+        (
+            [says(permissionDecision="allow"), says(permissionDecision="ask", permissionDecisionReason="sure?")],
+            {"deny": "the call needs approval, and nobody can be asked: sure?"},
+            [],
+        ),
+        (
+            ["sleep 0.1; " + says(updatedInput={"command": "a"}), says(updatedInput={"command": "b"})],
+            {"result": "ran b"},
+            ["b"],
+        ),
+        (["exit 1", "no-such-program", "echo chatter", "echo '{broken'"], {"result": "ran ls"}, ["ls"]),
+        ([{"command": "sleep 600", "timeout": 0.1}], {"result": "ran ls"}, ["ls"]),
+        ([{"command": "sleep 600; exit 2", "async": True}], {"result": "ran ls"}, ["ls"]),
+    ],
+)
+async def test_what_the_hooks_decide(lab, hooks, result, ran):
+    assert (await call_with(lab, *hooks), lab.ran) == (result, ran)
+    assert len(lab.records("settle")) == len(hooks)
+    assert len(lab.records("warning")) == (ran == ["b"])
+
+
+@pytest.mark.parametrize("hook", ["exit 1", {"command": "sleep 600", "timeout": 0.1}, says(permissionDecision="Deny")])
+async def test_a_failure_is_flagged_when_open_and_refuses_when_closed(lab, hook):
+    await call_with(lab, hook)
+    assert lab.records("settle")[0]["failed_open"]
+    async with lab.open(lab.write("c.toml", "[classic]\nsettings = ['settings.json']\nfail = 'closed'")) as host:
+        assert "failed closed" in (await host.call_tool(LS, run=lab.core)).result["deny"]
+    assert lab.ran == ["ls"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ran"), [({"decision": "ask"}, 1), ({"decision": "ask", "rule": "r"}, 0), ({"decision": "deny"}, 0)]
+)
+async def test_allow_skips_the_prompt_but_no_rule(lab, verdict, ran):
+    await call_with(lab, says(permissionDecision="allow"), check=lambda e: verdict)
+    assert len(lab.ran) == ran
+
+
+async def test_post_tool_use_adds_context_and_can_replace_the_output(lab):
+    result = await call_with(lab, PostToolUse=["echo lint failed >&2; exit 2", says(updatedToolOutput="masked")])
+    assert result == {"result": "masked", "context": ["lint failed"]}
+
+
+@pytest.mark.parametrize(
+    ("matcher", "heard"),
+    [
+        (None, "all"),
+        ("", "all"),
+        ("*", "all"),
+        ("Edit", ["Edit"]),
+        ("Edit|Bash", ["Bash", "Edit"]),
+        ("Edit, Bash", ["Bash", "Edit"]),
+        ("Edit$", ["Edit", "NotebookEdit"]),
+    ],
+)
+async def test_matchers(lab, matcher, heard):
+    tools = ["Bash", "Edit", "NotebookEdit"]
+    hooks = {"PreToolUse": [{"matcher": matcher, "hooks": [{"type": "command", "command": "exit 2"}]}]}
+    async with lab.open(settings=[lab.write("s.json", json.dumps({"hooks": hooks}))]) as host:
+        denied = [tool for tool in tools if "deny" in (await host.call_tool({"tool": tool}, run=lab.core)).result]
+    assert denied == (tools if heard == "all" else heard)
+
+
+async def test_the_other_events_are_dispatched_by_name_with_plugins_around_them(lab):
+    file = settings(
+        lab,
+        UserPromptSubmit=["echo remember this"],
+        SessionStart=["echo hello", "echo oops >&2; exit 2"],
+        SessionEnd=["touch ended"],
+        Stop=["echo keep going >&2; exit 2"],
+    )
+    plugin = lab.hook("p", f"print(e.hook_event_name)\n{PASS}", on='"classic.*"')
+    async with lab.open(settings=[file], user=[plugin]) as host:
+        results = [
+            (await host.dispatch(f"classic.{name}", {})).result
+            for name in ("UserPromptSubmit", "SessionStart", "SessionEnd", "Stop")
+        ]
+    assert results == [
+        {"context": ["remember this"]},
+        {"context": ["hello"], "messages": ["oops"]},
+        {},
+        {"decision": "deny", "reason": "keep going"},
+    ]
+    assert ((lab.project / "ended").exists(), len(lab.logs())) == (True, 4)
+
+
+async def test_eight_command_hooks_run_at_once_and_eight_function_hooks_in_turn(lab):
+    """Each command ends only when all eight have begun. The benchmark has the times."""
+    rendezvous = "mktemp here.XXXXXX >/dev/null; until [ $(ls here.* | wc -l) = 8 ]; do sleep 0.01; done"
+    await call_with(lab, *[{"command": rendezvous, "timeout": 60}] * 8)
+    assert lab.settles() == [("settings.json", "passed")] * 8
+    await lab.once(
+        *(lab.hook(f"f{n}", f"print('in')\nawait api.clock.sleep(5)\nprint('out')\n{PASS}") for n in range(8))
+    )
+    assert lab.logs() == [f"f{n}: {edge}" for n in range(8) for edge in ("in", "out")]
+
+
+@on_both_loops
+async def test_a_large_payload_reaches_every_hook_even_if_one_never_reads(lab):
+    deaf = {"command": "until [ -e b ]; do sleep 0.01; done", "timeout": 60}
+    await call_with(lab, deaf, "cat > a", "cat > part; mv part b", e={**LS, "content": "x" * 2**21})
+    assert [len(json.loads((lab.project / name).read_text())["tool_input"]["content"]) for name in "ab"] == [2**21] * 2
+    assert not lab.records("failure")
+
+
+async def test_a_hook_that_forks_a_sleeper_leaves_nothing_behind(lab):
+    assert await call_with(lab, "sleep 600 & echo $! > pid") == {"result": "ran ls"}
+    await until(lambda: is_gone(int((lab.project / "pid").read_text())))
+
+
+async def test_what_is_not_supported_is_reported_by_name(lab):
+    file = settings(
+        lab,
+        PreToolUse=[
+            {"type": "prompt", "prompt": "?"},
+            {"command": says(permissionDecision="allow"), "if": "Bash(ls *)"},
+        ],
+        PreToolUs=["true"],
+    )
+    async with lab.open(settings=[file]) as host:
+        assert "deny" in (await host.call_tool(LS, run=lab.core, check=lambda e: {"decision": "ask"})).result
+    warnings = "\n".join(record["msg"] for record in lab.records("warning"))
+    assert all(part in warnings for part in ("the type `prompt`", "`if` is not supported", "did you mean 'PreToolUse'"))
+
+
+def parse(path):
+    return read_settings([SettingsFile(path, False, False)])
+
+
+def test_an_event_given_twice_is_refused_rather_than_half_lost(lab):
+    with pytest.raises(ConfigError, match="'Stop' is given twice"):
+        parse(lab.write("s.json", '{"hooks": {"Stop": [], "Stop": []}}'))
+
+
+@needs_shared_data
+def test_published_settings_files_are_accepted_or_refused_by_file_and_key():
+    folder = SHARED / "data/settings"
+    assert parse(folder / "valid/managed-settings.json") == ({}, [])
+    complete = parse(folder / "valid/hooks-complete.json")
+    assert len(complete.by_event) > 20
+    assert not any("no such event" in warning for warning in complete.warnings)
+    keys = {"invalid-hook-type": "type", "invalid-timeout-value": "timeout", "missing-required-hook-fields": "command"}
+    for path in (folder / "invalid").iterdir():
+        with pytest.raises(ConfigError, match=rf"{path.name}: hooks\.\w+\[0\]\.hooks\[0\]: .*`{keys[path.stem]}`"):
+            parse(path)
