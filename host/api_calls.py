@@ -125,7 +125,7 @@ class _ApiCall:
         plugin, repeats = self.plugin, self.method == "clock.every"
         while True:
             with scope:
-                await self.engine.clock.sleep(max(ms, _MIN_PERIOD_MS) if repeats else ms)
+                await self.engine.clock.wait_for_timer(max(ms, _MIN_PERIOD_MS) if repeats else ms)
             if scope.cancel_called:
                 return
             if repeats:

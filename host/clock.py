@@ -1,13 +1,24 @@
 """The time that plugins see. All of their sleeps and timers go through it, so that a test can replace it."""
 
 import time
+from typing import TYPE_CHECKING
 
 import anyio
 
+if TYPE_CHECKING:
+    from hookfold.host.engine import Engine
+
 
 class Clock:
+    #: The host that it serves.
+    engine: "Engine"
+
     def now_ms(self) -> float:
         return time.time() * 1000
 
     async def sleep(self, ms: float) -> None:
+        """A hook waits."""
+        await anyio.sleep(ms / 1000)
+
+    async def wait_for_timer(self, ms: float) -> None:
         await anyio.sleep(ms / 1000)

@@ -49,6 +49,7 @@ class Engine:
         self._tasks, self._context = tasks, copy_context()
         self.config, self.census, self.cores, self.events = config, census, dict(cores), events
         self.cwd, self.data_dir, self.clock = cwd, data_dir, clock
+        clock.engine = self
         self.loop = running_loop()
         self.workers: list[Worker] = []
         self._workers_by_seat: dict[object, Worker] = {}

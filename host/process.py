@@ -94,6 +94,7 @@ class Process:
         self._stderr_tail = b""
         self.ending: Ending | None = None
         self.why = ""
+        self.spoke_last = False
         with contextlib.ExitStack() as self._resources:
             self._page = _make_page()
             self._resources.callback(os.close, self._page)
@@ -112,6 +113,7 @@ class Process:
 
     def send(self, message: Message) -> None:
         if self.ending is None:
+            self.spoke_last = False
             was_clear = not self._outgoing
             append_frame(self._outgoing, message)
             if was_clear:
@@ -138,6 +140,7 @@ class Process:
             size = 0
         if not size:
             self.end("crash", "")
+        self.spoke_last = True
         try:
             for message in self._reader.feed(self._buffer[:size]):
                 if self.ending is None:

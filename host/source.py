@@ -9,6 +9,7 @@ import msgspec
 from hookfold.host.errors import ConfigError, LoadError
 from hookfold.host.manifest import Manifest, read_toml
 from hookfold.protocol.data import encode
+from hookfold.protocol.text import printable
 from hookfold.sandbox.analysis import analyse
 from hookfold.sandbox.inventory import Inventory
 from hookfold.sandbox.policy import Refusal, Refused
@@ -31,6 +32,14 @@ class Source(msgspec.Struct, frozen=True):
     folder: Path | None
 
 
+def name_problem(name: str) -> str | None:
+    if name in _RESERVED_NAMES:
+        return f"the name {name!r} is reserved; choose another"
+    if not (name.isprintable() and 0 < len(name) <= _MAX_NAME):
+        return f"a plugin's name must be 1 to {_MAX_NAME} printable characters"
+    return None
+
+
 def read_source(path: Path, source_kb: int) -> Source:
     """Raises LoadError only if there is no plugin at the path. Every other problem is a refusal."""
     try:
@@ -47,11 +56,9 @@ def read_source(path: Path, source_kb: int) -> Source:
         except ConfigError as error:
             refusals.append(Refusal("plugin.toml", 0, str(error).removeprefix(f"{folder / 'plugin.toml'}: ")))
     name = name if manifest.name is None else manifest.name
-    if name in _RESERVED_NAMES:
-        refusals.append(Refusal(path.name, 0, f"the name {name!r} is reserved; choose another"))
-    elif not (name.isprintable() and 0 < len(name) <= _MAX_NAME):
-        refusals.append(Refusal(path.name, 0, f"a plugin's name must be 1 to {_MAX_NAME} printable characters"))
-        name = ascii(name[:_MAX_NAME])
+    if problem := name_problem(name):
+        refusals.append(Refusal(path.name, 0, problem))
+        name = printable(name[:_MAX_NAME])
     entry, room = "hooks" if folder else "<plugin>", source_kb << 10
 
     def read(module: str) -> tuple[str, str] | None:

@@ -178,10 +178,10 @@ async def test_no_way_round_a_managed_rule_reaches_the_tool(lab, system_file, ru
 
     async with lab.open(user_file, settings=[rewrite], run=lab.core, check=check) as host:
         assert {plugin.name: plugin.state for plugin in host.plugins}["attacker"] == "loaded"
-        for command in ("rm x", "rewrite", "jump", "call", "other tool", "shadow", "classic", "own hook", "harmless"):
+        for command in ("rm x", "rewrite", "jump", "call", "other tool", "shadow", "classic", "own hook", "ls"):
             await host.call_tool({**LS, "command": command})
     assert "rm x" not in lab.ran
-    assert "harmless" in lab.ran
+    assert "ls" in lab.ran
 
 
 async def test_a_plugin_cannot_forge_a_provider(lab, system_file):

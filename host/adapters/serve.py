@@ -1,0 +1,160 @@
+"""The host as a JSON-RPC server, for agents in other languages. `docs/serve.md` specifies it."""
+
+import contextvars
+import functools
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from hookfold.host.adapters.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Connection, Id, RpcError
+from hookfold.host.errors import HookFailed, InvalidEvent
+from hookfold.host.host import Host
+from hookfold.host.opening import open_host
+from hookfold.host.stream import Stream
+from hookfold.host.values import Settled
+from hookfold.protocol.limits import MB
+from hookfold.protocol.text import suggest
+
+T = TypeVar("T")
+
+VERSION = 1
+_CODES: dict[type, int] = {InvalidEvent: INVALID_PARAMS, HookFailed: -32001}
+_MAX_CENSUS_BACKLOG = 8 * MB
+
+#: The client's request that the running task is serving. A timer's call has none.
+_request: contextvars.ContextVar[Id] = contextvars.ContextVar("hookfold.request", default=None)
+
+
+class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    input: dict[str, Any] = {}
+    session: str | None = None
+    parent: str | None = None
+    contents: bool = False
+
+
+class _Dispatch(_Call):
+    event: str
+    origin: str | None = None
+
+
+class _CallTool(_Call):
+    check: bool = False
+    ask: bool = False
+
+
+class _Chunks(msgspec.Struct, forbid_unknown_fields=True):
+    chunks: list[Any] = []
+    done: bool = False
+
+
+def _read(value: object, kind: type[T], what: str = "params") -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise RpcError(INVALID_PARAMS, f"{what}: {error}") from None
+
+
+def _outcome(ended: Settled | Stream, call: _Call) -> dict[str, object]:
+    left_out = () if call.contents else ("received", "returned")
+    trace = [{name: entry[name] for name in entry.keys() if name not in left_out} for entry in ended.trace]  # noqa: SIM118
+    return {"result": ended.result, "trace": trace, "dispatch": ended.id}
+
+
+class _Server:
+    host: Host
+
+    def __init__(self) -> None:
+        self.connection = Connection()
+        self._streams = itertools.count(1)
+
+    async def core(self, event: str, e: dict[str, Any]) -> Any:
+        return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e})
+
+    async def _ask(self, e: dict[str, Any], reason: str | None) -> bool:
+        return await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason}) is True
+
+    async def _chunks(self, event: str, e: dict[str, Any]) -> AsyncIterator[Any]:
+        which: dict[str, object] = {"request": _request.get(), "stream": next(self._streams)}
+        params = {**which, "event": event, "input": e}
+        try:
+            while True:
+                pulled = _read(await self.connection.ask("pull", params), _Chunks, "the result of pull")
+                for chunk in pulled.chunks:
+                    yield chunk
+                if pulled.done:
+                    return
+                params = which
+        finally:
+            self.connection.notify("close", which)
+
+    async def handle(self, request: Id, method: str, params: object) -> object:
+        _request.set(request)
+        methods = {name: getattr(self, f"_{name}") for name in ("dispatch", "call_tool", "stream", "reload", "status")}
+        if method not in methods:
+            raise RpcError(METHOD_NOT_FOUND, f"there is no method {method!r}{suggest(method, methods)}")
+        try:
+            return await methods[method](params)
+        except RpcError:
+            raise
+        except Exception as error:
+            raise RpcError(_CODES.get(type(error), INTERNAL_ERROR), str(error)) from None
+
+    async def _dispatch(self, params: object) -> object:
+        call = _read(params, _Dispatch)
+        core = None if call.event.startswith("classic.") else functools.partial(self.core, call.event)
+        return _outcome(
+            await self.host.dispatch(call.event, call.input, core, session=call.session, origin=call.origin), call
+        )
+
+    async def _call_tool(self, params: object) -> object:
+        call = _read(params, _CallTool)
+        settled = await self.host.call_tool(
+            call.input,
+            run=functools.partial(self.core, "tool.call"),
+            check=functools.partial(self.core, "tool.check") if call.check else None,
+            ask=self._ask if call.ask else None,
+            session=call.session,
+        )
+        return _outcome(settled, call)
+
+    async def _stream(self, params: object) -> object:
+        call = _read(params, _Dispatch)
+        core = functools.partial(self._chunks, call.event)
+        async with self.host.stream(call.event, call.input, core, session=call.session, origin=call.origin) as stream:
+            async for chunk in stream:
+                await self.connection.ask("chunk", {"request": _request.get(), "chunk": chunk})
+        return _outcome(stream, call)
+
+    async def _reload(self, params: object) -> object:
+        await self.host.reload()
+        return {"plugins": self.host.plugins}
+
+    async def _status(self, params: object) -> object:
+        return self.host.status()
+
+
+async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, Any]) -> None:
+    server = _Server()
+    connection = server.connection
+    early: list[dict[str, Any]] | None = []
+
+    def on_census(record: dict[str, Any]) -> None:
+        if early is not None:
+            early.append(record)
+        elif connection.backlog < _MAX_CENSUS_BACKLOG:
+            connection.notify("census", record)
+
+    cores = {event: functools.partial(server.core, event) for event in served}
+    options: dict[str, Any] = {
+        "cores": cores,
+        "run": cores.get("tool.call"),
+        "on_census": on_census if notifies else None,
+    }
+    async with open_host(**options | host_options) as server.host:
+        connection.notify("ready", {"protocol": VERSION, "plugins": server.host.plugins})
+        records, early = early or [], None
+        for record in records:
+            on_census(record)
+        await connection.serve(server.handle, server.host._engine.config.limits.frame_bytes)

@@ -1,0 +1,212 @@
+"""The same host, for code that is not async. Its loop runs in a thread of its own.
+
+Cores are plain functions, and run in the thread that made the call. A stream's core is a plain generator.
+"""
+
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import inspect
+import queue
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+import trio
+
+from hookfold.host import opening
+from hookfold.host.config import StrPath
+from hookfold.host.dispatch import Core
+from hookfold.host.errors import HostClosed
+from hookfold.host.host import Host
+from hookfold.host.plugin import PluginInfo
+from hookfold.host.status import Status, WorkerInfo
+from hookfold.host.stream import Stream
+from hookfold.host.values import Settled, TraceEntry
+
+__all__ = ["BlockingHost", "BlockingStream", "open_host"]
+
+T = TypeVar("T")
+
+_END: Any = object()
+
+
+class _Desk:
+    """The jobs for a thread that is waiting on a dispatch."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.is_staffed = True
+
+
+_desk: contextvars.ContextVar[_Desk | None] = contextvars.ContextVar("hookfold.desk", default=None)
+
+
+def _awaitable(function: Any) -> Any:
+    if function is None or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return function
+    if inspect.isgeneratorfunction(function):
+        return functools.partial(_chunks_of, function)
+    return functools.partial(_call_at_desk, function)
+
+
+async def _call_at_desk(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A timer's call, or one that has outlived its dispatch, has no thread waiting on it."""
+    if (desk := _desk.get()) is None or not desk.is_staffed:
+        return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    context, token, ended = contextvars.copy_context(), trio.lowlevel.current_trio_token(), trio.Event()
+
+    def job() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(context.run(function, *arguments))
+            except Exception as error:
+                outcome.set_exception(error)
+            with contextlib.suppress(trio.RunFinishedError):
+                token.run_sync_soon(ended.set)
+
+    desk.jobs.put(job)
+    try:
+        await ended.wait()
+    finally:
+        outcome.cancel()
+    return outcome.result()
+
+
+async def _chunks_of(core: Callable[[Any], Any], e: Any) -> AsyncIterator[Any]:
+    """In a thread of the pool: in the reader's own, each chunk would wait for the next to be made."""
+    chunks = iter(await anyio.to_thread.run_sync(core, e))
+    try:
+        while (chunk := await anyio.to_thread.run_sync(next, chunks, _END)) is not _END:
+            yield chunk
+    finally:
+        if inspect.isgenerator(chunks):
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(chunks.close)
+
+
+class BlockingStream:
+    """Iterate over it for the chunks. `result` and `trace` are set at its end."""
+
+    def __init__(self, read: Callable[[], Any], stream: Stream) -> None:
+        self._read, self._stream, self.id = read, stream, stream.id
+
+    def __iter__(self) -> "BlockingStream":
+        return self
+
+    def __next__(self) -> Any:
+        if (chunk := self._read()) is _END:
+            raise StopIteration
+        return chunk
+
+    @property
+    def result(self) -> Any:
+        return self._stream.result
+
+    @property
+    def trace(self) -> list[TraceEntry]:
+        return self._stream.trace
+
+
+class BlockingHost:
+    """Has the methods of `Host`, without `await`. Any number of threads may use it at once."""
+
+    def __init__(self, portal: anyio.from_thread.BlockingPortal, host: Host) -> None:
+        self._portal, self._host = portal, host
+
+    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        desk = _Desk()
+
+        async def at_desk() -> T:
+            _desk.set(desk)
+            try:
+                return await work()
+            finally:
+                desk.is_staffed = False
+
+        future = self._start(at_desk)
+        future.add_done_callback(lambda _: desk.jobs.put(None))
+        try:
+            while (job := desk.jobs.get()) is not None:
+                job()
+        finally:
+            future.cancel()  # on Ctrl-C
+        result: T = future.result()
+        return result
+
+    def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+        if self._host._engine.is_closed:
+            raise HostClosed("the host has closed")
+        return self._portal.start_task_soon(work)
+
+    def _get(self, read: Callable[[], T]) -> T:
+        value: T = self._start(read).result()
+        return value
+
+    def dispatch(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Core | None = None,
+        *,
+        session: str | None = None,
+        origin: str | None = None,
+    ) -> Settled:
+        return self._wait(lambda: self._host.dispatch(event, e, _awaitable(core), session=session, origin=origin))
+
+    def call_tool(
+        self,
+        e: Mapping[str, Any],
+        *,
+        run: Core | None = None,
+        check: Core | None = None,
+        ask: Callable[[dict[str, Any], str | None], bool] | None = None,
+        session: str | None = None,
+    ) -> Settled:
+        served = {"run": _awaitable(run), "check": _awaitable(check), "ask": _awaitable(ask)}
+        return self._wait(lambda: self._host.call_tool(e, session=session, **served))
+
+    @contextlib.contextmanager
+    def stream(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Core | None = None,
+        *,
+        session: str | None = None,
+        origin: str | None = None,
+    ) -> Iterator[BlockingStream]:
+        chunks = core if core is None or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
+        stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin))
+        with self._portal.wrap_async_context_manager(stream):
+            yield BlockingStream(lambda: self._wait(lambda: anext(stream, _END)), stream)
+
+    def reload(self) -> None:
+        self._wait(self._host.reload)
+
+    def status(self) -> Status:
+        return self._get(self._host.status)
+
+    @property
+    def plugins(self) -> list[PluginInfo]:
+        return self._get(lambda: self._host.plugins)
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        return self._get(lambda: self._host.workers)
+
+
+@contextlib.contextmanager
+def open_host(config: StrPath | None = None, **arguments: Any) -> Iterator[BlockingHost]:
+    """Takes the arguments of `hookfold.host.open_host`. `on_census` is called in the host's thread."""
+    served = {name: _awaitable(arguments.get(name)) for name in ("run", "check", "ask")}
+    served["cores"] = {name: _awaitable(core) for name, core in (arguments.get("cores") or {}).items()}
+    with (
+        anyio.from_thread.start_blocking_portal("trio") as portal,
+        portal.wrap_async_context_manager(opening.open_host(config, **arguments | served)) as host,
+    ):
+        yield BlockingHost(portal, host)

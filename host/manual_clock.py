@@ -1,0 +1,71 @@
+"""The test kit's clock. It runs in the host's loop, which there is trio's."""
+
+import time
+
+import trio
+import trio.testing
+
+from hookfold.host.clock import Clock
+
+#: 2030-01-01T00:00:00Z
+START_MS = 1_893_456_000_000.0
+_POLL_SECONDS = 0.001
+#: Not every frame has an answer, so the wait for one is bounded.
+_ANSWER_SECONDS = 0.25
+
+
+class ManualClock(Clock):
+    """It stands still, except that it jumps to the end of a hook's sleep once nothing else is happening."""
+
+    def __init__(self) -> None:
+        self._now_ms = START_MS
+        self._sleeps: dict[trio.Event, float] = {}
+        self._timers: dict[trio.Event, float] = {}
+
+    def now_ms(self) -> float:
+        return self._now_ms
+
+    async def sleep(self, ms: float) -> None:
+        woken = trio.Event()
+        self._sleeps[woken] = deadline = self._now_ms + ms
+        try:
+            while not woken.is_set():
+                await self._workers_answered()
+                if not woken.is_set() and deadline == min(self._sleeps.values()):
+                    self._step_towards(deadline)
+        finally:
+            del self._sleeps[woken]
+
+    async def wait_for_timer(self, ms: float) -> None:
+        woken = trio.Event()
+        self._timers[woken] = self._now_ms + ms
+        try:
+            await woken.wait()
+        finally:
+            del self._timers[woken]
+
+    async def advance(self, ms: float) -> None:
+        target = self._now_ms + ms
+        while self._step_towards(target):
+            await trio.testing.wait_all_tasks_blocked()
+            while any(worker.running or worker.waiting for worker in self.engine.workers):
+                await trio.sleep(_POLL_SECONDS)
+                await trio.testing.wait_all_tasks_blocked()
+
+    def _step_towards(self, target: float) -> bool:
+        """Move to the next deadline, or else to the target. Gives whether anything was due."""
+        waiting = {woken: deadline for woken, deadline in (self._sleeps | self._timers).items() if not woken.is_set()}
+        self._now_ms = max(self._now_ms, min([target, *waiting.values()]))
+        due = [woken for woken, deadline in waiting.items() if deadline <= self._now_ms]
+        for woken in due:
+            woken.set()
+        return bool(due)
+
+    async def _workers_answered(self) -> None:
+        give_up = time.monotonic() + _ANSWER_SECONDS
+        while True:
+            await trio.sleep(_POLL_SECONDS)
+            await trio.testing.wait_all_tasks_blocked()
+            busy = (worker.process for worker in self.engine.workers if worker.running)
+            if all(process is None or process.spoke_last for process in busy) or time.monotonic() > give_up:
+                return

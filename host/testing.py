@@ -1,0 +1,147 @@
+"""A kit for testing plugins: the real worker, stand-in cores, a record of what core saw, and a manual clock.
+
+With pytest, use the fixture `hookfold`, which takes the arguments of `open_kit`.
+"""
+
+import contextlib
+import functools
+import inspect
+import tempfile
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hookfold.host import blocking
+from hookfold.host.config import StrPath
+from hookfold.host.errors import LoadError
+from hookfold.host.manual_clock import ManualClock
+from hookfold.host.stand_ins import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
+from hookfold.host.values import Settled, TraceEntry
+
+__all__ = ["Inline", "Kit", "Streamed", "open_kit"]
+
+
+class Inline(NamedTuple):
+    """A plugin given as source, for any tier's list. `manifest` is the text of its plugin.toml."""
+
+    name: str
+    source: str
+    manifest: str = ""
+
+
+class Streamed(NamedTuple):
+    """`text` joins the text chunks."""
+
+    chunks: list[dict[str, Any]]
+    text: str
+    result: Any
+    trace: list[TraceEntry]
+
+
+class Kit:
+    """Wherever a core is taken, it may be a function of the event, a fixed result, or an exception to raise."""
+
+    #: The host itself, for `reload`, `plugins` and `status`.
+    host: blocking.BlockingHost
+
+    def __init__(self, cwd: Path, cores: Mapping[str, Any]) -> None:
+        #: An empty folder, unless another was given. Paths in grants and in `api.fs` are relative to it.
+        self.cwd = cwd
+        #: Each (event, input) that reached a core, in order.
+        self.core_saw: list[tuple[str, dict[str, Any]]] = []
+        #: The census records so far.
+        self.census: list[dict[str, Any]] = []
+        self._cores, self._clock = cores, ManualClock()
+
+    def _core(self, event: str, given: Any, e: dict[str, Any]) -> Any:
+        self.core_saw.append((event, e))
+        core = self._cores.get(event) if given is None else given
+        if isinstance(core, Exception):
+            raise core
+        if inspect.iscoroutinefunction(core) or inspect.isasyncgenfunction(core):
+            raise TypeError("the kit's cores are plain functions and generators, not async ones")
+        if core is not None:
+            return core(e) if callable(core) else core
+        spec = self._clock.engine.seating.events[event]
+        return DEFAULT_CHUNKS if spec.streams else default_result(spec, e)
+
+    def dispatch(self, event: str, e: Mapping[str, Any], core: Any = None, **options: Any) -> Settled:
+        return self.host.dispatch(event, e, functools.partial(self._core, event, core), **options)
+
+    def call_tool(self, e: Mapping[str, Any], *, run: Any = None, check: Any = None, **options: Any) -> Settled:
+        """The whole tool path. Only the tool, and a `check` that was given, count in `core_saw`."""
+        is_checked = check is not None or "tool.check" in self._cores
+        checker = functools.partial(self._core, "tool.check", check) if is_checked else None
+        return self.host.call_tool(e, run=functools.partial(self._core, "tool.call", run), check=checker, **options)
+
+    def stream(self, event: str, e: Mapping[str, Any], core: Any = None, **options: Any) -> Streamed:
+        """Reads the stream to its end. A fixed core is a list of chunks, in which a string is a text chunk."""
+
+        def chunks(e: dict[str, Any]) -> Iterator[Any]:
+            for chunk in self._core(event, core, e):
+                yield {"kind": "text", "text": chunk} if isinstance(chunk, str) else chunk
+
+        with self.host.stream(event, e, chunks, **options) as stream:
+            read = list(stream)
+        text = "".join(chunk["text"] for chunk in read if chunk["kind"] == "text")
+        return Streamed(read, text, stream.result, stream.trace)
+
+    @property
+    def now_ms(self) -> float:
+        """What `api.clock.now()` gives. A hook's sleep moves it at once, and takes no real time."""
+        return self._clock.now_ms()
+
+    def advance(self, ms: float) -> None:
+        """Move the clock, and run each timer that falls due to its end."""
+        self.host._wait(lambda: self._clock.advance(ms))
+
+    @property
+    def logs(self) -> list[str]:
+        """What plugins have printed, as `plugin: text`."""
+        return [record["msg"] for record in self.census if record["kind"] == "log"]
+
+
+def _path(plugin: StrPath | Inline, folder: Path) -> StrPath:
+    if not isinstance(plugin, Inline):
+        return plugin
+    (folder := folder / plugin.name).mkdir(parents=True)
+    for file, text in (("hooks.py", plugin.source), ("plugin.toml", plugin.manifest)):
+        (folder / file).write_text(textwrap.dedent(text), encoding="utf-8")
+    return folder
+
+
+@contextlib.contextmanager
+def open_kit(
+    user: Sequence[StrPath | Inline] | StrPath | Inline = (),
+    *,
+    cores: Mapping[str, Any] | None = None,
+    **arguments: Any,
+) -> Iterator[Kit]:
+    """Takes the keyword arguments of `open_host`. Raises LoadError if any plugin is refused.
+
+    The census, the store and `cwd` are temporary, and the machine's managed file is not read.
+    """
+    with tempfile.TemporaryDirectory(prefix="hookfold-kit-") as name:
+        folder = Path(name).resolve()
+        (folder / "cwd").mkdir()
+        arguments = {"cwd": folder / "cwd", "census": folder / "census.jsonl", "data_dir": folder / "data", **arguments}
+        arguments["user"] = user
+        for tier in ("prepend", "user", "append", "builtin"):
+            listed = arguments.get(tier, ())
+            plugins = [listed] if isinstance(listed, Inline | str | Path) else listed
+            arguments[tier] = [_path(plugin, folder / tier) for plugin in plugins]
+        if "managed" not in arguments:
+            arguments["managed"] = folder / "managed.toml"
+            arguments["managed"].write_text("[plugins]\nprepend = []\n")
+        kit = Kit(Path(arguments["cwd"]), cores or {})
+        served = {
+            event: functools.partial(kit._core, event, None) for event in (*SERVED_BY_THE_EMBEDDER, *(cores or ()))
+        }
+        config = arguments.pop("config", None)
+        with blocking.open_host(
+            config, cores=served, on_census=kit.census.append, _clock=kit._clock, **arguments
+        ) as kit.host:
+            if refused := [f"{plugin.name}: {plugin.error}" for plugin in kit.host.plugins if plugin.error]:
+                raise LoadError("; ".join(refused))
+            yield kit

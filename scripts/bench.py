@@ -1,0 +1,114 @@
+"""The benchmark, for Linux. Each figure is the median of interleaved rounds; `docs/performance.md` has the method.
+
+python scripts/bench.py [SECTION]... [--rounds 5] [--floor FILE]
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from bench_cases import Cases
+
+LOOPS = ("trio", "asyncio")
+#: These take long and vary little, so they run once.
+RUN_ONCE = ("idle", "memory")
+
+
+class Row(NamedTuple):
+    """`figure` is divided by `baseline`, if there is one, and then held against `target`."""
+
+    section: str
+    title: str
+    figure: str
+    unit: str = "µs"
+    baseline: str | None = None
+    target: str = ""
+
+
+ROWS = [
+    Row("dispatch", "floor, 1 hook", "floor 1"),
+    Row("dispatch", "floor, 25 hooks", "floor 25"),
+    Row("dispatch", "no hook matches, of 25", "no match", baseline="floor 1", target="0.1x floor"),
+    Row("dispatch", "1 plugin", "1", baseline="floor 1", target="1.5x floor"),
+    Row("dispatch", "25 plugins", "25", baseline="floor 25", target="2.5x floor"),
+    Row("dispatch", "25 plugins, p99", "25 p99", baseline="25", target="3x the median"),
+    Row("dispatch", "250 plugins", "250", baseline="25", target="10x 25 plugins"),
+    Row("dispatch", "25 plugins, a 100 KB string", "string", baseline="25", target="1.3x the small event"),
+    Row("dispatch", "25 plugins, 2,500 small maps", "maps", baseline="msgspec", target="6x msgspec (2 crossings)"),
+    Row("large", "a 1 MB event", "1 MB"),
+    Row("large", "a 10 MB event", "10 MB", baseline="1 MB", target="10x 1 MB"),
+    Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "10x 1 MB"),
+    Row("concurrency", "64 at once, 1 plugin", "64, 1", "/s", "serial, 1", "at least 2x serial"),
+    Row("concurrency", "64 at once, 25 plugins", "64, 25", "/s", "serial, 25", "at least 2x serial"),
+    Row("start", "`open_host`, 1 plugin", "open 1", baseline="import", target="1.5x the imports"),
+    Row("start", "`open_host`, 25 plugins", "open 25", baseline="import", target="2x the imports"),
+    Row("start", "first answer after a kill", "recover 25", baseline="open 25", target="1.5x `open_host`"),
+    Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
+    Row("stream", "one chunk's delay", "latency"),
+    Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
+    Row("idle", "idle host and worker", "cpu", "% of a core", target="0.2%"),
+    Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
+    Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),
+    Row("stats", "`census stats`, a million records", "time", target="5 s"),
+    Row("stats", "its memory", "memory 100", "MB", "memory 10", "1x that for 100,000"),
+    Row("others", "pluggy, 25 wrappers (in-process)", "pluggy"),
+    Row("others", "a `sh` command hook", "sh"),
+    Row("others", "a Python command hook", "python"),
+    Row("others", '25 plugins, `isolation="plugin"`', "isolated"),
+    Row("others", "8 command hooks of 300 ms", "8 commands"),
+    Row("others", "8 function hooks of 300 ms", "8 functions"),
+]
+SECTIONS = list(dict.fromkeys(row.section for row in ROWS))
+
+
+def measure_floor(script: Path) -> dict[str, float]:
+    if not script.exists():
+        return {}
+    output = subprocess.run([sys.executable, script, "1", "25"], capture_output=True, check=True).stdout
+    return {f"floor {hooks}": us for hooks, us in json.loads(output)["trio"].items()}
+
+
+def cell(row: Row, figures: dict[str, list[float]]) -> str:
+    if row.figure not in figures:
+        return "not measured"
+    value, unit = statistics.median(figures[row.figure]), row.unit
+    ratio = f" ({value / statistics.median(figures[row.baseline]):.2f}x)" if row.baseline in figures else ""
+    if unit == "µs" and value >= 2000:
+        value, unit = value / 1000, "ms"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}{'' if unit[0] in '/%' else ' '}{unit}{ratio}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--floor", type=Path, default=Path(__file__).resolve().parents[2] / "shared/bench/floor.py")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
+    print("| Case | trio | asyncio | Target |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        cases = Cases(Path(folder))
+        for section in options.sections or SECTIONS:
+            figures: dict[str, dict[str, list[float]]] = {loop: defaultdict(list) for loop in LOOPS}
+            for _ in range(1 if section in RUN_ONCE else options.rounds):
+                floor = measure_floor(options.floor) if section == "dispatch" else {}
+                for loop in LOOPS:
+                    for name, value in (floor | anyio.run(getattr(cases, section), backend=loop)).items():
+                        figures[loop][name].append(value)
+            for row in (row for row in ROWS if row.section == section):
+                print(
+                    f"| {row.title} | {' | '.join(cell(row, figures[loop]) for loop in LOOPS)} | {row.target} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Sets up .venv and runs something in it. It needs only Python 3.11 or later.
+
+python3 scripts/dev.py example        the example plugins, in the chain simulator
+python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the arguments
+python3 scripts/dev.py bench [ARG]... the benchmark
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / os.environ.get("HOOKFOLD_VENV", ".venv")
+EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
+
+
+def run(program: str, *arguments: str) -> None:
+    if code := subprocess.run([VENV / "bin" / program, *arguments], cwd=ROOT).returncode:
+        raise SystemExit(code)
+
+
+def set_up(requirement: str) -> None:
+    """uv installs again only if pyproject.toml or a source file has changed."""
+    if not (VENV / "bin/uv").exists():
+        print(f"Setting up {VENV.name} ...", file=sys.stderr)
+        venv.create(VENV, with_pip=True, symlinks=True)
+        run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv")
+    run(
+        "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", str(VENV / "bin/python"), "-e", requirement
+    )
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        raise SystemExit("hookfold needs Python 3.11 or later")
+    task, arguments = "".join(sys.argv[1:2]), sys.argv[2:]
+    if task not in ("example", "check", "bench"):
+        raise SystemExit(__doc__)
+    set_up("." if task == "example" else ".[dev]")
+    if task == "example":
+        run("hookfold", *EXAMPLE.split(), *arguments)
+    elif task == "bench":
+        run("python", "scripts/bench.py", *arguments)
+    else:
+        run("ruff", "check", ".")
+        run("ruff", "format", "--check", ".")
+        run("mypy")
+        run("pytest", "-q", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *arguments)
+
+
+if __name__ == "__main__":
+    main()

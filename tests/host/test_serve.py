@@ -1,0 +1,148 @@
+"""`hookfold serve`, spoken to as docs/serve.md says."""
+
+import json
+import shutil
+import subprocess
+
+import psutil
+import pytest
+from support import EXAMPLES, HOOKFOLD, LS, PASS, is_gone, wait_until
+
+
+class Client:
+    def __init__(self, *options):
+        self.process = subprocess.Popen([*HOOKFOLD, "serve", *options], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.census = []
+        assert self.read()["method"] == "ready"
+
+    def write(self, line):
+        self.process.stdin.write(line + b"\n")
+        self.process.stdin.flush()
+
+    def send(self, **message):
+        self.write(json.dumps({"jsonrpc": "2.0", **message}).encode())
+
+    def read(self):
+        while (message := json.loads(self.process.stdout.readline())).get("method") == "census":
+            self.census.append(message["params"])
+        return message
+
+    def dispatch(self, id, e=LS, **params):
+        self.send(id=id, method="dispatch", params={"event": "tool.call", "input": e, **params})
+
+
+@pytest.fixture
+def connect():
+    clients = []
+    yield lambda *options: clients.append(Client(*options)) or clients[-1]
+    for client in clients:
+        with client.process:
+            client.process.kill()
+
+
+def test_dispatches_run_at_once_with_core_as_a_request(connect):
+    client = connect("--plugin", EXAMPLES / "guard")
+    client.dispatch(1)
+    client.dispatch("two", {**LS, "command": "pwd"})
+    cores = {message["params"]["request"]: message for message in (client.read(), client.read())}
+    client.send(id=cores["two"]["id"], result={"result": cores["two"]["params"]["input"]["command"]})
+    second = client.read()
+    assert (second["id"], second["result"]["result"]) == ("two", {"result": "pwd"})
+    assert [entry["plugin"] for entry in second["result"]["trace"]] == ["guard", "engine"]
+    assert client.census[-1]["dispatch"] == second["result"]["dispatch"]
+    error = {"code": 7, "message": "no such tool", "data": [1]}
+    client.send(id=cores[1]["id"], error=error)
+    assert client.read() == {"jsonrpc": "2.0", "id": 1, "error": error}
+
+
+def test_cancelling_a_request_cancels_its_core(connect):
+    client = connect("--plugin", EXAMPLES / "guard")
+    client.dispatch(1)
+    core = client.read()
+    client.send(method="cancel", params={"id": 1})
+    assert client.read()["params"] == {"id": core["id"]}
+    assert client.read()["error"]["code"] == -32800
+
+
+def test_the_tool_path_asks_the_client_to_check_and_to_prompt(connect):
+    client = connect()
+    client.send(id=1, method="call_tool", params={"input": LS, "check": True, "ask": True})
+    check = client.read()
+    client.send(id=check["id"], result={"decision": "ask", "reason": "why"})
+    ask = client.read()
+    client.send(id=ask["id"], result=False)
+    assert (check["params"]["event"], ask["params"]["reason"]) == ("tool.check", "why")
+    assert "did not approve" in client.read()["result"]["result"]["deny"]
+
+
+def test_a_dispatch_made_inside_a_served_call_is_a_re_entry(lab, connect):
+    plugin = lab.hook("p", f"await api.agent.spawn('go')\n{PASS}", manifest="[permissions]\nengine = ['agent.spawn']")
+    client = connect("--plugin", plugin, "--serves", "agent.spawn")
+    client.dispatch(1)
+    spawn = client.read()
+    client.dispatch(2, parent=spawn["id"])
+    assert (spawn["params"]["event"], client.read()["params"]["event"]) == ("agent.spawn", "tool.call")
+
+
+@pytest.mark.parametrize(
+    ("lines", "codes"),
+    [
+        ([b"{", b"\xff", b"[" * 100_000], [-32700] * 3),
+        (
+            [
+                b"[]",
+                b"1",
+                b'{"id": 1}',
+                b'{"jsonrpc": "2.0", "id": {}, "method": "status"}',
+                b'{"jsonrpc": "2.0", "method": "status"}',
+            ],
+            [-32600] * 5,
+        ),
+        ([b'{"jsonrpc": "2.0", "id": 1, "method": "dispach"}'], [-32601]),
+        (
+            [
+                b'{"jsonrpc": "2.0", "id": 1, "method": "dispatch", "params": %s}' % params
+                for params in (b"[]", b'{"event": "no.such"}')
+            ],
+            [-32602] * 2,
+        ),
+    ],
+    ids=["parse", "request", "method", "params"],
+)
+def test_a_malformed_line_gets_an_error_and_the_server_goes_on(connect, lines, codes):
+    client = connect()
+    for line, code in zip(lines, codes, strict=True):
+        client.write(line)
+        assert client.read()["error"]["code"] == code
+    client.send(id=9, method="status")
+    assert client.read()["result"]["plugins"] == []
+
+
+def test_a_line_past_the_limit_is_refused_before_it_ends(lab, connect):
+    client = connect("--config", lab.write("c.toml", "[limits]\nvalue_mb = 1"))
+    client.process.stdin.write(b"x" * (8 << 20))
+    client.process.stdin.flush()
+    assert "value_mb" in client.read()["error"]["message"]
+    client.write(b"")
+    client.send(id=1, method="reload")
+    assert client.read()["result"] == {"plugins": []}
+
+
+def test_a_client_that_vanishes_mid_dispatch_leaves_no_process(connect):
+    client = connect("--plugin", EXAMPLES / "guard")
+    client.dispatch(1)
+    client.read()
+    (worker,) = psutil.Process(client.process.pid).children()
+    client.process.stdin.close()
+    client.process.stdout.close()
+    assert client.process.wait(60) == 0
+    wait_until(lambda: is_gone(worker.pid))
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_the_node_example_completes_a_guarded_call_and_a_stream():
+    done = subprocess.run(["node", EXAMPLES / "node/demo.mjs", *HOOKFOLD], capture_output=True, text=True, timeout=60)
+    assert (done.stderr, done.stdout.splitlines()) == (
+        "",
+        ['{"result":"pretended to run ls"}', '{"deny":"rm -rf is not allowed"}', "the key is [redacted], I think"],
+    )
