@@ -1,0 +1,199 @@
+"""A relay of MCP messages. `tools/call` and `tools/list` take the chain, and the rest pass as they are."""
+
+import itertools
+import logging
+import math
+import os
+import signal
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectSendStream
+from mcp import types
+from mcp.shared.dispatcher import coerce_request_id
+from mcp.types import ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from pydantic import ValidationError
+
+from hookfold.host import HookfoldError, open_host
+from hookfold.host.adapters.mcp_proxy_results import Json, Reply
+from hookfold.host.adapters.mcp_proxy_stdio import Peer, open_client, open_server
+from hookfold.host.adapters.mcp_proxy_tools import Tools
+
+logger = logging.getLogger("hookfold")
+
+_CANCELLED = "notifications/cancelled"
+_SERVER_GONE = ErrorData(code=types.CONNECTION_CLOSED, message="the MCP server closed the connection")
+#: For the client's last messages to reach the server.
+_FLUSH_SECONDS = 0.5
+#: For hooks to finish with the server's last replies, and again for `session.end`.
+_WIND_DOWN_SECONDS = 5
+
+
+async def serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
+    """Relay between this process's stdio and the server that `argv` starts. True if the server left first."""
+    try:
+        return await _serve(argv, host_options)
+    except BaseExceptionGroup as group:  # the transports' task groups wrap even a server that cannot start
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        raise error from None
+
+
+async def _serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
+    session, server_left = f"mcp-{uuid.uuid4().hex}", False
+    async with open_client() as client:
+        # Held until the server has gone: it is in a session of its own, and would outlive a proxy that a signal ended.
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with open_host(**host_options) as host:
+                await host.dispatch("session.start", {"cwd": os.getcwd()}, _nothing, session=session)
+                async with open_server(argv) as server:
+                    server_left = await _Relay(client, server, Tools(host, session)).run(signals)
+                with anyio.move_on_after(_WIND_DOWN_SECONDS), suppress(HookfoldError):
+                    await host.dispatch("session.end", {}, _nothing, session=session)
+    return server_left
+
+
+async def _nothing(e: Json) -> Json:
+    return {}
+
+
+@dataclass(eq=False)
+class _Intercepted:
+    request: JSONRPCRequest
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    #: The parameters of the client's cancellation, if it sent one.
+    cancellation: Json = field(default_factory=dict)
+
+
+class _Relay:
+    def __init__(self, client: Peer, server: Peer, tools: Tools) -> None:
+        self._client, self._server, self._tools = client, server, tools
+        self._handlers = {"tools/call": tools.call, "tools/list": tools.list}
+        # Unbounded, so that a server that has stopped reading cannot hide a cancellation, or the client's leaving.
+        self._to_server, self._queued = anyio.create_memory_object_stream[JSONRPCMessage](math.inf)
+        self._intercepted: set[_Intercepted] = set()
+        # One call may become several requests, so they get ids of their own, which no client's can collide with.
+        self._id_prefix, self._numbers = f"hookfold-{uuid.uuid4().hex[:12]}-", itertools.count(1)
+        self._waiting: dict[str, MemoryObjectSendStream[Reply]] = {}
+        self._client_left = self._server_left = False
+
+    async def run(self, signals: AsyncIterator[int]) -> bool:
+        with self._to_server, self._queued:
+            async with anyio.create_task_group() as relay:
+                relay.start_soon(self._stop_on_signal, signals, relay.cancel_scope)
+                relay.start_soon(self._write_to_server, relay.cancel_scope)
+                async with anyio.create_task_group() as requests:
+                    with anyio.CancelScope() as listening:
+                        relay.start_soon(self._read_server, listening, requests.cancel_scope)
+                        await self._read_client(requests)
+                        self._client_left = True
+                        requests.cancel_scope.cancel()
+                self._to_server.close()
+                relay.cancel_scope.deadline = anyio.current_time() + _FLUSH_SECONDS
+        return self._server_left and not self._client_left
+
+    async def _stop_on_signal(self, signals: AsyncIterator[int], relay: anyio.CancelScope) -> None:
+        await anext(signals)
+        relay.cancel()
+
+    async def _write_to_server(self, relay: anyio.CancelScope) -> None:
+        async for message in self._queued:
+            await self._server.send(message)
+        relay.cancel()
+
+    async def _read_client(self, requests: TaskGroup) -> None:
+        async for item in self._client.incoming:
+            if isinstance(item, Exception):
+                await self._refuse_malformed(item)
+                continue
+            message = item.message
+            if isinstance(message, JSONRPCRequest) and message.method in self._handlers:
+                self._intercepted.add(intercepted := _Intercepted(message))
+                requests.start_soon(self._answer, intercepted)
+            elif isinstance(message, JSONRPCNotification) and message.method in self._handlers:
+                logger.warning("dropped a %s that has no id", message.method)
+            elif not self._cancel_intercepted(message):
+                self._to_server.send_nowait(message)
+
+    async def _refuse_malformed(self, error: Exception) -> None:
+        """The transport has already answered what it could recognise as one request."""
+        logger.warning("dropped a line from the client that is not one JSON-RPC message")
+        if isinstance(error, ValidationError) and any(
+            problem["type"] == "model_type" and isinstance(problem["input"], list) for problem in error.errors()
+        ):
+            refusal = ErrorData(code=types.INVALID_REQUEST, message="batches are not supported")
+            await self._client.send(JSONRPCError(jsonrpc="2.0", id=None, error=refusal))
+
+    def _cancel_intercepted(self, message: JSONRPCMessage) -> bool:
+        match message:
+            case JSONRPCNotification(params={"requestId": int() | str() as named}) if message.method == _CANCELLED:
+                wanted = coerce_request_id(named)
+                found = [each for each in self._intercepted if coerce_request_id(each.request.id) == wanted]
+                for intercepted in found:
+                    intercepted.cancellation = message.params or {}
+                    intercepted.scope.cancel()
+                return bool(found)
+        return False
+
+    async def _read_server(self, listening: anyio.CancelScope, requests: anyio.CancelScope) -> None:
+        async for item in self._server.incoming:
+            if isinstance(item, Exception):
+                continue  # the transport has logged it
+            message = item.message
+            if isinstance(message, JSONRPCResponse | JSONRPCError) and str(message.id).startswith(self._id_prefix):
+                # A reply that nobody waits for is dropped: no hook has seen it.
+                if waiter := self._waiting.pop(str(message.id), None):
+                    waiter.send_nowait(message.error if isinstance(message, JSONRPCError) else message.result)
+                continue
+            if isinstance(message, JSONRPCNotification) and message.method == "notifications/tools/list_changed":
+                self._tools.forget_schemas()
+            await self._client.send(message)
+        self._server_left = True
+        while self._waiting:
+            self._waiting.popitem()[1].send_nowait(_SERVER_GONE)
+        listening.cancel()
+        requests.deadline = anyio.current_time() + _WIND_DOWN_SECONDS
+
+    async def _answer(self, intercepted: _Intercepted) -> None:
+        request = intercepted.request
+        with intercepted.scope:
+            try:
+                reply = await self._handlers[request.method](request.params or {}, partial(self._ask, intercepted))
+            except Exception as error:
+                logger.warning("%s failed: %s", request.method, error, exc_info=not isinstance(error, HookfoldError))
+                reply = ErrorData(code=types.INTERNAL_ERROR, message=f"hookfold: {error}")
+            if isinstance(reply, ErrorData):
+                await self._client.send(JSONRPCError(jsonrpc="2.0", id=request.id, error=reply))
+            else:
+                await self._client.send(JSONRPCResponse(jsonrpc="2.0", id=request.id, result=_typed(reply, request)))
+        self._intercepted.discard(intercepted)
+
+    async def _ask(self, intercepted: _Intercepted, method: str, params: Json) -> Reply:
+        if self._server_left:
+            return _SERVER_GONE
+        own_id = f"{self._id_prefix}{next(self._numbers)}"
+        waiter, replies = anyio.create_memory_object_stream[Reply](1)
+        with waiter, replies:
+            self._waiting[own_id] = waiter
+            self._to_server.send_nowait(JSONRPCRequest(jsonrpc="2.0", id=own_id, method=method, params=params))
+            try:
+                return await replies.receive()
+            finally:
+                if self._waiting.pop(own_id, None):  # cancelled by the client, or by a hook that answered first
+                    told = {**intercepted.cancellation, "requestId": own_id}
+                    self._to_server.send_nowait(JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params=told))
+
+
+def _typed(result: Json, request: JSONRPCRequest) -> Json:
+    """The revisions that name themselves in each request also require a `resultType`, which a hook's answer lacks."""
+    match request.params:
+        case {"_meta": {types.PROTOCOL_VERSION_META_KEY: _}}:
+            return {"resultType": "complete", **result}
+    return result

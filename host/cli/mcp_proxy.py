@@ -1,0 +1,33 @@
+"""`hookfold mcp-proxy`: the chain around a stdio MCP server."""
+
+import logging
+from typing import Any
+
+import click
+import trio
+
+from hookfold.host.cli import common
+from hookfold.host.errors import HookFailed
+from hookfold.host.extras import needs_extra
+
+
+@click.command("mcp-proxy", context_settings={"allow_interspersed_args": False})
+@common.plugin_options
+@common.census_option
+@click.argument("server", nargs=-1, required=True, metavar="-- SERVER...")
+def command(server: tuple[str, ...], **host_options: Any) -> None:
+    """Put the chain between an MCP client and a stdio server.
+
+    SERVER is the server's command line. Exits 0 when the client leaves, 1 if the server leaves first, and 2 if it
+    could not start.
+    """
+    logging.basicConfig(level=logging.WARNING, format="%(name)s: %(message)s")
+    with common.failing_clearly():
+        with needs_extra("mcp"):
+            from hookfold.host.adapters.mcp_proxy import serve
+        try:
+            server_left = trio.run(serve, server, host_options)
+        except HookFailed as error:
+            raise common.CannotRun(str(error)) from None
+    if server_left:
+        raise click.ClickException("the MCP server closed the connection")
