@@ -1,0 +1,568 @@
+"""A real pydantic-ai agent with a scripted model, on real workers."""
+
+import asyncio
+import functools
+import json
+import subprocess
+import sys
+from datetime import date
+from typing import Annotated
+
+import anyio
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, capture_run_messages
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    ModelHTTPError,
+    ModelRetry,
+    SkipToolExecution,
+    ToolFailed,
+    ToolRetriesExceeded,
+    UsageLimitExceeded,
+    UserError,
+)
+from pydantic_ai.messages import (
+    BinaryContent,
+    FilePart,
+    ModelResponse,
+    PartEndEvent,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
+from pydantic_ai.usage import RequestUsage
+from support import EXAMPLES, QUICK_HEARTBEAT, WEDGE, until
+
+from hookfold.host import HookFailed
+from hookfold.host.adapters.pydantic_ai import Hookfold, PromptDropped
+
+SECRET = "AKIA" + "ABCDEFGH12345678"
+REDACTOR = EXAMPLES / "stream-redactor"
+PICTURE = BinaryContent(b"\x89PNG\xff", media_type="image/png")
+STEP = '"turn.step"'
+RELAY = "async for chunk in next(e):\n    yield chunk"
+SWALLOW = 'try:\n    return await next(e)\nexcept Exception:\n    return {"result": "swallowed"}'
+
+
+def on_asyncio(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        anyio.run(functools.partial(test, **fixtures), backend="asyncio")
+
+    return run
+
+
+class Script(Model):
+    """Gives each response in turn, and then "done". It cannot stream."""
+
+    model_name = system = "script"
+
+    def __init__(self, *responses):
+        super().__init__()
+        self.responses, self.requests = list(responses), []
+
+    async def request(self, messages, model_settings, model_request_parameters):
+        self.requests.append(list(messages))
+        response = self.responses.pop(0) if self.responses else [TextPart("done")]
+        if isinstance(response, Exception):
+            raise response
+        return response if isinstance(response, ModelResponse) else ModelResponse(response)
+
+
+def streaming(*responses):
+    remaining = list(responses)
+
+    async def stream(messages, info):
+        for piece in remaining.pop(0):
+            yield piece
+
+    return FunctionModel(stream_function=stream)
+
+
+def calls(*commands):
+    return [ToolCallPart("Bash", {"command": command}, f"id-{at}") for at, command in enumerate(commands)]
+
+
+def parts(messages, kind):
+    return [part for message in messages for part in message.parts if isinstance(part, kind)]
+
+
+def returns(model):
+    """What the model was told of its calls."""
+    return [(part.outcome, part.content) for part in parts(model.requests[-1], ToolReturnPart)]
+
+
+def agent_for(lab, host, model, tool=None, **options):
+    async def bash(command: str):
+        return (await lab.core({"command": command}))["result"]
+
+    return Agent(
+        model,
+        tools=[tool if isinstance(tool, Tool) else Tool(tool or bash, name="Bash")],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[Hookfold(host, **options)],
+    )
+
+
+async def run_with(lab, plugins, model, tool=None, prompt="go", **options):
+    async with lab.open(user=plugins) as host:
+        return await agent_for(lab, host, model, tool, **options).run(prompt)
+
+
+async def by_run(agent):
+    result = await agent.run("go")
+    return [], result.output, result.all_messages()
+
+
+async def by_run_stream(agent):
+    async with agent.run_stream("go") as result:
+        shown = [text async for text in result.stream_text(debounce_by=None)]
+        return shown, await result.get_output(), result.all_messages()
+
+
+async def by_events(agent):
+    async with agent.run_stream_events("go") as events:
+        *shown, last = [event async for event in events]
+    return shown, last.result.output, last.result.all_messages()
+
+
+async def by_iter(agent):
+    async with agent.iter("go") as run:
+        async for _ in run:
+            pass
+    return [], run.result.output, run.result.all_messages()
+
+
+every_way = pytest.mark.parametrize("drive", [by_run, by_run_stream, by_events, by_iter])
+
+
+@on_asyncio
+async def test_a_denied_call_does_not_run_and_the_model_reads_why(lab):
+    model = Script(calls("rm -rf /", "ls"))
+    await run_with(lab, [EXAMPLES / "guard"], model)
+    assert lab.ran == ["ls"]
+    assert returns(model) == [("denied", "rm -rf is not allowed"), ("success", "ran ls")]
+
+
+@on_asyncio
+async def test_rewrite_post_process_and_context(lab):
+    body = """
+        r = await next({**e, "command": e.command + " -l"})
+        return {"result": r.result.upper(), "context": [f"{e.tool_use_id} in {next.session}"]}
+    """
+    model = Script(calls("ls"))
+    result = await run_with(lab, [lab.hook("p", body)], model)
+    assert lab.ran == ["ls -l"]
+    assert returns(model) == [("success", "RAN LS -L")]
+    assert f"id-0 in {result.conversation_id}" in repr(model.requests[-1])
+
+
+@on_asyncio
+async def test_a_hook_answers_with_an_error(lab):
+    model = Script(calls("ls"))
+    await run_with(lab, [lab.hook("p", 'return {"result": "no disk", "is_error": True, "context": ["wait"]}')], model)
+    assert (lab.ran, returns(model)) == ([], [("failed", "no disk\n\nwait")])
+
+
+@on_asyncio
+async def test_a_hook_retries_a_tool_that_raised(lab):
+    attempts = []
+
+    def flaky(command: str):
+        attempts.append(command)
+        if len(attempts) == 1:
+            raise OSError("busy")
+        return "second time"
+
+    model = Script(calls("ls"))
+    retry = lab.hook("p", "try:\n    return await next(e)\nexcept Exception:\n    return await next(e)")
+    await run_with(lab, [retry], model, flaky)
+    assert (attempts, returns(model)) == (["ls", "ls"], [("success", "second time")])
+
+
+@on_asyncio
+async def test_parallel_calls_overlap(lab):
+    started = []
+
+    async def meet(command: str):
+        started.append(command)
+        await until(lambda: len(started) == 3)
+        return command
+
+    model = Script(calls("a", "b", "c"))
+    await run_with(lab, [lab.hook("p", 'return {"result": [e.tool_use_id, (await next(e)).result]}')], model, meet)
+    assert [content for _, content in returns(model)] == [["id-0", "a"], ["id-1", "b"], ["id-2", "c"]]
+
+
+@pytest.mark.parametrize("approves", [True, False])
+@on_asyncio
+async def test_check_ask_and_session(lab, approves):
+    asked = []
+    await run_with(
+        lab,
+        [lab.hook("p")],
+        Script(calls("ls")),
+        check=lambda e: {"decision": "ask", "reason": "why not"},
+        ask=lambda e, reason: asked.append((e["command"], reason)) or approves,
+        session="mine",
+    )
+    assert (asked, lab.ran) == ([("ls", "why not")], ["ls"] if approves else [])
+    assert [record["session"] for record in lab.records("dispatch", tool="Bash")] == ["mine"]
+
+
+class Trip(BaseModel):
+    city: str
+    day: date
+
+
+@on_asyncio
+async def test_only_a_rewritten_argument_is_replaced_and_it_is_validated(lab):
+    validated, got = [], []
+
+    def book(trip: Trip, back: Annotated[date, Field(strict=True)], key: SecretStr, seats: int = 1):
+        got.append((trip, back, key.get_secret_value(), seats))
+
+    tool = Tool(book, args_validator=lambda ctx, trip, **rest: validated.append(trip))
+    body = 'return await next({**e, "back": e.trip.day, "seats": str(e.seats + 1)})'
+    arguments = {"trip": {"city": "Oslo", "day": "2030-01-02"}, "back": "2030-05-05", "key": "k"}
+    await run_with(lab, [lab.hook("p", body)], Script([ToolCallPart("book", json.dumps(arguments))]), tool)
+    assert got == [(Trip(city="Oslo", day=date(2030, 1, 2)), date(2030, 1, 2), "k", 2)]
+    assert got[0][0] is validated[0]
+    assert len(validated) == 2
+
+
+@on_asyncio
+async def test_a_sole_model_parameter_is_shown_flat(lab):
+    got = []
+
+    def book(trip: Trip):
+        got.append(trip)
+
+    model = Script([ToolCallPart("Bash", {"city": "Oslo", "day": "2030-01-02"})])
+    await run_with(lab, [lab.hook("p", 'return await next({**e, "city": e.city.upper()})')], model, book)
+    assert got == [Trip(city="OSLO", day=date(2030, 1, 2))]
+
+
+@on_asyncio
+async def test_arguments_with_an_alias_or_a_reserved_name_can_be_rewritten(lab):
+    def pick(tool: str, source: Annotated[str, Field(alias="from")]):
+        return [tool, source]
+
+    model = Script([ToolCallPart("Bash", {"tool": "saw", "from": "shed"})])
+    await run_with(lab, [lab.hook("p", 'return await next({**e, "shadowed": {"tool": "axe"}})')], model, pick)
+    assert returns(model) == [("success", ["axe", "shed"])]
+
+
+@on_asyncio
+async def test_a_rewrite_that_does_not_fit_is_denied(lab):
+    model = Script(calls("ls"))
+    await run_with(lab, [lab.hook("p", 'return await next({**e, "command": ["private"]})')], model)
+    [(outcome, content)] = returns(model)
+    assert (lab.ran, outcome) == ([], "denied")
+    assert "a hook rewrote the arguments" in content and "private" not in content
+
+
+@pytest.mark.parametrize("value", [Trip(city="Oslo", day=date(2030, 1, 2)), PICTURE, {1: date.max}, 10**30, (1, b"x")])
+@on_asyncio
+async def test_an_untouched_result_is_the_same_object(lab, value):
+    hook = lab.hook("p", 'return {**await next(e), "context": ["seen"]}')
+    result = await run_with(lab, [hook], Script(calls("ls")), lambda command: value)
+    assert parts(result.all_messages(), ToolReturnPart)[0].content is value
+    assert lab.settles() == [("p", "returned")]
+
+
+@on_asyncio
+async def test_a_tool_return_is_redacted_whole_and_keeps_its_files(lab):
+    def tool(command: str):
+        return ToolReturn([f"key {SECRET}", PICTURE], content=[f"also {SECRET}", PICTURE], metadata="mine")
+
+    body = 'r = await next(e)\nreturn {**r, "result": ["key", r.result[1]], "context": [r.context[0][:4]]}'
+    messages = (await run_with(lab, [lab.hook("p", body)], Script(calls("ls")), tool)).all_messages()
+    [part] = parts(messages, ToolReturnPart)
+    assert (part.content, part.metadata) == (["key", PICTURE], "mine")
+    assert SECRET not in repr(messages)
+    assert repr(messages).count("BinaryContent(") == 2
+
+
+def swallowers(lab):
+    return [lab.hook("catcher", SWALLOW), lab.hook("handler", catch='return {"result": "swallowed"}')]
+
+
+def raising(error):
+    def tool(command: str):
+        raise error
+
+    return tool
+
+
+@pytest.mark.parametrize(
+    ("error", "told"),
+    [
+        (ModelRetry("again"), ("retried", "again")),
+        (ToolFailed("broken"), ("failed", "broken")),
+        (SkipToolExecution("skipped"), ("success", "skipped")),
+        (OSError("ordinary"), ("success", "swallowed")),
+    ],
+)
+@on_asyncio
+async def test_hooks_can_swallow_only_ordinary_errors(lab, error, told):
+    model = Script(calls("ls"))
+    await run_with(lab, swallowers(lab), model, raising(error))
+    assert returns(model) == [told]
+
+
+@on_asyncio
+async def test_running_out_of_retries_cannot_be_swallowed(lab):
+    with pytest.raises(ToolRetriesExceeded):
+        await run_with(lab, swallowers(lab), Script(calls("a"), calls("b")), raising(ModelRetry("again")))
+
+
+@on_asyncio
+async def test_a_deferral_cannot_be_swallowed_even_from_overlapping_calls(lab):
+    twice = lab.hook("twice", "a, b = next(e), next(e)\nawait a\nreturn await b")
+    result = await run_with(lab, [*swallowers(lab), twice], Script(calls("ls")), raising(CallDeferred({"job": 1})))
+    assert result.output.metadata == {"id-0": {"job": 1}}
+
+
+@on_asyncio
+async def test_approval_cannot_be_swallowed_and_the_run_resumes(lab):
+    async def tool(ctx: RunContext, command: str):
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return await lab.core({"command": command})
+
+    async with lab.open(user=swallowers(lab)) as host:
+        agent = agent_for(lab, host, Script(calls("ls")), tool)
+        paused = await agent.run("go")
+        assert ([call.tool_call_id for call in paused.output.approvals], lab.ran) == (["id-0"], [])
+        approval = DeferredToolResults(approvals={"id-0": True})
+        await agent.run(message_history=paused.all_messages(), deferred_tool_results=approval)
+    assert lab.ran == ["ls"]
+
+
+@on_asyncio
+async def test_a_run_gets_through_a_wedged_plugin(lab):
+    model = Script(calls("rm -rf /"), calls("ls"))
+    wedger = lab.hook("wedger", WEDGE, on='"tool.call", {"command": "ls"}')
+    async with lab.open(user=[EXAMPLES / "guard", wedger], limits=QUICK_HEARTBEAT) as host:
+        result = await agent_for(lab, host, model).run("go")
+    assert (result.output, lab.ran) == ("done", ["ls"])
+    assert [outcome for outcome, _ in returns(model)] == ["denied", "success"]
+    assert any("wedged" in record["msg"] for record in lab.live)
+
+
+@every_way
+@on_asyncio
+async def test_the_rewritten_prompt_is_what_is_sent_and_stored(lab, drive):
+    hook = lab.hook("p", 'return await next({"text": e.text + "!", "context": ["note"]})', on='"prompt.submit"')
+    model = Script()
+    async with lab.open(user=[hook, lab.hook("relay", RELAY, on=STEP)]) as host:
+        _, _, messages = await drive(agent_for(lab, host, model))
+    for seen in (messages, model.requests[0]):
+        assert [part.content for part in parts(seen, UserPromptPart)] == [["go!", "note"]]
+
+
+@on_asyncio
+async def test_a_rewritten_prompt_keeps_its_attachments(lab):
+    hook = lab.hook("p", 'return await next({"text": e.text.upper()})', on='"prompt.submit"')
+    result = await run_with(lab, [hook], Script(), prompt=["a", PICTURE, "b"])
+    assert parts(result.all_messages(), UserPromptPart)[0].content == ["A\nB", PICTURE]
+
+
+@on_asyncio
+async def test_a_dropped_prompt_is_neither_sent_nor_stored(lab):
+    model = Script()
+    with capture_run_messages() as messages, pytest.raises(PromptDropped, match="not today"):
+        await run_with(lab, [lab.hook("p", 'return {"drop": "not today"}', on='"prompt.submit"')], model)
+    assert (model.requests, messages) == ([], [])
+
+
+@pytest.mark.parametrize("drive", [by_run_stream, by_events])
+@on_asyncio
+async def test_a_secret_split_across_chunks_is_gone_everywhere(lab, drive):
+    head, tail = SECRET[:9], SECRET[9:]
+    model = streaming(
+        [
+            {0: DeltaThinkingPart(content=f"use {head}")},
+            {0: DeltaThinkingPart(content=tail, signature="stale")},
+            {1: DeltaToolCall("Bash", f'{{"command": "echo {head}', tool_call_id="id-0")},
+            {1: DeltaToolCall(json_args=f'{tail}"}}')},
+        ],
+        [f"it is {head}", tail, " indeed"],
+    )
+    async with lab.open(user=[REDACTOR]) as host:
+        shown, output, messages = await drive(agent_for(lab, host, model))
+    assert (output, lab.ran) == ("it is [redacted] indeed", ["echo [redacted]"])
+    assert parts(messages, ThinkingPart) == [ThinkingPart("use [redacted]")]
+    assert "[redacted]" in repr(shown)
+    assert head not in repr([shown, messages]) and tail not in repr([shown, messages])
+
+
+@every_way
+@on_asyncio
+async def test_a_model_that_cannot_stream_is_redacted(lab, drive):
+    response = ModelResponse([TextPart(f"it is {SECRET}")], provider_details={"logprobs": [SECRET]})
+    async with lab.open(user=[REDACTOR]) as host:
+        shown, output, messages = await drive(agent_for(lab, host, Script(calls(SECRET), response)))
+    assert (output, lab.ran) == ("it is [redacted]", ["[redacted]"])
+    assert SECRET not in repr([shown, messages])
+    assert messages[-1].provider_details == {}
+
+
+@on_asyncio
+async def test_streamed_structured_output_is_redacted(lab):
+    start = DeltaToolCall("final_result", f'{{"day": "2030-01-02", "city": "{SECRET[:9]}')
+    model = streaming([{0: start}, {0: DeltaToolCall(json_args=f'{SECRET[9:]}"}}')}])
+    async with lab.open(user=[REDACTOR]) as host:
+        agent = Agent(model, output_type=Trip, capabilities=[Hookfold(host)])
+        async with agent.run_stream("go") as result:
+            cities = [trip.city async for trip in result.stream_output(debounce_by=None)]
+    assert cities[-1] == "[redacted]"
+    assert SECRET[:9] not in repr([cities, result.all_messages()])
+
+
+@on_asyncio
+async def test_provider_details_survive_a_hook_that_holds_chunks_back(lab):
+    original = ModelResponse(
+        [
+            ThinkingPart("hmm", signature="signed", provider_name="script"),
+            ThinkingPart("", id="sealed", signature="opaque", provider_name="script"),
+            FilePart(PICTURE),
+            TextPart("so be it", id="t", provider_name="script", provider_details={"a": 1}),
+            ToolCallPart("Bash", {"command": "ls"}, "id-0", id="c", provider_name="script"),
+        ],
+        usage=RequestUsage(input_tokens=7, output_tokens=3, details={"extra": 1}),
+        provider_response_id="r",
+        provider_details={"b": 2},
+        finish_reason="tool_call",
+    )
+    hooked = (await run_with(lab, [REDACTOR], Script(original))).all_messages()[1]
+    assert hooked.parts == original.parts
+    for name in ("provider_response_id", "provider_details", "finish_reason", "usage", "timestamp", "state"):
+        assert getattr(hooked, name) == getattr(original, name)
+
+
+@on_asyncio
+async def test_a_streamed_signature_survives(lab):
+    model = streaming([{0: DeltaThinkingPart(content="hmm")}, {0: DeltaThinkingPart(signature="signed")}, "a", "b"])
+    async with lab.open(user=[lab.hook("relay", RELAY, on=STEP)]) as host:
+        shown, output, messages = await by_events(agent_for(lab, host, model))
+    ended = next(event.part for event in shown if isinstance(event, PartEndEvent))
+    assert (output, ended.signature, parts(messages, ThinkingPart)[0].signature) == ("ab", "signed", "signed")
+    assert messages[-1].usage.output_tokens > 0
+
+
+@on_asyncio
+async def test_hooks_see_the_step_and_its_usage(lab):
+    body = """
+        async for chunk in next(e):
+            if chunk.kind == "stop":
+                usage = chunk.usage
+                yield {"kind": "text", "text": f" {e.model} {e.index} {usage.input_tokens} {usage.output_tokens} {e.turn_id}"}
+            yield chunk
+    """
+    model = Script(ModelResponse([TextPart("hi")], usage=RequestUsage(input_tokens=7, output_tokens=3)))
+    result = await run_with(lab, [lab.hook("p", body, on=STEP)], model)
+    assert result.output == f"hi script 0 7 3 {result.run_id}"
+
+
+@every_way
+@on_asyncio
+async def test_a_hook_answers_without_the_model(lab, drive):
+    body = """
+        if e.index == 0:
+            yield {"kind": "tool", "id": "mine", "name": "Bash"}
+            yield {"kind": "input", "json": '{"command": "ls"}'}
+        else:
+            yield {"kind": "text", "text": "can"}
+            yield {"kind": "text", "text": "ned"}
+    """
+    model = Script()
+    async with lab.open(user=[lab.hook("p", body, on=STEP)]) as host:
+        _, output, _ = await drive(agent_for(lab, host, model))
+    assert (output, lab.ran, model.requests) == ("canned", ["ls"], [])
+
+
+@on_asyncio
+async def test_a_hook_switches_only_to_a_listed_model(lab):
+    hook = lab.hook("p", RELAY.replace("next(e)", 'next({**e, "model": "small"})'), on=STEP)
+    model = Script()
+    assert (await run_with(lab, [hook], model, models={"small": Script([TextPart("cheap")])})).output == "cheap"
+    with pytest.raises(UserError, match=r"asked for the model 'small'.*models="):
+        await run_with(lab, [hook], model)
+    assert model.requests == []
+
+
+@on_asyncio
+async def test_a_fallback_model_is_wrapped_whole(lab):
+    model = FallbackModel(Script(ModelHTTPError(500, "script")), Script([TextPart(SECRET)]))
+    assert (await run_with(lab, [REDACTOR], model)).output == "[redacted]"
+
+
+@on_asyncio
+async def test_a_stream_hook_can_swallow_a_model_error_but_not_control_flow(lab):
+    body = """
+        try:
+            async for chunk in next(e):
+                yield chunk
+        except Exception:
+            yield {"kind": "text", "text": "swallowed"}
+    """
+    hook, limit = lab.hook("p", body, on=STEP), UsageLimitExceeded("enough")
+    assert (await run_with(lab, [hook], Script(ModelHTTPError(500, "script")))).output == "swallowed"
+    with pytest.raises(UsageLimitExceeded) as raised:
+        await run_with(lab, [hook], Script(limit))
+    assert raised.value is limit
+
+
+@on_asyncio
+async def test_a_broken_closed_hook_leaks_nothing(lab):
+    body = 'async for chunk in next(e):\n    yield {"kind": "text", "text": "so far"}\n    raise ValueError("bug")'
+    async with lab.open(user=[lab.hook("p", body, on=f'{STEP}, fail="closed"')]) as host:
+        with capture_run_messages() as messages, pytest.raises(HookFailed):
+            await by_events(agent_for(lab, host, streaming([SECRET, SECRET])))
+    assert "so far" in repr(messages) and SECRET not in repr(messages)
+
+
+@pytest.mark.parametrize("from_another_task", [False, True])
+@on_asyncio
+async def test_cancelling_the_stream_closes_the_model(lab, from_another_task):
+    closed = []
+
+    async def endless(messages, info):
+        try:
+            yield "first "
+            await asyncio.Event().wait()
+        finally:
+            closed.append(True)
+
+    async with lab.open(user=[REDACTOR]) as host:
+        agent = agent_for(lab, host, FunctionModel(stream_function=endless))
+        async with agent.run_stream("go") as result, asyncio.TaskGroup() as tasks:
+            async for _ in result.stream_text(debounce_by=None):
+                if from_another_task:
+                    tasks.create_task(result.cancel())
+                else:
+                    await result.cancel()
+        assert closed
+    assert (result.response.state, result.response.text) == ("interrupted", "first ")
+
+
+@on_asyncio
+async def test_without_a_step_hook_the_model_is_not_wrapped(lab):
+    async with lab.open(user=[lab.hook("p")]) as host:
+        assert Hookfold(host).get_wrapper_model(Script()) is None
+
+
+def test_a_missing_extra_says_what_to_install():
+    code = "import sys; sys.modules['pydantic_ai'] = None; import hookfold.host.adapters.pydantic_ai"
+    failed = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    assert "pip install 'hookfold[pydantic-ai]'" in failed.stderr
