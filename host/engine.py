@@ -62,7 +62,9 @@ class Engine:
 
     def spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any, context: Context | None = None) -> None:
         """Run in a task that the host owns, with a copy of `context` or of the one in which the host was opened."""
-        (context or self._context).copy().run(self._tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
+        context = (self._context if context is None else context).copy()
+        self.loop.identify_in(context)
+        context.run(self._tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
 
     def worker_for(self, tier: Tier, name: str, confinement: Confinement) -> Worker:
         seat = tier, name if confinement.isolation == "plugin" else None, confinement

@@ -2,9 +2,11 @@
 
 import socket
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import Any, NoReturn, Protocol
 
 import anyio
+import sniffio
 
 
 class Bell(Protocol):
@@ -16,6 +18,9 @@ class Bell(Protocol):
 
 class Loop(Protocol):
     def bell(self) -> Bell: ...
+
+    def identify_in(self, context: Context) -> None:
+        """Let anyio find the loop from this context even outside a task, where `on_readable` may run."""
 
     async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
         """Call `on_readable` whenever the pipe is, until cancelled."""
@@ -33,6 +38,9 @@ class _Trio:
 
     def bell(self) -> Bell:
         return _TrioBell(self.lowlevel)
+
+    def identify_in(self, context: Context) -> None:
+        pass
 
     async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
         descriptor = pipe.fileno()
@@ -70,6 +78,9 @@ class _Asyncio:
 
     def bell(self) -> Bell:
         return _AsyncioBell(self.loop.create_future)
+
+    def identify_in(self, context: Context) -> None:
+        context.run(sniffio.current_async_library_cvar.set, "asyncio")
 
     async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
         self.loop.add_reader(pipe, on_readable)

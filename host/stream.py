@@ -24,7 +24,7 @@ class _Channel:
         self.scope = anyio.CancelScope()
         self.answer: Answer | None = None
         self.error: BaseException | None = None
-        self.has_ended = False
+        self.ended = anyio.Event()
 
     async def send(self, chunk: Value) -> None:
         while len(self.chunks) >= _READ_AHEAD:
@@ -41,7 +41,7 @@ class _Channel:
             self.error = HostClosed("the host closed during this stream") if self._dispatch.engine.is_closed else error
             await anyio.lowlevel.checkpoint_if_cancelled()
         finally:
-            self.has_ended = True
+            self.ended.set()
             self.news.ring()
 
 
@@ -70,8 +70,7 @@ class Stream:
         channel.scope.cancel()
         channel.chunks.clear()
         with anyio.CancelScope(shield=True):
-            while not channel.has_ended:
-                await channel.news.wait()
+            await channel.ended.wait()
 
     def __aiter__(self) -> "Stream":
         return self
@@ -80,7 +79,7 @@ class Stream:
         if (channel := self._channel) is None:
             raise RuntimeError("enter the stream first, as in `async with host.stream(...) as stream`")
         while not channel.chunks:
-            if channel.has_ended:
+            if channel.ended.is_set():
                 if (answer := channel.answer) is not None:
                     self.result, self.trace = answer.value and answer.value.copy(), answer.trace
                 error, channel.error = channel.error, None

@@ -27,8 +27,10 @@ MAPS = {"tool": "Bash", "rows": [{"id": n, "name": f"row-{n:05}", "path": "src/a
 HOOKS = {
     "pass": "@on('tool.call')\n    async def hook(api, e, next):\n        return await next(e)",
     "miss": "@on('tool.call', {'tool': 'Read'})\n    async def hook(api, e, next):\n        return await next(e)",
-    "wait": "@on('tool.call')\n    async def hook(api, e, next):\n        await api.clock.sleep(300)\n        return await next(e)",
-    "relay": "@on('turn.step')\n    async def hook(api, e, next):\n        async for chunk in next(e):\n            yield chunk",
+    "wait": "@on('tool.call')\n    async def hook(api, e, next):\n"
+    "        await api.clock.sleep(300)\n        return await next(e)",
+    "relay": "@on('turn.step')\n    async def hook(api, e, next):\n"
+    "        async for chunk in next(e):\n            yield chunk",
 }
 
 

@@ -1,5 +1,6 @@
 """What the tests share. Every host here has real workers, and core writes a marker file as ground truth."""
 
+import asyncio
 import functools
 import inspect
 import json
@@ -13,6 +14,7 @@ from pathlib import Path
 import anyio
 import psutil
 import pytest
+import trio
 
 from hookfold.host import Limits, open_host
 
@@ -144,7 +146,10 @@ async def gather(*calls):
 def on_both_loops(test):
     @pytest.mark.parametrize("loop", ["trio", "asyncio"])
     def run(loop, **fixtures):
-        anyio.run(functools.partial(test, **fixtures), backend=loop)
+        if loop == "trio":
+            trio.run(functools.partial(test, **fixtures))
+        else:
+            asyncio.run(test(**fixtures))  # not anyio.run, which prepares the loop in ways that an embedder would not
 
     names = ["loop", *inspect.signature(test).parameters]
     run.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names])

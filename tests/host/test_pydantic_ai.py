@@ -8,7 +8,6 @@ import sys
 from datetime import date
 from typing import Annotated
 
-import anyio
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, capture_run_messages
@@ -55,7 +54,7 @@ SWALLOW = 'try:\n    return await next(e)\nexcept Exception:\n    return {"resul
 def on_asyncio(test):
     @functools.wraps(test)
     def run(**fixtures):
-        anyio.run(functools.partial(test, **fixtures), backend="asyncio")
+        asyncio.run(test(**fixtures))
 
     return run
 
