@@ -195,7 +195,7 @@ class Calls:
         answer = None
         try:
             if call.work is not None and not call.is_cancelled:
-                with anyio.CancelScope() as call.scope:
+                with self._segment.worker.engine.loop.cancel_scope() as call.scope:
                     answer = await call.work()
         except BaseException as error:
             # Before the call ends, or the worker would take it for core's error, which a hook can swallow.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import aclosing
 from contextvars import copy_context
 from time import perf_counter
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hookfold.host.cause import Cause, Mark, reentry, why_unheard
@@ -77,9 +78,8 @@ class Dispatch:
         return answer
 
     async def _run_hooked(self, sink: Sink | None) -> Answer:
-        self.ledger, self.context = Ledger(self), copy_context()
+        self.ledger, self.context, self._holders = Ledger(self), copy_context(), 1
         self.seating.hold()
-        self.hold()
         try:
             self.answer = await self.descend(0, self.e, {}, sink)
             return self.answer
@@ -165,7 +165,7 @@ class Dispatch:
             result = self.core(e.copy())
             if sink is not None:
                 result = await self._pump(result, sink)
-            elif inspect.isawaitable(result):
+            elif type(result) is CoroutineType or inspect.isawaitable(result):
                 result = await result
             value = self._checked_result(result)
         except Exception as error:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from time import perf_counter
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.seating import Leg, Link
 from hookfold.host.values import TraceEntry, Value
@@ -137,7 +139,7 @@ class Ledger:
         else:
             census.write((record,))
 
-    def _not_run(self) -> list[NotRun]:
+    def _not_run(self) -> list[NotRun] | msgspec.Raw:
         route = self._dispatch.route
         if len(self._settled) == len(route.links):
             return route.absent

@@ -1,4 +1,4 @@
-"""The two things on the path of every dispatch that are cheaper done natively than through anyio."""
+"""The few things on the path of every dispatch that are cheaper done natively than through anyio."""
 
 import socket
 from collections.abc import Awaitable, Callable
@@ -19,6 +19,8 @@ class Bell(Protocol):
 class Loop(Protocol):
     def bell(self) -> Bell: ...
 
+    def cancel_scope(self) -> anyio.CancelScope: ...
+
     def identify_in(self, context: Context) -> None:
         """Let anyio find the loop from this context even outside a task, where `on_readable` may run."""
 
@@ -32,9 +34,14 @@ def running_loop() -> Loop:
 
 class _Trio:
     def __init__(self) -> None:
-        from trio import lowlevel
+        import trio
 
-        self.lowlevel = lowlevel
+        self.lowlevel = trio.lowlevel
+        self._scope: Callable[[], Any] = trio.CancelScope
+
+    def cancel_scope(self) -> anyio.CancelScope:
+        scope: anyio.CancelScope = self._scope()
+        return scope
 
     def bell(self) -> Bell:
         return _TrioBell(self.lowlevel)
@@ -75,6 +82,10 @@ class _Asyncio:
         import asyncio
 
         self.loop = asyncio.get_running_loop()
+        self._scope: type[anyio.CancelScope] = type(anyio.CancelScope())
+
+    def cancel_scope(self) -> anyio.CancelScope:
+        return self._scope()
 
     def bell(self) -> Bell:
         return _AsyncioBell(self.loop.create_future)

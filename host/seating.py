@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import msgspec
+
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin
@@ -98,7 +100,8 @@ class Route:
         self.spec, self.legs, self.absent = spec, legs, absent
         self.links = [link for leg in legs for link in leg.links]
         self.is_hooked = bool(legs or absent)
-        self.all_missed = [link.not_run(MISSED) for link in self.links] + absent
+        #: Encoded once: it is most of the work of an event that no hook matches.
+        self.all_missed = msgspec.Raw(msgspec.json.encode([link.not_run(MISSED) for link in self.links] + absent))
 
 
 class Seating:

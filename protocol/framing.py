@@ -1,5 +1,6 @@
 """A frame is a 4-byte big-endian length and one msgpack message."""
 
+import struct
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -8,6 +9,7 @@ from hookfold.protocol.messages import Message
 
 M = TypeVar("M")
 
+_read_size, _write_size = struct.Struct(">I").unpack_from, struct.Struct(">I").pack_into
 _encode_into = msgspec.msgpack.Encoder().encode_into
 
 
@@ -18,7 +20,7 @@ class ProtocolError(Exception):
 def append_frame(buffer: bytearray, message: Message) -> None:
     start = len(buffer)
     _encode_into(message, buffer, start + 4)
-    buffer[start : start + 4] = (len(buffer) - start - 4).to_bytes(4)
+    _write_size(buffer, start, len(buffer) - start - 4)
 
 
 class FrameReader(Generic[M]):
@@ -31,20 +33,28 @@ class FrameReader(Generic[M]):
 
     def feed(self, data: bytes | memoryview) -> list[M]:
         pending = self._pending
+        if not pending:  # most reads hold whole frames, which need no copy
+            messages, used = self._split(data)
+            if used < len(data):
+                pending += data[used:]
+            return messages
         pending += data
-        messages, start = [], 0
         with memoryview(pending) as view:
-            while len(view) - start >= 4:
-                size = int.from_bytes(view[start : start + 4])
-                if size > self._max_bytes:
-                    raise ProtocolError(f"a frame of {size:,} bytes is over the frame limit of {self._max_bytes:,}")
-                end = start + 4 + size
-                if end > len(view):
-                    break
-                try:
-                    messages.append(self._decode(view[start + 4 : end]))
-                except (ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
-                    raise ProtocolError(f"a frame is not a valid message: {error}") from None
-                start = end
-        del pending[:start]
+            messages, used = self._split(view)
+        del pending[:used]
         return messages
+
+    def _split(self, data: bytes | memoryview) -> tuple[list[M], int]:
+        messages, start, length = [], 0, len(data)
+        while length - start >= 4:
+            (size,) = _read_size(data, start)
+            if size > self._max_bytes:
+                raise ProtocolError(f"a frame of {size:,} bytes is over the frame limit of {self._max_bytes:,}")
+            if (end := start + 4 + size) > length:
+                break
+            try:
+                messages.append(self._decode(data[start + 4 : end]))
+            except (ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
+                raise ProtocolError(f"a frame is not a valid message: {error}") from None
+            start = end
+        return messages, start

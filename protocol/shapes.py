@@ -58,14 +58,16 @@ def mismatch(shape: Shape, value: object, path: str = "", root: Shape | None = N
     root = root or shape
     kind = shape.kind
     if kind == "map" and isinstance(value, dict):
-        for name in shape.required:
-            if name not in value:
-                return f"`{path}{name}` is missing"
+        required = shape.required
         for name, field in shape.fields.items():
-            item = value.get(name)
-            if field.kind == "any" or (type(item) is str and field.kind == "str"):
+            if name not in value:
+                if name in required:
+                    return f"`{path}{name}` is missing"
                 continue
-            if (item is not None or name in shape.required) and (why := mismatch(field, item, f"{path}{name}.", root)):
+            item, field_kind = value[name], field.kind
+            if field_kind == "any" or (type(item) is str and field_kind == "str"):
+                continue
+            if (item is not None or name in required) and (why := mismatch(field, item, f"{path}{name}.", root)):
                 return why
         return _mismatch_among(shape.items, value, path, root) if shape.items else None
     if kind == "list" and isinstance(value, list | tuple):

@@ -131,7 +131,7 @@ class ApiCall(Call):
         return result if self.method in _WHOLE_RESULT else result["value"]
 
     def __await__(self) -> Generator[Call, None, Any]:
-        yield from self._wait()
+        yield self._to_wait_on()
         return self.outcome()
 
 

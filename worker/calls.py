@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 class Value:
     """Frozen plain data, its encoding, and its `Ref` if the host holds it too."""
 
-    __slots__ = ("data", "blob", "ref")
+    __slots__ = ("data", "blob", "ref", "is_refusal")
 
     def __init__(self, data: Any, blob: bytes, ref: int | None = None) -> None:
         self.data, self.blob, self.ref = data, blob, ref
+        self.is_refusal: bool | None = None
 
     @classmethod
     def from_plugin(cls, value: object, max_bytes: int) -> "Value":
@@ -68,18 +69,20 @@ class Call(Exposed):
             self.done, self.result, self.error = True, result, error
             if (owner := self.owner) is not None:
                 owner.pending.pop(self, None)
-                owner.wake()
+                if owner.parked:
+                    owner.parked = False
+                    owner.segment.schedule(owner)
 
     def abort(self, reason: str) -> None:
         if self.id and self.owner and not self.done:
             self.owner.segment.cancel(self)
         self.finish(None, Error("Aborted", reason))
 
-    def _wait(self) -> Generator["Call", None, None]:
+    def _to_wait_on(self) -> "Call":
         owner = self.owner
         if not self.done and (owner is None or owner.segment.meter.running is not owner):
             raise RuntimeError(f"{self.spelling} can be awaited only by the hook that made it")
-        yield self
+        return self
 
     def _not_awaited(self, *_: object) -> NoReturn:
         raise TypeError(f"{self.spelling} was used without `await`")
@@ -100,7 +103,8 @@ class NextCall(Call):
     spelling = "next(e)"
 
     def __init__(self, owner: "Run | None", e: Value, path: str, jumps: tuple[tuple[int, Tier], ...]) -> None:
-        Call.__init__(self, owner)
+        self.owner, self.id, self.done = owner, 0, False
+        self.result = self.error = None
         self.input, self.path, self.jumps = e, path, jumps
         self.child: Run | None = None
         self.reply: Reply | None = None
@@ -113,13 +117,9 @@ class NextCall(Call):
         self.reply = reply
         if reply.held and self.input.ref is None:
             self.input.ref = self.id
-        if reply.ran:
-            self.note_core_ran()
-        Call.receive(self, reply)
-
-    def note_core_ran(self) -> None:
-        if self.owner is not None:
+        if reply.ran and self.owner is not None:
             self.owner.ran = True
+        Call.receive(self, reply)
 
     def abort(self, reason: str) -> None:
         if self.child is not None and not self.done:
@@ -132,12 +132,12 @@ class NextCall(Call):
             return self.result.data
         assert self.owner is not None
         failed = CoreError(f"{self.error.kind}: {self.error.message}")
-        self.owner.core_errors.append((failed, self))
+        self.owner.core_errors += ((failed, self),)
         raise failed
 
     def __await__(self) -> Generator[Call, None, Any]:
-        yield from self._wait()
-        return self.outcome()
+        yield self._to_wait_on()
+        return self.outcome() if (result := self.result) is None else result.data
 
 
 class StreamCall(NextCall):
@@ -209,7 +209,7 @@ class _Read:
 
     def __await__(self) -> Generator[Call, None, Any]:
         call = self.call
-        yield from call._wait()
+        yield call._to_wait_on()
         if not call.chunks:
             call.outcome()
             raise StopAsyncIteration
@@ -238,7 +238,7 @@ class AbortWait(Call):
         assert self.owner is not None
         if not self.owner.signalled:
             try:
-                yield from self._wait()
+                yield self._to_wait_on()
             except Aborted:
                 return self.owner.signalled
         return self.owner.signalled

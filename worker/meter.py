@@ -29,17 +29,24 @@ class Metered:
 
     __slots__ = ("builtins", "segment_id", "path_key", "position", "steps", "budget_ms", "spent_ms", "stopped")
 
-    def __init__(
-        self, builtins: dict[str, Any], segment_id: int, path_key: int, position: int, budget_ms: float
-    ) -> None:
-        self.builtins = builtins
-        self.segment_id, self.path_key, self.position = segment_id, path_key, position
-        self.steps = 0
-        self.budget_ms, self.spent_ms = budget_ms, 0.0
-        self.stopped: str | None = None
+    builtins: dict[str, Any]
+    segment_id: int
+    path_key: int
+    position: int
+    steps: int
+    budget_ms: float
+    spent_ms: float
+    stopped: str | None
 
     def overrun(self) -> str:
         return f"exceeded {self.budget_ms:g}ms budget"
+
+
+class Loading(Metered):
+    def __init__(self, builtins: dict[str, Any], plugin_id: int, budget_ms: float) -> None:
+        self.builtins, self.segment_id, self.budget_ms = builtins, -plugin_id, budget_ms
+        self.path_key = self.position = self.steps = 0
+        self.spent_ms, self.stopped = 0.0, None
 
 
 def interruptible(action: Callable[..., R], *arguments: Any) -> R:
@@ -66,15 +73,19 @@ class Meter:
         _write_page(self._page, 0, self._count, 0, 0, 0, 0)
 
     def step(self, subject: Metered, action: Callable[[A], R], argument: A) -> R:
-        subject.steps += 1
-        self._count += 1
-        _write_page(self._page, 0, self._count, subject.segment_id, subject.path_key, subject.position, subject.steps)
+        """If the action is a coroutine's `send`, this gives what it yields or what it returns."""
+        subject.steps = steps = subject.steps + 1
+        self._count = count = self._count + 1
+        _write_page(self._page, 0, count, subject.segment_id, subject.path_key, subject.position, steps)
         builtins = subject.builtins
         builtins["_stop_"] = False
         self._began = began = perf_counter()
         self.running = subject
         try:
             return action(argument)
+        except StopIteration as end:
+            returned: R = end.value
+            return returned
         finally:
             self.running = None
             builtins["_stop_"] = True

@@ -17,17 +17,11 @@ _MAX_PATH = 8_000
 
 
 class Next(Exposed):
-    __slots__ = ("_run", "_handling", "_is_open")
+    __slots__ = ("_run", "_handling", "is_open")
     exposed = frozenset({"to", "origin", "trace", "signal", "budget", "event", "session", "called", "error"})
 
     def __init__(self, run: Run, handling: Failure | None) -> None:
-        self._run, self._handling, self._is_open = run, handling, True
-
-    def close(self) -> None:
-        self._is_open = False
-
-    def __call__(self, e: object = _MISSING) -> NextCall | Stream:
-        return self._call(e, None)
+        self._run, self._handling, self.is_open = run, handling, True
 
     def to(self, e: object, tier: Any) -> NextCall | Stream:
         own = self._run.segment.plan.tier
@@ -37,9 +31,12 @@ class Next(Exposed):
             raise PermissionError(f"{self._name}: next.to was refused: a hook in the {own} tier {rule}")
         return self._call(e, allowed[allowed.index(tier)])
 
+    def __call__(self, e: object = _MISSING) -> NextCall | Stream:
+        return self._call(e, None)
+
     def _call(self, e: object, to: Tier | None) -> NextCall | Stream:
         run = self._run
-        if not self._is_open:
+        if not self.is_open:
             raise RuntimeError(f"{self._name}: next was called after the hook settled")
         if run.segment.meter.running is not run:
             raise RuntimeError(f"{self._name}: next was called from another hook or dispatch")

@@ -17,7 +17,7 @@ from hookfold.sandbox.policy import Refused, parse, restrict
 from hookfold.worker.api import Api
 from hookfold.worker.calls import Value
 from hookfold.worker.failure import describe
-from hookfold.worker.meter import Metered
+from hookfold.worker.meter import Loading
 
 if TYPE_CHECKING:
     from hookfold.worker.server import Server
@@ -62,7 +62,7 @@ class Plugin:
                 self.is_registering = False
             return None
 
-        loading = Metered(self.builtins, -self.id, 0, 0, self.server.limits.load_ms)
+        loading = Loading(self.builtins, self.id, self.server.limits.load_ms)
         error = self.server.meter.step(loading, register, Value.from_host(load.options).data)
         if error := (loading.stopped and f"while loading, it {loading.stopped}") or error:
             return Loaded(self.id, [], error)

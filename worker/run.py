@@ -33,9 +33,12 @@ class Run(Metered):
     task: Waiting
 
     def __init__(self, segment: "Segment", link: "Link", position: int, out: NextCall) -> None:
-        key = path_key(out.path) if out.path else 0
-        Metered.__init__(self, link.builtins, segment.id, key, position, segment.plan.budget_ms)
-        self.segment, self.link, self.out, self.e = segment, link, out, out.input
+        self.builtins, self.segment_id, self.position = link.builtins, segment.id, position
+        self.path_key = path_key(out.path) if out.path else 0
+        self.budget_ms, self.spent_ms = segment.plan.budget_ms, 0.0
+        self.steps, self.stopped = 0, None
+        self.segment, self.link, self.out = segment, link, out
+        self.e = out.input
         self.parked = False
         self.began = perf_counter()
         self.hook_ms = self.slept_ms = 0.0
@@ -43,7 +46,7 @@ class Run(Metered):
         self.pending: dict[Call, None] = {}
         self.last: NextCall | None = None
         self.next_calls = self.api_calls = 0
-        self.core_errors: list[tuple[CoreError, NextCall]] = []
+        self.core_errors: tuple[tuple[CoreError, NextCall], ...] = ()
         self.ran = False
         self.just_read: tuple[StreamCall, Value] | None = None
         self.aborted: str | None = None
@@ -153,22 +156,24 @@ class Run(Metered):
         self.reason = self.aborted or (failure.message if failure else error.message if error else None)
         if self.pending:
             self.abort_calls("the hook above settled first", NextCall)
-        spec = self.segment.plan.event
-        self.segment.report(
+        segment, out, last = self.segment, self.out, self.last
+        if result is not None and result.is_refusal is None:
+            result.is_refusal = segment.plan.event.refusal_in(result.data) is not None
+        segment.report(
             Settle(
-                self.out.path,
+                out.path,
                 self.position,
                 outcome,
                 self.hook_ms + self.spent_ms,
                 (perf_counter() - self.began) * 1000,
-                result is not None and spec.refusal is not None and spec.refusal_in(result.data) is not None,
-                called and self.last is not None,
+                result is not None and result.is_refusal is True,
+                called and last is not None,
                 self.ran,
                 self.reason,
                 failure.kind if failure and failure.passing is None else None,
                 self.handler_failure,
             )
         )
-        if self.ran:
-            self.out.note_core_ran()
-        self.out.finish(result, error)
+        if self.ran and out.owner is not None:
+            out.owner.ran = True
+        out.finish(result, error)

@@ -1,7 +1,7 @@
 """One dispatch's passage through this worker: the fold over neighbouring links, and its traffic with the host."""
 
 import copy
-from collections import Counter, deque
+from collections import defaultdict, deque
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -26,10 +26,8 @@ class Segment:
         self.server, self.meter, self.limits = server, server.meter, server.limits
         self.plan, self.id, self.session = plan, start.segment, start.session
         self.marks, self.faults, self.down, self.called = start.marks, start.faults, start.down, start.called
-        self.origin = FrozenMap(plugin=start.origin[0], tier=start.origin[1])
-        if start.origin[2] is not None:
-            self.origin = FrozenMap(self.origin, surface=start.origin[2])
-        self.further_calls: Counter[int] = Counter()
+        self._origin = start.origin
+        self.further_calls: dict[int, int] = defaultdict(int)
         self._top = plan.call_type(None, Value.from_host(start.input, 0), "", ())
         self._ready: deque[Run] = deque()
         self._is_queued = False
@@ -40,6 +38,11 @@ class Segment:
         self._emitted = self._consumed = 0
         self._unacknowledged: set[StreamCall] = set()
         self._just_taken: StreamCall | None = None
+
+    @property
+    def origin(self) -> FrozenMap:
+        plugin, tier, surface = self._origin
+        return FrozenMap(plugin=plugin, tier=tier, **({} if surface is None else {"surface": surface}))
 
     def begin(self) -> None:
         if isinstance(self._top, StreamCall):
@@ -64,20 +67,21 @@ class Segment:
 
     # The fold.
 
-    def descend(self, call: NextCall, start: int) -> None:
-        """Give the call to the first link from `start` that wants it, or else to the host."""
-        links = self.plan.links
-        for position in range(start, len(links)):
-            link, mark = links[position], self.marks.get(position)
+    def descend(self, call: NextCall, position: int) -> None:
+        """Give the call to the first link from `position` that wants it, or else to the host."""
+        links, marks = self.plan.links, self.marks
+        while position < len(links):
+            link, mark = links[position], marks.get(position) if marks else None
             if mark == "hidden":
-                continue
-            if link.matcher is not None and not matches(link.matcher, call.input.data):
+                pass
+            elif link.matcher is not None and not matches(link.matcher, call.input.data):
                 self._pending_report().missed.append(position)
             elif mark and not self.asks_handler(position) and not self.refuses_reentry(link):
                 self._pending_report().reentered.append(position)
             else:
                 self._start_run(link, position, call)
                 return
+            position += 1
         if call is self._top:
             call.finish(None, Error("Unheard", "no link wanted the event"))  # the host goes on by itself
             return
@@ -87,7 +91,7 @@ class Segment:
         run = call.child = Run(self, link, position, call)
         run.task = fold(run)
         self._live += 1
-        self.schedule(run)
+        self._ready.append(run)  # the segment is at work, or about to be queued
 
     def pass_over(self, run: Run) -> None:
         """The run's regex missed, so it is no part of the chain."""
@@ -129,16 +133,8 @@ class Segment:
             self.flush()
             self.server.send(done_message(self.id, self._top, self.limits.value_bytes))
             del self.server.segments[self.id]
-            self._unlink()
-
-    def _unlink(self) -> None:
-        """Break the cycles of the last calls, so that a large event is freed now and not by the collector."""
-        call: NextCall | None = self._top
-        while call is not None and (run := call.child) is not None:
-            call.child = None
-            call, run.last = run.last, None
-        self._remote.clear()
-        del self._top
+            self._remote.clear()
+            del self._top
 
     # From the host.
 

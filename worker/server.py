@@ -1,6 +1,5 @@
 """The worker's loop: read frames, give each segment a turn, write what they have to say."""
 
-import contextlib
 import mmap
 import socket
 from collections import deque
@@ -20,6 +19,7 @@ from hookfold.worker.segment import Segment
 #: How long the worker computes, in whole steps, before it looks at the pipe again.
 _SLICE_SECONDS = 0.001
 _READ_BYTES = 1 << 18
+_FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credit)
 
 
 class Server:
@@ -40,12 +40,17 @@ class Server:
         while True:
             self.meter.rest()
             self.flush()
-            if not self.active:
+            if not self.segments:
                 await trio.lowlevel.wait_readable(self._pipe)
-            self.meter.wake()
-            with contextlib.suppress(BlockingIOError):
-                if not (size := self._pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT)):
+            # Within a dispatch the answer is near, and nothing but the pipe can wake this worker, so it waits there.
+            try:
+                size = self._pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT if self.active else 0)
+            except BlockingIOError:
+                pass
+            else:
+                if not size:
                     return
+                self.meter.wake()
                 for message in reader.feed(buffer[:size]):
                     self._receive(message)
             until = perf_counter() + _SLICE_SECONDS
@@ -56,7 +61,7 @@ class Server:
         if isinstance(message, messages.Start):
             segment = self.segments[message.segment] = Segment(self, self._plans[message.plan], message)
             segment.begin()
-        elif isinstance(message, messages.Reply | messages.Abort | messages.Chunk | messages.Credit):
+        elif isinstance(message, _FOR_A_SEGMENT):
             if message.segment in self.segments:  # it may have ended while this was on its way
                 self.segments[message.segment].receive(message)
         elif isinstance(message, messages.Ping):

@@ -13,7 +13,7 @@ from hookfold.protocol.events import check_chunk
 from hookfold.protocol.matchers import Search, matches
 from hookfold.sandbox.errors import Aborted, Denied, Stopped
 from hookfold.worker.api import ApiCall
-from hookfold.worker.calls import Call, Stream, Value
+from hookfold.worker.calls import Call, NextCall, Stream, Value
 from hookfold.worker.failure import Failure, describe
 from hookfold.worker.meter import interruptible
 from hookfold.worker.next import Next
@@ -47,25 +47,33 @@ def attempt(
         run.steps, run.stopped, run.signalled, run.in_handler = _HANDLER_STEPS, None, None, True
     next = Next(run, handling)
     body = _body(run, function, next)
-    step = segment.meter.step
+    meter = segment.meter
     try:
         while True:
             if segment.faults and (fault := fault_at_next_step(run)):
                 return fault
-            reached = step(run, _advance, body)
+            reached: Any = meter.step(run, body.send, None)
+            kind = type(reached)
             if run.stopped or run.spent_ms > run.budget_ms:
                 failure = remember_timeout(run, run.stopped or run.overrun())
                 run.start_calls()
-                if not isinstance(reached, Value | Failure):
+                if kind is not Value and kind is not Failure:
                     _unwind(run, body, next, failure.message)
                 return failure
-            if isinstance(reached, Value | Failure):
-                if run.unstarted and (isinstance(reached, Value) or handling):
+            if kind is Value or kind is Failure:
+                if run.unstarted and (kind is Value or handling):
                     run.drop_unstarted_next()
-                return reached
+                answer: Value | Failure = reached
+                return answer
             if run.unstarted:
                 run.start_calls()
-            if isinstance(reached, _Yielded):
+            if kind is NextCall and not reached.done:  # `wait_for`, written out: every link comes this way
+                while not reached.done and not run.aborted:
+                    run.parked = True
+                    yield
+                if run.aborted:
+                    raise Cut
+            elif kind is _Yielded:
                 yield from run.emit(reached.chunk)
             elif reached.is_ready():
                 segment.schedule(run)  # a loop over answered calls must not shut out the pipe
@@ -82,7 +90,7 @@ def attempt(
         _unwind(run, body, next, run.aborted)
         raise
     finally:
-        next.close()
+        next.is_open = False
 
 
 def _sleep(run: Run, call: Call, charged_ms: float) -> Generator[None, None, bool]:
@@ -111,7 +119,7 @@ def _unwind(run: Run, body: Body, next: Next, reason: str) -> None:
                 body.throw(Aborted(reason))
 
     run.signalled = reason
-    next.close()
+    next.is_open = False
     run.abort_calls(reason, Call if run.aborted else ApiCall)
     if not fault_at_next_step(run):
         budget_ms, run.stopped = run.budget_ms, None
@@ -119,15 +127,6 @@ def _unwind(run: Run, body: Body, next: Next, reason: str) -> None:
         run.segment.meter.step(run, raise_in_waits, body)
         run.budget_ms = budget_ms
     run.start_calls()
-
-
-def _advance(body: Body) -> Call | _Yielded | Value | Failure:
-    try:
-        reached: Call | _Yielded = body.send(None)
-    except StopIteration as end:
-        answer: Value | Failure = end.value
-        return answer
-    return reached
 
 
 async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | Failure:
@@ -145,6 +144,8 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
             if plan.role != "provide":
                 raise
             return _accept(run, {"deny": str(denied)})
+        if (last := run.last) is not None and (result := last.result) is not None and answer is result.data is not None:
+            return result
         if plan.role != "hooks":
             return _accept(run, {"value": answer if plan.role == "provide" else None})
         if plan.event.streams and answer is not None:
@@ -159,9 +160,6 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
 
 
 def _accept(run: Run, answer: object) -> Value | Failure:
-    last = run.last
-    if last is not None and last.result is not None and answer is last.result.data:
-        return last.result
     if answer is None:
         remedy = "" if run.in_handler else "; return `await next(e)` or a result"
         return Failure("throw", f"returned None{remedy}")

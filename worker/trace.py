@@ -35,7 +35,10 @@ def trace_for_hook(asking: "Run") -> FrozenList:
 
 
 def done_message(segment: int, top: NextCall, room: int) -> Done:
-    """Each distinct value is listed once. Contents past `room` bytes are left out, so that the frame fits."""
+    """Each distinct value is listed once. Contents past `room` bytes are left out, so that the frame fits.
+
+    The chain is taken apart on the way, so that a large event is freed now and not by the collector.
+    """
     values: list[int | bytes] = []
     places: dict[Value | None, int] = {None: -1}
 
@@ -51,8 +54,18 @@ def done_message(segment: int, top: NextCall, room: int) -> Done:
         return places[value]
 
     trace, beneath = [], 0
-    for call in _calls(top):
-        if (run := call.child) is not None and run.outcome:
-            trace.append(Entry(run.position, run.outcome, run.reason, run.self_ms, place(run.e), place(run.returned)))
+    call: NextCall | None = top
+    e = result = None
+    e_at = result_at = -1
+    while call is not None and call.done:
         beneath = call.id
+        if (run := call.child) is None:
+            break
+        if run.outcome:
+            if run.e is not e:
+                e_at = place(e := run.e)
+            if run.returned is not result:
+                result_at = place(result := run.returned)
+            trace.append(Entry(run.position, run.outcome, run.reason, run.hook_ms + run.spent_ms, e_at, result_at))
+        call.child, call, run.last = None, run.last, None
     return Done(segment, top.result.for_host() if top.result else None, top.error, trace, values, beneath)

@@ -55,7 +55,7 @@ class DispatchRecord(Record):
     core_ran: bool
     refused: bool
     total_ms: float
-    not_run: list[NotRun]
+    not_run: list[NotRun] | msgspec.Raw
     error: str | None = None
     parent: str | None = None
     input: Any = None

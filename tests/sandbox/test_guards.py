@@ -79,7 +79,7 @@ BLOCKED_AT_RUN_TIME = [
     "type(caught)(1)",
     "type(next)(None, None)",
     "next._run",
-    "next.close",
+    "next.is_open",
     "next(e).owner",
     "next.signal._run",
     "dataclasses.dataclass(ValueError)",
