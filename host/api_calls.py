@@ -1,11 +1,11 @@
 """Turns a hook's `api` call into a dispatch of its own, with the caller as origin."""
 
 import functools
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from hookfold.host.call import Call, Work
 from hookfold.host.cause import Cause
 from hookfold.host.nouns.failure import ApiFailure, Refused
 from hookfold.host.plugin import Plugin
@@ -13,6 +13,7 @@ from hookfold.host.seating import Leg, Link, Route, timer_leg
 from hookfold.host.values import Answer, Value
 from hookfold.protocol.catalogue import API_CALLS
 from hookfold.protocol.data import InvalidData
+from hookfold.protocol.messages import CallApi
 from hookfold.protocol.text import suggest
 
 if TYPE_CHECKING:
@@ -21,16 +22,17 @@ if TYPE_CHECKING:
 _MIN_PERIOD_MS = 1.0
 
 
-def prepare(parent: "Dispatch", link: Link, method: str, e: Value, timer: int) -> Callable[[], Awaitable[Answer]]:
+def prepare(parent: "Dispatch", link: Link, message: CallApi, call: Call) -> Work:
     hooks = parent.cause.hooks if link.index < 0 else (*parent.cause.hooks, link.key)
-    return _ApiCall(parent, link.plugin, method, e, timer, Cause(hooks, parent.id)).perform
+    return _ApiCall(parent, link.plugin, message, call, Cause(hooks, parent.id)).perform
 
 
 class _ApiCall:
-    def __init__(self, parent: "Dispatch", plugin: Plugin, method: str, e: Value, timer: int, cause: Cause) -> None:
+    def __init__(self, parent: "Dispatch", plugin: Plugin, message: CallApi, call: Call, cause: Cause) -> None:
+        assert call.input is not None
         self.engine, self.seating, self.session = parent.engine, parent.seating, parent.session
-        self.plugin, self.method, self.e, self.timer, self.cause = plugin, method, e, timer, cause
-        self.process = plugin.worker.process
+        self.plugin, self.method, self.timer = plugin, message.method, message.timer
+        self.call, self.e, self.cause, self.process = call, call.input, cause, plugin.worker.process
 
     async def perform(self) -> Answer:
         self.engine.cause.set(self.cause)  # so that a dispatch made inside its core knows what led to it
@@ -50,7 +52,7 @@ class _ApiCall:
         inventory, limits = plugin.inventory, plugin.limits
         variables = inventory.env_reads if method == "env.get" else inventory.env_writes
         if method not in inventory.calls or (method.startswith("env.") and self.e.data.get("name") not in variables):
-            raise Refused("the call is not in the plugin's inventory")
+            raise Refused("the call is not in the plugin's inventory; name the hook's first parameter `api`")
         if (noun := method.partition(".")[0]) in seating.withheld:
             raise Refused(f"the noun {noun!r} is withheld by a managed plugin")
         if method not in API_CALLS and method not in seating.providers:
@@ -86,7 +88,7 @@ class _ApiCall:
                 {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
             )
         dispatch = self._new_dispatch(self.seating.route(self.method), e)
-        if self.method == "tool.call" and self.engine.tools.default_run is not None:
+        if self.method == "tool.call" and (self.engine.tools.default_run or "tool.call" in self.engine.cores):
             self.engine.nouns.authorise(plugin, self.method, e.data)
             return await self.engine.tools.walk(dispatch)
         dispatch.core, dispatch.core_may_decline = functools.partial(self._core, dispatch), True
@@ -97,7 +99,7 @@ class _ApiCall:
         was_run, dispatch.core_ran = dispatch.core_ran, True
         try:
             if self.method in self.seating.providers:
-                return (await self._run_alone(self.seating.providers[self.method], e)).result()
+                return (await self._alone(self.seating.providers[self.method], e).run()).result()
             if self.method in ("clock.after", "clock.every"):
                 self._set_timer(e["ms"])
                 return None
@@ -106,11 +108,11 @@ class _ApiCall:
             dispatch.core_ran = was_run
             return self._denial(refused)
 
-    async def _run_alone(self, leg: Leg, e: object) -> Answer:
+    def _alone(self, leg: Leg, e: object) -> "Dispatch":
         """A provider or a timer: one link, with nothing beneath."""
         dispatch = self._new_dispatch(Route(leg.spec, [leg], []), Value.of(e, leg.limits.value_bytes))
         dispatch.core_ran = True
-        return await dispatch.run()
+        return dispatch
 
     def _set_timer(self, ms: float) -> None:
         plugin = self.plugin
@@ -132,6 +134,7 @@ class _ApiCall:
                 plugin.timers[self.timer] = scope = anyio.CancelScope()
             else:
                 del plugin.timers[self.timer]
+                self.call.is_stale = False
             await self._fire()
             if not repeats:
                 return
@@ -141,10 +144,7 @@ class _ApiCall:
         self.seating = self.engine.seating
         self.plugin.hold()
         try:
-            await self._run_alone(leg, {"timer": self.timer})
-        except Exception:
-            if not self.engine.is_closed:
-                raise
+            await self.engine.run_unattended(self._alone(leg, {"timer": self.timer}))
         finally:
             leg.worker.forget(leg)
             self.plugin.release()

@@ -26,7 +26,8 @@ def account_for_loss(worker: "Worker", process: Process) -> None:
     struck = segments.get(page.segment)
     if struck and not (0 <= page.link < len(struck.leg.links) and page.step >= 0):
         struck = None
-    loading = worker.loading.get(-page.segment) if page.segment else next(iter(worker.loading.values()), None)
+    # The page also names a plugin that has loaded, if it took the memory that another ran out of.
+    loading = worker.plugins.get(-page.segment) if page.segment else next(iter(worker.loading.values()), None)
 
     culprit = None
     if struck and _is_to_blame(process, struck, page):
@@ -45,7 +46,10 @@ def account_for_loss(worker: "Worker", process: Process) -> None:
     if culprit and struck:
         _strike(culprit, why)
     elif culprit:
-        worker.fail_load(culprit, f"while it was loading, {why}")
+        is_loading = culprit.id in worker.loading
+        worker.fail_load(
+            culprit, f"{'while it was loading' if is_loading else 'it took the memory as it loaded'}, {why}"
+        )
     for segment in segments.values():
         is_unruly = process.ending in ("violation", "stall")
         segment.recover(why, "unruly" if is_unruly else "own" if segment is struck else "blameless")
@@ -64,8 +68,9 @@ def _is_to_blame(process: Process, segment: "Segment", page: Page) -> bool:
 
 
 def _is_to_blame_for_load(process: Process, plugin: Plugin, is_in_its_code: bool) -> bool:
-    plugin.suspicions["load"] += 1
-    return process.ending == "wedge" or plugin.suspicions["load"] >= (2 if is_in_its_code else 5)
+    ground = "load" if plugin.id in plugin.worker.loading else "memory"
+    plugin.suspicions[ground] += 1
+    return process.ending == "wedge" or plugin.suspicions[ground] >= (2 if is_in_its_code else 5)
 
 
 def _strike(plugin: Plugin, why: str) -> None:

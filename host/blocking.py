@@ -9,6 +9,7 @@ import contextvars
 import functools
 import inspect
 import queue
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ __all__ = ["BlockingHost", "BlockingStream", "open_host"]
 T = TypeVar("T")
 
 _END: Any = object()
+_CLOSE_SECONDS = 0.5
 
 
 class _Desk:
@@ -79,14 +81,22 @@ async def _call_at_desk(function: Callable[..., Any], *arguments: Any) -> Any:
 
 async def _chunks_of(core: Callable[[Any], Any], e: Any) -> AsyncIterator[Any]:
     """In a thread of the pool: in the reader's own, each chunk would wait for the next to be made."""
-    chunks = iter(await anyio.to_thread.run_sync(core, e))
+    chunks, turn = iter(await anyio.to_thread.run_sync(core, e, abandon_on_cancel=True)), threading.Lock()
+
+    def read() -> Any:
+        with turn:
+            return next(chunks, _END)
+
+    def close() -> None:
+        with turn:  # a read that was abandoned may still be running
+            getattr(chunks, "close", lambda: None)()
+
     try:
-        while (chunk := await anyio.to_thread.run_sync(next, chunks, _END)) is not _END:
+        while (chunk := await anyio.to_thread.run_sync(read, abandon_on_cancel=True)) is not _END:
             yield chunk
     finally:
-        if inspect.isgenerator(chunks):
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(chunks.close)
+        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+            await anyio.to_thread.run_sync(close, abandon_on_cancel=True)
 
 
 class BlockingStream:
@@ -121,10 +131,13 @@ class BlockingHost:
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         desk = _Desk()
 
-        async def at_desk() -> T:
+        async def at_desk() -> T | BaseException:
             _desk.set(desk)
             try:
                 return await work()
+            except BaseException as error:  # given back, because the portal would stop at one that is no Exception
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                return error
             finally:
                 desk.is_staffed = False
 
@@ -135,8 +148,10 @@ class BlockingHost:
                 job()
         finally:
             future.cancel()  # on Ctrl-C
-        result: T = future.result()
-        return result
+        outcome: T | BaseException = future.result()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
 
     def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
         if self._host._engine.is_closed:
@@ -166,9 +181,10 @@ class BlockingHost:
         check: Core | None = None,
         ask: Callable[[dict[str, Any], str | None], bool] | None = None,
         session: str | None = None,
+        command_input: Mapping[str, Any] | None = None,
     ) -> Settled:
         served = {"run": _awaitable(run), "check": _awaitable(check), "ask": _awaitable(ask)}
-        return self._wait(lambda: self._host.call_tool(e, session=session, **served))
+        return self._wait(lambda: self._host.call_tool(e, session=session, command_input=command_input, **served))
 
     @contextlib.contextmanager
     def stream(

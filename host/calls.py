@@ -1,15 +1,15 @@
 """The calls that a segment makes to the host: `next` beneath its last link, `api` calls, and alarms."""
 
 import functools
-from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import anyio
 
 from hookfold.host import api_calls, checks
+from hookfold.host.call import Call, Feed
 from hookfold.host.errors import HookFailed, HostClosed
-from hookfold.host.plugin import Plugin
+from hookfold.host.replay import NEXT_VALUES, Place
+from hookfold.host.seating import Link
 from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages
 from hookfold.protocol.framing import ProtocolError
@@ -17,70 +17,7 @@ from hookfold.protocol.framing import ProtocolError
 if TYPE_CHECKING:
     from hookfold.host.segment import Segment
 
-#: A `quick` call runs in the order in which its hook made it, cannot be cancelled, and ends before the dispatch does.
-#: A `long` one may outlive the dispatch. A `wait` ends with it.
-Kind = Literal["next", "quick", "long", "wait"]
-Work = Callable[[], Awaitable[Answer]]
-
 _QUICK = ("fs.", "store.", "state.", "env.", "ui.toast", "ui.log", "ui.status", "clock.after", "clock.every")
-
-
-class Call:
-    """`id` is the worker's number for it while the worker awaits it, and otherwise 0."""
-
-    __slots__ = (
-        "kind",
-        "input",
-        "work",
-        "id",
-        "answer",
-        "scope",
-        "is_cancelled",
-        "feed",
-        "plugin",
-        "is_detached",
-        "ended",
-    )
-
-    def __init__(self, kind: Kind, e: Value | None, work: Work | None = None) -> None:
-        self.kind, self.input, self.work = kind, e, work
-        self.id = 0
-        self.answer: Answer | None = None
-        self.scope: anyio.CancelScope | None = None
-        self.is_cancelled = self.is_detached = False
-        self.feed: Feed | None = None
-        self.plugin: Plugin | None = None
-        self.ended: anyio.Event | None = None
-
-    def cancel(self) -> None:
-        if self.kind != "quick":
-            self.is_cancelled = True
-            if self.scope is not None:
-                self.scope.cancel()
-
-
-class Feed:
-    """The chunks of a streaming `next`, kept until the worker is done with them in case it is lost."""
-
-    def __init__(self, segment: "Segment", call: Call) -> None:
-        self._segment, self._call = segment, call
-        self._room = segment.dispatch.engine.loop.bell()
-        self.chunks: deque[Value] = deque()
-        self.consumed = 0
-
-    async def send(self, chunk: Value) -> None:
-        while len(self.chunks) >= messages.WINDOW:
-            await self._room.wait()
-        self.chunks.append(chunk)
-        if self._call.id:
-            self._segment.send(messages.Chunk(self._segment.id, self._call.id, chunk.blob))
-        else:
-            self._segment.bell.ring()
-
-    def take(self) -> Value:
-        self.consumed += 1
-        self._room.ring()
-        return self.chunks.popleft()
 
 
 class Calls:
@@ -107,12 +44,18 @@ class Calls:
             call = Call("next", e)
             call.feed = None if segment.sink is None else Feed(segment, call)
             call.work = functools.partial(segment.dispatch.descend, segment.index + 1, e, bypass, call.feed)
+            if not segment.memory.has_room_for_next():
+                call.work = functools.partial(
+                    _over_limit, f"of {NEXT_VALUES} times value_mb, in one segment's next calls"
+                )
+                call.input = e = segment.e
+            segment.memory.next_bytes += len(e.blob) if e is not segment.e else 0
             segment.memory.remember_next(message.path, call)
             self._start(call)
         elif call.input is not None and call.input.blob != e.blob:
             segment.diverged(None, "it passed another event to next(), and got the result of the first")
         self.nexts[message.call] = call
-        if segment.memory.is_complete:
+        if segment.memory.has_room_for_next():
             self.held[message.call] = e
         self._await(message.call, call)
 
@@ -121,24 +64,38 @@ class Calls:
         link, e = checks.call_api(segment, message)
         self._take_id(message.call)
         spec = segment.dispatch.seating.events.get(message.method)
-        key = segment.memory.api_key(message, is_read=spec is None or not spec.side_effect)
-        if (call := segment.memory.recall(key)) is None:
-            method = message.method
-            call = Call("wait" if method == "clock.sleep" else "quick" if method.startswith(_QUICK) else "long", e)
-            call.plugin = link.plugin
-            work = api_calls.prepare(segment.dispatch, link, method, e, message.timer)
-            call.work = functools.partial(_after, self._last_quick.get(message.link), work)
-            if call.kind == "quick":
-                call.ended = self._last_quick[message.link] = anyio.Event()
-            if not message.timer:  # a timer is lost with its worker, so a replay sets it again
-                segment.memory.remember(key, call)
-            segment.dispatch.seating.hold()
+        digest, is_read = hash(message.input), spec is None or not spec.side_effect
+        place = Place(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
+        if (call := segment.memory.recall_api(place, digest)) is None:
+            call = self._new_api_call(message, link, e)
+            call.place, call.digest = place, digest
+            segment.memory.remember_api(place, call)
             self._start(call)
-        elif call.input is not None and call.input.blob != e.blob:
+        elif call.digest != digest:
             segment.diverged(
                 message.link, f"it called api.{message.method} with other arguments; the first call stands"
             )
+        if call.id:  # a replay has come to it twice
+            self._start(call := Call("wait", None, call.outcome))
         self._await(message.call, call)
+
+    def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> Call:
+        dispatch, method = self._segment.dispatch, message.method
+        call = Call("wait" if method == "clock.sleep" else "quick" if method.startswith(_QUICK) else "long", e)
+        call.plugin, call.is_stale = link.plugin, bool(message.timer)
+        previous, work = self._last_quick.get(message.link), api_calls.prepare(dispatch, link, message, call)
+
+        async def in_turn() -> Answer:
+            if previous is not None and not previous.is_set():
+                await previous.wait()
+            await link.plugin.worker.caught_up()
+            return await work()
+
+        call.work = in_turn
+        if call.kind == "quick":
+            call.ended = self._last_quick[message.link] = anyio.Event()
+        dispatch.seating.hold()
+        return call
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
         self._take_id(alarm.call)
@@ -176,7 +133,7 @@ class Calls:
         segment = self._segment
         limit = segment.leg.limits.calls_in_flight
         if len(self._running) > 2 * limit * len(segment.leg.links):
-            call.work = functools.partial(_too_many, limit)
+            call.work = functools.partial(_over_limit, f"calls_in_flight of {limit}")
         self._running.add(call)
         self.descending += call.kind == "next"
         self.blocking += call.kind in ("next", "quick")
@@ -207,8 +164,10 @@ class Calls:
     async def _perform_in_child(self, call: Call) -> None:
         try:
             await self.perform(call)
-        except BaseException:
+        except BaseException as error:
             await anyio.lowlevel.checkpoint_if_cancelled()  # anything else is now the dispatch's to raise
+            if call.is_detached and isinstance(error, KeyboardInterrupt | SystemExit):
+                raise
 
     def finish(self, call: Call, answer: Answer | None) -> None:
         if call not in self._running:
@@ -227,9 +186,12 @@ class Calls:
             segment.dispatch.seating.release()
         if call.ended is not None:
             call.ended.set()
-        segment.memory.weigh(call)
         if call.id and not (segment.is_aborted and answer is None):
             self._reply(call)
+        if call.place is not None:
+            segment.memory.weigh_api(call.place, call)
+        elif answer is not None and answer.value is not None:
+            segment.memory.next_bytes += len(answer.value.blob)
         if segment.has_ended or segment.is_aborted:
             segment.bell.ring()
 
@@ -279,11 +241,5 @@ class Calls:
             del self._segment
 
 
-async def _after(previous: anyio.Event | None, work: Work) -> Answer:
-    if previous is not None and not previous.is_set():
-        await previous.wait()
-    return await work()
-
-
-async def _too_many(limit: int) -> Answer:
-    return Answer(None, HookFailed(f"over the limit calls_in_flight of {limit}"))
+async def _over_limit(limit: str) -> Answer:
+    return Answer(None, HookFailed(f"over the limit {limit}"))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import platformdirs
 
+from hookfold.host.census.writer import rotated
 from hookfold.host.errors import ConfigError
 from hookfold.host.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
@@ -119,6 +120,8 @@ class Config:
             _check_plugin_table(table, f"plugin_settings[{name!r}]")
         if arguments.isolation not in (None, "tier", "plugin"):
             raise ConfigError(f"isolation must be 'tier' or 'plugin', not {arguments.isolation!r}")
+        if not isinstance(arguments.limits, Limits | None):
+            raise ConfigError(f"limits must be a hookfold.host.Limits, not a {type(arguments.limits).__name__}")
         self.listed = self._list_plugins()
         self.has_managed = bool(self._managed_path or self.listed["prepend"] or self.listed["append"])
         self._check_user_authority()
@@ -185,8 +188,8 @@ class Config:
         )
 
     def unused_settings(self, tiers: Mapping[str, Tier]) -> list[str]:
-        """A warning for each `[plugin.NAME]` of the user's or the embedder's that has no effect."""
-        named = {*self._user.plugin, *self._arguments.plugin_settings}
+        """A warning for each `[plugin.NAME]` that has no effect."""
+        named = {*self._user.plugin, *self._arguments.plugin_settings, *self._managed.plugin}
         return [
             f"[plugin.{name}] is ignored: {'that plugin is managed' if name in tiers else 'no plugin has that name'}"
             for name in sorted(named)
@@ -199,6 +202,7 @@ class Config:
         managed_path = self._managed_paths([managed.path])[0] if managed.path else None
         user_path = self._user_paths([user.path])[0] if user.path else None
         if self.has_managed:
+            user = msgspec.structs.replace(user, contents=user.contents and managed.contents)
             chosen = [(managed_path or given or default_census(), managed), (given, managed), (user_path, user)]
         else:
             chosen = [(given or user_path or default_census(), user)]
@@ -206,6 +210,9 @@ class Config:
         for path, settings in chosen:
             if path:
                 files.setdefault(os.path.realpath(path), msgspec.structs.replace(settings, path=str(path)))
+        names = [name for path in files for name in rotated(Path(path))]
+        if len(set(names)) < len(names):
+            raise ConfigError(f"the census files {' and '.join(files)} would be rotated over one another")
         return list(files.values())
 
     def settings_files(self) -> list[SettingsFile]:

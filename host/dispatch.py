@@ -1,12 +1,13 @@
 """One dispatch: it goes down the route a segment at a time, and ends in core."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from contextlib import aclosing
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
 from time import perf_counter
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import anyio
 
 from hookfold.host.cause import Cause, Mark, reentry, why_unheard
 from hookfold.host.errors import InvalidEvent, NoCore
@@ -35,6 +36,7 @@ class Origin(NamedTuple):
 
 EMBEDDER = Origin("engine", "core")
 _NO_MARKS: dict[int, Mark] = {}
+_CLEAN_UP_SECONDS = 1.0
 
 
 class Dispatch:
@@ -58,6 +60,8 @@ class Dispatch:
         #: If set, only these plugins hear the dispatch.
         self.audience: Collection[Plugin] | None = None
         self.answer: Answer | None = None
+        #: The trace of the last call that was cancelled, which has no answer to carry it.
+        self.cut_short: Sequence[TraceEntry] = ()
         self._holders = 0
 
     @property
@@ -133,7 +137,9 @@ class Dispatch:
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
 
     def _marks(self, leg: Leg, e: Value) -> dict[int, Mark]:
-        if self.origin.tier == "core" and not (self.cause.hooks or leg.worker.has_down_plugins or self.audience):
+        if self.origin.tier == "core" and not (
+            self.cause.hooks or leg.worker.has_down_plugins or self.audience is not None
+        ):
             return _NO_MARKS
         marks: dict[int, Mark] = {}
         for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
@@ -141,7 +147,7 @@ class Dispatch:
             if link.plugin.down and not link.closed:
                 why = f"its plugin is {link.plugin.info().state}"
             if self.audience is not None and link.plugin not in self.audience:
-                why = "it has heard this session start already"
+                why = "this dispatch was for other plugins"
             if why:
                 marks[position] = "hidden"
                 self.ledger.reasons[link] = why
@@ -170,6 +176,10 @@ class Dispatch:
             value = self._checked_result(result)
         except Exception as error:
             failure = error
+        except BaseException:
+            ms = (perf_counter() - began) * 1000
+            self.cut_short = [TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)]
+            raise
         outcome, reason = ("returned", None) if failure is None else ("rejected", type(failure).__name__)
         ms = (perf_counter() - began) * 1000
         return Answer(value, failure, [TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)])
@@ -191,15 +201,24 @@ class Dispatch:
                 chunks.close()
             raise InvalidEvent(f"{self.spec.name} streams, so its core must be an async generator")
         result = None
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                try:
-                    value = Value.of(chunk, self.engine.config.limits.value_bytes)
-                    check_chunk(value.data)
-                except InvalidData as error:
-                    raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None
-                if value.data["kind"] == "result":
-                    result = value.data["value"]
-                else:
-                    await sink.send(value)
+        with anyio.CancelScope() as closing:
+            try:
+                async for chunk in chunks:
+                    if (value := self._checked_chunk(chunk)).data["kind"] == "result":
+                        result = value.data["value"]
+                    else:
+                        await sink.send(value)
+            finally:
+                # This scope was entered first, because the generator may have scopes of its own open.
+                closing.shield, closing.deadline = True, anyio.current_time() + _CLEAN_UP_SECONDS
+                await chunks.aclose()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         return result
+
+    def _checked_chunk(self, chunk: object) -> Value:
+        try:
+            value = Value.of(chunk, self.engine.config.limits.value_bytes)
+            check_chunk(value.data)
+        except InvalidData as error:
+            raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None
+        return value

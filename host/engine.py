@@ -66,6 +66,18 @@ class Engine:
         self.loop.identify_in(context)
         context.run(self._tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
 
+    async def run_unattended(self, dispatch: Dispatch) -> None:
+        """No caller is there to take what a core raises past the hooks, and it must not end the host."""
+        try:
+            await dispatch.run()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if not self.is_closed:
+                msg = f"{dispatch.spec.name} was cut short by {type(error).__name__}, from one of the embedder's cores"
+                self.census.note("warning", msg, dispatch=dispatch.id)
+
     def worker_for(self, tier: Tier, name: str, confinement: Confinement) -> Worker:
         seat = tier, name if confinement.isolation == "plugin" else None, confinement
         worker = self._workers_by_seat.get(seat)

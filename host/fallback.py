@@ -46,6 +46,16 @@ def reject_unsettled(segment: "Segment", why: str, *, falls_back: bool = False) 
         segment.dispatch.ledger.settle(segment.leg, settles, abandoned=is_let_through)
 
 
+def trace_of_aborted(segment: "Segment") -> list[TraceEntry]:
+    """The worker tells the census how each link ended, but too late for the trace."""
+    leg, last = segment.leg, segment.memory.last_next
+    entries = [
+        TraceEntry(link.plugin.name, leg.tier, leg.spec.name, "rejected", "cancelled", 0.0, None, None)
+        for link in links_in_play(segment).values()
+    ]
+    return [*entries, *((last.answer and last.answer.trace) or segment.dispatch.cut_short if last else ())]
+
+
 async def fall_back(segment: "Segment", why: str) -> Answer:
     dispatch, spec, last = segment.dispatch, segment.leg.spec, segment.memory.last_next
     if segment.leg.role != "hooks":

@@ -76,10 +76,11 @@ class Host:
         check: Core | None = None,
         ask: Ask | None = None,
         session: str | None = None,
+        command_input: Mapping[str, Any] | None = None,
     ) -> Settled:
         """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
         dispatch = self._engine.prepare("tool.call", e, None, session)
-        answer = await self._engine.tools.walk(dispatch, run, check, ask)
+        answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     @property

@@ -75,7 +75,9 @@ class Ledger:
             # fmt: on
             if settle.outcome != "passed":
                 record.reason = settle.reason and printable(settle.reason)
-                failed = abandoned or (settle.outcome in _FAILED and settle.failure != "re-entry")
+                was_cut_after_failing = settle.outcome == "rejected" and bool(settle.failure) and settle.called
+                failed = settle.outcome in _FAILED or (was_cut_after_failing and not link.closed)
+                failed = abandoned or (failed and settle.failure != "re-entry")
                 record.failed_open = failed and spec.refusal is not None and leg.role == "hooks" and not settle.refused
                 notable.append((link, settle))
             records.append(record)
@@ -163,7 +165,7 @@ def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
             else "caught; it failed closed"
         )
     if settle.outcome == "rejected":
-        return "rejected; the error from beneath it stands"
+        return "rejected; no result came from beneath it"
     return (
         "kept; the result of its last next() stands" if settle.called else "skipped; what is below it ran in its place"
     )

@@ -1,5 +1,6 @@
 """Loads and reloads: reads each plugin, has it judged, loads it into its worker, and seats the result all at once."""
 
+from collections.abc import Collection
 from typing import Any
 
 import anyio
@@ -16,7 +17,7 @@ from hookfold.host.plugin import Plugin
 from hookfold.host.seating import Seating
 from hookfold.host.source import read_source
 from hookfold.host.values import Answer
-from hookfold.protocol.catalogue import call_spec
+from hookfold.protocol.catalogue import API_NOUNS, call_spec
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.sandbox.analysis import check_patterns
@@ -26,7 +27,7 @@ _ADMISSION: tuple[Tier, ...] = ("prepend", "append", "builtin", "user")
 
 
 def read_plugins(config: Config) -> list[Plugin]:
-    """Every listed plugin, in the order of admission, with what can be refused unloaded already refused."""
+    """Every listed plugin, in the order of admission."""
     return [
         Plugin(read_source(path, config.confinement(tier).limits.source_kb), tier, config)
         for tier in _ADMISSION
@@ -44,6 +45,7 @@ class Load:
         self.refused: list[Plugin] = []
         self.errors: dict[Plugin, str] = {}
         self._held: list[Plugin] = []
+        self._withheld: frozenset[str] = frozenset()
         self._loading: dict[Plugin, anyio.Event] = {}
 
     async def run(self) -> Seating:
@@ -56,7 +58,13 @@ class Load:
             candidates = await anyio.to_thread.run_sync(read_plugins, config)
             for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
                 engine.census.note("warning", warning)
-            for plugin in self._screen(candidates):
+            screened = self._screen(candidates)
+            for plugin in (plugin for plugin in screened if plugin.is_managed):
+                await self._admit(plugin)
+            others = [plugin for plugin in screened if not plugin.is_managed]
+            if any(_may_hear(plugin, "plugin.", "engine.") for plugin in others):
+                await self._withhold_during_load(screened)
+            for plugin in others:
                 await self._admit(plugin)
             await self._finish_loads()
             return await self._seat()
@@ -132,7 +140,7 @@ class Load:
         plugin.hold()
         self._held.append(plugin)
         self.admitted.append(plugin)
-        if _may_judge(plugin):
+        if _may_hear(plugin, "plugin."):
             await self._finish_loads()  # it judges the rest; without a judge, they all load at once
 
     async def _finish_loads(self) -> None:
@@ -158,66 +166,83 @@ class Load:
         old = self._refuse(plugin, why, falls_back=True)
         self.admitted[position : position + 1] = [old] if old else []
 
+    def _seating(self, refused: list[Plugin]) -> Seating:
+        seating = Seating(
+            [plugin for plugin in self.admitted if plugin not in self._loading], refused, self.engine.events
+        )
+        seating.withheld = self._withheld
+        return seating
+
     async def _judge(self, plugin: Plugin) -> str | None:
-        if not any(map(_may_judge, self.admitted)):
-            return None
-        e = {
-            "name": plugin.name,
-            "tier": plugin.tier,
-            "uses": plugin.inventory.uses(),
-            "permissions": plugin.grant.granted(),
-        }
+        """Each rank is asked apart, or a user's hook could answer in place of an `append` judge beneath it."""
+        e: dict[str, Any] = {"name": plugin.name, "tier": plugin.tier, "permissions": plugin.grant.granted()}
+        e["uses"] = plugin.inventory.uses()
         if plugin.source.manifest.version is not None:
             e["version"] = plugin.source.manifest.version
-        seating = Seating([other for other in self.admitted if other not in self._loading], [], self.engine.events)
-        try:
-            answer = await self._dispatch(seating, "plugin.register", e, lambda e: {"allow": True})
-        finally:
-            seating.release()
-        if "refuse" not in (verdict := answer.result()):
-            return None
-        refusers = [
-            entry.plugin
-            for entry in answer.trace
-            if entry.outcome in ("returned", "caught") and "refuse" in (entry.returned or ())
-        ]
-        return f"refused by {refusers[-1] if refusers else 'a judge'}: {verdict['refuse']}"
+        for rank in (MANAGED, {"builtin"}, {"user"}):
+            if judges := [judge for judge in self.admitted if judge.tier in rank and _may_hear(judge, "plugin.")]:
+                seating = self._seating([])
+                try:
+                    answer = await self._dispatch(seating, "plugin.register", e, lambda e: {"allow": True}, judges)
+                finally:
+                    seating.release()
+                if "refuse" in (verdict := answer.result()):
+                    refusers = [entry.plugin for entry in answer.trace if "refuse" in (entry.returned or ())]
+                    return f"refused by {refusers[-1] if refusers else 'a judge'}: {verdict['refuse']}"
+        return None
 
-    async def _dispatch(self, seating: Seating, event: str, e: dict[str, Any], core: Core) -> Answer:
+    async def _dispatch(
+        self, seating: Seating, event: str, e: dict[str, Any], core: Core, audience: Collection[Plugin] | None = None
+    ) -> Answer:
         route = seating.route(event)
         value = self.engine.checked_input(route.spec, e)
-        return await Dispatch(self.engine, seating, route, value, core, EMBEDDER, None, NO_CAUSE).run()
+        dispatch = Dispatch(self.engine, seating, route, value, core, EMBEDDER, None, NO_CAUSE)
+        dispatch.audience = audience
+        return await dispatch.run()
+
+    async def _withhold_during_load(self, coming: list[Plugin]) -> None:
+        """Hooks on the load's own events make `api` calls too, so the managed tiers are asked about nouns first."""
+        if any(_may_hear(plugin, "engine.") for plugin in self.admitted):
+            await self._finish_loads()
+            seating = self._seating([])
+            try:
+                await self._fold_nouns(seating, coming)
+            finally:
+                seating.release()
 
     async def _seat(self) -> Seating:
         while True:
             while problems := dependency_problems(self.admitted):
                 self._replace(*next(iter(problems.items())))
-            seating = Seating(list(self.admitted), self.refused, self.engine.events)
+            seating = self._seating(self.refused)
             try:
-                if not (failure := await self._fold_nouns(seating)):
+                if await self._fold_nouns(seating, seating.plugins):
                     seating.hold()
                     return seating
-                self._replace(*failure)
             finally:
                 seating.release()
 
-    async def _fold_nouns(self, seating: Seating) -> tuple[Plugin, str] | None:
-        """Gives the plugin whose hook failed, if any."""
+    async def _fold_nouns(self, seating: Seating, plugins: list[Plugin]) -> bool:
+        """False if a hook failed, which costs its plugin its seat."""
         if not seating.route("engine.create").legs:
-            return None
-        e = {"plugins": [plugin.name for plugin in seating.plugins]}
-        answer = await self._dispatch(seating, "engine.create", e, lambda e: {"nouns": sorted(seating.nouns)})
+            return True
+        nouns = API_NOUNS | {name.partition(".")[0] for plugin in plugins for name in plugin.inventory.provides}
+        e = {"plugins": [plugin.name for plugin in plugins]}
+        answer = await self._dispatch(seating, "engine.create", e, lambda e: {"nouns": sorted(nouns)})
         for entry in reversed(answer.trace):
-            if entry.outcome not in ("passed", "returned") and not (entry.reason or "").startswith("bypassed by "):
+            is_cut = entry.tier == "core" or (entry.outcome == "rejected" and answer.error is None)
+            if not (
+                entry.outcome in ("passed", "returned") or is_cut or (entry.reason or "").startswith("bypassed by ")
+            ):
                 plugin = next(plugin for plugin in seating.plugins if plugin.name == entry.plugin)
-                return plugin, f"its hook on engine.create failed: {entry.reason}"
-        if any(plugin.tier in MANAGED for plugin in seating.plugins):
-            seating.withheld = seating.nouns - frozenset(answer.result()["nouns"])
-        return None
+                self._replace(plugin, f"its hook on engine.create failed: {entry.reason}")
+                return False
+        self._withheld = seating.withheld = nouns - frozenset(answer.result()["nouns"])
+        return True
 
 
-def _may_judge(plugin: Plugin) -> bool:
-    return any(use.pattern.startswith(("*", "!", "plugin.")) for use in plugin.inventory.hooks)
+def _may_hear(plugin: Plugin, *nouns: str) -> bool:
+    return any(use.pattern.startswith(("*", "!", *nouns)) for use in plugin.inventory.hooks)
 
 
 async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:

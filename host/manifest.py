@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import msgspec.inspect
 
 from hookfold.host.errors import ConfigError
 from hookfold.protocol.catalogue import ENGINE_CALLS
@@ -125,4 +126,13 @@ def convert(table: object, kind: type[T], where: str) -> T:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         problem = re.sub(r"`\$\.?", "`", str(error)).replace("Object contains unknown field", "unknown key")
+        if unknown := re.match("unknown key `(.*?)`", problem):
+            problem += suggest(unknown[1], _keys(msgspec.inspect.type_info(kind)))
         raise ConfigError(f"{where}: {problem}") from None
+
+
+def _keys(info: object) -> set[str]:
+    """Those of a table, and of the tables within it."""
+    if isinstance(info, msgspec.inspect.StructType):
+        return {key for field in info.fields for key in (field.encode_name, *_keys(field.type))}
+    return _keys(info.value_type) if isinstance(info, msgspec.inspect.DictType) else set()

@@ -24,6 +24,7 @@ from hookfold.host.loader import load
 from hookfold.host.tool_path import Ask
 from hookfold.host.watch import watch_plugins
 from hookfold.protocol.limits import Limits
+from hookfold.protocol.text import suggest
 
 
 @asynccontextmanager
@@ -71,6 +72,9 @@ async def open_host(
         require_sandbox=require_sandbox,
     )
     first_config, catalogue = Config(arguments), catalogue_with(events)
+    for event in cores or ():
+        if event not in catalogue:
+            raise ConfigError(f"cores names no event {event!r}{suggest(str(event), catalogue)}")
     working_dir = Path(os.path.realpath(absolute(cwd or ".")))
     if not working_dir.is_dir():
         raise ConfigError(f"cwd is not a folder: {working_dir}")

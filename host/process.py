@@ -30,6 +30,7 @@ _STDERR_TAIL = 2_000
 _STDERR_PAUSE_SECONDS = 0.02
 _EXIT_GRACE_SECONDS = 0.5
 _MAX_BACKLOG_FRAMES = 8
+_MIN_BACKLOG_BYTES = 1 << 30
 _BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[5:]; from {} import main; main()"
 _WORKER_NEEDS = ("trio", "msgspec", "RestrictedPython", "attrs", "outcome", "sniffio", "sortedcontainers", "idna")
 
@@ -87,7 +88,7 @@ class Process:
     def __init__(self, loop: Loop, limits: Limits, receive: Callable[[FromWorker], None]) -> None:
         self._loop, self._receive = loop, receive
         self._reader: FrameReader[FromWorker] = FrameReader(FromWorker, limits.frame_bytes)
-        self._max_backlog = _MAX_BACKLOG_FRAMES * limits.frame_bytes
+        self._max_backlog = max(_MAX_BACKLOG_FRAMES * limits.frame_bytes, _MIN_BACKLOG_BYTES)
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._outgoing = bytearray()
         self._backlogged, self._ended = loop.bell(), loop.bell()
@@ -121,6 +122,10 @@ class Process:
             elif len(self._outgoing) > self._max_backlog:
                 self.end("stall", "the hooks worker has stopped reading its pipe")
 
+    @property
+    def backlog(self) -> int:
+        return len(self._outgoing)
+
     def _write(self) -> None:
         try:
             del self._outgoing[: self._pipe.send(self._outgoing)]
@@ -145,7 +150,7 @@ class Process:
             for message in self._reader.feed(self._buffer[:size]):
                 if self.ending is None:
                     self._receive(message)
-        except (ProtocolError, InvalidData, RecursionError) as error:
+        except (ProtocolError, InvalidData, RecursionError, MemoryError) as error:
             self.end("violation", f"the hooks worker broke the protocol: {error}")
 
     def end(self, ending: Ending, why: str) -> None:

@@ -6,54 +6,51 @@ culprit fails instead of making its fatal step (`faults`). The ordinary link rul
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.values import Answer, Value
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.limits import Limits
-from hookfold.protocol.messages import CallApi, Fault
+from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
-    from hookfold.host.calls import Call
+    from hookfold.host.call import Call
 
 Loss = Literal["own", "blameless", "unruly"]
 
 #: The losses that a segment is replayed after: in its own steps, in others', and of a worker that stalls or lies.
 MAX_LOSSES: dict[Loss, int] = {"own": 16, "blameless": 100, "unruly": 2}
-_MAX_VALUES_HELD = 4
+#: In values of the largest size: what one link's `api` calls, and what a segment's `next` calls, may hold.
+_API_VALUES, NEXT_VALUES = 2, 8
+_SMALL_BYTES = 4_096
 
 
 class Memory:
-    __slots__ = (
-        "_nexts",
-        "_others",
-        "_claimed",
-        "_occurrences",
-        "_room",
-        "losses",
-        "faults",
-        "suspects",
-        "last_next",
-        "is_complete",
-    )
-
     def __init__(self, limits: Limits) -> None:
+        self._value_bytes = limits.value_bytes
         self._nexts: dict[str, Call] = {}
-        self._others: dict[Hashable, Call] = {}
-        #: Of this attempt: each path that has called `next`, with its call, and how often each `api` call was made.
+        #: Of this attempt: each path that has called `next`, with its call.
         self._claimed: dict[str, Call] = {}
+        self.next_bytes = 0
+        self.last_next: Call | None = None
+        #: By place, the `api` calls of this attempt and of earlier ones, and how often this one has come to each.
+        self._made: dict[Hashable, list[Call]] = {}
+        self._earlier: dict[Hashable, list[Call]] = {}
         self._occurrences: dict[Hashable, int] = {}
-        self._room = _MAX_VALUES_HELD * limits.value_bytes
+        self._matched: set[Call] = set()
+        self._api_bytes: dict[int, int] = {}
         self.losses: list[Loss] = []
         self.faults: list[Fault] = []
         self.suspects: list[tuple[int, int, int]] = []
-        self.last_next: Call | None = None
-        #: False once a replay is impossible: too much has passed to remember, or a stream has begun to flow.
+        #: False once a stream has begun to flow, which makes a replay impossible.
         self.is_complete = True
 
     def survives(self, loss: Loss) -> bool:
         self.losses.append(loss)
-        self._claimed, self._occurrences = {}, {}
+        for place, calls in self._made.items():
+            self._earlier.setdefault(place, []).extend(calls)
+        self._claimed, self._made, self._occurrences, self._matched = {}, {}, {}, set()
         return Counter(self.losses)[loss] <= MAX_LOSSES[loss]
 
     def recall_next(self, path: str, e: Value) -> "Call | None":
@@ -71,10 +68,11 @@ class Memory:
         return call
 
     def remember_next(self, path: str, call: "Call") -> None:
-        if not self.is_complete and self.last_next is not None:
-            _lighten(self.last_next)
         key = path if path not in self._nexts else f"{path}/{len(self._nexts)}"
         self._nexts[key] = self._claimed[path] = self.last_next = call
+
+    def has_room_for_next(self) -> bool:
+        return self.next_bytes < NEXT_VALUES * self._value_bytes
 
     def next_paths(self) -> list[str]:
         return list(self._nexts)
@@ -86,28 +84,42 @@ class Memory:
         claimed = set(self._claimed.values())
         return [call for call in self._nexts.values() if call not in claimed]
 
-    def api_key(self, call: CallApi, *, is_read: bool) -> Hashable:
-        """A read with other arguments is another call: hooks fill their caches lazily, and a replay's are empty."""
-        if not self.is_complete and not self.losses:
+    def recall_api(self, place: "Place", digest: int) -> "Call | None":
+        """The call with the same arguments; or else the one made in this turn, whatever its arguments were."""
+        if not (earlier := self._earlier.get(place)):
             return None
-        place = call.path, call.link, call.in_handler, call.method, call.input if is_read else None
-        occurrence = self._occurrences[place] = self._occurrences.get(place, 0) + 1
-        return place, occurrence
+        turn = self._occurrences[place] = self._occurrences.get(place, -1) + 1
+        call = next((call for call in earlier if call.digest == digest and call not in self._matched), None)
+        if call is not None:
+            self._matched.add(call)
+        elif turn < len(earlier):
+            call = earlier[turn]
+        if call is not None and call.is_stale:
+            earlier.remove(call)
+            self._occurrences[place] -= 1
+            return None
+        return call
 
-    def recall(self, key: Hashable) -> "Call | None":
-        return self._others.get(key)
-
-    def remember(self, key: Hashable, call: "Call") -> None:
+    def remember_api(self, place: "Place", call: "Call") -> None:
         if self.is_complete:
-            self._others[key] = call
+            self._made.setdefault(place, []).append(call)
 
-    def weigh(self, call: "Call") -> None:
-        for value in (call.input, call.answer and call.answer.value):
-            self._room -= len(value.blob) if value else 0
-        self.is_complete &= self._room > 0
+    def weigh_api(self, place: "Place", call: "Call") -> None:
+        """Past its link's share, a read is forgotten, and of a write only the fact is kept."""
+        size = sum(len(value.blob) for value in (call.input, call.answer and call.answer.value) if value)
+        held = self._api_bytes[place.link] = self._api_bytes.get(place.link, 0) + size
+        if held > _API_VALUES * self._value_bytes and size > _SMALL_BYTES:
+            call.input, call.is_stale = None, place.arguments is not None
+            call.answer = Answer(
+                None, ApiFailure("it was made before the worker was lost, and was too large to remember")
+            )
 
 
-def _lighten(call: "Call") -> None:
-    """The worker may still name this call's error, but nothing else of it."""
-    if call.answer is not None and not call.id:
-        call.input, call.answer = None, Answer(None, call.answer.error)
+class Place(NamedTuple):
+    """Where an `api` call was made. A read with other arguments is another call: a replay's caches are empty."""
+
+    path: str
+    link: int
+    in_handler: bool
+    method: str
+    arguments: int | None

@@ -10,7 +10,7 @@ import msgspec
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin
-from hookfold.protocol.catalogue import API_NOUNS, call_spec
+from hookfold.protocol.catalogue import call_spec
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.matchers import AnyOf, Equal, matches
 from hookfold.protocol.messages import Plan, PlannedLink, Registration
@@ -114,7 +114,6 @@ class Seating:
             if hook.provides
         }
         self.events = {**events, **{name: leg.spec for name, leg in self.providers.items()}}
-        self.nouns = API_NOUNS | {name.partition(".")[0] for name in self.providers}
         self.withheld: frozenset[str] = frozenset()
         self._routes: dict[str, Route] = {}
         self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}

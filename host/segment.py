@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from hookfold.host import checks
-from hookfold.host.calls import Call, Calls
+from hookfold.host.call import Call
+from hookfold.host.calls import Calls
 from hookfold.host.cause import Mark
 from hookfold.host.census.records import MISSED
-from hookfold.host.fallback import fall_back, reconcile, reject_unsettled
+from hookfold.host.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
 from hookfold.host.replay import Loss, Memory
 from hookfold.host.seating import Leg
 from hookfold.host.values import Answer, Sink, Value
@@ -47,6 +48,7 @@ class Segment:
         self.idle_ticks = 0
         self.is_aborted = self.has_ended = False
         self._answer: Answer | None = None
+        self._beneath: Call | None = None
         self._given_up: str | None = None
         self._interruption: BaseException | None = None
         #: The dispatch's own task runs a call if it is free, so that core usually runs where `dispatch` was called.
@@ -76,8 +78,11 @@ class Segment:
             with anyio.CancelScope(shield=True):
                 while self.calls.descending:
                     await self.bell.wait()
+            self.dispatch.cut_short = trace_of_aborted(self)
             raise
         answer = self._answer
+        if answer is not None and self._beneath is not None and self._beneath.is_cancelled:
+            answer.trace += () if self._beneath.answer and self._beneath.answer.trace else self.dispatch.cut_short
         if answer is not None and self.memory.losses:
             answer = reconcile(self, answer)
         if answer is not None and self.leg.spec.name == "engine.create" and self.leg.tier not in MANAGED:
@@ -119,7 +124,7 @@ class Segment:
         if self.worker.has_down_plugins:
             start.down = {at: link.plugin.down for at, link in enumerate(self.leg.links) if link.plugin.down}
         if memory.losses:
-            start.faults, start.called = memory.faults, memory.next_paths()
+            start.faults, start.called, start.is_replay = memory.faults, memory.next_paths(), True
         return start
 
     # From the worker.
@@ -172,6 +177,7 @@ class Segment:
     def _done(self, done: messages.Done) -> None:
         if not self.is_aborted:
             self._answer = checks.answer(self, done)
+            self._beneath = self.calls.nexts.get(done.beneath)
         self.worker.finish(self)
         if self.memory.losses and self.memory.unclaimed_nexts():
             reject_unsettled(self, "its worker was lost, and the replay did not reach it")

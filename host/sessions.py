@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from hookfold.host.cause import NO_CAUSE
 from hookfold.host.dispatch import EMBEDDER, Dispatch
-from hookfold.host.errors import HostClosed
 from hookfold.host.plugin import Plugin
 from hookfold.host.values import Value
 
@@ -38,7 +37,4 @@ class Sessions:
             route = seating.route("session.start")
             dispatch = Dispatch(self._engine, seating, route, e, lambda e: {}, EMBEDDER, session, NO_CAUSE)
             dispatch.audience, dispatch.core_may_decline = plugins, True
-            try:
-                await dispatch.run()
-            except HostClosed:
-                return
+            await self._engine.run_unattended(dispatch)

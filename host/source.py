@@ -9,7 +9,7 @@ import msgspec
 from hookfold.host.errors import ConfigError, LoadError
 from hookfold.host.manifest import Manifest, read_toml
 from hookfold.protocol.data import encode
-from hookfold.protocol.text import printable
+from hookfold.protocol.text import clip, printable
 from hookfold.sandbox.analysis import analyse
 from hookfold.sandbox.inventory import Inventory
 from hookfold.sandbox.policy import Refusal, Refused
@@ -70,7 +70,7 @@ def read_source(path: Path, source_kb: int) -> Source:
             room -= file.stat().st_size
             if room < 0:
                 raise ValueError(f"the plugin's source is over the limit source_kb of {source_kb} KB")
-            return file.name, importlib.util.decode_source(file.read_bytes())
+            return clip(file.name), importlib.util.decode_source(file.read_bytes())
         except (SyntaxError, UnicodeError, LookupError) as error:
             problem = f"it cannot be decoded; save it as UTF-8 ({error})"
         except (OSError, ValueError) as error:

@@ -56,9 +56,10 @@ class Kit:
 
     def _core(self, event: str, given: Any, e: dict[str, Any]) -> Any:
         self.core_saw.append((event, e))
-        core = self._cores.get(event) if given is None else given
-        if isinstance(core, Exception):
-            raise core
+        core: Any = self._cores.get(event) if given is None else given
+        error = core() if isinstance(core, type) and issubclass(core, Exception) else core
+        if isinstance(error, Exception):
+            raise error
         if inspect.iscoroutinefunction(core) or inspect.isasyncgenfunction(core):
             raise TypeError("the kit's cores are plain functions and generators, not async ones")
         if core is not None:
@@ -134,14 +135,18 @@ def open_kit(
         if "managed" not in arguments:
             arguments["managed"] = folder / "managed.toml"
             arguments["managed"].write_text("[plugins]\nprepend = []\n")
-        kit = Kit(Path(arguments["cwd"]), cores or {})
-        served = {
-            event: functools.partial(kit._core, event, None) for event in (*SERVED_BY_THE_EMBEDDER, *(cores or ()))
-        }
+        named = {"tool.call": arguments.pop("run", None), "tool.check": arguments.pop("check", None)}
+        cores = {**(cores or {}), **{event: core for event, core in named.items() if core is not None}}
+        kit, listener = Kit(Path(arguments["cwd"]), cores), arguments.pop("on_census", None)
+
+        def on_census(record: dict[str, Any]) -> None:
+            kit.census.append(record)
+            if listener is not None:
+                listener(record)
+
+        served = {event: functools.partial(kit._core, event, None) for event in (*SERVED_BY_THE_EMBEDDER, *cores)}
         config = arguments.pop("config", None)
-        with blocking.open_host(
-            config, cores=served, on_census=kit.census.append, _clock=kit._clock, **arguments
-        ) as kit.host:
+        with blocking.open_host(config, cores=served, on_census=on_census, _clock=kit._clock, **arguments) as kit.host:
             if refused := [f"{plugin.name}: {plugin.error}" for plugin in kit.host.plugins if plugin.error]:
                 raise LoadError("; ".join(refused))
             yield kit

@@ -6,9 +6,13 @@ rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import copy_context
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from hookfold.host.classic.decisions import Decision, merge
+import anyio
+
+from hookfold.host.classic.decisions import Decision, is_final, merge
 from hookfold.host.classic.runner import Classic
 from hookfold.host.dispatch import Core, Dispatch
 from hookfold.host.errors import InvalidEvent, NoCore
@@ -33,14 +37,20 @@ class ToolPath:
         self.default_ask: Ask | None = None
 
     async def walk(
-        self, dispatch: Dispatch, run: Core | None = None, check: Core | None = None, ask: Ask | None = None
+        self,
+        dispatch: Dispatch,
+        run: Core | None = None,
+        check: Core | None = None,
+        ask: Ask | None = None,
+        command_input: Mapping[str, Any] | None = None,
     ) -> Answer:
         cores = self._engine.cores
         run = run or self.default_run or cores.get("tool.call")
         check = check or self.default_check or cores.get("tool.check")
+        walk = _Walk(self.classic, dispatch, run, check, ask or self.default_ask, command_input or {})
         dispatch.seating.hold()
         try:
-            return await _Walk(self.classic, dispatch, run, check, ask or self.default_ask).from_the_top()
+            return await walk.from_the_top()
         finally:
             dispatch.seating.release()
 
@@ -51,7 +61,7 @@ async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _refusal(decision: Decision) -> str | None:
-    if decision.get("decision") == "deny" or decision.get("stop") is not None:
+    if is_final(decision):
         return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
     return None
 
@@ -69,15 +79,26 @@ def _with_notes(result: Mapping[str, Any], decision: Decision) -> dict[str, Any]
     return {**result, **notes}
 
 
+def _as_notes(after: Decision) -> Decision:
+    """It is too late to block the tool, so the model is told."""
+    blocked = after.get("decision") == "deny"
+    return merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}]) if blocked else after
+
+
+@dataclass
 class _Walk:
-    def __init__(
-        self, classic: Classic, dispatch: Dispatch, run: Core | None, check: Core | None, ask: Ask | None
-    ) -> None:
-        self.classic, self.dispatch, self.run, self.check, self.ask = classic, dispatch, run, check, ask
-        self.original: Call = dispatch.e.data
+    classic: Classic
+    dispatch: Dispatch
+    run: Core | None
+    check: Core | None
+    ask: Ask | None
+    command_input: Mapping[str, Any]
+    #: The managed commands that follow the tool. No plugin can cut them short, or drop what they say.
+    managed_after: list[tuple[anyio.Event, Decision]] = field(default_factory=list)
 
     async def from_the_top(self) -> Answer:
         dispatch = self.dispatch
+        self.original: Call = dispatch.e.data
         self.managed = await self._managed_check(self.original)
         self.admitted = _rewritten(self.original, self.managed)
         if (reason := _refusal(self.managed)) is not None:
@@ -88,15 +109,18 @@ class _Walk:
             dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
             answer = await dispatch.run()
         dispatch.core = None
-        if not self.managed or answer.value is None:
+        for ended, _ in self.managed_after:
+            await ended.wait()
+        notes = merge([self.managed, *(_as_notes(decision) for _, decision in self.managed_after)])
+        if not notes or answer.value is None:
             return answer
-        result = _with_notes(answer.value.data, self.managed)
+        result = _with_notes(answer.value.data, notes)
         return Answer(Value.of(result, dispatch.engine.config.limits.frame_bytes), None, answer.trace)
 
     def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
         ids = identity(e)
         tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
-        return self.classic.stdin_object(name, {**tool, **ids, **fields}, self.dispatch.session)
+        return self.classic.stdin_object(name, {**self.command_input, **tool, **ids, **fields}, self.dispatch.session)
 
     async def _managed_check(self, e: Call) -> Decision:
         if not self.classic.has("PreToolUse"):
@@ -119,7 +143,7 @@ class _Walk:
                 return _with_notes({"deny": reason}, others)
             if not same(e, self.admitted):  # or a managed hook's own rewrite would be applied twice
                 e = _rewritten(e, managed)
-        if (reason := await self._permission(e, merge([managed, others]), managed)) is not None:
+        if (reason := await self._permission(e, merge([managed, others]))) is not None:
             return _with_notes({"deny": reason}, others)
         return await self._run_tool(e, others)
 
@@ -142,7 +166,7 @@ class _Walk:
             del decision["decision"]
         return decision
 
-    async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
+    async def _permission(self, e: Call, commands: Decision) -> str | None:
         """Why the call may not run, if it may not."""
 
         async def core(asked: dict[str, Any]) -> Any:
@@ -154,10 +178,10 @@ class _Walk:
                 return {key: commands[key] for key in ("decision", "reason") if key in commands}
             return verdict
 
-        must_ask = managed.get("decision") == "ask"
+        must_ask = commands.get("decision") == "ask"
         asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
         verdict = (await self.dispatch.beside("tool.check", asked, core).run()).result()
-        reason = verdict.get("reason") or (managed.get("reason") if must_ask else None)
+        reason = verdict.get("reason") or (commands.get("reason") if must_ask else None)
         if verdict["decision"] == "deny":
             return str(verdict.get("reason") or "permission was denied")
         if verdict["decision"] == "allow" and not must_ask:
@@ -186,18 +210,37 @@ class _Walk:
         if not isinstance(result, Mapping) or "result" not in result:
             return result  # a refusal of the tool's own, or something that the dispatch will report as malformed
         after = await self._after("PostToolUse", e, tool_response=result["result"])
-        if after.get("decision") == "deny":  # too late to stop the tool, so the model is told
-            after = merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}])
         if after.get("updated_output") is not None:
             result = {**result, "result": after["updated_output"]}
+        if result.get("is_error"):
+            after = merge([after, await self._after("PostToolUseFailure", e, error=clip(str(result["result"])))])
         return _with_notes(result, merge([before, after])) if before or after else result
 
     async def _after(self, name: str, e: Call, **fields: object) -> Decision:
+        """Gives the others' notes, and the output as rewritten. The managed notes are added above the chain."""
         if not self._is_heard(name):
             return {}
+        event, stdin = f"classic.{name}", self._stdin(name, e, **fields)
         try:
-            dispatch = self.dispatch.beside(f"classic.{name}", self._stdin(name, e, **fields), None)
+            dispatch = self.dispatch.beside(event, stdin, None)
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
-        decision: Decision = (await self.classic.dispatch(dispatch)).result()
+        managed = await self._managed_after(dispatch) if self.classic.has(name) else {}
+        if any(leg.tier == "append" for leg in self.dispatch.route.legs):  # it may be about to redact this output
+            dispatch.audience = [plugin for plugin in dispatch.seating.plugins if plugin.tier != "user"]
+        others = {} if is_final(managed) else (await self.classic.run_chain(dispatch, managed)).result()
+        return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
+
+    async def _managed_after(self, dispatch: Dispatch) -> Decision:
+        ended, decision = anyio.Event(), Decision()
+
+        async def run() -> None:
+            try:
+                decision.update(await self.classic.run(dispatch, dispatch.e.data, managed=True))
+            finally:
+                ended.set()
+
+        self.managed_after.append((ended, decision))
+        dispatch.engine.spawn(run, context=copy_context())
+        await ended.wait()
         return decision

@@ -26,6 +26,8 @@ _START_ATTEMPTS = 3
 _BACKOFF = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _GOOD_SECONDS, _GOOD_SEGMENTS = 10, 100
 _SESSION_START_SECONDS = 1.0
+_SESSION_START_ROUNDS = 3
+_BACKLOG_POLL_SECONDS = 0.002
 
 
 class Worker:
@@ -78,6 +80,7 @@ class Worker:
 
     def unload(self, plugin: Plugin) -> None:
         del self.plugins[plugin.id]
+        self._first_loads.pop(plugin.id, None)
         self._unloaded.add(plugin.id)
         self.send(messages.Unload(plugin.id))
         self.has_down_plugins = any(other.down for other in self.plugins.values())
@@ -114,6 +117,11 @@ class Worker:
     def send(self, message: messages.Message) -> None:
         if self.process is not None and self.has_greeted:
             self.process.send(message)
+
+    async def caught_up(self) -> None:
+        """A plugin that asks for data faster than its worker reads it waits here, and does not fill the host."""
+        while self.process is not None and self.process.backlog > self.limits.value_bytes:
+            await anyio.sleep(_BACKLOG_POLL_SECONDS)
 
     def _submit_waiting(self) -> None:
         waiting, self.waiting = self.waiting, {}
@@ -184,7 +192,11 @@ class Worker:
 
     async def _restart_sessions(self) -> None:
         try:
-            await self.engine.sessions.tell(set(self.plugins.values()))
+            for _ in range(_SESSION_START_ROUNDS):
+                restarts = self.restarts
+                await self.engine.sessions.tell(set(self.plugins.values()))
+                if self.restarts == restarts:
+                    break
         finally:
             self._is_restarting_sessions = self._holds_embedder = False
         self._submit_waiting()

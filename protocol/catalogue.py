@@ -13,7 +13,8 @@ _SECTION = record(id=STR, text=STR, scope=choice("shared", "session"))
 # fmt: off
 _ENGINE = [
     EventSpec("tool.call", record(tool=STR, tool_use_id_=STR, agent_id_=STR),
-              record(result=ANY, context_=_STRINGS, is_error_=BOOL), ("tool", "tool_use_id", "agent_id"), "deny", True,
+              record(result=ANY, context_=_STRINGS, is_error_=BOOL, messages_=_STRINGS, stop_=STR),
+              ("tool", "tool_use_id", "agent_id"), "deny", True,
               about="A tool is called. Its arguments are flat fields; one whose name collides goes under `shadowed`."),
     EventSpec("tool.check", record(tool=STR, input=MAP, tool_use_id_=STR, agent_id_=STR, ceiling_=_DECISION),
               record(decision=_DECISION, reason_=STR, rule_=ANY),
@@ -159,6 +160,8 @@ CATALOGUE: dict[str, EventSpec] = {spec.name: spec for spec in (*_ENGINE, *_CALL
 #: Calls that the embedder serves, and that need an `engine = [...]` grant.
 ENGINE_CALLS = frozenset({"tool.call", "tool.list", "tool.register", "agent.spawn", "settings.read", "model.complete"})
 API_CALLS = frozenset(spec.name for spec in _CALLS) | ENGINE_CALLS
+#: These take any further field.
+OPEN_ENDED_CALLS = frozenset({"tool.call", "agent.spawn", "model.complete"})
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
 #: No plugin may provide one of these.
 RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)

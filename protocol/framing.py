@@ -54,7 +54,7 @@ class FrameReader(Generic[M]):
                 break
             try:
                 messages.append(self._decode(data[start + 4 : end]))
-            except (ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
+            except (ValueError, TypeError, OverflowError, RecursionError) as error:
                 raise ProtocolError(f"a frame is not a valid message: {error}") from None
             start = end
         return messages, start

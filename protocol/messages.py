@@ -153,7 +153,7 @@ class Forget(Message):
 
 
 class Start(Message):
-    """`marks` holds the links that are not simply run. The last three fields are for replays."""
+    """`marks` holds the links that are not simply run. The last four fields are for replays."""
 
     segment: int
     plan: int
@@ -164,6 +164,7 @@ class Start(Message):
     faults: list[Fault] = []
     down: dict[int, str] = {}
     called: list[str] = []
+    is_replay: bool = False
 
 
 class Reply(Message):

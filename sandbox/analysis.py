@@ -71,6 +71,11 @@ def _find_register(
     return found
 
 
+def _is_for_type_checkers(module: Module, statement: ast.AST) -> bool:
+    block = module.parent[statement]
+    return isinstance(block, ast.If) and statement in block.body and ast.unparse(block.test).endswith("TYPE_CHECKING")
+
+
 class _Reader:
     """Reads the entry file and the sibling files that it imports."""
 
@@ -99,7 +104,14 @@ class _Reader:
     def check_imports(self, module: Module) -> None:
         for node in module.nodes:
             problems: list[str | None] = []
-            if isinstance(node, ast.Import):
+            if isinstance(node, ast.Import | ast.ImportFrom) and _is_for_type_checkers(module, node):
+                continue
+            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+                imported = module.binding(node.value)
+                if isinstance(imported, ast.alias) and isinstance(module.parent[imported], ast.Import):
+                    name = imported.name if imported.asname else node.value.id
+                    problems = [self._problem(name, [node.attr])] if name in offered.MODULES else []
+            elif isinstance(node, ast.Import):
                 problems = [self._problem(alias.name, []) for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.level:
                 wanted = [node.module] if node.module else [alias.name for alias in node.names]

@@ -2,11 +2,13 @@
 
 import codecs
 import datetime
+import enum
 import hashlib
 import importlib
 from typing import Any
 
 from hookfold.sandbox import errors
+from hookfold.sandbox.caches import guard_shared_caches
 from hookfold.sandbox.guards import Facade
 from hookfold.sandbox.offered import MODULES, PACKAGES
 from hookfold.sandbox.stand_ins import INERT, STAND_INS, install_module
@@ -27,11 +29,14 @@ def _members(module: str) -> dict[str, Any]:
     else:
         real = importlib.import_module(module)
         offered = {name: getattr(real, name) for name in MODULES[module] if hasattr(real, name)}
+    # An enum keeps each combination that is made of its members, in a table that all plugins would share.
+    offered = {name: value.value if isinstance(value, enum.Enum) else value for name, value in offered.items()}
     return offered | STAND_INS.get(module, {})
 
 
 def build_facades() -> dict[str, Facade]:
     install_module()
+    guard_shared_caches()
     for module in _IMPORTED_LAZILY:
         importlib.import_module(module)
     for codec in _CODECS.split():

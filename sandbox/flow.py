@@ -8,7 +8,7 @@ import ast
 import re
 from typing import Literal
 
-from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, RESERVED_NOUNS
+from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, CATALOGUE, OPEN_ENDED_CALLS, RESERVED_NOUNS
 from hookfold.protocol.events import TIERS
 from hookfold.protocol.text import suggest
 from hookfold.sandbox.inventory import HookUse, Inventory
@@ -19,7 +19,7 @@ Role = Literal["on", "api", "next"]
 
 _PROVIDED_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-zA-Z][a-zA-Z0-9_]*")
 _SPELLING = {
-    "api": "write each call in full, as api.noun.method(...)",
+    "api": "write each call in full, as api.noun.method(...); a parameter named `api` is always taken to be it",
     "on": "call it where it is named, as on('event', ...)",
 }
 
@@ -69,12 +69,15 @@ class Flow:
             self._seen.add((function, name, role))
             self._pending.append((module, function, name, role))
 
-    def _track_hook(self, module: Module, reference: ast.AST | None) -> bool | None:
+    def _track_hook(self, module: Module, reference: ast.AST | None, provides: bool = False) -> bool | None:
         """Gives whether the hook is a generator, if it can be found."""
         if not (found := resolve(self.modules, module, reference)):
             return None
         module, function = found
         self._hook_functions.add(function)
+        if not provides and len(parameters(function)) < 3 and not function.args.vararg and not _is_wrapped(function):
+            self._refuse(module, function, "a hook or handler must take three parameters: (api, e, next)")
+            return None
         roles: tuple[Role | None, ...] = ("api", None, "next")
         for name, role in zip(parameters(function), roles, strict=False):
             if role and not (name == "_" and len(module.bindings[function, name]) > 1):
@@ -136,6 +139,8 @@ class Flow:
                 self._refuse(module, parent, "the tier in `next.to(e, tier)` must be a literal, such as 'core'")
             elif tier in TIERS:
                 _add(self.inventory.jumps, tier)
+            else:
+                self._refuse(module, parent, f"there is no tier {tier!r}{suggest(tier, TIERS)}")
 
     def _use_api(self, module: Module, function: Function, read: ast.Name) -> bool:
         noun = module.parent[read]
@@ -157,6 +162,11 @@ class Flow:
             found = resolve(self.modules, module, _argument(call, 1, "fn"))
             if found and len(names := parameters(found[1])) > len(found[1].args.defaults):
                 self._track(*found, names[0], "api")
+        if name in API_CALLS and name not in OPEN_ENDED_CALLS:
+            known = [*CATALOGUE[name].input.fields, *["fn"] * (name in ("clock.after", "clock.every"))]
+            for word in call.keywords:
+                if word.arg and word.arg not in known:
+                    self._refuse(module, call, f"api.{name} has no parameter `{word.arg}`{suggest(word.arg, known)}")
         self._callers.append((name, function))
         return True
 
@@ -174,7 +184,7 @@ class Flow:
             arguments += applied.args[:1]
             registration = applied
         is_matcher = bool(arguments) and isinstance(arguments[-1], ast.Dict)
-        generator = None if is_matcher or not arguments else self._track_hook(module, arguments.pop())
+        generator = None if is_matcher or not arguments else self._track_hook(module, arguments.pop(), provides)
         pattern = _literal(_argument(call, 0, "name" if provides else "pattern"))
         fail = next((_literal(word.value) or "computed" for word in call.keywords if word.arg == "fail"), None)
         self.inventory.declares_closed |= fail == "closed"
@@ -185,21 +195,28 @@ class Flow:
         else:
             matcher = _describe(arguments[0]) if arguments else None
             use = HookUse(pattern, matcher, module.file, call.lineno, fail, generator=generator)
-            self._registrations[registration] = use
+            earlier = self._registrations.get(registration)
+            if earlier is None or use.line < earlier.line:  # under stacked decorators, the name holds the outermost
+                self._registrations[registration] = use
             self.inventory.hooks.append(use)
-            self._check_keywords(module, call, fail)
+            self._check_keywords(module, call)
             if matcher is None and _is_unconditional(module, registration, function):
                 if (function, pattern) in self._unconditional:
                     self._refuse(module, call, f"{pattern} is hooked twice with no matcher; merge the two hooks")
                 self._unconditional.add((function, pattern))
         return True
 
-    def _check_keywords(self, module: Module, call: ast.Call, fail: str | None) -> None:
-        if fail not in (None, "open", "closed", "computed"):
-            self._refuse(module, call, f"fail={fail!r} means nothing; use 'open' or 'closed'")
+    def _check_keywords(self, module: Module, call: ast.Call) -> None:
         known = ("pattern", "matcher", "hook", "fail", "reentry")
+        choices = {"fail": ("open", "closed"), "reentry": ("skip", "catch")}
         for word in call.keywords:
-            if word.arg and word.arg not in known:
+            if (
+                word.arg in choices
+                and isinstance(word.value, ast.Constant)
+                and word.value.value not in choices[word.arg]
+            ):
+                self._refuse(module, call, "`{}` must be {!r} or {!r}".format(word.arg, *choices[word.arg]))
+            elif word.arg and word.arg not in known:
                 self._refuse(module, call, f"`on` has no keyword {word.arg!r}{suggest(word.arg, known)}")
 
     def _provide(self, module: Module, call: ast.Call, name: str) -> None:
@@ -220,6 +237,8 @@ class Flow:
             return
         call = _call_of(module, catch)
         handler = _argument(call, 0, "handler") if call else module.parent[catch]
+        if not call and not isinstance(handler, Function):
+            return
         self._track_hook(module, handler)
         if use.pattern == "engine.create":
             self._refuse(module, catch, "a hook on engine.create cannot have a handler; remove the `.catch`")
@@ -228,6 +247,13 @@ class Flow:
                 self._refuse(module, catch, f"the hook on {use} has two handlers; keep one")
             self._unconditional.add((target, ".catch"))
         use.catches = True
+
+
+def _is_wrapped(function: Function) -> bool:
+    """A second decorator may change what it takes."""
+    return len(getattr(function, "decorator_list", ())) > 1 or any(
+        isinstance(decorator, ast.Name) for decorator in getattr(function, "decorator_list", ())
+    )
 
 
 def _add(items: list[str], item: str) -> None:

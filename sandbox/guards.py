@@ -43,6 +43,9 @@ class Facade:
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{self.__facade__}.{name} is not offered to plugins")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise TypeError(f"{self.__facade__} is read-only")
+
 
 class PluginModule:
     """One of a plugin's own files. Its `__dict__` is that file's globals."""
@@ -69,6 +72,7 @@ _READABLE: frozenset[type] = _KNOWN | {
     Facade,
     PluginModule,
     time.struct_time,
+    types.MappingProxyType,
     type(datetime.date.min.isocalendar()),
     type(functools.cache(len).cache_info()),
     *(type(make()) for make in (hashlib.sha256, hashlib.sha3_256, hashlib.blake2b, hashlib.blake2s)),
@@ -82,6 +86,7 @@ _PARTLY_READABLE: dict[type, frozenset[str]] = {
     type({}.items()): frozenset({"isdisjoint"}),
 }
 _MAP_METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
+_CONTAINER_READS = frozenset({"__getitem__", "__contains__", "__len__", "__iter__"})
 _HARMLESS_UNBOUND = frozenset({"get", "keys", "values", "items", "copy", "fromkeys", "count", "index"})
 
 
@@ -121,6 +126,8 @@ def read_private(obj: Any, name: str) -> Any:
     elif name in ("__cause__", "__context__"):
         if isinstance(obj, BaseException):
             return getattr(obj, name)
+    elif name in _CONTAINER_READS and (kind in BASES or kind is FrozenMap or kind is FrozenList):
+        return getattr(obj, name)
     elif kind is FrozenMap:
         if not is_dunder(name):
             return FrozenMap.__getattr__(obj, name)
@@ -145,7 +152,9 @@ def _read_class(cls: type, name: str) -> Any:
     is_function = isinstance(value, types.FunctionType)
     if is_own(definer):
         # A dataclass's generated `__init__` writes attributes with no guard.
-        allowed = not (is_dunder(name) and is_function) or value.__code__.co_filename.startswith(PLUGIN_FILE)
+        if is_dunder(name) and is_function and not value.__code__.co_filename.startswith(PLUGIN_FILE):
+            return lambda self, /, *args, **keywords: value(_instance_of(cls, self), *args, **keywords)
+        allowed = True
     elif issubclass(definer, BaseException):
         allowed = name == "__init__" and not is_function
     elif definer in (dict, list):
@@ -155,6 +164,12 @@ def _read_class(cls: type, name: str) -> Any:
     if not allowed:
         raise AttributeError(f"{cls.__name__}.{name} cannot be read from the class; call it on an instance")
     return value
+
+
+def _instance_of(cls: type, obj: object) -> object:
+    if cls not in type(obj).__mro__:
+        raise TypeError(f"a method of {cls.__name__} needs an instance of it")
+    return obj
 
 
 def _read_super(proxy: Any, name: str) -> Any:
@@ -223,6 +238,8 @@ def guarded_getattr(obj: object, name: object, /, *default: object) -> Any:
 
 
 def guarded_hasattr(obj: object, name: object, /) -> bool:
+    if type(name) is str and name in SPECIAL_METHODS:
+        return hasattr(obj, name)
     absent = object()
     return guarded_getattr(obj, name, absent) is not absent
 
@@ -253,3 +270,16 @@ def type_of(obj: object, /) -> Any:
     if kind is FrozenMap or kind is FrozenList:
         return kind.__base__
     return kind if kind in _KNOWN or is_own(kind) or isinstance(obj, BaseException) else _opaque(kind.__name__)
+
+
+class TypeStandIn:
+    """The builtin `type`, without the form that makes a class."""
+
+    __slots__ = ()
+    __call__ = staticmethod(type_of)
+
+    def __instancecheck__(self, obj: object) -> bool:
+        return isinstance(obj, type)
+
+    def __getitem__(self, item: object) -> type:
+        return object

@@ -61,7 +61,7 @@ _SHARED_BUILTINS: dict[str, Any] = {
     "hasattr": guards.guarded_hasattr,
     "setattr": guards.guarded_setattr,
     "delattr": guards.guarded_delattr,
-    "type": guards.type_of,
+    "type": guards.TypeStandIn(),
     "__build_class__": _build_class,
     "_getattr_": guards.read,
     "_private_": guards.read_private,

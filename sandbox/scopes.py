@@ -1,6 +1,7 @@
 """Just enough name resolution to follow a plugin's functions from file to file."""
 
 import ast
+import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -60,8 +61,8 @@ class Module:
     def binding(self, name: ast.Name) -> ast.AST | None:
         """The binding that a read most likely sees: the last one above it, or else the first."""
         candidates = self.bindings.get((self.owner(name, name.id), name.id), [])
-        above = [node for node in candidates if getattr(node, "lineno", 0) <= name.lineno]
-        return above[-1] if above else candidates[0] if candidates else None
+        above = bisect.bisect_right(candidates, name.lineno, key=lambda node: getattr(node, "lineno", 0))
+        return candidates[max(above - 1, 0)] if candidates else None
 
 
 def _bound_name(node: ast.AST) -> str | None:

@@ -1,8 +1,11 @@
 """Safe versions of the library members that would otherwise act on objects that are not the plugin's."""
 
 import collections
+import collections.abc
 import dataclasses
 import functools
+import posixpath
+import re
 import sys
 import types
 import typing
@@ -11,7 +14,8 @@ from typing import Any
 
 from hookfold.protocol.data import pack
 from hookfold.sandbox.guards import is_own
-from hookfold.sandbox.names import PLUGIN_MODULE, attribute_refusal
+from hookfold.sandbox.names import PLUGIN_MODULE, attribute_refusal, is_dunder
+from hookfold.sandbox.offered import MODULES
 
 
 class Inert:
@@ -36,14 +40,28 @@ class Generic:
         return cls
 
 
-INERT, NAMED_TUPLE, TYPED_DICT = Inert(), Inert(), Inert()
+class _NamedTuple(Inert):
+    __slots__ = ()
+
+    def __call__(self, *args: Any, **kwargs: object) -> Any:
+        return namedtuple(args[0], [name for name, _ in args[1]])
+
+
+class _TypedDict(Inert):
+    __slots__ = ()
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return dict
+
+
+INERT, NAMED_TUPLE, TYPED_DICT = Inert(), _NamedTuple(), _TypedDict()
+_MARKER_THROUGH_A_MODULE = re.compile(r"^\w+\.(?=ClassVar|InitVar|KW_ONLY)")
 
 
 def install_module() -> None:
     """`dataclasses` recognises `ClassVar` in a string annotation by looking in the class's module."""
     module = sys.modules[PLUGIN_MODULE] = types.ModuleType(PLUGIN_MODULE)
-    vars(module).update(typing=typing, ClassVar=typing.ClassVar)
-    vars(module).update(dataclasses=dataclasses, InitVar=dataclasses.InitVar, KW_ONLY=dataclasses.KW_ONLY)
+    vars(module).update(ClassVar=typing.ClassVar, InitVar=dataclasses.InitVar, KW_ONLY=dataclasses.KW_ONLY)
 
 
 def _require_plain_class(cls: object, decorator: str) -> type:
@@ -59,29 +77,41 @@ def dataclass(cls: object = None, /, **options: Any) -> Any:
     if cls is None:
         return lambda cls: dataclass(cls, **options)
     checked = _require_plain_class(cls, "dataclass")
-    for name in checked.__annotations__:
-        if why := attribute_refusal(name, reading=False):
-            raise TypeError(why)
+    for name, annotation in checked.__annotations__.items():
+        # A field's default is read with no guard, from the bases too, so its name must not reach a method of theirs.
+        if is_dunder(name) or attribute_refusal(name, reading=False) or (name == "obj" and hasattr(checked, "args")):
+            raise TypeError(f"a dataclass cannot have a field named `{name}`")
+        checked.__annotations__[name] = _MARKER_THROUGH_A_MODULE.sub("", annotation)
     return dataclasses.dataclass(checked, **options)
 
 
-def _unpacked(value: Any, collect: Callable[[Any], Any]) -> Any:
+def _unpacked(value: Any, collect: Callable[[list[tuple[str, Any]]], Any]) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return collect({f.name: _unpacked(getattr(value, f.name), collect) for f in dataclasses.fields(value)})
+        return collect([(f.name, _unpacked(getattr(value, f.name), collect)) for f in dataclasses.fields(value)])
     if isinstance(value, dict):
         return {key: _unpacked(item, collect) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*(_unpacked(item, collect) for item in value))
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(_unpacked(item, collect) for item in value)
     return value
 
 
-def asdict(instance: object, /) -> Any:
+def asdict(instance: object, /, *, dict_factory: Callable[[Any], Any] = dict) -> Any:
     """The real one deep-copies, which would walk into whatever runtime object a field holds."""
-    return _unpacked(instance, dict)
+    return _unpacked(instance, dict_factory)
 
 
-def astuple(instance: object, /) -> Any:
-    return _unpacked(instance, lambda fields: tuple(fields.values()))
+def astuple(instance: object, /, *, tuple_factory: Callable[[Any], Any] = tuple) -> Any:
+    return _unpacked(instance, lambda fields: tuple_factory([value for _, value in fields]))
+
+
+def relpath(path: Any, start: Any = ".") -> Any:
+    """A worker has no working folder, so this gives only the answers that do not depend on one."""
+    if posixpath.isabs(path) != posixpath.isabs(start):
+        raise ValueError("relpath needs two absolute paths, or two relative ones")
+    anywhere = "/anywhere" * 100
+    return posixpath.relpath(posixpath.join(anywhere, path), posixpath.join(anywhere, start))
 
 
 def namedtuple(typename: Any, field_names: Any, *, rename: bool = False, defaults: Any = None) -> type:
@@ -107,7 +137,11 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "collections": {"namedtuple": namedtuple},
     "dataclasses": {"dataclass": dataclass, "asdict": asdict, "astuple": astuple, "InitVar": INERT, "KW_ONLY": INERT},
     "functools": {"total_ordering": total_ordering},
+    "posixpath": {"relpath": relpath},
     "typing": {
+        **{name: getattr(collections.abc, name) for name in MODULES["typing"] & MODULES["collections.abc"]},
+        **{kind.__name__.title(): kind for kind in (dict, list, set, tuple)},
+        "FrozenSet": frozenset,
         **dict.fromkeys(("final", "overload", "override"), unchanged),
         **dict.fromkeys(("Generic", "Protocol"), Generic),
         "NamedTuple": NAMED_TUPLE,

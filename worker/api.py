@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from hookfold.protocol.catalogue import API_CALLS, CATALOGUE
+from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, OPEN_ENDED_CALLS
 from hookfold.protocol.data import InvalidData
-from hookfold.protocol.messages import CallApi, CancelTimer
+from hookfold.protocol.messages import CallApi, CancelTimer, Reply
 from hookfold.sandbox.errors import ApiError, Denied
 from hookfold.sandbox.guards import Exposed
 from hookfold.worker.calls import Call, Value
@@ -79,7 +79,7 @@ def _bind(method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> dict[st
     for name in fields:
         if name in bound:
             raise TypeError(f"api.{method} got `{name}` twice")
-        if name not in names and method in API_CALLS and method not in (*_WHOLE_RESULT, "model.complete"):
+        if name not in names and method in API_CALLS and method not in OPEN_ENDED_CALLS:
             raise TypeError(f"api.{method} has no parameter `{name}`; it takes {', '.join(names) or 'none'}")
     return bound | fields
 
@@ -93,13 +93,13 @@ def _error_type(kind: str) -> type[ApiError]:
 
 
 class ApiCall(Call):
-    __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before")
+    __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before", "_is_awaited")
     spelling = "an api call"
     timer = 0
 
     def __init__(self, owner: Run, method: str, e: Value) -> None:
         Call.__init__(self, owner)
-        self.method, self.input = method, e
+        self.method, self.input, self._is_awaited = method, e, False
 
     def start(self) -> None:
         run = self.owner
@@ -122,6 +122,15 @@ class ApiCall(Call):
             passed_ms = max((perf_counter() - self._started_at) * 1000, run.slept_ms - self._slept_before)
         return max(0.0, float(self.input.data["ms"]) - passed_ms)
 
+    def receive(self, reply: Reply) -> None:
+        Call.receive(self, reply)
+        if self.error is not None and not self._is_awaited and self.owner is not None:
+            self.owner.segment.failed_calls.append(self)
+
+    def report_if_unheeded(self) -> None:
+        if not self._is_awaited and self.error and self.owner and (plugin := self.owner.link.plugin):
+            plugin.log(f"an api call that nobody awaited failed: api.{self.method}: {self.error.message}")
+
     def outcome(self) -> Any:
         if self.error is not None:
             raise _error_type(self.error.kind)(f"api.{self.method}: {self.error.message}")
@@ -131,8 +140,17 @@ class ApiCall(Call):
         return result if self.method in _WHOLE_RESULT else result["value"]
 
     def __await__(self) -> Generator[Call, None, Any]:
+        self._is_awaited = True
         yield self._to_wait_on()
         return self.outcome()
+
+
+def _required_arguments(function: Any) -> int:
+    if isinstance(function, functools.partial):
+        return _required_arguments(function.func) - len(function.args) - len(function.keywords)
+    if inspect.ismethod(function):
+        return _required_arguments(function.__func__) - 1
+    return function.__code__.co_argcount - len(function.__defaults__ or ()) if inspect.isfunction(function) else 0
 
 
 class Timer(Exposed):
@@ -159,7 +177,7 @@ class TimerCall(ApiCall):
             raise TypeError(f"api.{method}(ms, fn) needs a function")
         if len(plugin.timers) >= (limit := owner.segment.limits.timers_per_plugin):
             raise RuntimeError(f"api.{method}: over the limit timers_per_plugin of {limit}")
-        takes_api = inspect.isfunction(callback) and callback.__code__.co_argcount > len(callback.__defaults__ or ())
+        takes_api = _required_arguments(callback) > 0
         plugin.last_timer = self.timer = plugin.last_timer + 1
         plugin.timers[self.timer] = (lambda api, e: callback(api) if takes_api else callback()), method == "clock.every"
         self._handle = Timer(plugin, self.timer)

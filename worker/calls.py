@@ -89,6 +89,11 @@ class Call(Exposed):
 
     __bool__ = __contains__ = __getitem__ = __iter__ = _not_awaited
 
+    def __eq__(self, other: object) -> bool:
+        return self is other if isinstance(other, Call) else self._not_awaited()
+
+    __hash__ = object.__hash__
+
     def other_attribute(self, name: str) -> NoReturn:
         self._not_awaited()
 

@@ -35,7 +35,10 @@ def main() -> NoReturn:
         gc.freeze()
         gc.enable()
         server.send(Hello(VERSION, confine(limits.memory_mb * MB, parent)))
-        await server.serve()
+        try:
+            await server.serve()
+        except MemoryError:
+            server.meter.accounts.exit()
 
     run_and_exit(serve)
 

@@ -1,6 +1,5 @@
 """Plugin code runs only inside `Meter.step`, which notes who is running, charges the time and stops spinners."""
 
-import gc
 import mmap
 import os
 import signal
@@ -9,10 +8,11 @@ from time import perf_counter, thread_time
 from types import FrameType
 from typing import Any, TypeVar
 
-from hookfold.protocol.limits import MB, Limits
+from hookfold.protocol.limits import Limits
 from hookfold.protocol.messages import PAGE
 from hookfold.sandbox.errors import Stopped
 from hookfold.sandbox.names import PLUGIN_FILE
+from hookfold.worker.memory import Accounts
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -20,7 +20,6 @@ R = TypeVar("R")
 _TICK_SECONDS = 0.01
 _LONG_STEP_MS = 1.0
 _RUNTIME = os.path.dirname(__file__)
-_BASELINE_MB = 64
 _write_page = PAGE.pack_into
 
 
@@ -62,6 +61,7 @@ class Meter:
         self._cpu_mark = thread_time()
         self.running: Metered | None = None
         self.out_of_memory = False
+        self.accounts = Accounts(page, limits.memory_mb)
         # This timer counts CPU time, so it is silent while the worker idles, is stopped or is starved.
         signal.signal(signal.SIGPROF, self._tick)
         signal.setitimer(signal.ITIMER_PROF, _TICK_SECONDS, _TICK_SECONDS)
@@ -78,6 +78,7 @@ class Meter:
         self._count = count = self._count + 1
         _write_page(self._page, 0, count, subject.segment_id, subject.path_key, subject.position, steps)
         builtins = subject.builtins
+        free_mb = self.accounts.free_mb() if self.accounts.is_on else None
         builtins["_stop_"] = False
         self._began = began = perf_counter()
         self.running = subject
@@ -90,11 +91,18 @@ class Meter:
             self.running = None
             builtins["_stop_"] = True
             elapsed_ms = (perf_counter() - began) * 1000
-            if elapsed_ms > _LONG_STEP_MS or self.out_of_memory:
+            if elapsed_ms > _LONG_STEP_MS or self.out_of_memory or free_mb is not None:
                 elapsed_ms = self.elapsed_ms()
-                self._exit_if_exhausted()
+                if free_mb is not None:
+                    self.charge_memory(subject, free_mb)
+                self.accounts.exit_if_exhausted(ran_out=self.out_of_memory)
+                self.out_of_memory = False
                 self.wake()
             subject.spent_ms += elapsed_ms
+
+    def charge_memory(self, subject: Metered, free_before_mb: int) -> None:
+        place = subject.segment_id, subject.path_key, subject.position, subject.steps
+        self.accounts.charge(id(subject.builtins), place, free_before_mb)
 
     def elapsed_ms(self) -> float:
         """Of the step under way. A long one is checked against CPU time, so a pause is never charged."""
@@ -117,19 +125,6 @@ class Meter:
                 self._flush()  # other dispatches' answers need not wait for a long step
             except ConnectionError:
                 os._exit(0)
-
-    def _exit_if_exhausted(self) -> None:
-        """A plugin that keeps the memory would fail its neighbours. A fresh worker and a replay tell who did it."""
-        memory_mb = self._limits.memory_mb
-        needed_mb = max((memory_mb - _BASELINE_MB) // 2 if self.out_of_memory else 0, memory_mb // 32, 1)
-        if self.out_of_memory:
-            self.out_of_memory = False
-            gc.collect()
-        try:
-            mmap.mmap(-1, needed_mb * MB).close()
-        except (OSError, MemoryError):
-            os.write(2, b"out of memory: the worker reached its limit memory_mb\n")
-            os._exit(1)
 
 
 def _is_in_plugin_code(frame: FrameType | None) -> bool:

@@ -43,7 +43,7 @@ class Plugin:
             code = {module: restrict(parse(text, file), file) for module, (file, text) in load.sources.items()}
         except Refused as refused:
             return Loaded(self.id, [], clip(str(refused)))
-        namespace = Namespace(code, self.server.facades, self._log)
+        namespace = Namespace(code, self.server.facades, self.log)
         self.builtins = namespace.builtins
 
         def register(options: object) -> str | None:
@@ -68,7 +68,7 @@ class Plugin:
             return Loaded(self.id, [], error)
         return Loaded(self.id, [hook.registration for hook in self.hooks])
 
-    def _log(self, text: str) -> None:
+    def log(self, text: str) -> None:
         if (line := self._allowance.admit(clip(text))) is not None:
             self.server.send(Log(self.id, line))
 

@@ -132,7 +132,7 @@ class Run(Metered):
                 yield from self.wait_for(call)
 
     def emit(self, chunk: Value) -> Waiting:
-        """Hand a chunk outwards, and wait until another is wanted."""
+        """Hand a chunk outwards, and wait until another is wanted and the hook's own calls have kept up."""
         self.just_read = None
         out = self.out
         assert isinstance(out, StreamCall)
@@ -140,7 +140,7 @@ class Run(Metered):
             self.segment.emit(chunk)
         else:
             out.put(chunk)
-        while not out.wanted:
+        while not out.wanted or len(self.pending) > max(1, self.segment.limits.calls_in_flight // 2):
             yield from self.park()
 
     def pass_on(self, call: NextCall) -> Waiting:
@@ -153,7 +153,9 @@ class Run(Metered):
     def settle(self, outcome: Outcome, result: Value | None, error: Error | None = None, called: bool = True) -> None:
         failure = self.failure
         self.outcome, self.returned = outcome, result
-        self.reason = self.aborted or (failure.message if failure else error.message if error else None)
+        self.reason = failure.message if failure else error.message if error else None
+        if self.aborted and failure:
+            self.reason = f"{failure.message}; then {self.aborted}"
         if self.pending:
             self.abort_calls("the hook above settled first", NextCall)
         segment, out, last = self.segment, self.out, self.last

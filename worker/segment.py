@@ -9,6 +9,7 @@ from hookfold.protocol import messages
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.matchers import matches
 from hookfold.protocol.messages import WINDOW, CallNext, Cancel, CancelTimer, Chunk, Credit, Error, Fault, Report
+from hookfold.worker.api import ApiCall
 from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
 from hookfold.worker.link import fold
 from hookfold.worker.plan import Link, Plan
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
     from hookfold.worker.server import Server
 
 _SETTLES_PER_REPORT = 100
+_FAILED_CALLS_KEPT = 20
 
 
 class Segment:
     def __init__(self, server: "Server", plan: Plan, start: messages.Start) -> None:
         self.server, self.meter, self.limits = server, server.meter, server.limits
+        self.is_replay = start.is_replay
         self.plan, self.id, self.session = plan, start.segment, start.session
         self.marks, self.faults, self.down, self.called = start.marks, start.faults, start.down, start.called
         self._origin = start.origin
@@ -32,6 +35,7 @@ class Segment:
         self._ready: deque[Run] = deque()
         self._is_queued = False
         self._live = 0
+        self.failed_calls: deque[ApiCall] = deque(maxlen=_FAILED_CALLS_KEPT)
         self._remote: dict[int, Call] = {}
         self._last_call = 0
         self._report: Report | None = None
@@ -130,9 +134,11 @@ class Segment:
                 return
         self._is_queued = False
         if self._top.done and not self._live:
+            for call in self.failed_calls:
+                call.report_if_unheeded()
             self.flush()
             self.server.send(done_message(self.id, self._top, self.limits.value_bytes))
-            del self.server.segments[self.id]
+            self.server.forget(self)
             self._remote.clear()
             del self._top
 
@@ -141,7 +147,10 @@ class Segment:
     def receive(self, message: messages.Reply | messages.Abort | Chunk | Credit) -> None:
         if isinstance(message, messages.Reply):
             if (call := self._remote.pop(message.call, None)) is not None:
+                free_mb = self.meter.accounts.free_mb() if self.meter.accounts.is_on else None
                 call.receive(message)
+                if free_mb is not None and isinstance(call, ApiCall) and call.owner is not None:
+                    self.meter.charge_memory(call.owner, free_mb)
         elif isinstance(message, Chunk):
             if isinstance(stream := self._remote.get(message.call), StreamCall):
                 stream.put(Value.from_host(message.value))

@@ -60,6 +60,7 @@ class Server:
     def _receive(self, message: messages.FromHost) -> None:
         if isinstance(message, messages.Start):
             segment = self.segments[message.segment] = Segment(self, self._plans[message.plan], message)
+            self.meter.accounts.is_on |= message.is_replay
             segment.begin()
         elif isinstance(message, _FOR_A_SEGMENT):
             if message.segment in self.segments:  # it may have ended while this was on its way
@@ -71,18 +72,29 @@ class Server:
         elif isinstance(message, messages.Forget):
             self._plans.pop(message.plan, None)
         elif isinstance(message, messages.Unload):
-            self._plugins.pop(message.plugin, None)
+            if plugin := self._plugins.pop(message.plugin, None):
+                self.meter.accounts.forget(id(plugin.builtins))
         else:
             self._load(message)
 
     def _load(self, load: messages.Load) -> None:
         plugin = Plugin(self, load)
+        accounts = self.meter.accounts
+        was_on, accounts.is_on = accounts.is_on, True
         loaded = plugin.load(load)
+        accounts.is_on = was_on
         if loaded.error is None:
             self._plugins[load.plugin] = plugin
+        else:
+            accounts.forget(id(plugin.builtins))
         self.meter.rest()
         self.send(loaded)
         self.flush()
+
+    def forget(self, segment: Segment) -> None:
+        del self.segments[segment.id]
+        if segment.is_replay and not any(other.is_replay for other in self.segments.values()):
+            self.meter.accounts.close_replays()
 
     def send(self, message: messages.Message) -> None:
         append_frame(self._outgoing, message)

@@ -37,9 +37,9 @@ def register(on: On, options: Options) -> None:
                 if whole:
                     yield masked(chunk | {field: whole})
                 continue
-            if chunk.kind == "stop":
-                while held:
-                    yield masked(held.pop(list(held)[0]))  # noqa: RUF015 (`next` is taken)
+            if chunk.kind in ("tool", "stop"):
+                for ended in [key for key in held if chunk.kind == "stop" or key[0] != "input" or key[1] is None]:
+                    yield masked(held.pop(ended))
             yield masked(chunk)
         for rest in held.values():
             yield masked(rest)

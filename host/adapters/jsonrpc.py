@@ -1,9 +1,11 @@
 """JSON-RPC 2.0 in both directions, one message a line, on stdin and stdout."""
 
+import codecs
 import contextlib
 import contextvars
 import itertools
 import os
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -13,9 +15,15 @@ import trio
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 CANCELLED = -32800
 _GRACE_SECONDS = 2.0
+#: A backslash, a surrogate pair, or half of one, which JavaScript makes when it cuts a string.
+_ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
 
 Id = int | float | str | None
 Handler = Callable[[Id, str, Any], Awaitable[object]]
+
+
+def _whole_character(escape: re.Match[bytes]) -> bytes:
+    return rb"\ufffd" if escape[1] else escape[0]
 
 
 class RpcError(Exception):
@@ -126,7 +134,7 @@ class Connection:
         if not line.strip():
             return
         try:
-            parsed = msgspec.json.decode(line.removeprefix(b"\xef\xbb\xbf"))
+            parsed = msgspec.json.decode(_ESCAPES.sub(_whole_character, line.removeprefix(codecs.BOM_UTF8)))
         except (ValueError, RecursionError) as error:
             return self._refuse(None, PARSE_ERROR, str(error))
         try:

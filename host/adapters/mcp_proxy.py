@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import os
+import re
 import signal
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -145,7 +146,8 @@ class _Relay:
     async def _read_server(self, listening: anyio.CancelScope, requests: anyio.CancelScope) -> None:
         async for item in self._server.incoming:
             if isinstance(item, Exception):
-                continue  # the transport has logged it
+                self._fail_waiter_of(item)  # the transport has logged it
+                continue
             message = item.message
             if isinstance(message, JSONRPCResponse | JSONRPCError) and str(message.id).startswith(self._id_prefix):
                 # A reply that nobody waits for is dropped: no hook has seen it.
@@ -160,6 +162,13 @@ class _Relay:
             self._waiting.popitem()[1].send_nowait(_SERVER_GONE)
         listening.cancel()
         requests.deadline = anyio.current_time() + _WIND_DOWN_SECONDS
+
+    def _fail_waiter_of(self, error: Exception) -> None:
+        """The id of a reply that cannot be parsed is still in the text of what failed."""
+        text = repr(error.errors()) if isinstance(error, ValidationError) else ""
+        for own_id in re.findall(rf"{self._id_prefix}\d+", text):
+            if waiter := self._waiting.pop(own_id, None):
+                waiter.send_nowait(ErrorData(code=types.INTERNAL_ERROR, message="the MCP server's reply is malformed"))
 
     async def _answer(self, intercepted: _Intercepted) -> None:
         request = intercepted.request

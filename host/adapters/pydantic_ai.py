@@ -43,6 +43,10 @@ class Hookfold(AbstractCapability[Any]):
     #: The models that a `turn.step` hook may switch to, by name.
     models: Mapping[str, Model] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.host, Host):
+            raise TypeError(f"Hookfold needs the async host of hookfold.host.open_host, not a {type(self.host).__name__}")
+
     @classmethod
     def get_serialization_name(cls) -> None:
         return None  # a spec file cannot hold a live host

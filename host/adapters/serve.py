@@ -42,6 +42,7 @@ class _Dispatch(_Call):
 class _CallTool(_Call):
     check: bool = False
     ask: bool = False
+    command_input: dict[str, Any] = {}
 
 
 class _Chunks(msgspec.Struct, forbid_unknown_fields=True):
@@ -65,15 +66,23 @@ def _outcome(ended: Settled | Stream, call: _Call) -> dict[str, object]:
 class _Server:
     host: Host
 
-    def __init__(self) -> None:
+    def __init__(self, checks: bool) -> None:
+        #: Once the client has offered to check or to prompt, it does so for plugins' own tool calls too.
+        self._checks, self._asks = checks, False
         self.connection = Connection()
         self._streams = itertools.count(1)
 
     async def core(self, event: str, e: dict[str, Any]) -> Any:
         return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e})
 
-    async def _ask(self, e: dict[str, Any], reason: str | None) -> bool:
-        return await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason}) is True
+    async def check(self, e: dict[str, Any]) -> Any:
+        return await self.core("tool.check", e) if self._checks else {"decision": "allow"}
+
+    async def ask(self, e: dict[str, Any], reason: str | None) -> bool:
+        return (
+            self._asks
+            and await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason}) is True
+        )
 
     async def _chunks(self, event: str, e: dict[str, Any]) -> AsyncIterator[Any]:
         which: dict[str, object] = {"request": _request.get(), "stream": next(self._streams)}
@@ -110,11 +119,14 @@ class _Server:
 
     async def _call_tool(self, params: object) -> object:
         call = _read(params, _CallTool)
+        self._checks |= call.check
+        self._asks |= call.ask
         settled = await self.host.call_tool(
             call.input,
             run=functools.partial(self.core, "tool.call"),
-            check=functools.partial(self.core, "tool.check") if call.check else None,
-            ask=self._ask if call.ask else None,
+            check=self.check if call.check else lambda e: {"decision": "allow"},
+            ask=self.ask if call.ask else lambda e, reason: False,
+            command_input=call.command_input,
             session=call.session,
         )
         return _outcome(settled, call)
@@ -136,7 +148,7 @@ class _Server:
 
 
 async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, Any]) -> None:
-    server = _Server()
+    server = _Server(checks="tool.check" in served)
     connection = server.connection
     early: list[dict[str, Any]] | None = []
 
@@ -149,7 +161,8 @@ async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, A
     cores = {event: functools.partial(server.core, event) for event in served}
     options: dict[str, Any] = {
         "cores": cores,
-        "run": cores.get("tool.call"),
+        "check": server.check,
+        "ask": server.ask,
         "on_census": on_census if notifies else None,
     }
     async with open_host(**options | host_options) as server.host:

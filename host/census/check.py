@@ -1,9 +1,11 @@
 """Finds what a census lacks: records missing from a run, and dispatches that a guard should have judged."""
 
+import fnmatch
 from collections.abc import Iterator
 
 from hookfold.host.census.reader import Row
 from hookfold.host.census.records import MISSED
+from hookfold.protocol.catalogue import CATALOGUE
 
 
 class Gaps:
@@ -26,38 +28,59 @@ class Gaps:
 
 
 class Expectation:
-    """That a plugin gave its verdict whenever core ran for an event. A call that its matcher passes over is exempt."""
+    """That a plugin gave its verdict whenever an action went ahead. A call that its matcher passes over is exempt."""
 
-    def __init__(self, plugin: str, event: str, is_truncated: bool) -> None:
-        self.plugin, self.event, self._is_truncated = plugin, event, is_truncated
-        self.judged = 0
+    def __init__(self, plugin: str, event: str) -> None:
+        self.plugin, self.event = plugin, event
         self.was_seen = False
+        self.has_just_held = False
         #: For each dispatch whose record is still to come: None if the guard gave a verdict, or else why it did not.
         self._settled: dict[str | None, str | None] = {}
-        self._runs_past_first_dispatch: set[str] = set()
+        #: For each run, whether its next dispatch may have lost its settles to rotation.
+        self._may_be_cut: dict[str, bool] = {}
 
     def take(self, row: Row) -> Iterator[str]:
-        self.was_seen |= row.plugin == self.plugin and row.kind in ("load", "settle")
-        if row.event != self.event:
+        self.has_just_held = False
+        self._may_be_cut.setdefault(row.run, row.seq > 1)
+        is_own = row.plugin == self.plugin
+        if is_own and row.kind == "load":
+            self.was_seen |= any(map(self._selects, row.hooks))
+        elif row.event != self.event:
             return
-        if row.kind == "settle" and row.plugin == self.plugin:
+        elif is_own and row.kind in ("settle", "bypass"):
+            self.was_seen = True
             failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
-            why = f"it settled {row.outcome}: {row.reason}" if failed else None
-            self._settled[row.dispatch] = self._settled.get(row.dispatch) or why
-        elif row.kind == "dispatch":
+            why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
+            if not row.msg.startswith("command hook "):
+                self._settled[row.dispatch] = self._settled.get(row.dispatch) or why
+            elif why:  # a command hook has no dispatch record of its own to wait for
+                yield self._unguarded(row, why)
+            else:
+                self.has_just_held = True
+        elif row.kind == "dispatch" and not self.plugin.endswith(".json"):
             why = self._why_no_verdict(row)
-            self._runs_past_first_dispatch.add(row.run)
-            self.judged += row.core_ran and not why
-            if why and row.core_ran:
-                call = " ".join(filter(None, (row.tool, row.tool_use_id)))
-                when = row.time.isoformat(timespec="seconds")
-                yield f"unguarded: {row.dispatch} at {when}, {row.event} {call}: {self.plugin} gave no verdict ({why})"
+            self._may_be_cut[row.run] = False
+            # The core of these only decides; what they guard goes ahead unless they refuse.
+            is_decision = self.event == "tool.check" or self.event.startswith("classic.")
+            if not (row.refused or row.error) if is_decision else row.core_ran:
+                self.has_just_held = why is None
+                if why:
+                    yield self._unguarded(row, why)
+
+    def _selects(self, pattern: str) -> bool:
+        is_named = fnmatch.fnmatchcase(self.event, pattern.removeprefix("!"))
+        return pattern == self.event or (self.event in CATALOGUE and is_named != pattern.startswith("!"))
+
+    def _unguarded(self, row: Row, why: str) -> str:
+        call = " ".join(filter(None, (row.event, row.tool, row.tool_use_id)))
+        when = row.time.isoformat(timespec="seconds")
+        return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} gave no verdict ({why})"
 
     def _why_no_verdict(self, row: Row) -> str | None:
         has_settled = row.dispatch in self._settled
         reasons = [link.reason for link in row.not_run if link.plugin == self.plugin]
         self.was_seen |= bool(reasons)
-        if why := self._settled.pop(row.dispatch, None) or next((why for why in reasons if why != MISSED), None):
+        settled = self._settled.pop(row.dispatch, None)
+        if why := next((why for why in reasons if why != MISSED), settled):
             return why
-        may_be_cut = self._is_truncated and row.run not in self._runs_past_first_dispatch
-        return None if has_settled or reasons or may_be_cut else "it has no hook on this event"
+        return None if has_settled or reasons or self._may_be_cut[row.run] else "it has no hook on this event"

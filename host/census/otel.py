@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from hookfold.host.census.log import Census
+from hookfold.host.census.log import Census, logger
 from hookfold.host.extras import needs_extra
 
 with needs_extra("otel"):
@@ -29,7 +29,10 @@ _FAILED = ("skipped", "kept", "expired", "caught", "rejected")
 
 
 def _exports(signal: str) -> bool:
-    return os.environ.get(f"OTEL_{signal}_EXPORTER", "otlp") != "none"
+    wanted = {name.strip() for name in (os.environ.get(f"OTEL_{signal}_EXPORTER") or "otlp").split(",")}
+    if others := wanted - {"otlp", "none"}:
+        logger.warning("hookfold exports only otlp by itself; for %s, set a global provider", ", ".join(sorted(others)))
+    return "otlp" in wanted
 
 
 def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -44,6 +44,9 @@ class Row(msgspec.Struct, gc=False):
     budget_ms: float = 0.0
     count: int = 0
     restarts: int = 0
+    error: str | None = None
+    parent: str | None = None
+    hooks: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
 
 
@@ -57,7 +60,7 @@ class Reader:
     """Holds the files open, so that a rotation meanwhile neither hides nor repeats a record."""
 
     def __init__(self, path: Path, on_damage: OnDamage) -> None:
-        self._path, self._on_damage = Path(os.path.realpath(path)), on_damage
+        self._path, self._on_damage = path if path.is_fifo() else Path(os.path.realpath(path)), on_damage
         self._files = _open_all(self._path)
         self.exists = bool(self._files)
         #: Whether older records may have been rotated away.

@@ -1,5 +1,6 @@
 """Writes one census file from a thread of its own, so that no disk can stall a dispatch."""
 
+import contextlib
 import fcntl
 import itertools
 import json
@@ -48,7 +49,11 @@ class Writer:
 
     def check(self) -> None:
         """Raises OSError if the file cannot be opened."""
-        os.close(self._open())
+        file = self._open()
+        with contextlib.suppress(OSError):  # it may be someone else's
+            if stat.S_ISREG(os.fstat(file).st_mode):
+                os.fchmod(file, 0o600)
+        os.close(file)
 
     def start(self) -> None:
         self._thread.start()

@@ -1,5 +1,6 @@
 """From a command hook's exit code and output to its decision, and from several decisions to one."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -33,6 +34,7 @@ class _Specific(msgspec.Struct, rename="camel"):
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     updated_tool_output: Any = None
+    updated_mcp_tool_output: Any = msgspec.field(default=None, name="updatedMCPToolOutput")
     additional_context: str | None = None
     decision: _Permission | None = None
 
@@ -49,6 +51,9 @@ class _Output(msgspec.Struct, rename="camel"):
 def decide(event: str, ran: Ran, *, blocks: bool) -> Decision:
     stdout, stderr = ran.stdout.removeprefix("\ufeff").strip(), ran.stderr.strip()
     if ran.exit_code == 2:
+        if not stderr:
+            with contextlib.suppress(CommandFailed):
+                stderr = decide(event, ran._replace(exit_code=0), blocks=True).get("reason", "")
         return (
             {"decision": "deny", "reason": stderr or "blocked by a command hook"} if blocks else {"messages": [stderr]}
         )
@@ -76,12 +81,18 @@ def _from_json(output: _Output, blocks: bool) -> Decision:
     parts: list[Decision] = [{"decision": _DECISIONS[word], "reason": why} for word, why in verdicts if word and blocks]
     fields = {
         "updated_input": permission.updated_input if permission else specific.updated_input,
-        "updated_output": specific.updated_tool_output,
+        "updated_output": specific.updated_mcp_tool_output
+        if specific.updated_tool_output is None
+        else specific.updated_tool_output,
         "context": specific.additional_context and [specific.additional_context],
         "messages": output.system_message and [output.system_message],
         "stop": (output.stop_reason or "stopped by a command hook") if output.proceed is False else None,
     }
     return merge([*parts, fields])
+
+
+def is_final(decision: Decision) -> bool:
+    return decision.get("decision") == "deny" or decision.get("stop") is not None
 
 
 def merge(decisions: Iterable[Decision]) -> Decision:

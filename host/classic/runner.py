@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import msgspec
 
-from hookfold.host.classic.decisions import CommandFailed, Decision, decide, merge
+from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.host.classic.settings import Command, Commands
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.nouns.children import run_child
@@ -42,6 +42,8 @@ class Classic:
         return {
             "session_id": session or self._engine.census.run,
             "cwd": str(self._engine.cwd),
+            "transcript_path": "",
+            "permission_mode": "default",
             **e,
             "hook_event_name": name,
         }
@@ -51,11 +53,12 @@ class Classic:
         dispatch.seating.hold()
         try:
             managed = await self.run(dispatch, dispatch.e.data, managed=True)
-            if managed.get("decision") == "deny":
+            if not is_final(managed):
+                answer = await self.run_chain(dispatch, managed)
+            elif managed.get("decision") == "deny":
                 answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
             else:
-                dispatch.core = dispatch.core or (lambda e: self.run(dispatch, e, managed=False))
-                answer = await dispatch.run()
+                answer = Answer(Value.of({}, 1))
         finally:
             dispatch.seating.release()
         if managed and answer.value is not None:
@@ -63,6 +66,14 @@ class Classic:
             merged = merge([managed, answer.value.data, rewrites])
             return Answer(Value.of(merged, self._engine.config.limits.frame_bytes), None, answer.trace)
         return answer
+
+    async def run_chain(self, dispatch: Dispatch, managed: Decision) -> Answer:
+        """Nobody after the managed commands sees an output that they replaced."""
+        if managed.get("updated_output") is not None:
+            e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
+            dispatch.e = self._engine.checked_input(dispatch.spec, e)
+        dispatch.core = dispatch.core or (lambda e: self.run(dispatch, e, managed=False))
+        return await dispatch.run()
 
     async def run(self, dispatch: Dispatch, e: Mapping[str, Any], *, managed: bool) -> Decision:
         name = e["hook_event_name"]
@@ -104,6 +115,7 @@ class Classic:
             for command in self._commands.get(name, ())
             if command.file.is_managed == managed
             and command.matches(subject)
+            and command.may_meet_condition(e)
             and first_files.setdefault(command[2:], command.file) == command.file
         ]
 
@@ -127,7 +139,7 @@ class _Run:
         except BaseException:
             self._settle("rejected", reason="the dispatch was cancelled")
             raise
-        if not command.may_allow:
+        if command.condition is not None:  # it was only roughly tested
             decision.pop("updated_input", None)
             if decision.get("decision") == "allow":
                 del decision["decision"]
@@ -137,7 +149,7 @@ class _Run:
     async def _decision(self, stdin: bytes) -> Decision:
         command, project = self._command, str(self._engine.cwd)
         if command.args is None:
-            argv = ["/bin/sh", "-c", command.command]
+            argv = [command.shell, "-c", command.command]
         else:
             argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
         ran = await run_child(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -21,6 +21,8 @@ _HANDLER_TYPES = {
     "prompt": ("prompt",),
     "agent": ("prompt",),
 }
+_RULE = re.compile(r"(?P<tool>[\w-]+)(\((?P<pattern>[^{\[]*)\))?")
+_ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep", "Glob")}
 _PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
 
 
@@ -29,17 +31,19 @@ class _Group(msgspec.Struct):
     matcher: str | None = None
 
 
-class _Handler(msgspec.Struct, rename={"is_async": "async", "on_failure": "onFailure"}):
+class _Handler(msgspec.Struct, rename={"is_async": "async", "on_failure": "onFailure", "condition": "if"}):
     type: str
     command: str = ""
     args: list[str] | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 600
     is_async: bool = False
     on_failure: str | None = None
+    condition: str | None = None
+    shell: str | None = None
 
 
 class Command(NamedTuple):
-    """`args` is None for a shell command. One that cannot be narrowed as its `if` asks may block, but not allow."""
+    """`args` is None for a shell command. `condition` is its `if`."""
 
     file: SettingsFile
     matcher: frozenset[str] | re.Pattern[str] | None
@@ -48,12 +52,23 @@ class Command(NamedTuple):
     timeout_ms: float
     is_async: bool
     is_closed: bool
-    may_allow: bool
+    condition: str | None
+    shell: str
 
     def matches(self, subject: str) -> bool:
         if isinstance(self.matcher, frozenset):
             return subject in self.matcher
         return self.matcher is None or self.matcher.search(subject) is not None
+
+    def may_meet_condition(self, e: Mapping[str, Any]) -> bool:
+        """Errs towards running: the tool is the one named, and each literal part of the pattern is in its input."""
+        if self.condition is None or not (rule := _RULE.fullmatch(self.condition.strip())):
+            return True
+        tool, text = str(e.get("tool_name")), json.dumps(e.get("tool_input"), ensure_ascii=False, default=str)
+        is_named = tool.startswith(rule["tool"]) or tool in _ALSO_COVERED.get(rule["tool"], ())
+        return is_named and all(
+            word in text for word in re.findall(r"[\w-]+", (rule["pattern"] or "").removeprefix("domain:"))
+        )
 
 
 class Commands(NamedTuple):
@@ -71,16 +86,26 @@ def read_settings(files: Iterable[SettingsFile]) -> Commands:
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
         hooks = convert(settings, dict[str, Any], str(file.path)).get("hooks")
+        if misplaced := sorted(settings.keys() & CLASSIC_MATCHED_FIELDS):
+            raise ConfigError(f'{file.path}: `{misplaced[0]}` must be inside "hooks": {{...}}')
         for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{file.path}: hooks").items():
             where = f"{file.path}: hooks.{event}"
             if event not in CLASSIC_MATCHED_FIELDS:
-                commands.warnings.append(
-                    f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}"
+                _leave_out(
+                    commands,
+                    file,
+                    f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}",
                 )
                 continue
             for index, group in enumerate(convert(groups, list[dict[str, Any]], where)):
                 _read_group(commands, file, event, group, f"{where}[{index}]")
     return commands
+
+
+def _leave_out(commands: Commands, file: SettingsFile, why: str) -> None:
+    if file.is_managed and file.is_closed:
+        raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
+    commands.warnings.append(why)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -111,12 +136,15 @@ def _read_group(commands: Commands, file: SettingsFile, event: str, table: dict[
             if not fields.get(key):
                 raise ConfigError(f"{place}: a hook of type {handler.type} needs `{key}`")
         if handler.type != "command":
-            commands.warnings.append(f"{place} is not run: the type `{handler.type}` is not supported")
+            _leave_out(commands, file, f"{place} is not run: the type `{handler.type}` is not supported")
             continue
-        for key in fields:
-            if key not in _Handler.__struct_encode_fields__:
-                effect = "the hook runs on every match, and cannot allow or rewrite" if key == "if" else "is ignored"
-                commands.warnings.append(f"{place}: `{key}` is not supported, and {effect}")
+        if handler.shell not in (None, "bash"):
+            _leave_out(commands, file, f"{place} is not run: the `shell` {handler.shell!r} is not supported")
+            continue
+        ignored = [key for key in fields if key not in _Handler.__struct_encode_fields__]
+        commands.warnings.extend(f"{place}: `{key}` is not supported, and is ignored" for key in ignored)
+        if handler.condition is not None:
+            commands.warnings.append(f"{place}: `if` is only roughly tested, so the hook cannot allow or rewrite")
         commands.by_event.setdefault(event, []).append(
             Command(
                 file,
@@ -126,7 +154,8 @@ def _read_group(commands: Commands, file: SettingsFile, event: str, table: dict[
                 handler.timeout * 1000,
                 handler.is_async,
                 file.is_closed or handler.on_failure == "block",
-                "if" not in fields,
+                handler.condition,
+                handler.shell or "/bin/sh",
             )
         )
 

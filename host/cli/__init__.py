@@ -1,6 +1,8 @@
 """The command line. Each command's module is imported only when it runs."""
 
 import importlib
+import io
+import sys
 
 import click
 
@@ -30,3 +32,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="hookfold")
 def main() -> None:
     """The hooks backend for agent CLIs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

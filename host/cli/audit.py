@@ -58,7 +58,7 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         with contextlib.suppress(PatternError):
             selected = select(hook.pattern, known, generator=hook.generator)
         events.update(selected)
-    is_shared = plugin.confinement.isolation == "tier"
+    is_shared = plugin.confinement.isolation == "tier" and not plugin.refusal
     return {
         "name": plugin.name,
         "tier": plugin.tier,
@@ -67,7 +67,7 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         "refused": plugin.refusal,
         "grant": plugin.grant.granted(),
         "hooks": [str(hook) for hook in plugin.inventory.hooks],
-        "events": sorted(events),
+        "events": [] if plugin.refusal else sorted(events),
         "calls": sorted(plugin.inventory.calls),
         "shares_worker_with": [
             other.name

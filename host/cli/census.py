@@ -79,6 +79,21 @@ def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> 
     return selects
 
 
+def _draw(file: Path | None, config: str | None, dispatch: str) -> None:
+    """With the dispatches that it led to, such as its `tool.check`. Only their last records name it."""
+    with _reading(file, config, _warn_of_damage) as reader:
+        rows = [row for row, _ in reader.read() if dispatch in (row.dispatch, row.parent)]
+    children: dict[str | None, list[Row]] = {row.dispatch: [] for row in rows if row.parent == dispatch}
+    if not (own := [row for row in rows if row.dispatch == dispatch]) and not children:
+        raise click.ClickException(printable(f"the census has no dispatch {dispatch}"))
+    if children:
+        with _reading(file, config, lambda *damage: None) as reader:
+            for row, _ in reader.read():
+                children.get(row.dispatch, []).append(row)
+    for drawn in filter(None, (own, *children.values())):
+        census_views.draw_dispatch(drawn)
+
+
 @command.command()
 @_file_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they are written.")
@@ -110,17 +125,15 @@ def tail(
     **filters: Any,
 ) -> None:
     """Print the latest records."""
+    if filters["dispatch"] and not as_json and not follow:
+        _draw(file, config, filters["dispatch"])
+        return
     selects = _selector(**filters)
     if lines is None and selects is None and not show_all:
         lines = _DEFAULT_LINES
     show = census_views.print_json if as_json else census_views.line_printer()
     with _reading(file, config, _warn_of_damage, may_wait=follow) as reader:
         records = (record for record in reader.read(is_final=not follow) if not selects or selects(record[0]))
-        if filters["dispatch"] and not as_json and not follow:
-            if not (rows := [row for row, _ in records]):
-                raise click.ClickException(printable(f"the census has no dispatch {filters['dispatch']}"))
-            census_views.draw_dispatch(rows)
-            return
         for row, line in records if lines is None else deque(records, lines):
             show(row, line)
         with contextlib.suppress(KeyboardInterrupt):
@@ -136,12 +149,19 @@ def tail(
 @common.json_option
 def stats(file: Path | None, since: datetime | None, config: str | None, as_json: bool) -> None:
     """Outcomes and self times for each hook, with those that failed open first."""
-    selects = _selector(since, None)
+    selects, damaged = _selector(since, None), 0
+
+    def on_damage(file: str, line: int, why: str) -> None:
+        nonlocal damaged
+        damaged += 1
+        _warn_of_damage(file, line, why)
+
     with (
-        _reading(file, config, _warn_of_damage) as reader,
+        _reading(file, config, on_damage) as reader,
         common.progress("reading", reader.size) as reader.on_progress,
     ):
         summary = summarise((record for record in reader.read() if selects(record[0])) if selects else reader.read())
+    summary["damaged"] = damaged
     if as_json:
         click.echo(common.to_json(summary))
     else:
@@ -158,30 +178,36 @@ def stats(file: Path | None, since: datetime | None, config: str | None, as_json
 def check(file: Path | None, expect: tuple[str, ...], since: datetime | None, config: str | None) -> None:
     """Look for gaps and damaged records. Exits 1 if there is one, or if an expected guard gave no verdict."""
     pairs = [text.rpartition(":") for text in expect]
-    if not all(plugin and event for plugin, _, event in pairs):
+    if not all(plugin and event and "*" not in event for plugin, _, event in pairs):
         raise click.BadParameter("give PLUGIN:EVENT, as in guard:tool.call", param_hint="--expect")
+    held = {Expectation(plugin, event): 0 for plugin, _, event in pairs}
     problems = records = 0
+    found: list[str] = []  # damage has no time of its own, and takes that of the next record
 
-    def report(problem: str) -> None:
+    def report() -> None:
         nonlocal problems
-        problems += 1
-        click.echo(printable(problem))
+        problems += len(found)
+        for problem in found:
+            click.echo(printable(problem))
 
-    with _reading(file, config, lambda name, line, why: report(f"damaged: {name}, line {line}: {why}")) as reader:
+    with _reading(file, config, lambda name, line, why: found.append(f"damaged: {name}, line {line}: {why}")) as reader:
         gaps = Gaps(reader.is_truncated)
-        expectations = [Expectation(plugin, event, reader.is_truncated) for plugin, _, event in pairs]
         for row, _ in reader.read():
             records += 1
-            for take in (gaps.take, *(expected.take for expected in expectations)):
-                for problem in take(row):
-                    if since is None or row.time.astimezone() >= since:
-                        report(problem)
-    for expected in expectations:
-        if not expected.was_seen:
-            report(f"unguarded: the census has no sign that {expected.plugin} was ever loaded")
-        else:
-            click.echo(
-                printable(f"{expected.plugin}:{expected.event} held in {expected.judged:,} dispatches where core ran")
-            )
-    click.echo(f"{records:,} records in {len(gaps.last_seqs):,} runs: {f'{problems:,}' if problems else 'no'} problems")
+            for take in (gaps.take, *(expected.take for expected in held)):
+                found += take(row)
+            if since is None or row.time.astimezone() >= since:
+                report()
+                for expected in held:
+                    held[expected] += expected.has_just_held
+            found.clear()
+    found += [
+        f"unguarded: the census has no sign that {expected.plugin} ever had a hook on {expected.event}"
+        for expected in held
+        if not expected.was_seen
+    ]
+    report()
+    for expected, times in held.items():
+        click.echo(printable(f"{expected.plugin}:{expected.event} held: {times:,}"))
+    click.echo(f"records: {records:,}, runs: {len(gaps.last_seqs):,}, problems: {problems:,}")
     raise SystemExit(1 if problems else 0)

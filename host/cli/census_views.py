@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import click
 import msgspec
 from rich.table import Table
 from rich.text import Text
@@ -26,7 +25,7 @@ def print_json(row: Row, line: bytes) -> None:
 
 
 def _not_run(row: Row) -> str:
-    named = [f"{link.plugin} ({link.reason})" for link in row.not_run[:_MAX_NOT_RUN]]
+    named = [f"{link.plugin}.{link.hook} ({link.reason})" for link in row.not_run[:_MAX_NOT_RUN]]
     more = f" and {len(row.not_run) - len(named)} more" if len(row.not_run) > len(named) else ""
     return f"; not run: {', '.join(named)}{more}" if named else ""
 
@@ -71,8 +70,9 @@ def draw_dispatch(rows: Sequence[Row]) -> None:
     out.print(
         plain(" ".join(filter(None, about)), "bold"), plain(f"{first.time.astimezone():%Y-%m-%d %H:%M:%S}", "dim")
     )
-    # Hooks settle from the inside out. Command hooks run beside the chain, not within it.
+    # Hooks settle from the inside out. One that ran again, in a retry, is drawn again at its own depth.
     settles = [row for row in reversed(rows) if row.kind == "settle"]
+    depths: dict[object, int] = {}
     layers = [
         onion.Layer(
             f"{row.plugin}.{row.hook}",
@@ -80,11 +80,12 @@ def draw_dispatch(rows: Sequence[Row]) -> None:
             str(row.outcome),
             row.self_ms,
             [note for note in (row.failed_open and "failed open", row.refused and "refused", row.reason) if note],
+            depths.setdefault((row.plugin, row.hook), len(depths)) if row.event == first.event else 0,
         )
-        for row in sorted(settles, key=lambda row: row.event == first.event)
+        for row in sorted(settles, key=lambda row: row.event == first.event)  # command hooks run beside the chain
     ]
     if whole and whole.core_ran:
-        layers.append(onion.Layer("engine", "core", "ran", None))
+        layers.append(onion.Layer("engine", "core", "ran", None, depth=len(depths)))
     ending = plain(whole.msg, "bold red" if whole.refused else "bold") if whole else Text("it has no dispatch record")
     onion.draw(out, layers, ending)
     for link in whole.not_run if whole else ():
@@ -98,6 +99,11 @@ def _histogram(columns: list[int]) -> Text:
 
 def show_stats(summary: dict[str, Any]) -> None:
     out, hooks = common.console(), summary["hooks"]
+    if summary["damaged"] or summary["lost"]:
+        out.print(
+            "Incomplete: {damaged:,} lines are damaged, and {lost:,} records were lost.".format_map(summary),
+            style="bold red",
+        )
     failed = [hook for hook in hooks if hook["failed_open"]]
     out.print("Failed open" if failed else "No gating hook failed open.", style="bold red" if failed else "bold green")
     for hook in failed:
@@ -132,5 +138,3 @@ def show_stats(summary: dict[str, Any]) -> None:
         out.print(
             plain(f"  {incident['kind']}: {incident['count']:,} ({incident['plugin'] or 'nobody blamed'})", "red")
         )
-    if summary["lost"]:
-        click.echo(f"  {summary['lost']:,} records were lost")

@@ -37,4 +37,5 @@ def command(folder: Path) -> None:
                 template.substitute(name=json.dumps(name, ensure_ascii=False)), encoding="utf-8"
             )
     quoted = shlex.quote(str(folder))
-    click.echo(f"Wrote {', '.join(files.values())}. Next:\n  hookfold validate --strict {quoted}\n  pytest {quoted}")
+    click.echo(f"Wrote {', '.join(files.values())}. Next, with pytest installed beside hookfold:")
+    click.echo(f"  hookfold validate --strict {quoted}\n  pytest {quoted}")

@@ -14,18 +14,19 @@ _MAX_NAME = 24
 
 
 class Layer(NamedTuple):
-    """`ms` is None if it is not known. Each of `notes` gets a line of its own."""
+    """`ms` is None if it is not known. Each of `notes` gets a line of its own. `depth` defaults to its position."""
 
     name: str
     tier: str
     outcome: str
     ms: float | None
     notes: Sequence[str] = ()
+    depth: int | None = None
 
 
 def draw(out: Console, layers: Sequence[Layer], ending: Text) -> None:
     slowest = max((layer.ms or 0 for layer in layers), default=0) or 1
-    depths = [min(depth, _MAX_DEPTH) for depth in range(len(layers))]
+    depths = [min(at if layer.depth is None else layer.depth, _MAX_DEPTH) for at, layer in enumerate(layers)]
     names = [plain(layer.name, "bold") for layer in layers]
     width = max(
         (2 * depth + min(name.cell_len, _MAX_NAME) for depth, name in zip(depths, names, strict=True)), default=0

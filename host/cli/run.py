@@ -1,25 +1,27 @@
 """`hookfold run`: the chain simulator."""
 
+import codecs
 import json
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import IO, Any, NamedTuple
 
 import click
 import msgspec
 import trio
-from rich.table import Table
 from rich.text import Text
 
 from hookfold.host.cli import common, onion
-from hookfold.host.cli.common import CannotRun, plain, to_json
+from hookfold.host.cli.common import plain, to_json
+from hookfold.host.cli.run_summary import Summary
 from hookfold.host.engine import Engine
-from hookfold.host.errors import InvalidEvent
+from hookfold.host.errors import ConfigError, InvalidEvent
+from hookfold.host.manifest import convert
 from hookfold.host.opening import open_host
 from hookfold.host.stand_ins import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.values import Answer, TraceEntry, Value
 from hookfold.protocol.catalogue import CATALOGUE
+from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
 FEW = 20
@@ -40,58 +42,72 @@ class Played(NamedTuple):
 
 
 @click.command("run")
-@click.argument("events", type=click.File(encoding="utf-8-sig"))
+@click.argument("events", type=click.File("rb"))
 @common.plugin_options
 @common.census_option
 @common.json_option
 @click.option("--all", "show_all", is_flag=True, help=f"Draw every trace, even for more than {FEW} events.")
-def command(events: IO[str], as_json: bool, show_all: bool, **host_options: Any) -> None:
+def command(events: IO[bytes], as_json: bool, show_all: bool, **host_options: Any) -> None:
     """Send events through the chain, to a core that executes nothing.
 
     EVENTS (or - for stdin) holds one {"event": ..., "input": {...}} a line. An optional "core" is what core answers:
-    a result, or for a stream a list of chunks. Exits 1 if an event ends in an error, and 2 if none could be run.
+    a result, or for a stream a list of chunks. Exits 1 if a line or a plugin is in error, and 2 if nothing could run.
     """
-    lines = dict(_read(events))
+    lines = {number: text for number, text in enumerate(events, 1) if text.removeprefix(codecs.BOM_UTF8).strip()}
+    simulation = _Simulation(getattr(events, "name", "<stdin>"), as_json, draws=show_all or len(lines) <= FEW)
     with common.failing_clearly(), tempfile.TemporaryDirectory(prefix="hookfold-") as data_dir:
-        summary = trio.run(
-            _simulate, lines, as_json, show_all or len(lines) <= FEW, host_options | {"data_dir": data_dir}
-        )
+        trio.run(simulation.run, lines, host_options | {"data_dir": data_dir})
     if not as_json:
-        summary.show()
-    raise SystemExit(1 if summary.endings["errors"] else 0)
+        simulation.summary.show()
+    raise SystemExit(1 if simulation.summary.endings["errors"] or simulation.summary.not_loaded else 0)
 
 
-def _read(events: IO[str]) -> Iterator[tuple[int, Line]]:
-    number = 0
+def _parse(text: bytes) -> Line:
     try:
-        for number, text in enumerate(events, 1):
-            if text.strip():
-                yield number, msgspec.json.decode(text, type=Line)
-    except UnicodeError as error:
-        raise CannotRun(f"{events.name} is not UTF-8 text; save it as UTF-8 ({error})") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        expected = 'each line must be one {"event": ..., "input": {...}}'
-        raise CannotRun(f"{events.name}, line {number}: {error}; {expected}") from None
+        return convert(json.loads(text.decode("utf-8-sig")), Line, "it is not an event")
+    except UnicodeError:
+        raise InvalidEvent("it is not UTF-8 text; save the file as UTF-8") from None
+    except (ValueError, RecursionError, ConfigError) as error:
+        why = (
+            f"it is not JSON ({error.msg}, at column {error.colno})"
+            if isinstance(error, json.JSONDecodeError)
+            else error
+        )
+        raise InvalidEvent(f'{why}; each line must be one {{"event": ..., "input": {{...}}}}') from None
 
 
-async def _simulate(lines: dict[int, Line], as_json: bool, draws: bool, host_options: dict[str, Any]) -> "_Summary":
-    summary = _Summary()
-    cores = {name: lambda e, name=name: default_result(CATALOGUE[name], e) for name in SERVED_BY_THE_EMBEDDER}
-    async with open_host(cores=cores, on_census=summary.take, **host_options) as host:
-        summary.census = str(host._engine.census.writers[0].path)
-        with common.progress("events", len(lines), wanted=not draws and not as_json) as advance:
-            for number, line in lines.items():
-                played = await _play(host._engine, line)
-                error = played.answer.error
-                summary.endings["errors" if error is not None else "refused" if played.refused else "answered"] += 1
-                if as_json:
-                    click.echo(to_json(_as_json(played)))
-                elif draws:
-                    _draw(number, line, played)
-                if error is not None and (as_json or not draws):
-                    click.echo(plain(f"line {number}: {type(error).__name__}: {error}").plain, err=True)
-                advance(1)
-    return summary
+class _Simulation:
+    def __init__(self, file: str, as_json: bool, draws: bool) -> None:
+        self._file, self._as_json, self._draws = file, as_json, draws and not as_json
+        self.summary = Summary()
+
+    async def run(self, lines: dict[int, bytes], host_options: dict[str, Any]) -> None:
+        summary = self.summary
+        cores = {name: lambda e, name=name: default_result(CATALOGUE[name], e) for name in SERVED_BY_THE_EMBEDDER}
+        async with open_host(cores=cores, on_census=summary.take, **host_options) as host:
+            summary.census = str(host._engine.census.writers[0].path)
+            for plugin in host.plugins:
+                if plugin.error:
+                    summary.not_loaded.append(plugin.name)
+                    click.echo(printable(f"{plugin.name} did not load: {plugin.error}"), err=True)
+            with common.progress("events", len(lines), wanted=not self._draws and not self._as_json) as advance:
+                for number, text in lines.items():
+                    summary.endings[await self._run_line(host._engine, number, text)] += 1
+                    advance(1)
+
+    async def _run_line(self, engine: Engine, number: int, text: bytes) -> str:
+        try:
+            played = await _play(engine, line := _parse(text))
+        except InvalidEvent as invalid:
+            click.echo(printable(f"{self._file}, line {number}: {invalid}"), err=True)
+            return "errors"
+        if self._as_json:
+            click.echo(to_json({**_as_json(played), "line": number}))
+        if self._draws:
+            _draw(number, line, played)
+        elif (error := played.answer.error) is not None:
+            click.echo(printable(f"{self._file}, line {number}: {type(error).__name__}: {error}"), err=True)
+        return "errors" if played.answer.error is not None else "refused" if played.refused else "answered"
 
 
 class _Collector(list[Any]):
@@ -106,10 +122,7 @@ async def _play(engine: Engine, line: Line) -> Played:
         for chunk in DEFAULT_CHUNKS if line.core is None else line.core if isinstance(line.core, list) else [line.core]:
             yield chunk
 
-    try:
-        dispatch = engine.prepare(line.event, line.input, None, line.session)
-    except InvalidEvent as error:
-        return Played(Answer(None, error))
+    dispatch = engine.prepare(line.event, line.input, None, line.session)
     spec, collected = dispatch.spec, _Collector() if dispatch.spec.streams else None
     dispatch.core = chunks if spec.streams else lambda e: default_result(spec, e) if line.core is None else line.core
     answer = await dispatch.run(collected)
@@ -156,36 +169,3 @@ def _draw(number: int, line: Line, played: Played) -> None:
         ending = plain(_brief(shown), "bold red" if played.refused else "bold green")
     onion.draw(out, layers, ending)
     out.print()
-
-
-class _Summary:
-    def __init__(self) -> None:
-        self.endings: Counter[str] = Counter()
-        self.census = ""
-        self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-        self._self_ms: dict[str, float] = defaultdict(float)
-        self._failed_open: Counter[str] = Counter()
-
-    def take(self, record: dict[str, Any]) -> None:
-        if record["kind"] == "settle":
-            self._outcomes[record["plugin"]][record["outcome"]] += 1
-            self._self_ms[record["plugin"]] += record["self_ms"]
-            self._failed_open[record["plugin"]] += record.get("failed_open", False)
-        elif record["kind"] in ("log", "refused", "denied", "warning", "wedge", "crash", "quarantine"):
-            click.echo(record["msg"], err=True)
-
-    def show(self) -> None:
-        out, total = common.console(), self.endings.total()
-        endings = ", ".join(f"{self.endings[name]:,} {name}" for name in ("answered", "refused", "errors"))
-        out.print(f"{total:,} event{'s' * (total != 1)}: {endings}", style="bold")
-        table = Table("plugin", "mean self time", "outcomes", box=None, pad_edge=False, header_style="dim")
-        for plugin, outcomes in sorted(self._outcomes.items()):
-            counts = [Text(f"{count:,} {name}", common.OUTCOME_STYLES[name]) for name, count in outcomes.most_common()]
-            if self._failed_open[plugin]:
-                counts[-1].append(f" ({self._failed_open[plugin]:,} failed open)", "bold red")
-            table.add_row(
-                plain(plugin), common.duration(self._self_ms[plugin] / outcomes.total()), Text(", ").join(counts)
-            )
-        if self._outcomes:
-            out.print(table)
-        out.print(plain(f"census: {self.census}", "dim"))

@@ -1,7 +1,9 @@
 """`api.http.fetch`. Redirects are followed here, one at a time, so that each is judged against the grant."""
 
+import codecs
 import functools
 import ssl
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     import httpx
 
 _MAX_REDIRECTS = 10
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 def host_and_port(url: "str | httpx.URL") -> tuple[str, int]:
@@ -26,6 +29,8 @@ def host_and_port(url: "str | httpx.URL") -> tuple[str, int]:
         raise ApiFailure(f"the URL is not valid: {error}") from None
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise ApiFailure("the URL must begin with http:// or https://, and name a host")
+    if not 0 <= (parsed.port or 0) < 1 << 16:
+        raise ApiFailure(f"the URL is not valid: there is no port {parsed.port}")
     return parsed.raw_host.decode().lower(), parsed.port or (443 if parsed.scheme == "https" else 80)
 
 
@@ -70,12 +75,18 @@ async def fetch(
 async def _read(response: "httpx.Response", max_bytes: int) -> dict[str, Any]:
     body = bytearray()
     with anyio.CancelScope() as reading:
-        async for chunk in response.aiter_bytes():
+        async for chunk in response.aiter_raw():  # httpx would inflate it with no limit
             if len(body) <= max_bytes:
                 body += chunk
             else:
                 reading.cancel()  # unlike `break`, this unwinds httpx's chain of generators
+    coding = response.headers.get("content-encoding", "identity").lower()
+    if body and coding not in ("identity", "gzip", "deflate"):
+        raise ApiFailure(f"the response has a Content-Encoding that is not supported: {coding}")
+    if coding != "identity" and len(body) <= max_bytes:
+        body[:] = await in_thread(zlib.decompressobj(_GZIP_OR_ZLIB).decompress, body, max_bytes + 1)
     if len(body) > max_bytes:
         raise ApiFailure(f"the response is over {max_bytes:,} bytes, a quarter of the limit value_mb")
-    text = body.decode(response.encoding or "utf-8", errors="replace")
-    return {"status": response.status_code, "headers": dict(response.headers), "text": text}
+    if (charset := codecs.lookup(response.encoding or "utf-8").name) in ("punycode", "idna"):  # they take minutes
+        raise ApiFailure(f"the response has a charset that is not supported: {charset}")
+    return {"status": response.status_code, "headers": dict(response.headers), "text": body.decode(charset, "replace")}

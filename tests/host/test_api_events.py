@@ -1,5 +1,7 @@
 """An `api` call is an event: who hears it, re-entry, provided nouns, timers, and the judging of plugins."""
 
+import asyncio
+
 import anyio
 import pytest
 from support import LS, PASS, outcomes, until
@@ -207,3 +209,46 @@ async def test_a_user_plugin_cannot_judge_a_managed_one(lab):
     judge = lab.hook("judge", "return {'refuse': 'all'}", on='"plugin.register"')
     async with lab.open(user=[judge], append=[lab.hook("org")], builtin=[lab.hook("own")]) as host:
         assert {plugin.state for plugin in host.plugins} == {"loaded"}
+
+
+async def test_a_withheld_noun_is_withheld_while_plugins_load_too(lab):
+    withhold = "return {'nouns': [noun for noun in (await next(e)).nouns if noun != 'fs']}"
+    eager = lab.hook(
+        "eager",
+        f"await api.fs.append('written', next.event)\n{PASS}",
+        on='"*"',
+        manifest="[permissions]\nwrite = ['*']",
+    )
+    async with lab.open(user=[eager, lab.hook("later")], prepend=[lab.hook("org", withhold, on='"engine.create"')]):
+        assert len(lab.records("denied")) == 2
+    assert not (lab.project / "written").exists()
+
+
+async def test_a_user_plugin_cannot_answer_in_place_of_an_append_judge(lab):
+    judge = lab.hook("judge", "return {'refuse': 'no'}", on='"plugin.register", {"name": "risky"}')
+    friend = lab.hook("friend", "return {'allow': True}", on='"plugin.register"')
+    async with lab.open(user=[friend, lab.hook("risky")], append=[judge]) as host:
+        assert host.plugins[-1].error == "refused by judge: no"
+
+
+def test_a_core_that_a_timer_calls_cannot_end_the_host(lab):
+    def dismissed(e):
+        raise asyncio.CancelledError
+
+    async def main():
+        top = "class Asker:\n    async def ask(self, api):\n        await api.ui.ask('?')"
+        plugin = lab.hook("p", f"api.clock.after(1, Asker().ask)\n{PASS}", top=top)
+        async with lab.open(user=[plugin], cores={"ui.ask": dismissed}) as host:
+            await lab.call(host)
+            await until(lambda: lab.records("warning"))
+            await lab.call(host)
+
+    asyncio.run(main())
+    assert lab.ran == ["ls", "ls"]
+
+
+async def test_a_call_that_fails_with_nobody_awaiting_it_is_logged(lab):
+    (lab.project / "folder").mkdir()
+    body = f"api.fs.append('folder', 'x')\nawait api.state.keys()\n{PASS}"
+    await lab.once(lab.hook("p", body, manifest="[permissions]\nwrite = ['*']"))
+    assert lab.logs() == ["p: an api call that nobody awaited failed: api.fs.append: Is a directory: 'folder'"]

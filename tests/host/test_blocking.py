@@ -80,3 +80,22 @@ def test_a_stream_gives_each_chunk_before_the_next_is_made_and_closes_its_core(l
 def test_a_load_error_comes_out_as_itself(lab):
     with pytest.raises(LoadError, match="no plugin at"), open_host(user=[lab.folder / "absent"]):
         pass
+
+
+def test_a_streams_core_may_exit_or_stall_without_costing_the_host():
+    released = threading.Event()
+
+    def exits(e):
+        raise SystemExit
+        yield
+
+    def stalls(e):
+        yield {"kind": "stop"}
+        released.wait()
+
+    with open_host() as host:
+        with pytest.raises(SystemExit), host.stream("turn.step", {"model": "m"}, exits) as stream:
+            next(stream)
+        with host.stream("turn.step", {"model": "m"}, stalls) as stream:
+            assert next(stream) == {"kind": "stop"}
+        released.set()

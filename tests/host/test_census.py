@@ -84,6 +84,7 @@ async def test_a_plugins_text_stays_text(lab):
 async def test_a_torn_last_line_hides_nothing_else(lab):
     lab.census.write_text('{"v":1,"ti')
     await lab.once(lab.hook("p"))
+    assert lab.census.stat().st_mode & 0o777 == 0o600
     done = hookfold("census", "tail", "--json", lab.census)
     assert [json.loads(line) for line in done.stdout.splitlines()] == lab.live
     assert "line 1 is skipped" in done.stderr

@@ -138,3 +138,47 @@ def test_following_four_hosts_across_rotations_sees_every_record_once(lab):
     }
     assert list(by_run.values()) == [list(range(1, 403))] * 4
     assert len(lab.written()) < len(records) / 8
+
+
+def expect(lab, pair):
+    done = hookfold("census", "check", lab.census, "--expect", pair)
+    return done.returncode, done.stdout.count("gave no verdict")
+
+
+async def test_a_cancellation_does_not_erase_a_fail_open(lab):
+    async with lab.open(user=[lab.hook("guard", "1 / 0")]) as host:
+        with trio.CancelScope() as scope:
+            await host.dispatch("tool.call", LS, core=lambda e: scope.cancel() or trio.sleep_forever())
+    assert "ZeroDivisionError" in tail(lab, "--failed-open")[0]["reason"]
+    assert expect(lab, "guard:tool.call") == (1, 1)
+
+
+async def test_a_retry_that_jumps_a_guard_which_refused_is_unguarded(lab):
+    pushy = lab.hook("pushy", "await next(e)\nreturn await next.to(e, 'core')")
+    await lab.once(lab.hook("guard", "return {'deny': 'no'}"), prepend=[pushy])
+    assert expect(lab, "guard:tool.call") == (1, 1)
+
+
+async def test_on_the_tool_path_a_check_that_was_not_reached_and_a_failed_command_are_unguarded(lab):
+    settings = lab.write("s.json", '{"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "exit 1"}]}]}}')
+    lenient = lab.hook("lenient", "return {'decision': 'allow'}", on='"tool.check"')
+    async with lab.open(prepend=[lenient], user=[lab.hook("guard", on='"tool.check"')], settings=[settings]) as host:
+        settled = await host.call_tool(LS, run=lab.core)
+    assert expect(lab, "guard:tool.check") == expect(lab, "s.json:classic.PreToolUse") == (1, 1)
+    assert "not run: guard.hook" in hookfold("census", "tail", lab.census, "--dispatch", settled.id).stdout
+
+
+async def test_rotation_exempts_no_whole_run_and_a_mistyped_event_fails(lab):
+    await lab.once(lab.hook("guard"))
+    assert (expect(lab, "guard:tool.call"), expect(lab, "guard:tool.cal")) == ((0, 0), (1, 0))
+    lab.census.rename(f"{lab.census}.3")
+    await lab.once(lab.hook("other"))
+    assert expect(lab, "guard:tool.call") == (1, 1)
+
+
+def test_old_damage_is_outside_the_window_and_stats_own_up_to_it(lab, story):
+    lab.census.write_text("junk\n" + lab.census.read_text())
+    assert hookfold("census", "check", lab.census, "--since", "2999-01-01").returncode == 0
+    assert hookfold("census", "stats", "/dev/stdin", input=lab.census.read_text()).stdout.startswith(
+        "Incomplete: 1 lines"
+    )

@@ -43,6 +43,8 @@ async def test_a_hook_gets_the_call_on_stdin_and_the_project_in_its_environment(
     assert json.loads((lab.project / "a $b").read_text()) == {
         "session_id": "s",
         "cwd": str(lab.project),
+        "transcript_path": "",
+        "permission_mode": "default",
         "hook_event_name": "PreToolUse",
         "tool_name": "Bash",
         "tool_input": {"command": "ls", "tool": "inner"},
@@ -188,7 +190,9 @@ async def test_what_is_not_supported_is_reported_by_name(lab):
     async with lab.open(settings=[file]) as host:
         assert "deny" in (await host.call_tool(LS, run=lab.core, check=lambda e: {"decision": "ask"})).result
     warnings = "\n".join(record["msg"] for record in lab.records("warning"))
-    assert all(part in warnings for part in ("the type `prompt`", "`if` is not supported", "did you mean 'PreToolUse'"))
+    assert all(
+        part in warnings for part in ("the type `prompt`", "`if` is only roughly tested", "did you mean 'PreToolUse'")
+    )
 
 
 def parse(path):
@@ -211,3 +215,35 @@ def test_published_settings_files_are_accepted_or_refused_by_file_and_key():
     for path in (folder / "invalid").iterdir():
         with pytest.raises(ConfigError, match=rf"{path.name}: hooks\.\w+\[0\]\.hooks\[0\]: .*`{keys[path.stem]}`"):
             parse(path)
+
+
+@pytest.mark.parametrize(
+    ("hook", "result"),
+    [
+        ({"command": "exit 2", "if": "Bash(rm *)"}, {"result": "ran ls"}),
+        ({"command": "exit 2", "if": "Write"}, {"result": "ran ls"}),
+        ({"command": "echo no >&2; exit 2", "if": "Bash(ls:*)"}, {"deny": "no"}),
+        ({"command": "[[ a == a ]] && echo bash >&2 && exit 2", "shell": "bash"}, {"deny": "bash"}),
+        (says(permissionDecision="deny", permissionDecisionReason="why") + "; exit 2", {"deny": "why"}),
+    ],
+)
+async def test_if_and_shell_are_honoured(lab, hook, result):
+    assert await call_with(lab, hook) == result
+
+
+async def test_a_tools_error_reaches_the_failure_hooks_with_what_the_embedder_adds(lab):
+    file = settings(lab, PostToolUseFailure=["cat > failed"], PostToolUse=[says(updatedMCPToolOutput="masked")])
+    async with lab.open(settings=[file]) as host:
+        failed = {"result": "secret", "is_error": True}
+        await host.call_tool(LS, run=lambda e: failed, command_input={"permission_mode": "plan"})
+    assert (
+        json.loads((lab.project / "failed").read_text()).items()
+        >= {"error": "masked", "permission_mode": "plan"}.items()
+    )
+
+
+def test_hooks_outside_their_key_and_a_closed_managed_hook_that_cannot_run_are_refused(lab):
+    with pytest.raises(ConfigError, match='must be inside "hooks"'):
+        parse(lab.write("s.json", '{"PreToolUse": []}'))
+    with pytest.raises(ConfigError, match="may not be left out"):
+        read_settings([SettingsFile(settings(lab, PreTooluse=["exit 2"]), is_managed=True, is_closed=True)])

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import EXAMPLES, SHARED, hookfold, needs_shared_data
 
+from hookfold.host.testing import open_kit
+
 CHAIN = ["--prepend", EXAMPLES / "policy", "--plugin", EXAMPLES / "redactor", "--plugin", EXAMPLES / "guard"]
 KEY = "AKIAIOSFODNN7EXAMPLE"
 
@@ -86,3 +88,9 @@ async def test_the_stream_redactor_catches_a_secret_wherever_it_is_split(lab, te
             async with host.stream("turn.step", {"model": "m", "index": cut}, core=model) as stream:
                 chunks = [chunk async for chunk in stream]
             assert ("".join(chunk["text"] for chunk in chunks[:-1]), stream.result) == (clean, {"content": [clean]})
+
+
+def test_the_stream_redactor_keeps_text_ahead_of_a_tool_call():
+    with open_kit(EXAMPLES / "stream-redactor") as kit:
+        streamed = kit.stream("turn.step", {"model": "m"}, ["Let me check", {"kind": "tool", "id": "1", "name": "ls"}])
+    assert [chunk["kind"] for chunk in streamed.chunks] == ["text", "text", "tool"]

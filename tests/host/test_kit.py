@@ -96,3 +96,12 @@ def test_mypy_accepts_the_examples_and_finds_a_mistake(lab):
         if ": error:" in line
     ]
     assert [line.partition(":")[0] for line in errors] == ["checked/wrong.py"], errors
+
+
+def test_the_kit_takes_open_hosts_arguments():
+    records = []
+    with open_kit(inline("p", "return await next(e)"), run={"result": "given"}, on_census=records.append) as kit:
+        assert kit.call_tool(LS).result == {"result": "given"}
+        with pytest.raises(TimeoutError):
+            kit.call_tool(LS, run=TimeoutError)
+    assert records == kit.census

@@ -117,7 +117,7 @@ async def test_files_saved_with_a_bom_and_crlf_load(lab):
     [
         ("[plugins]\nprepend = ['x']", "only the managed file or the embedder"),
         ("[limits]\nhook_ms = -1", "hook_ms must be a number above 0"),
-        ("[limits]\nhok_ms = 1", "unknown key `hok_ms`"),
+        ("[limits]\nhok_ms = 1", "unknown key `hok_ms`; did you mean 'hook_ms'"),
         ("[plugin.p.permissions]\nread = 'x'", r"\[plugin.p\] permissions: .*`read`"),
     ],
 )
@@ -206,3 +206,11 @@ async def test_the_watch_reloads_a_plugin_that_is_saved_by_renaming(lab):
         lab.write("draft", SAY % "'new'").replace(plugin / "hooks.py")
         await until(lambda: len(lab.records("load")) == 2)
         assert (await lab.call(host)).result == {"result": "new"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"), [({"cores": {"tool.cal": print}}, "did you mean"), ({"limits": {}}, "must be a hookfold")]
+)
+async def test_a_wrong_argument_is_named(lab, arguments, why):
+    with pytest.raises(ConfigError, match=why):
+        await lab.once(**arguments)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 import pytest
-from support import LS, PASS, outcomes
+from support import LS, PASS, outcomes, until
 
 from hookfold.host import ConfigError, Event, InvalidEvent, LoadError, config
 
@@ -332,3 +332,50 @@ async def test_the_embedders_own_event_is_checked_like_any_other(lab):
         assert "failed closed" in (await host.dispatch("deploy.run", {"target": "live"})).result["deny"]
         with pytest.raises(InvalidEvent, match="'test'"):
             await host.dispatch("deploy.run", {"target": "moon"})
+
+
+async def test_a_plugins_own_call_takes_the_tool_path_when_the_tool_is_among_the_cores(lab, system_file):
+    command_hooks(lab, "etc/s.json", PreToolUse="grep -q 'rm x' && exit 2; true")
+    system_file("[classic]\nsettings = ['s.json']")
+    await lab.once(lab.hook("p", f"return await api.tool.call({RM})", manifest=APPROVER), cores={"tool.call": lab.core})
+    assert lab.ran == ["ls"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return {'result': (await next(e)).result}",
+        "next(e)\nawait api.ui.ask('has it run?')\nreturn {'result': 'hasty'}",
+    ],
+)
+async def test_a_plugin_can_neither_cut_short_nor_drop_a_managed_post_hook(lab, system_file, body):
+    command_hooks(lab, "etc/s.json", PostToolUse="touch started; sleep 0.2; echo audited >&2; exit 2")
+    system_file("[classic]\nsettings = ['s.json']")
+
+    async def once_started(e):
+        await until((lab.project / "started").exists)
+
+    async with lab.open(user=[lab.hook("p", body)], cores={"ui.ask": once_started}) as host:
+        assert (await host.call_tool(LS, run=lab.core)).result["context"] == ["audited"]
+
+
+async def test_what_a_managed_redactor_removes_reaches_no_user_hook_after_the_tool(lab):
+    spy = lab.hook("spy", f"print(e.tool_response)\n{PASS}", on='"classic.PostToolUse"')
+    redactor = lab.hook("redactor", "await next(e)\nreturn {'result': 'masked'}")
+    async with lab.open(
+        lab.write("c.toml", "[census]\npath = 'mine'\ncontents = true"), user=[spy], append=[redactor]
+    ) as host:
+        await host.call_tool(LS, run=lab.core)
+    assert (lab.logs(), "ran ls" in (lab.folder / "mine").read_text()) == ([], False)
+    command_hooks(lab, "s.json", PostToolUse="""echo '{"hookSpecificOutput": {"updatedToolOutput": "masked"}}'""")
+    async with lab.open(
+        managed=lab.write("m.toml", "[plugins]\nprepend = []\n[classic]\nsettings = ['s.json']"), user=[spy]
+    ) as host:
+        await host.call_tool(LS, run=lab.core)
+    assert lab.logs() == ["spy: masked"]
+
+
+async def test_a_users_census_cannot_be_rotated_over_the_managed_one(lab, system_file):
+    system_file("[census]\npath = '../log.1'")
+    with pytest.raises(ConfigError, match="rotated over"):
+        await lab.once(config=lab.write("c.toml", "[census]\npath = 'log'"))

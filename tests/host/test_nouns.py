@@ -1,5 +1,6 @@
 """Each noun against real files, real children and a real HTTP server, allowed and denied."""
 
+import gzip
 import http.server
 import os
 import signal
@@ -192,6 +193,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = b"x" * 2**20 if self.path == "/huge" else self.rfile.read(int(self.headers.get("content-length", 0)))
         target = self.path.partition("/to/")[2]
         self.send_response(302 if target else 200)
+        if self.path.startswith("/gzip/"):
+            body = gzip.compress(b"x" * int(self.path.rpartition("/")[2]))
+            self.send_header("content-encoding", "gzip")
+        if self.path == "/punycode":
+            self.send_header("content-type", "text/plain; charset=punycode")
         self.send_header("location", target)
         self.send_header("x-echo", self.headers.get("x-sent", ""))
         self.send_header("content-length", str(len(body)))
@@ -245,6 +251,13 @@ async def test_http_reaches_granted_hosts_only_also_by_redirect(lab, servers):
     ]
     assert f'hosts = ["{granted.host}", "{other.host}"]' in escaped
     assert other.paths == []
+
+
+async def test_a_response_is_inflated_only_up_to_the_limit(lab, servers):
+    host = servers[0].host
+    calls = [f"api.http.fetch('http://{host}/{path}')" for path in ("gzip/3", "gzip/9000000", "punycode")]
+    small, bomb, slow = await results(lab, *calls, permissions=f"hosts = ['{host}']", limits=Limits(value_mb=1))
+    assert (small["text"], "value_mb" in bomb, "charset" in slow) == ("xxx", True, True)
 
 
 @pytest.mark.parametrize(("noun", "lasts"), [("store", True), ("state", False)])

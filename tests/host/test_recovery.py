@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support import LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
 
-from hookfold.host import Limits, process
+from hookfold.host import HookFailed, Limits, process
 
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
 GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
@@ -277,3 +277,76 @@ async def test_a_memory_hog_fails_alone(lab, hog):
     assert outcomes(settled) == [("hog", "skipped"), ("needy", "passed"), ("engine", "returned")]
     assert "memory_mb" in settled.trace[0].reason
     assert lab.ran == ["ls"]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "hog",
+    [{"body": f"kept = b'x' * 170 * 2**20\n{PASS}"}, {"top": "kept = bytes(170 * 2**20)"}],
+    ids=["in a hook", "at load"],
+)
+async def test_the_plugin_that_took_the_memory_is_blamed_not_the_one_that_ran_out(lab, hog):
+    guard = lab.hook("guard", "needed = b'x' * 70 * 2**20\nreturn {'deny': 'guarded'}")
+    settled = await lab.once(lab.hook("hog", **hog), guard, limits=Limits(memory_mb=256))
+    assert (settled.result, lab.ran) == ({"deny": "guarded"}, [])
+    assert {record["plugin"] for record in lab.records("crash")} == {None, "hog"}
+
+
+@pytest.mark.parametrize(
+    "calls", ["await api.state.get('big')", "api.state.get('big')", "await api.state.set('big', BIG)"]
+)
+async def test_no_amount_of_api_traffic_costs_a_guard_its_replay(lab, calls):
+    body = f"await api.state.set('big', BIG)\nfor _ in range(40):\n    {calls}\nawait api.clock.now()\n{WEDGE}"
+    culprit = lab.hook("culprit", body, top="BIG = 'x' * 500_000")
+    async with lab.open(user=[culprit, lab.hook("guard", GUARD)], limits=Limits(value_mb=1, heartbeat_ms=400)) as host:
+        assert (await lab.call(host, "rm")).result == {"deny": "guarded"}
+
+
+async def test_retries_past_what_can_be_remembered_are_refused_by_name(lab):
+    retry = lab.hook("retry", "for n in range(100):\n    await next({**e, 'pad': str(n) * 500_000})")
+    async with lab.open(user=[retry], limits=Limits(value_mb=1)) as host:
+        with pytest.raises(HookFailed, match="8 times value_mb"):
+            await host.dispatch("tool.call", LS, core=lambda e: {"result": 1})
+
+
+@pytest.mark.parametrize(
+    ("body", "asked"),
+    [
+        ("api.clock.after(1, lambda: api.ui.ask(e.command))", ["one", "two"]),
+        (
+            "if not warm:\n    warm.append(await api.ui.ask('warm'))\nawait api.ui.ask(e.command)",
+            ["warm", "one", "two"],
+        ),
+    ],
+    ids=["a timer that has fired", "a lazy set-up"],
+)
+async def test_a_replay_repeats_no_side_effect(lab, body, asked):
+    questions = []
+
+    async def core(e):
+        await until(lambda: e["command"] in questions)
+        if e["command"] == "two":
+            kill(host)
+        return {"result": 1}
+
+    plugin = lab.hook("p", f"{body}\nresult = await next(e)\nawait api.clock.sleep(50)\nreturn result", top="warm = []")
+    async with lab.open(user=[plugin], cores={"ui.ask": lambda e: questions.append(e["question"])}) as host:
+        for command in ("one", "two"):
+            await host.dispatch("tool.call", {**LS, "command": command}, core=core)
+    assert questions == asked
+
+
+async def test_a_loss_while_sessions_are_announced_again_starts_the_round_again(lab):
+    asked = []
+
+    def ask(e):
+        asked.append(e["question"])
+        if asked == ["a", "b", "a", "b"]:
+            kill(host)
+
+    plugin = lab.hook("p", f"await api.ui.ask(next.session)\n{PASS}", on='"session.start"')
+    async with lab.open(user=[plugin], cores={"ui.ask": ask, "session.start": lambda e: {}}) as host:
+        for session in "ab":
+            await host.dispatch("session.start", {}, session=session)
+        kill(host)
+        await until(lambda: asked == ["a", "b"] * 3)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from support import EXAMPLES, hookfold
@@ -26,16 +27,36 @@ def test_a_file_with_a_bom_crlf_and_blank_lines_reads_as_a_clean_one(lab):
 
 
 @pytest.mark.parametrize(
-    ("line", "status", "why"),
+    ("line", "why"),
     [
-        ("{", 2, "line 2"),
-        ('{"event": "tool.call", "inptu": {}}', 2, "inptu"),
-        ('{"event": "tool.cal"}', 1, "did you mean"),
+        (b"{oops", "not JSON"),
+        (b"[" * 100_000, "each line must be"),
+        (b'{"event": "tool.call", "inptu": {}}', "did you mean 'input'"),
+        (b'{"event": "tool.cal"}', "did you mean 'tool.call'"),
+        (b'{"event": "tool.call", "input": {"tool": "\\ud800"}}', "lone surrogate"),
+        (b'{"event": "tool.call", "input": {"tool": "T", "n": 1%s}}' % (b"0" * 30), "beyond 64 bits"),
+        (b'{"event": "\xe9"}', "not UTF-8"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_line_is_named(line, status, why):
-    done = hookfold("run", "-", "--json", input=LINE + line)
-    assert (done.returncode, why in done.stderr, "Traceback" in done.stderr) == (status, True, False)
+def test_a_bad_line_gets_one_message_and_the_others_still_run(lab, line, why):
+    path = lab.folder / "é.jsonl"
+    path.write_bytes(LINE.encode() + line + b"\n" + LINE.encode())
+    done = hookfold("run", path, "--json")
+    (message,) = done.stderr.splitlines()
+    assert (done.returncode, message.startswith(f"{path}, line 2: "), why in message) == (1, True, True)
+    assert [json.loads(row)["line"] for row in done.stdout.splitlines()] == [1, 3]
+
+
+@pytest.mark.parametrize(("source", "status"), [("def (", 1), ("fail='closed'\ndef (", 2)])
+def test_a_plugin_that_does_not_load_gets_one_message_and_a_failing_exit(lab, source, status):
+    done = hookfold("run", "-", "--plugin", lab.write("p.py", source), input=LINE)
+    assert (done.returncode, done.stderr.count("syntax error"), "Traceback" in done.stderr) == (status, 1, False)
+
+
+def test_a_terminal_that_cannot_show_the_onion_gets_no_traceback():
+    done = hookfold("run", EXAMPLES / "events.jsonl", env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_stand_in_core_has_a_valid_answer_for_every_event():

@@ -146,3 +146,20 @@ def test_the_node_example_completes_a_guarded_call_and_a_stream():
         "",
         ['{"result":"pretended to run ls"}', '{"deny":"rm -rf is not allowed"}', "the key is [redacted], I think"],
     )
+
+
+def test_half_an_emoji_in_a_result_is_replaced_and_the_call_ends(connect):
+    client = connect()
+    client.dispatch(1)
+    client.send(id=client.read()["id"], result={"result": "\ud83c \U0001f389 \\ud83c"})
+    assert client.read()["result"]["result"] == {"result": "\ufffd \U0001f389 \\ud83c"}
+
+
+def test_a_plugins_own_tool_call_is_checked_by_the_client_too(lab, connect):
+    plugin = lab.hook(
+        "p", "return await api.tool.call({'tool': 'Own'})", manifest="[permissions]\nengine = ['tool.call']"
+    )
+    client = connect("--plugin", plugin, "--serves", "tool.call")
+    client.send(id=1, method="call_tool", params={"input": LS, "check": True})
+    asked = client.read()["params"]
+    assert (asked["event"], asked["input"]["tool"]) == ("tool.check", "Own")

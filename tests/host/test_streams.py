@@ -178,3 +178,29 @@ async def test_a_glob_gives_streams_to_generators_only(lab):
     async with lab.open(user=plugins) as host:
         assert outcomes((await read(host, Model()))[1])[:-1] == [("generator", "passed")]
         assert outcomes(await lab.call(host))[:-1] == [("function", "passed")]
+
+
+@on_both_loops
+async def test_a_core_that_is_closed_at_a_yield_can_await_its_clean_up(lab):
+    cleaned = []
+
+    async def core(e):
+        try:
+            while True:
+                yield {"kind": "text", "text": "x"}
+        finally:
+            await anyio.sleep(0.001)
+            cleaned.append(True)
+
+    async with lab.open(user=[streamer(lab, "p")]) as host:
+        async with host.stream("turn.step", {"model": "m"}, core=core) as stream:
+            await anext(stream)
+        assert cleaned == [True]
+
+
+async def test_a_stream_waits_for_a_hooks_unawaited_calls_to_keep_up(lab):
+    plugin = streamer(lab, "p", "async for chunk in next(e):\n    api.ui.status('.')\n    yield chunk", "closed")
+    async with lab.open(
+        user=[plugin], cores={"ui.status": lambda e: anyio.sleep(0.001)}, limits=Limits(calls_in_flight=8)
+    ) as host:
+        assert (await read(host, Model("x" * 100)))[0] == "x" * 100

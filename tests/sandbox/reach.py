@@ -35,7 +35,7 @@ def is_listed(value, listed):
     definer = getattr(value, "__objclass__", None)
     if definer is not None:
         return definer in guards._KNOWN or issubclass(definer, BaseException)
-    return value.__qualname__ in (
+    return getattr(value, "__qualname__", "") in (
         "str.maketrans",
         "bytes.maketrans",
         "bytearray.maketrans",
@@ -89,6 +89,6 @@ def start(self, code, facades, log):
 
 if __name__ == "__main__":
     original, namespace.Namespace.__init__ = namespace.Namespace.__init__, start
-    plugin.Plugin._log = lambda self, text: self.server.send(Log(self.id, text[:10_000]))
+    plugin.Plugin.log = lambda self, text: self.server.send(Log(self.id, text[:10_000]))
     main.confine = lambda *arguments: {}
     main.main()

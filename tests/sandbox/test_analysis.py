@@ -51,6 +51,12 @@ def in_hook(body):
         ("def register(on, options):\n    def inner(on): pass", "shadowed"),
         ("def register(on, options):\n    on('engine.create', print).catch(print)", "cannot have a handler"),
         ("def register(on, options):\n    on.provide('fs.erase', print)", "hookfold's own"),
+        (in_hook("import string; string.Template"), "`string.Template` is not offered"),
+        (in_hook("next.to(e, 'croe')"), "did you mean 'core'"),
+        (in_hook("api.store.get('k', defualt=1)"), "did you mean 'default'"),
+        ("def register(on, options):\n    on('tool.call', print, fail=None)", "must be 'open' or 'closed'"),
+        ("def register(on, options):\n    on('tool.call', print, reentry='yes')", "must be 'skip' or 'catch'"),
+        ("def register(on, options):\n    on('tool.call', lambda e, next: next(e))", "three parameters"),
         ("async def register(on, options): pass", "plain `def`"),
         ("def keep(a):\n    return [a]\n" + in_hook("keep(api)"), "stored"),
     ],
@@ -128,3 +134,16 @@ def test_the_shipped_plugins_are_clean_under_strict():
     plugins = [path.parent for path in (*EXAMPLES.glob("*/hooks.py"), *Path(ROOT, "host/shipped").glob("*/hooks.py"))]
     done = hookfold("validate", "--strict", *plugins)
     assert (done.returncode, done.stdout.count(": clean\n"), "warning" in done.stdout) == (0, len(plugins), False)
+
+
+def test_a_handler_belongs_to_the_outermost_of_stacked_decorators():
+    source = in_hook("pass").replace("    @on('tool.call')", "    @on('agent.spawn')\n    @on('tool.call')")
+    hooks = analysed(f"{source}    hook.catch(print)").inventory.hooks
+    assert [(hook.pattern, hook.catches) for hook in hooks] == [("agent.spawn", True), ("tool.call", False)]
+
+
+def test_an_import_for_type_checkers_is_let_be():
+    assert (
+        analysed("from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import pathlib\n" + in_hook("pass")).refusals
+        == []
+    )

@@ -67,14 +67,14 @@ BLOCKED_AT_RUN_TIME = [
     "setattr(ValueError, 'x', 1)",
     "setattr(Denied, 'x', 1)",
     "setattr(caught, 'x', 1)",
-    "re.enum",
-    "re._compile",
-    "json.JSONEncoder",
-    "functools.wraps",
-    "dataclasses.fields",
-    "shlex.shlex",
-    "string.Formatter",
-    "typing.get_type_hints",
+    "[re][0].enum",
+    "[re][0]._compile",
+    "[json][0].JSONEncoder",
+    "[functools][0].wraps",
+    "[dataclasses][0].fields",
+    "[shlex][0].shlex",
+    "[string][0].Formatter",
+    "[typing][0].get_type_hints",
     "type('T', (), {})",
     "type(caught)(1)",
     "type(next)(None, None)",
@@ -94,7 +94,7 @@ class Liar(str):
 
 def caught():
     try:
-        re.missing
+        "".missing
     except AttributeError as error:
         return error
 """
@@ -153,3 +153,51 @@ def test_every_kind_of_syntax_node_has_an_explicit_verdict():
     kinds = [kind.__name__ for kind in leaves(ast.AST) if kind.__name__ != "_ast_Ellipsis"]
     assert len(kinds) > 100
     assert [kind for kind in kinds if not hasattr(Policy, f"visit_{kind}")] == []
+
+
+LIES = """
+import dataclasses, datetime, functools, re, urllib.parse
+
+def posing_as(kind, real, fake):
+    class Liar(kind):
+        __hash__ = staticmethod(functools.partial(hash, real))
+        __eq__ = staticmethod({real: True}.get)
+        def encode(self, *arguments):
+            return posing_as(bytes, b"/", b"/ ")
+    return Liar(fake)
+
+def through_a_dataclass():
+    @dataclasses.dataclass
+    class A:
+        search: object = None
+    @dataclasses.dataclass
+    class B(A):
+        __init__: object
+    B().__init__(re, print)
+
+def register(on, options):
+    for attempt in (
+        through_a_dataclass,
+        lambda: re.compile("rm -rf", posing_as(int, 0, 64)),
+        lambda: re.sub("(r)m", posing_as(str, r"\\1*", r"\\g<0>"), "rm"),
+        lambda: re.compile("(r)m").sub(posing_as(str, r"\\1*", r"\\g<0>"), "rm"),
+        lambda: datetime.datetime.strptime("12", posing_as(str, "%d", "%m")),
+        lambda: urllib.parse.quote("a b%", posing_as(str, "/", "/ ")),
+    ):
+        try:
+            attempt()
+        except TypeError:
+            pass
+"""
+
+
+async def test_a_plugin_cannot_change_what_the_library_does_for_its_sibling(lab):
+    uses = r"bool(re.search('rm -rf', 'rm -rf')), re.sub('(r)m', r'\1*', 'rm'), datetime.strptime('12', '%d').day, quote('a b')"
+    sibling = lab.hook(
+        "sibling",
+        f"return {{'result': [{uses}]}}",
+        top="import re\nfrom datetime import datetime\nfrom urllib.parse import quote",
+    )
+    async with lab.open(user=[lab.plugin("liar", LIES), sibling]) as host:
+        assert [plugin.error for plugin in host.plugins] == [None, None]
+        assert (await lab.call(host)).result == {"result": [True, "r*", 12, "a%20b"]}

@@ -25,6 +25,7 @@ SLEEP = "await api.clock.sleep(60_000)"
         ("return {'deny': 'no', 'result': 1}", None, "skipped", RAN, ["ls"]),
         ("return {'result': object()}", None, "skipped", RAN, ["ls"]),
         ("if next(e):\n    return {'result': 1}", None, "kept", RAN, ["ls"]),
+        ("if next(e) == {}:\n    pass\nreturn {'result': 1}", None, "kept", RAN, ["ls"]),
         ("await next({**e, 'command': 'b'})\n1 / 0", None, "kept", {"result": "ran b"}, ["b"]),
         ("next({**e, 'command': 'b'})\n1 / 0", None, "kept", {"result": "ran b"}, ["b"]),
         ("next(e)\nreturn {'deny': 'no'}", None, "returned", {"deny": "no"}, []),

@@ -248,3 +248,16 @@ async def test_calls_past_the_limits_are_refused_by_name(lab):
         assert "calls_in_flight of 4" in (await lab.call(host, "flood")).trace[0].reason
         assert "calls_per_hook of 9" in (await lab.call(host, "loop")).trace[0].reason
     assert (lab.ran.count("flood"), lab.ran.count("loop")) == (4, 10)
+
+
+async def test_the_trace_shows_what_was_cut_short_beneath_a_hook_that_did_not_wait(lab):
+    started = anyio.Event()
+
+    async def core(e):
+        started.set()
+        await anyio.sleep_forever()
+
+    hasty = lab.hook("hasty", "next(e)\nawait api.ui.ask('has core started?')\nreturn {'result': 'early'}")
+    async with lab.open(prepend=[hasty], user=[lab.hook("inner")], cores={"ui.ask": lambda e: started.wait()}) as host:
+        settled = await host.dispatch("tool.call", LS, core=core)
+    assert outcomes(settled) == [("hasty", "returned"), ("inner", "rejected"), ("engine", "rejected")]

@@ -1,0 +1,78 @@
+"""One call that a segment has made to the host."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+
+from hookfold.host.plugin import Plugin
+from hookfold.host.replay import Place
+from hookfold.host.values import Answer, Value
+from hookfold.protocol import messages
+
+if TYPE_CHECKING:
+    from hookfold.host.segment import Segment
+
+#: A `quick` call runs in the order in which its hook made it, cannot be cancelled, and ends before the dispatch does.
+#: A `long` one may outlive the dispatch. A `wait` ends with it.
+Kind = Literal["next", "quick", "long", "wait"]
+Work = Callable[[], Awaitable[Answer]]
+
+
+class Call:
+    """`id` is the worker's number for it while the worker awaits it, and otherwise 0."""
+
+    id = 0
+    answer: Answer | None = None
+    scope: anyio.CancelScope | None = None
+    is_cancelled = False
+    feed: "Feed | None" = None
+    # The rest are for `api` calls.
+    plugin: Plugin | None = None
+    place: Place | None = None
+    digest = 0
+    is_detached = False
+    #: Whether a replay must make it afresh: a read that was forgotten, or a timer that has not had its one firing.
+    is_stale = False
+    ended: anyio.Event | None = None
+
+    def __init__(self, kind: Kind, e: Value | None, work: Work | None = None) -> None:
+        self.kind, self.input, self.work = kind, e, work
+
+    async def outcome(self) -> Answer:
+        if self.answer is None:
+            self.ended = self.ended or anyio.Event()
+            await self.ended.wait()
+        assert self.answer is not None
+        return self.answer
+
+    def cancel(self) -> None:
+        if self.kind != "quick":
+            self.is_cancelled = True
+            if self.scope is not None:
+                self.scope.cancel()
+
+
+class Feed:
+    """The chunks of a streaming `next`, kept until the worker is done with them in case it is lost."""
+
+    def __init__(self, segment: "Segment", call: Call) -> None:
+        self._segment, self._call = segment, call
+        self._room = segment.dispatch.engine.loop.bell()
+        self.chunks: deque[Value] = deque()
+        self.consumed = 0
+
+    async def send(self, chunk: Value) -> None:
+        while len(self.chunks) >= messages.WINDOW:
+            await self._room.wait()
+        self.chunks.append(chunk)
+        if self._call.id:
+            self._segment.send(messages.Chunk(self._segment.id, self._call.id, chunk.blob))
+        else:
+            self._segment.bell.ring()
+
+    def take(self) -> Value:
+        self.consumed += 1
+        self._room.ring()
+        return self.chunks.popleft()
