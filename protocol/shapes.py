@@ -30,9 +30,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "map": (dict,),
 }
 
-ANY, NONE, BOOL, INT, NUMBER, STR, MAP, SELF = map(
-    Shape, ("any", "none", "bool", "int", "number", "str", "map", "self")
-)
+ANY, NONE, BOOL, INT, STR, MAP, SELF = map(Shape, ("any", "none", "bool", "int", "str", "map", "self"))
 
 
 def record(**fields: Shape) -> Shape:

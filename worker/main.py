@@ -33,6 +33,7 @@ def main() -> NoReturn:
         sys.unraisablehook = lambda unraisable: None
         warnings.simplefilter("ignore")
         gc.freeze()
+        gc.set_threshold(10_000)  # or a long chain would be collected several times in each dispatch
         gc.enable()
         server.send(Hello(VERSION, confine(limits.memory_mb * MB, parent)))
         try:

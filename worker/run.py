@@ -75,11 +75,11 @@ class Run(Metered):
             raise RuntimeError(f"{self.link.label}: over the limit calls_in_flight of {limit}; await some first")
 
     def start_calls(self) -> None:
-        calls, self.unstarted = self.unstarted, []
-        for call in calls:
+        for call in self.unstarted:
             if not call.done:
                 self.pending[call] = None
                 call.start()
+        self.unstarted.clear()
 
     def drop_unstarted_next(self) -> None:
         """A hook that returns without having waited never starts the `next` calls that it made."""

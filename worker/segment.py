@@ -19,7 +19,7 @@ from hookfold.worker.trace import done_message
 if TYPE_CHECKING:
     from hookfold.worker.server import Server
 
-_SETTLES_PER_REPORT = 100
+_SETTLES_PER_REPORT, _SETTLES_PER_EARLY_REPORT = 100, 11
 _FAILED_CALLS_KEPT = 20
 
 
@@ -206,7 +206,9 @@ class Segment:
     def report(self, settle: messages.Settle) -> None:
         settles = (self._report or self._pending_report()).settles
         settles.append(settle)
-        if len(settles) >= _SETTLES_PER_REPORT:
+        if len(settles) >= _SETTLES_PER_EARLY_REPORT and len(self.server.segments) == 1:
+            self.server.flush()  # the host is idle, and can write these while the rest unwind
+        elif len(settles) >= _SETTLES_PER_REPORT:
             self.flush()
 
     def report_fault(self, fault: Fault) -> None:

@@ -100,7 +100,13 @@ class _Server:
 
     async def handle(self, request: Id, method: str, params: object) -> object:
         _request.set(request)
-        methods = {name: getattr(self, f"_{name}") for name in ("dispatch", "call_tool", "stream", "reload", "status")}
+        methods = {
+            "dispatch": self._dispatch,
+            "call_tool": self._call_tool,
+            "stream": self._stream,
+            "reload": self._reload,
+            "status": self._status,
+        }
         if method not in methods:
             raise RpcError(METHOD_NOT_FOUND, f"there is no method {method!r}{suggest(method, methods)}")
         try:
