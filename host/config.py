@@ -13,7 +13,7 @@ from hookfold.host.census.writer import rotated
 from hookfold.host.errors import ConfigError
 from hookfold.host.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
-from hookfold.protocol.limits import Limits
+from hookfold.protocol.limits import Limits, TierLimits
 
 StrPath = str | os.PathLike[str]
 Isolation = Literal["tier", "plugin"]
@@ -81,7 +81,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 class Confinement(msgspec.Struct, frozen=True):
     """How a tier's workers are run."""
 
-    limits: Limits
+    limits: TierLimits
     isolation: Isolation
     requires_sandbox: bool
 
@@ -169,7 +169,7 @@ class Config:
         changed = {name: value for name, value in given.items() if value != getattr(defaults, name)}
         required = managed.sandbox.required, arguments.require_sandbox, user.sandbox.required, True
         return Confinement(
-            Limits(**(user.limits | changed | managed.limits)),
+            TierLimits(**(user.limits | changed | managed.limits)),
             managed.plugins.isolation or arguments.isolation or user.plugins.isolation or "tier",
             next(choice for choice in required if choice is not None),
         )

@@ -20,7 +20,7 @@ import msgspec
 from hookfold.host.loop import Loop
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
-from hookfold.protocol.limits import Limits
+from hookfold.protocol.limits import Limits, TierLimits
 from hookfold.protocol.messages import PAGE, FromWorker, Message
 
 Ending = Literal["crash", "wedge", "stall", "violation"]
@@ -85,7 +85,7 @@ def _make_page() -> int:
 
 
 class Process:
-    def __init__(self, loop: Loop, limits: Limits, receive: Callable[[FromWorker], None]) -> None:
+    def __init__(self, loop: Loop, limits: TierLimits, receive: Callable[[FromWorker], None]) -> None:
         self._loop, self._receive = loop, receive
         self._reader: FrameReader[FromWorker] = FrameReader(FromWorker, limits.frame_bytes)
         self._max_backlog = max(_MAX_BACKLOG_FRAMES * limits.frame_bytes, _MIN_BACKLOG_BYTES)

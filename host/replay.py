@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.values import Answer, Value
 from hookfold.protocol.framing import ProtocolError
-from hookfold.protocol.limits import Limits
+from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _SMALL_BYTES = 4_096
 
 
 class Memory:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: TierLimits) -> None:
         self._value_bytes = limits.value_bytes
         self._nexts: dict[str, Call] = {}
         #: Of this attempt: each path that has called `next`, with its call.

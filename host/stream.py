@@ -48,12 +48,16 @@ class _Channel:
 class Stream:
     """What `host.stream` gives: enter it, and iterate over the chunks. `result` and `trace` are set at its end."""
 
+    #: Its `dispatch` in the census.
+    id: str
+    result: Any
+    trace: list[TraceEntry]
+
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
         self._channel: _Channel | None = None
         self.id = dispatch.id
-        self.result: Any = None
-        self.trace: list[TraceEntry] = []
+        self.result, self.trace = None, []
 
     async def __aenter__(self) -> "Stream":
         if self._channel is not None:

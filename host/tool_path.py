@@ -226,8 +226,6 @@ class _Walk:
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
         managed = await self._managed_after(dispatch) if self.classic.has(name) else {}
-        if any(leg.tier == "append" for leg in self.dispatch.route.legs):  # it may be about to redact this output
-            dispatch.audience = [plugin for plugin in dispatch.seating.plugins if plugin.tier != "user"]
         others = {} if is_final(managed) else (await self.classic.run_chain(dispatch, managed)).result()
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 

@@ -36,6 +36,10 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             if type(value) not in kinds or not 0 < value < math.inf:
                 raise ValueError(f"the limit {name} must be a {noun} above 0, not {value!r}")
 
+
+class TierLimits(Limits, frozen=True):
+    """The limits in force for one tier, with what follows from them."""
+
     @property
     def value_bytes(self) -> int:
         return self.value_mb * MB

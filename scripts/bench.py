@@ -41,7 +41,7 @@ ROWS = [
     Row("dispatch", "25 plugins, p99", "25 p99", baseline="25", target="3x the median"),
     Row("dispatch", "250 plugins", "250", baseline="25", target="10x 25 plugins"),
     Row("dispatch", "25 plugins, a 100 KB string", "string", baseline="25", target="1.3x the small event"),
-    Row("dispatch", "25 plugins, 2,500 small maps", "maps", baseline="msgspec", target="6x msgspec (2 crossings)"),
+    Row("dispatch", "25 plugins, 2,500 small maps", "maps", baseline="msgspec", target="3x msgspec"),
     Row("large", "a 1 MB event", "1 MB"),
     Row("large", "a 10 MB event", "10 MB", baseline="1 MB", target="10x 1 MB"),
     Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "10x 1 MB"),

@@ -38,7 +38,7 @@ class Value:
 
 
 class Call(Exposed):
-    """`owner` made the call; the segment's own outermost call has none. `id` is set once it has gone to the host."""
+    """`owner` made the call; the segment's outermost call has none, nor a settled run's last. `id` is set once it has gone to the host."""
 
     __slots__ = ("owner", "id", "done", "result", "error")
     spelling: ClassVar[str] = "the call"
@@ -135,10 +135,13 @@ class NextCall(Call):
         if self.error is None:
             assert self.result is not None
             return self.result.data
-        assert self.owner is not None
-        failed = CoreError(f"{self.error.kind}: {self.error.message}")
-        self.owner.core_errors += ((failed, self),)
-        raise failed
+        raise self._core_error(self.error)
+
+    def _core_error(self, error: Error) -> CoreError:
+        failed = CoreError(f"{error.kind}: {error.message}")
+        if self.owner is not None:
+            self.owner.core_errors += ((failed, self),)
+        return failed
 
     def __await__(self) -> Generator[Call, None, Any]:
         yield self._to_wait_on()
@@ -167,10 +170,10 @@ class StreamCall(NextCall):
         return False
 
     def put(self, chunk: Value) -> None:
-        assert self.owner is not None
         self.chunks.append(chunk)
         self.wanted = False
-        self.owner.wake()
+        if self.owner is not None:
+            self.owner.wake()
 
     def take(self) -> Value:
         assert self.owner is not None
@@ -218,7 +221,8 @@ class _Read:
         if not call.chunks:
             call.outcome()
             raise StopAsyncIteration
-        assert call.owner is not None
+        if call.owner is None:
+            raise RuntimeError("a stream cannot be read after its hook has settled")
         chunk = call.take()
         call.owner.just_read = call, chunk
         return chunk.data

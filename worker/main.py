@@ -13,7 +13,7 @@ from typing import NoReturn
 import msgspec
 import trio
 
-from hookfold.protocol.limits import MB, Limits
+from hookfold.protocol.limits import MB, TierLimits
 from hookfold.protocol.messages import PAGE, VERSION, Hello
 from hookfold.sandbox.facades import build_facades
 from hookfold.sandbox.kernel import confine
@@ -22,7 +22,7 @@ from hookfold.worker.server import Server
 
 def main() -> NoReturn:
     pipe_fd, page_fd, parent = map(int, sys.argv[1:4])
-    limits = msgspec.json.decode(sys.argv[4], type=Limits)
+    limits = msgspec.json.decode(sys.argv[4], type=TierLimits)
 
     async def serve() -> None:
         page = mmap.mmap(page_fd, PAGE.size)
@@ -33,7 +33,6 @@ def main() -> NoReturn:
         sys.unraisablehook = lambda unraisable: None
         warnings.simplefilter("ignore")
         gc.freeze()
-        gc.set_threshold(10_000)  # or a long chain would be collected several times in each dispatch
         gc.enable()
         server.send(Hello(VERSION, confine(limits.memory_mb * MB, parent)))
         try:

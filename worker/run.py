@@ -179,3 +179,9 @@ class Run(Metered):
         if self.ran and out.owner is not None:
             out.owner.ran = True
         out.finish(result, error)
+        # Leave no cycle, so that a large event is freed with its segment and not by the collector.
+        del self.out
+        self.pending.clear()
+        self.core_errors, self.just_read = (), None
+        if last is not None:
+            last.owner = None

@@ -9,7 +9,7 @@ import trio
 
 from hookfold.protocol import messages
 from hookfold.protocol.framing import FrameReader, append_frame
-from hookfold.protocol.limits import Limits
+from hookfold.protocol.limits import TierLimits
 from hookfold.sandbox.guards import Facade
 from hookfold.worker.meter import Meter
 from hookfold.worker.plan import Plan
@@ -23,7 +23,7 @@ _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credi
 
 
 class Server:
-    def __init__(self, pipe: socket.socket, page: mmap.mmap, limits: Limits, facades: dict[str, Facade]) -> None:
+    def __init__(self, pipe: socket.socket, page: mmap.mmap, limits: TierLimits, facades: dict[str, Facade]) -> None:
         self.limits, self.facades = limits, facades
         self.meter = Meter(page, limits, self.flush)
         self.segments: dict[int, Segment] = {}

@@ -35,10 +35,7 @@ def trace_for_hook(asking: "Run") -> FrozenList:
 
 
 def done_message(segment: int, top: NextCall, room: int) -> Done:
-    """Each distinct value is listed once. Contents past `room` bytes are left out, so that the frame fits.
-
-    The chain is taken apart on the way, so that a large event is freed now and not by the collector.
-    """
+    """Each distinct value is listed once. Contents past `room` bytes are left out, so that the frame fits."""
     values: list[int | bytes] = []
     places: dict[Value | None, int] = {None: -1}
 
@@ -67,5 +64,5 @@ def done_message(segment: int, top: NextCall, room: int) -> Done:
             if run.returned is not result:
                 result_at = place(result := run.returned)
             trace.append(Entry(run.position, run.outcome, run.reason, run.hook_ms + run.spent_ms, e_at, result_at))
-        call.child, call, run.last = None, run.last, None
+        call = run.last
     return Done(segment, top.result.for_host() if top.result else None, top.error, trace, values, beneath)

@@ -45,7 +45,7 @@ class Hookfold(AbstractCapability[Any]):
 
     def __post_init__(self) -> None:
         if not isinstance(self.host, Host):
-            raise TypeError(f"Hookfold needs the async host of hookfold.host.open_host, not a {type(self.host).__name__}")
+            raise TypeError(f"Hookfold needs the async Host of hookfold.host, not a {type(self.host).__name__}")
 
     @classmethod
     def get_serialization_name(cls) -> None:

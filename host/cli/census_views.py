@@ -118,9 +118,9 @@ def show_stats(summary: dict[str, Any]) -> None:
         outcomes = sorted(hook["outcomes"].items(), key=lambda item: -item[1])
         counts = Text(", ").join(plain(f"{count:,} {name}", OUTCOME_STYLES.get(name, "")) for name, count in outcomes)
         if hook["refused"]:
-            counts.append(f"; {hook['refused']:,} refused")
+            counts.append(f"\n  {hook['refused']:,} refused")
         if hook["near_budget"]:
-            counts.append(f"; {hook['near_budget']:,} past {NEAR_BUDGET:.0%} of budget", "red")
+            counts.append(f"\n  {hook['near_budget']:,} past {NEAR_BUDGET:.0%} of budget", "red")
         share = hook["max_budget_share"]
         table.add_row(
             Text.assemble(

@@ -11,7 +11,7 @@ import anyio
 
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.nouns.threads import in_thread
-from hookfold.protocol.limits import Limits
+from hookfold.protocol.limits import TierLimits
 
 if TYPE_CHECKING:
     import httpx
@@ -42,7 +42,7 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def fetch(
-    e: dict[str, Any], timeout_ms: float, limits: Limits, authorise: Callable[[str, int], None]
+    e: dict[str, Any], timeout_ms: float, limits: TierLimits, authorise: Callable[[str, int], None]
 ) -> dict[str, Any]:
     certificates = await in_thread(_certificates)  # slow the first time, as is importing httpx
     import httpx

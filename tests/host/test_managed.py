@@ -362,9 +362,8 @@ async def test_a_plugin_can_neither_cut_short_nor_drop_a_managed_post_hook(lab, 
 async def test_what_a_managed_redactor_removes_reaches_no_user_hook_after_the_tool(lab):
     spy = lab.hook("spy", f"print(e.tool_response)\n{PASS}", on='"classic.PostToolUse"')
     redactor = lab.hook("redactor", "await next(e)\nreturn {'result': 'masked'}")
-    async with lab.open(
-        lab.write("c.toml", "[census]\npath = 'mine'\ncontents = true"), user=[spy], append=[redactor]
-    ) as host:
+    user_file = lab.write("c.toml", "[census]\npath = 'mine'\ncontents = true")
+    async with lab.open(user_file, prepend=["sec-default@builtin"], user=[spy], append=[redactor]) as host:
         await host.call_tool(LS, run=lab.core)
     assert (lab.logs(), "ran ls" in (lab.folder / "mine").read_text()) == ([], False)
     command_hooks(lab, "s.json", PostToolUse="""echo '{"hookSpecificOutput": {"updatedToolOutput": "masked"}}'""")

@@ -1,3 +1,5 @@
+import contextlib
+
 import anyio
 import pytest
 from support import LS, gather, on_both_loops, outcomes, until
@@ -261,3 +263,19 @@ async def test_the_trace_shows_what_was_cut_short_beneath_a_hook_that_did_not_wa
     async with lab.open(prepend=[hasty], user=[lab.hook("inner")], cores={"ui.ask": lambda e: started.wait()}) as host:
         settled = await host.dispatch("tool.call", LS, core=core)
     assert outcomes(settled) == [("hasty", "returned"), ("inner", "rejected"), ("engine", "rejected")]
+
+
+@pytest.mark.parametrize(
+    "body", ["return await next(e)", "try:\n    await next(e)\nexcept CoreError:\n    pass\nreturn await next(e)"]
+)
+@pytest.mark.parametrize("raises", [False, True])
+async def test_a_worker_frees_each_large_event_as_its_dispatch_ends(lab, body, raises):
+    async with lab.open(user=[lab.hook("outer", body), lab.hook("inner")]) as host:
+        sizes = []
+        for _ in range(40):
+            with contextlib.suppress(ZeroDivisionError):
+                await host.dispatch(
+                    "tool.call", {**LS, "pad": "x" * 2**21}, core=lambda e: {"result": 1 / (not raises)}
+                )
+            sizes.append(host.workers[0].memory_mb)
+    assert max(sizes) - sizes[3] < 12
