@@ -38,7 +38,7 @@ class Value:
 
 
 class Call(Exposed):
-    """`owner` made the call; the segment's outermost call has none, nor a settled run's last. `id` is set once it has gone to the host."""
+    """`owner` is the run that waits on it, if any still does. `id` is set once it has gone to the host."""
 
     __slots__ = ("owner", "id", "done", "result", "error")
     spelling: ClassVar[str] = "the call"

@@ -70,6 +70,9 @@ class Run(Metered):
         self.unstarted.append(call)
         return call
 
+    def call_that_raised(self, error: BaseException) -> NextCall | None:
+        return next((call for raised, call in self.core_errors if raised is error), None)
+
     def check_room_in_flight(self) -> None:
         if len(self.pending) + len(self.unstarted) >= (limit := self.segment.limits.calls_in_flight):
             raise RuntimeError(f"{self.link.label}: over the limit calls_in_flight of {limit}; await some first")

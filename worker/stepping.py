@@ -152,9 +152,8 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
             return await _stream(run, answer)
         return _accept(run, answer)
     except BaseException as error:
-        for raised, call in run.core_errors:
-            if error is raised:
-                return Failure("throw", str(error), call)
+        if (passing := run.call_that_raised(error)) is not None:
+            return Failure("throw", str(error), passing)
         run.segment.meter.out_of_memory = isinstance(error, MemoryError)
         return Failure("throw", describe(error))
 
