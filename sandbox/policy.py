@@ -29,6 +29,8 @@ _REFUSED = {
     "TryStar": "`except*` is not allowed; use a plain `except`",
     "TemplateStr": "template strings are not allowed; use an f-string",
     "Interpolation": "template strings are not allowed; use an f-string",
+    # Those of a function, class or alias are erased before they are visited.
+    **dict.fromkeys(("TypeVar", "ParamSpec", "TypeVarTuple"), "a type parameter is not allowed here"),
     **dict.fromkeys(("Expression", "FunctionType", "Interactive", "TypeIgnore"), "only a module is allowed"),
 }
 

@@ -136,7 +136,7 @@ class Store:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):  # closing a file that SQLite has open would drop its locks
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        database = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             _use_write_ahead_log(database)
             with database:

@@ -1,6 +1,9 @@
 """Ordinary Python means in a confined worker what it means in CPython."""
 
+import sys
 from pathlib import Path
+
+import pytest
 
 PROGRAMS = Path(__file__).with_name("programs.txt").read_text().split("\n---\n")
 REGISTER = """
@@ -56,3 +59,11 @@ async def test_a_flood_of_prints_is_cut_off_by_name(lab):
     await lab.once(lab.hook("p", "for _ in range(50_000): print('x' * 100)\nreturn await next(e)"))
     assert len(lab.logs()) < 2000
     assert "log_kb" in lab.logs()[-1]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the syntax of Python 3.12")
+async def test_type_parameters_and_aliases_are_erased(lab):
+    top = "type Row = dict[str, int]\nclass Box[T]:\n    pass\ndef first[T: int, *Ts](items: list[T]) -> T:\n    return items[0]"
+    assert (
+        await lab.once(lab.hook("p", "return {'result': first([isinstance(Box[Row](), Box)])}", top=top))
+    ).result == {"result": True}
