@@ -31,6 +31,7 @@ class _ApiCall:
     def __init__(self, parent: "Dispatch", plugin: Plugin, message: CallApi, call: Call, cause: Cause) -> None:
         assert call.input is not None
         self.engine, self.seating, self.session = parent.engine, parent.seating, parent.session
+        self.lease = call.lease
         self.plugin, self.method, self.timer = plugin, message.method, message.timer
         self.call, self.e, self.cause, self.process = call, call.input, cause, plugin.worker.process
 
@@ -79,7 +80,7 @@ class _ApiCall:
         from hookfold.host.dispatch import Dispatch, Origin
 
         origin = Origin(self.plugin.name, self.plugin.tier)
-        return Dispatch(self.engine, self.seating, route, e, None, origin, self.session, self.cause)
+        return Dispatch(self.engine, self.lease, route, e, None, origin, self.session, self.cause)
 
     async def _dispatch(self) -> Answer:
         e, plugin = self.e, self.plugin
@@ -87,7 +88,7 @@ class _ApiCall:
             e = Value.of(
                 {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
             )
-        dispatch = self._new_dispatch(self.seating.route(self.method), e)
+        dispatch = self._new_dispatch(self.lease.route(self.method), e)
         if self.method == "tool.call" and (self.engine.tools.default_run or "tool.call" in self.engine.cores):
             self.engine.nouns.authorise(plugin, self.method, e.data)
             return await self.engine.tools.walk(dispatch)
@@ -140,11 +141,11 @@ class _ApiCall:
                 return
 
     async def _fire(self) -> None:
-        leg = timer_leg(self.plugin)
-        self.seating = self.engine.seating
-        self.plugin.hold()
-        try:
-            await self.engine.run_unattended(self._alone(leg, {"timer": self.timer}))
-        finally:
-            leg.worker.forget(leg)
-            self.plugin.release()
+        with self.engine.seating.lease() as self.lease:
+            leg = timer_leg(self.plugin)
+            self.plugin.hold()  # one that is still loading is on no chain yet
+            try:
+                await self.engine.run_unattended(self._alone(leg, {"timer": self.timer}))
+            finally:
+                leg.worker.forget(leg)
+                self.plugin.release()

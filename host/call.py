@@ -8,6 +8,7 @@ import anyio
 
 from hookfold.host.plugin import Plugin
 from hookfold.host.replay import Place
+from hookfold.host.seating import Lease
 from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages
 
@@ -30,6 +31,7 @@ class Call:
     feed: "Feed | None" = None
     # The rest are for `api` calls.
     plugin: Plugin | None = None
+    lease: Lease
     place: Place | None = None
     digest = 0
     is_detached = False

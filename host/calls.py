@@ -83,6 +83,7 @@ class Calls:
         dispatch, method = self._segment.dispatch, message.method
         call = Call("wait" if method == "clock.sleep" else "quick" if method.startswith(_QUICK) else "long", e)
         call.plugin, call.is_stale = link.plugin, bool(message.timer)
+        call.lease = dispatch.seating.lease()
         previous, work = self._last_quick.get(message.link), api_calls.prepare(dispatch, link, message, call)
 
         async def in_turn() -> Answer:
@@ -94,7 +95,6 @@ class Calls:
         call.work = in_turn
         if call.kind == "quick":
             call.ended = self._last_quick[message.link] = anyio.Event()
-        dispatch.seating.hold()
         return call
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
@@ -183,7 +183,7 @@ class Calls:
             if answer and answer.error and not call.id and segment.has_ended:
                 why = f"{type(answer.error).__name__}: {answer.error}"
                 segment.dispatch.engine.log(call.plugin, f"an api call that nobody awaited failed: {why}")
-            segment.dispatch.seating.release()
+            call.lease.release()
         if call.ended is not None:
             call.ended.set()
         if call.id and not (segment.is_aborted and answer is None):

@@ -13,7 +13,7 @@ from hookfold.host.cause import Cause, Mark, reentry, why_unheard
 from hookfold.host.errors import InvalidEvent, NoCore
 from hookfold.host.ledger import Ledger
 from hookfold.host.plugin import Plugin
-from hookfold.host.seating import Leg, Route, Seating
+from hookfold.host.seating import Lease, Leg, Route
 from hookfold.host.segment import Segment
 from hookfold.host.values import Answer, Sink, TraceEntry, Value
 from hookfold.protocol.data import InvalidData
@@ -43,17 +43,20 @@ class Dispatch:
     def __init__(
         self,
         engine: "Engine",
-        seating: Seating,
+        lease: Lease,
         route: Route,
         e: Value,
         core: Core | None,
         origin: Origin,
         session: str | None,
         cause: Cause,
+        id: str | None = None,
     ) -> None:
-        self.engine, self.seating, self.route, self.spec, self.e = engine, seating, route, route.spec, e
+        """Whoever runs it holds the lease until `run` has ended."""
+        self.engine, self.route, self.spec, self.e = engine, route, route.spec, e
+        self.lease, self.seating = lease, lease.seating
         self.core, self.origin, self.session, self.cause = core, origin, session, cause
-        self.id = f"{engine.census.run}-{next(engine.dispatch_ids)}"
+        self.id = id or engine.new_dispatch_id()
         self.core_ran = False
         #: Set if core has checks of its own to make first, and will set `core_ran` itself.
         self.core_may_decline = False
@@ -63,6 +66,7 @@ class Dispatch:
         #: The trace of the last call that was cancelled, which has no answer to carry it.
         self.cut_short: Sequence[TraceEntry] = ()
         self._holders = 0
+        self._late_lease: Lease | None = None
 
     @property
     def waits_for_session_start(self) -> bool:
@@ -78,21 +82,22 @@ class Dispatch:
             with self.engine.telemetry.tracing(self):
                 answer = await self._run_hooked(sink)
         if self.spec.name in ("session.start", "session.end") and self.audience is None:
-            self.engine.sessions.note(self)
+            await self.engine.sessions.note(self)
         return answer
 
     async def _run_hooked(self, sink: Sink | None) -> Answer:
         self.ledger, self.context, self._holders = Ledger(self), copy_context(), 1
-        self.seating.hold()
         try:
             self.answer = await self.descend(0, self.e, {}, sink)
             return self.answer
         finally:
+            if self._holders > 1:
+                self._late_lease = self.seating.lease()
             self.release()
 
     def refuse_unheard(self, reason: str, why: str) -> Answer:
         """End the dispatch before any link has run."""
-        self.answer = Answer(Value.of(self.spec.refuse(reason), self.engine.config.limits.frame_bytes))
+        self.answer = Answer(Value.of(self.spec.refuse(reason), self.seating.config.limits.frame_bytes))
         if self.route.is_hooked:
             ledger = Ledger(self)
             ledger.reasons = dict.fromkeys(self.route.links, why)
@@ -101,9 +106,9 @@ class Dispatch:
 
     def beside(self, event: str, e: object, core: Core | None) -> "Dispatch":
         """Another dispatch that is part of the same action."""
-        route, cause = self.seating.route(event), Cause(self.cause.hooks, self.id)
-        value = self.engine.checked_input(route.spec, e)
-        return Dispatch(self.engine, self.seating, route, value, core, self.origin, self.session, cause)
+        route, cause = self.lease.route(event), Cause(self.cause.hooks, self.id)
+        value = self.engine.checked_input(self.seating, route.spec, e)
+        return Dispatch(self.engine, self.lease, route, value, core, self.origin, self.session, cause)
 
     def hold(self) -> None:
         self._holders += 1
@@ -113,7 +118,8 @@ class Dispatch:
         self._holders -= 1
         if not self._holders:
             self.ledger.close()
-            self.seating.release()
+            if self._late_lease is not None:
+                self._late_lease.release()
             del self.ledger  # a cycle would keep a large event alive until the next collection
 
     async def descend(self, start: int, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
@@ -189,7 +195,7 @@ class Dispatch:
         if result is None and not spec.streams and spec.result.required in ((), ("value",)):
             result = dict.fromkeys(spec.result.required)
         try:
-            value = Value.of(result, self.engine.config.limits.value_bytes)
+            value = Value.of(result, self.seating.config.limits.value_bytes)
             spec.check_result(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {spec.name} ran, but its result is malformed: {error}") from None
@@ -217,7 +223,7 @@ class Dispatch:
 
     def _checked_chunk(self, chunk: object) -> Value:
         try:
-            value = Value.of(chunk, self.engine.config.limits.value_bytes)
+            value = Value.of(chunk, self.seating.config.limits.value_bytes)
             check_chunk(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from hookfold.host.cause import NO_CAUSE, Cause
 from hookfold.host.census.log import Census
+from hookfold.host.classic.settings import Commands
 from hookfold.host.clock import Clock
 from hookfold.host.config import Config, Confinement
 from hookfold.host.dispatch import EMBEDDER, Core, Dispatch, Origin
@@ -18,7 +19,7 @@ from hookfold.host.errors import HostClosed, InvalidEvent
 from hookfold.host.loop import running_loop
 from hookfold.host.nouns import Nouns
 from hookfold.host.plugin import Plugin
-from hookfold.host.seating import Seating
+from hookfold.host.seating import Lease, Seating
 from hookfold.host.sessions import Sessions
 from hookfold.host.tool_path import ToolPath
 from hookfold.host.values import Value
@@ -47,18 +48,36 @@ class Engine:
         clock: Clock,
     ) -> None:
         self._tasks, self._context = tasks, copy_context()
-        self.config, self.census, self.cores, self.events = config, census, dict(cores), events
+        self.census, self.cores, self.events = census, dict(cores), events
         self.cwd, self.data_dir, self.clock = cwd, data_dir, clock
         clock.engine = self
         self.loop = running_loop()
         self.workers: list[Worker] = []
         self._workers_by_seat: dict[object, Worker] = {}
-        self.seating = Seating([], [], events)
+        self.seating = Seating([], [], events, config, Commands({}, []))
+        self._lease = self.seating.lease()
         self.sessions, self.nouns, self.tools = Sessions(self), Nouns(self), ToolPath(self)
         self.cause: ContextVar[Cause] = ContextVar("hookfold.cause", default=NO_CAUSE)
         self.dispatch_ids, self.segment_ids = itertools.count(1), itertools.count(1)
         self.telemetry: Telemetry | None = None
         self.is_loading = self.is_closed = False
+
+    @property
+    def config(self) -> Config:
+        return self.seating.config
+
+    def seat(self, seating: Seating) -> None:
+        """Dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
+        old, self._lease, self.seating = self._lease, seating.lease(), seating
+        old.release()
+
+    def lease(self) -> Lease:
+        if self.is_closed:
+            raise HostClosed("the host has closed")
+        return self.seating.lease()
+
+    def new_dispatch_id(self) -> str:
+        return f"{self.census.run}-{next(self.dispatch_ids)}"
 
     def spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any, context: Context | None = None) -> None:
         """Run in a task that the host owns, with a copy of `context` or of the one in which the host was opened."""
@@ -88,26 +107,24 @@ class Engine:
         return worker
 
     def prepare(
-        self, event: str, e: object, core: Core | None, session: str | None, origin: Origin = EMBEDDER
+        self, lease: Lease, event: str, e: object, core: Core | None, session: str | None, origin: Origin = EMBEDDER
     ) -> Dispatch:
         """A dispatch of the embedder's, checked and ready to run."""
-        if self.is_closed:
-            raise HostClosed("the host has closed")
-        seating = self.seating
+        seating = lease.seating
         if event not in seating.events:
             raise InvalidEvent(f"there is no event {event!r}{suggest(str(event), seating.events)}")
         if session is not None and not isinstance(session, str):
             raise TypeError(f"session must be a string, not {type(session).__name__}")
-        route = seating.route(event)
+        route = lease.route(event)
         if event == "tool.register" and isinstance(e, Mapping):
             e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
-        value = self.checked_input(route.spec, e)
+        value = self.checked_input(seating, route.spec, e)
         core = core or self.cores.get(event)
-        return Dispatch(self, seating, route, value, core, origin, session and clip(session), self.cause.get())
+        return Dispatch(self, lease, route, value, core, origin, session and clip(session), self.cause.get())
 
-    def checked_input(self, spec: EventSpec, e: object) -> Value:
+    def checked_input(self, seating: Seating, spec: EventSpec, e: object) -> Value:
         try:
-            value = Value.of(e, self.config.limits.value_bytes)
+            value = Value.of(e, seating.config.limits.value_bytes)
             spec.check_input(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the input of {spec.name} is malformed: {error}") from None

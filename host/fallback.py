@@ -111,7 +111,7 @@ def _refusal(segment: "Segment", reason: str) -> Value:
     spec = segment.leg.spec
     if segment.dispatch.core_ran and spec.name != "tool.check" and ALREADY_RAN not in reason:
         reason = f"{reason} ({ALREADY_RAN})"
-    return Value.of(spec.refuse(reason), segment.dispatch.engine.config.limits.frame_bytes)
+    return Value.of(spec.refuse(reason), segment.dispatch.seating.config.limits.frame_bytes)
 
 
 def reconcile(segment: "Segment", answer: Answer) -> Answer:

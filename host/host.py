@@ -47,10 +47,11 @@ class Host:
         engine = self._engine
         if is_classic := str(event).startswith("classic."):
             e = engine.tools.classic.stdin_object(event, e, session)
-        dispatch = engine.prepare(event, e, core, session, _origin(origin))
-        if dispatch.spec.streams:
-            raise InvalidEvent(f"{event} streams; use host.stream")
-        answer = await (engine.tools.classic.dispatch(dispatch) if is_classic else dispatch.run())
+        with engine.lease() as lease:
+            dispatch = engine.prepare(lease, event, e, core, session, _origin(origin))
+            if dispatch.spec.streams:
+                raise InvalidEvent(f"{event} streams; use host.stream")
+            answer = await (engine.tools.classic.dispatch(dispatch) if is_classic else dispatch.run())
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     def stream(
@@ -63,7 +64,8 @@ class Host:
         origin: str | None = None,
     ) -> Stream:
         """Like `dispatch`, for a streaming event. Core is an async generator; leaving the block closes it."""
-        dispatch = self._engine.prepare(event, e, core, session, _origin(origin))
+        with self._engine.lease() as lease:
+            dispatch = self._engine.prepare(lease, event, e, core, session, _origin(origin))
         if not dispatch.spec.streams:
             raise InvalidEvent(f"{event} does not stream; use host.dispatch")
         return Stream(dispatch)
@@ -79,8 +81,9 @@ class Host:
         command_input: Mapping[str, Any] | None = None,
     ) -> Settled:
         """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
-        dispatch = self._engine.prepare("tool.call", e, None, session)
-        answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
+        with self._engine.lease() as lease:
+            dispatch = self._engine.prepare(lease, "tool.call", e, None, session)
+            answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     @property

@@ -7,14 +7,14 @@ import anyio
 import anyio.to_thread
 
 from hookfold.host.cause import NO_CAUSE
-from hookfold.host.classic.settings import read_settings
+from hookfold.host.classic.settings import Commands, read_settings
 from hookfold.host.config import Config
 from hookfold.host.dispatch import EMBEDDER, Core, Dispatch
 from hookfold.host.engine import Engine
 from hookfold.host.errors import LoadError
 from hookfold.host.order import dependency_problems
 from hookfold.host.plugin import Plugin
-from hookfold.host.seating import Seating
+from hookfold.host.seating import Lease, Seating
 from hookfold.host.source import read_source
 from hookfold.host.values import Answer
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
@@ -38,7 +38,8 @@ def read_plugins(config: Config) -> list[Plugin]:
 class Load:
     """One load. `previous` is what was seated before, which a plugin that fails now falls back on."""
 
-    def __init__(self, engine: Engine, config: Config, previous: list[Plugin] | None) -> None:
+    def __init__(self, engine: Engine, config: Config, commands: Commands, previous: list[Plugin] | None) -> None:
+        self.commands = commands
         self.engine, self.config, self.is_reload = engine, config, previous is not None
         self.previous = {(plugin.tier, plugin.source.path): plugin for plugin in previous or ()}
         self.admitted: list[Plugin] = []
@@ -48,7 +49,7 @@ class Load:
         self._withheld: frozenset[str] = frozenset()
         self._loading: dict[Plugin, anyio.Event] = {}
 
-    async def run(self) -> Seating:
+    async def run(self) -> Lease:
         engine, config = self.engine, self.config
         engine.is_loading = True
         try:
@@ -67,7 +68,8 @@ class Load:
             for plugin in others:
                 await self._admit(plugin)
             await self._finish_loads()
-            return await self._seat()
+            await self._settle_seats()
+            return self._lease(self.refused)
         finally:
             engine.is_loading = False
             for plugin in self._held:
@@ -166,12 +168,10 @@ class Load:
         old = self._refuse(plugin, why, falls_back=True)
         self.admitted[position : position + 1] = [old] if old else []
 
-    def _seating(self, refused: list[Plugin]) -> Seating:
-        seating = Seating(
-            [plugin for plugin in self.admitted if plugin not in self._loading], refused, self.engine.events
-        )
-        seating.withheld = self._withheld
-        return seating
+    def _lease(self, refused: list[Plugin]) -> Lease:
+        """On a chain of the plugins that have loaded so far."""
+        loaded = [plugin for plugin in self.admitted if plugin not in self._loading]
+        return Seating(loaded, refused, self.engine.events, self.config, self.commands, self._withheld).lease()
 
     async def _judge(self, plugin: Plugin) -> str | None:
         """Each rank is asked apart, or a user's hook could answer in place of an `append` judge beneath it."""
@@ -181,22 +181,19 @@ class Load:
             e["version"] = plugin.source.manifest.version
         for rank in (MANAGED, {"builtin"}, {"user"}):
             if judges := [judge for judge in self.admitted if judge.tier in rank and _may_hear(judge, "plugin.")]:
-                seating = self._seating([])
-                try:
-                    answer = await self._dispatch(seating, "plugin.register", e, lambda e: {"allow": True}, judges)
-                finally:
-                    seating.release()
+                with self._lease([]) as lease:
+                    answer = await self._dispatch(lease, "plugin.register", e, lambda e: {"allow": True}, judges)
                 if "refuse" in (verdict := answer.result()):
                     refusers = [entry.plugin for entry in answer.trace if "refuse" in (entry.returned or ())]
                     return f"refused by {refusers[-1] if refusers else 'a judge'}: {verdict['refuse']}"
         return None
 
     async def _dispatch(
-        self, seating: Seating, event: str, e: dict[str, Any], core: Core, audience: Collection[Plugin] | None = None
+        self, lease: Lease, event: str, e: dict[str, Any], core: Core, audience: Collection[Plugin] | None = None
     ) -> Answer:
-        route = seating.route(event)
-        value = self.engine.checked_input(route.spec, e)
-        dispatch = Dispatch(self.engine, seating, route, value, core, EMBEDDER, None, NO_CAUSE)
+        route = lease.route(event)
+        value = self.engine.checked_input(lease.seating, route.spec, e)
+        dispatch = Dispatch(self.engine, lease, route, value, core, EMBEDDER, None, NO_CAUSE)
         dispatch.audience = audience
         return await dispatch.run()
 
@@ -204,40 +201,34 @@ class Load:
         """Hooks on the load's own events make `api` calls too, so the managed tiers are asked about nouns first."""
         if any(_may_hear(plugin, "engine.") for plugin in self.admitted):
             await self._finish_loads()
-            seating = self._seating([])
-            try:
-                await self._fold_nouns(seating, coming)
-            finally:
-                seating.release()
+            with self._lease([]) as lease:
+                await self._fold_nouns(lease, coming)
 
-    async def _seat(self) -> Seating:
+    async def _settle_seats(self) -> None:
         while True:
             while problems := dependency_problems(self.admitted):
                 self._replace(*next(iter(problems.items())))
-            seating = self._seating(self.refused)
-            try:
-                if await self._fold_nouns(seating, seating.plugins):
-                    seating.hold()
-                    return seating
-            finally:
-                seating.release()
+            with self._lease(self.refused) as lease:
+                if await self._fold_nouns(lease, lease.seating.plugins):
+                    return
 
-    async def _fold_nouns(self, seating: Seating, plugins: list[Plugin]) -> bool:
+    async def _fold_nouns(self, lease: Lease, plugins: list[Plugin]) -> bool:
         """False if a hook failed, which costs its plugin its seat."""
-        if not seating.route("engine.create").legs:
+        if not lease.route("engine.create").legs:
+            self._withheld = frozenset()
             return True
         nouns = API_NOUNS | {name.partition(".")[0] for plugin in plugins for name in plugin.inventory.provides}
         e = {"plugins": [plugin.name for plugin in plugins]}
-        answer = await self._dispatch(seating, "engine.create", e, lambda e: {"nouns": sorted(nouns)})
+        answer = await self._dispatch(lease, "engine.create", e, lambda e: {"nouns": sorted(nouns)})
         for entry in reversed(answer.trace):
             is_cut = entry.tier == "core" or (entry.outcome == "rejected" and answer.error is None)
             if not (
                 entry.outcome in ("passed", "returned") or is_cut or (entry.reason or "").startswith("bypassed by ")
             ):
-                plugin = next(plugin for plugin in seating.plugins if plugin.name == entry.plugin)
+                plugin = next(plugin for plugin in lease.seating.plugins if plugin.name == entry.plugin)
                 self._replace(plugin, f"its hook on engine.create failed: {entry.reason}")
                 return False
-        self._withheld = seating.withheld = nouns - frozenset(answer.result()["nouns"])
+        self._withheld = nouns - frozenset(answer.result()["nouns"])
         return True
 
 
@@ -248,11 +239,12 @@ def _may_hear(plugin: Plugin, *nouns: str) -> bool:
 async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
     """Raises LoadError, and changes nothing, if a plugin that may not be left out does not load."""
     old = engine.seating
-    attempt = Load(engine, config, old.plugins if is_reload else None)
     commands = await anyio.to_thread.run_sync(read_settings, config.settings_files())
-    seating = await attempt.run()
-    engine.seating, engine.config = seating, config
-    engine.tools.classic.install(commands)
+    attempt = Load(engine, config, commands, old.plugins if is_reload else None)
+    with await attempt.run() as lease:
+        engine.seat(seating := lease.seating)
+    for warning in commands.warnings:
+        engine.census.note("warning", warning)
     fresh = [plugin for plugin in seating.plugins if plugin not in old.plugins]
     for plugin in seating.plugins:
         plugin.reload_error = attempt.errors.get(plugin)
@@ -270,6 +262,5 @@ async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
         if plugin not in seating.plugins:
             plugin.is_replaced = True
             plugin.end_timers()
-    old.release()
     if fresh:
         await engine.sessions.tell(fresh)

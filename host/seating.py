@@ -8,6 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from hookfold.host.census.records import MISSED, NotRun
+from hookfold.host.classic.settings import Commands
+from hookfold.host.config import Config
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin
 from hookfold.protocol.catalogue import call_spec
@@ -105,8 +107,19 @@ class Route:
 
 
 class Seating:
-    def __init__(self, plugins: list[Plugin], refused: list[Plugin], events: Mapping[str, EventSpec]) -> None:
+    """All that one load decided. Its plugins stay loaded until the last lease on it is released."""
+
+    def __init__(
+        self,
+        plugins: list[Plugin],
+        refused: list[Plugin],
+        events: Mapping[str, EventSpec],
+        config: Config,
+        commands: Commands,
+        withheld: frozenset[str] = frozenset(),
+    ) -> None:
         self.plugins, self.refused = chain_order(plugins), refused
+        self.config, self.commands, self.withheld = config, commands.by_event, withheld
         self.providers = {
             hook.pattern: Leg(spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec.name)], "provide")
             for plugin in plugins
@@ -114,18 +127,19 @@ class Seating:
             if hook.provides
         }
         self.events = {**events, **{name: leg.spec for name, leg in self.providers.items()}}
-        self.withheld: frozenset[str] = frozenset()
         self._routes: dict[str, Route] = {}
         self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}
-        self._holders = 1
+        self._leases = 0
+        self._is_retired = False
         for plugin in plugins:
             plugin.hold()
 
-    def route(self, event: str) -> Route:
-        """Raises KeyError for an unknown event."""
-        if (route := self._routes.get(event)) is None:
-            route = self._routes[event] = self._plan(self.events[event])
-        return route
+    def lease(self) -> "Lease":
+        """Take it in the step that picks the chain: after any `await`, a reload may have retired that one."""
+        if self._is_retired:
+            raise RuntimeError("the chain is retired, and its plugins may have been unloaded")
+        self._leases += 1
+        return Lease(self)
 
     def _plan(self, spec: EventSpec) -> Route:
         links = [
@@ -151,16 +165,43 @@ class Seating:
             self._selections[pattern, generator] = frozenset(names)
         return self._selections[pattern, generator]
 
-    def hold(self) -> None:
-        self._holders += 1
+    def _retire(self) -> None:
+        self._is_retired = True
+        for leg in (*self.providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
+            leg.worker.forget(leg)
+        for plugin in self.plugins:
+            plugin.release()
 
-    def release(self) -> None:
-        self._holders -= 1
-        if not self._holders:
-            for leg in (*self.providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
-                leg.worker.forget(leg)
-            for plugin in self.plugins:
-                plugin.release()
+
+class Lease:
+    """The only way to a route. Release it once, or use it as a context manager."""
+
+    __slots__ = ("seating", "_is_held")
+
+    def __init__(self, seating: Seating) -> None:
+        self.seating, self._is_held = seating, True
+
+    def route(self, event: str) -> Route:
+        """Raises KeyError for an unknown event."""
+        if not self._is_held:
+            raise RuntimeError("the lease has been released")
+        seating = self.seating
+        if (route := seating._routes.get(event)) is None:
+            route = seating._routes[event] = seating._plan(seating.events[event])
+        return route
+
+    def release(self, *_: object) -> None:
+        if not self._is_held:
+            raise RuntimeError("the lease has been released")
+        self._is_held, seating = False, self.seating
+        seating._leases -= 1
+        if not seating._leases:
+            seating._retire()
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    __exit__ = release
 
 
 def timer_leg(plugin: Plugin) -> Leg:

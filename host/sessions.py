@@ -19,22 +19,30 @@ class Sessions:
         self._engine = engine
         self._started: dict[str | None, Value] = {}
 
-    def note(self, dispatch: Dispatch) -> None:
+    async def note(self, dispatch: Dispatch) -> None:
         self._started.pop(dispatch.session, None)
         if dispatch.spec.name == "session.start":
             self._started[dispatch.session] = dispatch.e
             if len(self._started) > _MAX_SESSIONS:
                 del self._started[next(iter(self._started))]
+            # A reload meanwhile did not know of this session.
+            if fresh := set(self._engine.seating.plugins).difference(dispatch.seating.plugins):
+                await self._tell_of(dispatch.session, dispatch.e, fresh)
 
     def would_tell(self, plugins: Iterable[Plugin]) -> bool:
-        listeners = {link.plugin for link in self._engine.seating.route("session.start").links}
+        with self._engine.seating.lease() as lease:
+            listeners = {link.plugin for link in lease.route("session.start").links}
         return bool(self._started) and any(plugin in listeners and not plugin.down for plugin in plugins)
 
     async def tell(self, plugins: Collection[Plugin]) -> None:
+        for session, e in [*self._started.items()]:
+            await self._tell_of(session, e, plugins)
+
+    async def _tell_of(self, session: str | None, e: Value, plugins: Collection[Plugin]) -> None:
         """The embedder's own core does not run again."""
-        for session, e in [*self._started.items()] if self.would_tell(plugins) else ():
-            seating = self._engine.seating
-            route = seating.route("session.start")
-            dispatch = Dispatch(self._engine, seating, route, e, lambda e: {}, EMBEDDER, session, NO_CAUSE)
-            dispatch.audience, dispatch.core_may_decline = plugins, True
-            await self._engine.run_unattended(dispatch)
+        if self.would_tell(plugins):
+            with self._engine.seating.lease() as lease:
+                route = lease.route("session.start")
+                dispatch = Dispatch(self._engine, lease, route, e, lambda e: {}, EMBEDDER, session, NO_CAUSE)
+                dispatch.audience, dispatch.core_may_decline = plugins, True
+                await self._engine.run_unattended(dispatch)

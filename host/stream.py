@@ -34,7 +34,7 @@ class _Channel:
 
     async def produce(self) -> None:
         try:
-            with self.scope:
+            with self._dispatch.lease, self.scope:
                 self.answer = await self._dispatch.run(self)
                 self.error = self.answer.error
         except BaseException as error:
@@ -62,8 +62,14 @@ class Stream:
     async def __aenter__(self) -> "Stream":
         if self._channel is not None:
             raise RuntimeError("a stream can be entered only once")
-        self._channel = _Channel(self._dispatch)
-        self._dispatch.engine.spawn(self._channel.produce, context=copy_context())
+        # The chain is picked here, so a stream that is never entered holds none.
+        asked, engine = self._dispatch, self._dispatch.engine
+        lease = engine.lease()
+        route = lease.route(asked.spec.name)
+        self._channel = _Channel(
+            Dispatch(engine, lease, route, asked.e, asked.core, asked.origin, asked.session, asked.cause, self.id)
+        )
+        engine.spawn(self._channel.produce, context=copy_context())
         return self
 
     async def __aexit__(

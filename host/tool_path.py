@@ -48,11 +48,7 @@ class ToolPath:
         run = run or self.default_run or cores.get("tool.call")
         check = check or self.default_check or cores.get("tool.check")
         walk = _Walk(self.classic, dispatch, run, check, ask or self.default_ask, command_input or {})
-        dispatch.seating.hold()
-        try:
-            return await walk.from_the_top()
-        finally:
-            dispatch.seating.release()
+        return await walk.from_the_top()
 
 
 async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -105,7 +101,7 @@ class _Walk:
             answer = dispatch.refuse_unheard(reason, "a managed command hook blocked it")
         else:
             if self.admitted is not self.original:
-                dispatch.e = dispatch.engine.checked_input(dispatch.spec, self.admitted)
+                dispatch.e = dispatch.engine.checked_input(dispatch.seating, dispatch.spec, self.admitted)
             dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
             answer = await dispatch.run()
         dispatch.core = None
@@ -115,7 +111,7 @@ class _Walk:
         if not notes or answer.value is None:
             return answer
         result = _with_notes(answer.value.data, notes)
-        return Answer(Value.of(result, dispatch.engine.config.limits.frame_bytes), None, answer.trace)
+        return Answer(Value.of(result, dispatch.seating.config.limits.frame_bytes), None, answer.trace)
 
     def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
         ids = identity(e)
@@ -123,19 +119,21 @@ class _Walk:
         return self.classic.stdin_object(name, {**self.command_input, **tool, **ids, **fields}, self.dispatch.session)
 
     async def _managed_check(self, e: Call) -> Decision:
-        if not self.classic.has("PreToolUse"):
+        if "PreToolUse" not in self.dispatch.seating.commands:
             return {}
         return await self.classic.run(self.dispatch, self._stdin("PreToolUse", e), managed=True)
 
     def _is_heard(self, name: str) -> bool:
-        return self.classic.has(name) or self.dispatch.seating.route(f"classic.{name}").is_hooked
+        return name in self.dispatch.seating.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
 
     async def _beneath_the_chain(self, e: Call) -> object:
         others = await self._other_checks(e)
         if (reason := _refusal(others)) is not None:
             return _with_notes({"deny": reason}, others)
         e, managed = _rewritten(e, others), self.managed
-        if self.classic.has("PreToolUse") and not (same(e, self.original) and self.admitted is self.original):
+        if "PreToolUse" in self.dispatch.seating.commands and not (
+            same(e, self.original) and self.admitted is self.original
+        ):
             managed = await self._managed_check(e)
             fresh = [line for line in managed.get("context", ()) if line not in self.managed.get("context", ())]
             others = merge([others, {"context": fresh, "stop": managed.get("stop")}])
@@ -194,7 +192,7 @@ class _Walk:
         return f"{refusal}: {reason}" if reason else refusal
 
     def _copy(self, e: Call) -> Call:
-        copy: Call = Value.of(e, self.dispatch.engine.config.limits.frame_bytes).copy()
+        copy: Call = Value.of(e, self.dispatch.seating.config.limits.frame_bytes).copy()
         return copy
 
     async def _run_tool(self, e: Call, before: Decision) -> object:
@@ -225,7 +223,7 @@ class _Walk:
             dispatch = self.dispatch.beside(event, stdin, None)
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
-        managed = await self._managed_after(dispatch) if self.classic.has(name) else {}
+        managed = await self._managed_after(dispatch) if name in self.dispatch.seating.commands else {}
         others = {} if is_final(managed) else (await self.classic.run_chain(dispatch, managed)).result()
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 

@@ -86,8 +86,9 @@ class Hookfold(AbstractCapability[Any]):
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         # Asked for each request, so a hook that a reload adds is heard from the next one.
-        if not self.host._engine.seating.route("turn.step").is_hooked:
-            return None
+        with self.host._engine.lease() as lease:
+            if not lease.route("turn.step").is_hooked:
+                return None
         return HookedModel(model, self.host, self._session, self.models)
 
     def _session(self, ctx: RunContext[Any]) -> str | None:

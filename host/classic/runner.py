@@ -9,7 +9,7 @@ import anyio
 import msgspec
 
 from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
-from hookfold.host.classic.settings import Command, Commands
+from hookfold.host.classic.settings import Command
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.nouns.children import run_child
 from hookfold.host.nouns.failure import ApiFailure
@@ -25,15 +25,6 @@ if TYPE_CHECKING:
 class Classic:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self._commands: dict[str, list[Command]] = {}
-
-    def install(self, commands: Commands) -> None:
-        self._commands = commands.by_event
-        for warning in commands.warnings:
-            self._engine.census.note("warning", warning)
-
-    def has(self, name: str) -> bool:
-        return name in self._commands
 
     def stdin_object(self, event: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
         if not isinstance(e, Mapping):
@@ -50,28 +41,24 @@ class Classic:
 
     async def dispatch(self, dispatch: Dispatch) -> Answer:
         """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
-        dispatch.seating.hold()
-        try:
-            managed = await self.run(dispatch, dispatch.e.data, managed=True)
-            if not is_final(managed):
-                answer = await self.run_chain(dispatch, managed)
-            elif managed.get("decision") == "deny":
-                answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
-            else:
-                answer = Answer(Value.of({}, 1))
-        finally:
-            dispatch.seating.release()
+        managed = await self.run(dispatch, dispatch.e.data, managed=True)
+        if not is_final(managed):
+            answer = await self.run_chain(dispatch, managed)
+        elif managed.get("decision") == "deny":
+            answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
+        else:
+            answer = Answer(Value.of({}, 1))
         if managed and answer.value is not None:
             rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
             merged = merge([managed, answer.value.data, rewrites])
-            return Answer(Value.of(merged, self._engine.config.limits.frame_bytes), None, answer.trace)
+            return Answer(Value.of(merged, dispatch.seating.config.limits.frame_bytes), None, answer.trace)
         return answer
 
     async def run_chain(self, dispatch: Dispatch, managed: Decision) -> Answer:
         """Nobody after the managed commands sees an output that they replaced."""
         if managed.get("updated_output") is not None:
             e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
-            dispatch.e = self._engine.checked_input(dispatch.spec, e)
+            dispatch.e = self._engine.checked_input(dispatch.seating, dispatch.spec, e)
         dispatch.core = dispatch.core or (lambda e: self.run(dispatch, e, managed=False))
         return await dispatch.run()
 
@@ -79,7 +66,7 @@ class Classic:
         name = e["hook_event_name"]
         if not managed and dispatch.origin.tier in MANAGED:
             return {}
-        commands = self._matching(name, e, managed)
+        commands = self._matching(dispatch.seating.commands.get(name, []), name, e, managed)
         if not commands:
             return {}
         stdin = msgspec.json.encode(e) + b"\n"
@@ -105,14 +92,14 @@ class Classic:
             self._engine.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
         return merge(decisions)
 
-    def _matching(self, name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
+    def _matching(self, commands: list[Command], name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
         """A command that several files list runs once."""
         subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
         subject = os.path.basename(subject) if name == "FileChanged" else subject
         first_files: dict[object, object] = {}
         return [
             command
-            for command in self._commands.get(name, ())
+            for command in commands
             if command.file.is_managed == managed
             and command.matches(subject)
             and command.may_meet_condition(e)
@@ -158,7 +145,7 @@ class _Run:
             environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
             stdin=stdin,
             timeout_ms=command.timeout_ms,
-            max_bytes=self._engine.config.limits.value_bytes // 4,
+            max_bytes=self._dispatch.seating.config.limits.value_bytes // 4,
         )
         return decide(self._name, ran, blocks=self._gates)
 

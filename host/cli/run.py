@@ -122,10 +122,12 @@ async def _play(engine: Engine, line: Line) -> Played:
         for chunk in DEFAULT_CHUNKS if line.core is None else line.core if isinstance(line.core, list) else [line.core]:
             yield chunk
 
-    dispatch = engine.prepare(line.event, line.input, None, line.session)
-    spec, collected = dispatch.spec, _Collector() if dispatch.spec.streams else None
-    dispatch.core = chunks if spec.streams else lambda e: default_result(spec, e) if line.core is None else line.core
-    answer = await dispatch.run(collected)
+    with engine.lease() as lease:
+        dispatch = engine.prepare(lease, line.event, line.input, None, line.session)
+        spec, collected = dispatch.spec, _Collector() if dispatch.spec.streams else None
+        given = line.core
+        dispatch.core = chunks if spec.streams else lambda e: default_result(spec, e) if given is None else given
+        answer = await dispatch.run(collected)
     return Played(answer, answer.value is not None and spec.refusal_in(answer.value.data) is not None, collected)
 
 
