@@ -11,7 +11,7 @@ from hookfold.host.nouns.failure import ApiFailure, Refused
 from hookfold.host.plugin import Plugin
 from hookfold.host.seating import Leg, Link, Route, timer_leg
 from hookfold.host.values import Answer, Value
-from hookfold.protocol.catalogue import API_CALLS
+from hookfold.protocol.catalogue import API_CALLS, spec_of
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi
 from hookfold.protocol.text import suggest
@@ -31,7 +31,7 @@ class _ApiCall:
     def __init__(self, parent: "Dispatch", plugin: Plugin, message: CallApi, call: Call, cause: Cause) -> None:
         assert call.input is not None
         self.engine, self.seating, self.session = parent.engine, parent.seating, parent.session
-        self.lease = call.lease
+        self.lease, self.spec = call.lease, spec_of(message.method)
         self.plugin, self.method, self.timer = plugin, message.method, message.timer
         self.call, self.e, self.cause, self.process = call, call.input, cause, plugin.worker.process
 
@@ -40,7 +40,7 @@ class _ApiCall:
         api_ms = self.plugin.limits.api_ms
         try:
             self._admit()
-            with anyio.move_on_after(None if self.method == "clock.sleep" else api_ms / 1000):
+            with anyio.move_on_after(None if self.spec.pace == "wait" else api_ms / 1000):
                 return await self._dispatch()
             raise TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms")
         except Refused as refused:
@@ -84,12 +84,12 @@ class _ApiCall:
 
     async def _dispatch(self) -> Answer:
         e, plugin = self.e, self.plugin
-        if self.method == "tool.register":
+        if self.spec.stamps_provider:
             e = Value.of(
                 {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
             )
         dispatch = self._new_dispatch(self.lease.route(self.method), e)
-        if self.method == "tool.call" and (self.engine.tools.default_run or "tool.call" in self.engine.cores):
+        if self.spec.runs_tool and (self.engine.tools.default_run or self.method in self.engine.cores):
             self.engine.nouns.authorise(plugin, self.method, e.data)
             return await self.engine.tools.walk(dispatch)
         dispatch.core, dispatch.core_may_decline = functools.partial(self._core, dispatch), True
@@ -101,7 +101,7 @@ class _ApiCall:
         try:
             if self.method in self.seating.providers:
                 return (await self._alone(self.seating.providers[self.method], e).run()).result()
-            if self.method in ("clock.after", "clock.every"):
+            if self.spec.timer:
                 self._set_timer(e["ms"])
                 return None
             return await self.engine.nouns.perform(self.plugin, self.method, e)
@@ -125,7 +125,7 @@ class _ApiCall:
 
     async def _keep_time(self, scope: anyio.CancelScope, ms: float) -> None:
         """`every` waits its period after each firing has ended, so firings never pile up."""
-        plugin, repeats = self.plugin, self.method == "clock.every"
+        plugin, repeats = self.plugin, self.spec.timer == "repeats"
         while True:
             with scope:
                 await self.engine.clock.wait_for_timer(max(ms, _MIN_PERIOD_MS) if repeats else ms)

@@ -15,8 +15,7 @@ from hookfold.protocol import messages
 if TYPE_CHECKING:
     from hookfold.host.segment import Segment
 
-#: A `quick` call runs in the order in which its hook made it, cannot be cancelled, and ends before the dispatch does.
-#: A `long` one may outlive the dispatch. A `wait` ends with it.
+#: A `next`, or else an `api` call's `EventSpec.pace`.
 Kind = Literal["next", "quick", "long", "wait"]
 Work = Callable[[], Awaitable[Answer]]
 

@@ -11,13 +11,12 @@ from hookfold.host.errors import HookFailed, HostClosed
 from hookfold.host.replay import NEXT_VALUES, Place
 from hookfold.host.seating import Link
 from hookfold.host.values import Answer, Value
-from hookfold.protocol import messages
+from hookfold.protocol import messages, verdict
+from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.framing import ProtocolError
 
 if TYPE_CHECKING:
     from hookfold.host.segment import Segment
-
-_QUICK = ("fs.", "store.", "state.", "env.", "ui.toast", "ui.log", "ui.status", "clock.after", "clock.every")
 
 
 class Calls:
@@ -80,8 +79,7 @@ class Calls:
         self._await(message.call, call)
 
     def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> Call:
-        dispatch, method = self._segment.dispatch, message.method
-        call = Call("wait" if method == "clock.sleep" else "quick" if method.startswith(_QUICK) else "long", e)
+        dispatch, call = self._segment.dispatch, Call(spec_of(message.method).pace, e)
         call.plugin, call.is_stale = link.plugin, bool(message.timer)
         call.lease = dispatch.seating.lease()
         previous, work = self._last_quick.get(message.link), api_calls.prepare(dispatch, link, message, call)
@@ -204,7 +202,7 @@ class Calls:
         if answer.error is not None:
             reply.error = checks.error_for_worker(answer.error, call_id if call.kind == "next" else 0)
         if call.kind == "next":
-            reply.ran = segment.dispatch.core_ran and segment.leg.spec.name != "tool.check"
+            reply.ran = verdict.has_acted(segment.leg.spec, segment.dispatch.core_ran)
             reply.held = call_id in self.held
             if reply.held and answer.value is not None:
                 self.held[-call_id] = answer.value

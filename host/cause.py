@@ -3,11 +3,9 @@
 from typing import Literal, NamedTuple
 
 from hookfold.host.seating import Link
+from hookfold.protocol.events import EventSpec
 
 Mark = Literal["hidden", "re-entry", "re-entry-again"]
-
-#: A hook that heard these calls could borrow the caller's grant, or read what is the caller's own.
-_PRIVATE_NOUNS = ("fs.", "process.", "http.", "env.", "store.", "state.")
 
 
 class Cause(NamedTuple):
@@ -20,13 +18,13 @@ class Cause(NamedTuple):
 NO_CAUSE = Cause((), None)
 
 
-def why_unheard(link: Link, event: str, origin_plugin: str, origin_tier: str) -> str | None:
+def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: str) -> str | None:
     plugin = link.plugin
     if plugin.tier != "user" or origin_tier == "core":
         return None
     if origin_tier in ("prepend", "append"):
         return "the user tier does not hear what a managed plugin raises"
-    if event.startswith(_PRIVATE_NOUNS) and origin_plugin != plugin.name and not plugin.grant.intercept:
+    if spec.is_private and origin_plugin != plugin.name and not plugin.grant.intercept:
         return "it needs `intercept = true` to hear another plugin's call"
     return None
 

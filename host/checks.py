@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from hookfold.host.errors import HookFailed
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.seating import Leg, Link
-from hookfold.host.values import Answer, TraceEntry, Value
-from hookfold.protocol import messages
-from hookfold.protocol.events import JUMPS, STRICTNESS, TIERS
+from hookfold.host.values import Answer, TraceEntry, Value, Withheld
+from hookfold.protocol import messages, verdict
+from hookfold.protocol.events import JUMPS, TIERS
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.text import clip
 
@@ -97,11 +97,12 @@ def answer(segment: "Segment", done: messages.Done) -> Answer | None:
         raise ProtocolError("it gave neither a result nor an error")
     result = _value(segment, done.result)
     leg.spec.check_result(result.data)
-    if event == "tool.check" and all(link.tightens_only for link in links):
-        answers = (call.answer.value for call in nexts.values() if call.answer and call.answer.value)
-        loosest = min((STRICTNESS[value.data["decision"]] for value in answers), default=STRICTNESS["deny"])
-        if STRICTNESS[result.data["decision"]] < loosest:
+    if leg.spec.users_only_tighten and all(link.tightens_only for link in links):
+        decisions = [call.answer.value.data for call in nexts.values() if call.answer and call.answer.value]
+        if all(verdict.loosens(result.data, beneath) for beneath in decisions or [None]):
             raise ProtocolError("it loosened a decision without `approve`")
+    if done.withholds:
+        result = Withheld(result.blob, result.data)
     return Answer(result, None, trace)
 
 
@@ -140,7 +141,7 @@ def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.E
     rows, is_hidden = [], False
     for entry in trace:
         contents = (-1, -1) if is_hidden else (place(entry._received), place(entry._returned))
-        is_safe = not is_hidden or (entry.reason or "").startswith("bypassed by ")
+        is_safe = not is_hidden or entry._is_bypassed
         reason = entry.reason if is_safe else None
         rows.append(messages.EntryBeneath(entry.plugin, entry.tier, entry.outcome, reason, entry.ms, *contents))
         is_hidden |= leg.tier == "user" and entry.tier == "append"

@@ -236,7 +236,7 @@ def _may_exist(path: Path) -> bool:
 def _read(path: Path | None) -> File:
     if path is None:
         return File()
-    file = read_toml(path, File)
+    file = read_toml(path, File, str(path))
     if file.limits.get("step_ms") is False:  # TOML has no None
         file.limits["step_ms"] = None
     convert(file.limits, Limits, f"{path}: [limits]")

@@ -81,7 +81,7 @@ class Dispatch:
         else:
             with self.engine.telemetry.tracing(self):
                 answer = await self._run_hooked(sink)
-        if self.spec.name in ("session.start", "session.end") and self.audience is None:
+        if self.spec.session and self.audience is None:
             await self.engine.sessions.note(self)
         return answer
 
@@ -149,7 +149,7 @@ class Dispatch:
             return _NO_MARKS
         marks: dict[int, Mark] = {}
         for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
-            why = why_unheard(link, self.spec.name, self.origin.plugin, self.origin.tier)
+            why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier)
             if link.plugin.down and not link.closed:
                 why = f"its plugin is {link.plugin.info().state}"
             if self.audience is not None and link.plugin not in self.audience:

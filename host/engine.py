@@ -116,8 +116,10 @@ class Engine:
         if session is not None and not isinstance(session, str):
             raise TypeError(f"session must be a string, not {type(session).__name__}")
         route = lease.route(event)
-        if event == "tool.register" and isinstance(e, Mapping):
+        if route.spec.stamps_provider and isinstance(e, Mapping):
             e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
+        if route.spec.command_event and isinstance(e, Mapping):
+            e = self.tools.classic.stdin_object(route.spec.command_event, e, session)
         value = self.checked_input(seating, route.spec, e)
         core = core or self.cores.get(event)
         return Dispatch(self, lease, route, value, core, origin, session and clip(session), self.cause.get())

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from hookfold.host.errors import HookFailed
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.seating import Link
-from hookfold.host.values import Answer, TraceEntry, Value
-from hookfold.protocol.events import ALREADY_RAN
+from hookfold.host.values import Answer, TraceEntry, Value, Withheld
+from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
+from hookfold.protocol.verdict import Ground, Verdict
 
 if TYPE_CHECKING:
     from hookfold.host.segment import Segment
@@ -16,12 +17,14 @@ if TYPE_CHECKING:
 def links_in_play(segment: "Segment") -> dict[int, Link]:
     """The links that could have matched the event, as it came in or as it went out."""
     inputs = [segment.e, *(call.input for call in segment.memory.nexts() if call.input)]
-    origin = segment.dispatch.origin
+    origin, spec = segment.dispatch.origin, segment.leg.spec
     in_play = {}
     for position, link in enumerate(segment.leg.links):
         mark = segment.marks.get(position)
-        refuses_reentry = link.closed and origin.tier != "core" and origin.plugin != link.plugin.name
-        if mark == "hidden" or (mark and not refuses_reentry) or position in segment.passed_over:
+        if mark == "hidden" or position in segment.passed_over:
+            continue
+        reentry = verdict.reentry(link.plugin.name, origin.plugin, origin.tier)
+        if mark and verdict.verdict(spec, link.closed, reentry) is Verdict.BENEATH:
             continue
         if ("", position) in segment.settles or any(link.could_match(e.data) for e in inputs):
             in_play[position] = link
@@ -29,9 +32,12 @@ def links_in_play(segment: "Segment") -> dict[int, Link]:
 
 
 def _refuser(segment: "Segment") -> Link | None:
-    """A closed link, or one whose refusal was on its way out."""
+    """A link that may not be passed over, or one whose refusal was on its way out."""
     refused = {position for (_, position), settle in segment.settles.items() if settle.refused}
-    return next((link for at, link in links_in_play(segment).items() if link.closed or at in refused), None)
+    for position, link in links_in_play(segment).items():
+        if position in refused or verdict.verdict(segment.leg.spec, link.closed, Ground.FAILED) is not Verdict.BENEATH:
+            return link
+    return None
 
 
 def reject_unsettled(segment: "Segment", why: str, *, falls_back: bool = False) -> None:
@@ -77,7 +83,7 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
         else:
             answer = await dispatch.descend(segment.index + 1, segment.e, segment.bypass, segment.sink)
     else:
-        reason = f"{refuser.plugin.name} failed closed: {why}"
+        reason = verdict.reason(refuser.plugin.name, why)
         trace = last.answer.trace if last and last.answer else []
         answer = (
             Answer(_refusal(segment, reason), None, trace) if spec.refusal else Answer(None, HookFailed(reason), trace)
@@ -85,7 +91,8 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
 
     entries = []
     for link in links_in_play(segment).values():
-        outcome = "caught" if link is refuser else "kept" if last else "skipped"
+        stands = Verdict.REFUSE if link is refuser else Verdict.BENEATH
+        outcome = verdict.outcome(stands, "throw", called=last is not None)
         entries.append(
             TraceEntry(link.plugin.name, segment.leg.tier, spec.name, outcome, why, 0.0, segment.e, answer.value)
         )
@@ -108,10 +115,10 @@ async def _pass_on_stream(segment: "Segment") -> None:
 
 
 def _refusal(segment: "Segment", reason: str) -> Value:
-    spec = segment.leg.spec
-    if segment.dispatch.core_ran and spec.name != "tool.check" and ALREADY_RAN not in reason:
-        reason = f"{reason} ({ALREADY_RAN})"
-    return Value.of(spec.refuse(reason), segment.dispatch.seating.config.limits.frame_bytes)
+    spec, dispatch = segment.leg.spec, segment.dispatch
+    acted = verdict.has_acted(spec, dispatch.core_ran)
+    refusal = verdict.refusal(spec, reason, acted=acted)
+    return (Withheld if acted else Value).of(refusal, dispatch.seating.config.limits.frame_bytes)
 
 
 def reconcile(segment: "Segment", answer: Answer) -> Answer:
@@ -120,6 +127,6 @@ def reconcile(segment: "Segment", answer: Answer) -> Answer:
         return answer
     ran = "; core had already run" if segment.dispatch.core_ran else ""
     segment.diverged(None, f"it did not call next() again{ran}")
-    if (reason := segment.leg.spec.refusal_in(answer.value.data)) is None:
+    if (reason := segment.leg.spec.refusal_in(answer.value.data)) is None or type(answer.value) is Withheld:
         return answer
     return Answer(_refusal(segment, reason), None, answer.trace)

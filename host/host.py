@@ -45,13 +45,11 @@ class Host:
     ) -> Settled:
         """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
         engine = self._engine
-        if is_classic := str(event).startswith("classic."):
-            e = engine.tools.classic.stdin_object(event, e, session)
         with engine.lease() as lease:
             dispatch = engine.prepare(lease, event, e, core, session, _origin(origin))
             if dispatch.spec.streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
-            answer = await (engine.tools.classic.dispatch(dispatch) if is_classic else dispatch.run())
+            answer = await (engine.tools.classic.dispatch(dispatch) if dispatch.spec.command_event else dispatch.run())
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     def stream(

@@ -10,13 +10,13 @@ import msgspec
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.seating import Leg, Link
 from hookfold.host.values import TraceEntry, Value
+from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
 from hookfold.protocol.text import printable
 
 if TYPE_CHECKING:
     from hookfold.host.dispatch import Dispatch
 
-_FAILED = frozenset({"skipped", "kept", "expired"})
 _OWN_ANSWER = frozenset({"returned", "caught"})
 
 
@@ -45,7 +45,7 @@ class Ledger:
         for link in links:
             self.reasons[link] = reason
             self.note("bypass", link, f"{link.plugin.name} {event} skipped: {reason}", by=by)
-        return [TraceEntry(link.plugin.name, leg.tier, event, "skipped", reason, 0.0, e, None) for link in links]
+        return [TraceEntry(link.plugin.name, leg.tier, event, "skipped", reason, 0.0, e, None, True) for link in links]
 
     def reentered(self, link: Link) -> None:
         dispatch = self._dispatch
@@ -75,10 +75,9 @@ class Ledger:
             # fmt: on
             if settle.outcome != "passed":
                 record.reason = settle.reason and printable(settle.reason)
-                was_cut_after_failing = settle.outcome == "rejected" and bool(settle.failure) and settle.called
-                failed = settle.outcome in _FAILED or (was_cut_after_failing and not link.closed)
-                failed = abandoned or (failed and settle.failure != "re-entry")
-                record.failed_open = failed and spec.refusal is not None and leg.role == "hooks" and not settle.refused
+                is_unjudged = verdict.went_on_unjudged(spec, link.closed, settle.outcome, settle.failure, settle.called)
+                is_unjudged |= abandoned and spec.refusal is not None
+                record.failed_open = is_unjudged and leg.role == "hooks" and not settle.refused
                 notable.append((link, settle))
             records.append(record)
         census.seq = seq
@@ -158,14 +157,5 @@ class Ledger:
 def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
     if leg.role != "hooks":
         return "its caller gets the error" if leg.role == "provide" else "this firing of its timer is lost"
-    if settle.outcome == "caught":
-        return (
-            "caught; its handler answered"
-            if link.catches and not settle.handler_failure
-            else "caught; it failed closed"
-        )
-    if settle.outcome == "rejected":
-        return "rejected; no result came from beneath it"
-    return (
-        "kept; the result of its last next() stands" if settle.called else "skipped; what is below it ran in its place"
-    )
+    by_handler = link.catches and not settle.handler_failure
+    return verdict.consequence(settle.outcome, called=settle.called, by_handler=by_handler)

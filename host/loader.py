@@ -222,9 +222,7 @@ class Load:
         answer = await self._dispatch(lease, "engine.create", e, lambda e: {"nouns": sorted(nouns)})
         for entry in reversed(answer.trace):
             is_cut = entry.tier == "core" or (entry.outcome == "rejected" and answer.error is None)
-            if not (
-                entry.outcome in ("passed", "returned") or is_cut or (entry.reason or "").startswith("bypassed by ")
-            ):
+            if not (entry.outcome in ("passed", "returned") or is_cut or entry._is_bypassed):
                 plugin = next(plugin for plugin in lease.seating.plugins if plugin.name == entry.plugin)
                 self._replace(plugin, f"its hook on engine.create failed: {entry.reason}")
                 return False

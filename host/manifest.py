@@ -100,25 +100,30 @@ class Manifest(Table):
         return resolved
 
 
-def read_text(path: Path) -> str:
+def _wrong(where: str, problem: str) -> ConfigError:
+    return ConfigError(f"{where}: {problem}" if where else problem)
+
+
+def read_text(path: Path, where: str) -> str:
+    """`where` names the file in errors."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError(f"{path}: it is over the limit of 1 MB for a configuration file")
+            raise _wrong(where, "it is over the limit of 1 MB for a configuration file")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+        raise _wrong(where, str(error.strerror)) from None
     except UnicodeError as error:
-        raise ConfigError(f"{path}: it is not UTF-8 text; save it as UTF-8 ({error})") from None
+        raise _wrong(where, f"it is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
-def read_toml(path: Path, kind: type[T]) -> T:
+def read_toml(path: Path, kind: type[T], where: str) -> T:
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(read_text(path, where))
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: it is not valid TOML: {error}") from None
+        raise _wrong(where, f"it is not valid TOML: {error}") from None
     if table.get("format", FORMAT) != FORMAT:
-        raise ConfigError(f"{path}: it has format {table['format']!r}, and this hookfold reads format {FORMAT}")
-    return convert(table, kind, str(path))
+        raise _wrong(where, f"it has format {table['format']!r}, and this hookfold reads format {FORMAT}")
+    return convert(table, kind, where)
 
 
 def convert(table: object, kind: type[T], where: str) -> T:
@@ -128,7 +133,7 @@ def convert(table: object, kind: type[T], where: str) -> T:
         problem = re.sub(r"`\$\.?", "`", str(error)).replace("Object contains unknown field", "unknown key")
         if unknown := re.match("unknown key `(.*?)`", problem):
             problem += suggest(unknown[1], _keys(msgspec.inspect.type_info(kind)))
-        raise ConfigError(f"{where}: {problem}") from None
+        raise _wrong(where, problem) from None
 
 
 def _keys(info: object) -> set[str]:

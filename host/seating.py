@@ -12,6 +12,7 @@ from hookfold.host.classic.settings import Commands
 from hookfold.host.config import Config
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin
+from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import call_spec
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.matchers import AnyOf, Equal, matches
@@ -28,11 +29,11 @@ class Link:
 
     __slots__ = ("plugin", "index", "name", "closed", "catches", "matcher", "key", "tightens_only", "settled_text")
 
-    def __init__(self, plugin: Plugin, index: int, hook: Registration, event: str) -> None:
+    def __init__(self, plugin: Plugin, index: int, hook: Registration, spec: EventSpec) -> None:
         self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
         self.name, self.closed, self.catches, self.matcher = hook.name, hook.closed, hook.catches, hook.matcher
-        self.tightens_only = event == "tool.check" and plugin.tier == "user" and not plugin.grant.approve
-        self.settled_text = f"hooks module {plugin.name} {event} settled in "
+        self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.approve)
+        self.settled_text = f"hooks module {plugin.name} {spec.name} settled in "
 
     def could_match(self, e: Any) -> bool:
         return self.matcher is None or matches(self.matcher, e)
@@ -121,7 +122,7 @@ class Seating:
         self.plugins, self.refused = chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
         self.providers = {
-            hook.pattern: Leg(spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec.name)], "provide")
+            hook.pattern: Leg(spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide")
             for plugin in plugins
             for index, hook in enumerate(plugin.hooks)
             if hook.provides
@@ -143,7 +144,7 @@ class Seating:
 
     def _plan(self, spec: EventSpec) -> Route:
         links = [
-            Link(plugin, index, hook, spec.name)
+            Link(plugin, index, hook, spec)
             for plugin in self.plugins
             for index, hook in enumerate(plugin.hooks)
             if not hook.provides and spec.name in self._selected(hook.pattern, hook.generator)
@@ -205,4 +206,4 @@ class Lease:
 
 
 def timer_leg(plugin: Plugin) -> Leg:
-    return Leg(TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER.name)], "timer")
+    return Leg(TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER)], "timer")

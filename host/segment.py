@@ -85,7 +85,7 @@ class Segment:
             answer.trace += () if self._beneath.answer and self._beneath.answer.trace else self.dispatch.cut_short
         if answer is not None and self.memory.losses:
             answer = reconcile(self, answer)
-        if answer is not None and self.leg.spec.name == "engine.create" and self.leg.tier not in MANAGED:
+        if answer is not None and self.leg.spec.shapes_load and self.leg.tier not in MANAGED:
             answer = await self._only_observed(answer)
         self.calls.unlink()
         return answer

@@ -21,7 +21,7 @@ class Sessions:
 
     async def note(self, dispatch: Dispatch) -> None:
         self._started.pop(dispatch.session, None)
-        if dispatch.spec.name == "session.start":
+        if dispatch.spec.session == "starts":
             self._started[dispatch.session] = dispatch.e
             if len(self._started) > _MAX_SESSIONS:
                 del self._started[next(iter(self._started))]

@@ -52,9 +52,9 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest, refusals = Manifest(), []
     if folder and (folder / "plugin.toml").exists():
         try:
-            manifest = read_toml(folder / "plugin.toml", Manifest)
+            manifest = read_toml(folder / "plugin.toml", Manifest, "")
         except ConfigError as error:
-            refusals.append(Refusal("plugin.toml", 0, str(error).removeprefix(f"{folder / 'plugin.toml'}: ")))
+            refusals.append(Refusal("plugin.toml", 0, str(error)))
     name = name if manifest.name is None else manifest.name
     if problem := name_problem(name):
         refusals.append(Refusal(path.name, 0, problem))

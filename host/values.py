@@ -40,6 +40,12 @@ class Value:
         return decode(self.blob)
 
 
+class Withheld(Value):
+    """A refusal which says that the action had already run."""
+
+    __slots__ = ()
+
+
 class TraceEntry(msgspec.Struct, gc=False):
     """One link's part in a dispatch. `ms` is self time. Fields can be read by subscript too."""
 
@@ -51,6 +57,7 @@ class TraceEntry(msgspec.Struct, gc=False):
     ms: float
     _received: Value | None
     _returned: Value | None
+    _is_bypassed: bool = False
 
     @property
     def received(self) -> Any:

@@ -1,5 +1,9 @@
 """The event catalogue. `docs/events.md` is generated from it."""
 
+from typing import Any
+
+from msgspec.structs import replace
+
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.shapes import ANY, BOOL, INT, MAP, SELF, STR, Shape, choice, list_of, record, union
 
@@ -14,33 +18,35 @@ _SECTION = record(id=STR, text=STR, scope=choice("shared", "session"))
 _ENGINE = [
     EventSpec("tool.call", record(tool=STR, tool_use_id_=STR, agent_id_=STR),
               record(result=ANY, context_=_STRINGS, is_error_=BOOL, messages_=_STRINGS, stop_=STR),
-              ("tool", "tool_use_id", "agent_id"), "deny", True,
+              ("tool", "tool_use_id", "agent_id"), "deny", True, runs_tool=True,
               about="A tool is called. Its arguments are flat fields; one whose name collides goes under `shadowed`."),
     EventSpec("tool.check", record(tool=STR, input=MAP, tool_use_id_=STR, agent_id_=STR, ceiling_=_DECISION),
               record(decision=_DECISION, reason_=STR, rule_=ANY),
               ("tool", "input", "tool_use_id", "agent_id", "ceiling"), "decision",
+              decides=True, users_only_tighten=True,
               about="May the final call run? A `user` hook may only tighten the decision, unless it holds `approve`."),
     EventSpec("tool.describe", record(tool=STR, description=STR, provider_=_PROVIDER), record(description=STR),
               ("tool", "provider"), about="A tool's description is about to be shown to the model."),
     EventSpec("tool.list", MAP, record(value=list_of(record(name=STR, description=STR, provider_=_PROVIDER))),
               (), "deny", about="The tools on offer are listed."),
     EventSpec("tool.register", record(name=STR, description=STR, input_schema_=MAP, provider_=_PROVIDER), _VALUE,
-              ("name", "provider"), "deny", True, about="A tool is added. The host stamps `provider`."),
+              ("name", "provider"), "deny", True, stamps_provider=True,
+              about="A tool is added. The host stamps `provider`."),
     EventSpec("prompt.submit", record(text=STR, context_=_STRINGS), record(text=STR, context_=_STRINGS), (), "drop",
               about="The user submits a prompt."),
     EventSpec("prompt.mention", record(mention=STR, path=STR), record(type=STR, context_=_STRINGS), (), "deny",
               about="An `@`-mention is read into the prompt. No `tool.call` guard sees this read."),
     EventSpec("prompt.section", record(name=STR, text=STR), record(text=STR), ("name",),
               about="One section of the system prompt is built."),
-    EventSpec("prompt.compose", record(model_=STR), record(sections=list_of(_SECTION)),
+    EventSpec("prompt.compose", record(model_=STR), record(sections=list_of(_SECTION)), orders_sections=True,
               about="The system prompt is put together, shared sections first."),
     EventSpec("turn.step", record(model=STR, turn_id_=union(STR, INT), index_=INT, effort_=ANY), ANY,
               ("turn_id", "index"), side_effect=True, streams=True, about="The model is asked for one response."),
     EventSpec("agent.spawn", record(prompt=STR, subagent_type_=STR, model_=STR, cwd_=STR, tool_use_id_=STR),
               record(agent_id_=STR, model_=STR), ("tool_use_id",), "deny", True, about="A subagent is started."),
-    EventSpec("session.start", record(cwd_=STR), MAP,
+    EventSpec("session.start", record(cwd_=STR), MAP, session="starts",
               about="A session begins. A plugin hears it again after its worker is replaced or it is reloaded."),
-    EventSpec("session.end", record(reason_=STR), MAP, about="A session ends."),
+    EventSpec("session.end", record(reason_=STR), MAP, session="ends", about="A session ends."),
     EventSpec("session.append", record(content=ANY, role_=STR, uuid_=STR), record(content=ANY), ("role", "uuid"),
               side_effect=True, about="A row is added to the transcript. It can be rewritten, but not refused."),
     EventSpec("ui.render", record(component=STR, props=MAP),
@@ -49,9 +55,9 @@ _ENGINE = [
     EventSpec("ui.message", record(text=STR), MAP, side_effect=True, about="A message is shown to the user."),
     EventSpec("settings.read", record(source_=STR, key_=STR), _VALUE, (), "deny", about="A setting is read."),
     EventSpec("plugin.register", record(name=STR, tier=STR, uses=MAP, permissions=MAP, version_=STR),
-              record(allow=choice(True)), ("name", "tier", "version", "uses", "permissions"), "refuse",
+              record(allow=choice(True)), ("name", "tier", "version", "uses", "permissions"), "refuse", decides=True,
               about="A plugin asks to be admitted. None of its code has run; `uses` is its inventory."),
-    EventSpec("engine.create", record(plugins=_STRINGS), record(nouns=_STRINGS), ("plugins",),
+    EventSpec("engine.create", record(plugins=_STRINGS), record(nouns=_STRINGS), ("plugins",), shapes_load=True,
               about="The nouns of `api` are listed, at each load. A managed hook may withhold some."),
 ]
 # fmt: on
@@ -70,42 +76,56 @@ def _write(name: str, /, **parameters: Shape) -> EventSpec:
     return call_spec(name, record(**parameters))
 
 
+def _with(*specs: EventSpec, **traits: Any) -> list[EventSpec]:
+    return [replace(spec, **traits) for spec in specs]
+
+
+def _table(noun: str) -> list[EventSpec]:
+    return [
+        _read(f"{noun}.get", key=STR, default_=ANY),
+        _write(f"{noun}.set", key=STR, value=ANY),
+        _write(f"{noun}.delete", key=STR),
+        _read(f"{noun}.keys"),
+        _write(f"{noun}.incr", key=STR, by_=Shape("number")),
+    ]
+
+
 _CALLS = [
-    _read("fs.read", path=STR),
-    _write("fs.write", path=STR, text=STR),
-    _write("fs.append", path=STR, text=STR),
-    _read("fs.list", path=STR),
-    _read("fs.exists", path=STR),
-    _read("fs.stat", path=STR),
-    _write("process.run", argv=_STRINGS, cwd_=STR, stdin_=STR, timeout_ms_=_MS),
-    _write(
-        "http.fetch",
-        url=STR,
-        method_=STR,
-        headers_=Shape("map", items=STR),
-        body_=union(STR, Shape("bytes")),
-        timeout_ms_=_MS,
+    *_with(
+        _read("fs.read", path=STR),
+        _write("fs.write", path=STR, text=STR),
+        _write("fs.append", path=STR, text=STR),
+        _read("fs.list", path=STR),
+        _read("fs.exists", path=STR),
+        _read("fs.stat", path=STR),
+        is_private=True,
+        pace="quick",
     ),
-    _read("env.get", name=STR),
-    _write("env.set", name=STR, value=STR),
-    *(
-        spec
-        for noun in ("store", "state")
-        for spec in (
-            _read(f"{noun}.get", key=STR, default_=ANY),
-            _write(f"{noun}.set", key=STR, value=ANY),
-            _write(f"{noun}.delete", key=STR),
-            _read(f"{noun}.keys"),
-            _write(f"{noun}.incr", key=STR, by_=Shape("number")),
-        )
+    *_with(
+        _write("process.run", argv=_STRINGS, cwd_=STR, stdin_=STR, timeout_ms_=_MS),
+        _write(
+            "http.fetch",
+            url=STR,
+            method_=STR,
+            headers_=Shape("map", items=STR),
+            body_=union(STR, Shape("bytes")),
+            timeout_ms_=_MS,
+        ),
+        is_private=True,
+    ),
+    *_with(
+        _read("env.get", name=STR),
+        _write("env.set", name=STR, value=STR),
+        *_table("store"),
+        *_table("state"),
+        is_private=True,
+        pace="quick",
     ),
     _read("clock.now"),
-    _read("clock.sleep", ms=_MS),
-    _write("clock.after", ms=_MS),
-    _write("clock.every", ms=_MS),
-    _write("ui.toast", text=STR),
-    _write("ui.log", text=STR),
-    _write("ui.status", text_=STR),
+    *_with(_read("clock.sleep", ms=_MS), pace="wait"),
+    *_with(_write("clock.after", ms=_MS), pace="quick", timer="once"),
+    *_with(_write("clock.every", ms=_MS), pace="quick", timer="repeats"),
+    *_with(_write("ui.toast", text=STR), _write("ui.log", text=STR), _write("ui.status", text_=STR), pace="quick"),
     _write("ui.ask", question=STR, options_=_STRINGS),
     _write("model.complete", prompt_=STR, model_=STR),
 ]
@@ -151,6 +171,8 @@ _CLASSIC = [
         ("hook_event_name", "session_id", "tool_name", "tool_use_id"),
         "decision" if name in _CLASSIC_BLOCKING.split() else None,
         side_effect=True,
+        decides=True,
+        command_event=name,
     )
     for name, field in CLASSIC_MATCHED_FIELDS.items()
 ]
@@ -165,3 +187,8 @@ OPEN_ENDED_CALLS = frozenset({"tool.call", "agent.spawn", "model.complete"})
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
 #: No plugin may provide one of these.
 RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)
+
+
+def spec_of(name: str) -> EventSpec:
+    """For a name that need not be in the catalogue. Any other event has no traits."""
+    return CATALOGUE.get(name) or call_spec(name)

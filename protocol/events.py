@@ -13,7 +13,6 @@ MANAGED = frozenset({"prepend", "append"})
 JUMPS: dict[str, tuple[Tier, ...]] = {"prepend": ("append", "builtin", "core"), "append": ("builtin", "core")}
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
-ALREADY_RAN = "the action had already run, and its result is withheld"
 
 _CHUNKS = {
     "text": record(text=STR, index_=INT),
@@ -27,16 +26,41 @@ _CHUNKS = {
 
 
 class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`refusal` is the field that holds a refusal's reason, or `decision` where refusing is one of the decisions."""
+    """An event, and its traits. The fold and the host ask these, and never test an event's name."""
 
     name: str
     input: Shape
     result: Shape
     pinned: tuple[str, ...] = ()
+    #: Set if the event gates: the field that holds a refusal's reason, or `decision` where that is a decision.
     refusal: str | None = None
     side_effect: bool = False
     streams: bool = False
     about: str = ""
+
+    # An event that an embedder declares, or a plugin provides, has none of the traits below.
+
+    #: Core only decides, and the answer is what takes effect. So nothing "had already run" after `next`.
+    decides: bool = False
+    #: A `user` hook needs `approve` to loosen the decision.
+    users_only_tighten: bool = False
+    #: Part of a load: its hooks have `load_ms` and no handler, and only the managed ones can change its result.
+    shapes_load: bool = False
+    #: The host says who raised it, in the field `provider`.
+    stamps_provider: bool = False
+    #: Its result's shared `sections` come before the others.
+    orders_sections: bool = False
+    #: Its name in `settings.json`, if command hooks are its core.
+    command_event: str | None = None
+    session: Literal["starts", "ends"] | None = None
+    #: A `user` hook needs `intercept` to hear another plugin's call: it could borrow the grant, or read the data.
+    is_private: bool = False
+    #: As an `api` call. A `quick` one runs in the order in which its hook made it, cannot be cancelled, and ends
+    #: before the dispatch does. A `long` one may outlive the dispatch. A `wait` ends with it, and has no deadline.
+    pace: Literal["quick", "long", "wait"] = "long"
+    #: As an `api` call, it takes the whole tool path.
+    runs_tool: bool = False
+    timer: Literal["once", "repeats"] | None = None
 
     def refuse(self, reason: str) -> dict[str, Any]:
         assert self.refusal
@@ -63,7 +87,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
             if isinstance(result, dict):
                 why = f"{why}; expected {describe(self.result)}"
             raise InvalidData(why + (f", or {{{self.refusal}: str}}" if self.refusal not in (None, "decision") else ""))
-        elif self.name == "prompt.compose" and isinstance(result, dict):
+        elif self.orders_sections and isinstance(result, dict):
             scopes = [section["scope"] for section in result["sections"]]
             if scopes != sorted(scopes, reverse=True):
                 raise InvalidData("shared sections must come before session sections")

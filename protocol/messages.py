@@ -13,6 +13,7 @@ import msgspec
 
 from hookfold.protocol.events import EventSpec, Tier
 from hookfold.protocol.matchers import Fields
+from hookfold.protocol.verdict import FailureKind, Outcome
 
 VERSION = 1
 
@@ -28,8 +29,6 @@ Ref = int
 Index = Annotated[int, msgspec.Meta(ge=0)]
 Millis = Annotated[float, msgspec.Meta(ge=0, le=2**41)]
 Text = Annotated[str, msgspec.Meta(max_length=16_000)]
-Outcome = Literal["passed", "returned", "skipped", "kept", "expired", "caught", "rejected"]
-FailureKind = Literal["throw", "timeout", "re-entry"]
 
 
 def path_key(path: str) -> int:
@@ -255,7 +254,7 @@ class Report(Message):
 
 
 class Done(Message):
-    """`beneath` is the call whose trace continues this one, or 0."""
+    """`beneath` is the call whose trace continues this one, or 0. `withholds`: the result says that core had acted."""
 
     segment: int
     result: Ref | bytes | None
@@ -263,6 +262,7 @@ class Done(Message):
     trace: list[Entry]
     values: list[Ref | bytes]
     beneath: int
+    withholds: bool = False
 
 
 class Log(Message):

@@ -8,7 +8,7 @@ import ast
 import re
 from typing import Literal
 
-from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, CATALOGUE, OPEN_ENDED_CALLS, RESERVED_NOUNS
+from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, CATALOGUE, OPEN_ENDED_CALLS, RESERVED_NOUNS, spec_of
 from hookfold.protocol.events import TIERS
 from hookfold.protocol.text import suggest
 from hookfold.sandbox.inventory import HookUse, Inventory
@@ -240,8 +240,8 @@ class Flow:
         if not call and not isinstance(handler, Function):
             return
         self._track_hook(module, handler)
-        if use.pattern == "engine.create":
-            self._refuse(module, catch, "a hook on engine.create cannot have a handler; remove the `.catch`")
+        if spec_of(use.pattern).shapes_load:
+            self._refuse(module, catch, f"a hook on {use.pattern} cannot have a handler; remove the `.catch`")
         if _is_unconditional(module, call or module.parent[catch], module.scope[catch]):
             if (target, ".catch") in self._unconditional:
                 self._refuse(module, catch, f"the hook on {use} has two handlers; keep one")

@@ -18,7 +18,7 @@ from hookfold.worker.run import Run
 if TYPE_CHECKING:
     from hookfold.worker.plugin import Plugin
 
-_TIMERS = ("clock.after", "clock.every")
+_TIMERS = frozenset(name for name, spec in CATALOGUE.items() if spec.timer)
 #: These give the event's whole result; the others give its `value`.
 _WHOLE_RESULT = ("tool.call", "agent.spawn")
 
@@ -179,7 +179,8 @@ class TimerCall(ApiCall):
             raise RuntimeError(f"api.{method}: over the limit timers_per_plugin of {limit}")
         takes_api = _required_arguments(callback) > 0
         plugin.last_timer = self.timer = plugin.last_timer + 1
-        plugin.timers[self.timer] = (lambda api, e: callback(api) if takes_api else callback()), method == "clock.every"
+        repeats = CATALOGUE[method].timer == "repeats"
+        plugin.timers[self.timer] = (lambda api, e: callback(api) if takes_api else callback()), repeats
         self._handle = Timer(plugin, self.timer)
         self.cancel = self._handle.cancel
 

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 class Value:
     """Frozen plain data, its encoding, and its `Ref` if the host holds it too."""
 
-    __slots__ = ("data", "blob", "ref", "is_refusal")
+    __slots__ = ("data", "blob", "ref", "is_refusal", "withholds")
 
     def __init__(self, data: Any, blob: bytes, ref: int | None = None) -> None:
         self.data, self.blob, self.ref = data, blob, ref
         self.is_refusal: bool | None = None
+        #: It is a refusal which says that the action had already run.
+        self.withholds = False
 
     @classmethod
     def from_plugin(cls, value: object, max_bytes: int) -> "Value":

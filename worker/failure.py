@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hookfold.protocol.messages import FailureKind
 from hookfold.protocol.text import clip
+from hookfold.protocol.verdict import FailureKind
 from hookfold.sandbox.names import PLUGIN_FILE
 
 if TYPE_CHECKING:

@@ -2,8 +2,9 @@
 
 from collections.abc import Generator
 
-from hookfold.protocol.events import ALREADY_RAN, STRICTNESS
-from hookfold.protocol.messages import Error, Outcome
+from hookfold.protocol import verdict
+from hookfold.protocol.messages import Error
+from hookfold.protocol.verdict import Ground, Outcome, Verdict
 from hookfold.worker.calls import NextCall, Value
 from hookfold.worker.failure import Failure
 from hookfold.worker.replay import stand_in
@@ -16,13 +17,13 @@ def fold(run: Run) -> Waiting:
     if run.aborted:
         return  # before its first step, so it never started
     try:
-        verdict = test_matcher(run) if link.has_regex and run.position not in segment.down else True
-        if verdict is False:
+        matched = test_matcher(run) if link.has_regex and run.position not in segment.down else True
+        if matched is False:
             segment.pass_over(run)
             return
         answer: Value | Failure
-        if verdict is not True:
-            answer = verdict
+        if matched is not True:
+            answer = matched
         elif run.position in segment.marks:
             answer = Failure(
                 "re-entry", f"re-entry (its own frame is being dispatched; origin {segment.origin.plugin})"
@@ -65,42 +66,49 @@ def _fail(run: Run, failure: Failure) -> Waiting:
         run.handler_failure = None if answer.passing is not None else answer.message
         yield from run.let_calls_stand()
 
-    streams = segment.plan.event.streams
-    core_raised = failure.passing is not None or (not streams and run.last is not None and run.last.error is not None)
-    if link.closed and not core_raised and (failure.kind != "re-entry" or segment.refuses_reentry(link)):
-        _refuse(run, failure, called)
+    stands = verdict.verdict(segment.plan.event, link.closed, _ground(run, failure))
+    if stands is not Verdict.BENEATH:
+        _refuse(run, stands, failure, called)
         return
 
     beneath = run.call_next(run.e) if run.last is None else run.last
     run.start_calls()
     yield from run.pass_on(beneath)
-    if failure.kind == "timeout":
-        outcome = "expired"
-    else:
-        outcome = "skipped" if not called else "kept" if beneath.error is None else "rejected"
+    outcome = verdict.outcome(stands, failure.kind, called=called, raised=beneath.error is not None)
     run.settle(outcome, beneath.result, beneath.error, called)
 
 
-def _refuse(run: Run, failure: Failure, called: bool) -> None:
-    spec = run.segment.plan.event
-    reason = f"{run.link.name} failed closed: {failure.message}"
-    if not spec.refusal:
-        run.settle("caught", None, Error("HookFailed", reason), called)
+def _ground(run: Run, failure: Failure) -> Ground:
+    segment, last = run.segment, run.last
+    if failure.passing is not None or (last is not None and last.error is not None and not segment.plan.event.streams):
+        return Ground.CORE_RAISED
+    return segment.reentry(run.link) if failure.kind == "re-entry" else Ground.FAILED
+
+
+def _refuse(run: Run, stands: Verdict, failure: Failure, called: bool) -> None:
+    reason, outcome = (
+        verdict.reason(run.link.name, failure.message),
+        verdict.outcome(stands, failure.kind, called=called),
+    )
+    if stands is Verdict.RAISE:
+        run.settle(outcome, None, Error("HookFailed", reason), called)
         return
-    refusal = spec.refuse(f"{reason} ({ALREADY_RAN})" if run.ran else reason)
-    run.settle("caught", Value.from_plugin(refusal, run.segment.limits.value_bytes), called=called)
+    refusal = verdict.refusal(run.segment.plan.event, reason, acted=run.ran)
+    answer = Value.from_plugin(refusal, run.segment.limits.value_bytes)
+    answer.withholds = run.ran
+    run.settle(outcome, answer, called=called)
 
 
 def _tighten(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
-    """On tool.check, anything short of a denial has to be at least as strict as what is beneath."""
-    if isinstance(answer, Failure) or answer.data["decision"] == "deny":
+    """Anything short of a denial has to be at least as strict as what is beneath."""
+    if isinstance(answer, Failure) or not verdict.loosens(answer.data, None):
         return answer
     beneath = run.call_next(run.e) if run.last is None else run.last
     run.start_calls()
     yield from run.wait_for(beneath)
     if beneath.result is None:
         return Failure("throw", "core raised, so there is no decision to tighten", beneath)
-    decision, below = answer.data["decision"], beneath.result.data["decision"]
-    if STRICTNESS[decision] >= STRICTNESS[below]:
+    if not verdict.loosens(answer.data, beneath.result.data):
         return answer
+    decision, below = answer.data["decision"], beneath.result.data["decision"]
     return Failure("throw", f"it may not loosen {below!r} to {decision!r} without `approve = true` in [permissions]")

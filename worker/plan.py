@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hookfold.protocol import matchers, messages
+from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.worker.calls import NextCall, StreamCall
 from hookfold.worker.plugin import Function, Plugin
@@ -20,7 +21,7 @@ class Link:
         "plugin", "api", "builtins", "hook", "handler", "catches_reentry",
     )  # fmt: skip
 
-    def __init__(self, planned: messages.PlannedLink, plugin: Plugin | None, event: str) -> None:
+    def __init__(self, planned: messages.PlannedLink, plugin: Plugin | None, event: EventSpec) -> None:
         self.name = self.label = planned.name
         self.closed, self.matcher, self.tightens_only = planned.closed, planned.matcher, planned.tightens_only
         leaves = matchers.parts(planned.matcher) if planned.matcher else []
@@ -34,7 +35,7 @@ class Link:
         if plugin and 0 <= planned.hook < len(plugin.hooks):
             hook = plugin.hooks[planned.hook]
             self.hook = hook.function or _absent
-            self.handler = None if event == "engine.create" else hook.handler
+            self.handler = None if event.shapes_load else hook.handler
             self.catches_reentry = hook.registration.catches_reentry
             self.label = f"{planned.name}'s hook {hook.registration.name}"
 
@@ -44,6 +45,6 @@ class Plan:
 
     def __init__(self, plan: messages.Plan, plugins: Mapping[int, Plugin], limits: Limits) -> None:
         self.event, self.tier, self.role = plan.event, plan.tier, plan.role
-        self.links = [Link(link, plugins.get(link.plugin), plan.event.name) for link in plan.links]
-        self.budget_ms = limits.load_ms if plan.event.name == "engine.create" else limits.hook_ms
+        self.links = [Link(link, plugins.get(link.plugin), plan.event) for link in plan.links]
+        self.budget_ms = limits.load_ms if plan.event.shapes_load else limits.hook_ms
         self.call_type = StreamCall if plan.event.streams else NextCall

@@ -9,6 +9,7 @@ import msgspec
 
 from hookfold.protocol import matchers
 from hookfold.protocol.allowance import LogAllowance
+from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.messages import Load, Loaded, Log, Registration
 from hookfold.protocol.text import clip
 from hookfold.sandbox.guards import Exposed
@@ -158,7 +159,7 @@ class Hook(Exposed):
         pattern = self.registration.pattern
         if self.handler is not None:
             raise ValueError(f"the hook on {pattern} has two handlers; keep one")
-        if pattern == "engine.create" or self.registration.provides:
+        if spec_of(pattern).shapes_load or self.registration.provides:
             raise ValueError(f"a hook on {pattern} cannot have a handler; remove the `.catch`")
         if not callable(handler):
             raise TypeError(f"a handler must be a function, not {type(handler).__name__}")

@@ -5,7 +5,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from hookfold.protocol.events import Tier
-from hookfold.protocol.messages import Error, Outcome, Settle, path_key
+from hookfold.protocol.messages import Error, Settle, path_key
+from hookfold.protocol.verdict import Outcome
 from hookfold.sandbox.errors import CoreError
 from hookfold.worker.calls import Call, NextCall, StreamCall, Value
 from hookfold.worker.failure import Failure

@@ -5,10 +5,11 @@ from collections import defaultdict, deque
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from hookfold.protocol import messages
+from hookfold.protocol import messages, verdict
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.matchers import matches
 from hookfold.protocol.messages import WINDOW, CallNext, Cancel, CancelTimer, Chunk, Credit, Error, Fault, Report
+from hookfold.protocol.verdict import Ground, Verdict
 from hookfold.worker.api import ApiCall
 from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
 from hookfold.worker.link import fold
@@ -80,7 +81,7 @@ class Segment:
                 pass
             elif link.matcher is not None and not matches(link.matcher, call.input.data):
                 self._pending_report().missed.append(position)
-            elif mark and not self.asks_handler(position) and not self.refuses_reentry(link):
+            elif mark and not self.asks_handler(position) and not self._refuses_reentry(link):
                 self._pending_report().reentered.append(position)
             else:
                 self._start_run(link, position, call)
@@ -107,8 +108,11 @@ class Segment:
         link = self.plan.links[position]
         return self.marks[position] == "re-entry" and link.catches_reentry and link.handler is not None
 
-    def refuses_reentry(self, link: Link) -> bool:
-        return link.closed and self.origin["tier"] != "core" and self.origin["plugin"] != link.name
+    def reentry(self, link: Link) -> Ground:
+        return verdict.reentry(link.name, *self._origin[:2])
+
+    def _refuses_reentry(self, link: Link) -> bool:
+        return verdict.verdict(self.plan.event, link.closed, self.reentry(link)) is not Verdict.BENEATH
 
     # Scheduling.
 

@@ -65,4 +65,5 @@ def done_message(segment: int, top: NextCall, room: int) -> Done:
                 result_at = place(result := run.returned)
             trace.append(Entry(run.position, run.outcome, run.reason, run.hook_ms + run.spent_ms, e_at, result_at))
         call = run.last
-    return Done(segment, top.result.for_host() if top.result else None, top.error, trace, values, beneath)
+    answer = top.result.for_host() if top.result else None
+    return Done(segment, answer, top.error, trace, values, beneath, bool(top.result and top.result.withholds))

@@ -14,6 +14,7 @@ from hookfold.host.host import Host
 from hookfold.host.opening import open_host
 from hookfold.host.stream import Stream
 from hookfold.host.values import Settled
+from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.limits import MB
 from hookfold.protocol.text import suggest
 
@@ -118,7 +119,7 @@ class _Server:
 
     async def _dispatch(self, params: object) -> object:
         call = _read(params, _Dispatch)
-        core = None if call.event.startswith("classic.") else functools.partial(self.core, call.event)
+        core = None if spec_of(call.event).command_event else functools.partial(self.core, call.event)
         return _outcome(
             await self.host.dispatch(call.event, call.input, core, session=call.session, origin=call.origin), call
         )

@@ -3,9 +3,9 @@
 import fnmatch
 from collections.abc import Iterator
 
-from hookfold.host.census.reader import Row
+from hookfold.host.census.reader import Row, is_of_a_command
 from hookfold.host.census.records import MISSED
-from hookfold.protocol.catalogue import CATALOGUE
+from hookfold.protocol.catalogue import CATALOGUE, spec_of
 
 
 class Gaps:
@@ -51,7 +51,7 @@ class Expectation:
             self.was_seen = True
             failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
             why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
-            if not row.msg.startswith("command hook "):
+            if not is_of_a_command(row):
                 self._settled[row.dispatch] = self._settled.get(row.dispatch) or why
             elif why:  # a command hook has no dispatch record of its own to wait for
                 yield self._unguarded(row, why)
@@ -60,9 +60,8 @@ class Expectation:
         elif row.kind == "dispatch" and not self.plugin.endswith(".json"):
             why = self._why_no_verdict(row)
             self._may_be_cut[row.run] = False
-            # The core of these only decides; what they guard goes ahead unless they refuse.
-            is_decision = self.event == "tool.check" or self.event.startswith("classic.")
-            if not (row.refused or row.error) if is_decision else row.core_ran:
+            # Where core only decides, what the event guards goes ahead unless it is refused.
+            if not (row.refused or row.error) if spec_of(self.event).decides else row.core_ran:
                 self.has_just_held = why is None
                 if why:
                     yield self._unguarded(row, why)

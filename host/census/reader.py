@@ -39,6 +39,7 @@ class Row(msgspec.Struct, gc=False):
     refused: bool = False
     failed_open: bool = False
     core_ran: bool = False
+    command: bool = False
     self_ms: float = 0.0
     total_ms: float = 0.0
     budget_ms: float = 0.0
@@ -48,6 +49,11 @@ class Row(msgspec.Struct, gc=False):
     parent: str | None = None
     hooks: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
+
+
+def is_of_a_command(settle: Row) -> bool:
+    """A census written by 0.1.0 has no field `command`, and says so only in `msg`."""
+    return settle.command or (settle.tier in ("prepend", "core") and settle.msg.startswith("command hook "))
 
 
 #: Called with the file's name, the line's number and what is wrong with it.

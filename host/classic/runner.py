@@ -14,9 +14,11 @@ from hookfold.host.dispatch import Dispatch
 from hookfold.host.nouns.children import run_child
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.values import Answer, Value
+from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.text import printable
+from hookfold.protocol.verdict import FailureKind, Ground, Verdict
 
 if TYPE_CHECKING:
     from hookfold.host.engine import Engine
@@ -26,10 +28,7 @@ class Classic:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
 
-    def stdin_object(self, event: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
-        if not isinstance(e, Mapping):
-            return e
-        name = event.removeprefix("classic.")
+    def stdin_object(self, name: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
         return {
             "session_id": session or self._engine.census.run,
             "cwd": str(self._engine.cwd),
@@ -114,7 +113,8 @@ def _label(command: Command) -> str:
 class _Run:
     def __init__(self, engine: "Engine", dispatch: Dispatch, command: Command, name: str) -> None:
         self._engine, self._dispatch, self._command, self._name = engine, dispatch, command, name
-        self._gates = CATALOGUE[f"classic.{name}"].refusal is not None and not command.is_async
+        self._spec = CATALOGUE[f"classic.{name}"]
+        self._gates = self._spec.refusal is not None and not command.is_async
         self._began = perf_counter()
 
     async def perform(self, stdin: bytes) -> Decision:
@@ -149,20 +149,21 @@ class _Run:
         )
         return decide(self._name, ran, blocks=self._gates)
 
-    def _fail(self, why: str, kind: str) -> Decision:
-        refuses, plugin = self._command.is_closed and self._gates, self._command.file.path.name
-        outcome = "caught" if refuses else "expired" if kind == "timeout" else "skipped"
+    def _fail(self, why: str, kind: FailureKind) -> Decision:
+        spec, plugin = self._spec, self._command.file.path.name
+        # One that cannot block has nobody to raise to either.
+        stands = verdict.verdict(spec, self._command.is_closed, Ground.FAILED) if self._gates else Verdict.BENEATH
+        outcome, refuses = verdict.outcome(stands, kind, called=False), stands is Verdict.REFUSE
         self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
-        consequence = "caught; it failed closed" if refuses else "skipped; what is below it ran in its place"
-        msg = f"hook failed: {plugin}: {why} (classic.{self._name}; {consequence})"
+        msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False)})"
         self._note("failure", msg, error=kind, outcome=outcome)
-        return {"decision": "deny", "reason": f"a command hook in {plugin} failed closed: {why}"} if refuses else {}
+        return spec.refuse(verdict.reason(f"a command hook in {plugin}", why)) if refuses else {}
 
     def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
         ms = round((perf_counter() - self._began) * 1000, 3)
         msg = f"command hook {self._command.file.path.name} classic.{self._name} settled in {ms:.1f}ms"
         times = {"self_ms": ms, "total_ms": ms, "budget_ms": self._command.timeout_ms}
-        self._note("settle", msg, outcome=outcome, refused=refused, **times, **fields)
+        self._note("settle", msg, outcome=outcome, refused=refused, command=True, **times, **fields)
 
     def _note(self, kind: str, msg: str, **fields: object) -> None:
         dispatch, command = self._dispatch, self._command

@@ -82,7 +82,7 @@ def read_settings(files: Iterable[SettingsFile]) -> Commands:
     commands = Commands({}, [])
     for file in files:
         try:
-            settings = json.loads(read_text(file.path), object_pairs_hook=_without_repeats)
+            settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
         hooks = convert(settings, dict[str, Any], str(file.path)).get("hooks")

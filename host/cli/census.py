@@ -17,8 +17,8 @@ from hookfold.host.census.stats import summarise
 from hookfold.host.cli import census_views, common
 from hookfold.host.cli.common import CannotRun
 from hookfold.host.config import Arguments, Config, absolute
-from hookfold.protocol.messages import Outcome
 from hookfold.protocol.text import printable
+from hookfold.protocol.verdict import Outcome
 
 _DEFAULT_LINES = 100
 _AGO = re.compile(r"(\d+(?:\.\d+)?)\s*([smhd])")
