@@ -20,13 +20,14 @@ import trio
 
 from hookfold.host import opening
 from hookfold.host.config import StrPath
-from hookfold.host.dispatch import Core
 from hookfold.host.errors import HostClosed
 from hookfold.host.host import Host
 from hookfold.host.plugin import PluginInfo
+from hookfold.host.state import Core
 from hookfold.host.status import Status, WorkerInfo
 from hookfold.host.stream import Stream
 from hookfold.host.values import Settled, TraceEntry
+from hookfold.protocol.limits import Limits
 
 __all__ = ["BlockingHost", "BlockingStream", "open_host"]
 
@@ -203,6 +204,13 @@ class BlockingHost:
 
     def reload(self) -> None:
         self._wait(self._host.reload)
+
+    def is_hooked(self, event: str) -> bool:
+        return self._get(lambda: self._host.is_hooked(event))
+
+    @property
+    def limits(self) -> Limits:
+        return self._get(lambda: self._host.limits)
 
     def status(self) -> Status:
         return self._get(self._host.status)

@@ -2,18 +2,16 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio
 
-from hookfold.host.plugin import Plugin
+from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.loop import Bell
 from hookfold.host.replay import Place
 from hookfold.host.seating import Lease
 from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages
-
-if TYPE_CHECKING:
-    from hookfold.host.segment import Segment
 
 #: A `next`, or else an `api` call's `EventSpec.pace`.
 Kind = Literal["next", "quick", "long", "wait"]
@@ -29,7 +27,7 @@ class Call:
     is_cancelled = False
     feed: "Feed | None" = None
     # The rest are for `api` calls.
-    plugin: Plugin | None = None
+    plugin: LoadedPlugin | None = None
     lease: Lease
     place: Place | None = None
     digest = 0
@@ -58,9 +56,8 @@ class Call:
 class Feed:
     """The chunks of a streaming `next`, kept until the worker is done with them in case it is lost."""
 
-    def __init__(self, segment: "Segment", call: Call) -> None:
-        self._segment, self._call = segment, call
-        self._room = segment.dispatch.engine.loop.bell()
+    def __init__(self, send: Callable[[Value], None], room: Bell) -> None:
+        self._send, self._room = send, room
         self.chunks: deque[Value] = deque()
         self.consumed = 0
 
@@ -68,10 +65,7 @@ class Feed:
         while len(self.chunks) >= messages.WINDOW:
             await self._room.wait()
         self.chunks.append(chunk)
-        if self._call.id:
-            self._segment.send(messages.Chunk(self._segment.id, self._call.id, chunk.blob))
-        else:
-            self._segment.bell.ring()
+        self._send(chunk)
 
     def take(self) -> Value:
         self.consumed += 1

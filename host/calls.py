@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from hookfold.host import api_calls, checks
+from hookfold.host import checks
 from hookfold.host.call import Call, Feed
 from hookfold.host.errors import HookFailed, HostClosed
 from hookfold.host.replay import NEXT_VALUES, Place
 from hookfold.host.seating import Link
+from hookfold.host.state import Stage
 from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
@@ -25,11 +26,8 @@ class Calls:
         self._running: set[Call] = set()
         self._last_id = 0
         self._last_quick: dict[int, anyio.Event] = {}
-        #: By the worker's number: the calls that it is waiting for, and every `next` that it has made.
+        #: By the worker's number, the calls that it is waiting for.
         self.awaited: dict[int, Call] = {}
-        self.nexts: dict[int, Call] = {}
-        #: What a `Ref` can name.
-        self.held: dict[int, Value] = {0: segment.e}
         #: How many `next` calls are running, and how many of those and of quick ones.
         self.descending = self.blocking = 0
 
@@ -41,8 +39,12 @@ class Calls:
             return
         if (call := segment.memory.recall_next(message.path, e)) is None:
             call = Call("next", e)
-            call.feed = None if segment.sink is None else Feed(segment, call)
-            call.work = functools.partial(segment.dispatch.descend, segment.index + 1, e, bypass, call.feed)
+            call.feed = (
+                None
+                if segment.sink is None
+                else Feed(functools.partial(self._send_chunk, call), segment.services.loop.bell())
+            )
+            call.work = functools.partial(segment.descend, segment.index + 1, e, bypass, call.feed)
             if not segment.memory.has_room_for_next():
                 call.work = functools.partial(
                     _over_limit, f"of {NEXT_VALUES} times value_mb, in one segment's next calls"
@@ -53,16 +55,22 @@ class Calls:
             self._start(call)
         elif call.input is not None and call.input.blob != e.blob:
             segment.diverged(None, "it passed another event to next(), and got the result of the first")
-        self.nexts[message.call] = call
+        segment.nexts[message.call] = call
         if segment.memory.has_room_for_next():
-            self.held[message.call] = e
+            segment.held[message.call] = e
         self._await(message.call, call)
+
+    def _send_chunk(self, call: Call, chunk: Value) -> None:
+        if call.id:
+            self._segment.send(messages.Chunk(self._segment.id, call.id, chunk.blob))
+        else:
+            self._segment.bell.ring()
 
     def call_api(self, message: messages.CallApi) -> None:
         segment = self._segment
         link, e = checks.call_api(segment, message)
         self._take_id(message.call)
-        spec = segment.dispatch.seating.events.get(message.method)
+        spec = segment.dispatch.chain.events.get(message.method)
         digest, is_read = hash(message.input), spec is None or not spec.side_effect
         place = Place(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
         if (call := segment.memory.recall_api(place, digest)) is None:
@@ -79,15 +87,16 @@ class Calls:
         self._await(message.call, call)
 
     def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> Call:
-        dispatch, call = self._segment.dispatch, Call(spec_of(message.method).pace, e)
+        segment = self._segment
+        dispatch, call = segment.dispatch, Call(spec_of(message.method).pace, e)
         call.plugin, call.is_stale = link.plugin, bool(message.timer)
-        call.lease = dispatch.seating.lease()
-        previous, work = self._last_quick.get(message.link), api_calls.prepare(dispatch, link, message, call)
+        call.lease = dispatch.chain.lease()
+        previous, work = self._last_quick.get(message.link), segment.api.prepare(dispatch, link, message, call)
 
         async def in_turn() -> Answer:
             if previous is not None and not previous.is_set():
                 await previous.wait()
-            await link.plugin.worker.caught_up()
+            await segment.worker.caught_up()
             return await work()
 
         call.work = in_turn
@@ -97,7 +106,7 @@ class Calls:
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
         self._take_id(alarm.call)
-        clock = self._segment.dispatch.engine.clock
+        clock = self._segment.services.clock
 
         async def ring() -> Answer:
             await clock.sleep(alarm.ms)
@@ -112,7 +121,7 @@ class Calls:
             call.cancel()
 
     def credit(self, credit: messages.Credit) -> None:
-        if (call := self.nexts.get(credit.call)) is None or call.feed is None:
+        if (call := self._segment.nexts.get(credit.call)) is None or call.feed is None:
             if self._segment.is_aborted:
                 return
             raise ProtocolError("it gave credit for a stream that does not exist")
@@ -136,13 +145,13 @@ class Calls:
         self.descending += call.kind == "next"
         self.blocking += call.kind in ("next", "quick")
         if not (call.kind == "next" and segment.offer_inline(call)):
-            segment.dispatch.engine.spawn(self._perform_in_child, call, context=segment.dispatch.context)
+            segment.services.spawn(self._perform_in_child, call, context=segment.dispatch.context)
 
     def _await(self, call_id: int, call: Call) -> None:
         call.id = call_id
         self.awaited[call_id] = call
         for chunk in call.feed.chunks if call.feed else ():
-            self._segment.send(messages.Chunk(self._segment.id, call_id, chunk.blob))
+            self._send_chunk(call, chunk)
         if call.answer is not None:
             self._reply(call)
 
@@ -150,11 +159,11 @@ class Calls:
         answer = None
         try:
             if call.work is not None and not call.is_cancelled:
-                with self._segment.worker.engine.loop.cancel_scope() as call.scope:
+                with self._segment.services.loop.cancel_scope() as call.scope:
                     answer = await call.work()
         except BaseException as error:
             # Before the call ends, or the worker would take it for core's error, which a hook can swallow.
-            self._segment.interrupt(HostClosed("the host closed") if self._segment.worker.engine.is_closed else error)
+            self._segment.interrupt(HostClosed("the host closed") if self._segment.services.is_closed() else error)
             raise
         finally:
             self.finish(call, answer)
@@ -178,9 +187,9 @@ class Calls:
         call.work = call.scope = None
         if call.plugin is not None:
             call.plugin.detached_calls -= call.is_detached
-            if answer and answer.error and not call.id and segment.has_ended:
+            if answer and answer.error and not call.id and segment.stage is not Stage.RUNNING:
                 why = f"{type(answer.error).__name__}: {answer.error}"
-                segment.dispatch.engine.log(call.plugin, f"an api call that nobody awaited failed: {why}")
+                segment.services.log(call.plugin, f"an api call that nobody awaited failed: {why}")
             call.lease.release()
         if call.ended is not None:
             call.ended.set()
@@ -190,7 +199,7 @@ class Calls:
             segment.memory.weigh_api(call.place, call)
         elif answer is not None and answer.value is not None:
             segment.memory.next_bytes += len(answer.value.blob)
-        if segment.has_ended or segment.is_aborted:
+        if segment.stage is not Stage.RUNNING or segment.is_aborted:
             segment.bell.ring()
 
     def _reply(self, call: Call) -> None:
@@ -203,9 +212,9 @@ class Calls:
             reply.error = checks.error_for_worker(answer.error, call_id if call.kind == "next" else 0)
         if call.kind == "next":
             reply.ran = verdict.has_acted(segment.leg.spec, segment.dispatch.core_ran)
-            reply.held = call_id in self.held
+            reply.held = call_id in segment.held
             if reply.held and answer.value is not None:
-                self.held[-call_id] = answer.value
+                segment.held[-call_id] = answer.value
             if segment.leg.reads_trace:
                 reply.trace, reply.values = checks.trace_for_worker(segment.leg, answer.trace)
         segment.send(reply)
@@ -220,11 +229,12 @@ class Calls:
             call.id = 0
             if call.input is None:
                 call.cancel()
-        self.awaited, self.nexts, self.held, self._last_id = {}, {}, {0: self._segment.e}, 0
+        segment = self._segment
+        self.awaited, segment.nexts, segment.held, self._last_id = {}, {}, {0: segment.e}, 0
 
     def end(self) -> None:
         """A `next` from before a replay is left to finish, since its hook may have meant it to."""
-        claimed = set(self.nexts.values())
+        claimed = set(self._segment.nexts.values())
         for call in self._running:
             call.id = 0
             if call.kind == "wait" or call in claimed or call.feed is not None:

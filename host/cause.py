@@ -1,21 +1,12 @@
-"""The chain of `api` calls that led to a dispatch, and what it means for who may hear that dispatch."""
+"""What the `api` calls that led to a dispatch mean for who may hear it."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from hookfold.host.seating import Link
+from hookfold.host.values import Cause
 from hookfold.protocol.events import EventSpec
 
 Mark = Literal["hidden", "re-entry", "re-entry-again"]
-
-
-class Cause(NamedTuple):
-    """`hooks` holds the key of each link that made a call on the way; `dispatch` is the one that made the last."""
-
-    hooks: tuple[tuple[str, int], ...]
-    dispatch: str | None
-
-
-NO_CAUSE = Cause((), None)
 
 
 def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: str) -> str | None:

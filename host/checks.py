@@ -1,42 +1,37 @@
 """The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size."""
 
-from typing import TYPE_CHECKING
-
 from hookfold.host.errors import HookFailed
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.seating import Leg, Link
+from hookfold.host.state import Bypass, SegmentState
 from hookfold.host.values import Answer, TraceEntry, Value, Withheld
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.events import JUMPS, TIERS
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.text import clip
 
-if TYPE_CHECKING:
-    from hookfold.host.dispatch import Bypass
-    from hookfold.host.segment import Segment
 
-
-def _link(segment: "Segment", position: int) -> Link:
+def _link(segment: SegmentState, position: int) -> Link:
     if position >= len(segment.leg.links) or segment.marks.get(position) == "hidden":
         raise ProtocolError("it named a link that is not in the segment")
     return segment.leg.links[position]
 
 
-def sized(segment: "Segment", blob: bytes) -> Value:
+def sized(segment: SegmentState, blob: bytes) -> Value:
     if len(blob) > segment.leg.limits.value_bytes:
         raise ProtocolError("it sent a value that is over the limit value_mb")
     return Value(blob)
 
 
-def _value(segment: "Segment", sent: int | bytes) -> Value:
+def _value(segment: SegmentState, sent: int | bytes) -> Value:
     if isinstance(sent, bytes):
         return sized(segment, sent)
-    if (value := segment.calls.held.get(sent)) is None:
+    if (value := segment.held.get(sent)) is None:
         raise ProtocolError("it referred to a value that the host does not hold")
     return value
 
 
-def call_next(segment: "Segment", call: messages.CallNext) -> tuple[Value, "Bypass"]:
+def call_next(segment: SegmentState, call: messages.CallNext) -> tuple[Value, Bypass]:
     leg, bypass = segment.leg, segment.bypass
     if leg.role != "hooks":
         raise ProtocolError("it called next from a provider or a timer")
@@ -52,14 +47,14 @@ def call_next(segment: "Segment", call: messages.CallNext) -> tuple[Value, "Bypa
     return e, bypass
 
 
-def call_api(segment: "Segment", call: messages.CallApi) -> tuple[Link, Value]:
+def call_api(segment: SegmentState, call: messages.CallApi) -> tuple[Link, Value]:
     link, e = _link(segment, call.link), sized(segment, call.input)
     if not isinstance(e.data, dict):
         raise ProtocolError("an api call's parameters are not a map")
     return link, e
 
 
-def report(segment: "Segment", report: messages.Report) -> None:
+def report(segment: SegmentState, report: messages.Report) -> None:
     count = len(segment.leg.links)
     for settle in report.settles:
         if settle.link >= count:
@@ -70,9 +65,9 @@ def report(segment: "Segment", report: messages.Report) -> None:
         raise ProtocolError("it settled more links than the limit calls_per_hook allows")
 
 
-def answer(segment: "Segment", done: messages.Done) -> Answer | None:
+def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
     """None if no link wanted the event."""
-    leg, nexts = segment.leg, segment.calls.nexts
+    leg, nexts = segment.leg, segment.nexts
     if done.error is not None and done.error.kind == "Unheard" and not done.error.call:
         if segment.memory.last_next is not None or segment.emitted or leg.role != "hooks":
             raise ProtocolError("it passed over an event that it had acted on")
@@ -106,10 +101,10 @@ def answer(segment: "Segment", done: messages.Done) -> Answer | None:
     return Answer(result, None, trace)
 
 
-def _error(segment: "Segment", error: messages.Error) -> Exception:
+def _error(segment: SegmentState, error: messages.Error) -> Exception:
     if not error.call:
         return HookFailed(error.message) if segment.leg.role == "hooks" else ApiFailure(error.message)
-    call = segment.calls.nexts.get(error.call)
+    call = segment.nexts.get(error.call)
     if call is None or call.answer is None or call.answer.error is None:
         raise ProtocolError("it passed up an error that core did not raise")
     return call.answer.error

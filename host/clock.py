@@ -1,18 +1,11 @@
 """The time that plugins see. All of their sleeps and timers go through it, so that a test can replace it."""
 
 import time
-from typing import TYPE_CHECKING
 
 import anyio
 
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
-
 
 class Clock:
-    #: The host that it serves.
-    engine: "Engine"
-
     def now_ms(self) -> float:
         return time.time() * 1000
 

@@ -1,148 +1,116 @@
 """One dispatch: it goes down the route a segment at a time, and ends in core."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
+from functools import partial
 from time import perf_counter
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import anyio
 
-from hookfold.host.cause import Cause, Mark, reentry, why_unheard
+from hookfold.host.api_server import ApiServer
+from hookfold.host.cause import Mark, reentry, why_unheard
 from hookfold.host.errors import InvalidEvent, NoCore
 from hookfold.host.ledger import Ledger
-from hookfold.host.plugin import Plugin
 from hookfold.host.seating import Lease, Leg, Route
 from hookfold.host.segment import Segment
-from hookfold.host.values import Answer, Sink, TraceEntry, Value
+from hookfold.host.services import Services
+from hookfold.host.state import EMBEDDER, Bypass, Core, DispatchState, Origin, checked_input
+from hookfold.host.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
-
-#: `async def core(e)`; for a streaming event, an async generator.
-Core = Callable[[Any], Any]
-#: The tiers that are jumped over, each with the plugin that jumped.
-Bypass = Mapping[str, str]
-
-
-class Origin(NamedTuple):
-    plugin: str
-    tier: str
-    surface: str | None = None
-
-
-EMBEDDER = Origin("engine", "core")
 _NO_MARKS: dict[int, Mark] = {}
 _CLEAN_UP_SECONDS = 1.0
 
 
-class Dispatch:
+class Dispatch(DispatchState):
     def __init__(
         self,
-        engine: "Engine",
+        services: Services,
+        api: ApiServer,
         lease: Lease,
         route: Route,
         e: Value,
         core: Core | None,
-        origin: Origin,
-        session: str | None,
-        cause: Cause,
+        origin: Origin = EMBEDDER,
+        session: str | None = None,
+        cause: Cause = NO_CAUSE,
         id: str | None = None,
     ) -> None:
-        """Whoever runs it holds the lease until `run` has ended."""
-        self.engine, self.route, self.spec, self.e = engine, route, route.spec, e
-        self.lease, self.seating = lease, lease.seating
-        self.core, self.origin, self.session, self.cause = core, origin, session, cause
-        self.id = id or engine.new_dispatch_id()
-        self.core_ran = False
-        #: Set if core has checks of its own to make first, and will set `core_ran` itself.
-        self.core_may_decline = False
-        #: If set, only these plugins hear the dispatch.
-        self.audience: Collection[Plugin] | None = None
-        self.answer: Answer | None = None
-        #: The trace of the last call that was cancelled, which has no answer to carry it.
-        self.cut_short: Sequence[TraceEntry] = ()
-        self._holders = 0
-        self._late_lease: Lease | None = None
-
-    @property
-    def waits_for_session_start(self) -> bool:
-        """What plugins raise does not: it may be their `session.start` hooks that are raising it."""
-        return self.audience is None and not self.cause.hooks and self.origin.tier == "core"
+        self.services, self.api, self.lease, self.chain = services, api, lease, lease.chain
+        self.route, self.spec, self.e, self.core = route, route.spec, e, core
+        self.origin, self.session, self.cause = origin, session, cause
+        self.id = id or services.new_dispatch_id()
 
     async def run(self, sink: Sink | None = None) -> Answer:
         if not self.route.is_hooked:
-            answer = await self._run_core(self.e, sink)
-        elif self.engine.telemetry is None:
-            answer = await self._run_hooked(sink)
-        else:
-            with self.engine.telemetry.tracing(self):
-                answer = await self._run_hooked(sink)
-        if self.spec.session and self.audience is None:
-            await self.engine.sessions.note(self)
-        return answer
-
-    async def _run_hooked(self, sink: Sink | None) -> Answer:
-        self.ledger, self.context, self._holders = Ledger(self), copy_context(), 1
+            return await self._run_core(self.e, sink)
+        ledger, self.context = Ledger(self), copy_context()
         try:
-            self.answer = await self.descend(0, self.e, {}, sink)
+            if (tracing := self.services.tracing) is None:
+                self.answer = await self._descend(ledger, 0, self.e, {}, sink)
+            else:
+                with tracing(self.id, self.spec.name):
+                    self.answer = await self._descend(ledger, 0, self.e, {}, sink)
             return self.answer
         finally:
-            if self._holders > 1:
-                self._late_lease = self.seating.lease()
-            self.release()
+            ledger.close()
+
+    async def run_unattended(self) -> None:
+        """No caller is there to take what a core raises past the hooks, and it must not end the host."""
+        try:
+            await self.run()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if not self.services.is_closed():
+                msg = f"{self.spec.name} was cut short by {type(error).__name__}, from one of the embedder's cores"
+                self.services.census.note("warning", msg, dispatch=self.id)
 
     def refuse_unheard(self, reason: str, why: str) -> Answer:
         """End the dispatch before any link has run."""
-        self.answer = Answer(Value.of(self.spec.refuse(reason), self.seating.config.limits.frame_bytes))
+        self.answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
         if self.route.is_hooked:
             ledger = Ledger(self)
             ledger.reasons = dict.fromkeys(self.route.links, why)
             ledger.close()
         return self.answer
 
+    def moved_to(self, lease: Lease) -> "Dispatch":
+        """The same dispatch, not yet run, on another chain."""
+        route, asked = lease.route(self.spec.name), (self.origin, self.session, self.cause, self.id)
+        return Dispatch(self.services, self.api, lease, route, self.e, self.core, *asked)
+
     def beside(self, event: str, e: object, core: Core | None) -> "Dispatch":
         """Another dispatch that is part of the same action."""
         route, cause = self.lease.route(event), Cause(self.cause.hooks, self.id)
-        value = self.engine.checked_input(self.seating, route.spec, e)
-        return Dispatch(self.engine, self.lease, route, value, core, self.origin, self.session, cause)
+        value = checked_input(self.chain, route.spec, e)
+        return Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
 
-    def hold(self) -> None:
-        self._holders += 1
-
-    def release(self) -> None:
-        """A cancelled dispatch is over only when its workers have said how each hook ended."""
-        self._holders -= 1
-        if not self._holders:
-            self.ledger.close()
-            if self._late_lease is not None:
-                self._late_lease.release()
-            del self.ledger  # a cycle would keep a large event alive until the next collection
-
-    async def descend(self, start: int, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
+    async def _descend(self, ledger: Ledger, start: int, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         """Everything from the leg `start` down, once."""
         jumped: list[TraceEntry] = []
         legs = self.route.legs
         for index in range(start, len(legs)):
             leg = legs[index]
             if not leg.could_match(e.data):
-                self.ledger.missed_whole(leg)
+                ledger.missed_whole(leg)
                 continue
-            marks = self._marks(leg, e)
+            marks = self._marks(ledger, leg)
             if leg.tier in bypass:
-                jumped += self.ledger.bypassed(leg, e, marks, bypass[leg.tier])
-            elif not marks or self._is_heard(leg, e, marks):
-                segment = Segment(self, leg, index, e, marks, bypass, sink)
+                jumped += ledger.bypassed(leg, e, marks, bypass[leg.tier])
+            elif not marks or self._is_heard(ledger, leg, e, marks):
+                segment = Segment(self, ledger, partial(self._descend, ledger), self.api, index, e, marks, bypass, sink)
                 if (answer := await segment.run()) is not None:
                     break
         else:
             answer = await self._run_core(e, sink)
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
 
-    def _marks(self, leg: Leg, e: Value) -> dict[int, Mark]:
+    def _marks(self, ledger: Ledger, leg: Leg) -> dict[int, Mark]:
         if self.origin.tier == "core" and not (
             self.cause.hooks or leg.worker.has_down_plugins or self.audience is not None
         ):
@@ -150,21 +118,21 @@ class Dispatch:
         marks: dict[int, Mark] = {}
         for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
             why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier)
-            if link.plugin.down and not link.closed:
+            if link.plugin.is_down and not link.closed:
                 why = f"its plugin is {link.plugin.info().state}"
             if self.audience is not None and link.plugin not in self.audience:
                 why = "this dispatch was for other plugins"
             if why:
                 marks[position] = "hidden"
-                self.ledger.reasons[link] = why
+                ledger.reasons[link] = why
             elif mark := reentry(link, self.cause):
                 marks[position] = mark
         return marks
 
-    def _is_heard(self, leg: Leg, e: Value, marks: dict[int, Mark]) -> bool:
+    def _is_heard(self, ledger: Ledger, leg: Leg, e: Value, marks: dict[int, Mark]) -> bool:
         if any(marks.get(at) != "hidden" and link.could_match(e.data) for at, link in enumerate(leg.links)):
             return True
-        self.ledger.missed_whole(leg)
+        ledger.missed_whole(leg)
         return False
 
     async def _run_core(self, e: Value, sink: Sink | None) -> Answer:
@@ -195,7 +163,7 @@ class Dispatch:
         if result is None and not spec.streams and spec.result.required in ((), ("value",)):
             result = dict.fromkeys(spec.result.required)
         try:
-            value = Value.of(result, self.seating.config.limits.value_bytes)
+            value = Value.of(result, self.chain.limits.value_bytes)
             spec.check_result(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {spec.name} ran, but its result is malformed: {error}") from None
@@ -223,7 +191,7 @@ class Dispatch:
 
     def _checked_chunk(self, chunk: object) -> Value:
         try:
-            value = Value.of(chunk, self.seating.config.limits.value_bytes)
+            value = Value.of(chunk, self.chain.limits.value_bytes)
             check_chunk(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None

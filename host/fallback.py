@@ -49,7 +49,7 @@ def reject_unsettled(segment: "Segment", why: str, *, falls_back: bool = False) 
     ]
     segment.settles.update({("", settle.link): settle for settle in settles})
     if settles:
-        segment.dispatch.ledger.settle(segment.leg, settles, abandoned=is_let_through)
+        segment.ledger.settle(segment.leg, settles, abandoned=is_let_through)
 
 
 def trace_of_aborted(segment: "Segment") -> list[TraceEntry]:
@@ -63,7 +63,7 @@ def trace_of_aborted(segment: "Segment") -> list[TraceEntry]:
 
 
 async def fall_back(segment: "Segment", why: str) -> Answer:
-    dispatch, spec, last = segment.dispatch, segment.leg.spec, segment.memory.last_next
+    spec, last = segment.leg.spec, segment.memory.last_next
     if segment.leg.role != "hooks":
         segment.calls.end()
         return Answer(None, ApiFailure(f"{segment.leg.links[0].plugin.name} failed: {why}"))
@@ -81,7 +81,7 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
         elif segment.emitted:  # the hook was answering in core's place, so there is no stream to go on with
             answer = Answer(None, HookFailed(why))
         else:
-            answer = await dispatch.descend(segment.index + 1, segment.e, segment.bypass, segment.sink)
+            answer = await segment.descend(segment.index + 1, segment.e, segment.bypass, segment.sink)
     else:
         reason = verdict.reason(refuser.plugin.name, why)
         trace = last.answer.trace if last and last.answer else []
@@ -118,7 +118,7 @@ def _refusal(segment: "Segment", reason: str) -> Value:
     spec, dispatch = segment.leg.spec, segment.dispatch
     acted = verdict.has_acted(spec, dispatch.core_ran)
     refusal = verdict.refusal(spec, reason, acted=acted)
-    return (Withheld if acted else Value).of(refusal, dispatch.seating.config.limits.frame_bytes)
+    return (Withheld if acted else Value).of(refusal, dispatch.chain.limits.frame_bytes)
 
 
 def reconcile(segment: "Segment", answer: Answer) -> Answer:

@@ -1,21 +1,27 @@
 """The object that an embedder holds."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import anyio
 import anyio.to_thread
+import msgspec
 
+from hookfold.host.classic.runner import run_event, stdin_object
 from hookfold.host.config import Arguments, Config
-from hookfold.host.dispatch import EMBEDDER, Core, Origin
 from hookfold.host.engine import Engine
 from hookfold.host.errors import HostClosed, InvalidEvent, LoadError
 from hookfold.host.loader import load
 from hookfold.host.plugin import PluginInfo
+from hookfold.host.state import EMBEDDER, Core, Origin
 from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.stream import Stream
 from hookfold.host.tool_path import Ask
-from hookfold.host.values import Settled
+from hookfold.host.values import Answer, Settled, Sink
+from hookfold.host.worker import Worker
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import clip
 
 
@@ -46,10 +52,14 @@ class Host:
         """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
         engine = self._engine
         with engine.lease() as lease:
+            if (spec := lease.chain.events.get(event)) and spec.command_event and isinstance(e, Mapping):
+                e = stdin_object(engine.services, spec.command_event, e, session)
             dispatch = engine.prepare(lease, event, e, core, session, _origin(origin))
             if dispatch.spec.streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
-            answer = await (engine.tools.classic.dispatch(dispatch) if dispatch.spec.command_event else dispatch.run())
+            answer = await (run_event(dispatch) if dispatch.spec.command_event else dispatch.run())
+            if dispatch.spec.session:
+                await engine.sessions.note(dispatch)
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     def stream(
@@ -66,7 +76,7 @@ class Host:
             dispatch = self._engine.prepare(lease, event, e, core, session, _origin(origin))
         if not dispatch.spec.streams:
             raise InvalidEvent(f"{event} does not stream; use host.dispatch")
-        return Stream(dispatch)
+        return Stream(self._engine, dispatch)
 
     async def call_tool(
         self,
@@ -87,12 +97,23 @@ class Host:
     @property
     def plugins(self) -> list[PluginInfo]:
         """The seated ones in the order of the chain, and then those that were refused."""
-        seating = self._engine.seating
-        return [plugin.info() for plugin in (*seating.plugins, *seating.refused)]
+        chain = self._engine.chain
+        seated = [plugin.info() for plugin in chain.plugins]
+        return seated + [plugin.info("refused", plugin.refusal) for plugin in chain.refused]
 
     @property
     def workers(self) -> list[WorkerInfo]:
-        return [describe_worker(worker) for worker in self._engine.workers if not worker.is_retired]
+        return [describe_worker(worker) for worker in self._engine.pool.workers]
+
+    @property
+    def limits(self) -> Limits:
+        """Those in force for the embedder's events and results."""
+        return Limits(**msgspec.structs.asdict(self._engine.chain.limits))
+
+    def is_hooked(self, event: str) -> bool:
+        """Whether any plugin hooks the event now. An adapter can skip costly work if none does."""
+        with self._engine.lease() as lease:
+            return event in lease.chain.events and lease.route(event).is_hooked
 
     def status(self) -> Status:
         return describe_host(self._engine, self.plugins)
@@ -108,5 +129,26 @@ class Host:
             except LoadError as error:
                 why = f"the reload failed, and the old version is kept: {error}"
                 engine.census.note("refused", why)
-                for plugin in engine.seating.plugins:
+                for plugin in engine.chain.plugins:
                     plugin.reload_error = why
+
+    # For hookfold's own commands and test kit.
+
+    @property
+    def _census_path(self) -> Path:
+        return self._engine.census.writers[0].path
+
+    def _spec(self, event: str) -> EventSpec | None:
+        return self._engine.chain.events.get(event)
+
+    def _busy_workers(self) -> list[Worker]:
+        return [worker for worker in self._engine.pool.workers if worker.running or worker.waiting]
+
+    async def _simulate(self, event: str, e: object, core: Core, session: str | None, sink: Sink | None) -> Answer:
+        """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
+        with self._engine.lease() as lease:
+            dispatch = self._engine.prepare(lease, event, e, core, session)
+            answer = await dispatch.run(sink)
+            if dispatch.spec.session:
+                await self._engine.sessions.note(dispatch)
+        return answer

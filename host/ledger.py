@@ -3,19 +3,16 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
-from hookfold.host.seating import Leg, Link
+from hookfold.host.seating import Lease, Leg, Link
+from hookfold.host.state import DispatchState
 from hookfold.host.values import TraceEntry, Value
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
 from hookfold.protocol.text import printable
-
-if TYPE_CHECKING:
-    from hookfold.host.dispatch import Dispatch
 
 _OWN_ANSWER = frozenset({"returned", "caught"})
 
@@ -25,15 +22,34 @@ def _label(value: object) -> str | None:
 
 
 class Ledger:
-    __slots__ = ("_dispatch", "began", "_tool_use_id", "_settled", "_missed_legs", "reasons")
+    __slots__ = ("_dispatch", "began", "_tool_use_id", "_settled", "_missed_legs", "reasons", "_holders", "_late_lease")
 
-    def __init__(self, dispatch: "Dispatch") -> None:
+    def __init__(self, dispatch: DispatchState) -> None:
         self._dispatch, self.began = dispatch, perf_counter()
         self._tool_use_id = _label(dispatch.e.data.get("tool_use_id"))
         self._settled: set[Link] = set()
         self._missed_legs: set[Leg] = set()
         #: Why a link did not run, where that is known.
         self.reasons: dict[Link, str] = {}
+        self._holders = 1
+        self._late_lease: Lease | None = None
+
+    def hold(self) -> None:
+        """A cancelled dispatch is over only when its workers have said how each hook ended."""
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._write_dispatch()
+            if self._late_lease is not None:
+                self._late_lease.release()
+
+    def close(self) -> None:
+        """The dispatch's own run has ended, and its caller's lease is about to."""
+        if self._holders > 1:
+            self._late_lease = self._dispatch.chain.lease()
+        self.release()
 
     def missed_whole(self, leg: Leg) -> None:
         self._missed_legs.add(leg)
@@ -56,7 +72,7 @@ class Ledger:
     def settle(self, leg: Leg, settles: Iterable[Settle], *, abandoned: bool = False) -> None:
         """`abandoned`: their worker is lost, and the dispatch goes on without them."""
         dispatch, links = self._dispatch, leg.links
-        census, spec, budget_ms = dispatch.engine.census, dispatch.spec, leg.limits.hook_ms
+        census, spec, budget_ms = dispatch.services.census, dispatch.spec, leg.limits.hook_ms
         now, run, seq = datetime.now(UTC), census.run, census.seq
         records, notable = [], []
         for settle in settles:
@@ -102,7 +118,7 @@ class Ledger:
 
     def note(self, kind: str, link: Link, msg: str, **fields: object) -> None:
         dispatch = self._dispatch
-        dispatch.engine.census.note(
+        dispatch.services.census.note(
             kind,
             msg,
             dispatch=dispatch.id,
@@ -115,9 +131,9 @@ class Ledger:
             **fields,
         )
 
-    def close(self) -> None:
+    def _write_dispatch(self) -> None:
         dispatch = self._dispatch
-        census, spec, answer, origin = dispatch.engine.census, dispatch.spec, dispatch.answer, dispatch.origin
+        census, spec, answer, origin = dispatch.services.census, dispatch.spec, dispatch.answer, dispatch.origin
         error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
         result = answer and answer.value
         refused = bool(result and spec.refusal and spec.refusal_in(result.data) is not None)

@@ -1,68 +1,56 @@
 """Loads and reloads: reads each plugin, has it judged, loads it into its worker, and seats the result all at once."""
 
+import contextlib
 from collections.abc import Collection
 from typing import Any
 
 import anyio
 import anyio.to_thread
 
-from hookfold.host.cause import NO_CAUSE
 from hookfold.host.classic.settings import Commands, read_settings
 from hookfold.host.config import Config
-from hookfold.host.dispatch import EMBEDDER, Core, Dispatch
+from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
 from hookfold.host.errors import LoadError
+from hookfold.host.loaded import LoadedPlugin, PluginState
 from hookfold.host.order import dependency_problems
-from hookfold.host.plugin import Plugin
-from hookfold.host.seating import Lease, Seating
-from hookfold.host.source import read_source
+from hookfold.host.plugin import Plugin, read_plugins
+from hookfold.host.seating import Chain, Lease
+from hookfold.host.state import Core, checked_input
 from hookfold.host.values import Answer
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
-from hookfold.protocol.events import MANAGED, Tier
+from hookfold.protocol.events import MANAGED
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.sandbox.analysis import check_patterns
-
-#: An earlier tier judges a later one, and wins its names.
-_ADMISSION: tuple[Tier, ...] = ("prepend", "append", "builtin", "user")
-
-
-def read_plugins(config: Config) -> list[Plugin]:
-    """Every listed plugin, in the order of admission."""
-    return [
-        Plugin(read_source(path, config.confinement(tier).limits.source_kb), tier, config)
-        for tier in _ADMISSION
-        for path in config.listed[tier]
-    ]
 
 
 class Load:
     """One load. `previous` is what was seated before, which a plugin that fails now falls back on."""
 
-    def __init__(self, engine: Engine, config: Config, commands: Commands, previous: list[Plugin] | None) -> None:
+    def __init__(self, engine: Engine, config: Config, commands: Commands, previous: list[LoadedPlugin] | None) -> None:
         self.commands = commands
         self.engine, self.config, self.is_reload = engine, config, previous is not None
         self.previous = {(plugin.tier, plugin.source.path): plugin for plugin in previous or ()}
-        self.admitted: list[Plugin] = []
+        self.admitted: list[LoadedPlugin] = []
         self.refused: list[Plugin] = []
-        self.errors: dict[Plugin, str] = {}
-        self._held: list[Plugin] = []
+        self.errors: dict[LoadedPlugin, str] = {}
+        self._holds = contextlib.ExitStack()
         self._withheld: frozenset[str] = frozenset()
-        self._loading: dict[Plugin, anyio.Event] = {}
+        self._loading: dict[LoadedPlugin, anyio.Event] = {}
 
     async def run(self) -> Lease:
         engine, config = self.engine, self.config
-        engine.is_loading = True
-        try:
+        with engine.pool.loading(), self._holds:
             for tier, paths in config.listed.items():
-                if paths and config.confinement(tier).isolation == "tier":
-                    engine.worker_for(tier, "", config.confinement(tier))  # it starts while the sources are read
-            candidates = await anyio.to_thread.run_sync(read_plugins, config)
+                if paths:
+                    engine.pool.prepare(tier, config.confinement(tier))
+            candidates = [LoadedPlugin(plugin) for plugin in await anyio.to_thread.run_sync(read_plugins, config)]
             for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
                 engine.census.note("warning", warning)
             screened = self._screen(candidates)
-            for plugin in (plugin for plugin in screened if plugin.is_managed):
+            for plugin in (plugin for plugin in screened if plugin.listed.is_managed):
                 await self._admit(plugin)
-            others = [plugin for plugin in screened if not plugin.is_managed]
+            others = [plugin for plugin in screened if not plugin.listed.is_managed]
             if any(_may_hear(plugin, "plugin.", "engine.") for plugin in others):
                 await self._withhold_during_load(screened)
             for plugin in others:
@@ -70,24 +58,15 @@ class Load:
             await self._finish_loads()
             await self._settle_seats()
             return self._lease(self.refused)
-        finally:
-            engine.is_loading = False
-            for plugin in self._held:
-                plugin.release()
-            for worker in engine.workers:
-                if not worker.plugins:
-                    worker.retire()
 
-    def _screen(self, candidates: list[Plugin]) -> list[Plugin]:
+    def _screen(self, candidates: list[LoadedPlugin]) -> list[LoadedPlugin]:
         """Refuse what the sources alone rule out."""
         provided = {name: call_spec(name) for plugin in candidates for name in plugin.inventory.provides}
         self.events = {**provided, **self.engine.events}
-        names: dict[str, Plugin] = {}
-        providers: dict[str, Plugin] = {}
+        names: dict[str, LoadedPlugin] = {}
+        providers: dict[str, LoadedPlugin] = {}
         screened = []
         for candidate in candidates:
-            if problems := check_patterns(candidate.inventory, self.events):
-                candidate.refusal = "; ".join(filter(None, [candidate.refusal, *map(str, problems)]))
             if not (plugin := self._version_to_use(candidate)):
                 continue
             taken = [name for name in plugin.inventory.provides if name in providers or name in self.engine.events]
@@ -109,13 +88,14 @@ class Load:
                 kept.append(old)
         return kept
 
-    def _version_to_use(self, plugin: Plugin) -> Plugin | None:
+    def _version_to_use(self, plugin: LoadedPlugin) -> LoadedPlugin | None:
         old = self.previous.get((plugin.tier, plugin.source.path))
-        if plugin.refusal:
-            return self._refuse(plugin, plugin.refusal, falls_back=True)
-        return old if old and not old.down and old.is_same_as(plugin) else plugin
+        problems = map(str, check_patterns(plugin.inventory, self.events))
+        if why := "; ".join(filter(None, [plugin.listed.refusal, *problems])):
+            return self._refuse(plugin, why, falls_back=True)
+        return old if old and not old.is_down and old.listed.is_same_as(plugin.listed) else plugin
 
-    def _refuse(self, plugin: Plugin, why: str, *, falls_back: bool = False) -> Plugin | None:
+    def _refuse(self, plugin: LoadedPlugin, why: str, *, falls_back: bool = False) -> LoadedPlugin | None:
         """Gives the old version, if that takes its place."""
         old = self.previous.get((plugin.tier, plugin.source.path))
         kept = old if falls_back and old is not plugin else None
@@ -124,23 +104,21 @@ class Load:
         if kept:
             self.errors[kept] = f"the reload failed, and the old version is kept: {why}"
             return kept
-        if plugin.is_essential and (not self.is_reload or old):
+        if plugin.listed.is_essential and (not self.is_reload or old):
             raise LoadError(f"{plugin.name} ({plugin.source.path}) did not load: {why}")
-        refused = Plugin(plugin.source, plugin.tier, self.config)  # the old seating may still be using `plugin`
-        refused.refusal = why
-        self.refused.append(refused)
+        self.refused.append(plugin.listed.refused(why))
         return None
 
-    async def _admit(self, plugin: Plugin) -> None:
+    async def _admit(self, plugin: LoadedPlugin) -> None:
         if (objection := await self._judge(plugin)) is not None:
             if old := self._refuse(plugin, objection, falls_back=True):
                 await self._admit(old)
             return
-        if not plugin.has_loaded:
-            worker = self.engine.worker_for(plugin.tier, plugin.name, plugin.confinement)
-            self._loading[plugin] = worker.load(plugin)
-        plugin.hold()
-        self._held.append(plugin)
+        pool = self.engine.pool
+        if plugin.state is PluginState.NEW:
+            self._loading[plugin] = pool.load(plugin)
+        pool.hold(plugin)
+        self._holds.callback(pool.release, plugin)
         self.admitted.append(plugin)
         if _may_hear(plugin, "plugin."):
             await self._finish_loads()  # it judges the rest; without a judge, they all load at once
@@ -148,12 +126,12 @@ class Load:
     async def _finish_loads(self) -> None:
         for plugin, loaded in self._loading.items():
             await loaded.wait()
-            plugin.worker.require_able()
-            if why := plugin.refusal or self._mismatched_hook(plugin):
+            self.engine.pool.worker_of(plugin).require_able()
+            if why := (plugin.why if plugin.state is PluginState.REFUSED else None) or self._mismatched_hook(plugin):
                 self._replace(plugin, why)
         self._loading.clear()
 
-    def _mismatched_hook(self, plugin: Plugin) -> str | None:
+    def _mismatched_hook(self, plugin: LoadedPlugin) -> str | None:
         """The analysis cannot always tell whether a hook is a generator."""
         try:
             for hook in plugin.hooks:
@@ -163,7 +141,7 @@ class Load:
             return str(error)
         return None
 
-    def _replace(self, plugin: Plugin, why: str) -> None:
+    def _replace(self, plugin: LoadedPlugin, why: str) -> None:
         position = self.admitted.index(plugin)
         old = self._refuse(plugin, why, falls_back=True)
         self.admitted[position : position + 1] = [old] if old else []
@@ -171,9 +149,11 @@ class Load:
     def _lease(self, refused: list[Plugin]) -> Lease:
         """On a chain of the plugins that have loaded so far."""
         loaded = [plugin for plugin in self.admitted if plugin not in self._loading]
-        return Seating(loaded, refused, self.engine.events, self.config, self.commands, self._withheld).lease()
+        return Chain(
+            self.engine.pool, loaded, refused, self.engine.events, self.config, self.commands, self._withheld
+        ).lease()
 
-    async def _judge(self, plugin: Plugin) -> str | None:
+    async def _judge(self, plugin: LoadedPlugin) -> str | None:
         """Each rank is asked apart, or a user's hook could answer in place of an `append` judge beneath it."""
         e: dict[str, Any] = {"name": plugin.name, "tier": plugin.tier, "permissions": plugin.grant.granted()}
         e["uses"] = plugin.inventory.uses()
@@ -189,15 +169,15 @@ class Load:
         return None
 
     async def _dispatch(
-        self, lease: Lease, event: str, e: dict[str, Any], core: Core, audience: Collection[Plugin] | None = None
+        self, lease: Lease, event: str, e: dict[str, Any], core: Core, audience: Collection[LoadedPlugin] | None = None
     ) -> Answer:
         route = lease.route(event)
-        value = self.engine.checked_input(lease.seating, route.spec, e)
-        dispatch = Dispatch(self.engine, lease, route, value, core, EMBEDDER, None, NO_CAUSE)
+        value = checked_input(lease.chain, route.spec, e)
+        dispatch = Dispatch(self.engine.services, self.engine.api, lease, route, value, core)
         dispatch.audience = audience
         return await dispatch.run()
 
-    async def _withhold_during_load(self, coming: list[Plugin]) -> None:
+    async def _withhold_during_load(self, coming: list[LoadedPlugin]) -> None:
         """Hooks on the load's own events make `api` calls too, so the managed tiers are asked about nouns first."""
         if any(_may_hear(plugin, "engine.") for plugin in self.admitted):
             await self._finish_loads()
@@ -209,10 +189,10 @@ class Load:
             while problems := dependency_problems(self.admitted):
                 self._replace(*next(iter(problems.items())))
             with self._lease(self.refused) as lease:
-                if await self._fold_nouns(lease, lease.seating.plugins):
+                if await self._fold_nouns(lease, lease.chain.plugins):
                     return
 
-    async def _fold_nouns(self, lease: Lease, plugins: list[Plugin]) -> bool:
+    async def _fold_nouns(self, lease: Lease, plugins: list[LoadedPlugin]) -> bool:
         """False if a hook failed, which costs its plugin its seat."""
         if not lease.route("engine.create").legs:
             self._withheld = frozenset()
@@ -223,28 +203,28 @@ class Load:
         for entry in reversed(answer.trace):
             is_cut = entry.tier == "core" or (entry.outcome == "rejected" and answer.error is None)
             if not (entry.outcome in ("passed", "returned") or is_cut or entry._is_bypassed):
-                plugin = next(plugin for plugin in lease.seating.plugins if plugin.name == entry.plugin)
+                plugin = next(plugin for plugin in lease.chain.plugins if plugin.name == entry.plugin)
                 self._replace(plugin, f"its hook on engine.create failed: {entry.reason}")
                 return False
         self._withheld = nouns - frozenset(answer.result()["nouns"])
         return True
 
 
-def _may_hear(plugin: Plugin, *nouns: str) -> bool:
+def _may_hear(plugin: LoadedPlugin, *nouns: str) -> bool:
     return any(use.pattern.startswith(("*", "!", *nouns)) for use in plugin.inventory.hooks)
 
 
 async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
     """Raises LoadError, and changes nothing, if a plugin that may not be left out does not load."""
-    old = engine.seating
+    old = engine.chain
     commands = await anyio.to_thread.run_sync(read_settings, config.settings_files())
     attempt = Load(engine, config, commands, old.plugins if is_reload else None)
     with await attempt.run() as lease:
-        engine.seat(seating := lease.seating)
+        engine.seat(chain := lease.chain)
     for warning in commands.warnings:
         engine.census.note("warning", warning)
-    fresh = [plugin for plugin in seating.plugins if plugin not in old.plugins]
-    for plugin in seating.plugins:
+    fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
+    for plugin in chain.plugins:
         plugin.reload_error = attempt.errors.get(plugin)
     for plugin in fresh:
         engine.census.note(
@@ -257,8 +237,7 @@ async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
             hooks=sorted({hook.pattern for hook in plugin.hooks}),
         )
     for plugin in old.plugins:
-        if plugin not in seating.plugins:
-            plugin.is_replaced = True
-            plugin.end_timers()
+        if plugin not in chain.plugins:
+            plugin.timers.close()
     if fresh:
         await engine.sessions.tell(fresh)

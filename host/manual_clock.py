@@ -1,11 +1,13 @@
 """The test kit's clock. It runs in the host's loop, which there is trio's."""
 
 import time
+from collections.abc import Callable
 
 import trio
 import trio.testing
 
 from hookfold.host.clock import Clock
+from hookfold.host.worker import Worker
 
 #: 2030-01-01T00:00:00Z
 START_MS = 1_893_456_000_000.0
@@ -19,6 +21,8 @@ class ManualClock(Clock):
 
     def __init__(self) -> None:
         self._now_ms = START_MS
+        #: The kit sets this once its host is open.
+        self.busy_workers: Callable[[], list[Worker]] = list
         self._sleeps: dict[trio.Event, float] = {}
         self._timers: dict[trio.Event, float] = {}
 
@@ -48,7 +52,7 @@ class ManualClock(Clock):
         target = self._now_ms + ms
         while self._step_towards(target):
             await trio.testing.wait_all_tasks_blocked()
-            while any(worker.running or worker.waiting for worker in self.engine.workers):
+            while self.busy_workers():
                 await trio.sleep(_POLL_SECONDS)
                 await trio.testing.wait_all_tasks_blocked()
 
@@ -66,6 +70,6 @@ class ManualClock(Clock):
         while True:
             await trio.sleep(_POLL_SECONDS)
             await trio.testing.wait_all_tasks_blocked()
-            busy = (worker.process for worker in self.engine.workers if worker.running)
+            busy = (worker.process for worker in self.busy_workers() if worker.running)
             if all(process is None or process.spoke_last for process in busy) or time.monotonic() > give_up:
                 return

@@ -16,12 +16,12 @@ from hookfold.host.census.writer import Writer
 from hookfold.host.clock import Clock
 from hookfold.host.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
 from hookfold.host.declared import Event, catalogue_with
-from hookfold.host.dispatch import Core
 from hookfold.host.engine import Engine
 from hookfold.host.errors import ConfigError
 from hookfold.host.host import Host
 from hookfold.host.loader import load
-from hookfold.host.tool_path import Ask
+from hookfold.host.state import Core
+from hookfold.host.tool_path import Ask, ToolPath
 from hookfold.host.watch import watch_plugins
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import suggest
@@ -80,19 +80,22 @@ async def open_host(
         raise ConfigError(f"cwd is not a folder: {working_dir}")
     data_path = absolute(data_dir or platformdirs.user_data_path("hookfold"))
     failure: BaseException | None = None
+    cores = cores or {}
+    tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
     async with _open_census(first_config, on_census) as log:
+        telemetry = None
+        if otel or first_config.otel:
+            from hookfold.host.census.otel import Telemetry
+
+            telemetry = Telemetry(log)
         try:
             async with anyio.create_task_group() as tasks:
                 engine = Engine(
                     tasks, first_config, log,
-                    cores=cores or {}, events=catalogue, cwd=working_dir, data_dir=data_path, clock=_clock or Clock(),
+                    cores=cores, tools=tools, events=catalogue, cwd=working_dir, data_dir=data_path,
+                    clock=_clock or Clock(), telemetry=telemetry,
                 )  # fmt: skip
-                engine.tools.default_run, engine.tools.default_check, engine.tools.default_ask = run, check, ask
                 try:
-                    if otel or first_config.otel:
-                        from hookfold.host.census.otel import Telemetry
-
-                        engine.telemetry = Telemetry(log)
                     await load(engine, first_config, is_reload=False)
                     host = Host(engine, arguments)
                     if watch or first_config.watch:

@@ -1,33 +1,43 @@
 """The order of the chain: by tier, then as listed, except that a plugin moves outside those that it depends on."""
 
 import graphlib
+from typing import Protocol, TypeVar
 
-from hookfold.host.plugin import Plugin
-from hookfold.protocol.events import TIERS
+from hookfold.host.source import Source
+from hookfold.protocol.events import MANAGED, TIERS, Tier
 
 
-def dependency_problems(plugins: list[Plugin]) -> dict[Plugin, str]:
+class Seated(Protocol):
+    name: str
+    tier: Tier
+    source: Source
+
+
+P = TypeVar("P", bound=Seated)
+
+
+def dependency_problems(plugins: list[P]) -> dict[P, str]:
     """The plugins that a missing dependency or a cycle keeps out, directly or through another."""
     present = {plugin.name: plugin for plugin in plugins}
-    problems: dict[Plugin, str] = {}
+    problems: dict[P, str] = {}
     while found := _missing(present) or _cycle(present):
         for name, problem in found.items():
             problems[present.pop(name)] = problem
     return problems
 
 
-def _missing(present: dict[str, Plugin]) -> dict[str, str]:
+def _missing(present: dict[str, P]) -> dict[str, str]:
     found = {}
     for name, plugin in present.items():
         for needed in plugin.source.manifest.dependencies:
             if needed not in present:
                 found[name] = f"{name} depends on {needed}, which is not loaded"
-            elif plugin.is_managed and present[needed].tier == "user":
+            elif plugin.tier in MANAGED and present[needed].tier == "user":
                 found[name] = f"{name} is managed, so it cannot depend on the user plugin {needed}"
     return found
 
 
-def _cycle(present: dict[str, Plugin]) -> dict[str, str]:
+def _cycle(present: dict[str, P]) -> dict[str, str]:
     graph = {name: plugin.source.manifest.dependencies for name, plugin in present.items()}
     try:
         graphlib.TopologicalSorter(graph).prepare()
@@ -36,15 +46,15 @@ def _cycle(present: dict[str, Plugin]) -> dict[str, str]:
     return {}
 
 
-def chain_order(plugins: list[Plugin]) -> list[Plugin]:
+def chain_order(plugins: list[P]) -> list[P]:
     """Outermost first. There must be no cycle."""
-    dependents: dict[tuple[str, str], list[Plugin]] = {}
+    dependents: dict[tuple[str, str], list[P]] = {}
     for plugin in plugins:
         for needed in plugin.source.manifest.dependencies:
             dependents.setdefault((plugin.tier, needed), []).append(plugin)
-    ordered: dict[Plugin, None] = {}
+    ordered: dict[P, None] = {}
 
-    def seat(plugin: Plugin) -> None:
+    def seat(plugin: P) -> None:
         if plugin not in ordered:
             for dependent in dependents.get((plugin.tier, plugin.name), ()):
                 seat(dependent)

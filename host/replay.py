@@ -6,8 +6,9 @@ culprit fails instead of making its fatal step (`faults`). The ordinary link rul
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from hookfold.host.job import Loss
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.values import Answer, Value
 from hookfold.protocol.framing import ProtocolError
@@ -16,8 +17,6 @@ from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
     from hookfold.host.call import Call
-
-Loss = Literal["own", "blameless", "unruly"]
 
 #: The losses that a segment is replayed after: in its own steps, in others', and of a worker that stalls or lies.
 MAX_LOSSES: dict[Loss, int] = {"own": 16, "blameless": 100, "unruly": 2}

@@ -1,4 +1,4 @@
-"""The chain as of one load: for each event its links, grouped by worker. A dispatch keeps the seating it began with."""
+"""The chain as of one load: for each event its links, grouped by worker. A dispatch keeps the chain it began with."""
 
 import contextlib
 import itertools
@@ -10,8 +10,11 @@ import msgspec
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.classic.settings import Commands
 from hookfold.host.config import Config
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin
+from hookfold.host.pool import Pool
+from hookfold.host.worker import Worker
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import call_spec
 from hookfold.protocol.events import EventSpec
@@ -29,7 +32,7 @@ class Link:
 
     __slots__ = ("plugin", "index", "name", "closed", "catches", "matcher", "key", "tightens_only", "settled_text")
 
-    def __init__(self, plugin: Plugin, index: int, hook: Registration, spec: EventSpec) -> None:
+    def __init__(self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec) -> None:
         self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
         self.name, self.closed, self.catches, self.matcher = hook.name, hook.closed, hook.catches, hook.matcher
         self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.approve)
@@ -46,11 +49,11 @@ class Leg:
     """The plan of a segment: neighbouring links in one worker."""
 
     def __init__(
-        self, spec: EventSpec, links: list[Link], role: Literal["hooks", "provide", "timer"] = "hooks"
+        self, worker: Worker, spec: EventSpec, links: list[Link], role: Literal["hooks", "provide", "timer"] = "hooks"
     ) -> None:
         first = links[0].plugin
         self.id, self.spec, self.links, self.role = next(_plan_ids), spec, links, role
-        self.worker, self.tier, self.limits = first.worker, first.tier, first.limits
+        self.worker, self.tier, self.limits = worker, first.tier, first.limits
         self.reads_trace = any(link.plugin.inventory.reads_trace for link in links)
         self._always = any(link.matcher is None for link in links)
         # Most matchers name a tool, so most events are turned away by one look-up.
@@ -107,22 +110,26 @@ class Route:
         self.all_missed = msgspec.Raw(msgspec.json.encode([link.not_run(MISSED) for link in self.links] + absent))
 
 
-class Seating:
+class Chain:
     """All that one load decided. Its plugins stay loaded until the last lease on it is released."""
 
     def __init__(
         self,
-        plugins: list[Plugin],
+        pool: Pool,
+        plugins: list[LoadedPlugin],
         refused: list[Plugin],
         events: Mapping[str, EventSpec],
         config: Config,
         commands: Commands,
         withheld: frozenset[str] = frozenset(),
     ) -> None:
-        self.plugins, self.refused = chain_order(plugins), refused
+        self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
+        self.limits = config.limits
         self.providers = {
-            hook.pattern: Leg(spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide")
+            hook.pattern: Leg(
+                pool.worker_of(plugin), spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide"
+            )
             for plugin in plugins
             for index, hook in enumerate(plugin.hooks)
             if hook.provides
@@ -133,7 +140,7 @@ class Seating:
         self._leases = 0
         self._is_retired = False
         for plugin in plugins:
-            plugin.hold()
+            pool.hold(plugin)
 
     def lease(self) -> "Lease":
         """Take it in the step that picks the chain: after any `await`, a reload may have retired that one."""
@@ -152,11 +159,11 @@ class Seating:
         absent = [
             NotRun(plugin.name, str(use), plugin.tier, "its plugin did not load")
             for plugin in self.refused
-            for use in plugin.inventory.hooks
+            for use in plugin.source.inventory.hooks
             if spec.name in self._selected(use.pattern, use.generator)
         ]
-        groups = itertools.groupby(links, lambda link: link.plugin.worker)
-        return Route(spec, [Leg(spec, list(group)) for _, group in groups], absent)
+        groups = itertools.groupby(links, lambda link: self.pool.worker_of(link.plugin))
+        return Route(spec, [Leg(worker, spec, list(group)) for worker, group in groups], absent)
 
     def _selected(self, pattern: str, generator: bool | None) -> frozenset[str]:
         if (pattern, generator) not in self._selections:
@@ -169,35 +176,35 @@ class Seating:
     def _retire(self) -> None:
         self._is_retired = True
         for leg in (*self.providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
-            leg.worker.forget(leg)
+            leg.worker.forget(leg.id)
         for plugin in self.plugins:
-            plugin.release()
+            self.pool.release(plugin)
 
 
 class Lease:
     """The only way to a route. Release it once, or use it as a context manager."""
 
-    __slots__ = ("seating", "_is_held")
+    __slots__ = ("chain", "_is_held")
 
-    def __init__(self, seating: Seating) -> None:
-        self.seating, self._is_held = seating, True
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self._is_held = chain, True
 
     def route(self, event: str) -> Route:
         """Raises KeyError for an unknown event."""
         if not self._is_held:
             raise RuntimeError("the lease has been released")
-        seating = self.seating
-        if (route := seating._routes.get(event)) is None:
-            route = seating._routes[event] = seating._plan(seating.events[event])
+        chain = self.chain
+        if (route := chain._routes.get(event)) is None:
+            route = chain._routes[event] = chain._plan(chain.events[event])
         return route
 
     def release(self, *_: object) -> None:
         if not self._is_held:
             raise RuntimeError("the lease has been released")
-        self._is_held, seating = False, self.seating
-        seating._leases -= 1
-        if not seating._leases:
-            seating._retire()
+        self._is_held, chain = False, self.chain
+        chain._leases -= 1
+        if not chain._leases:
+            chain._retire()
 
     def __enter__(self) -> "Lease":
         return self
@@ -205,5 +212,5 @@ class Lease:
     __exit__ = release
 
 
-def timer_leg(plugin: Plugin) -> Leg:
-    return Leg(TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER)], "timer")
+def timer_leg(worker: Worker, plugin: LoadedPlugin) -> Leg:
+    return Leg(worker, TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER)], "timer")

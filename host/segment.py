@@ -2,61 +2,67 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from hookfold.host import checks
+from hookfold.host.api_server import ApiServer
 from hookfold.host.call import Call
 from hookfold.host.calls import Calls
 from hookfold.host.cause import Mark
 from hookfold.host.census.records import MISSED
 from hookfold.host.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
-from hookfold.host.replay import Loss, Memory
-from hookfold.host.seating import Leg
+from hookfold.host.job import Loss
+from hookfold.host.ledger import Ledger
+from hookfold.host.replay import Memory
+from hookfold.host.seating import Link
+from hookfold.host.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.values import Answer, Sink, Value
+from hookfold.host.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError
 
-if TYPE_CHECKING:
-    from hookfold.host.dispatch import Bypass, Dispatch
 
+class Segment(SegmentState):
+    idle_ticks = 0
+    is_aborted = False
+    _forwarded = 0
+    _answer: Answer | None = None
+    _beneath: Call | None = None
+    _why_given_up = ""
+    _interruption: BaseException | None = None
+    #: The dispatch's own task runs a call if it is free, so that core usually runs where `dispatch` was called.
+    _inline: Call | None = None
 
-class Segment:
     def __init__(
         self,
-        dispatch: "Dispatch",
-        leg: Leg,
+        dispatch: DispatchState,
+        ledger: Ledger,
+        descend: Descend,
+        api: ApiServer,
         index: int,
         e: Value,
         marks: dict[int, Mark],
-        bypass: "Bypass",
+        bypass: Bypass,
         sink: Sink | None,
     ) -> None:
-        self.dispatch, self.leg, self.index, self.e, self.worker = dispatch, leg, index, e, leg.worker
-        self.marks, self.bypass, self.sink = marks, bypass, sink
-        self.id = next(dispatch.engine.segment_ids)
-        self.bell = dispatch.engine.loop.bell()
+        self.dispatch, self.ledger, self.descend, self.api = dispatch, ledger, descend, api
+        self.services = services = dispatch.services
+        self.leg = leg = dispatch.route.legs[index]
+        self.index, self.e, self.marks, self.bypass, self.sink = index, e, marks, bypass, sink
+        self.id, self.plan_id, self.worker = next(services.segment_ids), leg.id, leg.worker
+        self.bell = services.loop.bell()
         self.memory = Memory(leg.limits)
+        self.settles, self.nexts, self.held = {}, {}, {0: e}
         self.calls: Calls = Calls(self)
-        #: Each (path, link) that has settled. A replay settles them again, and only the first counts.
-        self.settles: dict[tuple[str, int], messages.Settle] = {}
         self.passed_over: set[int] = set()
         self.outbox: deque[Value] = deque()
-        self.emitted = self._forwarded = 0
-        self.idle_ticks = 0
-        self.is_aborted = self.has_ended = False
-        self._answer: Answer | None = None
-        self._beneath: Call | None = None
-        self._given_up: str | None = None
-        self._interruption: BaseException | None = None
-        #: The dispatch's own task runs a call if it is free, so that core usually runs where `dispatch` was called.
-        self._inline: Call | None = None
 
     async def run(self) -> Answer | None:
         """None if no link wanted the event after all."""
-        self.dispatch.hold()
+        self.ledger.hold()
         self.worker.submit(self)
         try:
             while True:
@@ -67,9 +73,9 @@ class Segment:
                     self._inline = None
                 elif self.outbox:
                     await self._forward()
-                elif self._given_up is not None:
-                    return await fall_back(self, self._given_up)
-                elif self.has_ended and not self.calls.blocking:
+                elif self.stage is Stage.GIVEN_UP:
+                    return await fall_back(self, self._why_given_up)
+                elif self.stage is Stage.DONE and not self.calls.blocking:
                     break
                 else:
                     await self.bell.wait()
@@ -95,7 +101,7 @@ class Segment:
         last = self.memory.last_next
         beneath = last and last.answer
         if not (beneath and beneath.value):
-            beneath = await self.dispatch.descend(self.index + 1, self.e, self.bypass, None)
+            beneath = await self.descend(self.index + 1, self.e, self.bypass, None)
         own = [entry for entry in answer.trace if entry.tier == self.leg.tier and entry not in beneath.trace]
         return Answer(beneath.value, beneath.error, own + beneath.trace)
 
@@ -104,7 +110,7 @@ class Segment:
         await self.sink.send(self.outbox[0])
         self.outbox.popleft()
         self._forwarded += 1
-        if not self.has_ended and not (self.outbox and self._forwarded % (messages.WINDOW // 2)):
+        if self.stage is Stage.RUNNING and not (self.outbox and self._forwarded % (messages.WINDOW // 2)):
             self.send(messages.Credit(self.id, 0, self._forwarded))
 
     def offer_inline(self, call: Call) -> bool:
@@ -118,11 +124,36 @@ class Segment:
         self.idle_ticks = 0
         self.worker.send(message)
 
+    # As its worker's job.
+
+    @property
+    def dispatch_id(self) -> str:
+        return self.dispatch.id
+
+    @property
+    def waits_for_session_start(self) -> bool:
+        """What plugins raise does not: it may be their `session.start` hooks that are raising it."""
+        dispatch = self.dispatch
+        return dispatch.audience is None and not dispatch.cause.hooks and dispatch.origin.tier == "core"
+
+    def link_at(self, position: int) -> Link | None:
+        return self.leg.links[position] if 0 <= position < len(self.leg.links) else None
+
+    def suspect(self, place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
+        self.memory.suspects.append(place)
+        return self.memory.suspects
+
+    def fail_at(self, fault: messages.Fault) -> None:
+        self.memory.faults.append(fault)
+
+    def plan_message(self) -> messages.Plan:
+        return self.leg.plan()
+
     def start_message(self) -> messages.Start:
         dispatch, memory = self.dispatch, self.memory
         start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
         if self.worker.has_down_plugins:
-            start.down = {at: link.plugin.down for at, link in enumerate(self.leg.links) if link.plugin.down}
+            start.down = {at: link.plugin.why for at, link in enumerate(self.leg.links) if link.plugin.is_down}
         if memory.losses:
             start.faults, start.called, start.is_replay = memory.faults, memory.next_paths(), True
         return start
@@ -134,7 +165,7 @@ class Segment:
         _HANDLERS[type(message)](self, message)
 
     def _report(self, report: messages.Report) -> None:
-        leg, ledger, fresh = self.leg, self.dispatch.ledger, []
+        leg, ledger, fresh = self.leg, self.ledger, []
         checks.report(self, report)
         for settle in report.settles:
             earlier = self.settles.setdefault((settle.path, settle.link), settle)
@@ -157,9 +188,9 @@ class Segment:
         who = links[position].plugin.name if position is not None else f"a hook of the {self.leg.tier} tier"
         msg = f"{who} behaved differently in a replay of {self.leg.spec.name}: {how}"
         if position is not None:
-            self.dispatch.ledger.note("diverged", links[position], msg)
+            self.ledger.note("diverged", links[position], msg)
         else:
-            self.dispatch.engine.census.note("diverged", msg, dispatch=self.dispatch.id, tier=self.leg.tier)
+            self.services.census.note("diverged", msg, dispatch=self.dispatch.id, tier=self.leg.tier)
 
     def _chunk(self, chunk: messages.Chunk) -> None:
         if self.sink is None or chunk.call or len(self.outbox) >= messages.WINDOW:
@@ -177,17 +208,17 @@ class Segment:
     def _done(self, done: messages.Done) -> None:
         if not self.is_aborted:
             self._answer = checks.answer(self, done)
-            self._beneath = self.calls.nexts.get(done.beneath)
+            self._beneath = self.nexts.get(done.beneath)
         self.worker.finish(self)
         if self.memory.losses and self.memory.unclaimed_nexts():
             reject_unsettled(self, "its worker was lost, and the replay did not reach it")
         self.calls.end()
-        self._end()
+        self._end(Stage.DONE)
 
-    def _end(self) -> None:
-        self.has_ended = True
+    def _end(self, stage: Stage) -> None:
+        self.stage = stage
         self.bell.ring()
-        self.dispatch.release()
+        self.ledger.release()
 
     # Endings that the worker did not choose.
 
@@ -201,11 +232,10 @@ class Segment:
         self.calls.cancel_all()
         if self.worker.waiting.pop(self.id, None):
             self.give_up(reason)
-        elif not self.has_ended:
+        elif self.stage is Stage.RUNNING:
             self.send(messages.Abort(self.id, reason))
 
     def interrupt(self, error: BaseException) -> None:
-        """Have the dispatch raise this, whatever its hooks would make of it."""
         if self._interruption is None:
             self._interruption = error
         self._abort(f"the dispatch was cut short by {type(error).__name__}")
@@ -222,12 +252,11 @@ class Segment:
             self.give_up(why)
 
     def give_up(self, why: str) -> None:
-        """No worker will run this segment again."""
         self.calls.disown()
-        self._given_up = why
-        if self.memory.losses or not self.is_aborted or self.worker.is_retired:
+        self._why_given_up = why
+        if self.memory.losses or not self.is_aborted or self.worker.state is WorkerState.RETIRED:
             reject_unsettled(self, why, falls_back=not self.is_aborted)
-        self._end()
+        self._end(Stage.GIVEN_UP)
 
     def is_owed_a_frame(self) -> bool:
         return not self.calls.awaited and not self.outbox

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from hookfold.host.cause import NO_CAUSE
-from hookfold.host.dispatch import EMBEDDER, Dispatch
-from hookfold.host.plugin import Plugin
+from hookfold.host.dispatch import Dispatch
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.values import Value
 
 if TYPE_CHECKING:
@@ -26,23 +25,23 @@ class Sessions:
             if len(self._started) > _MAX_SESSIONS:
                 del self._started[next(iter(self._started))]
             # A reload meanwhile did not know of this session.
-            if fresh := set(self._engine.seating.plugins).difference(dispatch.seating.plugins):
+            if fresh := set(self._engine.chain.plugins).difference(dispatch.chain.plugins):
                 await self._tell_of(dispatch.session, dispatch.e, fresh)
 
-    def would_tell(self, plugins: Iterable[Plugin]) -> bool:
-        with self._engine.seating.lease() as lease:
+    def would_tell(self, plugins: Iterable[LoadedPlugin]) -> bool:
+        with self._engine.chain.lease() as lease:
             listeners = {link.plugin for link in lease.route("session.start").links}
-        return bool(self._started) and any(plugin in listeners and not plugin.down for plugin in plugins)
+        return bool(self._started) and any(plugin in listeners and not plugin.is_down for plugin in plugins)
 
-    async def tell(self, plugins: Collection[Plugin]) -> None:
+    async def tell(self, plugins: Collection[LoadedPlugin]) -> None:
         for session, e in [*self._started.items()]:
             await self._tell_of(session, e, plugins)
 
-    async def _tell_of(self, session: str | None, e: Value, plugins: Collection[Plugin]) -> None:
+    async def _tell_of(self, session: str | None, e: Value, plugins: Collection[LoadedPlugin]) -> None:
         """The embedder's own core does not run again."""
         if self.would_tell(plugins):
-            with self._engine.seating.lease() as lease:
-                route = lease.route("session.start")
-                dispatch = Dispatch(self._engine, lease, route, e, lambda e: {}, EMBEDDER, session, NO_CAUSE)
+            with self._engine.chain.lease() as lease:
+                engine, route = self._engine, lease.route("session.start")
+                dispatch = Dispatch(engine.services, engine.api, lease, route, e, lambda e: {}, session=session)
                 dispatch.audience, dispatch.core_may_decline = plugins, True
-                await self._engine.run_unattended(dispatch)
+                await dispatch.run_unattended()

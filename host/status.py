@@ -9,6 +9,7 @@ import psutil
 from hookfold.host.engine import Engine
 from hookfold.host.fallback import links_in_play
 from hookfold.host.plugin import PluginInfo
+from hookfold.host.segment import Segment
 from hookfold.host.worker import Worker
 from hookfold.protocol.limits import MB
 
@@ -62,13 +63,13 @@ def describe_host(engine: Engine, plugins: list[PluginInfo]) -> Status:
     now = perf_counter()
     in_flight = [
         HookInFlight(
-            segment.dispatch.id, segment.leg.spec.name, link.plugin.name, link.name, worker.tier,
-            (now - segment.dispatch.ledger.began) * 1000,
+            segment.dispatch.id, segment.leg.spec.name, link.plugin.name, link.name, segment.leg.tier,
+            (now - segment.ledger.began) * 1000,
         )
-        for worker in engine.workers
-        for segment in (*worker.running.values(), *worker.waiting.values())
+        for segment in engine.pool.jobs()
+        if isinstance(segment, Segment)
         for position, link in links_in_play(segment).items()
         if ("", position) not in segment.settles
     ]  # fmt: skip
-    workers = [describe_worker(worker) for worker in engine.workers if not worker.is_retired]
+    workers = [describe_worker(worker) for worker in engine.pool.workers]
     return Status(engine.census.run, workers, plugins, in_flight, sum(writer.lost for writer in engine.census.writers))

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from hookfold.host.dispatch import Dispatch
+from hookfold.host.engine import Engine
 from hookfold.host.errors import HostClosed
 from hookfold.host.values import Answer, TraceEntry, Value
 
@@ -19,7 +20,7 @@ class _Channel:
 
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
-        self.room, self.news = dispatch.engine.loop.bell(), dispatch.engine.loop.bell()
+        self.room, self.news = dispatch.services.loop.bell(), dispatch.services.loop.bell()
         self.chunks: deque[Value] = deque()
         self.scope = anyio.CancelScope()
         self.answer: Answer | None = None
@@ -38,7 +39,9 @@ class _Channel:
                 self.answer = await self._dispatch.run(self)
                 self.error = self.answer.error
         except BaseException as error:
-            self.error = HostClosed("the host closed during this stream") if self._dispatch.engine.is_closed else error
+            self.error = (
+                HostClosed("the host closed during this stream") if self._dispatch.services.is_closed() else error
+            )
             await anyio.lowlevel.checkpoint_if_cancelled()
         finally:
             self.ended.set()
@@ -53,8 +56,8 @@ class Stream:
     result: Any
     trace: list[TraceEntry]
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        self._dispatch = dispatch
+    def __init__(self, engine: Engine, dispatch: Dispatch) -> None:
+        self._engine, self._asked = engine, dispatch
         self._channel: _Channel | None = None
         self.id = dispatch.id
         self.result, self.trace = None, []
@@ -63,13 +66,9 @@ class Stream:
         if self._channel is not None:
             raise RuntimeError("a stream can be entered only once")
         # The chain is picked here, so a stream that is never entered holds none.
-        asked, engine = self._dispatch, self._dispatch.engine
-        lease = engine.lease()
-        route = lease.route(asked.spec.name)
-        self._channel = _Channel(
-            Dispatch(engine, lease, route, asked.e, asked.core, asked.origin, asked.session, asked.cause, self.id)
-        )
-        engine.spawn(self._channel.produce, context=copy_context())
+        lease = self._engine.lease()
+        self._channel = _Channel(self._asked.moved_to(lease))
+        self._engine.services.spawn(self._channel.produce, context=copy_context())
         return self
 
     async def __aexit__(

@@ -8,7 +8,7 @@ import functools
 import inspect
 import tempfile
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from hookfold.host.errors import LoadError
 from hookfold.host.manual_clock import ManualClock
 from hookfold.host.stand_ins import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.values import Settled, TraceEntry
+from hookfold.protocol.catalogue import spec_of
+from hookfold.protocol.events import EventSpec
 
 __all__ = ["Inline", "Kit", "Streamed", "open_kit"]
 
@@ -53,6 +55,7 @@ class Kit:
         #: The census records so far.
         self.census: list[dict[str, Any]] = []
         self._cores, self._clock = cores, ManualClock()
+        self._spec: Callable[[str], EventSpec | None] = spec_of
 
     def _core(self, event: str, given: Any, e: dict[str, Any]) -> Any:
         self.core_saw.append((event, e))
@@ -64,7 +67,7 @@ class Kit:
             raise TypeError("the kit's cores are plain functions and generators, not async ones")
         if core is not None:
             return core(e) if callable(core) else core
-        spec = self._clock.engine.seating.events[event]
+        spec = self._spec(event) or spec_of(event)
         return DEFAULT_CHUNKS if spec.streams else default_result(spec, e)
 
     def dispatch(self, event: str, e: Mapping[str, Any], core: Any = None, **options: Any) -> Settled:
@@ -147,6 +150,7 @@ def open_kit(
         served = {event: functools.partial(kit._core, event, None) for event in (*SERVED_BY_THE_EMBEDDER, *cores)}
         config = arguments.pop("config", None)
         with blocking.open_host(config, cores=served, on_census=on_census, _clock=kit._clock, **arguments) as kit.host:
+            kit._spec, kit._clock.busy_workers = kit.host._host._spec, kit.host._host._busy_workers
             if refused := [f"{plugin.name}: {plugin.error}" for plugin in kit.host.plugins if plugin.error]:
                 raise LoadError("; ".join(refused))
             yield kit

@@ -8,33 +8,31 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from hookfold.host.classic.decisions import Decision, is_final, merge
-from hookfold.host.classic.runner import Classic
-from hookfold.host.dispatch import Core, Dispatch
+from hookfold.host.classic.runner import run_chain, run_commands, stdin_object
+from hookfold.host.dispatch import Dispatch
 from hookfold.host.errors import InvalidEvent, NoCore
+from hookfold.host.state import Core, checked_input
 from hookfold.host.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.values import Answer, Value
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
-
 Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
 Call = dict[str, Any]
 
 
+@dataclass(frozen=True)
 class ToolPath:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-        self.classic = Classic(engine)
-        self.default_run: Core | None = None
-        self.default_check: Core | None = None
-        self.default_ask: Ask | None = None
+    """With the host's defaults for the tool, its check and the prompt."""
+
+    run: Core | None
+    check: Core | None
+    ask: Ask | None
 
     async def walk(
         self,
@@ -44,10 +42,7 @@ class ToolPath:
         ask: Ask | None = None,
         command_input: Mapping[str, Any] | None = None,
     ) -> Answer:
-        cores = self._engine.cores
-        run = run or self.default_run or cores.get("tool.call")
-        check = check or self.default_check or cores.get("tool.check")
-        walk = _Walk(self.classic, dispatch, run, check, ask or self.default_ask, command_input or {})
+        walk = _Walk(dispatch, run or self.run, check or self.check, ask or self.ask, command_input or {})
         return await walk.from_the_top()
 
 
@@ -83,7 +78,6 @@ def _as_notes(after: Decision) -> Decision:
 
 @dataclass
 class _Walk:
-    classic: Classic
     dispatch: Dispatch
     run: Core | None
     check: Core | None
@@ -101,7 +95,7 @@ class _Walk:
             answer = dispatch.refuse_unheard(reason, "a managed command hook blocked it")
         else:
             if self.admitted is not self.original:
-                dispatch.e = dispatch.engine.checked_input(dispatch.seating, dispatch.spec, self.admitted)
+                dispatch.e = checked_input(dispatch.chain, dispatch.spec, self.admitted)
             dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
             answer = await dispatch.run()
         dispatch.core = None
@@ -111,27 +105,28 @@ class _Walk:
         if not notes or answer.value is None:
             return answer
         result = _with_notes(answer.value.data, notes)
-        return Answer(Value.of(result, dispatch.seating.config.limits.frame_bytes), None, answer.trace)
+        return Answer(Value.of(result, dispatch.chain.limits.frame_bytes), None, answer.trace)
 
     def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
         ids = identity(e)
         tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
-        return self.classic.stdin_object(name, {**self.command_input, **tool, **ids, **fields}, self.dispatch.session)
+        given = {**self.command_input, **tool, **ids, **fields}
+        return stdin_object(self.dispatch.services, name, given, self.dispatch.session)
 
     async def _managed_check(self, e: Call) -> Decision:
-        if "PreToolUse" not in self.dispatch.seating.commands:
+        if "PreToolUse" not in self.dispatch.chain.commands:
             return {}
-        return await self.classic.run(self.dispatch, self._stdin("PreToolUse", e), managed=True)
+        return await run_commands(self.dispatch, self._stdin("PreToolUse", e), managed=True)
 
     def _is_heard(self, name: str) -> bool:
-        return name in self.dispatch.seating.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
+        return name in self.dispatch.chain.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
 
     async def _beneath_the_chain(self, e: Call) -> object:
         others = await self._other_checks(e)
         if (reason := _refusal(others)) is not None:
             return _with_notes({"deny": reason}, others)
         e, managed = _rewritten(e, others), self.managed
-        if "PreToolUse" in self.dispatch.seating.commands and not (
+        if "PreToolUse" in self.dispatch.chain.commands and not (
             same(e, self.original) and self.admitted is self.original
         ):
             managed = await self._managed_check(e)
@@ -152,7 +147,7 @@ class _Walk:
         allowed_rewrites: list[object] = []
 
         async def commands(seen: dict[str, Any]) -> Decision:
-            decision = await self.classic.run(dispatch, seen, managed=False)
+            decision = await run_commands(dispatch, seen, managed=False)
             if decision.get("decision") == "allow" and same(seen, stdin):
                 allowed_rewrites.append(decision.get("updated_input"))
             return decision
@@ -192,7 +187,7 @@ class _Walk:
         return f"{refusal}: {reason}" if reason else refusal
 
     def _copy(self, e: Call) -> Call:
-        copy: Call = Value.of(e, self.dispatch.seating.config.limits.frame_bytes).copy()
+        copy: Call = Value.of(e, self.dispatch.chain.limits.frame_bytes).copy()
         return copy
 
     async def _run_tool(self, e: Call, before: Decision) -> object:
@@ -223,8 +218,8 @@ class _Walk:
             dispatch = self.dispatch.beside(event, stdin, None)
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
-        managed = await self._managed_after(dispatch) if name in self.dispatch.seating.commands else {}
-        others = {} if is_final(managed) else (await self.classic.run_chain(dispatch, managed)).result()
+        managed = await self._managed_after(dispatch) if name in self.dispatch.chain.commands else {}
+        others = {} if is_final(managed) else (await run_chain(dispatch, managed)).result()
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 
     async def _managed_after(self, dispatch: Dispatch) -> Decision:
@@ -232,11 +227,11 @@ class _Walk:
 
         async def run() -> None:
             try:
-                decision.update(await self.classic.run(dispatch, dispatch.e.data, managed=True))
+                decision.update(await run_commands(dispatch, dispatch.e.data, managed=True))
             finally:
                 ended.set()
 
         self.managed_after.append((ended, decision))
-        dispatch.engine.spawn(run, context=copy_context())
+        dispatch.services.spawn(run, context=copy_context())
         await ended.wait()
         return decision

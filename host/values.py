@@ -1,6 +1,6 @@
 """What passes along a chain in the host: values, answers and trace entries."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -103,6 +103,17 @@ class Settled(msgspec.Struct, frozen=True):
     result: Any
     trace: list[TraceEntry]
     id: str
+
+
+class Cause(NamedTuple):
+    """What led to a dispatch. `hooks` holds the key of each link that made a call on the way; `dispatch` is the one
+    that made the last."""
+
+    hooks: tuple[tuple[str, int], ...]
+    dispatch: str | None
+
+
+NO_CAUSE = Cause((), None)
 
 
 class Sink(Protocol):

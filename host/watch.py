@@ -14,7 +14,7 @@ _POLL_MS = 250
 
 def _watched(engine: Engine) -> tuple[set[Path], set[Path]]:
     """Plugin folders, and single files. A file is watched through its folder, because editors save by renaming."""
-    config = engine.config
+    config = engine.chain.config
     paths = [*config.files, *(file.path for file in config.settings_files())]
     paths += [path for listed in config.listed.values() for path in listed]
     real = {Path(os.path.realpath(path)) for path in paths}
@@ -37,7 +37,11 @@ async def watch_plugins(
 
         roots = [root for root in folders | {path.parent for path in folders | files} if root.is_dir()]
         changes = awatch(
-            *roots or [engine.cwd], watch_filter=matters, recursive=False, rust_timeout=_POLL_MS, yield_on_timeout=True
+            *roots or [engine.services.cwd],
+            watch_filter=matters,
+            recursive=False,
+            rust_timeout=_POLL_MS,
+            yield_on_timeout=True,
         )
         try:
             async for changed in changes:

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import Any
 
 import anyio
 
@@ -10,16 +11,13 @@ from hookfold.host import blame
 from hookfold.host.config import Confinement
 from hookfold.host.errors import LoadError
 from hookfold.host.heartbeat import Heartbeat
-from hookfold.host.plugin import Plugin
+from hookfold.host.job import Job
+from hookfold.host.loaded import LoadedPlugin, PluginState
 from hookfold.host.process import Process
+from hookfold.host.services import Services
 from hookfold.protocol import messages
 from hookfold.protocol.events import Tier
 from hookfold.protocol.framing import ProtocolError
-
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
-    from hookfold.host.seating import Leg
-    from hookfold.host.segment import Segment
 
 _START_ATTEMPTS = 3
 #: Seconds before each restart in a row. A process that did some good first starts the series again.
@@ -30,92 +28,102 @@ _SESSION_START_ROUNDS = 3
 _BACKLOG_POLL_SECONDS = 0.002
 
 
+class WorkerState(Enum):
+    #: There is no process, or it has not said Hello.
+    STARTING = auto()
+    #: The same, after several processes in a row have failed to.
+    UNABLE = auto()
+    LOADING = auto()
+    READY = auto()
+    RETIRED = auto()
+
+
 class Worker:
-    def __init__(self, engine: "Engine", tier: Tier, confinement: Confinement) -> None:
-        self.engine, self.tier, self.confinement, self.limits = engine, tier, confinement, confinement.limits
-        self.plugins: dict[int, Plugin] = {}
+    def __init__(self, services: Services, tier: Tier, confinement: Confinement) -> None:
+        self.services, self.tier, self.confinement, self.limits = services, tier, confinement, confinement.limits
+        self.plugins: dict[int, LoadedPlugin] = {}
         self.process: Process | None = None
         self.layers: dict[str, str | None] = {}
         self.restarts = 0
-        self.has_greeted = False
+        self.state = WorkerState.STARTING
         self.has_down_plugins = False
         #: Loads that the process has been sent and has not answered, oldest first.
-        self.loading: dict[int, Plugin] = {}
-        self.running: dict[int, Segment] = {}
-        self.waiting: dict[int, Segment] = {}
-        #: Why no process can be started, while that is so.
-        self.unable: str | None = None
-        self.is_retired = False
+        self.loading: dict[int, LoadedPlugin] = {}
+        self.running: dict[int, Job] = {}
+        self.waiting: dict[int, Job] = {}
+        #: Why it is unable or retired.
+        self._why = ""
         self._first_loads: dict[int, anyio.Event] = {}
         self._unloaded: set[int] = set()
         self._plans: set[int] = set()
-        self._is_ready = self._is_restarting_sessions = self._holds_embedder = False
+        self._is_restarting_sessions = self._holds_embedder = False
         self._segments_done = self._failed_starts = 0
         self._scope = anyio.CancelScope()
 
+    @property
+    def has_greeted(self) -> bool:
+        return self.state in (WorkerState.LOADING, WorkerState.READY)
+
     # Plugins.
 
-    def load(self, plugin: Plugin) -> anyio.Event:
-        """The event is set once the plugin has loaded, or has a `refusal`."""
-        plugin.worker = self
+    def load(self, plugin: LoadedPlugin) -> anyio.Event:
+        """The event is set once the plugin has loaded, or been refused."""
         self.plugins[plugin.id] = plugin
         loaded = self._first_loads[plugin.id] = anyio.Event()
         if self.has_greeted:
             self._send_load(plugin)
-        elif self.unable:
-            self.fail_load(plugin, self.unable)
+        elif self.state is not WorkerState.STARTING:
+            self.fail_load(plugin, self._why)
         return loaded
 
-    def _send_load(self, plugin: Plugin) -> None:
+    def _send_load(self, plugin: LoadedPlugin) -> None:
         self.loading[plugin.id] = plugin
         self.send(plugin.load_message())
 
-    def fail_load(self, plugin: Plugin, why: str) -> None:
-        if plugin.has_loaded:
-            blame.take_down(plugin, f"it did not load into a new worker: {why}")
+    def fail_load(self, plugin: LoadedPlugin, why: str) -> None:
+        if plugin.state in (PluginState.LOADED, PluginState.DOWN):
+            blame.take_down(self, plugin, f"it did not load into a new worker: {why}")
         else:
-            plugin.refusal = why
+            plugin.state, plugin.why = PluginState.REFUSED, why
             if loaded := self._first_loads.pop(plugin.id, None):
                 loaded.set()
 
-    def unload(self, plugin: Plugin) -> None:
+    def unload(self, plugin: LoadedPlugin) -> None:
         del self.plugins[plugin.id]
         self._first_loads.pop(plugin.id, None)
         self._unloaded.add(plugin.id)
         self.send(messages.Unload(plugin.id))
-        self.has_down_plugins = any(other.down for other in self.plugins.values())
-        if not self.plugins and not self.engine.is_loading:
-            self.retire()
+        self.has_down_plugins = any(other.is_down for other in self.plugins.values())
 
     def retire(self) -> None:
-        self.is_retired = True
+        self.state, self._why = WorkerState.RETIRED, "the host has closed"
         self._scope.cancel()
 
     # Segments.
 
-    def submit(self, segment: "Segment") -> None:
-        if self._is_ready and not (self._holds_embedder and segment.dispatch.waits_for_session_start):
+    def submit(self, segment: Job) -> None:
+        if self.state is WorkerState.READY and not (self._holds_embedder and segment.waits_for_session_start):
             self.running[segment.id] = segment
-            if segment.leg.id not in self._plans:
-                self._plans.add(segment.leg.id)
-                self.send(segment.leg.plan())
+            if segment.plan_id not in self._plans:
+                self._plans.add(segment.plan_id)
+                self.send(segment.plan_message())
             self.send(segment.start_message())
-        elif self.unable:
-            segment.give_up(self.unable)
+        elif self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
+            segment.give_up(self._why)
         else:
             self.waiting[segment.id] = segment
 
-    def finish(self, segment: "Segment") -> None:
+    def finish(self, segment: Job) -> None:
         del self.running[segment.id]
         self._segments_done += 1
 
-    def forget(self, leg: "Leg") -> None:
-        if leg.id in self._plans:
-            self._plans.remove(leg.id)
-            self.send(messages.Forget(leg.id))
+    def forget(self, plan: int) -> None:
+        if plan in self._plans:
+            self._plans.remove(plan)
+            self.send(messages.Forget(plan))
 
     def send(self, message: messages.Message) -> None:
-        if self.process is not None and self.has_greeted:
+        if self.process is not None and (self.state is WorkerState.READY or self.state is WorkerState.LOADING):
             self.process.send(message)
 
     async def caught_up(self) -> None:
@@ -132,7 +140,9 @@ class Worker:
 
     def _receive(self, message: Any) -> None:
         kind = type(message)
-        if self.has_greeted == (kind is messages.Hello):
+        if self.state is WorkerState.RETIRED:
+            return
+        if (self.state is WorkerState.READY or self.has_greeted) == (kind is messages.Hello):
             raise ProtocolError(f"a {kind.__name__} came {'after' if self.has_greeted else 'before'} the handshake")
         if (handle := _HANDLERS.get(kind)) is not None:
             handle(self, message)
@@ -153,11 +163,11 @@ class Worker:
                     remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
                     self.process.end("violation", f"the sandbox layer {layer} is missing ({why}); {remedy}")
                     return
-        self.has_greeted, self.unable, self._failed_starts = True, None, 0
+        self.state, self._failed_starts = WorkerState.LOADING, 0
         lacks = "".join(f"; without {layer}: {why}" for layer, why in missing.items())
         self.note("worker", f"the {self.tier} worker started{lacks}", restarts=self.restarts, layers=hello.layers)
         for plugin in self.plugins.values():
-            if not plugin.down and not plugin.refusal:
+            if plugin.state in (PluginState.NEW, PluginState.LOADED):
                 self._send_load(plugin)
         self._open_if_loaded()
 
@@ -176,25 +186,25 @@ class Worker:
         self._open_if_loaded()
 
     def _open_if_loaded(self) -> None:
-        if self._is_ready or self.loading:
+        if self.state is not WorkerState.LOADING or self.loading:
             return
-        self._is_ready = True
+        self.state = WorkerState.READY
         # One that is under way is being replayed; another could wedge the worker again, without end.
         if (
             self.restarts
-            and self.engine.sessions.would_tell(self.plugins.values())
+            and self.services.sessions.would_tell(self.plugins.values())
             and not self._is_restarting_sessions
         ):
             self._is_restarting_sessions = self._holds_embedder = True
-            self.engine.spawn(self._restart_sessions)
-            self.engine.spawn(self._stop_holding_soon)
+            self.services.spawn(self._restart_sessions)
+            self.services.spawn(self._stop_holding_soon)
         self._submit_waiting()
 
     async def _restart_sessions(self) -> None:
         try:
             for _ in range(_SESSION_START_ROUNDS):
                 restarts = self.restarts
-                await self.engine.sessions.tell(set(self.plugins.values()))
+                await self.services.sessions.tell(set(self.plugins.values()))
                 if self.restarts == restarts:
                     break
         finally:
@@ -206,14 +216,14 @@ class Worker:
         self._holds_embedder = False
         self._submit_waiting()
 
-    def _own_plugin(self, plugin_id: int) -> Plugin | None:
+    def _own_plugin(self, plugin_id: int) -> LoadedPlugin | None:
         if plugin_id not in self.plugins and plugin_id not in self._unloaded:
             raise ProtocolError("it spoke for a plugin that is not its own")
         return self.plugins.get(plugin_id)
 
     def _log(self, log: messages.Log) -> None:
         if plugin := self._own_plugin(log.plugin):
-            self.engine.log(plugin, log.text)
+            self.services.log(plugin, log.text)
 
     def _cancel_timer(self, cancel: messages.CancelTimer) -> None:
         if (plugin := self._own_plugin(cancel.plugin)) and (timer := plugin.timers.pop(cancel.timer, None)):
@@ -237,13 +247,12 @@ class Worker:
                     losses_in_a_row += 1
                     self.restarts += 1
         finally:
-            self.is_retired, self._is_ready, self.unable = True, False, "the host has closed"
-            self.engine.workers.remove(self)
-            self._give_up_all(self.unable)
+            self.retire()
+            self._give_up_all(self._why)
 
     async def _run_process(self) -> None:
         try:
-            process = self.process = Process(self.engine.loop, self.limits, self._receive)
+            process = self.process = Process(self.services.loop, self.limits, self._receive)
         except OSError as error:
             self.note("crash", f"the hooks worker could not be spawned: {error}")
             self._fail_start(str(error))
@@ -254,7 +263,8 @@ class Worker:
                 tasks.start_soon(self._heartbeat.watch)
                 await process.serve()
                 tasks.cancel_scope.cancel()
-            had_greeted, self.has_greeted, self._is_ready = self.has_greeted, False, False
+            if had_greeted := self.has_greeted:
+                self.state = WorkerState.STARTING
             blame.account_for_loss(self, process)
             if not had_greeted:
                 self._fail_start(f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}")
@@ -264,13 +274,13 @@ class Worker:
             for held in (self.loading, self._plans, self._unloaded):
                 held.clear()
             for plugin in self.plugins.values():
-                plugin.end_timers()
+                plugin.timers.cancel_all()
 
     def _fail_start(self, why: str) -> None:
         self._failed_starts += 1
-        if self._failed_starts >= _START_ATTEMPTS:
-            self.unable = f"the {self.tier} worker cannot start: {why}"
-            self._give_up_all(self.unable)
+        if self._failed_starts >= _START_ATTEMPTS and self.state is not WorkerState.RETIRED:
+            self.state, self._why = WorkerState.UNABLE, f"the {self.tier} worker cannot start: {why}"
+            self._give_up_all(self._why)
 
     def _give_up_all(self, why: str) -> None:
         segments = [*self.running.values(), *self.waiting.values()]
@@ -282,11 +292,11 @@ class Worker:
                 self.fail_load(self.plugins[plugin_id], why)
 
     def require_able(self) -> None:
-        if self.unable:
-            raise LoadError(self.unable)
+        if self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
+            raise LoadError(self._why)
 
     def note(self, kind: str, msg: str, **fields: object) -> None:
-        self.engine.census.note(kind, msg, tier=self.tier, pid=self.process and self.process.pid, **fields)
+        self.services.census.note(kind, msg, tier=self.tier, pid=self.process and self.process.pid, **fields)
 
 
 _HANDLERS: dict[type, Callable[[Worker, Any], None]] = {

@@ -46,5 +46,9 @@ class TierLimits(Limits, frozen=True):
 
     @property
     def frame_bytes(self) -> int:
-        """Room for one value, as much again of trace contents, and the fields around them."""
-        return 2 * self.value_bytes + 4 * MB
+        return frame_bytes(self)
+
+
+def frame_bytes(limits: Limits) -> int:
+    """Room for one value, as much again of trace contents, and the fields around them."""
+    return (2 * limits.value_mb + 4) * MB

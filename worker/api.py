@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Generator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, OPEN_ENDED_CALLS
 from hookfold.protocol.data import InvalidData
@@ -13,10 +13,8 @@ from hookfold.protocol.messages import CallApi, CancelTimer, Reply
 from hookfold.sandbox.errors import ApiError, Denied
 from hookfold.sandbox.guards import Exposed
 from hookfold.worker.calls import Call, Value
+from hookfold.worker.loaded import LoadedPlugin
 from hookfold.worker.run import Run
-
-if TYPE_CHECKING:
-    from hookfold.worker.plugin import Plugin
 
 _TIMERS = frozenset(name for name, spec in CATALOGUE.items() if spec.timer)
 #: These give the event's whole result; the others give its `value`.
@@ -28,7 +26,7 @@ class Api(Exposed):
 
     __slots__ = ("_plugin",)
 
-    def __init__(self, plugin: "Plugin") -> None:
+    def __init__(self, plugin: LoadedPlugin) -> None:
         self._plugin = plugin
 
     def other_attribute(self, name: str) -> "Noun":
@@ -38,15 +36,15 @@ class Api(Exposed):
 class Noun(Exposed):
     __slots__ = ("_plugin", "_noun")
 
-    def __init__(self, plugin: "Plugin", noun: str) -> None:
+    def __init__(self, plugin: LoadedPlugin, noun: str) -> None:
         self._plugin, self._noun = plugin, noun
 
     def other_attribute(self, name: str) -> Callable[..., Call]:
         return lambda *args, **fields: _call(self._plugin, f"{self._noun}.{name}", args, fields)
 
 
-def _call(plugin: "Plugin", method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> Call:
-    run = plugin.server.meter.running
+def _call(plugin: LoadedPlugin, method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> Call:
+    run = plugin.port.meter.running
     if not isinstance(run, Run) or run.link.api is not plugin.api:
         raise RuntimeError(f"api.{method} can be called only while a hook, provider or timer runs")
     limits = run.segment.limits
@@ -107,9 +105,7 @@ class ApiCall(Call):
         self._started_at, self._started_step, self._slept_before = perf_counter(), run.steps, run.slept_ms
         segment = run.segment
         place = run.out.path, run.position, run.in_handler
-        segment.server.send(
-            CallApi(segment.id, segment.register(self), *place, self.method, self.input.blob, self.timer)
-        )
+        segment.port.send(CallApi(segment.id, segment.register(self), *place, self.method, self.input.blob, self.timer))
 
     def charged_ms(self) -> float:
         """A sleep is charged, less whatever part of it passed while the hook did something else."""
@@ -157,12 +153,12 @@ class Timer(Exposed):
     __slots__ = ("_plugin", "_id")
     exposed = frozenset({"cancel"})
 
-    def __init__(self, plugin: "Plugin", timer: int) -> None:
+    def __init__(self, plugin: LoadedPlugin, timer: int) -> None:
         self._plugin, self._id = plugin, timer
 
     def cancel(self) -> None:
         if self._plugin.timers.pop(self._id, None):
-            self._plugin.server.send(CancelTimer(self._plugin.id, self._id))
+            self._plugin.port.send(CancelTimer(self._plugin.id, self._id))
 
 
 class TimerCall(ApiCall):
@@ -171,7 +167,7 @@ class TimerCall(ApiCall):
     __slots__ = ("timer", "cancel", "_handle")
     exposed = frozenset({"cancel"})
 
-    def __init__(self, owner: Run, method: str, e: Value, plugin: "Plugin", callback: Any) -> None:
+    def __init__(self, owner: Run, method: str, e: Value, plugin: LoadedPlugin, callback: Any) -> None:
         ApiCall.__init__(self, owner, method, e)
         if not callable(callback):
             raise TypeError(f"api.{method}(ms, fn) needs a function")

@@ -17,6 +17,7 @@ from hookfold.protocol.limits import MB, TierLimits
 from hookfold.protocol.messages import PAGE, VERSION, Hello
 from hookfold.sandbox.facades import build_facades
 from hookfold.sandbox.kernel import confine
+from hookfold.worker.port import Port
 from hookfold.worker.server import Server
 
 
@@ -27,18 +28,18 @@ def main() -> NoReturn:
     async def serve() -> None:
         page = mmap.mmap(page_fd, PAGE.size)
         os.close(page_fd)
-        server = Server(socket.socket(fileno=pipe_fd), page, limits, build_facades())
+        port = Port(socket.socket(fileno=pipe_fd), page, limits, build_facades())
         # A plugin's abandoned generator is closed where it is dropped, with its plugin stopped: not later by trio.
         sys.set_asyncgen_hooks(None, None)
         sys.unraisablehook = lambda unraisable: None
         warnings.simplefilter("ignore")
         gc.freeze()
         gc.enable()
-        server.send(Hello(VERSION, confine(limits.memory_mb * MB, parent)))
+        port.send(Hello(VERSION, confine(limits.memory_mb * MB, parent)))
         try:
-            await server.serve()
+            await Server(port).serve()
         except MemoryError:
-            server.meter.accounts.exit()
+            port.meter.accounts.exit()
 
     run_and_exit(serve)
 

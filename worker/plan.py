@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from hookfold.protocol import matchers, messages
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
-from hookfold.worker.calls import NextCall, StreamCall
-from hookfold.worker.plugin import Function, Plugin
+from hookfold.worker.loaded import Function, LoadedPlugin
 
 
 def _absent(*arguments: object) -> None:
@@ -21,7 +20,7 @@ class Link:
         "plugin", "api", "builtins", "hook", "handler", "catches_reentry",
     )  # fmt: skip
 
-    def __init__(self, planned: messages.PlannedLink, plugin: Plugin | None, event: EventSpec) -> None:
+    def __init__(self, planned: messages.PlannedLink, plugin: LoadedPlugin | None, event: EventSpec) -> None:
         self.name = self.label = planned.name
         self.closed, self.matcher, self.tightens_only = planned.closed, planned.matcher, planned.tightens_only
         leaves = matchers.parts(planned.matcher) if planned.matcher else []
@@ -41,10 +40,9 @@ class Link:
 
 
 class Plan:
-    __slots__ = ("event", "tier", "role", "links", "budget_ms", "call_type")
+    __slots__ = ("event", "tier", "role", "links", "budget_ms")
 
-    def __init__(self, plan: messages.Plan, plugins: Mapping[int, Plugin], limits: Limits) -> None:
+    def __init__(self, plan: messages.Plan, plugins: Mapping[int, LoadedPlugin], limits: Limits) -> None:
         self.event, self.tier, self.role = plan.event, plan.tier, plan.role
         self.links = [Link(link, plugins.get(link.plugin), plan.event) for link in plan.links]
         self.budget_ms = limits.load_ms if plan.event.shapes_load else limits.hook_ms
-        self.call_type = StreamCall if plan.event.streams else NextCall

@@ -2,15 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from hookfold.protocol import matchers
-from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.catalogue import spec_of
-from hookfold.protocol.messages import Load, Loaded, Log, Registration
+from hookfold.protocol.messages import Load, Loaded, Registration
 from hookfold.protocol.text import clip
 from hookfold.sandbox.guards import Exposed
 from hookfold.sandbox.namespace import Namespace
@@ -18,33 +16,26 @@ from hookfold.sandbox.policy import Refused, parse, restrict
 from hookfold.worker.api import Api
 from hookfold.worker.calls import Value
 from hookfold.worker.failure import describe
+from hookfold.worker.loaded import Function, LoadedPlugin
 from hookfold.worker.meter import Loading
+from hookfold.worker.port import Port
 
-if TYPE_CHECKING:
-    from hookfold.worker.server import Server
-
-Function = Callable[..., Any]
 _MAX_MATCHER_BYTES = 1 << 20
 
 
-class Plugin:
-    def __init__(self, server: "Server", load: Load) -> None:
-        self.server, self.id = server, load.plugin
+class Plugin(LoadedPlugin):
+    def __init__(self, port: Port, plugin_id: int) -> None:
+        super().__init__(port, plugin_id)
         self.api = Api(self)
-        self.hooks: list[Hook] = []
-        self.timers: dict[int, tuple[Function, bool]] = {}
-        self.last_timer = 0
         self.is_registering = False
         self.matcher_bytes = 0
-        self.builtins: dict[str, Any] = {}
-        self._allowance = LogAllowance(server.limits.log_kb)
 
     def load(self, load: Load) -> Loaded:
         try:
             code = {module: restrict(parse(text, file), file) for module, (file, text) in load.sources.items()}
         except Refused as refused:
             return Loaded(self.id, [], clip(str(refused)))
-        namespace = Namespace(code, self.server.facades, self.log)
+        namespace = Namespace(code, self.port.facades, self.log)
         self.builtins = namespace.builtins
 
         def register(options: object) -> str | None:
@@ -57,21 +48,17 @@ class Plugin:
                         f"on({unfinished.registration.pattern!r}) was given no hook; pass one, or use it as a decorator"
                     )
             except BaseException as error:
-                self.server.meter.out_of_memory = isinstance(error, MemoryError)
+                self.port.meter.out_of_memory = isinstance(error, MemoryError)
                 return describe(error)
             finally:
                 self.is_registering = False
             return None
 
-        loading = Loading(self.builtins, self.id, self.server.limits.load_ms)
-        error = self.server.meter.step(loading, register, Value.from_host(load.options).data)
+        loading = Loading(self.builtins, self.id, self.port.limits.load_ms)
+        error = self.port.meter.step(loading, register, Value.from_host(load.options).data)
         if error := (loading.stopped and f"while loading, it {loading.stopped}") or error:
             return Loaded(self.id, [], error)
         return Loaded(self.id, [hook.registration for hook in self.hooks])
-
-    def log(self, text: str) -> None:
-        if (line := self._allowance.admit(clip(text))) is not None:
-            self.server.send(Log(self.id, line))
 
     def require_registering(self, what: str) -> None:
         if not self.is_registering:
@@ -122,7 +109,7 @@ class On(Exposed):
     def _add(self, registration: Registration, function: Any) -> "Hook":
         plugin = self._plugin
         plugin.require_registering("`on`")
-        if len(plugin.hooks) >= (limit := plugin.server.limits.hooks_per_plugin):
+        if len(plugin.hooks) >= (limit := plugin.port.limits.hooks_per_plugin):
             raise ValueError(f"over the limit hooks_per_plugin of {limit}")
         hook = Hook(plugin, registration)
         plugin.hooks.append(hook)

@@ -1,20 +1,21 @@
 """One link's part in one dispatch: its calls, its waits, and how it settled."""
 
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Generator, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from hookfold.protocol.events import Tier
-from hookfold.protocol.messages import Error, Settle, path_key
-from hookfold.protocol.verdict import Outcome
+from hookfold.protocol.frozen import FrozenMap
+from hookfold.protocol.limits import TierLimits
+from hookfold.protocol.messages import Error, Fault, Settle, path_key
+from hookfold.protocol.verdict import Ground, Outcome
 from hookfold.sandbox.errors import CoreError
-from hookfold.worker.calls import Call, NextCall, StreamCall, Value
+from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
 from hookfold.worker.failure import Failure
-from hookfold.worker.meter import Metered
-
-if TYPE_CHECKING:
-    from hookfold.worker.plan import Link
-    from hookfold.worker.segment import Segment
+from hookfold.worker.meter import Meter, Metered
+from hookfold.worker.plan import Link, Plan
+from hookfold.worker.port import Port
 
 #: A generator that yields whenever its run has to wait, and is resumed after `Run.wake`.
 Waiting = Generator[None, None, None]
@@ -22,6 +23,39 @@ Waiting = Generator[None, None, None]
 
 class Cut(Exception):
     """The run was aborted."""
+
+
+class Owner(Protocol):
+    """What a run needs of its segment."""
+
+    id: int
+    port: Port
+    meter: Meter
+    limits: TierLimits
+    plan: Plan
+    call_type: type[NextCall]
+    session: str | None
+    marks: Mapping[int, str]
+    faults: list[Fault]
+    down: dict[int, str]
+    called: list[str]
+    further_calls: dict[int, int]
+    failed_calls: deque[Any]
+
+    @property
+    def origin(self) -> FrozenMap: ...
+    def descend(self, call: NextCall, position: int) -> None: ...
+    def pass_over(self, run: "Run") -> None: ...
+    def asks_handler(self, position: int) -> bool: ...
+    def reentry(self, link: Link) -> Ground: ...
+    def schedule(self, run: "Run") -> None: ...
+    def register(self, call: Call) -> int: ...
+    def cancel(self, call: Call) -> None: ...
+    def set_alarm(self, run: "Run", ms: float) -> Alarm: ...
+    def emit(self, chunk: Value) -> None: ...
+    def note_taken(self, stream: StreamCall) -> None: ...
+    def report(self, settle: Settle) -> None: ...
+    def report_fault(self, fault: Fault) -> None: ...
 
 
 class Run(Metered):
@@ -33,7 +67,7 @@ class Run(Metered):
 
     task: Waiting
 
-    def __init__(self, segment: "Segment", link: "Link", position: int, out: NextCall) -> None:
+    def __init__(self, segment: Owner, link: Link, position: int, out: NextCall) -> None:
         self.builtins, self.segment_id, self.position = link.builtins, segment.id, position
         self.path_key = path_key(out.path) if out.path else 0
         self.budget_ms, self.spent_ms = segment.plan.budget_ms, 0.0
@@ -67,7 +101,7 @@ class Run(Metered):
         if self.next_calls:
             path = f"{path}/{self.position}.{self.next_calls}"
         self.next_calls += 1
-        call = self.last = self.segment.plan.call_type(self, e, path, (*jumps, (self.position, to)) if to else jumps)
+        call = self.last = self.segment.call_type(self, e, path, (*jumps, (self.position, to)) if to else jumps)
         self.unstarted.append(call)
         return call
 

@@ -2,8 +2,8 @@
 
 import copy
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.frozen import FrozenMap
@@ -14,25 +14,25 @@ from hookfold.worker.api import ApiCall
 from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
 from hookfold.worker.link import fold
 from hookfold.worker.plan import Link, Plan
+from hookfold.worker.port import Port
 from hookfold.worker.run import Run
 from hookfold.worker.trace import done_message
-
-if TYPE_CHECKING:
-    from hookfold.worker.server import Server
 
 _SETTLES_PER_REPORT, _SETTLES_PER_EARLY_REPORT = 100, 11
 _FAILED_CALLS_KEPT = 20
 
 
 class Segment:
-    def __init__(self, server: "Server", plan: Plan, start: messages.Start) -> None:
-        self.server, self.meter, self.limits = server, server.meter, server.limits
+    def __init__(self, port: Port, plan: Plan, start: messages.Start) -> None:
+        self.port, self.meter, self.limits = port, port.meter, port.limits
         self.is_replay = start.is_replay
         self.plan, self.id, self.session = plan, start.segment, start.session
-        self.marks, self.faults, self.down, self.called = start.marks, start.faults, start.down, start.called
+        self.marks: Mapping[int, str] = start.marks
+        self.faults, self.down, self.called = start.faults, start.down, start.called
         self._origin = start.origin
         self.further_calls: dict[int, int] = defaultdict(int)
-        self._top = plan.call_type(None, Value.from_host(start.input, 0), "", ())
+        self.call_type: type[NextCall] = StreamCall if plan.event.streams else NextCall
+        self._top = self.call_type(None, Value.from_host(start.input, 0), "", ())
         self._ready: deque[Run] = deque()
         self._is_queued = False
         self._live = 0
@@ -62,7 +62,7 @@ class Segment:
         link = copy.copy(self.plan.links[0])
         assert link.plugin
         if timer not in link.plugin.timers:
-            self.server.send(CancelTimer(link.plugin.id, timer))
+            self.port.send(CancelTimer(link.plugin.id, timer))
             self._top.finish(None, Error("Aborted", "the timer was cancelled"))
             return
         link.hook, repeats = link.plugin.timers[timer]
@@ -90,7 +90,7 @@ class Segment:
         if call is self._top:
             call.finish(None, Error("Unheard", "no link wanted the event"))  # the host goes on by itself
             return
-        self.server.send(CallNext(self.id, self.register(call), call.path, call.input.for_host(), [*call.jumps]))
+        self.port.send(CallNext(self.id, self.register(call), call.path, call.input.for_host(), [*call.jumps]))
 
     def _start_run(self, link: Link, position: int, call: NextCall) -> None:
         run = call.child = Run(self, link, position, call)
@@ -124,7 +124,7 @@ class Segment:
     def _queue(self) -> None:
         if not self._is_queued:
             self._is_queued = True
-            self.server.active.append(self)
+            self.port.active.append(self)
 
     def work(self, until: float) -> None:
         ready = self._ready
@@ -134,15 +134,15 @@ class Segment:
                 self._live -= 1
                 del run.task
             if ready and perf_counter() > until:
-                self.server.active.append(self)
+                self.port.active.append(self)
                 return
         self._is_queued = False
         if self._top.done and not self._live:
             for call in self.failed_calls:
                 call.report_if_unheeded()
             self.flush()
-            self.server.send(done_message(self.id, self._top, self.limits.value_bytes))
-            self.server.forget(self)
+            self.port.send(done_message(self.id, self._top, self.limits.value_bytes))
+            self.port.forget(self)
             self._remote.clear()
             del self._top
 
@@ -174,21 +174,21 @@ class Segment:
 
     def cancel(self, call: Call) -> None:
         self._remote.pop(call.id, None)
-        self.server.send(Cancel(self.id, call.id))
+        self.port.send(Cancel(self.id, call.id))
 
     def set_alarm(self, run: Run, ms: float) -> Alarm:
         alarm = Alarm(run)
-        self.server.send(messages.Alarm(self.id, self.register(alarm), max(ms, 0.0)))
+        self.port.send(messages.Alarm(self.id, self.register(alarm), max(ms, 0.0)))
         return alarm
 
     def emit(self, chunk: Value) -> None:
-        self.server.send(Chunk(self.id, 0, chunk.blob))
+        self.port.send(Chunk(self.id, 0, chunk.blob))
         self._emitted += 1
         self._update_window()
         if self._just_taken is not None:
             self._unacknowledged.add(self._just_taken)
             self._just_taken = None
-        self.server.unflushed.add(self)
+        self.port.unflushed.add(self)
 
     def _update_window(self) -> None:
         assert isinstance(self._top, StreamCall)
@@ -199,31 +199,31 @@ class Segment:
     def note_taken(self, stream: StreamCall) -> None:
         self._just_taken = stream
         self._unacknowledged.add(stream)
-        self.server.unflushed.add(self)
+        self.port.unflushed.add(self)
 
     def _pending_report(self) -> Report:
         if self._report is None:
             self._report = Report(self.id, [], [], [], [])
-            self.server.unflushed.add(self)
+            self.port.unflushed.add(self)
         return self._report
 
     def report(self, settle: messages.Settle) -> None:
         settles = (self._report or self._pending_report()).settles
         settles.append(settle)
-        if len(settles) >= _SETTLES_PER_EARLY_REPORT and len(self.server.segments) == 1:
-            self.server.flush()  # the host is idle, and can write these while the rest unwind
+        if len(settles) >= _SETTLES_PER_EARLY_REPORT and len(self.port.segments) == 1:
+            self.port.flush()  # the host is idle, and can write these while the rest unwind
         elif len(settles) >= _SETTLES_PER_REPORT:
             self.flush()
 
     def report_fault(self, fault: Fault) -> None:
         self._pending_report().faults.append(fault)
-        self.server.flush()
+        self.port.flush()
 
     def flush(self) -> None:
         if self._report is not None:
-            self.server.send(self._report)
+            self.port.send(self._report)
             self._report = None
         # The host keeps the chunk just read until something is yielded, in case this worker is lost.
         while self._unacknowledged:
             stream = self._unacknowledged.pop()
-            self.server.send(Credit(self.id, stream.id, max(0, stream.taken - (stream is self._just_taken))))
+            self.port.send(Credit(self.id, stream.id, max(0, stream.taken - (stream is self._just_taken))))

@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from inspect import isawaitable
 from typing import Any
 
-from hookfold.host.dispatch import Core
 from hookfold.host.errors import HookfoldError
 from hookfold.host.extras import needs_extra
 from hookfold.host.host import Host
+from hookfold.host.state import Core
 from hookfold.host.tool_event import tool_arguments, tool_event
 from hookfold.host.tool_path import Ask
 
@@ -86,9 +86,8 @@ class Hookfold(AbstractCapability[Any]):
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         # Asked for each request, so a hook that a reload adds is heard from the next one.
-        with self.host._engine.lease() as lease:
-            if not lease.route("turn.step").is_hooked:
-                return None
+        if not self.host.is_hooked("turn.step"):
+            return None
         return HookedModel(model, self.host, self._session, self.models)
 
     def _session(self, ctx: RunContext[Any]) -> str | None:

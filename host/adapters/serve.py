@@ -15,7 +15,7 @@ from hookfold.host.opening import open_host
 from hookfold.host.stream import Stream
 from hookfold.host.values import Settled
 from hookfold.protocol.catalogue import spec_of
-from hookfold.protocol.limits import MB
+from hookfold.protocol.limits import MB, frame_bytes
 from hookfold.protocol.text import suggest
 
 T = TypeVar("T")
@@ -177,4 +177,4 @@ async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, A
         records, early = early or [], None
         for record in records:
             on_census(record)
-        await connection.serve(server.handle, server.host._engine.config.limits.frame_bytes)
+        await connection.serve(server.handle, frame_bytes(server.host.limits))

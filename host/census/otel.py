@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hookfold.host.census.log import Census, logger
 from hookfold.host.extras import needs_extra
@@ -18,9 +18,6 @@ with needs_extra("otel"):
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-if TYPE_CHECKING:
-    from hookfold.host.dispatch import Dispatch
 
 _CLOSE_SECONDS = 2.0
 _BUCKETS_MS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000)
@@ -62,9 +59,9 @@ class Telemetry:
         census.listeners.append(self._observe)
 
     @contextlib.contextmanager
-    def tracing(self, dispatch: "Dispatch") -> Iterator[None]:
+    def tracing(self, dispatch: str, event: str) -> Iterator[None]:
         """The span ends with the dispatch's record, which for a cancelled one comes after its hooks' settles."""
-        span = self._spans[dispatch.id] = self._tracer.start_span(dispatch.spec.name)
+        span = self._spans[dispatch] = self._tracer.start_span(event)
         with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             yield
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import msgspec
@@ -13,6 +13,8 @@ from hookfold.host.classic.settings import Command
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.nouns.children import run_child
 from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.services import Services
+from hookfold.host.state import checked_input
 from hookfold.host.values import Answer, Value
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
@@ -20,90 +22,83 @@ from hookfold.protocol.events import MANAGED
 from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import FailureKind, Ground, Verdict
 
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
+
+def stdin_object(services: Services, name: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
+    return {
+        "session_id": session or services.census.run,
+        "cwd": str(services.cwd),
+        "transcript_path": "",
+        "permission_mode": "default",
+        **e,
+        "hook_event_name": name,
+    }
 
 
-class Classic:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+async def run_event(dispatch: Dispatch) -> Answer:
+    """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
+    managed = await run_commands(dispatch, dispatch.e.data, managed=True)
+    if not is_final(managed):
+        answer = await run_chain(dispatch, managed)
+    elif managed.get("decision") == "deny":
+        answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
+    else:
+        answer = Answer(Value.of({}, 1))
+    if managed and answer.value is not None:
+        rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
+        merged = merge([managed, answer.value.data, rewrites])
+        return Answer(Value.of(merged, dispatch.chain.limits.frame_bytes), None, answer.trace)
+    return answer
 
-    def stdin_object(self, name: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
-        return {
-            "session_id": session or self._engine.census.run,
-            "cwd": str(self._engine.cwd),
-            "transcript_path": "",
-            "permission_mode": "default",
-            **e,
-            "hook_event_name": name,
-        }
 
-    async def dispatch(self, dispatch: Dispatch) -> Answer:
-        """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
-        managed = await self.run(dispatch, dispatch.e.data, managed=True)
-        if not is_final(managed):
-            answer = await self.run_chain(dispatch, managed)
-        elif managed.get("decision") == "deny":
-            answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
-        else:
-            answer = Answer(Value.of({}, 1))
-        if managed and answer.value is not None:
-            rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
-            merged = merge([managed, answer.value.data, rewrites])
-            return Answer(Value.of(merged, dispatch.seating.config.limits.frame_bytes), None, answer.trace)
-        return answer
+async def run_chain(dispatch: Dispatch, managed: Decision) -> Answer:
+    """Nobody after the managed commands sees an output that they replaced."""
+    if managed.get("updated_output") is not None:
+        e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
+        dispatch.e = checked_input(dispatch.chain, dispatch.spec, e)
+    dispatch.core = dispatch.core or (lambda e: run_commands(dispatch, e, managed=False))
+    return await dispatch.run()
 
-    async def run_chain(self, dispatch: Dispatch, managed: Decision) -> Answer:
-        """Nobody after the managed commands sees an output that they replaced."""
-        if managed.get("updated_output") is not None:
-            e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
-            dispatch.e = self._engine.checked_input(dispatch.seating, dispatch.spec, e)
-        dispatch.core = dispatch.core or (lambda e: self.run(dispatch, e, managed=False))
-        return await dispatch.run()
 
-    async def run(self, dispatch: Dispatch, e: Mapping[str, Any], *, managed: bool) -> Decision:
-        name = e["hook_event_name"]
-        if not managed and dispatch.origin.tier in MANAGED:
-            return {}
-        commands = self._matching(dispatch.seating.commands.get(name, []), name, e, managed)
-        if not commands:
-            return {}
-        stdin = msgspec.json.encode(e) + b"\n"
-        decisions: list[Decision] = [{} for _ in commands]
+async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: bool) -> Decision:
+    name = e["hook_event_name"]
+    if not managed and dispatch.origin.tier in MANAGED:
+        return {}
+    commands = _matching(dispatch.chain.commands.get(name, []), name, e, managed)
+    if not commands:
+        return {}
+    stdin = msgspec.json.encode(e) + b"\n"
+    decisions: list[Decision] = [{} for _ in commands]
 
-        async def run_one(position: int) -> None:
-            decision = await _Run(self._engine, dispatch, commands[position], name).perform(stdin)
-            decisions[position] = {} if commands[position].is_async else decision
+    async def run_one(position: int) -> None:
+        decision = await _Run(dispatch, commands[position], name).perform(stdin)
+        decisions[position] = {} if commands[position].is_async else decision
 
-        async with anyio.create_task_group() as tasks:
-            for position, command in enumerate(commands):
-                if command.is_async:
-                    self._engine.spawn(run_one, position)
-                else:
-                    tasks.start_soon(run_one, position)
-        rewriters = [
-            _label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made
-        ]
-        if len(rewriters) > 1:
-            msg = (
-                f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
-            )
-            self._engine.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
-        return merge(decisions)
+    async with anyio.create_task_group() as tasks:
+        for position, command in enumerate(commands):
+            if command.is_async:
+                dispatch.services.spawn(run_one, position)
+            else:
+                tasks.start_soon(run_one, position)
+    rewriters = [_label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
+    if len(rewriters) > 1:
+        msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
+        dispatch.services.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
+    return merge(decisions)
 
-    def _matching(self, commands: list[Command], name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
-        """A command that several files list runs once."""
-        subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
-        subject = os.path.basename(subject) if name == "FileChanged" else subject
-        first_files: dict[object, object] = {}
-        return [
-            command
-            for command in commands
-            if command.file.is_managed == managed
-            and command.matches(subject)
-            and command.may_meet_condition(e)
-            and first_files.setdefault(command[2:], command.file) == command.file
-        ]
+
+def _matching(commands: list[Command], name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
+    """A command that several files list runs once."""
+    subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
+    subject = os.path.basename(subject) if name == "FileChanged" else subject
+    first_files: dict[object, object] = {}
+    return [
+        command
+        for command in commands
+        if command.file.is_managed == managed
+        and command.matches(subject)
+        and command.may_meet_condition(e)
+        and first_files.setdefault(command[2:], command.file) == command.file
+    ]
 
 
 def _label(command: Command) -> str:
@@ -111,8 +106,8 @@ def _label(command: Command) -> str:
 
 
 class _Run:
-    def __init__(self, engine: "Engine", dispatch: Dispatch, command: Command, name: str) -> None:
-        self._engine, self._dispatch, self._command, self._name = engine, dispatch, command, name
+    def __init__(self, dispatch: Dispatch, command: Command, name: str) -> None:
+        self._services, self._dispatch, self._command, self._name = dispatch.services, dispatch, command, name
         self._spec = CATALOGUE[f"classic.{name}"]
         self._gates = self._spec.refusal is not None and not command.is_async
         self._began = perf_counter()
@@ -134,18 +129,18 @@ class _Run:
         return decision
 
     async def _decision(self, stdin: bytes) -> Decision:
-        command, project = self._command, str(self._engine.cwd)
+        command, project = self._command, str(self._services.cwd)
         if command.args is None:
             argv = [command.shell, "-c", command.command]
         else:
             argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
         ran = await run_child(
             argv,
-            cwd=self._engine.cwd,
+            cwd=self._services.cwd,
             environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
             stdin=stdin,
             timeout_ms=command.timeout_ms,
-            max_bytes=self._dispatch.seating.config.limits.value_bytes // 4,
+            max_bytes=self._dispatch.chain.limits.value_bytes // 4,
         )
         return decide(self._name, ran, blocks=self._gates)
 
@@ -168,7 +163,7 @@ class _Run:
     def _note(self, kind: str, msg: str, **fields: object) -> None:
         dispatch, command = self._dispatch, self._command
         tool_use_id = dispatch.e.data.get("tool_use_id")
-        self._engine.census.note(
+        self._services.census.note(
             kind,
             msg,
             dispatch=dispatch.id,

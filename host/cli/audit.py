@@ -11,8 +11,8 @@ from hookfold.host.audit import Audit, try_limits
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
 from hookfold.host.config import Arguments, Config, absolute, absolute_all
-from hookfold.host.loader import read_plugins
-from hookfold.host.plugin import Plugin
+from hookfold.host.placement import place_of
+from hookfold.host.plugin import Plugin, read_plugins
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
 from hookfold.protocol.events import TIERS
 from hookfold.protocol.patterns import PatternError, select
@@ -51,14 +51,13 @@ def command(config: str | None, managed: str | None, as_json: bool, **lists: tup
 
 
 def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
-    known = {**{name: call_spec(name) for other in plugins for name in other.inventory.provides}, **CATALOGUE}
-    events = set(plugin.inventory.provides)
-    for hook in plugin.inventory.hooks:
+    known = {**{name: call_spec(name) for other in plugins for name in other.source.inventory.provides}, **CATALOGUE}
+    events = set(plugin.source.inventory.provides)
+    for hook in plugin.source.inventory.hooks:
         selected = [hook.pattern]  # it may be an event of the embedder's
         with contextlib.suppress(PatternError):
             selected = select(hook.pattern, known, generator=hook.generator)
         events.update(selected)
-    is_shared = plugin.confinement.isolation == "tier" and not plugin.refusal
     return {
         "name": plugin.name,
         "tier": plugin.tier,
@@ -66,13 +65,13 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         "hash": plugin.source.digest,
         "refused": plugin.refusal,
         "grant": plugin.grant.granted(),
-        "hooks": [str(hook) for hook in plugin.inventory.hooks],
+        "hooks": [str(hook) for hook in plugin.source.inventory.hooks],
         "events": [] if plugin.refusal else sorted(events),
-        "calls": sorted(plugin.inventory.calls),
+        "calls": sorted(plugin.source.inventory.calls),
         "shares_worker_with": [
             other.name
             for other in plugins
-            if is_shared and other.tier == plugin.tier and other is not plugin and not other.refusal
+            if other is not plugin and place_of(other) == place_of(plugin) and not (other.refusal or plugin.refusal)
         ],
     }
 

@@ -14,13 +14,13 @@ from rich.text import Text
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
-from hookfold.host.engine import Engine
 from hookfold.host.errors import ConfigError, InvalidEvent
+from hookfold.host.host import Host
 from hookfold.host.manifest import convert
 from hookfold.host.opening import open_host
 from hookfold.host.stand_ins import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.values import Answer, TraceEntry, Value
-from hookfold.protocol.catalogue import CATALOGUE
+from hookfold.protocol.catalogue import CATALOGUE, spec_of
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
@@ -85,19 +85,19 @@ class _Simulation:
         summary = self.summary
         cores = {name: lambda e, name=name: default_result(CATALOGUE[name], e) for name in SERVED_BY_THE_EMBEDDER}
         async with open_host(cores=cores, on_census=summary.take, **host_options) as host:
-            summary.census = str(host._engine.census.writers[0].path)
+            summary.census = str(host._census_path)
             for plugin in host.plugins:
                 if plugin.error:
                     summary.not_loaded.append(plugin.name)
                     click.echo(printable(f"{plugin.name} did not load: {plugin.error}"), err=True)
             with common.progress("events", len(lines), wanted=not self._draws and not self._as_json) as advance:
                 for number, text in lines.items():
-                    summary.endings[await self._run_line(host._engine, number, text)] += 1
+                    summary.endings[await self._run_line(host, number, text)] += 1
                     advance(1)
 
-    async def _run_line(self, engine: Engine, number: int, text: bytes) -> str:
+    async def _run_line(self, host: Host, number: int, text: bytes) -> str:
         try:
-            played = await _play(engine, line := _parse(text))
+            played = await _play(host, line := _parse(text))
         except InvalidEvent as invalid:
             click.echo(printable(f"{self._file}, line {number}: {invalid}"), err=True)
             return "errors"
@@ -115,19 +115,18 @@ class _Collector(list[Any]):
         self.append(chunk.copy())
 
 
-async def _play(engine: Engine, line: Line) -> Played:
-    """Beneath `host.dispatch`, so that an error keeps its trace and no command hook runs."""
+async def _play(host: Host, line: Line) -> Played:
+    spec = host._spec(line.event) or spec_of(line.event)
 
     async def chunks(e: object) -> AsyncIterator[object]:
         for chunk in DEFAULT_CHUNKS if line.core is None else line.core if isinstance(line.core, list) else [line.core]:
             yield chunk
 
-    with engine.lease() as lease:
-        dispatch = engine.prepare(lease, line.event, line.input, None, line.session)
-        spec, collected = dispatch.spec, _Collector() if dispatch.spec.streams else None
-        given = line.core
-        dispatch.core = chunks if spec.streams else lambda e: default_result(spec, e) if given is None else given
-        answer = await dispatch.run(collected)
+    def answered(e: dict[str, Any]) -> object:
+        return default_result(spec, e) if line.core is None else line.core
+
+    core, collected = (chunks, _Collector()) if spec.streams else (answered, None)
+    answer = await host._simulate(line.event, line.input, core, line.session, collected)
     return Played(answer, answer.value is not None and spec.refusal_in(answer.value.data) is not None, collected)
 
 

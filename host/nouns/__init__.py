@@ -2,19 +2,17 @@
 
 import inspect
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns import files, web
 from hookfold.host.nouns.children import run_child
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.nouns.grants import Grants
 from hookfold.host.nouns.tables import State, Store
 from hookfold.host.nouns.threads import in_thread
-from hookfold.host.plugin import Plugin
+from hookfold.host.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS
-
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
 
 DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
@@ -23,11 +21,16 @@ _NOTICES = ("ui.toast", "ui.log", "ui.status")
 
 
 class Nouns:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine, self._grants = engine, Grants(engine)
-        self._state, self._store = State(), Store(engine.data_dir)
+    def __init__(self, services: Services) -> None:
+        self._services, self._grants = services, Grants(services)
+        self._state, self._store = State(), Store(services.data_dir)
 
-    def authorise(self, plugin: Plugin, method: str, e: dict[str, Any]) -> None:
+    def is_in_inventory(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> bool:
+        inventory = plugin.inventory
+        variables = {"env.get": inventory.env_reads, "env.set": inventory.env_writes}.get(method)
+        return method in inventory.calls and (variables is None or e.get("name") in variables)
+
+    def authorise(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> None:
         """Raises Refused. The host's own cores make these checks as they act, and so leave no gap between."""
         grants = self._grants
         if method in ENGINE_CALLS:
@@ -41,16 +44,16 @@ class Nouns:
         elif method == "http.fetch":
             grants.host(plugin, *web.host_and_port(e["url"]))
 
-    async def perform(self, plugin: Plugin, method: str, e: dict[str, Any]) -> object:
+    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:
         """Gives the event's result."""
-        if (core := self._engine.cores.get(method)) is not None:
+        if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
             result = core(e)
             return await result if inspect.isawaitable(result) else result
         return {"value": await self._perform_own(plugin, method, e)}
 
-    async def _perform_own(self, plugin: Plugin, method: str, e: dict[str, Any]) -> object:
-        engine, grants = self._engine, self._grants
+    async def _perform_own(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:
+        services, grants = self._services, self._grants
         noun, _, verb = method.partition(".")
         timeout_ms = DEFAULT_TIMEOUT_MS if e.get("timeout_ms") is None else e["timeout_ms"]
         if noun == "state":
@@ -64,9 +67,9 @@ class Nouns:
         if noun == "process":
             return await self._run(plugin, e, timeout_ms)
         if method == "clock.now":
-            return engine.clock.now_ms()
+            return services.clock.now_ms()
         if method == "clock.sleep":
-            await engine.clock.sleep(e["ms"])
+            await services.clock.sleep(e["ms"])
             return None
         self.authorise(plugin, method, e)
         if method == "env.get":
@@ -74,18 +77,18 @@ class Nouns:
         if method == "env.set":
             plugin.environment[e["name"]] = e["value"]
         elif method in _NOTICES:  # a guard must not fail because its embedder shows no toasts
-            engine.log(plugin, f"{method}: {e.get('text') or ''}")
+            services.log(plugin, f"{method}: {e.get('text') or ''}")
         else:
             raise ApiFailure("the embedder does not serve it")
         return None
 
-    async def _run(self, plugin: Plugin, e: dict[str, Any], timeout_ms: float) -> dict[str, Any]:
+    async def _run(self, plugin: LoadedPlugin, e: dict[str, Any], timeout_ms: float) -> dict[str, Any]:
         program = self._grants.program(plugin, e["argv"])
         inherited = (*_BASE_ENVIRONMENT, *plugin.grant.env)
         environment = {name: os.environ[name] for name in inherited if name in os.environ} | plugin.environment
         ran = await run_child(
             [program, *e["argv"][1:]],
-            cwd=self._engine.cwd / (e.get("cwd") or "."),
+            cwd=self._services.cwd / (e.get("cwd") or "."),
             environment=environment,
             stdin=(e.get("stdin") or "").encode(),
             timeout_ms=timeout_ms,

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.nouns.grants import Grants
-from hookfold.host.plugin import Plugin
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _MAX_ENTRIES = 100_000
 
 
-def perform(grants: Grants, plugin: Plugin, verb: str, e: dict[str, Any]) -> object:
+def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
     writing = verb in ("write", "append")
     path = grants.path(plugin, e["path"], writing=writing)
     name = path.name or "."

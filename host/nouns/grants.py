@@ -5,22 +5,16 @@ import glob
 import json
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hookfold.host.census.writer import rotated
-from hookfold.host.config import MANAGED_FILE
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns.failure import ApiFailure, Refused
-from hookfold.host.plugin import Plugin
-
-if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
+from hookfold.host.services import Services
 
 _MAX_PATH = 4_096
 
 
-def _lacks(plugin: Plugin, key: str, entry: str) -> Refused:
+def _lacks(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
     line = f"{key} = {json.dumps([*getattr(plugin.grant, key), entry], ensure_ascii=False)}"
     if plugin.source.folder and getattr(plugin.grant, key) == getattr(plugin.source.manifest.permissions, key):
         return Refused(f"add `{line}` under [permissions] in its plugin.toml")
@@ -41,14 +35,14 @@ def glob_covers(pattern: tuple[str, ...], path: tuple[str, ...]) -> bool:
 
 
 class Grants:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+    def __init__(self, services: Services) -> None:
+        self._cwd, self._protected = services.cwd, services.protected
 
-    def path(self, plugin: Plugin, given: str, *, writing: bool) -> Path:
+    def path(self, plugin: LoadedPlugin, given: str, *, writing: bool) -> Path:
         """The resolved path. Whoever opens it must follow no symlink, in case one is swapped in meanwhile."""
         if "\0" in given or len(given) > _MAX_PATH:
             raise ApiFailure(f"a path may hold no NUL, and at most {_MAX_PATH} characters")
-        cwd = self._engine.cwd
+        cwd = self._cwd
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
         if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
             raise Refused(f"no grant reaches {path}: it holds configuration, a plugin, the census or stored data")
@@ -60,24 +54,12 @@ class Grants:
         return path
 
     def _parts(self, pattern: str) -> tuple[str, ...]:
-        base = self._engine.cwd
+        base = self._cwd
         if pattern == "~" or pattern.startswith("~/"):
             base, pattern = Path.home().resolve(), pattern[2:]
         return Path(os.path.normpath(os.path.join(glob.escape(str(base)), pattern))).parts
 
-    def _protected(self) -> Iterator[Path]:
-        engine, config = self._engine, self._engine.config
-        yield from (engine.data_dir, MANAGED_FILE.parent, *config.files)
-        yield from (file.path for file in config.settings_files())
-        yield from (path for listed in config.listed.values() for path in listed)
-        yield from (name for writer in engine.census.writers for name in rotated(writer.path))
-        for plugin in engine.seating.plugins:
-            if folder := plugin.source.folder:  # these may be symlinks to files elsewhere
-                yield from (
-                    folder / name for name in ("plugin.toml", *(file for file, _ in plugin.source.files.values()))
-                )
-
-    def program(self, plugin: Plugin, argv: list[str]) -> str:
+    def program(self, plugin: LoadedPlugin, argv: list[str]) -> str:
         if not argv:
             raise ApiFailure("argv is empty")
         wanted = self._find(argv[0])
@@ -90,10 +72,10 @@ class Grants:
     def _find(self, program: str) -> str | None:
         """A relative entry of PATH would find whatever a plugin had written to the working folder."""
         if "/" in program:
-            return os.path.normpath(self._engine.cwd / os.path.expanduser(program))
+            return os.path.normpath(self._cwd / os.path.expanduser(program))
         return shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
 
-    def host(self, plugin: Plugin, host: str, port: int) -> None:
+    def host(self, plugin: LoadedPlugin, host: str, port: int) -> None:
         name = f"[{host}]" if ":" in host else host
         for entry in map(str.lower, plugin.grant.hosts):
             for wanted in (name, f"{name}:{port}"):
@@ -101,10 +83,10 @@ class Grants:
                     return
         raise _lacks(plugin, "hosts", name if port in (80, 443) else f"{name}:{port}")
 
-    def variable(self, plugin: Plugin, name: str) -> None:
+    def variable(self, plugin: LoadedPlugin, name: str) -> None:
         if name not in plugin.grant.env:
             raise _lacks(plugin, "env", name)
 
-    def engine_call(self, plugin: Plugin, method: str) -> None:
+    def engine_call(self, plugin: LoadedPlugin, method: str) -> None:
         if method not in plugin.grant.engine:
             raise _lacks(plugin, "engine", method)

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 import anyio
 
+from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns.failure import ApiFailure
-from hookfold.host.plugin import Plugin
 from hookfold.protocol.data import decode, encode, pack
 from hookfold.protocol.limits import MB
 
@@ -37,7 +37,7 @@ class _Rows(Protocol):
     def keys(self) -> list[str]: ...
 
 
-def _perform(rows: _Rows, plugin: Plugin, verb: str, e: dict[str, Any]) -> object:
+def _perform(rows: _Rows, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
     if verb == "keys":
         return rows.keys()
     if len(key := e["key"]) > _MAX_KEY:
@@ -89,7 +89,7 @@ class State:
     def __init__(self) -> None:
         self._rows: dict[str, _MemoryRows] = defaultdict(_MemoryRows)
 
-    def perform(self, plugin: Plugin, verb: str, e: dict[str, Any]) -> object:
+    def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         return _perform(self._rows[plugin.name], plugin, verb, e)
 
 
@@ -122,7 +122,7 @@ class Store:
         self._lock = threading.Lock()  # a call that was abandoned at its deadline has given up its turn, but not this
         self.turn = anyio.CapacityLimiter(1)
 
-    def perform(self, plugin: Plugin, verb: str, e: dict[str, Any]) -> object:
+    def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         with self._lock:
             try:
                 database = self._database = self._database or self._open()

@@ -163,7 +163,7 @@ async def test_timers_fire_are_metered_and_end_with_their_plugin(lab):
     async with lab.open(user=[lab.hook("p", body, top=top)], limits=Limits(step_ms=50)) as host:
         await lab.call(host)
         await until(lambda: "p: 3" in lab.logs() and lab.records("failure"))
-        old = host._engine.seating.plugins[0]
+        old = host._engine.chain.plugins[0]
         lab.hook("p")
         await host.reload()
         await until(lambda: not old.holders)

@@ -173,7 +173,7 @@ async def test_a_dispatch_in_flight_ends_on_the_old_code(lab):
     async with lab.open(**plugins) as host:
         assert (await host.dispatch("tool.call", LS, core=core)).result == {"result": [1, [1, 0]]}
         assert (await lab.call(host)).result == {"result": [2, [2, "ran ls"]]}
-        assert [len(worker.plugins) for worker in host._engine.workers] == [1, 1]
+        assert [len(worker.plugins) for worker in host._engine.pool.workers] == [1, 1]
 
 
 @pytest.mark.parametrize("edit", ["x = (", "1 / 0", WEDGE, "delete"])

@@ -110,7 +110,7 @@ async def test_a_plugin_that_is_reloaded_during_a_session_start_hears_of_that_se
 
 async def test_a_lease_is_released_once_and_a_retired_chain_gives_none(lab):
     async with lab.open(user=[lab.hook("p")]) as host:
-        old = host._engine.seating
+        old = host._engine.chain
         lease = old.lease()
         await host.reload()
         lease.release()

@@ -89,6 +89,6 @@ def start(self, code, facades, log):
 
 if __name__ == "__main__":
     original, namespace.Namespace.__init__ = namespace.Namespace.__init__, start
-    plugin.Plugin.log = lambda self, text: self.server.send(Log(self.id, text[:10_000]))
+    plugin.Plugin.log = lambda self, text: self.port.send(Log(self.id, text[:10_000]))
     main.confine = lambda *arguments: {}
     main.main()

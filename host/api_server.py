@@ -1,0 +1,13 @@
+"""What a dispatch needs of whoever serves its hooks' `api` calls, which is a layer above."""
+
+from typing import Protocol
+
+from hookfold.host.call import Call, Work
+from hookfold.host.seating import Link
+from hookfold.host.state import DispatchState
+from hookfold.protocol.messages import CallApi
+
+
+class ApiServer(Protocol):
+    def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: Call) -> Work:
+        """The work never raises an `Exception`: a refusal or a failure is its answer."""

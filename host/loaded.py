@@ -1,0 +1,100 @@
+"""What a plugin gathers while it is in a worker: its hooks, its timers and its record. It does not know the worker."""
+
+import itertools
+from collections import Counter
+from enum import Enum, auto
+
+import anyio
+import msgspec
+
+from hookfold.host.plugin import Plugin, PluginInfo
+from hookfold.protocol import matchers
+from hookfold.protocol.allowance import LogAllowance
+from hookfold.protocol.data import encode
+from hookfold.protocol.messages import Load, Registration
+from hookfold.protocol.text import printable
+
+_ids = itertools.count(1)
+
+
+class PluginState(Enum):
+    #: It has not loaded yet.
+    NEW = auto()
+    #: Its first load failed.
+    REFUSED = auto()
+    LOADED = auto()
+    #: It is seated, but does not run until it is reloaded.
+    DOWN = auto()
+
+
+class Timers(dict[int, anyio.CancelScope]):
+    """By the worker's number for each. A plugin that has been replaced may set no more."""
+
+    is_open = True
+
+    def cancel_all(self) -> None:
+        while self:
+            self.popitem()[1].cancel()
+
+    def close(self) -> None:
+        self.is_open = False
+        self.cancel_all()
+
+
+class LoadedPlugin:
+    def __init__(self, listed: Plugin) -> None:
+        self.id, self.listed = next(_ids), listed
+        self.name, self.tier, self.source, self.grant = listed.name, listed.tier, listed.source, listed.grant
+        self.inventory, self.limits = listed.source.inventory, listed.confinement.limits
+        self.state = PluginState.NEW
+        #: Why it is refused or down.
+        self.why = ""
+        self.reload_error: str | None = None
+        #: What it registered at its first load, and where each of those is in the worker's present process.
+        self.hooks: list[Registration] = []
+        self.slots: list[int] = []
+        self.strikes = 0
+        self.suspicions: Counter[object] = Counter()
+        self.holders = 0
+        self.timers = Timers()
+        self.detached_calls = 0
+        self.environment: dict[str, str] = {}
+        self.log_allowance = LogAllowance(self.limits.log_kb)
+
+    @property
+    def is_down(self) -> bool:
+        return self.state is PluginState.DOWN
+
+    def load_message(self) -> Load:
+        return Load(self.id, self.name, self.source.entry, self.source.files, self.listed.options)
+
+    def accept(self, hooks: list[Registration]) -> str | None:
+        """Take what a worker says that the plugin registered, or say why not."""
+        if self.state is not PluginState.NEW:
+            return self._realign(hooks)
+        if len(hooks) > self.limits.hooks_per_plugin:
+            return f"over the limit hooks_per_plugin of {self.limits.hooks_per_plugin}"
+        patterns = {use.pattern for use in self.inventory.hooks}
+        for hook in hooks:
+            if hook.pattern not in (self.inventory.provides if hook.provides else patterns):
+                return f"it registered {hook.pattern!r}, which is not in its inventory"
+            if hook.matcher:
+                matchers.parts(hook.matcher)
+            hook.name = printable(hook.name[:200])
+        self.hooks, self.slots, self.state = hooks, list(range(len(hooks))), PluginState.LOADED
+        return None
+
+    def _realign(self, hooks: list[Registration]) -> str | None:
+        """A loop over a set registers in another order in each process."""
+        unused: list[bytes | None] = [encode(msgspec.structs.replace(hook, name="")) for hook in hooks]
+        for index, hook in enumerate(self.hooks):
+            if (key := encode(msgspec.structs.replace(hook, name=""))) not in unused:
+                return f"it no longer registers the same hook on {hook.pattern}"
+            self.slots[index] = unused.index(key)
+            unused[self.slots[index]] = None
+        return None
+
+    def info(self) -> PluginInfo:
+        if self.is_down:
+            return self.listed.info("refused" if self.listed.is_required else "quarantined", self.why)
+        return self.listed.info("loaded", self.reload_error)

@@ -1,0 +1,97 @@
+"""The data of a dispatch and of a segment, for the parts that read it without running either."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextvars import Context
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from hookfold.host.call import Call
+from hookfold.host.cause import Mark
+from hookfold.host.errors import InvalidEvent
+from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.replay import Memory
+from hookfold.host.seating import Chain, Lease, Leg, Route
+from hookfold.host.services import Services
+from hookfold.host.values import Answer, Cause, Sink, TraceEntry, Value
+from hookfold.protocol.data import InvalidData
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.messages import Settle
+
+#: `async def core(e)`; for a streaming event, an async generator.
+Core = Callable[[Any], Any]
+#: The tiers that are jumped over, each with the plugin that jumped.
+Bypass = Mapping[str, str]
+#: Runs everything from the leg with that index down, once.
+Descend = Callable[[int, Value, Bypass, Sink | None], Awaitable[Answer]]
+
+
+class Origin(NamedTuple):
+    plugin: str
+    tier: str
+    surface: str | None = None
+
+
+EMBEDDER = Origin("engine", "core")
+
+
+def checked_input(chain: Chain, spec: EventSpec, e: object) -> Value:
+    try:
+        value = Value.of(e, chain.limits.value_bytes)
+        spec.check_input(value.data)
+    except InvalidData as error:
+        raise InvalidEvent(f"the input of {spec.name} is malformed: {error}") from None
+    return value
+
+
+class DispatchState:
+    """Whoever runs the dispatch holds its lease until the run has ended."""
+
+    core_ran = False
+    #: Set if core has checks of its own to make first, and will set `core_ran` itself.
+    core_may_decline = False
+    #: If set, only these plugins hear the dispatch.
+    audience: Collection[LoadedPlugin] | None = None
+    answer: Answer | None = None
+    #: The trace of the last call that was cancelled, which has no answer to carry it.
+    cut_short: Sequence[TraceEntry] = ()
+    #: The caller's, for work that runs in other tasks.
+    context: Context
+
+    services: Services
+    lease: Lease
+    chain: Chain
+    route: Route
+    spec: EventSpec
+    id: str
+    e: Value
+    core: Core | None
+    origin: Origin
+    session: str | None
+    cause: Cause
+
+
+class Stage(Enum):
+    #: In its worker, or waiting to be.
+    RUNNING = auto()
+    #: The worker has said how it ended.
+    DONE = auto()
+    #: No worker will run it again.
+    GIVEN_UP = auto()
+
+
+class SegmentState:
+    stage = Stage.RUNNING
+    dispatch: DispatchState
+    leg: Leg
+    e: Value
+    marks: dict[int, Mark]
+    bypass: Bypass
+    memory: Memory
+    #: Each (path, link) that has settled. A replay settles them again, and only the first counts.
+    settles: dict[tuple[str, int], Settle]
+    #: By the worker's number, every `next` that it has made.
+    nexts: dict[int, Call]
+    #: What a `Ref` can name.
+    held: dict[int, Value]
+    #: How many chunks it has produced.
+    emitted = 0

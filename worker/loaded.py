@@ -1,0 +1,34 @@
+"""A plugin in this worker, as the fold sees it."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from hookfold.protocol.allowance import LogAllowance
+from hookfold.protocol.messages import Log, Registration
+from hookfold.protocol.text import clip
+from hookfold.worker.port import Port
+
+Function = Callable[..., Any]
+
+
+class Registered(Protocol):
+    registration: Registration
+    function: Function | None
+    handler: Function | None
+
+
+class LoadedPlugin:
+    api: object
+
+    def __init__(self, port: Port, plugin_id: int) -> None:
+        self.port, self.id = port, plugin_id
+        self.builtins: dict[str, Any] = {}
+        self.hooks: list[Registered] = []
+        #: Each with whether it repeats.
+        self.timers: dict[int, tuple[Function, bool]] = {}
+        self.last_timer = 0
+        self._allowance = LogAllowance(port.limits.log_kb)
+
+    def log(self, text: str) -> None:
+        if (line := self._allowance.admit(clip(text))) is not None:
+            self.port.send(Log(self.id, line))
