@@ -6,16 +6,16 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.base.api_errors import ApiFailure, Refused
+from hookfold.host.base.values import Answer, Cause, Value
 from hookfold.host.call import Call, Work
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns import Nouns
-from hookfold.host.nouns.failure import ApiFailure, Refused
 from hookfold.host.seating import Chain, Leg, Link, Route, timer_leg
 from hookfold.host.services import Services
 from hookfold.host.state import DispatchState, Origin
 from hookfold.host.tool_path import ToolPath
-from hookfold.host.values import Answer, Cause, Value
 from hookfold.protocol.catalogue import API_CALLS, spec_of
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from hookfold.host.errors import LoadError
+from hookfold.host.base.errors import LoadError
 from hookfold.host.process import command, spawn
 from hookfold.protocol.limits import Limits
 

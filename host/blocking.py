@@ -19,14 +19,14 @@ import anyio.to_thread
 import trio
 
 from hookfold.host import opening
+from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config import StrPath
-from hookfold.host.errors import HostClosed
 from hookfold.host.host import Host
 from hookfold.host.plugin import PluginInfo
 from hookfold.host.state import Core
 from hookfold.host.status import Status, WorkerInfo
 from hookfold.host.stream import Stream
-from hookfold.host.values import Settled, TraceEntry
 from hookfold.protocol.limits import Limits
 
 __all__ = ["BlockingHost", "BlockingStream", "open_host"]

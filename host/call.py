@@ -6,11 +6,11 @@ from typing import Literal
 
 import anyio
 
+from hookfold.host.base.loop import Bell
+from hookfold.host.base.values import Answer, Value
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.loop import Bell
 from hookfold.host.replay import Place
 from hookfold.host.seating import Lease
-from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages
 
 #: A `next`, or else an `api` call's `EventSpec.pace`.

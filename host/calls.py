@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import anyio
 
 from hookfold.host import checks
+from hookfold.host.base.errors import HookFailed, HostClosed
+from hookfold.host.base.values import Answer, Value
 from hookfold.host.call import Call, Feed
-from hookfold.host.errors import HookFailed, HostClosed
 from hookfold.host.replay import NEXT_VALUES, Place
 from hookfold.host.seating import Link
 from hookfold.host.state import Stage
-from hookfold.host.values import Answer, Value
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.framing import ProtocolError

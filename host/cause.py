@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from hookfold.host.base.values import Cause
 from hookfold.host.seating import Link
-from hookfold.host.values import Cause
 from hookfold.protocol.events import EventSpec
 
 Mark = Literal["hidden", "re-entry", "re-entry-again"]

@@ -1,10 +1,10 @@
 """The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size."""
 
-from hookfold.host.errors import HookFailed
-from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.errors import HookFailed
+from hookfold.host.base.values import Answer, TraceEntry, Value, Withheld
 from hookfold.host.seating import Leg, Link
 from hookfold.host.state import Bypass, SegmentState
-from hookfold.host.values import Answer, TraceEntry, Value, Withheld
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.events import JUMPS, TIERS
 from hookfold.protocol.framing import ProtocolError

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import platformdirs
 
+from hookfold.host.base.errors import ConfigError
 from hookfold.host.census.writer import rotated
-from hookfold.host.errors import ConfigError
 from hookfold.host.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from hookfold.host.errors import ConfigError
+from hookfold.host.base.errors import ConfigError
 from hookfold.protocol import shapes
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import EventSpec

@@ -10,14 +10,14 @@ from typing import Any
 import anyio
 
 from hookfold.host.api_server import ApiServer
+from hookfold.host.base.errors import InvalidEvent, NoCore
+from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.cause import Mark, reentry, why_unheard
-from hookfold.host.errors import InvalidEvent, NoCore
 from hookfold.host.ledger import Ledger
 from hookfold.host.seating import Lease, Leg, Route
 from hookfold.host.segment import Segment
 from hookfold.host.services import Services
 from hookfold.host.state import EMBEDDER, Bypass, Core, DispatchState, Origin, checked_input
-from hookfold.host.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 

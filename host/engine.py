@@ -9,14 +9,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from hookfold.host.api_calls import Server
+from hookfold.host.base.clock import Clock
+from hookfold.host.base.errors import HostClosed, InvalidEvent
+from hookfold.host.base.loop import running_loop
 from hookfold.host.census.log import Census
 from hookfold.host.census.writer import rotated
 from hookfold.host.classic.settings import Commands
-from hookfold.host.clock import Clock
 from hookfold.host.config import MANAGED_FILE, Config
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.errors import HostClosed, InvalidEvent
-from hookfold.host.loop import running_loop
 from hookfold.host.pool import Pool
 from hookfold.host.seating import Chain, Lease
 from hookfold.host.services import Services

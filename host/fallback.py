@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from hookfold.host.errors import HookFailed
-from hookfold.host.nouns.failure import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.errors import HookFailed
+from hookfold.host.base.values import Answer, TraceEntry, Value, Withheld
 from hookfold.host.seating import Link
-from hookfold.host.values import Answer, TraceEntry, Value, Withheld
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
 from hookfold.protocol.verdict import Ground, Verdict

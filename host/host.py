@@ -8,17 +8,17 @@ import anyio
 import anyio.to_thread
 import msgspec
 
+from hookfold.host.base.errors import HostClosed, InvalidEvent, LoadError
+from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.classic.runner import run_event, stdin_object
 from hookfold.host.config import Arguments, Config
 from hookfold.host.engine import Engine
-from hookfold.host.errors import HostClosed, InvalidEvent, LoadError
 from hookfold.host.loader import load
 from hookfold.host.plugin import PluginInfo
 from hookfold.host.state import EMBEDDER, Core, Origin
 from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.stream import Stream
 from hookfold.host.tool_path import Ask
-from hookfold.host.values import Answer, Settled, Sink
 from hookfold.host.worker import Worker
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits

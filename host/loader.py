@@ -7,17 +7,17 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
+from hookfold.host.base.errors import LoadError
+from hookfold.host.base.values import Answer
 from hookfold.host.classic.settings import Commands, read_settings
 from hookfold.host.config import Config
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
-from hookfold.host.errors import LoadError
 from hookfold.host.loaded import LoadedPlugin, PluginState
 from hookfold.host.order import dependency_problems
 from hookfold.host.plugin import Plugin, read_plugins
 from hookfold.host.seating import Chain, Lease
 from hookfold.host.state import Core, checked_input
-from hookfold.host.values import Answer
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.patterns import PatternError, select

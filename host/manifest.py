@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import msgspec.inspect
 
-from hookfold.host.errors import ConfigError
+from hookfold.host.base.errors import ConfigError
 from hookfold.protocol.catalogue import ENGINE_CALLS
 from hookfold.protocol.text import suggest
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import trio
 import trio.testing
 
-from hookfold.host.clock import Clock
+from hookfold.host.base.clock import Clock
 from hookfold.host.worker import Worker
 
 #: 2030-01-01T00:00:00Z

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 import anyio
 import msgspec
 
-from hookfold.host.loop import Loop
+from hookfold.host.base.loop import Loop
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
 from hookfold.protocol.limits import Limits, TierLimits

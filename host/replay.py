@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.values import Answer, Value
 from hookfold.host.job import Loss
-from hookfold.host.nouns.failure import ApiFailure
-from hookfold.host.values import Answer, Value
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault

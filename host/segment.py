@@ -8,6 +8,7 @@ import anyio
 
 from hookfold.host import checks
 from hookfold.host.api_server import ApiServer
+from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.call import Call
 from hookfold.host.calls import Calls
 from hookfold.host.cause import Mark
@@ -18,7 +19,6 @@ from hookfold.host.ledger import Ledger
 from hookfold.host.replay import Memory
 from hookfold.host.seating import Link
 from hookfold.host.state import Bypass, Descend, DispatchState, SegmentState, Stage
-from hookfold.host.values import Answer, Sink, Value
 from hookfold.host.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk

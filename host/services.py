@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from hookfold.host.base.clock import Clock
+from hookfold.host.base.loop import Loop
+from hookfold.host.base.values import NO_CAUSE, Cause
 from hookfold.host.census.log import Census
-from hookfold.host.clock import Clock
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.loop import Loop
-from hookfold.host.values import NO_CAUSE, Cause
 from hookfold.protocol.text import clip
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
+from hookfold.host.base.values import Value
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.values import Value
 
 if TYPE_CHECKING:
     from hookfold.host.engine import Engine

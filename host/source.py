@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from hookfold.host.errors import ConfigError, LoadError
+from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.manifest import Manifest, read_toml
 from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable

@@ -5,14 +5,14 @@ from contextvars import Context
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.call import Call
 from hookfold.host.cause import Mark
-from hookfold.host.errors import InvalidEvent
 from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.replay import Memory
 from hookfold.host.seating import Chain, Lease, Leg, Route
 from hookfold.host.services import Services
-from hookfold.host.values import Answer, Cause, Sink, TraceEntry, Value
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.messages import Settle

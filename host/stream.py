@@ -7,10 +7,10 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.values import Answer, TraceEntry, Value
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
-from hookfold.host.errors import HostClosed
-from hookfold.host.values import Answer, TraceEntry, Value
 
 _READ_AHEAD = 16
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.base.errors import InvalidEvent, NoCore
+from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
+from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import Decision, is_final, merge
 from hookfold.host.classic.runner import run_chain, run_commands, stdin_object
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.errors import InvalidEvent, NoCore
 from hookfold.host.state import Core, checked_input
-from hookfold.host.tool_event import identity, tool_arguments, tool_event
-from hookfold.host.values import Answer, Value
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 

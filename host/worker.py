@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from hookfold.host import blame
+from hookfold.host.base.errors import LoadError
 from hookfold.host.config import Confinement
-from hookfold.host.errors import LoadError
 from hookfold.host.heartbeat import Heartbeat
 from hookfold.host.job import Job
 from hookfold.host.loaded import LoadedPlugin, PluginState

@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from inspect import isawaitable
 from typing import Any
 
-from hookfold.host.errors import HookfoldError
-from hookfold.host.extras import needs_extra
+from hookfold.host.base.errors import HookfoldError
+from hookfold.host.base.extras import needs_extra
+from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.host import Host
 from hookfold.host.state import Core
-from hookfold.host.tool_event import tool_arguments, tool_event
 from hookfold.host.tool_path import Ask
 
 with needs_extra("pydantic-ai"):

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from hookfold.host.base.extras import needs_extra
 from hookfold.host.census.log import Census, logger
-from hookfold.host.extras import needs_extra
 
 with needs_extra("otel"):
     from opentelemetry import metrics, trace

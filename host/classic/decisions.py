@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from hookfold.host.nouns.children import Ran
+from hookfold.host.base.children import Ran
 from hookfold.protocol.data import pack
 from hookfold.protocol.events import STRICTNESS
 from hookfold.protocol.limits import MB

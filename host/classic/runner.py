@@ -8,14 +8,14 @@ from typing import Any
 import anyio
 import msgspec
 
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.children import run_child
+from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.host.classic.settings import Command
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.nouns.children import run_child
-from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.services import Services
 from hookfold.host.state import checked_input
-from hookfold.host.values import Answer, Value
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED

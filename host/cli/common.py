@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from hookfold.host.errors import LoadError
+from hookfold.host.base.errors import LoadError
 from hookfold.protocol.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])

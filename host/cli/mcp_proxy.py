@@ -6,9 +6,9 @@ from typing import Any
 import click
 import trio
 
+from hookfold.host.base.errors import HookFailed
+from hookfold.host.base.extras import needs_extra
 from hookfold.host.cli import common
-from hookfold.host.errors import HookFailed
-from hookfold.host.extras import needs_extra
 
 
 @click.command("mcp-proxy", context_settings={"allow_interspersed_args": False})

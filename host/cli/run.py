@@ -11,15 +11,15 @@ import msgspec
 import trio
 from rich.text import Text
 
+from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
+from hookfold.host.base.errors import ConfigError, InvalidEvent
+from hookfold.host.base.values import Answer, TraceEntry, Value
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
-from hookfold.host.errors import ConfigError, InvalidEvent
 from hookfold.host.host import Host
 from hookfold.host.manifest import convert
 from hookfold.host.opening import open_host
-from hookfold.host.stand_ins import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
-from hookfold.host.values import Answer, TraceEntry, Value
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
 from hookfold.protocol.text import printable
 

@@ -4,13 +4,13 @@ import inspect
 import os
 from typing import Any
 
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.children import run_child
+from hookfold.host.base.threads import in_thread
 from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns import files, web
-from hookfold.host.nouns.children import run_child
-from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.nouns.grants import Grants
 from hookfold.host.nouns.tables import State, Store
-from hookfold.host.nouns.threads import in_thread
 from hookfold.host.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS
 

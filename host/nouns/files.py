@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.nouns.failure import ApiFailure
 from hookfold.host.nouns.grants import Grants
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -7,8 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
+from hookfold.host.base.api_errors import ApiFailure, Refused
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.nouns.failure import ApiFailure, Refused
 from hookfold.host.services import Services
 
 _MAX_PATH = 4_096

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 import anyio
 
+from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.nouns.failure import ApiFailure
 from hookfold.protocol.data import decode, encode, pack
 from hookfold.protocol.limits import MB
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from hookfold.host.nouns.failure import ApiFailure
-from hookfold.host.nouns.threads import in_thread
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.threads import in_thread
 from hookfold.protocol.limits import TierLimits
 
 if TYPE_CHECKING:

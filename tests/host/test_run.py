@@ -4,7 +4,7 @@ import os
 import pytest
 from support import EXAMPLES, hookfold
 
-from hookfold.host.stand_ins import least
+from hookfold.host.base.dry_cores import least
 from hookfold.protocol.catalogue import CATALOGUE
 
 LINE = '{"event": "tool.call", "input": {"tool": "Bash", "command": "é"}}\n'

@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 
 import anyio
 
-from hookfold.host.nouns.failure import ApiFailure
-from hookfold.host.nouns.threads import in_thread
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.threads import in_thread
 
 #: Leads the process group, and kills it when its stdin closes, as it does even if the host dies by SIGKILL.
 _KEEPER = ("/bin/sh", "-c", "trap '' TERM INT HUP TTIN TTOU; read _; kill -KILL 0")
