@@ -11,7 +11,7 @@ from hookfold.host.base.errors import (
 )
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Settled, TraceEntry
-from hookfold.host.declared import Event
+from hookfold.host.config.events import Event
 from hookfold.host.host import Host
 from hookfold.host.opening import open_host
 from hookfold.host.plugin import PluginInfo

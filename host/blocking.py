@@ -21,7 +21,7 @@ import trio
 from hookfold.host import opening
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Settled, TraceEntry
-from hookfold.host.config import StrPath
+from hookfold.host.config.config import StrPath
 from hookfold.host.host import Host
 from hookfold.host.plugin import PluginInfo
 from hookfold.host.state import Core

@@ -14,8 +14,8 @@ from hookfold.host.base.errors import HostClosed, InvalidEvent
 from hookfold.host.base.loop import running_loop
 from hookfold.host.census.log import Census
 from hookfold.host.census.writer import rotated
-from hookfold.host.classic.settings import Commands
-from hookfold.host.config import MANAGED_FILE, Config
+from hookfold.host.config.commands import Commands
+from hookfold.host.config.config import MANAGED_FILE, Config
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.pool import Pool
 from hookfold.host.seating import Chain, Lease

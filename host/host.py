@@ -11,7 +11,7 @@ import msgspec
 from hookfold.host.base.errors import HostClosed, InvalidEvent, LoadError
 from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.classic.runner import run_event, stdin_object
-from hookfold.host.config import Arguments, Config
+from hookfold.host.config.config import Arguments, Config
 from hookfold.host.engine import Engine
 from hookfold.host.loader import load
 from hookfold.host.plugin import PluginInfo

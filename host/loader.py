@@ -9,8 +9,8 @@ import anyio.to_thread
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.values import Answer
-from hookfold.host.classic.settings import Commands, read_settings
-from hookfold.host.config import Config
+from hookfold.host.config.commands import Commands, read_settings
+from hookfold.host.config.config import Config
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
 from hookfold.host.loaded import LoadedPlugin, PluginState

@@ -15,8 +15,8 @@ from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
-from hookfold.host.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
-from hookfold.host.declared import Event, catalogue_with
+from hookfold.host.config.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
+from hookfold.host.config.events import Event, catalogue_with
 from hookfold.host.engine import Engine
 from hookfold.host.host import Host
 from hookfold.host.loader import load

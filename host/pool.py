@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import anyio
 
-from hookfold.host.config import Confinement
+from hookfold.host.config.config import Confinement
 from hookfold.host.job import Job
 from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.placement import Place, place_of

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from hookfold.host.census.records import MISSED, NotRun
-from hookfold.host.classic.settings import Commands
-from hookfold.host.config import Config
+from hookfold.host.config.commands import Commands
+from hookfold.host.config.config import Config
 from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.order import chain_order
 from hookfold.host.plugin import Plugin

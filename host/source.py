@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.base.errors import ConfigError, LoadError
-from hookfold.host.manifest import Manifest, read_toml
+from hookfold.host.config.manifest import Manifest, read_toml
 from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable
 from hookfold.sandbox.analysis import analyse

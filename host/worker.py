@@ -9,7 +9,7 @@ import anyio
 
 from hookfold.host import blame
 from hookfold.host.base.errors import LoadError
-from hookfold.host.config import Confinement
+from hookfold.host.config.config import Confinement
 from hookfold.host.heartbeat import Heartbeat
 from hookfold.host.job import Job
 from hookfold.host.loaded import LoadedPlugin, PluginState

@@ -12,7 +12,7 @@ from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
-from hookfold.host.classic.settings import Command
+from hookfold.host.config.commands import Command
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.services import Services
 from hookfold.host.state import checked_input

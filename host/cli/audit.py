@@ -10,7 +10,7 @@ from rich.text import Text
 from hookfold.host.audit import Audit, try_limits
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
-from hookfold.host.config import Arguments, Config, absolute, absolute_all
+from hookfold.host.config.config import Arguments, Config, absolute, absolute_all
 from hookfold.host.placement import place_of
 from hookfold.host.plugin import Plugin, read_plugins
 from hookfold.protocol.catalogue import CATALOGUE, call_spec

@@ -16,7 +16,7 @@ from hookfold.host.census.reader import OnDamage, Reader, Row
 from hookfold.host.census.stats import summarise
 from hookfold.host.cli import census_views, common
 from hookfold.host.cli.common import CannotRun
-from hookfold.host.config import Arguments, Config, absolute
+from hookfold.host.config.config import Arguments, Config, absolute
 from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Outcome
 

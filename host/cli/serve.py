@@ -8,7 +8,7 @@ import trio
 from hookfold.host.adapters.serve import serve
 from hookfold.host.base.dry_cores import SERVED_BY_THE_EMBEDDER
 from hookfold.host.cli import common
-from hookfold.host.declared import Event
+from hookfold.host.config.events import Event
 
 _SERVABLE = click.Choice([*SERVED_BY_THE_EMBEDDER, "tool.check"])
 

@@ -6,8 +6,8 @@ import pytest
 from support import LS, PASS, SHARED, is_gone, needs_shared_data, on_both_loops, until
 
 from hookfold.host import ConfigError
-from hookfold.host.classic.settings import read_settings
-from hookfold.host.config import SettingsFile
+from hookfold.host.config.commands import read_settings
+from hookfold.host.config.config import SettingsFile
 
 
 def settings(lab, name="settings.json", **events):

@@ -7,7 +7,8 @@ import msgspec
 import pytest
 from support import LS, PASS, outcomes, until
 
-from hookfold.host import ConfigError, Event, InvalidEvent, LoadError, config
+from hookfold.host import ConfigError, Event, InvalidEvent, LoadError
+from hookfold.host.config import config
 
 APPROVER = "[permissions]\napprove = true\nengine = ['tool.call', 'tool.register']"
 ORG = {"plugin": "org", "tier": "prepend"}

@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.config import SettingsFile
-from hookfold.host.manifest import convert, read_text
+from hookfold.host.config.config import SettingsFile
+from hookfold.host.config.manifest import convert, read_text
 from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.text import suggest
 

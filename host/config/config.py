@@ -11,7 +11,7 @@ import platformdirs
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.census.writer import rotated
-from hookfold.host.manifest import FORMAT, Permissions, Table, convert, read_toml
+from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits
 
@@ -20,7 +20,7 @@ Isolation = Literal["tier", "plugin"]
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
 SEC_DEFAULT = "sec-default@builtin"
-_SHIPPED = {SEC_DEFAULT: Path(__file__).with_name("shipped") / "sec-default"}
+_SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
 
 
 class PluginLists(Table):

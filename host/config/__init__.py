@@ -1,0 +1,1 @@
+"""Reads what people have set: TOML files, manifests, declared events and command hooks."""
