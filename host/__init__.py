@@ -14,7 +14,7 @@ from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config.events import Event
 from hookfold.host.host import Host
 from hookfold.host.opening import open_host
-from hookfold.host.plugin import PluginInfo
+from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.status import HookInFlight, Status, WorkerInfo
 from hookfold.host.stream import Stream
 from hookfold.protocol.limits import Limits

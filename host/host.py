@@ -14,7 +14,7 @@ from hookfold.host.classic.runner import run_event, stdin_object
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.engine import Engine
 from hookfold.host.loader import load
-from hookfold.host.plugin import PluginInfo
+from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.state import EMBEDDER, Core, Origin
 from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.stream import Stream

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import anyio
 import msgspec
 
-from hookfold.host.plugin import Plugin, PluginInfo
+from hookfold.host.plugins.plugin import Plugin, PluginInfo
 from hookfold.protocol import matchers
 from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.data import encode

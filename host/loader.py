@@ -14,8 +14,8 @@ from hookfold.host.config.config import Config
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
 from hookfold.host.loaded import LoadedPlugin, PluginState
-from hookfold.host.order import dependency_problems
-from hookfold.host.plugin import Plugin, read_plugins
+from hookfold.host.plugins.order import dependency_problems
+from hookfold.host.plugins.plugin import Plugin, read_plugins
 from hookfold.host.seating import Chain, Lease
 from hookfold.host.state import Core, checked_input
 from hookfold.protocol.catalogue import API_NOUNS, call_spec

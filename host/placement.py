@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hookfold.host.config.config import Confinement
-from hookfold.host.plugin import Plugin
+from hookfold.host.plugins.plugin import Plugin
 from hookfold.protocol.events import Tier
 
 

@@ -11,8 +11,8 @@ from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
 from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.order import chain_order
-from hookfold.host.plugin import Plugin
+from hookfold.host.plugins.order import chain_order
+from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.pool import Pool
 from hookfold.host.worker import Worker
 from hookfold.protocol import verdict

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from hookfold.host.cli import common
-from hookfold.host.source import name_problem
+from hookfold.host.plugins.source import name_problem
 
 _TEMPLATE = Path(__file__).with_name("template")
 

@@ -9,7 +9,7 @@ import msgspec
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.cli import common
-from hookfold.host.source import Source, read_source
+from hookfold.host.plugins.source import Source, read_source
 from hookfold.protocol.catalogue import API_NOUNS, CATALOGUE, ENGINE_CALLS, RESERVED_NOUNS, call_spec
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits

@@ -7,7 +7,7 @@ import msgspec
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import Config, Confinement
 from hookfold.host.config.manifest import Permissions
-from hookfold.host.source import Source, read_source
+from hookfold.host.plugins.source import Source, read_source
 from hookfold.protocol.data import InvalidData, pack
 from hookfold.protocol.events import MANAGED, Tier
 

@@ -3,7 +3,7 @@
 import graphlib
 from typing import Protocol, TypeVar
 
-from hookfold.host.source import Source
+from hookfold.host.plugins.source import Source
 from hookfold.protocol.events import MANAGED, TIERS, Tier
 
 
