@@ -10,10 +10,10 @@ from hookfold.host.base.api_errors import ApiFailure, Refused
 from hookfold.host.base.values import Answer, Cause, Value
 from hookfold.host.call import Call, Work
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns import Nouns
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.services import Services
 from hookfold.host.seating import Chain, Leg, Link, Route, timer_leg
-from hookfold.host.services import Services
 from hookfold.host.state import DispatchState, Origin
 from hookfold.host.tool_path import ToolPath
 from hookfold.protocol.catalogue import API_CALLS, spec_of

@@ -8,7 +8,7 @@ import anyio
 
 from hookfold.host.base.loop import Bell
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.replay import Place
 from hookfold.host.seating import Lease
 from hookfold.protocol import messages

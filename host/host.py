@@ -15,11 +15,11 @@ from hookfold.host.config.config import Arguments, Config
 from hookfold.host.engine import Engine
 from hookfold.host.loader import load
 from hookfold.host.plugins.plugin import PluginInfo
+from hookfold.host.pool.worker import Worker
 from hookfold.host.state import EMBEDDER, Core, Origin
 from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.stream import Stream
 from hookfold.host.tool_path import Ask
-from hookfold.host.worker import Worker
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import clip

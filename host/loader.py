@@ -13,9 +13,9 @@ from hookfold.host.config.commands import Commands, read_settings
 from hookfold.host.config.config import Config
 from hookfold.host.dispatch import Dispatch
 from hookfold.host.engine import Engine
-from hookfold.host.loaded import LoadedPlugin, PluginState
 from hookfold.host.plugins.order import dependency_problems
 from hookfold.host.plugins.plugin import Plugin, read_plugins
+from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.seating import Chain, Lease
 from hookfold.host.state import Core, checked_input
 from hookfold.protocol.catalogue import API_NOUNS, call_spec

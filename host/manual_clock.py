@@ -7,7 +7,7 @@ import trio
 import trio.testing
 
 from hookfold.host.base.clock import Clock
-from hookfold.host.worker import Worker
+from hookfold.host.pool.worker import Worker
 
 #: 2030-01-01T00:00:00Z
 START_MS = 1_893_456_000_000.0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.job import Loss
+from hookfold.host.pool.job import Loss
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault

@@ -10,11 +10,11 @@ import msgspec
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
-from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.plugins.order import chain_order
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.pool import Pool
-from hookfold.host.worker import Worker
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.pool import Pool
+from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import call_spec
 from hookfold.protocol.events import EventSpec

@@ -14,12 +14,12 @@ from hookfold.host.calls import Calls
 from hookfold.host.cause import Mark
 from hookfold.host.census.records import MISSED
 from hookfold.host.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
-from hookfold.host.job import Loss
 from hookfold.host.ledger import Ledger
+from hookfold.host.pool.job import Loss
+from hookfold.host.pool.worker import WorkerState
 from hookfold.host.replay import Memory
 from hookfold.host.seating import Link
 from hookfold.host.state import Bypass, Descend, DispatchState, SegmentState, Stage
-from hookfold.host.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError

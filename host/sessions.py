@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from hookfold.host.base.values import Value
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
 
 if TYPE_CHECKING:
     from hookfold.host.engine import Engine

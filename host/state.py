@@ -9,10 +9,10 @@ from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.call import Call
 from hookfold.host.cause import Mark
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.services import Services
 from hookfold.host.replay import Memory
 from hookfold.host.seating import Chain, Lease, Leg, Route
-from hookfold.host.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.messages import Settle

@@ -9,8 +9,8 @@ import psutil
 from hookfold.host.engine import Engine
 from hookfold.host.fallback import links_in_play
 from hookfold.host.plugins.plugin import PluginInfo
+from hookfold.host.pool.worker import Worker
 from hookfold.host.segment import Segment
-from hookfold.host.worker import Worker
 from hookfold.protocol.limits import MB
 
 

@@ -14,7 +14,7 @@ from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.host.config.commands import Command
 from hookfold.host.dispatch import Dispatch
-from hookfold.host.services import Services
+from hookfold.host.pool.services import Services
 from hookfold.host.state import checked_input
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS

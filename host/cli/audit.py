@@ -7,12 +7,12 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from hookfold.host.audit import Audit, try_limits
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
 from hookfold.host.config.config import Arguments, Config, absolute, absolute_all
-from hookfold.host.placement import place_of
 from hookfold.host.plugins.plugin import Plugin, read_plugins
+from hookfold.host.pool.audit import Audit, try_limits
+from hookfold.host.pool.placement import place_of
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
 from hookfold.protocol.events import TIERS
 from hookfold.protocol.patterns import PatternError, select

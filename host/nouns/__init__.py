@@ -7,11 +7,11 @@ from typing import Any
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.threads import in_thread
-from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns import files, web
 from hookfold.host.nouns.grants import Grants
 from hookfold.host.nouns.tables import State, Store
-from hookfold.host.services import Services
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS
 
 DEFAULT_TIMEOUT_MS = 30_000

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.loaded import LoadedPlugin
 from hookfold.host.nouns.grants import Grants
+from hookfold.host.pool.loaded import LoadedPlugin
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY

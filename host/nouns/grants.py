@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 from hookfold.host.base.api_errors import ApiFailure, Refused
-from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.services import Services
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.services import Services
 
 _MAX_PATH = 4_096
 

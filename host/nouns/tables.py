@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import anyio
 
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.data import decode, encode, pack
 from hookfold.protocol.limits import MB
 

@@ -13,7 +13,8 @@ import psutil
 import pytest
 from support import EXAMPLES, ROOT, hookfold, linux_only
 
-from hookfold.host import Limits, audit, process
+from hookfold.host import Limits
+from hookfold.host.pool import audit, process
 
 pytestmark = linux_only
 NOBODY = 65534
@@ -87,7 +88,7 @@ def test_the_limits_hold_for_a_user_who_is_not_root():
         for name in (*process._WORKER_NEEDS, "attr", "anyio", "psutil", "platformdirs", "typing_extensions.py"):
             if (site / name).exists():
                 (shutil.copytree if (site / name).is_dir() else shutil.copy)(site / name, Path(folder, name))
-        code = "import os, hookfold.host as h, hookfold.host.audit as a\n"
+        code = "import os, hookfold.host as h, hookfold.host.pool.audit as a\n"
         code += "print(os.getuid(), *{finding.verdict for finding in a.try_limits(h.Limits()).findings})"
         done = subprocess.run(
             [python, "-c", code],

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import LS
 
-from hookfold.host import process
+from hookfold.host.pool import process
 
 HOOK = """
     errors = []

@@ -48,7 +48,7 @@ def _import_paths() -> list[str]:
     """Isolated mode drops PYTHONPATH and the user's site folder, where these may have been installed."""
     specs = map(importlib.util.find_spec, _WORKER_NEEDS)
     origins = [__file__, *(spec.origin for spec in specs if spec and spec.origin)]
-    folders = [Path(origin).parents[2 if origin == __file__ else 1] for origin in origins]
+    folders = [Path(origin).parents[3 if origin == __file__ else 1] for origin in origins]
     return list(dict.fromkeys(map(str, folders)))
 
 

@@ -12,7 +12,7 @@ from hookfold.host.base.clock import Clock
 from hookfold.host.base.loop import Loop
 from hookfold.host.base.values import NO_CAUSE, Cause
 from hookfold.host.census.log import Census
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.text import clip
 
 

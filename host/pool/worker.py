@@ -7,14 +7,14 @@ from typing import Any
 
 import anyio
 
-from hookfold.host import blame
 from hookfold.host.base.errors import LoadError
 from hookfold.host.config.config import Confinement
-from hookfold.host.heartbeat import Heartbeat
-from hookfold.host.job import Job
-from hookfold.host.loaded import LoadedPlugin, PluginState
-from hookfold.host.process import Process
-from hookfold.host.services import Services
+from hookfold.host.pool import blame
+from hookfold.host.pool.heartbeat import Heartbeat
+from hookfold.host.pool.job import Job
+from hookfold.host.pool.loaded import LoadedPlugin, PluginState
+from hookfold.host.pool.process import Process
+from hookfold.host.pool.services import Services
 from hookfold.protocol import messages
 from hookfold.protocol.events import Tier
 from hookfold.protocol.framing import ProtocolError

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import anyio
 import psutil
 
-from hookfold.host.process import Process
+from hookfold.host.pool.process import Process
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.messages import Ping
 
 if TYPE_CHECKING:
-    from hookfold.host.worker import Worker
+    from hookfold.host.pool.worker import Worker
 
 TICKS = 5
 STALL_PERIODS = 12

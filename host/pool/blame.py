@@ -6,13 +6,13 @@ outside lands on whoever happens to be running.
 
 from typing import TYPE_CHECKING
 
-from hookfold.host.job import Job, JobLink
-from hookfold.host.loaded import LoadedPlugin, PluginState
-from hookfold.host.process import Page, Process
+from hookfold.host.pool.job import Job, JobLink
+from hookfold.host.pool.loaded import LoadedPlugin, PluginState
+from hookfold.host.pool.process import Page, Process
 from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
-    from hookfold.host.worker import Worker
+    from hookfold.host.pool.worker import Worker
 
 STRIKES = 3
 

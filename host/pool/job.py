@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Protocol
 
-from hookfold.host.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.messages import Fault, Plan, Start
 
 #: A worker was lost in the job's own step, in another's, or because it stalled or lied.

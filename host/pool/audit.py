@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.process import command, spawn
+from hookfold.host.pool.process import command, spawn
 from hookfold.protocol.limits import Limits
 
 _SECONDS = 60

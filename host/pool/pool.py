@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import anyio
 
 from hookfold.host.config.config import Confinement
-from hookfold.host.job import Job
-from hookfold.host.loaded import LoadedPlugin
-from hookfold.host.placement import Place, place_of
-from hookfold.host.services import Services
-from hookfold.host.worker import Worker
+from hookfold.host.pool.job import Job
+from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.placement import Place, place_of
+from hookfold.host.pool.services import Services
+from hookfold.host.pool.worker import Worker
 from hookfold.protocol.events import Tier
 
 

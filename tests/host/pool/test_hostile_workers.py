@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from support import linux_only
 
-from hookfold.host import Limits, LoadError, process
+from hookfold.host import Limits, LoadError
+from hookfold.host.pool import process
 
 FAKE = Path(__file__).with_name("fake_worker.py")
 SINS = runpy.run_path(FAKE)["SINS"].keys() - {"unlisted call"}

@@ -8,7 +8,8 @@ import psutil
 import pytest
 from support import LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
 
-from hookfold.host import HookFailed, Limits, process
+from hookfold.host import HookFailed, Limits
+from hookfold.host.pool import process
 
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
 GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
