@@ -8,13 +8,13 @@ import anyio
 
 from hookfold.host.base.api_errors import ApiFailure, Refused
 from hookfold.host.base.values import Answer, Cause, Value
-from hookfold.host.call import Call, Work
-from hookfold.host.dispatch import Dispatch
+from hookfold.host.dispatch.call import Call, Work
+from hookfold.host.dispatch.chain import Chain, Leg, Link, Route, timer_leg
+from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.state import DispatchState, Origin
 from hookfold.host.nouns import Nouns
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
-from hookfold.host.seating import Chain, Leg, Link, Route, timer_leg
-from hookfold.host.state import DispatchState, Origin
 from hookfold.host.tool_path import ToolPath
 from hookfold.protocol.catalogue import API_CALLS, spec_of
 from hookfold.protocol.data import InvalidData

@@ -22,9 +22,9 @@ from hookfold.host import opening
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config.config import StrPath
+from hookfold.host.dispatch.state import Core
 from hookfold.host.host import Host
 from hookfold.host.plugins.plugin import PluginInfo
-from hookfold.host.state import Core
 from hookfold.host.status import Status, WorkerInfo
 from hookfold.host.stream import Stream
 from hookfold.protocol.limits import Limits

@@ -16,12 +16,12 @@ from hookfold.host.census.log import Census
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import MANAGED_FILE, Config
-from hookfold.host.dispatch import Dispatch
+from hookfold.host.dispatch.chain import Chain, Lease
+from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.state import EMBEDDER, Core, Origin, checked_input
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
-from hookfold.host.seating import Chain, Lease
 from hookfold.host.sessions import Sessions
-from hookfold.host.state import EMBEDDER, Core, Origin, checked_input
 from hookfold.host.tool_path import ToolPath
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip, suggest

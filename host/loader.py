@@ -11,13 +11,13 @@ from hookfold.host.base.errors import LoadError
 from hookfold.host.base.values import Answer
 from hookfold.host.config.commands import Commands, read_settings
 from hookfold.host.config.config import Config
-from hookfold.host.dispatch import Dispatch
+from hookfold.host.dispatch.chain import Chain, Lease
+from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.engine import Engine
 from hookfold.host.plugins.order import dependency_problems
 from hookfold.host.plugins.plugin import Plugin, read_plugins
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
-from hookfold.host.seating import Chain, Lease
-from hookfold.host.state import Core, checked_input
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.patterns import PatternError, select

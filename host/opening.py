@@ -17,10 +17,10 @@ from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
 from hookfold.host.config.events import Event, catalogue_with
+from hookfold.host.dispatch.state import Core
 from hookfold.host.engine import Engine
 from hookfold.host.host import Host
 from hookfold.host.loader import load
-from hookfold.host.state import Core
 from hookfold.host.tool_path import Ask, ToolPath
 from hookfold.host.watch import watch_plugins
 from hookfold.protocol.limits import Limits

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from hookfold.host.base.values import Value
-from hookfold.host.dispatch import Dispatch
+from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.pool.loaded import LoadedPlugin
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from time import perf_counter
 import msgspec
 import psutil
 
+from hookfold.host.dispatch.fallback import links_in_play
+from hookfold.host.dispatch.segment import Segment
 from hookfold.host.engine import Engine
-from hookfold.host.fallback import links_in_play
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
-from hookfold.host.segment import Segment
 from hookfold.protocol.limits import MB
 
 

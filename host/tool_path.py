@@ -17,8 +17,8 @@ from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import Decision, is_final, merge
 from hookfold.host.classic.runner import run_chain, run_commands, stdin_object
-from hookfold.host.dispatch import Dispatch
-from hookfold.host.state import Core, checked_input
+from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 

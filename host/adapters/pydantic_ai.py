@@ -8,8 +8,8 @@ from typing import Any
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.dispatch.state import Core
 from hookfold.host.host import Host
-from hookfold.host.state import Core
 from hookfold.host.tool_path import Ask
 
 with needs_extra("pydantic-ai"):

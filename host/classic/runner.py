@@ -13,9 +13,9 @@ from hookfold.host.base.children import run_child
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.host.config.commands import Command
-from hookfold.host.dispatch import Dispatch
+from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
-from hookfold.host.state import checked_input
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED

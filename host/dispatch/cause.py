@@ -3,7 +3,7 @@
 from typing import Literal
 
 from hookfold.host.base.values import Cause
-from hookfold.host.seating import Link
+from hookfold.host.dispatch.chain import Link
 from hookfold.protocol.events import EventSpec
 
 Mark = Literal["hidden", "re-entry", "re-entry-again"]

@@ -16,7 +16,7 @@ from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
-    from hookfold.host.call import Call
+    from hookfold.host.dispatch.call import Call
 
 #: The losses that a segment is replayed after: in its own steps, in others', and of a worker that stalls or lies.
 MAX_LOSSES: dict[Loss, int] = {"own": 16, "blameless": 100, "unruly": 2}

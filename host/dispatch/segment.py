@@ -6,20 +6,20 @@ from typing import Any
 
 import anyio
 
-from hookfold.host import checks
-from hookfold.host.api_server import ApiServer
 from hookfold.host.base.values import Answer, Sink, Value
-from hookfold.host.call import Call
-from hookfold.host.calls import Calls
-from hookfold.host.cause import Mark
 from hookfold.host.census.records import MISSED
-from hookfold.host.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
-from hookfold.host.ledger import Ledger
+from hookfold.host.dispatch import checks
+from hookfold.host.dispatch.api_server import ApiServer
+from hookfold.host.dispatch.call import Call
+from hookfold.host.dispatch.calls import Calls
+from hookfold.host.dispatch.cause import Mark
+from hookfold.host.dispatch.chain import Link
+from hookfold.host.dispatch.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
+from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.recovery import Memory
+from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.pool.job import Loss
 from hookfold.host.pool.worker import WorkerState
-from hookfold.host.replay import Memory
-from hookfold.host.seating import Link
-from hookfold.host.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError

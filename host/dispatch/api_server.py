@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-from hookfold.host.call import Call, Work
-from hookfold.host.seating import Link
-from hookfold.host.state import DispatchState
+from hookfold.host.dispatch.call import Call, Work
+from hookfold.host.dispatch.chain import Link
+from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol.messages import CallApi
 
 

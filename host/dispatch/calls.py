@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from hookfold.host import checks
 from hookfold.host.base.errors import HookFailed, HostClosed
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.call import Call, Feed
-from hookfold.host.replay import NEXT_VALUES, Place
-from hookfold.host.seating import Link
-from hookfold.host.state import Stage
+from hookfold.host.dispatch import checks
+from hookfold.host.dispatch.call import Call, Feed
+from hookfold.host.dispatch.chain import Link
+from hookfold.host.dispatch.recovery import NEXT_VALUES, Place
+from hookfold.host.dispatch.state import Stage
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.framing import ProtocolError
 
 if TYPE_CHECKING:
-    from hookfold.host.segment import Segment
+    from hookfold.host.dispatch.segment import Segment
 
 
 class Calls:

@@ -9,15 +9,15 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.api_server import ApiServer
 from hookfold.host.base.errors import InvalidEvent, NoCore
 from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
-from hookfold.host.cause import Mark, reentry, why_unheard
-from hookfold.host.ledger import Ledger
+from hookfold.host.dispatch.api_server import ApiServer
+from hookfold.host.dispatch.cause import Mark, reentry, why_unheard
+from hookfold.host.dispatch.chain import Lease, Leg, Route
+from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.segment import Segment
+from hookfold.host.dispatch.state import EMBEDDER, Bypass, Core, DispatchState, Origin, checked_input
 from hookfold.host.pool.services import Services
-from hookfold.host.seating import Lease, Leg, Route
-from hookfold.host.segment import Segment
-from hookfold.host.state import EMBEDDER, Bypass, Core, DispatchState, Origin, checked_input
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 

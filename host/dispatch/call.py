@@ -8,9 +8,9 @@ import anyio
 
 from hookfold.host.base.loop import Bell
 from hookfold.host.base.values import Answer, Value
+from hookfold.host.dispatch.chain import Lease
+from hookfold.host.dispatch.recovery import Place
 from hookfold.host.pool.loaded import LoadedPlugin
-from hookfold.host.replay import Place
-from hookfold.host.seating import Lease
 from hookfold.protocol import messages
 
 #: A `next`, or else an `api` call's `EventSpec.pace`.

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.errors import HookFailed
 from hookfold.host.base.values import Answer, TraceEntry, Value, Withheld
-from hookfold.host.seating import Link
+from hookfold.host.dispatch.chain import Link
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
 from hookfold.protocol.verdict import Ground, Verdict
 
 if TYPE_CHECKING:
-    from hookfold.host.segment import Segment
+    from hookfold.host.dispatch.segment import Segment
 
 
 def links_in_play(segment: "Segment") -> dict[int, Link]:

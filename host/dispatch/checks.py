@@ -3,8 +3,8 @@
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.errors import HookFailed
 from hookfold.host.base.values import Answer, TraceEntry, Value, Withheld
-from hookfold.host.seating import Leg, Link
-from hookfold.host.state import Bypass, SegmentState
+from hookfold.host.dispatch.chain import Leg, Link
+from hookfold.host.dispatch.state import Bypass, SegmentState
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.events import JUMPS, TIERS
 from hookfold.protocol.framing import ProtocolError

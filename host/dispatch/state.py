@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
-from hookfold.host.call import Call
-from hookfold.host.cause import Mark
+from hookfold.host.dispatch.call import Call
+from hookfold.host.dispatch.cause import Mark
+from hookfold.host.dispatch.chain import Chain, Lease, Leg, Route
+from hookfold.host.dispatch.recovery import Memory
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
-from hookfold.host.replay import Memory
-from hookfold.host.seating import Chain, Lease, Leg, Route
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.messages import Settle

@@ -8,8 +8,8 @@ import msgspec
 
 from hookfold.host.base.values import TraceEntry, Value
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
-from hookfold.host.seating import Lease, Leg, Link
-from hookfold.host.state import DispatchState
+from hookfold.host.dispatch.chain import Lease, Leg, Link
+from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Settle
 from hookfold.protocol.text import printable

@@ -1,0 +1,1 @@
+"""Takes one event down a chain."""
