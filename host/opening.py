@@ -21,7 +21,7 @@ from hookfold.host.dispatch.state import Core
 from hookfold.host.engine import Engine
 from hookfold.host.host import Host
 from hookfold.host.loader import load
-from hookfold.host.tool_path import Ask, ToolPath
+from hookfold.host.tools.path import Ask, ToolPath
 from hookfold.host.watch import watch_plugins
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import suggest

@@ -10,7 +10,7 @@ from hookfold.host.base.extras import needs_extra
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.state import Core
 from hookfold.host.host import Host
-from hookfold.host.tool_path import Ask
+from hookfold.host.tools.path import Ask
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext, UserPromptNode

@@ -11,11 +11,11 @@ import msgspec
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.classic.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.host.config.commands import Command
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
+from hookfold.host.tools.decisions import CommandFailed, Decision, decide, is_final, merge
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED

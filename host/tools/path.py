@@ -15,10 +15,10 @@ import anyio
 from hookfold.host.base.errors import InvalidEvent, NoCore
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.classic.decisions import Decision, is_final, merge
-from hookfold.host.classic.runner import run_chain, run_commands, stdin_object
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
+from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
+from hookfold.host.tools.decisions import Decision, is_final, merge
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 

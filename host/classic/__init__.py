@@ -1,1 +1,0 @@
-"""Command hooks from `settings.json` files, run as the core of `classic.<Name>`."""

@@ -1,0 +1,1 @@
+"""The tool path, and the command hooks of `settings.json`."""
