@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
-from hookfold.host.api_calls import Server
+from hookfold.host.api.server import Server
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed, InvalidEvent
 from hookfold.host.base.loop import running_loop

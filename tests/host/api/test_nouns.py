@@ -15,7 +15,7 @@ import pytest
 from support import LS, PASS, gather, is_gone, on_both_loops, until
 
 from hookfold.host import Limits
-from hookfold.host.nouns.grants import Grants
+from hookfold.host.api.grants import Grants
 
 
 def caller(lab, *calls, permissions="", name="p"):

@@ -4,12 +4,12 @@ import inspect
 import os
 from typing import Any
 
+from hookfold.host.api import files, web
+from hookfold.host.api.grants import Grants
+from hookfold.host.api.tables import State, Store
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.threads import in_thread
-from hookfold.host.nouns import files, web
-from hookfold.host.nouns.grants import Grants
-from hookfold.host.nouns.tables import State, Store
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS

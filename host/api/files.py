@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hookfold.host.api.grants import Grants
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.nouns.grants import Grants
 from hookfold.host.pool.loaded import LoadedPlugin
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -6,13 +6,13 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.api.nouns import Nouns
 from hookfold.host.base.api_errors import ApiFailure, Refused
 from hookfold.host.base.values import Answer, Cause, Value
 from hookfold.host.dispatch.call import Call, Work
 from hookfold.host.dispatch.chain import Chain, Leg, Link, Route, timer_leg
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import DispatchState, Origin
-from hookfold.host.nouns import Nouns
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.host.tools.path import ToolPath

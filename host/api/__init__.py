@@ -1,0 +1,1 @@
+"""Serves plugins' `api` calls."""
