@@ -18,15 +18,15 @@ import anyio.from_thread
 import anyio.to_thread
 import trio
 
-from hookfold.host import opening
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config.config import StrPath
 from hookfold.host.dispatch.state import Core
-from hookfold.host.host import Host
 from hookfold.host.plugins.plugin import PluginInfo
-from hookfold.host.status import Status, WorkerInfo
-from hookfold.host.stream import Stream
+from hookfold.host.runtime import opening
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.status import Status, WorkerInfo
+from hookfold.host.runtime.stream import Stream
 from hookfold.protocol.limits import Limits
 
 __all__ = ["BlockingHost", "BlockingStream", "open_host"]

@@ -83,8 +83,14 @@ def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
+@pytest.mark.parametrize("module", ["hookfold.host", "hookfold.host.pytest_plugin", "hookfold.host.cli.census"])
+def test_the_runtime_is_imported_only_when_it_is_used(module):
+    loaded = python("-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
+    assert (module in loaded, "hookfold.host.runtime" in loaded) == (True, False)
+
+
 def test_importing_the_host_imports_no_command_line_or_adapter_library():
-    loaded = set(python("-c", "import sys, hookfold.host; print(*sys.modules)").stdout.split())
+    loaded = set(python("-c", "import sys; from hookfold.host import *; print(*sys.modules)").stdout.split())
     assert "hookfold.host" in loaded
     assert not loaded & {
         "click",

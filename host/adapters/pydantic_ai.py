@@ -9,7 +9,7 @@ from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.state import Core
-from hookfold.host.host import Host
+from hookfold.host.runtime.host import Host
 from hookfold.host.tools.path import Ask
 
 with needs_extra("pydantic-ai"):

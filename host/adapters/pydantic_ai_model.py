@@ -18,8 +18,8 @@ from pydantic_ai.usage import RequestUsage
 
 from hookfold.host.adapters.pydantic_ai_chunks import Assembly, Chunk, Originals
 from hookfold.host.adapters.pydantic_ai_control import hiding_control_flow, restoring_control_flow
-from hookfold.host.host import Host
-from hookfold.host.stream import Stream
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.stream import Stream
 
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 

@@ -11,9 +11,9 @@ import msgspec
 from hookfold.host.adapters.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Connection, Id, RpcError
 from hookfold.host.base.errors import HookFailed, InvalidEvent
 from hookfold.host.base.values import Settled
-from hookfold.host.host import Host
-from hookfold.host.opening import open_host
-from hookfold.host.stream import Stream
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.opening import open_host
+from hookfold.host.runtime.stream import Stream
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.limits import MB, frame_bytes
 from hookfold.protocol.text import suggest

@@ -18,8 +18,8 @@ from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
 from hookfold.host.config.manifest import convert
-from hookfold.host.host import Host
-from hookfold.host.opening import open_host
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.opening import open_host
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
 from hookfold.protocol.text import printable
 

@@ -8,9 +8,9 @@ import psutil
 
 from hookfold.host.dispatch.fallback import links_in_play
 from hookfold.host.dispatch.segment import Segment
-from hookfold.host.engine import Engine
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
+from hookfold.host.runtime.engine import Engine
 from hookfold.protocol.limits import MB
 
 

@@ -12,12 +12,12 @@ from hookfold.host.base.errors import HostClosed, InvalidEvent, LoadError
 from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin
-from hookfold.host.engine import Engine
-from hookfold.host.loader import load
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
-from hookfold.host.status import Status, WorkerInfo, describe_host, describe_worker
-from hookfold.host.stream import Stream
+from hookfold.host.runtime.engine import Engine
+from hookfold.host.runtime.loader import load
+from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
+from hookfold.host.runtime.stream import Stream
 from hookfold.host.tools.commands import run_event, stdin_object
 from hookfold.host.tools.path import Ask
 from hookfold.protocol.events import EventSpec

@@ -14,10 +14,10 @@ from hookfold.host.config.config import Config
 from hookfold.host.dispatch.chain import Chain, Lease
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
-from hookfold.host.engine import Engine
 from hookfold.host.plugins.order import dependency_problems
 from hookfold.host.plugins.plugin import Plugin, read_plugins
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
+from hookfold.host.runtime.engine import Engine
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.patterns import PatternError, select

@@ -18,11 +18,11 @@ from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
 from hookfold.host.config.events import Event, catalogue_with
 from hookfold.host.dispatch.state import Core
-from hookfold.host.engine import Engine
-from hookfold.host.host import Host
-from hookfold.host.loader import load
+from hookfold.host.runtime.engine import Engine
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.loader import load
+from hookfold.host.runtime.watch import watch_plugins
 from hookfold.host.tools.path import Ask, ToolPath
-from hookfold.host.watch import watch_plugins
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import suggest
 

@@ -21,7 +21,7 @@ from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin, checked_input
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
-from hookfold.host.sessions import Sessions
+from hookfold.host.runtime.sessions import Sessions
 from hookfold.host.tools.path import ToolPath
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip, suggest

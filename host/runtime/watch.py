@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskStatus
 
-from hookfold.host.engine import Engine
+from hookfold.host.runtime.engine import Engine
 
 _POLL_MS = 250
 

@@ -10,7 +10,7 @@ import anyio
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Answer, TraceEntry, Value
 from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.engine import Engine
+from hookfold.host.runtime.engine import Engine
 
 _READ_AHEAD = 16
 

@@ -8,7 +8,7 @@ from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.pool.loaded import LoadedPlugin
 
 if TYPE_CHECKING:
-    from hookfold.host.engine import Engine
+    from hookfold.host.runtime.engine import Engine
 
 _MAX_SESSIONS = 256
 

@@ -1,0 +1,1 @@
+"""Wires up, loads and closes a host."""
