@@ -24,7 +24,7 @@ def command(server: tuple[str, ...], **host_options: Any) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(name)s: %(message)s")
     with common.failing_clearly():
         with needs_extra("mcp"):
-            from hookfold.host.adapters.mcp_proxy import serve
+            from hookfold.host.adapters.mcp.proxy import serve
         try:
             server_left = trio.run(serve, server, host_options)
         except HookFailed as error:

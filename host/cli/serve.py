@@ -5,7 +5,7 @@ from typing import Any
 import click
 import trio
 
-from hookfold.host.adapters.serve import serve
+from hookfold.host.adapters.serve.server import serve
 from hookfold.host.base.dry_cores import SERVED_BY_THE_EMBEDDER
 from hookfold.host.cli import common
 from hookfold.host.config.events import Event

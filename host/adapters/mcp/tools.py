@@ -10,8 +10,8 @@ from mcp import types
 from mcp.types import ErrorData
 
 from hookfold.host import HookfoldError, Host, tool_arguments, tool_event
-from hookfold.host.adapters import mcp_proxy_results as results
-from hookfold.host.adapters.mcp_proxy_results import Json, Reply
+from hookfold.host.adapters.mcp import results
+from hookfold.host.adapters.mcp.results import Json, Reply
 
 logger = logging.getLogger("hookfold")
 

@@ -8,7 +8,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hookfold.host.adapters.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Connection, Id, RpcError
+from hookfold.host.adapters.serve.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Connection,
+    Id,
+    RpcError,
+)
 from hookfold.host.base.errors import HookFailed, InvalidEvent
 from hookfold.host.base.values import Settled
 from hookfold.host.runtime.host import Host

@@ -22,9 +22,9 @@ from mcp.types import ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCNotificati
 from pydantic import ValidationError
 
 from hookfold.host import HookfoldError, open_host
-from hookfold.host.adapters.mcp_proxy_results import Json, Reply
-from hookfold.host.adapters.mcp_proxy_stdio import Peer, open_client, open_server
-from hookfold.host.adapters.mcp_proxy_tools import Tools
+from hookfold.host.adapters.mcp.results import Json, Reply
+from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
+from hookfold.host.adapters.mcp.tools import Tools
 
 logger = logging.getLogger("hookfold")
 

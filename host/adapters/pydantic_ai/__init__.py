@@ -19,9 +19,9 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models import Model
     from pydantic_ai.tools import ToolDefinition
 
-    from hookfold.host.adapters.pydantic_ai_control import hiding_control_flow, restoring_control_flow
-    from hookfold.host.adapters.pydantic_ai_model import HookedModel
-    from hookfold.host.adapters.pydantic_ai_values import Arguments, InvalidRewrite, Results, as_items, text_of
+    from hookfold.host.adapters.pydantic_ai.control import hiding_control_flow, restoring_control_flow
+    from hookfold.host.adapters.pydantic_ai.model import HookedModel
+    from hookfold.host.adapters.pydantic_ai.values import Arguments, InvalidRewrite, Results, as_items, text_of
 
 __all__ = ["Hookfold", "PromptDropped"]
 

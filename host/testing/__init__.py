@@ -17,7 +17,7 @@ from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER,
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config.config import StrPath
-from hookfold.host.manual_clock import ManualClock
+from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.events import EventSpec
 

@@ -16,8 +16,8 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from hookfold.host.adapters.pydantic_ai_chunks import Assembly, Chunk, Originals
-from hookfold.host.adapters.pydantic_ai_control import hiding_control_flow, restoring_control_flow
+from hookfold.host.adapters.pydantic_ai.chunks import Assembly, Chunk, Originals
+from hookfold.host.adapters.pydantic_ai.control import hiding_control_flow, restoring_control_flow
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.stream import Stream
 

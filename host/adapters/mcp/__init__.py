@@ -1,0 +1,1 @@
+"""The chain as a proxy in front of an MCP server."""
