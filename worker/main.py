@@ -17,7 +17,7 @@ from hookfold.protocol.limits import MB, TierLimits
 from hookfold.protocol.messages import PAGE, VERSION, Hello
 from hookfold.sandbox.facades import build_facades
 from hookfold.sandbox.kernel import confine
-from hookfold.worker.port import Port
+from hookfold.worker.base.port import Port
 from hookfold.worker.server import Server
 
 

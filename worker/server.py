@@ -7,10 +7,10 @@ import trio
 
 from hookfold.protocol import messages
 from hookfold.protocol.framing import FrameReader
-from hookfold.worker.plan import Plan
-from hookfold.worker.plugin import Plugin
-from hookfold.worker.port import Port
-from hookfold.worker.segment import Segment
+from hookfold.worker.base.port import Port
+from hookfold.worker.fold.plan import Plan
+from hookfold.worker.fold.segment import Segment
+from hookfold.worker.loader import Plugin
 
 #: How long the worker computes, in whole steps, before it looks at the pipe again.
 _SLICE_SECONDS = 0.001

@@ -11,11 +11,11 @@ from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Error, Fault, Settle, path_key
 from hookfold.protocol.verdict import Ground, Outcome
 from hookfold.sandbox.errors import CoreError
-from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
-from hookfold.worker.failure import Failure
-from hookfold.worker.meter import Meter, Metered
-from hookfold.worker.plan import Link, Plan
-from hookfold.worker.port import Port
+from hookfold.worker.base.meter import Meter, Metered
+from hookfold.worker.base.port import Port
+from hookfold.worker.fold.calls import Alarm, Call, NextCall, StreamCall, Value
+from hookfold.worker.fold.failure import Failure
+from hookfold.worker.fold.plan import Link, Plan
 
 #: A generator that yields whenever its run has to wait, and is resumed after `Run.wake`.
 Waiting = Generator[None, None, None]

@@ -9,7 +9,7 @@ from hookfold.protocol.framing import append_frame
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Abort, Chunk, Credit, Message, Reply
 from hookfold.sandbox.guards import Facade
-from hookfold.worker.meter import Meter
+from hookfold.worker.base.meter import Meter
 
 
 class Served(Protocol):

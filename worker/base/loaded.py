@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.messages import Log, Registration
 from hookfold.protocol.text import clip
-from hookfold.worker.port import Port
+from hookfold.worker.base.port import Port
 
 Function = Callable[..., Any]
 

@@ -6,10 +6,10 @@ from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import JUMPS, Tier
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.sandbox.guards import Exposed
-from hookfold.worker.calls import AbortWait, NextCall, Stream, StreamCall, Value
-from hookfold.worker.failure import Failure
-from hookfold.worker.run import Run
-from hookfold.worker.trace import trace_for_hook
+from hookfold.worker.fold.calls import AbortWait, NextCall, Stream, StreamCall, Value
+from hookfold.worker.fold.failure import Failure
+from hookfold.worker.fold.run import Run
+from hookfold.worker.fold.trace import trace_for_hook
 
 _MISSING: Any = object()
 #: Keeps a path short enough for a message, through any number of retrying links.

@@ -13,12 +13,12 @@ from hookfold.protocol.text import clip
 from hookfold.sandbox.guards import Exposed
 from hookfold.sandbox.namespace import Namespace
 from hookfold.sandbox.policy import Refused, parse, restrict
-from hookfold.worker.api import Api
-from hookfold.worker.calls import Value
-from hookfold.worker.failure import describe
-from hookfold.worker.loaded import Function, LoadedPlugin
-from hookfold.worker.meter import Loading
-from hookfold.worker.port import Port
+from hookfold.worker.base.loaded import Function, LoadedPlugin
+from hookfold.worker.base.meter import Loading
+from hookfold.worker.base.port import Port
+from hookfold.worker.fold.api import Api
+from hookfold.worker.fold.calls import Value
+from hookfold.worker.fold.failure import describe
 
 _MAX_MATCHER_BYTES = 1 << 20
 

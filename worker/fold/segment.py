@@ -10,13 +10,13 @@ from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.matchers import matches
 from hookfold.protocol.messages import WINDOW, CallNext, Cancel, CancelTimer, Chunk, Credit, Error, Fault, Report
 from hookfold.protocol.verdict import Ground, Verdict
-from hookfold.worker.api import ApiCall
-from hookfold.worker.calls import Alarm, Call, NextCall, StreamCall, Value
-from hookfold.worker.link import fold
-from hookfold.worker.plan import Link, Plan
-from hookfold.worker.port import Port
-from hookfold.worker.run import Run
-from hookfold.worker.trace import done_message
+from hookfold.worker.base.port import Port
+from hookfold.worker.fold.api import ApiCall
+from hookfold.worker.fold.calls import Alarm, Call, NextCall, StreamCall, Value
+from hookfold.worker.fold.link import fold
+from hookfold.worker.fold.plan import Link, Plan
+from hookfold.worker.fold.run import Run
+from hookfold.worker.fold.trace import done_message
 
 _SETTLES_PER_REPORT, _SETTLES_PER_EARLY_REPORT = 100, 11
 _FAILED_CALLS_KEPT = 20

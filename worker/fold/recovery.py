@@ -1,8 +1,8 @@
 """The worker's share of a replay: failing where the host remembers a failure. See `host/dispatch/recovery.py`."""
 
 from hookfold.protocol.messages import Fault
-from hookfold.worker.failure import Failure
-from hookfold.worker.run import Run
+from hookfold.worker.fold.failure import Failure
+from hookfold.worker.fold.run import Run
 
 
 def fault_at_next_step(run: Run) -> Failure | None:

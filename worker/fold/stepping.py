@@ -12,13 +12,13 @@ from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 from hookfold.protocol.matchers import Search, matches
 from hookfold.sandbox.errors import Aborted, Denied, Stopped
-from hookfold.worker.api import ApiCall
-from hookfold.worker.calls import Call, NextCall, Stream, Value
-from hookfold.worker.failure import Failure, describe
-from hookfold.worker.meter import interruptible
-from hookfold.worker.next import Next
-from hookfold.worker.replay import fault_at_next_step, remember_timeout
-from hookfold.worker.run import Cut, Run
+from hookfold.worker.base.meter import interruptible
+from hookfold.worker.fold.api import ApiCall
+from hookfold.worker.fold.calls import Call, NextCall, Stream, Value
+from hookfold.worker.fold.failure import Failure, describe
+from hookfold.worker.fold.next import Next
+from hookfold.worker.fold.recovery import fault_at_next_step, remember_timeout
+from hookfold.worker.fold.run import Cut, Run
 
 Body = Coroutine[Any, None, Value | Failure]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hookfold.protocol import matchers, messages
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
-from hookfold.worker.loaded import Function, LoadedPlugin
+from hookfold.worker.base.loaded import Function, LoadedPlugin
 
 
 def _absent(*arguments: object) -> None:

@@ -8,7 +8,7 @@ from hookfold.protocol.verdict import FailureKind
 from hookfold.sandbox.names import PLUGIN_FILE
 
 if TYPE_CHECKING:
-    from hookfold.worker.calls import NextCall
+    from hookfold.worker.fold.calls import NextCall
 
 
 @dataclass(slots=True)

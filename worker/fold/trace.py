@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.protocol.messages import Done, Entry
-from hookfold.worker.calls import NextCall, Value
+from hookfold.worker.fold.calls import NextCall, Value
 
 if TYPE_CHECKING:
-    from hookfold.worker.run import Run
+    from hookfold.worker.fold.run import Run
 
 
 def _calls(call: NextCall | None) -> Iterator[NextCall]:

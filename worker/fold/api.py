@@ -12,9 +12,9 @@ from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi, CancelTimer, Reply
 from hookfold.sandbox.errors import ApiError, Denied
 from hookfold.sandbox.guards import Exposed
-from hookfold.worker.calls import Call, Value
-from hookfold.worker.loaded import LoadedPlugin
-from hookfold.worker.run import Run
+from hookfold.worker.base.loaded import LoadedPlugin
+from hookfold.worker.fold.calls import Call, Value
+from hookfold.worker.fold.run import Run
 
 _TIMERS = frozenset(name for name, spec in CATALOGUE.items() if spec.timer)
 #: These give the event's whole result; the others give its `value`.

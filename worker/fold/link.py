@@ -5,11 +5,11 @@ from collections.abc import Generator
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Error
 from hookfold.protocol.verdict import Ground, Outcome, Verdict
-from hookfold.worker.calls import NextCall, Value
-from hookfold.worker.failure import Failure
-from hookfold.worker.replay import stand_in
-from hookfold.worker.run import Cut, Run, Waiting
-from hookfold.worker.stepping import attempt, test_matcher
+from hookfold.worker.fold.calls import NextCall, Value
+from hookfold.worker.fold.failure import Failure
+from hookfold.worker.fold.recovery import stand_in
+from hookfold.worker.fold.run import Cut, Run, Waiting
+from hookfold.worker.fold.stepping import attempt, test_matcher
 
 
 def fold(run: Run) -> Waiting:

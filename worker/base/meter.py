@@ -12,14 +12,15 @@ from hookfold.protocol.limits import Limits
 from hookfold.protocol.messages import PAGE
 from hookfold.sandbox.errors import Stopped
 from hookfold.sandbox.names import PLUGIN_FILE
-from hookfold.worker.memory import Accounts
+from hookfold.worker.base.memory import Accounts
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 _TICK_SECONDS = 0.01
 _LONG_STEP_MS = 1.0
-_RUNTIME = os.path.dirname(__file__)
+#: All of `worker/`.
+_RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _write_page = PAGE.pack_into
 
 

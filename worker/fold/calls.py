@@ -12,7 +12,7 @@ from hookfold.sandbox.errors import Aborted, CoreError
 from hookfold.sandbox.guards import Exposed
 
 if TYPE_CHECKING:
-    from hookfold.worker.run import Run
+    from hookfold.worker.fold.run import Run
 
 
 class Value:

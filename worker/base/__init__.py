@@ -1,0 +1,1 @@
+"""Meters steps, and reaches the pipe."""

@@ -1,0 +1,1 @@
+"""Runs a segment's links."""
