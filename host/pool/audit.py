@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hookfold.host.base.errors import LoadError
+from hookfold.host.base.startup import python_environment
 from hookfold.host.pool.process import command, spawn
 from hookfold.protocol.limits import Limits
 
@@ -50,10 +51,10 @@ def try_limits(limits: Limits) -> Audit:
     """A decoy process stands for the host, so that nothing is touched that the audit did not make."""
     secret = os.urandom(8).hex()
     environment = {"HOOKFOLD_AUDIT_CANARY": secret}
-    decoy_argv = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+    decoy_argv = [sys.executable, "-PsS", "-c", "import sys; sys.stdin.read()"]
     with (
         tempfile.TemporaryDirectory(prefix="hookfold-audit-") as folder,
-        subprocess.Popen(decoy_argv, stdin=subprocess.PIPE, env=environment) as decoy,
+        subprocess.Popen(decoy_argv, stdin=subprocess.PIPE, env=environment | python_environment()) as decoy,
         (Path(folder) / "canary").open("w+") as canary,
     ):
         print(secret, end="", file=canary, flush=True)

@@ -1,7 +1,6 @@
 """One worker process: its pipe, its stderr and its page. Nothing that it does can block the host."""
 
 import contextlib
-import fcntl
 import functools
 import importlib.util
 import os
@@ -18,6 +17,7 @@ import anyio
 import msgspec
 
 from hookfold.host.base.loop import Loop
+from hookfold.host.base.startup import python_environment
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
 from hookfold.protocol.limits import Limits, TierLimits
@@ -45,7 +45,7 @@ class Page(NamedTuple):
 
 @functools.cache
 def _import_paths() -> list[str]:
-    """Isolated mode drops PYTHONPATH and the user's site folder, where these may have been installed."""
+    """A worker gets neither PYTHONPATH nor the user's site folder, where these may have been installed."""
     specs = map(importlib.util.find_spec, _WORKER_NEEDS)
     origins = [__file__, *(spec.origin for spec in specs if spec and spec.origin)]
     folders = [Path(origin).parents[3 if origin == __file__ else 1] for origin in origins]
@@ -54,7 +54,7 @@ def _import_paths() -> list[str]:
 
 def command(module: str, first: object, second: object, limits: Limits) -> list[str]:
     arguments = str(first), str(second), str(os.getpid()), msgspec.json.encode(limits).decode()
-    return [sys.executable, "-I", "-X", "utf8", "-c", _BOOTSTRAP.format(module), *arguments, *_import_paths()]
+    return [sys.executable, "-Ps", "-X", "utf8", "-c", _BOOTSTRAP.format(module), *arguments, *_import_paths()]
 
 
 def spawn(argv: list[str], descriptors: tuple[int, ...]) -> subprocess.Popen[bytes]:
@@ -66,22 +66,21 @@ def spawn(argv: list[str], descriptors: tuple[int, ...]) -> subprocess.Popen[byt
         stdout=null,
         stderr=subprocess.PIPE,
         pass_fds=descriptors,
-        env={},
+        env=python_environment(),
         cwd="/",
         start_new_session=True,
     )
 
 
 def _make_page() -> int:
-    if sys.platform == "linux":
-        page = os.memfd_create("hookfold-page", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(page, PAGE.size)
-        fcntl.fcntl(page, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-        return page
+    """In memory if this Python was built with the call for that, which conda-forge's is not."""
+    if hasattr(os, "memfd_create"):
+        page = os.memfd_create("hookfold-page")
     else:
         with tempfile.TemporaryFile() as file:
-            file.truncate(PAGE.size)
-            return os.dup(file.fileno())
+            page = os.dup(file.fileno())
+    os.ftruncate(page, PAGE.size)
+    return page
 
 
 class Process:

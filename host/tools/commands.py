@@ -129,14 +129,15 @@ class _Run:
         return decision
 
     async def _decision(self, stdin: bytes) -> Decision:
-        command, project = self._command, str(self._services.cwd)
+        command, cwd = self._command, self._services.cwd
+        project = str(cwd)
         if command.args is None:
             argv = [command.shell, "-c", command.command]
         else:
             argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
         ran = await run_child(
             argv,
-            cwd=self._services.cwd,
+            cwd=next(folder for folder in (cwd, *cwd.parents) if folder.is_dir()),  # it may have been deleted
             environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
             stdin=stdin,
             timeout_ms=command.timeout_ms,
