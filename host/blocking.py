@@ -10,7 +10,7 @@ import functools
 import inspect
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import anyio
@@ -18,9 +18,13 @@ import anyio.from_thread
 import anyio.to_thread
 import trio
 
-from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.arguments import expect_map
+from hookfold.host.base.clock import Clock
+from hookfold.host.base.errors import ConfigError, HostClosed
 from hookfold.host.base.values import Settled, TraceEntry
-from hookfold.host.config.config import StrPath
+from hookfold.host.census.log import OnCensus
+from hookfold.host.config.config import Isolation, StrPath
+from hookfold.host.config.events import Event
 from hookfold.host.dispatch.state import Core
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.runtime import opening
@@ -49,7 +53,8 @@ _desk: contextvars.ContextVar[_Desk | None] = contextvars.ContextVar("hookfold.d
 
 
 def _awaitable(function: Any) -> Any:
-    if function is None or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+    """What is not a function is left for the host to refuse by name."""
+    if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return function
     if inspect.isgeneratorfunction(function):
         return functools.partial(_chunks_of, function)
@@ -155,7 +160,7 @@ class BlockingHost:
         return outcome
 
     def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
-        if self._host._engine.is_closed:
+        if self._host._is_closed:
             raise HostClosed("the host has closed")
         return self._portal.start_task_soon(work)
 
@@ -197,7 +202,7 @@ class BlockingHost:
         session: str | None = None,
         origin: str | None = None,
     ) -> Iterator[BlockingStream]:
-        chunks = core if core is None or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
+        chunks = core if not callable(core) or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
         stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin))
         with self._portal.wrap_async_context_manager(stream):
             yield BlockingStream(lambda: self._wait(lambda: anext(stream, _END)), stream)
@@ -225,12 +230,58 @@ class BlockingHost:
 
 
 @contextlib.contextmanager
-def open_host(config: StrPath | None = None, **arguments: Any) -> Iterator[BlockingHost]:
-    """Takes the arguments of `hookfold.host.open_host`. `on_census` is called in the host's thread."""
-    served = {name: _awaitable(arguments.get(name)) for name in ("run", "check", "ask")}
-    served["cores"] = {name: _awaitable(core) for name, core in (arguments.get("cores") or {}).items()}
-    with (
-        anyio.from_thread.start_blocking_portal("trio") as portal,
-        portal.wrap_async_context_manager(opening.open_host(config, **arguments | served)) as host,
-    ):
+def open_host(
+    config: StrPath | None = None,
+    *,
+    prepend: Sequence[StrPath] = (),
+    user: Sequence[StrPath] = (),
+    append: Sequence[StrPath] = (),
+    builtin: Sequence[StrPath] = (),
+    plugin_settings: Mapping[str, Mapping[str, Any]] | None = None,
+    managed: StrPath | None = None,
+    settings: Sequence[StrPath] = (),
+    cores: Mapping[str, Core] | None = None,
+    run: Core | None = None,
+    check: Core | None = None,
+    ask: Callable[[dict[str, Any], str | None], bool] | None = None,
+    events: Iterable[Event] = (),
+    census: StrPath | None = None,
+    on_census: OnCensus | None = None,
+    otel: bool | None = None,
+    limits: Limits | None = None,
+    cwd: StrPath | None = None,
+    data_dir: StrPath | None = None,
+    isolation: Isolation | None = None,
+    require_sandbox: bool | None = None,
+    watch: bool | None = None,
+    _clock: Clock | None = None,
+) -> Iterator[BlockingHost]:
+    """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
+    given_cores = expect_map("cores", cores, "functions, by event", ConfigError)
+    opened = opening.open_host(
+        config,
+        prepend=prepend,
+        user=user,
+        append=append,
+        builtin=builtin,
+        plugin_settings=plugin_settings,
+        managed=managed,
+        settings=settings,
+        cores={event: _awaitable(core) for event, core in given_cores.items()},
+        run=_awaitable(run),
+        check=_awaitable(check),
+        ask=_awaitable(ask),
+        events=events,
+        census=census,
+        on_census=on_census,
+        otel=otel,
+        limits=limits,
+        cwd=cwd,
+        data_dir=data_dir,
+        isolation=isolation,
+        require_sandbox=require_sandbox,
+        watch=watch,
+        _clock=_clock,
+    )
+    with anyio.from_thread.start_blocking_portal("trio") as portal, portal.wrap_async_context_manager(opened) as host:
         yield BlockingHost(portal, host)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hookfold.host.base.arguments import expect
+
 _IDENTITY = ("tool", "tool_use_id", "agent_id")
 _RESERVED = (*_IDENTITY, "shadowed")
 
@@ -11,6 +13,10 @@ def tool_event(
     tool: str, arguments: Mapping[str, Any], *, tool_use_id: str | None = None, agent_id: str | None = None
 ) -> dict[str, Any]:
     """The input of `tool.call`. An argument whose name collides with one of its own fields goes under `shadowed`."""
+    expect("tool", tool, str, "a string")
+    expect("arguments", arguments, Mapping, "a dict")
+    expect("tool_use_id", tool_use_id, str | None, "a string")
+    expect("agent_id", agent_id, str | None, "a string")
     e: dict[str, Any] = {"tool": tool}
     e |= {name: value for name, value in (("tool_use_id", tool_use_id), ("agent_id", agent_id)) if value is not None}
     for name, value in arguments.items():
@@ -20,6 +26,7 @@ def tool_event(
 
 def tool_arguments(e: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse. Other names under `shadowed` are ignored, or a hook could hide an argument there from a guard."""
+    expect("e", e, Mapping, "a dict")
     shadowed = e["shadowed"] if isinstance(e.get("shadowed"), Mapping) else {}
     arguments = {name: value for name, value in e.items() if name not in _RESERVED}
     return arguments | {name: shadowed[name] for name in _RESERVED if name in shadowed}

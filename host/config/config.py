@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,16 +10,18 @@ import msgspec
 import platformdirs
 
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.startup import working_folder
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
-from hookfold.protocol.limits import Limits, TierLimits
+from hookfold.protocol.limits import Limits, TierLimits, split
 
 StrPath = str | os.PathLike[str]
 Isolation = Literal["tier", "plugin"]
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
 SEC_DEFAULT = "sec-default@builtin"
+_DEFAULTS = split(Limits())[1] | {"isolation": "tier", "watch": False, "otel": False, "sandbox": True}
 _SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
 
 
@@ -29,7 +31,7 @@ class PluginLists(Table):
     append: list[str] | None = None
     builtin: list[str] = []
     isolation: Isolation | None = None
-    watch: bool = False
+    watch: bool | None = None
 
 
 class PluginSettings(Table):
@@ -42,7 +44,7 @@ class CensusSettings(Table):
     path: str | None = None
     max_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 256
     contents: bool = False
-    otel: bool = False
+    otel: bool | None = None
 
 
 class ClassicSettings(Table):
@@ -63,6 +65,12 @@ class File(Table):
     classic: ClassicSettings = msgspec.field(default_factory=ClassicSettings)
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
 
+    def given(self) -> dict[str, Any]:
+        plugins, sandbox = self.plugins, self.sandbox.required
+        return self.limits | _given(
+            isolation=plugins.isolation, watch=plugins.watch, otel=self.census.otel, sandbox=sandbox
+        )
+
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     """Those of `open_host` that have a counterpart in the files. Paths are absolute."""
@@ -76,6 +84,12 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     census: Path | None = None
     settings: list[Path] = []
     require_sandbox: bool | None = None
+    watch: bool | None = None
+    otel: bool | None = None
+
+    def given(self) -> dict[str, Any]:
+        limits, _ = split(self.limits or Limits())
+        return limits | _given(isolation=self.isolation, watch=self.watch, otel=self.otel, sandbox=self.require_sandbox)
 
 
 class Confinement(msgspec.Struct, frozen=True):
@@ -94,15 +108,24 @@ class SettingsFile(msgspec.Struct, frozen=True):
     is_closed: bool
 
 
+def merge(*sources: Mapping[str, Any]) -> dict[str, Any]:
+    """Key by key, the earliest source that gives a value wins."""
+    return {key: value for source in reversed(sources) for key, value in source.items()}
+
+
+def _given(**settings: object) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 def absolute(path: StrPath, base: Path | None = None) -> Path:
     if path in _SHIPPED:
         return _SHIPPED[str(path)]
     if "\0" in str(path) or not str(path):
         raise ConfigError(f"{str(path)!r} is not a path")
-    return (base or Path.cwd()) / os.path.expanduser(path)
+    return (base or working_folder()) / os.path.expanduser(path)
 
 
-def absolute_all(paths: Sequence[StrPath] | StrPath) -> list[Path]:
+def absolute_all(paths: Iterable[StrPath] | StrPath) -> list[Path]:
     return [absolute(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
@@ -118,10 +141,6 @@ class Config:
         self.files = [path for path in (self._managed_path, arguments.config) if path]
         for name, table in arguments.plugin_settings.items():
             _check_plugin_table(table, f"plugin_settings[{name!r}]")
-        if arguments.isolation not in (None, "tier", "plugin"):
-            raise ConfigError(f"isolation must be 'tier' or 'plugin', not {arguments.isolation!r}")
-        if not isinstance(arguments.limits, Limits | None):
-            raise ConfigError(f"limits must be a hookfold.host.Limits, not a {type(arguments.limits).__name__}")
         self.listed = self._list_plugins()
         self.has_managed = bool(self._managed_path or self.listed["prepend"] or self.listed["append"])
         self._check_user_authority()
@@ -131,8 +150,8 @@ class Config:
             self._for_others = msgspec.structs.replace(self._for_others, limits=limits)
         #: For what belongs to no one tier.
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
-        self.watch = self._user.plugins.watch or self._managed.plugins.watch
-        self.otel = self._user.census.otel or self._managed.census.otel
+        merged = self._merged(self._user)
+        self.watch, self.otel = bool(merged["watch"]), bool(merged["otel"])
 
     def _managed_paths(self, paths: Sequence[str] | None) -> list[Path]:
         return [absolute(path, self._managed_path and self._managed_path.parent) for path in paths or ()]
@@ -163,27 +182,23 @@ class Config:
                 f"`plugins.{forbidden[0]}`; list the plugin under `user`"
             )
 
+    def _merged(self, user: File) -> dict[str, Any]:
+        return merge(self._managed.given(), self._arguments.given(), user.given(), _DEFAULTS)
+
     def _confinement(self, user: File) -> Confinement:
-        arguments, managed, defaults = self._arguments, self._managed, Limits()
-        given = msgspec.structs.asdict(arguments.limits or defaults)
-        changed = {name: value for name, value in given.items() if value != getattr(defaults, name)}
-        required = managed.sandbox.required, arguments.require_sandbox, user.sandbox.required, True
-        return Confinement(
-            TierLimits(**(user.limits | changed | managed.limits)),
-            managed.plugins.isolation or arguments.isolation or user.plugins.isolation or "tier",
-            next(choice for choice in required if choice is not None),
-        )
+        merged = self._merged(user)
+        limits = TierLimits(**{name: merged[name] for name in Limits.__struct_fields__})
+        return Confinement(limits, merged["isolation"], merged["sandbox"])
 
     def confinement(self, tier: Tier) -> Confinement:
         return self._for_managed if tier in MANAGED else self._for_others
 
     def plugin_settings(self, name: str, tier: Tier) -> PluginSettings:
-        """Key by key, the managed file wins over the embedder, and the embedder over the user."""
         user = {} if tier in MANAGED else self._user.plugin.get(name, {})
-        tables = user, self._arguments.plugin_settings.get(name, {}), self._managed.plugin.get(name, {})
+        tables = self._managed.plugin.get(name, {}), self._arguments.plugin_settings.get(name, {}), user
         return PluginSettings(
-            {key: value for table in tables for key, value in table.get("options", {}).items()},
-            {key: value for table in tables for key, value in table.get("permissions", {}).items()},
+            merge(*(table.get("options", {}) for table in tables)),
+            merge(*(table.get("permissions", {}) for table in tables)),
             any(table.get("required") for table in tables),
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import inspect as types
 
+from hookfold.host.base.arguments import expect, expect_list
 from hookfold.host.base.errors import ConfigError
 from hookfold.protocol import shapes
 from hookfold.protocol.catalogue import CATALOGUE
@@ -46,6 +47,7 @@ def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
         if not isinstance(event, Event):
             raise ConfigError(f"events must be a list of hookfold.host.Event, and {event!r} is not one")
         try:
+            expect("`name`", event.name, str, "a string")
             if event.name in catalogue:
                 raise TypeError("it exists already")
             catalogue[event.name] = _spec(event)
@@ -57,20 +59,32 @@ def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
 def _spec(event: Event) -> EventSpec:
     if not _NAME.fullmatch(event.name):
         raise TypeError("name it as noun.verb")
-    if isinstance(event.pinned, str):
-        raise TypeError("`pinned` must be a list of field names")
+    pinned = tuple(expect_list("`pinned`", event.pinned, "field names", TypeError))
+    for name in pinned:
+        expect("each name in `pinned`", name, str, "a string")
+    expect("`refusal`", event.refusal, str | None, "the name of a field")
+    expect("`side_effect`", event.side_effect, bool, "True or False")
+    expect("`streams`", event.streams, bool, "True or False")
     if event.streams and (event.refusal or event.result is not dict):
         raise TypeError("a stream has no refusal, and its result may be anything")
     if event.refusal == "decision":
         raise TypeError("`decision` is reserved for tool.check; name the refusal's field otherwise")
-    given, result = _shape(types.type_info(event.input), ()), _shape(types.type_info(event.result), ())
-    if given.kind != "map" or result.kind != "map":
-        raise TypeError("its input and its result must both be maps")
-    for name in event.pinned:
+    given, result = _map_shape("input", event.input), _map_shape("result", event.result)
+    for name in pinned:
         if given.fields and name not in given.fields:
             raise TypeError(f"the pinned field {name!r} is not in its input")
     result = shapes.ANY if event.streams else result
-    return EventSpec(event.name, given, result, tuple(event.pinned), event.refusal, event.side_effect, event.streams)
+    return EventSpec(event.name, given, result, pinned, event.refusal, event.side_effect, event.streams)
+
+
+def _map_shape(name: str, kind: object) -> Shape:
+    try:
+        shape = _shape(types.type_info(kind), ())
+    except TypeError as error:
+        raise TypeError(f"in its `{name}`, {error}") from None
+    if shape.kind != "map":
+        raise TypeError(f"its input and its result must both be maps, and `{name}` is not")
+    return shape
 
 
 def _shape(info: types.Type, within: tuple[object, ...]) -> Shape:

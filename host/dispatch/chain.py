@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
@@ -21,6 +22,7 @@ from hookfold.protocol.events import EventSpec
 from hookfold.protocol.matchers import AnyOf, Equal, matches
 from hookfold.protocol.messages import Plan, PlannedLink, Registration
 from hookfold.protocol.patterns import PatternError, select
+from hookfold.protocol.text import suggest
 
 TIMER = call_spec("clock.timer")
 
@@ -141,6 +143,11 @@ class Chain:
         self._is_retired = False
         for plugin in plugins:
             pool.hold(plugin)
+
+    def spec(self, event: str) -> EventSpec:
+        if isinstance(event, str) and (spec := self.events.get(event)) is not None:
+            return spec
+        raise InvalidEvent(f"there is no event {event!r}{suggest(str(event), self.events)}")
 
     def lease(self) -> "Lease":
         """Take it in the step that picks the chain: after any `await`, a reload may have retired that one."""

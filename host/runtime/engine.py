@@ -9,8 +9,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from hookfold.host.api.server import Server
+from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
-from hookfold.host.base.errors import HostClosed, InvalidEvent
+from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.loop import running_loop
 from hookfold.host.census.log import Census
 from hookfold.host.census.writer import rotated
@@ -24,7 +25,7 @@ from hookfold.host.pool.services import Services
 from hookfold.host.runtime.sessions import Sessions
 from hookfold.host.tools.path import ToolPath
 from hookfold.protocol.events import EventSpec
-from hookfold.protocol.text import clip, suggest
+from hookfold.protocol.text import clip
 
 if TYPE_CHECKING:
     from hookfold.host.census.otel import Telemetry
@@ -96,18 +97,24 @@ class Engine:
         return self.chain.lease()
 
     def prepare(
-        self, lease: Lease, event: str, e: object, core: Core | None, session: str | None, origin: Origin = EMBEDDER
+        self,
+        lease: Lease,
+        spec: EventSpec,
+        e: object,
+        core: Core | None,
+        session: str | None,
+        origin: Origin = EMBEDDER,
     ) -> Dispatch:
         """A dispatch of the embedder's, checked and ready to run."""
         chain, services = lease.chain, self.services
-        if event not in chain.events:
-            raise InvalidEvent(f"there is no event {event!r}{suggest(str(event), chain.events)}")
-        if session is not None and not isinstance(session, str):
-            raise TypeError(f"session must be a string, not {type(session).__name__}")
-        route = lease.route(event)
-        if route.spec.stamps_provider and isinstance(e, Mapping):
+        if core is not None and not callable(core):
+            expect_functions(core=core)
+        if session is not None:
+            expect("session", session, str, "a string")
+        route = lease.route(spec.name)
+        if spec.stamps_provider and isinstance(e, Mapping):
             e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
-        value, core = checked_input(chain, route.spec, e), core or services.cores.get(event)
+        value, core = checked_input(chain, spec, e), core or services.cores.get(spec.name)
         return Dispatch(
             services, self.api, lease, route, value, core, origin, session and clip(session), services.cause.get()
         )

@@ -8,6 +8,7 @@ import anyio
 import anyio.to_thread
 import msgspec
 
+from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HostClosed, InvalidEvent, LoadError
 from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.config.config import Arguments, Config
@@ -20,6 +21,7 @@ from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, desc
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tools.commands import run_event, stdin_object
 from hookfold.host.tools.path import Ask
+from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import clip
@@ -28,8 +30,7 @@ from hookfold.protocol.text import clip
 def _origin(surface: str | None) -> Origin:
     if surface is None or surface == "engine":
         return EMBEDDER
-    if not isinstance(surface, str):
-        raise TypeError(f"origin must be the name of a surface, not {type(surface).__name__}")
+    expect("origin", surface, str, "the name of a surface")
     return Origin("client", "core", clip(surface, 200))
 
 
@@ -52,9 +53,9 @@ class Host:
         """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
         engine = self._engine
         with engine.lease() as lease:
-            if (spec := lease.chain.events.get(event)) and spec.command_event and isinstance(e, Mapping):
+            if (spec := lease.chain.spec(event)).command_event and isinstance(e, Mapping):
                 e = stdin_object(engine.services, spec.command_event, e, session)
-            dispatch = engine.prepare(lease, event, e, core, session, _origin(origin))
+            dispatch = engine.prepare(lease, spec, e, core, session, _origin(origin))
             if dispatch.spec.streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
             answer = await (run_event(dispatch) if dispatch.spec.command_event else dispatch.run())
@@ -73,7 +74,7 @@ class Host:
     ) -> Stream:
         """Like `dispatch`, for a streaming event. Core is an async generator; leaving the block closes it."""
         with self._engine.lease() as lease:
-            dispatch = self._engine.prepare(lease, event, e, core, session, _origin(origin))
+            dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session, _origin(origin))
         if not dispatch.spec.streams:
             raise InvalidEvent(f"{event} does not stream; use host.dispatch")
         return Stream(self._engine, dispatch)
@@ -89,8 +90,10 @@ class Host:
         command_input: Mapping[str, Any] | None = None,
     ) -> Settled:
         """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
+        expect_functions(run=run, check=check, ask=ask)
+        command_input = expect_map("command_input", command_input, "fields")
         with self._engine.lease() as lease:
-            dispatch = self._engine.prepare(lease, "tool.call", e, None, session)
+            dispatch = self._engine.prepare(lease, CATALOGUE["tool.call"], e, None, session)
             answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
         return Settled(answer.result(), answer.trace, dispatch.id)
 
@@ -112,6 +115,7 @@ class Host:
 
     def is_hooked(self, event: str) -> bool:
         """Whether any plugin hooks the event now. An adapter can skip costly work if none does."""
+        expect("event", event, str, "a string")
         with self._engine.lease() as lease:
             return event in lease.chain.events and lease.route(event).is_hooked
 
@@ -132,7 +136,11 @@ class Host:
                 for plugin in engine.chain.plugins:
                     plugin.reload_error = why
 
-    # For hookfold's own commands and test kit.
+    # For hookfold's own commands, blocking host and test kit.
+
+    @property
+    def _is_closed(self) -> bool:
+        return self._engine.is_closed
 
     @property
     def _census_path(self) -> Path:
@@ -147,7 +155,7 @@ class Host:
     async def _simulate(self, event: str, e: object, core: Core, session: str | None, sink: Sink | None) -> Answer:
         """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
         with self._engine.lease() as lease:
-            dispatch = self._engine.prepare(lease, event, e, core, session)
+            dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session)
             answer = await dispatch.run(sink)
             if dispatch.spec.session:
                 await self._engine.sessions.note(dispatch)

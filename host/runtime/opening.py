@@ -5,14 +5,16 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import anyio
 import anyio.to_thread
 import platformdirs
 
+from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.startup import working_folder
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
@@ -23,6 +25,7 @@ from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.loader import load
 from hookfold.host.runtime.watch import watch_plugins
 from hookfold.host.tools.path import Ask, ToolPath
+from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import suggest
 
@@ -45,46 +48,49 @@ async def open_host(
     events: Iterable[Event] = (),
     census: StrPath | None = None,
     on_census: OnCensus | None = None,
-    otel: bool = False,
+    otel: bool | None = None,
     limits: Limits | None = None,
     cwd: StrPath | None = None,
     data_dir: StrPath | None = None,
     isolation: Isolation | None = None,
     require_sandbox: bool | None = None,
-    watch: bool = False,
+    watch: bool | None = None,
     _clock: Clock | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
+    expect_functions(ConfigError, run=run, check=check, ask=ask, on_census=on_census)
+    expect("limits", limits, Limits | None, "a hookfold.host.Limits", ConfigError)
+    for name, flag in (("otel", otel), ("watch", watch), ("require_sandbox", require_sandbox)):
+        expect(name, flag, int | None, "True or False", ConfigError)
+    if isolation is not None and isolation not in get_args(Isolation):
+        raise ConfigError(f"isolation must be {' or '.join(map(repr, get_args(Isolation)))}, not {isolation!r}")
     arguments = Arguments(
-        config=None if config is None else absolute(config),
-        managed=None if managed is None else absolute(managed),
+        config=_path("config", config),
+        managed=_path("managed", managed),
         lists={
-            "prepend": absolute_all(prepend),
-            "user": absolute_all(user),
-            "append": absolute_all(append),
-            "builtin": absolute_all(builtin),
+            "prepend": _paths("prepend", prepend),
+            "user": _paths("user", user),
+            "append": _paths("append", append),
+            "builtin": _paths("builtin", builtin),
         },
-        plugin_settings=plugin_settings or {},
+        plugin_settings=expect_map("plugin_settings", plugin_settings, "tables, by plugin", ConfigError),
         limits=limits,
         isolation=isolation,
-        census=None if census is None else absolute(census),
-        settings=absolute_all(settings),
+        census=_path("census", census),
+        settings=_paths("settings", settings),
         require_sandbox=require_sandbox,
+        watch=watch,
+        otel=otel,
     )
-    first_config, catalogue = Config(arguments), catalogue_with(events)
-    for event in cores or ():
-        if event not in catalogue:
-            raise ConfigError(f"cores names no event {event!r}{suggest(str(event), catalogue)}")
-    working_dir = Path(os.path.realpath(absolute(cwd or ".")))
-    if not working_dir.is_dir():
-        raise ConfigError(f"cwd is not a folder: {working_dir}")
-    data_path = absolute(data_dir or platformdirs.user_data_path("hookfold"))
+    catalogue = catalogue_with(expect_list("events", events, "hookfold.host.Event", ConfigError))
+    cores, working_dir = _cores(cores, catalogue), _working_dir(cwd or None)
+    data_path = _path("data_dir", data_dir or None) or absolute(platformdirs.user_data_path("hookfold"))
+    first_config = Config(arguments)
     failure: BaseException | None = None
-    cores = cores or {}
     tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
     async with _open_census(first_config, on_census) as log:
         telemetry = None
-        if otel or first_config.otel:
+        if first_config.otel:
             from hookfold.host.census.otel import Telemetry
 
             telemetry = Telemetry(log)
@@ -98,7 +104,7 @@ async def open_host(
                 try:
                     await load(engine, first_config, is_reload=False)
                     host = Host(engine, arguments)
-                    if watch or first_config.watch:
+                    if first_config.watch:
                         await tasks.start(watch_plugins, engine, host.reload)
                     yield host
                     await engine.wind_down()
@@ -115,6 +121,38 @@ async def open_host(
                 await anyio.to_thread.run_sync(engine.release)
     if failure is not None:
         raise failure
+
+
+def _path(name: str, path: StrPath | None) -> Path | None:
+    if path is None:
+        return None
+    expect_path(name, path, ConfigError)
+    return absolute(path)
+
+
+def _paths(name: str, paths: Sequence[StrPath] | StrPath) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else expect_list(name, paths, "paths", ConfigError)
+    for position, path in enumerate(listed):
+        expect_path(f"{name}[{position}]", path, ConfigError)
+    return absolute_all(listed)
+
+
+def _cores(given: object, catalogue: Mapping[str, EventSpec]) -> Mapping[str, Core]:
+    cores = expect_map("cores", given, "functions, by event", ConfigError)
+    for event, core in cores.items():
+        if event not in catalogue:
+            raise ConfigError(f"cores names no event {event!r}{suggest(event, catalogue)}")
+        expect_functions(ConfigError, **{f"cores[{event!r}]": core})
+    return cores
+
+
+def _working_dir(given: StrPath | None) -> Path:
+    """The process's own need not exist any more."""
+    if (path := _path("cwd", given)) is None:
+        return working_folder()
+    if not path.is_dir():
+        raise ConfigError(f"cwd is not a folder: {path}")
+    return Path(os.path.realpath(path))
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ With pytest, use the fixture `hookfold`, which takes the arguments of `open_kit`
 import contextlib
 import functools
 import inspect
+import os
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,8 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hookfold.host import blocking
+from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
-from hookfold.host.base.errors import LoadError
+from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.config.config import StrPath
 from hookfold.host.testing.manual_clock import ManualClock
@@ -98,6 +100,7 @@ class Kit:
 
     def advance(self, ms: float) -> None:
         """Move the clock, and run each timer that falls due to its end."""
+        expect("ms", ms, int | float, "a number")
         self.host._wait(lambda: self._clock.advance(ms))
 
     @property
@@ -109,6 +112,8 @@ class Kit:
 def _path(plugin: StrPath | Inline, folder: Path) -> StrPath:
     if not isinstance(plugin, Inline):
         return plugin
+    for field, text in plugin._asdict().items():
+        expect(f"an Inline's {field}", text, str, "a string", ConfigError)
     (folder := folder / plugin.name).mkdir(parents=True)
     for file, text in (("hooks.py", plugin.source), ("plugin.toml", plugin.manifest)):
         (folder / file).write_text(textwrap.dedent(text), encoding="utf-8")
@@ -133,13 +138,22 @@ def open_kit(
         arguments["user"] = user
         for tier in ("prepend", "user", "append", "builtin"):
             listed = arguments.get(tier, ())
-            plugins = [listed] if isinstance(listed, Inline | str | Path) else listed
+            plugins = (
+                [listed]
+                if isinstance(listed, Inline | str | os.PathLike)
+                else expect_list(tier, listed, "plugins", ConfigError)
+            )
             arguments[tier] = [_path(plugin, folder / tier) for plugin in plugins]
         if "managed" not in arguments:
             arguments["managed"] = folder / "managed.toml"
             arguments["managed"].write_text("[plugins]\nprepend = []\n")
         named = {"tool.call": arguments.pop("run", None), "tool.check": arguments.pop("check", None)}
-        cores = {**(cores or {}), **{event: core for event, core in named.items() if core is not None}}
+        cores = {
+            **expect_map("cores", cores, "cores, by event", ConfigError),
+            **{event: core for event, core in named.items() if core is not None},
+        }
+        expect_path("cwd", arguments["cwd"], ConfigError)
+        expect_functions(ConfigError, on_census=arguments.get("on_census"))
         kit, listener = Kit(Path(arguments["cwd"]), cores), arguments.pop("on_census", None)
 
         def on_census(record: dict[str, Any]) -> None:

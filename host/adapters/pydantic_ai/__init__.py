@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from inspect import isawaitable
 from typing import Any
 
+from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.base.tool_event import tool_arguments, tool_event
@@ -45,7 +46,13 @@ class Hookfold(AbstractCapability[Any]):
 
     def __post_init__(self) -> None:
         if not isinstance(self.host, Host):
-            raise TypeError(f"Hookfold needs the async Host of hookfold.host, not a {type(self.host).__name__}")
+            raise TypeError(
+                f"Hookfold needs the async Host of hookfold.host as its `host`, not a {type(self.host).__name__}"
+            )
+        expect_functions(check=self.check, ask=self.ask)
+        expect_map("models", self.models, "models, by name")
+        if not callable(self.session):
+            expect("session", self.session, str | None, "a string or a function")
 
     @classmethod
     def get_serialization_name(cls) -> None:
