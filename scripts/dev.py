@@ -2,9 +2,11 @@
 
 python3 scripts/dev.py example        the example plugins, in the chain simulator
 python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the arguments
+python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
 python3 scripts/dev.py bench [ARG]... the benchmark
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -12,7 +14,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VENV = ROOT / os.environ.get("HOOKFOLD_VENV", ".venv")
+IS_LOWEST = sys.argv[1:2] == ["check"] and "--lowest" in sys.argv
+VENV = ROOT / (os.environ.get("HOOKFOLD_VENV", ".venv") + "-lowest" * IS_LOWEST)
 EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
 
 
@@ -27,15 +30,24 @@ def set_up(requirement: str) -> None:
         print(f"Setting up {VENV.name} ...", file=sys.stderr)
         venv.create(VENV, with_pip=True, symlinks=True)
         run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv")
-    run(
-        "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", str(VENV / "bin/python"), "-e", requirement
-    )
+    pins = lowest_versions() if IS_LOWEST else []
+    python = str(VENV / "bin/python")
+    run("uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, "-e", requirement, *pins)
+
+
+def lowest_versions() -> list[str]:
+    """Exact pins, so that a bound which cannot be met together with the others is an error, and not passed over."""
+    import tomllib  # only after the test of Python's version
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    ranges = itertools.chain(project["dependencies"], *project["optional-dependencies"].values())
+    return [text.partition(",")[0].replace(">=", "==") for text in ranges if ">=" in text]
 
 
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("hookfold needs Python 3.11 or later")
-    task, arguments = "".join(sys.argv[1:2]), sys.argv[2:]
+    task, arguments = "".join(sys.argv[1:2]), [argument for argument in sys.argv[2:] if argument != "--lowest"]
     if task not in ("example", "check", "bench"):
         raise SystemExit(__doc__)
     set_up("." if task == "example" else ".[dev]")
@@ -44,10 +56,11 @@ def main() -> None:
     elif task == "bench":
         run("python", "scripts/bench.py", *arguments)
     else:
-        run("ruff", "check", ".")
-        run("ruff", "format", "--check", ".")
-        run("mypy")
-        run("pytest", "-q", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *arguments)
+        if not IS_LOWEST:  # what these say depends on their version, and on libraries' annotations
+            run("ruff", "check", ".")
+            run("ruff", "format", "--check", ".")
+            run("mypy")
+        run("pytest", "-q", "-rfEs", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *arguments)
 
 
 if __name__ == "__main__":
