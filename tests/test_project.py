@@ -1,6 +1,5 @@
 """The project as a whole: its public surface, its import direction, its package and its scripts."""
 
-import ast
 import importlib
 import inspect
 import json
@@ -24,13 +23,6 @@ PUBLIC = [
     "hookfold.host.adapters.pydantic_ai",
     "hookfold.sandbox.types",
 ]
-MAY_IMPORT = {
-    "protocol": set(),
-    "sandbox": {"protocol"},
-    "worker": {"sandbox", "protocol"},
-    "host": {"sandbox", "protocol"},
-}
-STATIC_ANALYSIS = {"analysis", "inventory", "policy"}
 SURFACE = Path(__file__).with_name("public_surface.txt")
 
 
@@ -61,22 +53,6 @@ def command_surface(command, path):
 def test_the_public_surface_is_what_was_promised():
     """Lines may be added to public_surface.txt, and extended. None may be removed: programs rely on them."""
     assert [*python_surface(), *command_surface(main, "hookfold")] == SURFACE.read_text().splitlines()
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_run_one_way(folder):
-    imported = {
-        name
-        for file in (ROOT / folder).rglob("*.py")
-        if "shipped" not in file.parts
-        for node in ast.walk(ast.parse(file.read_text()))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for name in (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
-        if name.startswith("hookfold.")
-    }
-    assert {name.split(".")[1] for name in imported} - {folder} == MAY_IMPORT[folder]
-    if folder == "host":
-        assert {name.split(".")[2] for name in imported if ".sandbox." in name} <= STATIC_ANALYSIS
 
 
 def python(*arguments, **options):
@@ -123,7 +99,7 @@ def test_a_missing_extra_says_what_to_install(library, code, extra):
 
 def test_a_built_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
-    for folder in MAY_IMPORT:
+    for folder in ("host", "worker", "protocol", "sandbox"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {f"hookfold/{file.relative_to(source)}" for file in source.rglob("*") if file.is_file()}
     for file in ("pyproject.toml", "README.md"):

@@ -16,9 +16,10 @@ from hookfold.worker.base.loaded import LoadedPlugin
 from hookfold.worker.fold.calls import Call, Value
 from hookfold.worker.fold.run import Run
 
+_WAITS = frozenset(name for name, spec in CATALOGUE.items() if spec.pace == "wait")
 _TIMERS = frozenset(name for name, spec in CATALOGUE.items() if spec.timer)
-#: These give the event's whole result; the others give its `value`.
-_WHOLE_RESULT = ("tool.call", "agent.spawn")
+#: These have no `value` to give, so they give the event's whole result.
+_WHOLE_RESULT = frozenset(name for name in API_CALLS if "value" not in CATALOGUE[name].result.fields)
 
 
 class Api(Exposed):
@@ -109,7 +110,7 @@ class ApiCall(Call):
 
     def charged_ms(self) -> float:
         """A sleep is charged, less whatever part of it passed while the hook did something else."""
-        if self.method != "clock.sleep":
+        if self.method not in _WAITS:
             return 0.0
         run = self.owner
         assert run is not None
