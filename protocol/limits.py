@@ -1,6 +1,6 @@
 """Every limit that can be configured."""
 
-import enum
+import functools
 import math
 from typing import Any
 
@@ -9,64 +9,55 @@ import msgspec
 MB = 1 << 20
 
 
-class _Default(enum.IntEnum):
-    """Numbers of a type of their own, so that a limit which was left out can be told from one given at its default."""
+class _RemembersArguments(msgspec.StructMeta):
+    """So that a limit which was left out can be told from one that was given at its default."""
 
-    __repr__ = int.__repr__
-
-    HOOK_MS = 10_000
-    CATCH_MS = 1_000
-    STEP_MS = 4_000
-    HEARTBEAT_MS = 5_000
-    LOAD_MS = 10_000
-    API_MS = 600_000
-    MEMORY_MB = 512
-    VALUE_MB = 32
-    STORE_MB = 64
-    SOURCE_KB = 1_024
-    LOG_KB = 256
-    HOOKS_PER_PLUGIN = 500
-    TIMERS_PER_PLUGIN = 256
-    CALLS_IN_FLIGHT = 256
-    CALLS_PER_HOOK = 10_000
-    REENTRY_DEPTH = 16
+    def __call__(cls, *arguments: Any, **given: Any) -> Any:
+        made = super().__call__(*arguments, **given)
+        vars(made)["_given"] = frozenset(given)
+        return made
 
 
-class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Limits(
+    msgspec.Struct, metaclass=_RemembersArguments, dict=True, frozen=True, kw_only=True, forbid_unknown_fields=True
+):
     """Budgets and caps. `docs/configuration.md` says what each one bounds."""
 
-    hook_ms: float = _Default.HOOK_MS
-    catch_ms: float = _Default.CATCH_MS
-    step_ms: float | None = _Default.STEP_MS
-    heartbeat_ms: float = _Default.HEARTBEAT_MS
-    load_ms: float = _Default.LOAD_MS
-    api_ms: float = _Default.API_MS
-    memory_mb: int = _Default.MEMORY_MB
-    value_mb: int = _Default.VALUE_MB
-    store_mb: int = _Default.STORE_MB
-    source_kb: int = _Default.SOURCE_KB
-    log_kb: int = _Default.LOG_KB
-    hooks_per_plugin: int = _Default.HOOKS_PER_PLUGIN
-    timers_per_plugin: int = _Default.TIMERS_PER_PLUGIN
-    calls_in_flight: int = _Default.CALLS_IN_FLIGHT
-    calls_per_hook: int = _Default.CALLS_PER_HOOK
-    reentry_depth: int = _Default.REENTRY_DEPTH
+    hook_ms: float = 10_000
+    catch_ms: float = 1_000
+    step_ms: float | None = 4_000
+    heartbeat_ms: float = 5_000
+    load_ms: float = 10_000
+    api_ms: float = 600_000
+    memory_mb: int = 512
+    value_mb: int = 32
+    store_mb: int = 64
+    source_kb: int = 1_024
+    log_kb: int = 256
+    hooks_per_plugin: int = 500
+    timers_per_plugin: int = 256
+    calls_in_flight: int = 256
+    calls_per_hook: int = 10_000
+    reentry_depth: int = 16
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
             value = getattr(self, name)
-            if type(value) is _Default or (value is None and name == "step_ms"):
+            if value is None and name == "step_ms":
                 continue
             kinds, noun = ((int, float), "number") if name.endswith("_ms") else ((int,), "whole number")
             if type(value) not in kinds or not 0 < value < math.inf:
                 raise ValueError(f"the limit {name} must be a {noun} above 0, not {value!r}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **given_limits(self)), ()
 
-def split(limits: Limits) -> tuple[dict[str, Any], dict[str, int]]:
-    """The limits that were given, and the defaults of the rest."""
-    values = msgspec.structs.asdict(limits)
-    defaults = {name: int(value) for name, value in values.items() if type(value) is _Default}
-    return {name: value for name, value in values.items() if name not in defaults}, defaults
+
+def given_limits(limits: Limits) -> dict[str, Any]:
+    """A copy that msgspec made has no memory of its arguments, so there only what differs from its default counts."""
+    named, defaults = vars(limits).get("_given", ()), Limits()
+    values = msgspec.structs.asdict(limits).items()
+    return {name: value for name, value in values if name in named or value != getattr(defaults, name, None)}
 
 
 class TierLimits(Limits, frozen=True):

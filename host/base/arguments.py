@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from types import UnionType
 from typing import Any
 
+_MAX_PATH_BYTES = 4_096
+
 
 def expect(name: str, value: object, kind: type | UnionType, wanted: str, error: type[Exception] = TypeError) -> None:
     if not isinstance(value, kind):
@@ -20,8 +22,12 @@ def expect_functions(error: type[Exception] = TypeError, /, **optional: object) 
 def expect_path(name: str, value: Any, error: type[Exception]) -> None:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     expect(name, text, str, "a path", error)
-    if not text or "\0" in text:
-        raise error(f"{name}: {text!r} is not a path")
+    try:
+        is_path = 0 < len(os.fsencode(text)) < _MAX_PATH_BYTES and "\0" not in text
+    except UnicodeError:
+        is_path = False
+    if not is_path:
+        raise error(f"{name}: {text[:200]!r} is not a path")
 
 
 def expect_list(name: str, value: Any, wanted: str, error: type[Exception]) -> list[Any]:

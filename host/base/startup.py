@@ -1,10 +1,10 @@
 """What hookfold needs of the process that it finds itself in."""
 
 import os
+import sys
 from pathlib import Path
 
-#: What some Pythons cannot start without.
-_START_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
+_LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 def working_folder() -> Path:
@@ -17,8 +17,13 @@ def working_folder() -> Path:
 
 def python_environment() -> dict[str, str]:
     """The least in which this interpreter starts again, from any folder."""
-    return {
-        name: os.pathsep.join(str(working_folder() / entry) for entry in value.split(os.pathsep))
-        for name in _START_VARIABLES
-        if (value := os.environ.get(name))
-    }
+    paths = {name: value.split(os.pathsep) for name in _LIBRARY_PATHS if (value := os.environ.get(name))}
+    environment = {name: os.pathsep.join(map(_from_anywhere, entries)) for name, entries in paths.items()}
+    if os.environ.get("PYTHONHOME") and not sys.flags.ignore_environment:  # the variable may have changed since
+        environment["PYTHONHOME"] = os.pathsep.join(map(_from_anywhere, (sys.base_prefix, sys.base_exec_prefix)))
+    return environment
+
+
+def _from_anywhere(folder: str) -> str:
+    """The dynamic loader itself expands `$ORIGIN` and its like."""
+    return folder if folder.startswith(("$", "@")) else str(working_folder() / folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common
 from hookfold.host.plugins.source import name_problem
 
@@ -18,7 +19,7 @@ _TEMPLATE = Path(__file__).with_name("template")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def command(folder: Path) -> None:
     """Make a plugin with a passing test in DIR, which must be new or empty."""
-    name = folder.resolve().name
+    name = (working_folder() / folder).resolve().name
     if problem := name_problem(name):
         raise common.CannotRun(problem)
     # pytest cannot collect two test files of one name, so each plugin's has its own.

@@ -14,14 +14,14 @@ from hookfold.host.base.startup import working_folder
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.events import MANAGED, Tier
-from hookfold.protocol.limits import Limits, TierLimits, split
+from hookfold.protocol.limits import Limits, TierLimits, given_limits
 
 StrPath = str | os.PathLike[str]
 Isolation = Literal["tier", "plugin"]
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
 SEC_DEFAULT = "sec-default@builtin"
-_DEFAULTS = split(Limits())[1] | {"isolation": "tier", "watch": False, "otel": False, "sandbox": True}
+_DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "tier", "watch": False, "otel": False, "sandbox": True}
 _SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
 
 
@@ -88,7 +88,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     otel: bool | None = None
 
     def given(self) -> dict[str, Any]:
-        limits, _ = split(self.limits or Limits())
+        limits = given_limits(self.limits or Limits())
         return limits | _given(isolation=self.isolation, watch=self.watch, otel=self.otel, sandbox=self.require_sandbox)
 
 

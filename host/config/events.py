@@ -63,8 +63,8 @@ def _spec(event: Event) -> EventSpec:
     for name in pinned:
         expect("each name in `pinned`", name, str, "a string")
     expect("`refusal`", event.refusal, str | None, "the name of a field")
-    expect("`side_effect`", event.side_effect, bool, "True or False")
-    expect("`streams`", event.streams, bool, "True or False")
+    expect("`side_effect`", event.side_effect, int, "True or False")
+    expect("`streams`", event.streams, int, "True or False")
     if event.streams and (event.refusal or event.result is not dict):
         raise TypeError("a stream has no refusal, and its result may be anything")
     if event.refusal == "decision":
@@ -74,7 +74,7 @@ def _spec(event: Event) -> EventSpec:
         if given.fields and name not in given.fields:
             raise TypeError(f"the pinned field {name!r} is not in its input")
     result = shapes.ANY if event.streams else result
-    return EventSpec(event.name, given, result, pinned, event.refusal, event.side_effect, event.streams)
+    return EventSpec(event.name, given, result, pinned, event.refusal, bool(event.side_effect), bool(event.streams))
 
 
 def _map_shape(name: str, kind: object) -> Shape:

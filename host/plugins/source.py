@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.base.errors import ConfigError, LoadError
+from hookfold.host.base.startup import working_folder
 from hookfold.host.config.manifest import Manifest, read_toml
 from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable
@@ -46,7 +47,7 @@ def read_source(path: Path, source_kb: int) -> Source:
         path.stat()
     except OSError as error:
         raise LoadError(f"no plugin at {path}: {error.strerror}") from None
-    folder = path.resolve() if path.is_dir() else None
+    folder = (working_folder() / path).resolve() if path.is_dir() else None
     entry_file = folder / "hooks.py" if folder else path
     name = folder.name if folder else path.stem
     manifest, refusals = Manifest(), []

@@ -1,6 +1,7 @@
 """`open_host`: from its arguments to a running host, and back to nothing."""
 
 import errno
+import inspect
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -59,6 +60,8 @@ async def open_host(
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     expect_functions(ConfigError, run=run, check=check, ask=ask, on_census=on_census)
+    if inspect.iscoroutinefunction(on_census):
+        raise ConfigError("on_census must be a plain function, since it is not awaited")
     expect("limits", limits, Limits | None, "a hookfold.host.Limits", ConfigError)
     for name, flag in (("otel", otel), ("watch", watch), ("require_sandbox", require_sandbox)):
         expect(name, flag, int | None, "True or False", ConfigError)
@@ -85,6 +88,8 @@ async def open_host(
     catalogue = catalogue_with(expect_list("events", events, "hookfold.host.Event", ConfigError))
     cores, working_dir = _cores(cores, catalogue), _working_dir(cwd or None)
     data_path = _path("data_dir", data_dir or None) or absolute(platformdirs.user_data_path("hookfold"))
+    if data_dir and os.path.isfile(data_path):
+        raise ConfigError(f"data_dir is not a folder: {data_path}")
     first_config = Config(arguments)
     failure: BaseException | None = None
     tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
@@ -150,7 +155,7 @@ def _working_dir(given: StrPath | None) -> Path:
     """The process's own need not exist any more."""
     if (path := _path("cwd", given)) is None:
         return working_folder()
-    if not path.is_dir():
+    if not os.path.isdir(path):
         raise ConfigError(f"cwd is not a folder: {path}")
     return Path(os.path.realpath(path))
 

@@ -6,10 +6,11 @@ With pytest, use the fixture `hookfold`, which takes the arguments of `open_kit`
 import contextlib
 import functools
 import inspect
+import math
 import os
 import tempfile
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,7 +86,9 @@ class Kit:
         """Reads the stream to its end. A fixed core is a list of chunks, in which a string is a text chunk."""
 
         def chunks(e: dict[str, Any]) -> Iterator[Any]:
-            for chunk in self._core(event, core, e):
+            given = self._core(event, core, e)
+            expect("core", given, Iterable, "a list of chunks, or a function that gives one")
+            for chunk in given:
                 yield {"kind": "text", "text": chunk} if isinstance(chunk, str) else chunk
 
         with self.host.stream(event, e, chunks, **options) as stream:
@@ -101,6 +104,8 @@ class Kit:
     def advance(self, ms: float) -> None:
         """Move the clock, and run each timer that falls due to its end."""
         expect("ms", ms, int | float, "a number")
+        if not 0 <= ms < math.inf:
+            raise ValueError(f"ms must be 0 or more, and finite, not {ms}")
         self.host._wait(lambda: self._clock.advance(ms))
 
     @property
@@ -114,7 +119,9 @@ def _path(plugin: StrPath | Inline, folder: Path) -> StrPath:
         return plugin
     for field, text in plugin._asdict().items():
         expect(f"an Inline's {field}", text, str, "a string", ConfigError)
-    (folder := folder / plugin.name).mkdir(parents=True)
+    if (folder := folder / plugin.name).exists():
+        raise ConfigError(f"two Inline plugins have the name {plugin.name!r}")
+    folder.mkdir(parents=True)
     for file, text in (("hooks.py", plugin.source), ("plugin.toml", plugin.manifest)):
         (folder / file).write_text(textwrap.dedent(text), encoding="utf-8")
     return folder

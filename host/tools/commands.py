@@ -1,7 +1,10 @@
 """Runs the command hooks that match an event, all at once, and gives each run its settle record."""
 
 import os
+import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -135,14 +138,16 @@ class _Run:
             argv = [command.shell, "-c", command.command]
         else:
             argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
-        ran = await run_child(
-            argv,
-            cwd=next(folder for folder in (cwd, *cwd.parents) if folder.is_dir()),  # it may have been deleted
-            environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
-            stdin=stdin,
-            timeout_ms=command.timeout_ms,
-            max_bytes=self._dispatch.chain.limits.value_bytes // 4,
-        )
+        # A guard still runs if the project has been deleted, but in no folder that holds anything else.
+        with nullcontext(project) if cwd.is_dir() else tempfile.TemporaryDirectory(prefix="hookfold-") as folder:
+            ran = await run_child(
+                argv,
+                cwd=Path(folder),
+                environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
+                stdin=stdin,
+                timeout_ms=command.timeout_ms,
+                max_bytes=self._dispatch.chain.limits.value_bytes // 4,
+            )
         return decide(self._name, ran, blocks=self._gates)
 
     def _fail(self, why: str, kind: FailureKind) -> Decision:

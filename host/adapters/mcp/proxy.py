@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 import re
 import signal
 import uuid
@@ -25,6 +24,7 @@ from hookfold.host import HookfoldError, open_host
 from hookfold.host.adapters.mcp.results import Json, Reply
 from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
 from hookfold.host.adapters.mcp.tools import Tools
+from hookfold.host.base.startup import working_folder
 
 logger = logging.getLogger("hookfold")
 
@@ -53,7 +53,7 @@ async def _serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
         # Held until the server has gone: it is in a session of its own, and would outlive a proxy that a signal ended.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with open_host(**host_options) as host:
-                await host.dispatch("session.start", {"cwd": os.getcwd()}, _nothing, session=session)
+                await host.dispatch("session.start", {"cwd": str(working_folder())}, _nothing, session=session)
                 async with open_server(argv) as server:
                     server_left = await _Relay(client, server, Tools(host, session)).run(signals)
                 with anyio.move_on_after(_WIND_DOWN_SECONDS), suppress(HookfoldError):

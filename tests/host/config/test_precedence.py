@@ -34,7 +34,10 @@ def test_the_earliest_source_that_gives_a_value_wins(lab, name):
         assert read(config) == next(value for value in (managed, given, user, default) if value is not None)
 
 
-@pytest.mark.parametrize(("given", "budget"), [({"hook_ms": 10_000}, 10_000), ({"log_kb": 1}, 60_000)])
+@pytest.mark.parametrize(
+    ("given", "budget"),
+    [({"hook_ms": Limits().hook_ms}, 10_000), ({"hook_ms": Limits().catch_ms}, 1_000), ({"log_kb": 1}, 60_000)],
+)
 async def test_a_hook_gets_the_budget_that_wins(lab, given, budget):
     config = lab.write("c.toml", "[limits]\nhook_ms = 60000")
     settled = await lab.once(lab.hook("p", "return {'result': next.budget.ms}"), config=config, limits=Limits(**given))
@@ -52,4 +55,5 @@ def test_limits_that_were_left_out_stay_so_in_a_copy_and_are_ordinary_numbers(la
     config = Config(Arguments(config=lab.write("c.toml", "[limits]\nhook_ms = 5\nlog_kb = 5"), limits=copied))
     assert (config.limits.hook_ms, config.limits.log_kb) == (5, 1)
     assert msgspec.json.decode(msgspec.json.encode(Limits()), type=Limits) == Limits(hook_ms=10_000)
+    assert type(Limits().hook_ms) is int
     assert repr(Limits()).startswith("Limits(hook_ms=10000, ")

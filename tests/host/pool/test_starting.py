@@ -8,6 +8,8 @@ import sys
 import pytest
 from support import EXAMPLES, LS, QUICK_HEARTBEAT, WEDGE, hookfold, linux_only
 
+from hookfold.host.base.startup import python_environment
+
 GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 
 
@@ -42,6 +44,16 @@ async def test_a_python_that_needs_its_library_path(lab, monkeypatch, is_relativ
     assert await judges(lab)
 
 
+async def test_a_pythonhome_that_is_meant_for_others_is_not_obeyed(lab, monkeypatch):
+    monkeypatch.setenv("PYTHONHOME", str(lab.project))
+    assert await judges(lab)
+
+
+def test_the_loaders_own_variables_stay_as_they_are(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "$ORIGIN/../lib:/opt/lib")
+    assert python_environment()["LD_LIBRARY_PATH"] == "$ORIGIN/../lib:/opt/lib"
+
+
 @linux_only
 @pytest.mark.parametrize("cwd", [{}, {"cwd": None}], ids=["cwd given", "cwd left out"])
 async def test_a_process_whose_folder_is_deleted(lab, deleted_folder, cwd):
@@ -50,7 +62,7 @@ async def test_a_process_whose_folder_is_deleted(lab, deleted_folder, cwd):
 
 @linux_only
 async def test_grants_and_command_hooks_stay_with_the_deleted_folder(lab, deleted_folder):
-    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": "echo $CLAUDE_PROJECT_DIR >&2; exit 2"}]}]}
+    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": "echo $CLAUDE_PROJECT_DIR $(ls) >&2; exit 2"}]}]}
     reader = lab.hook("p", f"print(await api.fs.exists('x'))\nreturn await api.fs.read('{lab.census}')", manifest="[permissions]\nread = ['**']")  # fmt: skip
     async with lab.open(user=[reader], cwd=None, settings=[lab.write("s.json", json.dumps({"hooks": hooks}))]) as host:
         assert (await host.call_tool(LS, run=lab.core)).result == {"deny": str(deleted_folder)}
@@ -63,3 +75,5 @@ def test_the_commands_in_a_deleted_folder(lab, deleted_folder):
     guard = EXAMPLES / "guard"
     for command in (["run", EXAMPLES / "events.jsonl", "--plugin", guard], ["validate", guard], ["audit"]):
         assert (done := hookfold(*command)).returncode == 0, done.stderr
+    assert hookfold("mcp-proxy", "--", "cat", input="").returncode == 0
+    assert "No such file or directory: 'here'" in hookfold("new", "here").stderr

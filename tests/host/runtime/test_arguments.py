@@ -1,5 +1,6 @@
 """A wrong argument is named, before any worker starts."""
 
+import asyncio
 import inspect
 
 import pytest
@@ -26,6 +27,10 @@ WRONG = [
     ("events", ["a.b"]),
     ("isolation", "process"),
     ("watch", "false"),
+    ("on_census", asyncio.sleep),
+    ("data_dir", __file__),
+    ("cwd", "x" * 5_000),
+    ("user", ["\ud800"]),
 ]
 
 
@@ -35,7 +40,7 @@ def test_the_blocking_open_host_has_every_parameter_of_the_async_one():
     assert [name for name in ours if ours[name] != theirs[name]] == ["ask"]  # it is not awaited
 
 
-@pytest.mark.parametrize(("name", "value"), WRONG, ids=repr)
+@pytest.mark.parametrize(("name", "value"), WRONG, ids=lambda value: ascii(getattr(value, "__name__", value))[:30])
 def test_open_host(lab, name, value):
     arguments = {"user": [lab.hook("p")], "census": lab.census, "on_census": lab.live.append, name: value}
     with pytest.raises(ConfigError, match=rf"\b{name}\b"), blocking.open_host(**arguments):
@@ -80,7 +85,7 @@ def test_the_hosts_methods(lab):
 
 @pytest.mark.parametrize(
     ("arguments", "name"),
-    [({"cores": ["ui.ask"]}, "cores"), ({"user": 1}, "user"), ({"user": Inline("p", None)}, "source"), ({"cwd": 1}, "cwd")],
+    [({"cores": ["ui.ask"]}, "cores"), ({"user": 1}, "user"), ({"user": Inline("p", None)}, "source"), ({"cwd": 1}, "cwd"), ({"user": [Inline("p", "")] * 2}, "name")],
 )  # fmt: skip
 def test_the_kit(arguments, name):
     with pytest.raises(ConfigError, match=name), open_kit(**arguments):
