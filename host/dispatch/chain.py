@@ -127,7 +127,7 @@ class Chain:
     ) -> None:
         self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
-        self.limits = config.limits
+        self.limits, self.value_bytes = config.limits, config.limits.value_bytes
         self.providers = {
             hook.pattern: Leg(
                 pool.worker_of(plugin), spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide"

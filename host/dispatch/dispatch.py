@@ -163,7 +163,7 @@ class Dispatch(DispatchState):
         if result is None and not spec.streams and spec.result.required in ((), ("value",)):
             result = dict.fromkeys(spec.result.required)
         try:
-            value = Value.of(result, self.chain.limits.value_bytes)
+            value = Value.of(result, self.chain.value_bytes)
             spec.check_result(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {spec.name} ran, but its result is malformed: {error}") from None
@@ -191,7 +191,7 @@ class Dispatch(DispatchState):
 
     def _checked_chunk(self, chunk: object) -> Value:
         try:
-            value = Value.of(chunk, self.chain.limits.value_bytes)
+            value = Value.of(chunk, self.chain.value_bytes)
             check_chunk(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None

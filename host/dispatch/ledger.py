@@ -47,9 +47,11 @@ class Ledger:
 
     def close(self) -> None:
         """The dispatch's own run has ended, and its caller's lease is about to."""
-        if self._holders > 1:
+        self._holders -= 1
+        if self._holders:
             self._late_lease = self._dispatch.chain.lease()
-        self.release()
+        else:
+            self._write_dispatch()
 
     def missed_whole(self, leg: Leg) -> None:
         self._missed_legs.add(leg)

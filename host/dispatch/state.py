@@ -36,7 +36,7 @@ EMBEDDER = Origin("engine", "core")
 
 def checked_input(chain: Chain, spec: EventSpec, e: object) -> Value:
     try:
-        value = Value.of(e, chain.limits.value_bytes)
+        value = Value.of(e, chain.value_bytes)
         spec.check_input(value.data)
     except InvalidData as error:
         raise InvalidEvent(f"the input of {spec.name} is malformed: {error}") from None
