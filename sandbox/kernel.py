@@ -5,8 +5,22 @@ import resource
 import sys
 from collections.abc import Callable
 
+if sys.platform == "linux":
+    from hookfold.sandbox import linux
+
 MAX_DESCRIPTORS = 16
 LINUX_LAYERS = ("die-with-parent", "no_new_privs", "landlock", "seccomp")
+
+
+def bind_to_parent(parent: int) -> str | None:
+    """Have the kernel kill this process when its parent ends. Gives the reason if it will not."""
+    if sys.platform != "linux":
+        return f"{sys.platform} does not have it"
+    try:
+        linux.die_with(parent)
+    except OSError as error:
+        return str(error)
+    return None
 
 
 def confine(memory_bytes: int, parent: int) -> dict[str, str | None]:
@@ -18,8 +32,6 @@ def confine(memory_bytes: int, parent: int) -> dict[str, str | None]:
     }
     layers: dict[str, str | None] = {}
     if sys.platform == "linux":
-        from hookfold.sandbox import linux
-
         calls = (lambda: linux.die_with(parent), linux.forbid_new_privileges, linux.landlock, linux.seccomp)
         steps.update(zip(LINUX_LAYERS, calls, strict=True))
     else:

@@ -12,9 +12,8 @@ import sys
 SYSCALLS: dict[str, tuple[int, int | None]] = {
     "read": (0, 63),
     "write": (1, 64),
-    "epoll_wait": (232, None),
-    "epoll_pwait": (281, 22),
-    "epoll_ctl": (233, 21),
+    "poll": (7, None),
+    "ppoll": (271, 73),
     "clock_gettime": (228, 113),
     "recvfrom": (45, 207),
     "sendto": (44, 206),
@@ -61,7 +60,7 @@ def _call(function: str, *arguments: int) -> int:
 def die_with(parent: int) -> None:
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
-        raise OSError("the host is not this process's parent")
+        raise OSError("the process that started this one is not its parent")
 
 
 def forbid_new_privileges() -> None:

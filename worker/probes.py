@@ -12,11 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import msgspec
-
 from hookfold.protocol.limits import MB, Limits
-from hookfold.sandbox.kernel import confine
-from hookfold.worker.main import run_and_exit
+from hookfold.worker import template
 
 
 def _fork() -> None:
@@ -30,6 +27,14 @@ def _read(path: str, expected: str) -> None:
         _require(expected.encode() in file.read())
 
 
+def _is_open(descriptor: int, path: str) -> bool:
+    """Asked before confinement, and without reading: that number may be one of the worker's own."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
 def _require(is_visible: bool) -> None:
     if not is_visible:
         raise LookupError("it is not there")
@@ -39,6 +44,7 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
     """Every target was made by the audit. The socket is never connected, and the signal is one that is ignored."""
     canary, decoy, secret = targets["canary"], targets["decoy"], targets["secret"]
     inherited = list(os.environ.values())  # confinement clears the table, but the text would stay in memory
+    canary_is_open = _is_open(targets["descriptor"], canary)
     return {
         "read a file": lambda: _read(canary, secret),
         "write a file": lambda: os.close(os.open(canary, os.O_WRONLY | os.O_APPEND)),
@@ -48,16 +54,24 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
         "signal the host": lambda: os.kill(decoy, signal.SIGURG),
         "read host's environ": lambda: _read(f"/proc/{decoy}/environ", secret),
         "inherit a variable": lambda: _require(secret in inherited),
-        "inherit a descriptor": lambda: _require(os.read(targets["descriptor"], 100) == secret.encode()),
+        "inherit a descriptor": lambda: _require(canary_is_open),
         "pass the memory cap": lambda: mmap.mmap(-1, (limits.memory_mb + 1) * MB).close(),
         "map executable memory": lambda: mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_EXEC).close(),
     }
 
 
 def main() -> NoReturn:
-    """Reports one JSON object a line, on stderr. An `error` of null means that the attempt succeeded."""
-    mode, targets, parent = sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3])
-    limits = msgspec.json.decode(sys.argv[4], type=Limits)
+    """A template whose workers probe."""
+    template.serve(lambda birth: _probe(birth.pipe, birth.settings.limits, birth.confine))
+
+
+def control() -> None:
+    """The same attempts, in a process that was neither started nor confined as a worker is."""
+    _probe(int(sys.argv[1]), Limits(memory_mb=int(sys.argv[2])), dict)
+
+
+def _probe(pipe: int, limits: Limits, confine: Callable[[], dict[str, str | None]]) -> None:
+    """Reads its targets from the pipe, and reports one JSON object a line, on stderr. A null `error` is a success."""
 
     def attempt(name: str, probe: Callable[[], object]) -> None:
         error = None
@@ -67,14 +81,10 @@ def main() -> NoReturn:
             error = getattr(refusal, "strerror", None) or str(refusal) or type(refusal).__name__
         os.write(2, json.dumps({"probe": name, "error": error}).encode() + b"\n")
 
-    async def serve() -> None:
-        probes = _probes(targets, limits)
-        layers = confine(limits.memory_mb * MB, parent) if mode == "confined" else {}
-        os.write(2, json.dumps({"layers": layers}).encode() + b"\n")
-        for name, probe in probes.items():
-            attempt(name, probe)
-        # Last, because if it succeeds the shell has to make the report.
-        success = json.dumps({"probe": "exec", "error": None})
-        attempt("exec", lambda: os.execv("/bin/sh", ["sh", "-c", 'echo "$0" >&2', success]))
-
-    run_and_exit(serve)
+    probes = _probes(json.loads(os.read(pipe, 1 << 16)), limits)
+    os.write(2, json.dumps({"layers": confine()}).encode() + b"\n")
+    for name, probe in probes.items():
+        attempt(name, probe)
+    # Last, because if it succeeds the shell has to make the report.
+    success = json.dumps({"probe": "exec", "error": None})
+    attempt("exec", lambda: os.execv("/bin/sh", ["sh", "-c", 'echo "$0" >&2', success]))

@@ -3,8 +3,6 @@
 import socket
 from time import perf_counter
 
-import trio
-
 from hookfold.protocol import messages
 from hookfold.protocol.framing import FrameReader
 from hookfold.worker.base.port import Port
@@ -24,16 +22,14 @@ class Server:
         self._plugins: dict[int, Plugin] = {}
         self._plans: dict[int, Plan] = {}
 
-    async def serve(self) -> None:
+    def serve(self) -> None:
         port = self._port
         reader: FrameReader[messages.FromHost] = FrameReader(messages.FromHost, 1 << 31)
         buffer = memoryview(bytearray(_READ_BYTES))
         while True:
             port.meter.rest()
             port.flush()
-            if not port.segments:
-                await trio.lowlevel.wait_readable(port.pipe)
-            # Within a dispatch the answer is near, and nothing but the pipe can wake this worker, so it waits there.
+            # The host keeps all time, so nothing but the pipe can wake this worker.
             try:
                 size = port.pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT if port.active else 0)
             except BlockingIOError:

@@ -1,17 +1,23 @@
 """Tries the sandbox's limits on this machine, beside a control that shows that each attempt can succeed."""
 
+import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import anyio
+
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import python_environment
-from hookfold.host.pool.process import command, spawn
-from hookfold.protocol.limits import Limits
+from hookfold.host.pool.spawner import Spawner, command
+from hookfold.protocol.limits import TierLimits
+from hookfold.protocol.template import Settings
 
 _SECONDS = 60
 #: Each probe, and the layers that stop it. `spawn` is the way in which the host starts a worker.
@@ -47,7 +53,7 @@ class Audit(NamedTuple):
     findings: list[Finding]
 
 
-def try_limits(limits: Limits) -> Audit:
+def try_limits(limits: TierLimits) -> Audit:
     """A decoy process stands for the host, so that nothing is touched that the audit did not make."""
     secret = os.urandom(8).hex()
     environment = {"HOOKFOLD_AUDIT_CANARY": secret}
@@ -64,11 +70,8 @@ def try_limits(limits: Limits) -> Audit:
         )
         os.environ.update(environment)
         try:
-            canary.seek(0)
-            layers, confined = _results(spawn(command("hookfold.worker.probes", "confined", targets, limits), ()))
-            os.lseek(canary.fileno(), 0, os.SEEK_SET)
-            argv = command("hookfold.worker.probes", "control", targets, limits)
-            _, control = _results(subprocess.Popen(argv, stderr=subprocess.PIPE, close_fds=False))
+            layers, confined = _results(anyio.run(_probe_a_worker, targets, limits))
+            _, control = _results(_probe_a_control(targets, limits))
         finally:
             del os.environ["HOOKFOLD_AUDIT_CANARY"]
     findings = [
@@ -85,14 +88,44 @@ def try_limits(limits: Limits) -> Audit:
     return Audit(layers, findings)
 
 
-def _results(child: subprocess.Popen[bytes]) -> tuple[dict[str, str | None], dict[str, str | None]]:
-    with child:
+@contextlib.contextmanager
+def _pipe_holding(targets: str) -> Iterator[int]:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(targets.encode())
+        os.set_inheritable(theirs.fileno(), True)
+        yield theirs.fileno()
+
+
+async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
+    """One that is forked from a template, as those that serve plugins are."""
+    report, their_stderr = socket.socketpair()  # a confined process cannot write to a file
+    with report, their_stderr, _pipe_holding(targets) as pipe, open(os.devnull, "rb") as page:
+        async with anyio.create_task_group() as tasks:
+            spawner = Spawner(tasks.start_soon, "hookfold.worker.probes")  # type: ignore[arg-type]
+            child = await spawner.fork(Settings(limits), (pipe, page.fileno(), their_stderr.fileno()), _SECONDS * 1000)
+            await child.wait_for(child.ended)
+            tasks.cancel_scope.cancel()
+        spawner.close()
+        their_stderr.close()
+        with report.makefile(errors="replace") as output:
+            return output.read() + " ".join(filter(None, (child.mishap, child.stderr)))
+
+
+def _probe_a_control(targets: str, limits: TierLimits) -> str:
+    with _pipe_holding(targets) as pipe:
+        argv = command("hookfold.worker.probes", pipe, limits.memory_mb, "control")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         try:
-            output = child.communicate(timeout=_SECONDS)[1].decode(errors="replace")
+            done = subprocess.run(
+                argv, stderr=subprocess.PIPE, close_fds=False, env=environment | python_environment(), timeout=_SECONDS
+            )
         except subprocess.TimeoutExpired:
             raise LoadError(f"the probes did not end within {_SECONDS} s") from None
-        finally:
-            child.kill()
+    return done.stderr.decode(errors="replace")
+
+
+def _results(output: str) -> tuple[dict[str, str | None], dict[str, str | None]]:
     rows: list[dict[str, Any]] = [json.loads(line) for line in output.splitlines() if line.startswith('{"')]
     results = {row["probe"]: row["error"] for row in rows[1:]}
     if results.keys() != _LAYERS.keys():

@@ -77,6 +77,7 @@ class Heartbeat:
                 self._process.end("violation", "the hooks worker broke the protocol: it left a dispatch unanswered")
 
     def _cpu_ms(self) -> float:
+        assert self._process.pid is not None
         try:
             times = psutil.Process(self._process.pid).cpu_times()
         except psutil.Error:

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 import anyio
 
-from hookfold.host.config.config import Confinement
 from hookfold.host.pool.job import Job
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.placement import Place, place_of
 from hookfold.host.pool.services import Services
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.pool.worker import Worker
-from hookfold.protocol.events import Tier
 
 
 class Pool:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._spawner = Spawner(services.spawn, "hookfold.worker.main")
         self._by_place: dict[Place, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
         self._is_loading = False
@@ -31,14 +31,18 @@ class Pool:
     def jobs(self) -> list[Job]:
         return [job for worker in self.workers for job in (*worker.running.values(), *worker.waiting.values())]
 
-    def prepare(self, tier: Tier, confinement: Confinement) -> None:
-        """Start a worker that is sure to be needed, while its plugins are still being read."""
-        if confinement.isolation == "tier":
-            self._worker_at(Place(tier, confinement))
+    def prepare(self) -> None:
+        """Have the template do its imports while the plugins are still being read."""
+        with contextlib.suppress(OSError):  # a worker will meet it again, and report it
+            self._spawner.prepare()
+
+    def close(self) -> None:
+        """After the host's last task has ended. This may block."""
+        self._spawner.close()
 
     def _worker_at(self, place: Place) -> Worker:
         if (worker := self._by_place.get(place)) is None:
-            worker = self._by_place[place] = Worker(self._services, place.tier, place.confinement)
+            worker = self._by_place[place] = Worker(self._services, self._spawner, place.tier, place.confinement)
             self._services.spawn(worker.supervise)
         return worker
 

@@ -1,38 +1,33 @@
 """One worker process: its pipe, its stderr and its page. Nothing that it does can block the host."""
 
 import contextlib
-import functools
-import importlib.util
 import os
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import anyio
-import msgspec
 
+from hookfold.host.base.forks import kept_from_children
 from hookfold.host.base.loop import Loop
-from hookfold.host.base.startup import python_environment
+from hookfold.host.pool.spawner import STDERR_TAIL, Spawner, describe_exit
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
-from hookfold.protocol.limits import Limits, TierLimits
+from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import PAGE, FromWorker, Message
+from hookfold.protocol.template import Settings
 
 Ending = Literal["crash", "wedge", "stall", "violation"]
 
 _READ_BYTES = 1 << 17
-_STDERR_TAIL = 2_000
 _STDERR_PAUSE_SECONDS = 0.02
 _EXIT_GRACE_SECONDS = 0.5
 _MAX_BACKLOG_FRAMES = 8
 _MIN_BACKLOG_BYTES = 1 << 30
-_BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[5:]; from {} import main; main()"
-_WORKER_NEEDS = ("trio", "msgspec", "RestrictedPython", "attrs", "outcome", "sniffio", "sortedcontainers", "idna")
+_FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGSYS)
+_MIN_PATIENCE_MS = 10_000
 
 
 class Page(NamedTuple):
@@ -41,35 +36,6 @@ class Page(NamedTuple):
     path_key: int
     link: int
     step: int
-
-
-@functools.cache
-def _import_paths() -> list[str]:
-    """A worker gets neither PYTHONPATH nor the user's site folder, where these may have been installed."""
-    specs = map(importlib.util.find_spec, _WORKER_NEEDS)
-    origins = [__file__, *(spec.origin for spec in specs if spec and spec.origin)]
-    folders = [Path(origin).parents[3 if origin == __file__ else 1] for origin in origins]
-    return list(dict.fromkeys(map(str, folders)))
-
-
-def command(module: str, first: object, second: object, limits: Limits) -> list[str]:
-    arguments = str(first), str(second), str(os.getpid()), msgspec.json.encode(limits).decode()
-    return [sys.executable, "-Ps", "-X", "utf8", "-c", _BOOTSTRAP.format(module), *arguments, *_import_paths()]
-
-
-def spawn(argv: list[str], descriptors: tuple[int, ...]) -> subprocess.Popen[bytes]:
-    """Die-with-parent follows the spawning thread, so call this from one that lasts."""
-    null = subprocess.DEVNULL
-    return subprocess.Popen(
-        argv,
-        stdin=null,
-        stdout=null,
-        stderr=subprocess.PIPE,
-        pass_fds=descriptors,
-        env=python_environment(),
-        cwd="/",
-        start_new_session=True,
-    )
 
 
 def _make_page() -> int:
@@ -95,19 +61,28 @@ class Process:
         self.ending: Ending | None = None
         self.why = ""
         self.spoke_last = False
-        with contextlib.ExitStack() as self._resources:
-            self._page = _make_page()
-            self._resources.callback(os.close, self._page)
-            self._pipe, theirs = socket.socketpair()
-            self._resources.enter_context(self._pipe)
-            with theirs:
-                descriptors = theirs.fileno(), self._page
-                self._child = spawn(command("hookfold.worker.main", *descriptors, limits), descriptors)
-            self._resources.enter_context(self._child)
-            self._resources.callback(self._child.kill)
-            self._resources = self._resources.pop_all()
-        assert self._child.stderr is not None
-        self.pid, self._stderr = self._child.pid, self._child.stderr.fileno()
+        self._resources = contextlib.ExitStack()
+        self.pid: int | None = None
+
+    async def start(self, spawner: Spawner, settings: Settings) -> None:
+        """Raises OSError if the host is out of descriptors or processes."""
+        resources = self._resources
+        async with spawner.starts:
+            with contextlib.ExitStack() as theirs:
+                self._page = _make_page()
+                resources.callback(os.close, self._page)
+                self._pipe, their_pipe = socket.socketpair()
+                resources.enter_context(self._pipe)
+                theirs.enter_context(their_pipe)
+                self._stderr, their_stderr = os.pipe()
+                resources.callback(os.close, self._stderr)
+                theirs.callback(os.close, their_stderr)
+                resources.enter_context(kept_from_children(self._pipe.fileno()))
+                theirs.enter_context(kept_from_children(their_pipe.fileno()))
+                descriptors = their_pipe.fileno(), self._page, their_stderr
+                self._child = await spawner.fork(settings, descriptors, max(settings.limits.load_ms, _MIN_PATIENCE_MS))
+        resources.callback(self._child.kill)
+        self.pid = self._child.pid
         self._pipe.setblocking(False)
         os.set_blocking(self._stderr, False)
 
@@ -165,17 +140,25 @@ class Process:
             tasks.start_soon(self._loop.pump, self._pipe, self._read)
             tasks.start_soon(self._write_backlog)
             tasks.start_soon(self._drain_stderr)
+            tasks.start_soon(self._end_with_child)
             while self.ending is None:
                 await self._ended.wait()
             tasks.cancel_scope.cancel()
-        deadline = anyio.current_time() + _EXIT_GRACE_SECONDS
-        while (code := self._child.poll()) is None:
-            if anyio.current_time() > deadline:
-                self._child.kill()
-            await anyio.sleep(0.001)
+        child = self._child
+        with anyio.move_on_after(_EXIT_GRACE_SECONDS):
+            await child.ended.wait()
+        child.kill()
+        await child.wait_for(child.ended)
         self._read_stderr()
         if self.ending == "crash":
-            self.why = f"the hooks worker {_describe_exit(code)}"
+            assert child.exit_code is not None
+            self.why = child.mishap or f"the hooks worker {describe_exit(child.exit_code)}"
+
+    async def _end_with_child(self) -> None:
+        """Its pipe would not tell, on a system where it outlives its template."""
+        await self._child.ended.wait()
+        if self._child.mishap:
+            self.end("crash", "")
 
     async def _write_backlog(self) -> None:
         while True:
@@ -197,27 +180,27 @@ class Process:
             data = os.read(self._stderr, _READ_BYTES)
         except BlockingIOError:
             return True
-        self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL:]
+        self._stderr_tail = (self._stderr_tail + data)[-STDERR_TAIL:]
         return bool(data)
 
     @property
     def stderr(self) -> str:
-        return self._stderr_tail.decode(errors="replace").strip()
+        return self._stderr_tail.decode(errors="replace").strip() or self._child.stderr
 
     @property
     def exit_code(self) -> int | None:
-        return self._child.returncode
+        return self._child.exit_code
+
+    @property
+    def was_killed(self) -> bool:
+        """From outside, or with its template: nothing that a plugin does ends a process so."""
+        code = self._child.exit_code or 0
+        return bool(self._child.mishap) or (code < 0 and -code not in _FAULT_SIGNALS)
 
     def page(self) -> Page:
         return Page(*PAGE.unpack(os.pread(self._page, PAGE.size, 0).ljust(PAGE.size, b"\0")))
 
     def close(self) -> None:
-        """Kill, reap and release the descriptors."""
+        """Kill it, and release the descriptors."""
         self.ending = self.ending or "crash"
         self._resources.close()
-
-
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    return f"was killed by signal {-code}{f' ({signal.Signals(-code).name})' if -code in set(signal.Signals) else ''}"

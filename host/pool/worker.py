@@ -15,9 +15,11 @@ from hookfold.host.pool.job import Job
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.pool.process import Process
 from hookfold.host.pool.services import Services
+from hookfold.host.pool.spawner import Spawner
 from hookfold.protocol import messages
 from hookfold.protocol.events import Tier
 from hookfold.protocol.framing import ProtocolError
+from hookfold.protocol.template import Settings
 
 _START_ATTEMPTS = 3
 #: Seconds before each restart in a row. A process that did some good first starts the series again.
@@ -39,8 +41,9 @@ class WorkerState(Enum):
 
 
 class Worker:
-    def __init__(self, services: Services, tier: Tier, confinement: Confinement) -> None:
+    def __init__(self, services: Services, spawner: Spawner, tier: Tier, confinement: Confinement) -> None:
         self.services, self.tier, self.confinement, self.limits = services, tier, confinement, confinement.limits
+        self._spawner = spawner
         self.plugins: dict[int, LoadedPlugin] = {}
         self.process: Process | None = None
         self.layers: dict[str, str | None] = {}
@@ -251,13 +254,15 @@ class Worker:
             self._give_up_all(self._why)
 
     async def _run_process(self) -> None:
+        process = Process(self.services.loop, self.limits, self._receive)
         try:
-            process = self.process = Process(self.services.loop, self.limits, self._receive)
-        except OSError as error:
-            self.note("crash", f"the hooks worker could not be spawned: {error}")
-            self._fail_start(str(error))
-            return
-        try:
+            try:
+                await process.start(self._spawner, Settings(self.limits))
+            except OSError as error:
+                self.note("crash", f"the hooks worker could not be spawned: {error}")
+                self._fail_start(str(error))
+                return
+            self.process = process
             self._heartbeat = Heartbeat(self, process)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._heartbeat.watch)

@@ -135,6 +135,7 @@ class Engine:
 
     def release(self) -> None:
         """After the last task has ended. This may block."""
+        self.pool.close()
         self.api.nouns.close()
         if self._telemetry is not None:
             self._telemetry.close()

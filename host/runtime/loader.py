@@ -41,9 +41,8 @@ class Load:
     async def run(self) -> Lease:
         engine, config = self.engine, self.config
         with engine.pool.loading(), self._holds:
-            for tier, paths in config.listed.items():
-                if paths:
-                    engine.pool.prepare(tier, config.confinement(tier))
+            if any(config.listed.values()):
+                engine.pool.prepare()
             candidates = [LoadedPlugin(plugin) for plugin in await anyio.to_thread.run_sync(read_plugins, config)]
             for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
                 engine.census.note("warning", warning)

@@ -11,7 +11,7 @@ import types
 
 from hookfold.protocol.messages import Log
 from hookfold.sandbox import guards, namespace, offered, stand_ins
-from hookfold.worker import loader, main
+from hookfold.worker import loader, main, template
 
 DANGEROUS = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType)
 SPECIAL = ("__class__", "__cause__", "__context__", "__init__", "__call__", "__self__", "__func__", "__wrapped__")
@@ -90,5 +90,5 @@ def start(self, code, facades, log):
 if __name__ == "__main__":
     original, namespace.Namespace.__init__ = namespace.Namespace.__init__, start
     loader.Plugin.log = lambda self, text: self.port.send(Log(self.id, text[:10_000]))
-    main.confine = lambda *arguments: {}
+    template.confine = lambda *arguments: {}
     main.main()

@@ -14,7 +14,7 @@ import pytest
 from support import EXAMPLES, ROOT, hookfold, linux_only
 
 from hookfold.host import Limits
-from hookfold.host.pool import audit, process
+from hookfold.host.pool import audit, spawner
 
 pytestmark = linux_only
 NOBODY = 65534
@@ -45,12 +45,14 @@ def test_audit_shows_every_limit_holding_beside_a_control_and_reports_on_plugins
 
 
 def sabotaged(monkeypatch, code):
+    real = spawner.command
+
     def command(*arguments):
-        argv = process.command(*arguments)
+        argv = real(*arguments)
         argv[5] = argv[5].replace("from hookfold", f"import hookfold.sandbox.linux as linux; {code}; from hookfold")
         return argv
 
-    monkeypatch.setattr(audit, "command", command)
+    monkeypatch.setattr(spawner, "command", command)
     return audit.try_limits(Limits())
 
 
@@ -63,7 +65,11 @@ def test_without_seccomp_the_audit_fails_and_landlock_still_guards_files(monkeyp
 
 
 def test_the_audit_fails_if_a_worker_inherits_from_the_host(monkeypatch):
-    monkeypatch.setattr(audit, "spawn", lambda argv, _: subprocess.Popen(argv, stderr=subprocess.PIPE, close_fds=False))
+    def spawn(argv, descriptor):
+        os.set_inheritable(descriptor, True)
+        return subprocess.Popen(argv, stderr=subprocess.PIPE, close_fds=False)
+
+    monkeypatch.setattr(spawner, "spawn", spawn)
     failing = [finding.limit for finding in audit.try_limits(Limits()).findings if finding.verdict == "fails"]
     assert failing == ["inherit a variable", "inherit a descriptor"]
 
@@ -85,7 +91,15 @@ def test_the_limits_hold_for_a_user_who_is_not_root():
         os.chmod(folder, 0o755)
         for name in ("host", "worker", "protocol", "sandbox"):
             shutil.copytree(ROOT / name, Path(folder, "hookfold", name))
-        for name in (*process._WORKER_NEEDS, "attr", "anyio", "psutil", "platformdirs", "typing_extensions.py"):
+        for name in (
+            *spawner._WORKER_NEEDS,
+            "sniffio",
+            "idna",
+            "anyio",
+            "psutil",
+            "platformdirs",
+            "typing_extensions.py",
+        ):
             if (site / name).exists():
                 (shutil.copytree if (site / name).is_dir() else shutil.copy)(site / name, Path(folder, name))
         code = "import os, hookfold.host as h, hookfold.host.pool.audit as a\n"

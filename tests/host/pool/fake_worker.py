@@ -1,4 +1,4 @@
-"""A worker that misbehaves in the way that its second argument names, once it has been sent a dispatch."""
+"""A template whose workers misbehave in the way that its third argument names, once it has been sent a dispatch."""
 
 import os
 import socket
@@ -8,6 +8,7 @@ import time
 from hookfold.protocol import messages as m
 from hookfold.protocol.data import encode
 from hookfold.protocol.framing import FrameReader, append_frame
+from hookfold.worker import template
 
 
 def send(*messages):
@@ -54,8 +55,10 @@ SINS = {
     "unlisted call": lambda s: send(m.CallApi(s, 1, "", 0, False, "store.set", encode({"key": "k", "value": 1}))),
 }
 
-if __name__ == "__main__":
-    pipe, sin = socket.socket(fileno=int(sys.argv[1])), sys.argv[2]
+
+def work(birth):
+    global pipe
+    pipe, sin = socket.socket(fileno=birth.pipe), sys.argv[3]
     layers = {"rlimits": None, "memory": None, "seccomp": "ENOSYS" if sin == "no seccomp" else None}
     send(m.Hello(m.VERSION + (sin == "newer version"), layers))
     reader = FrameReader(m.FromHost, 1 << 30)
@@ -70,3 +73,7 @@ if __name__ == "__main__":
                 SINS[sin](message.segment)
             elif isinstance(message, m.Reply):
                 send(m.Done(message.segment, message.value, None, [], [], 0))
+
+
+if __name__ == "__main__":
+    template.serve(work)

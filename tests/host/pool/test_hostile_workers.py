@@ -6,7 +6,7 @@ import pytest
 from support import linux_only
 
 from hookfold.host import Limits, LoadError
-from hookfold.host.pool import process
+from hookfold.host.pool import spawner
 
 FAKE = Path(__file__).with_name("fake_worker.py")
 SINS = runpy.run_path(FAKE)["SINS"].keys() - {"unlisted call"}
@@ -17,7 +17,7 @@ LIMITS = Limits(heartbeat_ms=60)
 def misbehave(monkeypatch):
     def install(sin):
         monkeypatch.setattr(
-            process, "command", lambda module, pipe, *rest: [sys.executable, "-I", FAKE, str(pipe), sin]
+            spawner, "command", lambda module, *both: [sys.executable, "-I", FAKE, *map(str, both), sin]
         )
 
     return install

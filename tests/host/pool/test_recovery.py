@@ -9,7 +9,7 @@ import pytest
 from support import LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
 
 from hookfold.host import HookFailed, Limits
-from hookfold.host.pool import process
+from hookfold.host.pool import spawner
 
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
 GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
@@ -177,8 +177,8 @@ async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_
     plugins = [lab.hook("closed", on='"tool.call", {"tool": "Write"}, fail="closed"'), lab.hook("open")]
     async with lab.open(user=plugins) as host:
         with monkeypatch.context() as patch:
-            patch.setattr(process, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
-            kill(host)
+            patch.setattr(spawner, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
+            psutil.Process(host.workers[0].pid).parent().kill()
             assert "cannot start" in (await lab.call(host, "w", tool="Write")).result["deny"]
             assert (await lab.call(host)).result == {"result": "ran ls"}
         assert [(record["exit_code"], record["stderr"]) for record in lab.records("crash")[1:4]] == [

@@ -69,7 +69,7 @@ def test_suspending_host_and_worker_together_costs_nothing(lab):
     body = f"print('in')\nfor _ in range(2_000_000): pass\nawait api.clock.sleep(200)\n{PASS}"
     with embed("trio", lab.hook("p", body), 1000) as host:
         assert host.stdout.readline() == "p: in\n"
-        both = [host.pid, psutil.Process(host.pid).children()[0].pid]
+        both = [host.pid, *(child.pid for child in psutil.Process(host.pid).children(recursive=True))]
         for pid in both:
             os.kill(pid, signal.SIGSTOP)
         time.sleep(2)

@@ -1,0 +1,35 @@
+"""An embedder may fork. The child gets a copy of the host, which must not touch what is the parent's."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+_private: set[int] = set()
+_abandoned: list[object] = []
+
+
+@contextlib.contextmanager
+def kept_from_children(descriptor: int) -> Iterator[None]:
+    """A child's copy would hold a lock, or keep a pipe from ending. Leave this before closing the descriptor."""
+    _private.add(descriptor)
+    try:
+        yield
+    finally:
+        _private.discard(descriptor)
+
+
+def abandon(unfinished: object) -> None:
+    """In a child: keep something whose clean-up would wait for the parent's threads."""
+    _abandoned.append(unfinished)
+
+
+def _in_child() -> None:
+    """Each number stays taken, because the child's copies of their owners may yet close them."""
+    if _private:
+        null = os.open(os.devnull, os.O_RDWR)
+        while _private:
+            os.dup2(null, _private.pop(), inheritable=False)
+        os.close(null)
+
+
+os.register_at_fork(after_in_child=_in_child)

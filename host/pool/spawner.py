@@ -1,0 +1,223 @@
+"""Makes workers' processes, by having a template fork them. A template that is lost is replaced when next needed."""
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from hookfold.host.base.forks import kept_from_children
+from hookfold.host.base.startup import python_environment
+from hookfold.protocol.template import ENDED, FORK, FORKED, KILL, NEWS, ORDER, Settings
+
+STDERR_TAIL = 2_000
+_BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[3:]; from {0} import {1}; {1}()"
+_WORKER_NEEDS = ("msgspec", "RestrictedPython")
+#: Each holds descriptors for both ends of its pipes until the template has them.
+_STARTS_AT_ONCE = 16
+_PATIENCE_STEPS = 10
+_EXIT_SECONDS = 0.5
+
+
+@functools.cache
+def _import_paths() -> list[str]:
+    """A worker gets neither PYTHONPATH nor the user's site folder, where these may have been installed."""
+    specs = map(importlib.util.find_spec, _WORKER_NEEDS)
+    folders = [Path(__file__).parents[3], *(Path(spec.origin).parents[1] for spec in specs if spec and spec.origin)]
+    return list(dict.fromkeys(map(str, folders)))
+
+
+def command(module: str, first: object, second: object, function: str = "main") -> list[str]:
+    code = _BOOTSTRAP.format(module, function)
+    return [sys.executable, "-Ps", "-X", "utf8", "-c", code, str(first), str(second), *_import_paths()]
+
+
+def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
+    """Die-with-parent follows the spawning thread, so call this from one that lasts."""
+    null = subprocess.DEVNULL
+    return subprocess.Popen(
+        argv,
+        stdin=null,
+        stdout=null,
+        stderr=subprocess.PIPE,
+        pass_fds=[descriptor],
+        env=python_environment(),
+        cwd="/",
+        start_new_session=True,
+    )
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by signal {-code}{f' ({signal.Signals(-code).name})' if -code in set(signal.Signals) else ''}"
+
+
+class Child:
+    """A worker's process. Once it has ended it has an `exit_code`, and a `mishap` if that was the template's doing."""
+
+    def __init__(self, template: "_Template", number: int, patience_ms: float) -> None:
+        self._template, self._number, self._patience_ms = template, number, patience_ms
+        self.pid: int | None = None
+        self.exit_code: int | None = None
+        self.mishap: str | None = None
+        self.stderr = ""
+        self.forked, self.ended = anyio.Event(), anyio.Event()
+
+    def kill(self) -> None:
+        """Through the template, which alone knows that the pid has not been reused."""
+        if not self.ended.is_set():
+            self._template.order(ORDER.pack(KILL, self._number, b""))
+
+    def end(self, exit_code: int, mishap: str | None = None, stderr: str = "") -> None:
+        self.exit_code, self.mishap, self.stderr = exit_code, mishap, stderr
+        self.forked.set()
+        self.ended.set()
+
+    async def wait_for(self, event: anyio.Event) -> None:
+        """In steps, so that a host that was suspended does not take the template for dead."""
+        for _ in range(_PATIENCE_STEPS):
+            with anyio.move_on_after(self._patience_ms / 1000 / _PATIENCE_STEPS):
+                return await event.wait()
+        self._template.abandon("the workers' template stopped answering")
+        await event.wait()
+
+
+class Spawner:
+    def __init__(self, start_task: Callable[[Callable[[], Awaitable[None]]], None], module: str) -> None:
+        self._start_task, self._module = start_task, module
+        self._template: _Template | None = None
+        self.starts = anyio.Semaphore(_STARTS_AT_ONCE)
+
+    def prepare(self) -> "_Template":
+        """Raises OSError if no process can be started."""
+        if self._template is None or self._template.is_lost:
+            self._template = _Template(self._module)
+            self._start_task(self._template.serve)
+        return self._template
+
+    async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
+        """The descriptors are the worker's pipe, page and stderr. If the child has no `pid`, it has a `mishap`."""
+        child = self.prepare().fork(settings, descriptors, patience_ms)
+        try:
+            await child.wait_for(child.forked)
+        except BaseException:
+            child.kill()
+            raise
+        return child
+
+    def close(self) -> None:
+        """Blocks until every process has gone."""
+        if self._template is not None:
+            self._template.close()
+
+
+class _Template:
+    def __init__(self, module: str) -> None:
+        self.is_lost = False
+        self._why_abandoned: str | None = None
+        self._numbers = itertools.count(1)
+        self._children: dict[int, Child] = {}
+        self._orders: deque[tuple[bytes, list[int]]] = deque()
+        self._backlogged = anyio.Event()
+        with contextlib.ExitStack() as resources:
+            self._socket, theirs = socket.socketpair()
+            resources.enter_context(self._socket)
+            resources.enter_context(kept_from_children(self._socket.fileno()))
+            with theirs:
+                self._process = spawn(command(module, theirs.fileno(), os.getpid()), theirs.fileno())
+            self._resources = resources.pop_all()
+        self._socket.setblocking(False)
+
+    def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
+        number = next(self._numbers)
+        self.order(ORDER.pack(FORK, number, msgspec.json.encode(settings)), descriptors)
+        child = self._children[number] = Child(self, number, patience_ms)
+        return child
+
+    def order(self, order: bytes, descriptors: Sequence[int] = ()) -> None:
+        if not self.is_lost and (self._orders or not self._send(order, descriptors)):
+            self._orders.append((order, [*map(os.dup, descriptors)]))
+            self._backlogged.set()
+
+    def _send(self, order: bytes, descriptors: Sequence[int]) -> bool:
+        try:
+            socket.send_fds(self._socket, [order], descriptors)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            if not isinstance(error, ConnectionError):  # of that, the reader will hear
+                self.abandon(f"the workers' template cannot be reached: {error}")
+        return True
+
+    async def _send_backlog(self) -> None:
+        while True:
+            await self._backlogged.wait()
+            self._backlogged = anyio.Event()
+            while self._orders:
+                await anyio.wait_writable(self._socket)
+                if self._send(*self._orders[0]):
+                    self._drop_order()
+
+    def _drop_order(self) -> None:
+        for descriptor in self._orders.popleft()[1]:
+            os.close(descriptor)
+
+    def abandon(self, why: str) -> None:
+        self._why_abandoned = self._why_abandoned or why
+        self._process.kill()
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._send_backlog)
+            while await self._hear():
+                pass
+            tasks.cancel_scope.cancel()
+        stderr = self.close()
+        code = self._process.returncode
+        for child in self._children.values():
+            child.end(code, self._why_abandoned or f"the workers' template {describe_exit(code)}", stderr)
+
+    async def _hear(self) -> bool:
+        await anyio.wait_readable(self._socket)
+        try:
+            news = self._socket.recv(NEWS.size * 64)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        for kind, number, value in NEWS.iter_unpack(news):
+            if kind == FORKED:
+                self._children[number].pid = value
+                self._children[number].forked.set()
+            elif kind == ENDED:
+                self._children.pop(number).end(value)
+            else:
+                self._children.pop(number).end(1, f"the hooks worker could not be forked: {os.strerror(value)}")
+        return bool(news)
+
+    def close(self) -> str:
+        """At the end of its socket it kills and reaps its workers, and exits. Gives what it wrote to stderr."""
+        if self.is_lost:
+            return ""
+        self.is_lost = True
+        while self._orders:
+            self._drop_order()
+        self._resources.close()
+        with self._process as process:
+            assert process.stderr is not None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_SECONDS)
+            process.kill()
+            os.set_blocking(process.stderr.fileno(), False)
+            return (process.stderr.read() or b"")[-STDERR_TAIL:].decode(errors="replace").strip()

@@ -1,0 +1,23 @@
+"""What the host and the template say to one another. Each record has a fixed size, so none is ever split or joined."""
+
+import struct
+
+import msgspec
+
+from hookfold.protocol.limits import TierLimits
+
+#: From the host: FORK or KILL, the host's number for the worker, and for FORK its `Settings` as padded JSON.
+#: With FORK come three descriptors: the worker's pipe, its page and its stderr.
+ORDER = struct.Struct("=Bq1015s")
+FORK, KILL = 0, 1
+DESCRIPTORS = 3
+
+#: From the template: what became of a worker, the host's number for it, and its pid, exit code or errno.
+NEWS = struct.Struct("=Bqq")
+FORKED, ENDED, FAILED = 0, 1, 2
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """All that the template learns of a worker."""
+
+    limits: TierLimits

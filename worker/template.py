@@ -1,0 +1,128 @@
+"""The process that workers are forked from, once it has done their imports.
+
+It must be able to fork, so it is less confined than they are. Therefore it reads only from the host, and is never sent
+a plugin's source, its options or an event. It has one thread.
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+import msgspec
+
+from hookfold.protocol.template import DESCRIPTORS, ENDED, FAILED, FORK, FORKED, NEWS, ORDER, Settings
+from hookfold.sandbox.kernel import bind_to_parent, confine
+
+
+class Birth(NamedTuple):
+    """What a new worker has. `confine` gives its layers, each None if it is on or else the reason."""
+
+    pipe: int
+    page: int
+    settings: Settings
+    confine: Callable[[], dict[str, str | None]]
+
+
+def serve(work: Callable[[Birth], None]) -> NoReturn:
+    """The process's arguments are the descriptor of its socket, and the host's pid."""
+    template = _Template(socket.socket(fileno=int(sys.argv[1])), work, bind_to_parent(int(sys.argv[2])))
+    gc.collect()
+    gc.freeze()  # or each worker's collector would copy the pages that they share
+    try:
+        template.serve()
+    except ConnectionError:
+        pass
+    finally:
+        for pid in template.children:
+            os.kill(pid, signal.SIGKILL)
+        for pid in template.children:
+            os.waitpid(pid, 0)
+    os._exit(0)
+
+
+class _Template:
+    def __init__(self, host: socket.socket, work: Callable[[Birth], None], unbound: str | None) -> None:
+        self._host, self._work, self._unbound, self._pid = host, work, unbound, os.getpid()
+        self._decode = msgspec.json.Decoder(Settings).decode
+        self._wake_up = os.pipe()
+        #: The host's number for each pid. One that has not been reaped cannot have been reused.
+        self.children: dict[int, int] = {}
+
+    def serve(self) -> None:
+        woken, waker = self._wake_up
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the embedder's thread may have blocked some
+        sources = select.poll()
+        for source in (woken, self._host.fileno()):
+            sources.register(source, select.POLLIN)
+        while True:
+            for source, _ in sources.poll():
+                if source == woken:
+                    os.read(woken, 4_096)
+                    self._reap()
+                elif not self._obey():
+                    return
+
+    def _obey(self) -> bool:
+        order, descriptors, _, _ = socket.recv_fds(self._host, ORDER.size, DESCRIPTORS)
+        if not order:
+            return False
+        kind, number, settings = ORDER.unpack(order)
+        if kind == FORK:
+            self._fork(number, self._decode(settings.rstrip(b"\0")), descriptors)
+        else:
+            for pid in (pid for pid, its_number in self.children.items() if its_number == number):
+                os.kill(pid, signal.SIGKILL)
+        return True
+
+    def _fork(self, number: int, settings: Settings, descriptors: list[int]) -> None:
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._host.sendall(NEWS.pack(FAILED, number, error.errno))
+        else:
+            if not pid:
+                self._become_worker(settings, *descriptors)
+            self.children[pid] = number
+            self._host.sendall(NEWS.pack(FORKED, number, pid))
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _reap(self) -> None:
+        while self.children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            self._host.sendall(NEWS.pack(ENDED, self.children.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
+
+    def _become_worker(self, settings: Settings, pipe: int, page: int, stderr: int) -> NoReturn:
+        """It ends without the interpreter's shutdown, which would run plugins' finalizers."""
+
+        def confine_worker() -> dict[str, str | None]:
+            layers = confine(settings.limits.memory_mb << 20, self._pid)
+            return layers | ({"die-with-parent": self._unbound} if self._unbound else {})
+
+        code = 1
+        try:
+            os.dup2(stderr, 2)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._host.close()
+            for descriptor in (stderr, *self._wake_up):  # the host starts the template with no others
+                os.close(descriptor)
+            os.setsid()
+            gc.enable()
+            self._work(Birth(pipe, page, settings, confine_worker))
+            code = 0
+        except ConnectionError:
+            code = 0
+        except BaseException:
+            traceback.print_exc(limit=-3)
+            sys.stderr.flush()
+        finally:
+            os._exit(code)
