@@ -20,7 +20,8 @@ import trio
 
 from hookfold.host.base.arguments import expect_map
 from hookfold.host.base.clock import Clock
-from hookfold.host.base.errors import ConfigError, HostClosed
+from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.forks import exits_of_this_process
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.log import OnCensus
 from hookfold.host.config.config import Isolation, StrPath
@@ -160,8 +161,7 @@ class BlockingHost:
         return outcome
 
     def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
-        if self._host._is_closed:
-            raise HostClosed("the host has closed")
+        self._host._require_open()
         return self._portal.start_task_soon(work)
 
     def _get(self, read: Callable[[], T]) -> T:
@@ -204,7 +204,8 @@ class BlockingHost:
     ) -> Iterator[BlockingStream]:
         chunks = core if not callable(core) or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
         stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin))
-        with self._portal.wrap_async_context_manager(stream):
+        with exits_of_this_process() as exits:
+            exits.enter_context(self._portal.wrap_async_context_manager(stream))
             yield BlockingStream(lambda: self._wait(lambda: anext(stream, _END)), stream)
 
     def reload(self) -> None:
@@ -283,5 +284,6 @@ def open_host(
         watch=watch,
         _clock=_clock,
     )
-    with anyio.from_thread.start_blocking_portal("trio") as portal, portal.wrap_async_context_manager(opened) as host:
-        yield BlockingHost(portal, host)
+    with exits_of_this_process() as exits:
+        portal = exits.enter_context(anyio.from_thread.start_blocking_portal("trio"))
+        yield BlockingHost(portal, exits.enter_context(portal.wrap_async_context_manager(opened)))

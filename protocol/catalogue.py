@@ -18,12 +18,12 @@ _SECTION = record(id=STR, text=STR, scope=choice("shared", "session"))
 _ENGINE = [
     EventSpec("tool.call", record(tool=STR, tool_use_id_=STR, agent_id_=STR),
               record(result=ANY, context_=_STRINGS, is_error_=BOOL, messages_=_STRINGS, stop_=STR),
-              ("tool", "tool_use_id", "agent_id"), "deny", True, runs_tool=True,
+              ("tool", "tool_use_id", "agent_id"), "deny", True, runs_tool=True, guards_tool=True,
               about="A tool is called. Its arguments are flat fields; one whose name collides goes under `shadowed`."),
     EventSpec("tool.check", record(tool=STR, input=MAP, tool_use_id_=STR, agent_id_=STR, ceiling_=_DECISION),
               record(decision=_DECISION, reason_=STR, rule_=ANY),
               ("tool", "input", "tool_use_id", "agent_id", "ceiling"), "decision",
-              decides=True, users_only_tighten=True,
+              decides=True, users_only_tighten=True, guards_tool=True,
               about="May the final call run? A `user` hook may only tighten the decision, unless it holds `approve`."),
     EventSpec("tool.describe", record(tool=STR, description=STR, provider_=_PROVIDER), record(description=STR),
               ("tool", "provider"), about="A tool's description is about to be shown to the model."),
@@ -125,7 +125,13 @@ _CALLS = [
     *_with(_read("clock.sleep", ms=_MS), pace="wait"),
     *_with(_write("clock.after", ms=_MS), pace="quick", timer="once"),
     *_with(_write("clock.every", ms=_MS), pace="quick", timer="repeats"),
-    *_with(_write("ui.toast", text=STR), _write("ui.log", text=STR), _write("ui.status", text_=STR), pace="quick"),
+    *_with(
+        _write("ui.toast", text=STR),
+        _write("ui.log", text=STR),
+        _write("ui.status", text_=STR),
+        pace="quick",
+        is_notice=True,
+    ),
     _write("ui.ask", question=STR, options_=_STRINGS),
     _write("model.complete", prompt_=STR, model_=STR),
 ]
@@ -172,6 +178,7 @@ _CLASSIC = [
         "decision" if name in _CLASSIC_BLOCKING.split() else None,
         side_effect=True,
         decides=True,
+        refusal_prolongs=name in ("Stop", "SubagentStop", "TeammateIdle", "TaskCompleted"),
         command_event=name,
     )
     for name, field in CLASSIC_MATCHED_FIELDS.items()

@@ -42,6 +42,10 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
 
     #: Core only decides, and the answer is what takes effect. So nothing "had already run" after `next`.
     decides: bool = False
+    #: Its refusal means "keep working", so hookfold never makes one by itself.
+    refusal_prolongs: bool = False
+    #: It stands between a call and the tool. No other plugin gets past a hook here by re-entry, or before it is ready.
+    guards_tool: bool = False
     #: A `user` hook needs `approve` to loosen the decision.
     users_only_tighten: bool = False
     #: Part of a load: its hooks have `load_ms` and no handler, and only the managed ones can change its result.
@@ -60,6 +64,8 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     pace: Literal["quick", "long", "wait"] = "long"
     #: As an `api` call, it takes the whole tool path.
     runs_tool: bool = False
+    #: It only shows something, and goes to the census if the embedder does not serve it.
+    is_notice: bool = False
     timer: Literal["once", "repeats"] | None = None
 
     def refuse(self, reason: str) -> dict[str, Any]:

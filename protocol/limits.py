@@ -29,6 +29,8 @@ class Limits(
     heartbeat_ms: float = 5_000
     load_ms: float = 10_000
     api_ms: float = 600_000
+    wait_ms: float = 60_000
+    timer_ms: float = 6_000
     memory_mb: int = 512
     value_mb: int = 32
     store_mb: int = 64
@@ -39,6 +41,11 @@ class Limits(
     calls_in_flight: int = 256
     calls_per_hook: int = 10_000
     reentry_depth: int = 16
+    calls_per_second: int = 2_000
+    values_held: int = 4
+    children_per_plugin: int = 16
+    connections_per_plugin: int = 64
+    census_mb: int = 16
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

@@ -13,7 +13,7 @@ import msgspec
 
 from hookfold.protocol.events import EventSpec, Tier
 from hookfold.protocol.matchers import Fields
-from hookfold.protocol.verdict import FailureKind, Outcome
+from hookfold.protocol.verdict import Fail, FailureKind, Ground, Outcome
 
 VERSION = 1
 
@@ -21,8 +21,13 @@ VERSION = 1
 WINDOW = 32
 
 #: The page that a worker writes before each step: step counter, segment (0: idle; below 0: loading that plugin),
-#: path key, link, step. It outlives the worker, and is good for blame only, since it can be forged.
-PAGE = struct.Struct("5q")
+#: path key, link, step and phase. It outlives the worker, and is good for blame only, since it can be forged.
+PAGE = struct.Struct("6q")
+#: The phases. In the last two, what runs may be the finalizer of any plugin in the worker.
+IN_STEP, AFTER_STEP, COLLECTING = 0, 1, 2
+
+#: A worker's exit code when it ran out of memory, and no one plugin is shown to have taken it.
+SHORT_OF_MEMORY = 3
 
 #: 0 is the segment's input; n is the input of call n, and -n its result, once a reply has said `held`.
 Ref = int
@@ -57,6 +62,13 @@ class Fault(Part):
     message: Text
 
 
+class Imposed(Part):
+    """Of a refusal that hookfold made for a hook. `acted`: it says that the action had already run."""
+
+    ground: Ground
+    acted: bool
+
+
 class Registration(Part):
     """A hook, or with `provides` the core of the event `pattern`."""
 
@@ -64,7 +76,7 @@ class Registration(Part):
     name: Text
     matcher: Fields | None = None
     generator: bool = False
-    closed: bool = False
+    fail: Fail = None
     catches: bool = False
     catches_reentry: bool = False
     provides: bool = False
@@ -74,13 +86,13 @@ class PlannedLink(Part):
     plugin: int
     hook: int
     name: str
-    closed: bool
+    fail: Fail
     matcher: Fields | None
     tightens_only: bool
 
 
 class Settle(Part):
-    """`failure` is set if the hook failed, `called` if it had called `next`, and `ran` if core ran beneath it."""
+    """`failure` and `ground` are set if it failed, `called` if it had called `next`, and `ran` if core acted."""
 
     path: Text
     link: Index
@@ -93,6 +105,8 @@ class Settle(Part):
     reason: Text | None = None
     failure: FailureKind | None = None
     handler_failure: Text | None = None
+    ground: Ground | None = None
+    slept_ms: Millis = 0.0
 
 
 class Entry(Part):
@@ -114,6 +128,17 @@ class EntryBeneath(Part):
     ms: float
     received: int
     returned: int
+
+
+class Mark(Part):
+    """A link that is not simply run: with no `ground` it does not hear the dispatch, and with one it is re-entered."""
+
+    ground: Ground | None = None
+    #: A handler is asked about the first re-entry only, or its own calls would go round for ever.
+    is_first: bool = False
+
+
+HIDDEN = Mark()
 
 
 class Message(msgspec.Struct, array_like=True, gc=False, tag=True):
@@ -152,14 +177,14 @@ class Forget(Message):
 
 
 class Start(Message):
-    """`marks` holds the links that are not simply run. The last four fields are for replays."""
+    """The last four fields are for replays."""
 
     segment: int
     plan: int
     input: bytes
     origin: tuple[str, str, str | None]
     session: str | None
-    marks: dict[int, Literal["hidden", "re-entry", "re-entry-again"]]
+    marks: dict[int, Mark]
     faults: list[Fault] = []
     down: dict[int, str] = {}
     called: list[str] = []
@@ -177,6 +202,8 @@ class Reply(Message):
     held: bool = False
     trace: list[EntryBeneath] = []
     values: list[bytes] = []
+    #: Set if an `api` call's answer is another plugin's doing, or the load's.
+    hindrance: str | None = None
 
 
 class Abort(Message):
@@ -254,7 +281,7 @@ class Report(Message):
 
 
 class Done(Message):
-    """`beneath` is the call whose trace continues this one, or 0. `withholds`: the result says that core had acted."""
+    """`beneath` is the call whose trace continues this one, or 0."""
 
     segment: int
     result: Ref | bytes | None
@@ -262,7 +289,7 @@ class Done(Message):
     trace: list[Entry]
     values: list[Ref | bytes]
     beneath: int
-    withholds: bool = False
+    imposed: Imposed | None = None
 
 
 class Log(Message):

@@ -21,3 +21,7 @@ class Settings(msgspec.Struct, frozen=True):
     """All that the template learns of a worker."""
 
     limits: TierLimits
+    #: The host will give each plugin a worker of its own if this one runs short of memory.
+    can_be_parted: bool = False
+    #: Collect garbage at every step, so that a finalizer runs in its owner's.
+    sweeps: bool = False

@@ -7,17 +7,22 @@ from hookfold.protocol.events import STRICTNESS, EventSpec
 
 Outcome = Literal["passed", "returned", "skipped", "kept", "expired", "caught", "rejected"]
 FailureKind = Literal["throw", "timeout", "re-entry"]
+#: As the hook said it. One that says "open" in so many words is an observer.
+Fail = Literal["open", "closed"] | None
 
 
 class Ground(Enum):
     """Why there is no answer."""
 
-    FAILED = auto()
+    #: It raised, overran, spun, returned the wrong shape or used up its own budget, or is quarantined for that.
+    OWN_FAULT = auto()
+    #: A neighbour, load, a lost worker or another plugin's part in one of its calls kept it from its verdict.
+    HINDERED = auto()
     #: An error came up from beneath it.
     CORE_RAISED = auto()
     #: Its own call led to this dispatch.
     OWN_REENTRY = auto()
-    #: So did its call, but another plugin raised this one.
+    #: So did its call, but by way of another plugin.
     FOREIGN_REENTRY = auto()
 
 
@@ -29,15 +34,16 @@ class Verdict(Enum):
     RAISE = auto()
 
 
-def verdict(spec: EventSpec, is_closed: bool, ground: Ground) -> Verdict:
-    """For a hook with no handler, or whose handler gave no answer either."""
-    if not is_closed or ground in (Ground.CORE_RAISED, Ground.OWN_REENTRY):
+def verdict(spec: EventSpec, fail: Fail, ground: Ground) -> Verdict:
+    """Failing open covers a hook's own fault, and nothing else. For a hook whose handler, if any, gave no answer."""
+    if fail == "open" or spec.refusal_prolongs or ground in (Ground.CORE_RAISED, Ground.OWN_REENTRY):
         return Verdict.BENEATH
+    if fail is None:
+        matters = spec.refusal or spec.streams or spec.side_effect
+        is_owed = matters if ground is Ground.HINDERED else ground is Ground.FOREIGN_REENTRY and spec.guards_tool
+        if not is_owed:
+            return Verdict.BENEATH
     return Verdict.REFUSE if spec.refusal else Verdict.RAISE
-
-
-def reentry(plugin: str, origin_plugin: str, origin_tier: str) -> Ground:
-    return Ground.OWN_REENTRY if origin_tier == "core" or origin_plugin == plugin else Ground.FOREIGN_REENTRY
 
 
 def outcome(stands: Verdict, kind: FailureKind, *, called: bool, raised: bool = False) -> Outcome:
@@ -49,14 +55,12 @@ def outcome(stands: Verdict, kind: FailureKind, *, called: bool, raised: bool = 
     return "skipped" if not called else "rejected" if raised else "kept"
 
 
-def went_on_unjudged(
-    spec: EventSpec, is_closed: bool, settled: Outcome, kind: FailureKind | None, called: bool
-) -> bool:
+def went_on_unjudged(spec: EventSpec, fail: Fail, ground: Ground | None, settled: Outcome, called: bool) -> bool:
     """Whether a gating event went beneath a hook that had failed: the census's `failed_open`."""
-    if not spec.refusal or kind == "re-entry":
+    if not spec.refusal or ground in (Ground.OWN_REENTRY, Ground.FOREIGN_REENTRY):
         return False
     if settled == "rejected":  # an error or an abort came afterwards
-        return bool(kind) and called and verdict(spec, is_closed, Ground.FAILED) is Verdict.BENEATH
+        return ground is not None and called and verdict(spec, fail, ground) is Verdict.BENEATH
     return settled in ("skipped", "kept", "expired")
 
 
@@ -64,18 +68,19 @@ def has_acted(spec: EventSpec, core_ran: bool) -> bool:
     return core_ran and not spec.decides
 
 
-def reason(who: str, why: str) -> str:
-    return f"{who} failed closed: {why}"
+def reason(who: str, fail: Fail, why: str) -> str:
+    return f"{who} {'failed closed' if fail == 'closed' else 'could not give its verdict'}: {why}"
 
 
 def refusal(spec: EventSpec, why: str, *, acted: bool) -> dict[str, Any]:
     return spec.refuse(f"{why} (the action had already run, and its result is withheld)" if acted else why)
 
 
-def consequence(settled: Outcome, *, called: bool, by_handler: bool = False) -> str:
+def consequence(settled: Outcome, *, called: bool, fail: Fail, by_handler: bool = False) -> str:
     """In the census's words."""
     if settled == "caught":
-        return "caught; its handler answered" if by_handler else "caught; it failed closed"
+        refused = "it failed closed" if fail == "closed" else "the fault was not its own, so it is not passed over"
+        return f"caught; {'its handler answered' if by_handler else refused}"
     if settled == "rejected":
         return "rejected; no result came from beneath it"
     return "kept; the result of its last next() stands" if called else "skipped; what is below it ran in its place"

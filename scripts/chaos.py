@@ -88,6 +88,7 @@ class Chaos:
             user=[folder / f"{name}.py" for name in PLUGINS],
             plugin_settings={"culprit": {"required": True}},  # or it would soon be quarantined
             limits=Limits(heartbeat_ms=200),
+            isolation="tier",
             census=folder / "census.jsonl",
             data_dir=folder / "data",
             on_census=self.on_census,

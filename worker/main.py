@@ -25,8 +25,10 @@ def main() -> NoReturn:
 def _work(facades: dict[str, Facade], birth: template.Birth) -> None:
     page = mmap.mmap(birth.page, PAGE.size)
     os.close(birth.page)
-    port = Port(socket.socket(fileno=birth.pipe), page, birth.settings.limits, facades)
-    port.send(Hello(VERSION, birth.confine()))
+    pipe = socket.socket(fileno=birth.pipe)
+    layers = birth.confine()
+    port = Port(pipe, page, birth.settings, facades)
+    port.send(Hello(VERSION, layers))
     try:
         Server(port).serve()
     except MemoryError:

@@ -1,5 +1,6 @@
 """The worker's loop: read frames, give each segment a turn, write what they have to say."""
 
+import select
 import socket
 from time import perf_counter
 
@@ -12,6 +13,8 @@ from hookfold.worker.loader import Plugin
 
 #: How long the worker computes, in whole steps, before it looks at the pipe again.
 _SLICE_SECONDS = 0.001
+#: How long the worker waits for the host's answer to a neighbour, before it begins a slow plugin's step.
+_GRACE_MS = 10
 _READ_BYTES = 1 << 18
 _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credit)
 
@@ -19,6 +22,9 @@ _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credi
 class Server:
     def __init__(self, port: Port) -> None:
         self._port = port
+        self._readable = select.poll()
+        self._readable.register(port.pipe, select.POLLIN)
+        self._slow_turn_due = 0.0
         self._plugins: dict[int, Plugin] = {}
         self._plans: dict[int, Plan] = {}
 
@@ -29,9 +35,13 @@ class Server:
         while True:
             port.meter.rest()
             port.flush()
+            if port.deferred and self._is_slow_plugins_turn():
+                self._take_slow_step()
+                port.meter.rest()
+                port.flush()
             # The host keeps all time, so nothing but the pipe can wake this worker.
             try:
-                size = port.pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT if port.active else 0)
+                size = port.pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT if port.active or port.deferred else 0)
             except BlockingIOError:
                 pass
             else:
@@ -43,6 +53,16 @@ class Server:
             until = perf_counter() + _SLICE_SECONDS
             while port.active and perf_counter() < until:
                 port.active.popleft().work(until)
+
+    def _is_slow_plugins_turn(self) -> bool:
+        """When nobody else has work, or the others have had as long as the last slow step took."""
+        return perf_counter() > self._slow_turn_due or not (self._port.active or self._readable.poll(_GRACE_MS))
+
+    def _take_slow_step(self) -> None:
+        began = perf_counter()
+        self._port.meter.wake()
+        self._port.deferred.popleft().work(0.0, has_turn=True)
+        self._slow_turn_due = 2 * perf_counter() - began + _GRACE_MS / 1000
 
     def _receive(self, message: messages.FromHost) -> None:
         port = self._port
@@ -61,13 +81,15 @@ class Server:
             self._plans.pop(message.plan, None)
         elif isinstance(message, messages.Unload):
             if plugin := self._plugins.pop(message.plugin, None):
-                port.meter.accounts.forget(id(plugin.builtins))
+                port.plugins.remove(plugin.id)
+                port.meter.accounts.forget(plugin=id(plugin.builtins))
         else:
             self._load(message)
 
     def _load(self, load: messages.Load) -> None:
         port = self._port
         plugin = Plugin(port, load.plugin)
+        port.plugins.add(plugin.id)
         accounts = port.meter.accounts
         was_on, accounts.is_on = accounts.is_on, True
         loaded = plugin.load(load)
@@ -75,7 +97,8 @@ class Server:
         if loaded.error is None:
             self._plugins[load.plugin] = plugin
         else:
-            accounts.forget(id(plugin.builtins))
+            port.plugins.remove(plugin.id)
+            accounts.forget(plugin=id(plugin.builtins))
         port.meter.rest()
         port.send(loaded)
         port.flush()

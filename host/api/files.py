@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hookfold.host.api.grants import Grants
-from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.pool.loaded import LoadedPlugin
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -38,7 +38,7 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
     except OSError as error:
         if verb == "exists" and isinstance(error, FileNotFoundError | NotADirectoryError):
             return False
-        raise type(error)(f"{error.strerror}: {e['path']!r}") from None
+        raise (Hindered if is_shortage(error) else type(error))(f"{error.strerror}: {e['path']!r}") from None
     return None
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Callable
 from typing import Any
 
 from hookfold.host.api import files, web
@@ -12,12 +13,11 @@ from hookfold.host.base.children import run_child
 from hookfold.host.base.threads import in_thread
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
-from hookfold.protocol.catalogue import ENGINE_CALLS
+from hookfold.protocol.catalogue import ENGINE_CALLS, spec_of
 
 DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
 _BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
-_NOTICES = ("ui.toast", "ui.log", "ui.status")
 
 
 class Nouns:
@@ -44,13 +44,21 @@ class Nouns:
         elif method == "http.fetch":
             grants.host(plugin, *web.host_and_port(e["url"]))
 
-    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:
-        """Gives the event's result."""
+    async def perform(
+        self, plugin: LoadedPlugin, method: str, e: dict[str, Any], on_waiting: Callable[[bool], None]
+    ) -> object:
+        """Gives the event's result. `on_waiting` hears when it begins and ends a wait for its plugin's turn."""
         if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
+            self._services.require_open()
             result = core(e)
             return await result if inspect.isawaitable(result) else result
-        return {"value": await self._perform_own(plugin, method, e)}
+        if (turns := plugin.budget.turns.get(method.partition(".")[0])) is None:
+            return {"value": await self._perform_own(plugin, method, e)}
+        on_waiting(True)
+        async with turns:
+            on_waiting(False)
+            return {"value": await self._perform_own(plugin, method, e)}
 
     async def _perform_own(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:
         services, grants = self._services, self._grants
@@ -76,7 +84,7 @@ class Nouns:
             return plugin.environment.get(e["name"], os.environ.get(e["name"]))
         if method == "env.set":
             plugin.environment[e["name"]] = e["value"]
-        elif method in _NOTICES:  # a guard must not fail because its embedder shows no toasts
+        elif spec_of(method).is_notice:  # a guard must not fail because its embedder shows no toasts
             services.log(plugin, f"{method}: {e.get('text') or ''}")
         else:
             raise ApiFailure("the embedder does not serve it")

@@ -6,11 +6,14 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.api.hindrance import hindrance
 from hookfold.host.api.nouns import Nouns
-from hookfold.host.base.api_errors import ApiFailure, Refused
+from hookfold.host.api.timers import Timers
+from hookfold.host.base.api_errors import ApiFailure, Hindered, Refused
 from hookfold.host.base.values import Answer, Cause, Value
 from hookfold.host.dispatch.call import Call, Work
-from hookfold.host.dispatch.chain import Chain, Leg, Link, Route, timer_leg
+from hookfold.host.dispatch.cause import why_unheard
+from hookfold.host.dispatch.chain import Chain, Lease, Leg, Link, Route
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import DispatchState, Origin
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -21,16 +24,41 @@ from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi
 from hookfold.protocol.text import suggest
 
-_MIN_PERIOD_MS = 1.0
-
 
 class Server:
     def __init__(self, services: Services, tools: ToolPath, present_chain: Callable[[], Chain]) -> None:
-        self.services, self.tools, self.present_chain, self.nouns = services, tools, present_chain, Nouns(services)
+        self.services, self.tools = services, tools
+        #: By any plugin that has been listed. A caller that finds one missing is not at fault.
+        self.ever_provided: set[str] = set()
+        self.nouns, self.timers = Nouns(services), Timers(services, present_chain)
 
     def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: Call) -> Work:
+        self.timers.end_turn(parent.id)
         hooks = parent.cause.hooks if link.index < 0 else (*parent.cause.hooks, link.key)
-        return _ApiCall(self, parent, link.plugin, message, call, Cause(hooks, parent.id)).perform
+        return _ApiCall(
+            self, parent, link.plugin, message, call, Cause(hooks, parent.id, parent.cause.readying)
+        ).perform
+
+    def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
+        """Another plugin that hooks the call may be what keeps the earlier ones from ending."""
+        with parent.chain.lease() as lease:
+            answer = Answer(None, ApiFailure(why), hindrance=_other_hearer(lease, link.plugin, message.method))
+
+        async def refused() -> Answer:
+            return answer
+
+        return refused
+
+
+def _other_hearer(lease: Lease, caller: LoadedPlugin, method: str) -> str | None:
+    chain = lease.chain
+    links = lease.route(method).links if method in chain.events else []
+    links = [*links, *(chain.providers[method].links if method in chain.providers else ())]
+    spec = spec_of(method)
+    for link in links:
+        if link.plugin is not caller and not why_unheard(link, spec, caller.name, caller.tier):
+            return f"{link.plugin.name} may be holding up its api.{method}"
+    return None
 
 
 class _ApiCall:
@@ -39,23 +67,39 @@ class _ApiCall:
     ) -> None:
         assert call.input is not None
         self.server, self.services, self.chain, self.session = server, server.services, parent.chain, parent.session
-        self.plugin, self.method, self.timer = plugin, message.method, message.timer
+        self.plugin, self.method, self.timer, self.losses = plugin, message.method, message.timer, plugin.losses
         self.call, self.e, self.lease, self.cause = call, call.input, call.lease, cause
-        self.spec, self.worker = spec_of(message.method), self.chain.pool.worker_of(plugin)
-        self.process = self.worker.process
+        self.spec, self.hooked = spec_of(message.method), parent.spec
+        self.is_waiting = False
 
     async def perform(self) -> Answer:
         self.services.cause.set(self.cause)  # so that a dispatch made inside its core knows what led to it
         api_ms = self.plugin.limits.api_ms
         try:
             self._admit()
-            with anyio.move_on_after(None if self.spec.pace == "wait" else api_ms / 1000):
-                return await self._dispatch()
-            raise TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms")
+            with anyio.move_on_after(None if self.spec.pace == "wait" else api_ms / 1000) as deadline:
+                answer = await self._dispatch()
         except Refused as refused:
             return Answer(Value.of(self._denial(refused), self.plugin.limits.value_bytes))
         except Exception as error:
-            return Answer(None, error)
+            answer = Answer(None, error)
+        else:
+            if deadline.cancelled_caught:
+                why = (
+                    "it was waiting its turn"
+                    if self.is_waiting
+                    else _other_hearer(self.lease, self.plugin, self.method)
+                )
+                return Answer(None, TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms"), hindrance=why)
+        why = hindrance(self.plugin.name, self.hooked, self.spec, answer) or self._providers_fault(answer)
+        return Answer(answer.value, answer.error, hindrance=why)
+
+    def _providers_fault(self, answer: Answer) -> str | None:
+        provider = self.chain.providers.get(self.method)
+        has_failed = answer.value is None or "deny" in answer.value.data
+        if provider is not None and has_failed and provider.links[0].plugin is not self.plugin:
+            return f"{provider.links[0].plugin.name} provides api.{self.method}"
+        return None
 
     def _admit(self) -> None:
         plugin, method, chain = self.plugin, self.method, self.chain
@@ -65,13 +109,15 @@ class _ApiCall:
         if (noun := method.partition(".")[0]) in chain.withheld:
             raise Refused(f"the noun {noun!r} is withheld by a managed plugin")
         if method not in API_CALLS and method not in chain.providers:
-            raise ApiFailure(f"no plugin provides it{suggest(method, chain.providers)}")
+            is_expected = plugin.source.manifest.dependencies or method in self.server.ever_provided
+            raise (Hindered if is_expected else ApiFailure)(f"no plugin provides it{suggest(method, chain.providers)}")
         if plugin.listed.is_managed and method in chain.providers and chain.providers[method].tier == "user":
             raise Refused("a managed plugin never calls a user plugin's noun")
         if len(self.cause.hooks) > limits.reentry_depth:
-            raise ApiFailure(f"calls are nested past the limit reentry_depth of {limits.reentry_depth}")
-        if plugin.detached_calls >= limits.calls_in_flight:
-            raise ApiFailure(f"over the limit calls_in_flight of {limits.calls_in_flight}, in calls that nobody awaits")
+            is_own = all(name == plugin.name for name, _ in self.cause.hooks)
+            raise (ApiFailure if is_own else Hindered)(
+                f"calls are nested past the limit reentry_depth of {limits.reentry_depth}"
+            )
         try:
             chain.events[method].check_input(self.e.data)
         except InvalidData as error:
@@ -81,12 +127,14 @@ class _ApiCall:
         plugin, reason = self.plugin, f"api.{self.method} is denied to {self.plugin.name}: {refused}"
         if plugin.log_allowance.admit(reason) is not None:
             fields = {"plugin": plugin.name, "tier": plugin.tier, "event": self.method, "session": self.session}
-            self.services.census.note("denied", reason, dispatch=self.cause.dispatch, **fields)
+            plugin.budget.census.note("denied", reason, dispatch=self.cause.dispatch, **fields)
         return {"deny": reason}
 
-    def _new_dispatch(self, route: Route, e: Value) -> Dispatch:
+    def _new_dispatch(self, lease: Lease, route: Route, e: Value) -> Dispatch:
         origin = Origin(self.plugin.name, self.plugin.tier)
-        return Dispatch(self.services, self.server, self.lease, route, e, None, origin, self.session, self.cause)
+        dispatch = Dispatch(self.services, self.server, lease, route, e, None, origin, self.session, self.cause)
+        dispatch.payer = self.plugin
+        return dispatch
 
     async def _dispatch(self) -> Answer:
         e, plugin = self.e, self.plugin
@@ -94,7 +142,7 @@ class _ApiCall:
             e = Value.of(
                 {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
             )
-        dispatch = self._new_dispatch(self.lease.route(self.method), e)
+        dispatch = self._new_dispatch(self.lease, self.lease.route(self.method), e)
         if self.spec.runs_tool and self.server.tools.run:
             self.server.nouns.authorise(plugin, self.method, e.data)
             return await self.server.tools.walk(dispatch)
@@ -106,52 +154,27 @@ class _ApiCall:
         was_run, dispatch.core_ran = dispatch.core_ran, True
         try:
             if self.method in self.chain.providers:
-                return (await self._alone(self.chain.providers[self.method], e).run()).result()
+                return (await self._alone(self.lease, self.chain.providers[self.method], e).run()).result()
             if self.spec.timer:
-                self._set_timer(e["ms"])
+                if self.plugin.losses == self.losses:  # or its function has gone with the process
+                    repeats = self.spec.timer == "repeats"
+                    self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing)
                 return None
-            return await self.server.nouns.perform(self.plugin, self.method, e)
+            return await self.server.nouns.perform(self.plugin, self.method, e, self._note_waiting)
         except Refused as refused:
             dispatch.core_ran = was_run
             return self._denial(refused)
 
-    def _alone(self, leg: Leg, e: object) -> Dispatch:
+    def _note_waiting(self, is_waiting: bool) -> None:
+        self.is_waiting = is_waiting
+
+    def _alone(self, lease: Lease, leg: Leg, e: object) -> Dispatch:
         """A provider or a timer: one link, with nothing beneath."""
-        dispatch = self._new_dispatch(Route(leg.spec, [leg], []), Value.of(e, leg.limits.value_bytes))
+        dispatch = self._new_dispatch(lease, Route(leg.spec, [leg], []), Value.of(e, leg.limits.value_bytes))
         dispatch.core_ran = True
         return dispatch
 
-    def _set_timer(self, ms: float) -> None:
-        plugin = self.plugin
-        if len(plugin.timers) >= (limit := plugin.limits.timers_per_plugin):
-            raise ApiFailure(f"over the limit timers_per_plugin of {limit}")
-        if self.worker.process is self.process and plugin.timers.is_open and self.timer not in plugin.timers:
-            plugin.timers[self.timer] = scope = anyio.CancelScope()
-            self.services.spawn(self._keep_time, scope, ms)
-
-    async def _keep_time(self, scope: anyio.CancelScope, ms: float) -> None:
-        """`every` waits its period after each firing has ended, so firings never pile up."""
-        plugin, repeats = self.plugin, self.spec.timer == "repeats"
-        while True:
-            with scope:
-                await self.services.clock.wait_for_timer(max(ms, _MIN_PERIOD_MS) if repeats else ms)
-            if scope.cancel_called:
-                return
-            if repeats:
-                plugin.timers[self.timer] = scope = anyio.CancelScope()
-            else:
-                del plugin.timers[self.timer]
-                self.call.is_stale = False
-            await self._fire()
-            if not repeats:
-                return
-
-    async def _fire(self) -> None:
-        with self.server.present_chain().lease() as self.lease:
-            leg, pool = timer_leg(self.worker, self.plugin), self.chain.pool
-            pool.hold(self.plugin)  # one that is still loading is on no chain yet
-            try:
-                await self._alone(leg, {"timer": self.timer}).run_unattended()
-            finally:
-                leg.worker.forget(leg.id)
-                pool.release(self.plugin)
+    def _firing(self, lease: Lease, leg: Leg) -> Dispatch:
+        firing = self._alone(lease, leg, {"timer": self.timer})
+        firing.cause = self.cause._replace(readying=None)
+        return firing

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.base.threads import in_thread
 from hookfold.protocol.limits import TierLimits
 
@@ -68,7 +68,7 @@ async def fetch(
                     request = response.next_request
                 raise ApiFailure(f"over the limit of {_MAX_REDIRECTS} redirects")
     except httpx.HTTPError as error:
-        raise ConnectionError(f"{type(error).__name__}: {error}") from None
+        raise (Hindered if is_shortage(error) else ConnectionError)(f"{type(error).__name__}: {error}") from None
     raise TimeoutError(f"no whole answer within {timeout_ms:g}ms")
 
 

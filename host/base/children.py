@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 import anyio
 
 from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.forks import kept_from_children
 from hookfold.host.base.threads import in_thread
 
 #: Leads the process group, and kills it when its stdin closes, as it does even if the host dies by SIGKILL.
@@ -28,18 +29,21 @@ class Ran(NamedTuple):
 
 @contextlib.contextmanager
 def _in_own_group(argv: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    pipe, null = subprocess.PIPE, subprocess.DEVNULL
+    pipe, null, owner = subprocess.PIPE, subprocess.DEVNULL, os.getpid()
     with (
         subprocess.Popen(_KEEPER, stdin=pipe, stdout=null, stderr=null, env={}, cwd="/", process_group=0) as keeper,
         subprocess.Popen(
             argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=environment, process_group=keeper.pid
         ) as child,
     ):
+        assert keeper.stdin
         try:
-            yield child
+            with kept_from_children(keeper.stdin.fileno()):
+                yield child
         finally:
-            os.killpg(keeper.pid, signal.SIGKILL)
-            child.kill()  # it may have left the group
+            if os.getpid() == owner:
+                os.killpg(keeper.pid, signal.SIGKILL)
+                child.kill()  # it may have left the group
 
 
 async def run_child(
@@ -86,7 +90,7 @@ def _read_some(pipe: IO[bytes], output: bytearray) -> bool | None:
 
 async def _feed(pipe: IO[bytes], data: bytes) -> None:
     rest = memoryview(data)
-    with contextlib.suppress(BrokenPipeError):  # a child need not read its input
+    with kept_from_children(pipe.fileno()), contextlib.suppress(BrokenPipeError):  # a child need not read its input
         while rest:
             await anyio.wait_writable(pipe.fileno())
             rest = rest[pipe.write(rest[:_CHUNK_BYTES]) or 0 :]

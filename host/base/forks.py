@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 
 _private: set[int] = set()
-_abandoned: list[object] = []
 
 
 @contextlib.contextmanager
@@ -19,8 +18,22 @@ def kept_from_children(descriptor: int) -> Iterator[None]:
 
 
 def abandon(unfinished: object) -> None:
-    """In a child: keep something whose clean-up would wait for the parent's threads."""
-    _abandoned.append(unfinished)
+    """In a child: keep something for ever, even through shutdown, since its clean-up needs the parent's threads."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(unfinished))
+
+
+@contextlib.contextmanager
+def exits_of_this_process() -> Iterator[contextlib.ExitStack]:
+    """A child that leaves the block runs none of them."""
+    owner = os.getpid()
+    with contextlib.ExitStack() as exits:
+        try:
+            yield exits
+        finally:
+            if os.getpid() != owner:
+                abandon(exits.pop_all())
 
 
 def _in_child() -> None:

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from hookfold.host.base.plainly import plainly
 from hookfold.protocol.data import InvalidData, decode, pack, unpack_untrusted
+from hookfold.protocol.messages import Imposed
+from hookfold.protocol.verdict import Ground
 
 _UNREAD: Any = object()
 
@@ -21,6 +24,14 @@ class Value:
     def of(cls, value: object, max_bytes: int) -> "Value":
         plain, blob = pack(value, max_bytes)
         return cls(blob, dict(plain) if isinstance(plain, dict) else plain)
+
+    @classmethod
+    def of_result(cls, value: object, max_bytes: int) -> "Value":
+        """Core has run, so what is not plain data is converted if it can be."""
+        try:
+            return cls.of(value, max_bytes)
+        except InvalidData:
+            return cls.of(plainly(value), max_bytes)
 
     @property
     def data(self) -> Any:
@@ -40,10 +51,19 @@ class Value:
         return decode(self.blob)
 
 
-class Withheld(Value):
-    """A refusal which says that the action had already run."""
+class Refusal(Value):
+    """One that hookfold made for a hook."""
 
-    __slots__ = ()
+    __slots__ = ("imposed",)
+
+    def __init__(self, value: Value, imposed: Imposed) -> None:
+        super().__init__(value.blob, value.data)
+        self.imposed = imposed
+
+
+def ground_of(value: Value | None) -> Ground | None:
+    """Why hookfold made this refusal, if it did."""
+    return value.imposed.ground if isinstance(value, Refusal) else None
 
 
 class TraceEntry(msgspec.Struct, gc=False):
@@ -89,6 +109,8 @@ class Answer(msgspec.Struct):
     value: Value | None
     error: Exception | None = None
     trace: list[TraceEntry] = []
+    #: Of an `api` call: what, other than the caller, made this answer what it is.
+    hindrance: str | None = None
 
     def result(self) -> Any:
         if self.error is not None:
@@ -106,11 +128,14 @@ class Settled(msgspec.Struct, frozen=True):
 
 
 class Cause(NamedTuple):
-    """What led to a dispatch. `hooks` holds the key of each link that made a call on the way; `dispatch` is the one
-    that made the last."""
+    """What led to a dispatch."""
 
+    #: The key of each link that made a call on the way.
     hooks: tuple[tuple[str, int], ...]
+    #: The one that made the last.
     dispatch: str | None
+    #: The id of the plugin that is being told of a session again, if it began with that.
+    readying: int | None = None
 
 
 NO_CAUSE = Cause((), None)

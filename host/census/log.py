@@ -33,6 +33,8 @@ class Census:
         self.writers: list[Writer] = []
         self.listeners: list[OnCensus] = []
         self.wants_contents = False
+        #: The bytes of all its records so far.
+        self.size = 0
 
     def note(self, kind: str, msg: str, **fields: Any) -> None:
         self.seq += 1
@@ -56,6 +58,7 @@ class Census:
 
     def write(self, records: Sequence[object]) -> None:
         lines = _encode_lines(records)
+        self.size += len(lines)
         for writer in self.writers:
             writer.put(self.seq - len(records) + 1, len(records), lines)
         if self.listeners:
@@ -64,6 +67,7 @@ class Census:
     def write_with_contents(self, record: DispatchRecord, e: object, result: object) -> None:
         """Only the files that asked get the contents."""
         bare, full = _encode_lines([record]), _encode_lines([msgspec.structs.replace(record, input=e, result=result)])
+        self.size += len(full)
         for writer in self.writers:
             writer.put(record.seq, 1, full if writer.wants_contents else bare)
         self._tell(full if self.writers[0].wants_contents else bare)

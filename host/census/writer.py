@@ -10,11 +10,13 @@ import re
 import stat
 import threading
 from collections import deque
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
+from hookfold.host.base.forks import kept_from_children
 from hookfold.host.census.records import VERSION
 from hookfold.protocol.limits import MB
 
@@ -36,7 +38,7 @@ def rotated(path: Path) -> list[Path]:
 class Writer:
     def __init__(self, path: Path, max_mb: float, wants_contents: bool, run: str) -> None:
         self.path, self.wants_contents, self._run = Path(os.path.realpath(path)), wants_contents, run
-        self._file_bytes = int(max_mb * MB / FILES)
+        self.max_bytes, self._file_bytes = int(max_mb * MB), int(max_mb * MB / FILES)
         #: First seq, count and lines.
         self._queue: deque[tuple[int, int, bytes]] = deque()
         self._bytes_put = self._bytes_taken = 0
@@ -57,6 +59,10 @@ class Writer:
 
     def start(self) -> None:
         self._thread.start()
+
+    @property
+    def is_backed_up(self) -> bool:
+        return self._bytes_put - self._bytes_taken > MAX_QUEUED_BYTES // 2
 
     def put(self, first_seq: int, count: int, lines: bytes) -> None:
         if self._bytes_put - self._bytes_taken < MAX_QUEUED_BYTES:
@@ -131,8 +137,7 @@ class Writer:
     def _append(self, lines: bytes) -> int:
         """Write at least one whole line, under a lock that all hosts share. Gives the bytes that were written."""
         while True:
-            file = self._open()
-            try:
+            with self._opened() as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 status = os.fstat(file)
                 if not stat.S_ISREG(status.st_mode):
@@ -146,8 +151,17 @@ class Writer:
                 if status.st_size and os.pread(file, 1, status.st_size - 1) != b"\n":
                     os.write(file, b"\n")  # or a torn line would swallow the next record
                 return _write_whole_lines(file, lines[: end or lines.index(b"\n") + 1])
-            finally:
-                os.close(file)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        file = self._open()
+        try:
+            with kept_from_children(file):
+                yield file
+        finally:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, if a fork had just copied the descriptor
+            os.close(file)
 
     def _rotate(self) -> None:
         names = rotated(self.path)

@@ -17,11 +17,11 @@ from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits, given_limits
 
 StrPath = str | os.PathLike[str]
-Isolation = Literal["tier", "plugin"]
+Isolation = Literal["auto", "tier", "plugin"]
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
 SEC_DEFAULT = "sec-default@builtin"
-_DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "tier", "watch": False, "otel": False, "sandbox": True}
+_DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "auto", "watch": False, "otel": False, "sandbox": True}
 _SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
 
 

@@ -11,3 +11,6 @@ from hookfold.protocol.messages import CallApi
 class ApiServer(Protocol):
     def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: Call) -> Work:
         """The work never raises an `Exception`: a refusal or a failure is its answer."""
+
+    def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
+        """For a call that is over its plugin's budget."""

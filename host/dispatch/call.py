@@ -26,11 +26,13 @@ class Call:
     scope: anyio.CancelScope | None = None
     is_cancelled = False
     feed: "Feed | None" = None
+    #: The path of a `next`.
+    path = ""
     # The rest are for `api` calls.
     plugin: LoadedPlugin | None = None
     lease: Lease
     place: Place | None = None
-    digest = 0
+    digest = size = 0
     is_detached = False
     #: Whether a replay must make it afresh: a read that was forgotten, or a timer that has not had its one firing.
     is_stale = False

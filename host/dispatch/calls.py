@@ -12,6 +12,7 @@ from hookfold.host.dispatch.call import Call, Feed
 from hookfold.host.dispatch.chain import Link
 from hookfold.host.dispatch.recovery import NEXT_VALUES, Place
 from hookfold.host.dispatch.state import Stage
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.framing import ProtocolError
@@ -19,12 +20,19 @@ from hookfold.protocol.framing import ProtocolError
 if TYPE_CHECKING:
     from hookfold.host.dispatch.segment import Segment
 
+_FREE_CALLS = 16
+
 
 class Calls:
     def __init__(self, segment: "Segment") -> None:
         self._segment = segment
         self._running: set[Call] = set()
         self._last_id = 0
+        #: By link, the `api` calls made so far; and by plugin, the size of those that are running.
+        self._api_calls: dict[int, int] = {}
+        self._api_bytes: dict[LoadedPlugin, int] = {}
+        #: The links that have been given an answer with a `hindrance`.
+        self.hindered: set[int] = set()
         self._last_quick: dict[int, anyio.Event] = {}
         #: By the worker's number, the calls that it is waiting for.
         self.awaited: dict[int, Call] = {}
@@ -37,6 +45,8 @@ class Calls:
         self._take_id(message.call)
         if segment.is_aborted:
             return
+        if segment.memory.has_claimed(message.path):
+            raise ProtocolError("it called next twice on one path")
         if (call := segment.memory.recall_next(message.path, e)) is None:
             call = Call("next", e)
             call.feed = (
@@ -44,11 +54,18 @@ class Calls:
                 if segment.sink is None
                 else Feed(functools.partial(self._send_chunk, call), segment.services.loop.bell())
             )
-            call.work = functools.partial(segment.descend, segment.index + 1, e, bypass, call.feed)
+            call.work = functools.partial(segment.descend, e, bypass, call.feed, message.path)
             if not segment.memory.has_room_for_next():
                 call.work = functools.partial(
                     _over_limit, f"of {NEXT_VALUES} times value_mb, in one segment's next calls"
                 )
+                call.input = e = segment.e
+            elif (
+                (payer := segment.dispatch.payer)
+                and message.path
+                and not segment.memory.charge(payer.budget, len(e.blob))
+            ):
+                call.work = functools.partial(_over_limit, f"values_held of {payer.limits.values_held}")
                 call.input = e = segment.e
             segment.memory.next_bytes += len(e.blob) if e is not segment.e else 0
             segment.memory.remember_next(message.path, call)
@@ -74,7 +91,10 @@ class Calls:
         digest, is_read = hash(message.input), spec is None or not spec.side_effect
         place = Place(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
         if (call := segment.memory.recall_api(place, digest)) is None:
-            call = self._new_api_call(message, link, e)
+            if (earlier := segment.heritage and segment.heritage.recall_api(place, digest)) is not None:
+                call = Call("wait", e, earlier.outcome)
+            else:
+                call = self._new_api_call(message, link, e)
             call.place, call.digest = place, digest
             segment.memory.remember_api(place, call)
             self._start(call)
@@ -90,12 +110,24 @@ class Calls:
         segment = self._segment
         dispatch, call = segment.dispatch, Call(spec_of(message.method).pace, e)
         call.plugin, call.is_stale = link.plugin, bool(message.timer)
-        call.lease = dispatch.chain.lease()
-        previous, work = self._last_quick.get(message.link), segment.api.prepare(dispatch, link, message, call)
+        call.lease, call.size, budget = dispatch.chain.lease(), len(e.blob), link.plugin.budget
+        self._api_calls[message.link] = count = self._api_calls.get(message.link, 0) + 1
+        self._api_bytes[link.plugin] = held = self._api_bytes.get(link.plugin, 0) + call.size
+        # Its first few calls for another's dispatch are that one's load, which must not use up its budget.
+        is_own_load = dispatch.payer is link.plugin or any(name == link.plugin.name for name, _ in dispatch.cause.hooks)
+        is_rationed = is_own_load or count > _FREE_CALLS
+        previous = self._last_quick.get(message.link)
+        if excess := _excess(link.plugin, call, held):
+            work = segment.api.refuse(dispatch, link, message, excess)
+            call.input = Value(b"")
+        else:
+            work = segment.api.prepare(dispatch, link, message, call)
 
         async def in_turn() -> Answer:
             if previous is not None and not previous.is_set():
                 await previous.wait()
+            if is_rationed:
+                await budget.wait_to_call()
             await segment.worker.caught_up()
             return await work()
 
@@ -156,7 +188,8 @@ class Calls:
             self._reply(call)
 
     async def perform(self, call: Call) -> None:
-        answer = None
+        answer, depth = None, self._segment.services.depth
+        outside = depth.set(self._segment.depth + 1)
         try:
             if call.work is not None and not call.is_cancelled:
                 with self._segment.services.loop.cancel_scope() as call.scope:
@@ -166,6 +199,7 @@ class Calls:
             self._segment.interrupt(HostClosed("the host closed") if self._segment.services.is_closed() else error)
             raise
         finally:
+            depth.reset(outside)
             self.finish(call, answer)
 
     async def _perform_in_child(self, call: Call) -> None:
@@ -186,7 +220,10 @@ class Calls:
         call.answer = answer or Answer(None, HookFailed("the call was cancelled"))
         call.work = call.scope = None
         if call.plugin is not None:
-            call.plugin.detached_calls -= call.is_detached
+            self._api_bytes[call.plugin] -= call.size
+            if call.is_detached:
+                call.plugin.budget.detached_calls -= 1
+                call.plugin.budget.detached_bytes -= call.size
             if answer and answer.error and not call.id and segment.stage is not Stage.RUNNING:
                 why = f"{type(answer.error).__name__}: {answer.error}"
                 segment.services.log(call.plugin, f"an api call that nobody awaited failed: {why}")
@@ -196,7 +233,7 @@ class Calls:
         if call.id and not (segment.is_aborted and answer is None):
             self._reply(call)
         if call.place is not None:
-            segment.memory.weigh_api(call.place, call)
+            segment.memory.weigh_api(call.place, call, segment.leg.links[call.place.link].plugin.budget)
         elif answer is not None and answer.value is not None:
             segment.memory.next_bytes += len(answer.value.blob)
         if segment.stage is not Stage.RUNNING or segment.is_aborted:
@@ -210,6 +247,9 @@ class Calls:
         reply = messages.Reply(segment.id, call_id, answer.value.blob if answer.value else None)
         if answer.error is not None:
             reply.error = checks.error_for_worker(answer.error, call_id if call.kind == "next" else 0)
+        if answer.hindrance is not None and call.kind != "next":
+            reply.hindrance = answer.hindrance
+            self.hindered.update([call.place.link] if call.place else ())
         if call.kind == "next":
             reply.ran = verdict.has_acted(segment.leg.spec, segment.dispatch.core_ran)
             reply.held = call_id in segment.held
@@ -239,9 +279,10 @@ class Calls:
             call.id = 0
             if call.kind == "wait" or call in claimed or call.feed is not None:
                 call.cancel()
-            elif call.kind == "long" and call.plugin is not None:
+            elif call.kind == "long" and call.plugin is not None and not call.is_detached:
                 call.is_detached = True
-                call.plugin.detached_calls += 1
+                call.plugin.budget.detached_calls += 1
+                call.plugin.budget.detached_bytes += call.size
 
     def unlink(self) -> None:
         """Break the cycle with the segment, so that a large event is freed now and not by the collector."""
@@ -249,5 +290,16 @@ class Calls:
             del self._segment
 
 
+def _excess(plugin: LoadedPlugin, call: Call, held_bytes: int) -> str | None:
+    """Waiting would not help: the host holds a call from the moment that it is made."""
+    budget, limits = plugin.budget, plugin.limits
+    may_outlive = call.kind == "long"
+    if may_outlive and budget.detached_calls >= limits.calls_in_flight:
+        return f"over the limit calls_in_flight of {limits.calls_in_flight}, in calls that nobody awaits"
+    if held_bytes + (budget.detached_bytes if may_outlive else 0) > budget.max_bytes:
+        return f"its calls hold over {budget.max_bytes >> 20} MB, the limit values_held; await some first"
+    return None
+
+
 async def _over_limit(limit: str) -> Answer:
-    return Answer(None, HookFailed(f"over the limit {limit}"))
+    return Answer(None, HookFailed(f"over the limit {limit}"), hindrance="the hooks of its segment made too many calls")

@@ -1,12 +1,10 @@
 """What the `api` calls that led to a dispatch mean for who may hear it."""
 
-from typing import Literal
-
 from hookfold.host.base.values import Cause
 from hookfold.host.dispatch.chain import Link
 from hookfold.protocol.events import EventSpec
-
-Mark = Literal["hidden", "re-entry", "re-entry-again"]
+from hookfold.protocol.messages import Mark
+from hookfold.protocol.verdict import Ground
 
 
 def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: str) -> str | None:
@@ -20,7 +18,10 @@ def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: st
     return None
 
 
-def reentry(link: Link, cause: Cause) -> Mark | None:
-    """A handler is asked about the first re-entry only, or its own calls would go round for ever."""
-    times = cause.hooks.count(link.key)
-    return None if not times else "re-entry" if times == 1 else "re-entry-again"
+def reentry(link: Link, cause: Cause, origin_plugin: str, origin_tier: str) -> Mark | None:
+    """It is the hook's own only if no other plugin had a part in the calls that have led back to it."""
+    if not (times := cause.hooks.count(link.key)):
+        return None
+    callers = {name for name, _ in cause.hooks[cause.hooks.index(link.key) :]}
+    is_own = callers == {link.plugin.name} and (origin_tier == "core" or origin_plugin == link.plugin.name)
+    return Mark(Ground.OWN_REENTRY if is_own else Ground.FOREIGN_REENTRY, is_first=times == 1)

@@ -32,11 +32,11 @@ _plan_ids = itertools.count(1)
 class Link:
     """One hook on one event. `key` names the hook, whichever event it hears."""
 
-    __slots__ = ("plugin", "index", "name", "closed", "catches", "matcher", "key", "tightens_only", "settled_text")
+    __slots__ = ("plugin", "index", "name", "fail", "catches", "matcher", "key", "tightens_only", "settled_text")
 
     def __init__(self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec) -> None:
         self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
-        self.name, self.closed, self.catches, self.matcher = hook.name, hook.closed, hook.catches, hook.matcher
+        self.name, self.fail, self.catches, self.matcher = hook.name, hook.fail, hook.catches, hook.matcher
         self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.approve)
         self.settled_text = f"hooks module {plugin.name} {spec.name} settled in "
 
@@ -92,7 +92,7 @@ class Leg:
                 link.plugin.id,
                 link.plugin.slots[link.index] if link.index >= 0 else -1,
                 link.plugin.name,
-                link.closed,
+                link.fail,
                 link.matcher,
                 link.tightens_only,
             )
@@ -128,21 +128,37 @@ class Chain:
         self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
         self.limits, self.value_bytes = config.limits, config.limits.value_bytes
-        self.providers = {
+        self._place()
+        self.events = {**events, **{name: leg.spec for name, leg in self._providers.items()}}
+        self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}
+        self._leases = 0
+        self.is_retired = False
+        for plugin in plugins:
+            pool.hold(plugin)
+
+    def _place(self) -> None:
+        """Legs follow the workers, which is all that can change beneath a chain."""
+        pool = self.pool
+        self._epoch = pool.epoch
+        self._routes: dict[str, Route] = {}
+        self._providers: dict[str, Leg] = {
             hook.pattern: Leg(
                 pool.worker_of(plugin), spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide"
             )
-            for plugin in plugins
+            for plugin in self.plugins
             for index, hook in enumerate(plugin.hooks)
             if hook.provides
         }
-        self.events = {**events, **{name: leg.spec for name, leg in self.providers.items()}}
-        self._routes: dict[str, Route] = {}
-        self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}
-        self._leases = 0
-        self._is_retired = False
-        for plugin in plugins:
-            pool.hold(plugin)
+
+    def _follow_workers(self) -> None:
+        self._forget_plans()
+        self._place()
+
+    @property
+    def providers(self) -> dict[str, Leg]:
+        if self._epoch != self.pool.epoch:
+            self._follow_workers()
+        return self._providers
 
     def spec(self, event: str) -> EventSpec:
         if isinstance(event, str) and (spec := self.events.get(event)) is not None:
@@ -151,7 +167,7 @@ class Chain:
 
     def lease(self) -> "Lease":
         """Take it in the step that picks the chain: after any `await`, a reload may have retired that one."""
-        if self._is_retired:
+        if self.is_retired:
             raise RuntimeError("the chain is retired, and its plugins may have been unloaded")
         self._leases += 1
         return Lease(self)
@@ -180,10 +196,13 @@ class Chain:
             self._selections[pattern, generator] = frozenset(names)
         return self._selections[pattern, generator]
 
+    def _forget_plans(self) -> None:
+        for leg in (*self._providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
+            leg.worker.jobs.forget(leg.id)
+
     def _retire(self) -> None:
-        self._is_retired = True
-        for leg in (*self.providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
-            leg.worker.forget(leg.id)
+        self.is_retired = True
+        self._forget_plans()
         for plugin in self.plugins:
             self.pool.release(plugin)
 
@@ -201,6 +220,8 @@ class Lease:
         if not self._is_held:
             raise RuntimeError("the lease has been released")
         chain = self.chain
+        if chain._epoch != chain.pool.epoch:
+            chain._follow_workers()
         if (route := chain._routes.get(event)) is None:
             route = chain._routes[event] = chain._plan(chain.events[event])
         return route

@@ -1,8 +1,8 @@
 """The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size."""
 
-from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure, Hindered
 from hookfold.host.base.errors import HookFailed
-from hookfold.host.base.values import Answer, TraceEntry, Value, Withheld
+from hookfold.host.base.values import Answer, Refusal, TraceEntry, Value
 from hookfold.host.dispatch.chain import Leg, Link
 from hookfold.host.dispatch.state import Bypass, SegmentState
 from hookfold.protocol import messages, verdict
@@ -12,7 +12,7 @@ from hookfold.protocol.text import clip
 
 
 def _link(segment: SegmentState, position: int) -> Link:
-    if position >= len(segment.leg.links) or segment.marks.get(position) == "hidden":
+    if position >= len(segment.leg.links) or segment.marks.get(position) is messages.HIDDEN:
         raise ProtocolError("it named a link that is not in the segment")
     return segment.leg.links[position]
 
@@ -96,14 +96,16 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
         decisions = [call.answer.value.data for call in nexts.values() if call.answer and call.answer.value]
         if all(verdict.loosens(result.data, beneath) for beneath in decisions or [None]):
             raise ProtocolError("it loosened a decision without `approve`")
-    if done.withholds:
-        result = Withheld(result.blob, result.data)
+    if done.imposed is not None:
+        result = Refusal(result, done.imposed)
     return Answer(result, None, trace)
 
 
 def _error(segment: SegmentState, error: messages.Error) -> Exception:
     if not error.call:
-        return HookFailed(error.message) if segment.leg.role == "hooks" else ApiFailure(error.message)
+        if segment.leg.role == "hooks":
+            return HookFailed(error.message)
+        return (Hindered if error.kind == "Hindered" else ApiFailure)(error.message)
     call = segment.nexts.get(error.call)
     if call is None or call.answer is None or call.answer.error is None:
         raise ProtocolError("it passed up an error that core did not raise")

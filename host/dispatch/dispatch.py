@@ -9,10 +9,10 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.base.errors import InvalidEvent, NoCore
+from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
 from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.dispatch.api_server import ApiServer
-from hookfold.host.dispatch.cause import Mark, reentry, why_unheard
+from hookfold.host.dispatch.cause import reentry, why_unheard
 from hookfold.host.dispatch.chain import Lease, Leg, Route
 from hookfold.host.dispatch.ledger import Ledger
 from hookfold.host.dispatch.segment import Segment
@@ -20,6 +20,7 @@ from hookfold.host.dispatch.state import EMBEDDER, Bypass, Core, DispatchState, 
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
+from hookfold.protocol.messages import HIDDEN, Mark
 
 _NO_MARKS: dict[int, Mark] = {}
 _CLEAN_UP_SECONDS = 1.0
@@ -86,11 +87,15 @@ class Dispatch(DispatchState):
 
     def beside(self, event: str, e: object, core: Core | None) -> "Dispatch":
         """Another dispatch that is part of the same action."""
-        route, cause = self.lease.route(event), Cause(self.cause.hooks, self.id)
+        route, cause = self.lease.route(event), self.cause._replace(dispatch=self.id)
         value = checked_input(self.chain, route.spec, e)
-        return Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
+        beside = Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
+        beside.payer = self.payer
+        return beside
 
-    async def _descend(self, ledger: Ledger, start: int, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
+    async def _descend(
+        self, ledger: Ledger, start: int, e: Value, bypass: Bypass, sink: Sink | None, path: str = ""
+    ) -> Answer:
         """Everything from the leg `start` down, once."""
         jumped: list[TraceEntry] = []
         legs = self.route.legs
@@ -103,7 +108,9 @@ class Dispatch(DispatchState):
             if leg.tier in bypass:
                 jumped += ledger.bypassed(leg, e, marks, bypass[leg.tier])
             elif not marks or self._is_heard(ledger, leg, e, marks):
-                segment = Segment(self, ledger, partial(self._descend, ledger), self.api, index, e, marks, bypass, sink)
+                segment = Segment(
+                    self, ledger, self.api, leg, partial(self._descend, ledger, index + 1), e, marks, bypass, sink
+                )
                 if (answer := await segment.run()) is not None:
                     break
         else:
@@ -118,19 +125,19 @@ class Dispatch(DispatchState):
         marks: dict[int, Mark] = {}
         for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
             why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier)
-            if link.plugin.is_down and not link.closed:
+            if link.plugin.is_down and link.fail != "closed":
                 why = f"its plugin is {link.plugin.info().state}"
             if self.audience is not None and link.plugin not in self.audience:
                 why = "this dispatch was for other plugins"
             if why:
-                marks[position] = "hidden"
+                marks[position] = HIDDEN
                 ledger.reasons[link] = why
-            elif mark := reentry(link, self.cause):
+            elif (mark := reentry(link, self.cause, self.origin.plugin, self.origin.tier)) is not None:
                 marks[position] = mark
         return marks
 
     def _is_heard(self, ledger: Ledger, leg: Leg, e: Value, marks: dict[int, Mark]) -> bool:
-        if any(marks.get(at) != "hidden" and link.could_match(e.data) for at, link in enumerate(leg.links)):
+        if any(marks.get(at) is not HIDDEN and link.could_match(e.data) for at, link in enumerate(leg.links)):
             return True
         ledger.missed_whole(leg)
         return False
@@ -138,6 +145,8 @@ class Dispatch(DispatchState):
     async def _run_core(self, e: Value, sink: Sink | None) -> Answer:
         spec, began = self.spec, perf_counter()
         value = failure = None
+        if self.payer is None and self.services.is_closed():  # a plugin's call checks as it reaches the embedder
+            raise HostClosed("the host closed during this dispatch")
         try:
             if self.core is None:
                 raise NoCore(f"{spec.name} reached core, and none was given; pass core= or open_host(cores=...)")
@@ -147,7 +156,7 @@ class Dispatch(DispatchState):
                 result = await self._pump(result, sink)
             elif type(result) is CoroutineType or inspect.isawaitable(result):
                 result = await result
-            value = self._checked_result(result)
+            value = self.checked_result(result)
         except Exception as error:
             failure = error
         except BaseException:
@@ -158,12 +167,12 @@ class Dispatch(DispatchState):
         ms = (perf_counter() - began) * 1000
         return Answer(value, failure, [TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)])
 
-    def _checked_result(self, result: object) -> Value:
+    def checked_result(self, result: object) -> Value:
         spec = self.spec
         if result is None and not spec.streams and spec.result.required in ((), ("value",)):
             result = dict.fromkeys(spec.result.required)
         try:
-            value = Value.of(result, self.chain.value_bytes)
+            value = Value.of_result(result, self.chain.value_bytes)
             spec.check_result(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {spec.name} ran, but its result is malformed: {error}") from None
@@ -191,7 +200,7 @@ class Dispatch(DispatchState):
 
     def _checked_chunk(self, chunk: object) -> Value:
         try:
-            value = Value.of(chunk, self.chain.value_bytes)
+            value = Value.of_result(chunk, self.chain.value_bytes)
             check_chunk(value.data)
         except InvalidData as error:
             raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None

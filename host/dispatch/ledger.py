@@ -1,6 +1,6 @@
 """What one dispatch writes to the census: a settle for each hook, and one record of the whole."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from time import perf_counter
 
@@ -11,7 +11,7 @@ from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun
 from hookfold.host.dispatch.chain import Lease, Leg, Link
 from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol import verdict
-from hookfold.protocol.messages import Settle
+from hookfold.protocol.messages import HIDDEN, Mark, Settle
 from hookfold.protocol.text import printable
 
 _OWN_ANSWER = frozenset({"returned", "caught"})
@@ -22,7 +22,18 @@ def _label(value: object) -> str | None:
 
 
 class Ledger:
-    __slots__ = ("_dispatch", "began", "_tool_use_id", "_settled", "_missed_legs", "reasons", "_holders", "_late_lease")
+    __slots__ = (
+        "_dispatch",
+        "began",
+        "_tool_use_id",
+        "_settled",
+        "_missed_legs",
+        "reasons",
+        "_holders",
+        "_late_lease",
+        "_share",
+        "_is_muted",
+    )
 
     def __init__(self, dispatch: DispatchState) -> None:
         self._dispatch, self.began = dispatch, perf_counter()
@@ -32,6 +43,8 @@ class Ledger:
         #: Why a link did not run, where that is known.
         self.reasons: dict[Link, str] = {}
         self._holders = 1
+        self._share = None if dispatch.payer is None else dispatch.payer.budget.census
+        self._is_muted = False
         self._late_lease: Lease | None = None
 
     def hold(self) -> None:
@@ -56,9 +69,9 @@ class Ledger:
     def missed_whole(self, leg: Leg) -> None:
         self._missed_legs.add(leg)
 
-    def bypassed(self, leg: Leg, e: Value, marks: Mapping[int, str], by: str) -> list[TraceEntry]:
+    def bypassed(self, leg: Leg, e: Value, marks: Mapping[int, Mark], by: str) -> list[TraceEntry]:
         event, reason = self._dispatch.spec.name, f"bypassed by {by}"
-        links = [link for at, link in enumerate(leg.links) if marks.get(at) != "hidden" and link.could_match(e.data)]
+        links = [link for at, link in enumerate(leg.links) if marks.get(at) is not HIDDEN and link.could_match(e.data)]
         self.missed_whole(leg)
         for link in links:
             self.reasons[link] = reason
@@ -71,8 +84,10 @@ class Ledger:
         why = f"re-entry (its own frame is being dispatched; origin {dispatch.origin.plugin})"
         self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
 
-    def settle(self, leg: Leg, settles: Iterable[Settle], *, abandoned: bool = False) -> None:
+    def settle(self, leg: Leg, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
         """`abandoned`: their worker is lost, and the dispatch goes on without them."""
+        if self._share is not None and not self._may_write(len(settles)):
+            return
         dispatch, links = self._dispatch, leg.links
         census, spec, budget_ms = dispatch.services.census, dispatch.spec, leg.limits.hook_ms
         now, run, seq = datetime.now(UTC), census.run, census.seq
@@ -93,13 +108,15 @@ class Ledger:
             # fmt: on
             if settle.outcome != "passed":
                 record.reason = settle.reason and printable(settle.reason)
-                is_unjudged = verdict.went_on_unjudged(spec, link.closed, settle.outcome, settle.failure, settle.called)
+                is_unjudged = verdict.went_on_unjudged(spec, link.fail, settle.ground, settle.outcome, settle.called)
                 is_unjudged |= abandoned and spec.refusal is not None
                 record.failed_open = is_unjudged and leg.role == "hooks" and not settle.refused
                 notable.append((link, settle))
             records.append(record)
         census.seq = seq
         census.write(records)
+        if self._share is not None:
+            self._share.charge()
         for link, settle in notable:
             self._explain(leg, link, settle)
 
@@ -120,7 +137,7 @@ class Ledger:
 
     def note(self, kind: str, link: Link, msg: str, **fields: object) -> None:
         dispatch = self._dispatch
-        dispatch.services.census.note(
+        (self._share or dispatch.services.census).note(
             kind,
             msg,
             dispatch=dispatch.id,
@@ -133,7 +150,18 @@ class Ledger:
             **fields,
         )
 
+    def _may_write(self, records: int) -> bool:
+        """Once a settle is left out, so is the dispatch's record, or a reader would take that hook for absent."""
+        assert self._share is not None
+        if self._is_muted:
+            self._share.count(records)
+        else:
+            self._is_muted = not self._share.admits(records)
+        return not self._is_muted
+
     def _write_dispatch(self) -> None:
+        if self._share is not None and not self._may_write(1):
+            return
         dispatch = self._dispatch
         census, spec, answer, origin = dispatch.services.census, dispatch.spec, dispatch.answer, dispatch.origin
         error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
@@ -157,6 +185,8 @@ class Ledger:
             census.write_with_contents(record, dispatch.e.copy(), result and result.copy())
         else:
             census.write((record,))
+        if self._share is not None:
+            self._share.charge()
 
     def _not_run(self) -> list[NotRun] | msgspec.Raw:
         route = self._dispatch.route
@@ -176,4 +206,4 @@ def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
     if leg.role != "hooks":
         return "its caller gets the error" if leg.role == "provide" else "this firing of its timer is lost"
     by_handler = link.catches and not settle.handler_failure
-    return verdict.consequence(settle.outcome, called=settle.called, by_handler=by_handler)
+    return verdict.consequence(settle.outcome, called=settle.called, fail=link.fail, by_handler=by_handler)

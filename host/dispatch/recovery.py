@@ -5,20 +5,19 @@ culprit fails instead of making its fatal step (`faults`). The ordinary link rul
 """
 
 from collections import Counter
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
-from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.api_errors import Hindered
 from hookfold.host.base.values import Answer, Value
+from hookfold.host.pool.budget import Budget
 from hookfold.host.pool.job import Loss
-from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
     from hookfold.host.dispatch.call import Call
 
-#: The losses that a segment is replayed after: in its own steps, in others', and of a worker that stalls or lies.
+#: The losses that a segment is replayed after: in its own steps, in others', and with no remedy in sight.
 MAX_LOSSES: dict[Loss, int] = {"own": 16, "blameless": 100, "unruly": 2}
 #: In values of the largest size: what one link's `api` calls, and what a segment's `next` calls, may hold.
 _API_VALUES, NEXT_VALUES = 2, 8
@@ -34,11 +33,12 @@ class Memory:
         self.next_bytes = 0
         self.last_next: Call | None = None
         #: By place, the `api` calls of this attempt and of earlier ones, and how often this one has come to each.
-        self._made: dict[Hashable, list[Call]] = {}
-        self._earlier: dict[Hashable, list[Call]] = {}
-        self._occurrences: dict[Hashable, int] = {}
+        self._made: dict[Place, list[Call]] = {}
+        self._earlier: dict[Place, list[Call]] = {}
+        self._occurrences: dict[Place, int] = {}
         self._matched: set[Call] = set()
         self._api_bytes: dict[int, int] = {}
+        self._charged: list[tuple[Budget, int]] = []
         self.losses: list[Loss] = []
         self.faults: list[Fault] = []
         self.suspects: list[tuple[int, int, int]] = []
@@ -52,10 +52,11 @@ class Memory:
         self._claimed, self._made, self._occurrences, self._matched = {}, {}, {}, set()
         return Counter(self.losses)[loss] <= MAX_LOSSES[loss]
 
+    def has_claimed(self, path: str) -> bool:
+        return path in self._claimed
+
     def recall_next(self, path: str, e: Value) -> "Call | None":
         """By its path; or, if the culprit's failure has shifted the paths, by its event."""
-        if path in self._claimed:
-            raise ProtocolError("it called next twice on one path")
         if not self.losses:
             return None
         unclaimed = self.unclaimed_nexts()
@@ -67,6 +68,7 @@ class Memory:
         return call
 
     def remember_next(self, path: str, call: "Call") -> None:
+        call.path = path
         key = path if path not in self._nexts else f"{path}/{len(self._nexts)}"
         self._nexts[key] = self._claimed[path] = self.last_next = call
 
@@ -82,6 +84,9 @@ class Memory:
     def unclaimed_nexts(self) -> list["Call"]:
         claimed = set(self._claimed.values())
         return [call for call in self._nexts.values() if call not in claimed]
+
+    def calling_places(self) -> list["Place"]:
+        return [*self._made, *self._earlier]
 
     def recall_api(self, place: "Place", digest: int) -> "Call | None":
         """The call with the same arguments; or else the one made in this turn, whatever its arguments were."""
@@ -103,15 +108,32 @@ class Memory:
         if self.is_complete:
             self._made.setdefault(place, []).append(call)
 
-    def weigh_api(self, place: "Place", call: "Call") -> None:
-        """Past its link's share, a read is forgotten, and of a write only the fact is kept."""
-        size = sum(len(value.blob) for value in (call.input, call.answer and call.answer.value) if value)
+    def weigh_api(self, place: "Place", call: "Call", budget: Budget) -> None:
+        """Past its link's share or its plugin's budget, a read is forgotten, and of a write only the fact is kept."""
+        call.input = None
+        size = len(call.answer.value.blob) if call.answer and call.answer.value else 0
+        if size <= _SMALL_BYTES or not self.is_complete:
+            return
         held = self._api_bytes[place.link] = self._api_bytes.get(place.link, 0) + size
-        if held > _API_VALUES * self._value_bytes and size > _SMALL_BYTES:
-            call.input, call.is_stale = None, place.arguments is not None
-            call.answer = Answer(
-                None, ApiFailure("it was made before the worker was lost, and was too large to remember")
-            )
+        if held > _API_VALUES * self._value_bytes or not self.charge(budget, size):
+            call.is_stale, why = place.arguments is not None, "its worker was lost"
+            error = Hindered("it was made before the worker was lost, and was too large to remember")
+            call.answer = Answer(None, error, hindrance=why)
+
+    def charge(self, budget: Budget, size: int) -> bool:
+        """False if the budget has no room for it."""
+        if budget.remembered_bytes + size > budget.max_bytes:
+            return False
+        budget.remembered_bytes += size
+        self._charged.append((budget, size))
+        return True
+
+    def release(self) -> None:
+        """Nothing will be replayed any more."""
+        self.is_complete = False
+        while self._charged:
+            budget, size = self._charged.pop()
+            budget.remembered_bytes -= size
 
 
 class Place(NamedTuple):

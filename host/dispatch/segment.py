@@ -1,7 +1,7 @@
 """The host's end of one segment: it starts it, serves its calls, takes its reports, and outlives its worker."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
@@ -12,21 +12,29 @@ from hookfold.host.dispatch import checks
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.call import Call
 from hookfold.host.dispatch.calls import Calls
-from hookfold.host.dispatch.cause import Mark
-from hookfold.host.dispatch.chain import Link
-from hookfold.host.dispatch.fallback import fall_back, reconcile, reject_unsettled, trace_of_aborted
+from hookfold.host.dispatch.chain import Leg, Link
+from hookfold.host.dispatch.fallback import fall_back, links_in_play, reconcile, reject_unsettled, trace_of_aborted
 from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.parts import Heritage, Parts
 from hookfold.host.dispatch.recovery import Memory
 from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.pool.job import Loss
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError
+from hookfold.protocol.messages import HIDDEN, Mark
+
+#: What a worker holds for a segment: its event, encoded and as data, and a hook's copy; and so much for each link.
+_COPIES, _LINK_BYTES = 3, 4_096
+_NOT_REACHED = "its worker was lost, and the replay did not reach it"
 
 
 class Segment(SegmentState):
-    idle_ticks = 0
+    idle_ticks = unserved_ticks = 0
+    #: The seconds that it has spent waiting to start, or to start again.
+    _waited = 0.0
     is_aborted = False
     _forwarded = 0
     _answer: Answer | None = None
@@ -40,28 +48,34 @@ class Segment(SegmentState):
         self,
         dispatch: DispatchState,
         ledger: Ledger,
-        descend: Descend,
         api: ApiServer,
-        index: int,
+        leg: Leg,
+        descend: Descend,
         e: Value,
         marks: dict[int, Mark],
         bypass: Bypass,
         sink: Sink | None,
+        heritage: Heritage | None = None,
     ) -> None:
         self.dispatch, self.ledger, self.descend, self.api = dispatch, ledger, descend, api
         self.services = services = dispatch.services
-        self.leg = leg = dispatch.route.legs[index]
-        self.index, self.e, self.marks, self.bypass, self.sink = index, e, marks, bypass, sink
+        self.leg, self.e, self.marks, self.bypass, self.sink, self.heritage = leg, e, marks, bypass, sink, heritage
+        self.depth, self.weight = services.depth.get(), _COPIES * len(e.blob) + _LINK_BYTES * (1 + len(leg.links))
+        self.session = dispatch.session
         self.id, self.plan_id, self.worker = next(services.segment_ids), leg.id, leg.worker
         self.bell = services.loop.bell()
         self.memory = Memory(leg.limits)
         self.settles, self.nexts, self.held = {}, {}, {0: e}
         self.calls: Calls = Calls(self)
-        self.passed_over: set[int] = set()
+        self.passed_over = set()
         self.outbox: deque[Value] = deque()
+        if heritage is not None:
+            self.memory.faults = heritage.faults(len(leg.links))
 
     async def run(self) -> Answer | None:
         """None if no link wanted the event after all."""
+        if self.worker.state is WorkerState.RETIRED:
+            self.services.require_open()
         self.ledger.hold()
         self.worker.submit(self)
         try:
@@ -77,6 +91,10 @@ class Segment(SegmentState):
                     return await fall_back(self, self._why_given_up)
                 elif self.stage is Stage.DONE and not self.calls.blocking:
                     break
+                elif self.stage is Stage.PARTED:
+                    return await self._run_in_parts()
+                elif self.id in self.worker.jobs.waiting:
+                    await self._wait_to_start()
                 else:
                     await self.bell.wait()
         except BaseException:
@@ -86,6 +104,8 @@ class Segment(SegmentState):
                     await self.bell.wait()
             self.dispatch.cut_short = trace_of_aborted(self)
             raise
+        finally:
+            self.memory.release()
         answer = self._answer
         if answer is not None and self._beneath is not None and self._beneath.is_cancelled:
             answer.trace += () if self._beneath.answer and self._beneath.answer.trace else self.dispatch.cut_short
@@ -96,12 +116,36 @@ class Segment(SegmentState):
         self.calls.unlink()
         return answer
 
+    async def _wait_to_start(self) -> None:
+        wait_ms, began, waiting = self.leg.limits.wait_ms, anyio.current_time(), self.worker.jobs.waiting
+        with anyio.move_on_after(wait_ms / 1000 - self._waited) as waited_out:
+            await self.bell.wait()
+        self._waited += anyio.current_time() - began
+        if waited_out.cancelled_caught and self.id in waiting:
+            why = self.worker.why_waiting(waiting.pop(self.id))
+            self.give_up(f"{why}, and the limit wait_ms of {wait_ms:g}ms has passed")
+
+    async def _run_in_parts(self) -> Answer:
+        def run_part(leg: Leg, *arguments: Any) -> Awaitable[Answer | None]:
+            return Segment(self.dispatch, self.ledger, self.api, leg, *arguments).run()
+
+        try:
+            while self.calls.blocking > self.calls.descending:  # a hook's quick calls run in order
+                await self.bell.wait()
+            answer = await Parts(self, self.ledger, self.descend, run_part).run(self.sink)
+        finally:
+            reject_unsettled(self, _NOT_REACHED, all_in_play=False)
+            self.calls.end()
+        while self.calls.blocking:
+            await self.bell.wait()
+        return reconcile(self, answer)
+
     async def _only_observed(self, answer: Answer) -> Answer:
         """If a user's hook could hide a noun from a managed one above it, that one could not withhold it."""
         last = self.memory.last_next
         beneath = last and last.answer
         if not (beneath and beneath.value):
-            beneath = await self.descend(self.index + 1, self.e, self.bypass, None)
+            beneath = await self.descend(self.e, self.bypass, None, "")
         own = [entry for entry in answer.trace if entry.tier == self.leg.tier and entry not in beneath.trace]
         return Answer(beneath.value, beneath.error, own + beneath.trace)
 
@@ -130,14 +174,25 @@ class Segment(SegmentState):
     def dispatch_id(self) -> str:
         return self.dispatch.id
 
-    @property
-    def waits_for_session_start(self) -> bool:
-        """What plugins raise does not: it may be their `session.start` hooks that are raising it."""
-        dispatch = self.dispatch
-        return dispatch.audience is None and not dispatch.cause.hooks and dispatch.origin.tier == "core"
+    def unready_plugin(self) -> LoadedPlugin | None:
+        """What one raises while it is being told waits only for a guard, or two could wait for each other."""
+        readying = self.dispatch.cause.readying
+        if readying is not None and not self.leg.spec.guards_tool:
+            return None
+        heard = (link.plugin for at, link in enumerate(self.leg.links) if self.marks.get(at) is not HIDDEN)
+        return next((plugin for plugin in heard if not plugin.is_ready and plugin.id != readying), None)
+
+    def only_observes(self) -> bool:
+        return all(link.fail == "open" for link in links_in_play(self).values())
+
+    def note_waiting(self) -> None:
+        self.bell.ring()
 
     def link_at(self, position: int) -> Link | None:
         return self.leg.links[position] if 0 <= position < len(self.leg.links) else None
+
+    def was_hindered(self, position: int) -> bool:
+        return position in self.calls.hindered
 
     def suspect(self, place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
         self.memory.suspects.append(place)
@@ -154,27 +209,20 @@ class Segment(SegmentState):
         start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
         if self.worker.has_down_plugins:
             start.down = {at: link.plugin.why for at, link in enumerate(self.leg.links) if link.plugin.is_down}
-        if memory.losses:
+        if memory.losses or self.heritage is not None:
             start.faults, start.called, start.is_replay = memory.faults, memory.next_paths(), True
         return start
 
     # From the worker.
 
     def receive(self, message: Any) -> None:
-        self.idle_ticks = 0
+        self.idle_ticks = self.unserved_ticks = 0
         _HANDLERS[type(message)](self, message)
 
     def _report(self, report: messages.Report) -> None:
-        leg, ledger, fresh = self.leg, self.ledger, []
+        leg, ledger = self.leg, self.ledger
         checks.report(self, report)
-        for settle in report.settles:
-            earlier = self.settles.setdefault((settle.path, settle.link), settle)
-            if earlier is settle:
-                fresh.append(settle)
-            elif not self.is_aborted and (earlier.outcome, earlier.refused) != (settle.outcome, settle.refused):
-                self.diverged(settle.link, f"it had settled {earlier.outcome}, and now {settle.outcome}")
-        if fresh:
-            ledger.settle(leg, fresh)
+        self.record(report.settles)
         for position in report.missed:
             ledger.reasons[leg.links[position]] = MISSED
         for position in report.reentered:
@@ -182,6 +230,21 @@ class Segment(SegmentState):
                 ledger.reentered(leg.links[position])
         self.passed_over.update(report.missed, report.reentered)
         self.memory.faults += report.faults
+
+    def record(self, settles: list[messages.Settle], *, abandoned: bool = False) -> None:
+        fresh = []
+        for settle in settles:
+            earlier = self.settles.setdefault((settle.path, settle.link), settle)
+            if earlier is settle:
+                fresh.append(settle)
+            elif not self.is_aborted and (earlier.outcome, earlier.refused) != (settle.outcome, settle.refused):
+                self.diverged(settle.link, f"it had settled {earlier.outcome}, and now {settle.outcome}")
+        if self.heritage is not None:
+            fresh = list(filter(self.heritage.is_first, fresh))
+        if fresh:
+            self.ledger.settle(self.leg, fresh, abandoned=abandoned)
+            if self.leg.role == "timer":
+                self.leg.links[0].plugin.budget.timer_cpu.take(max(0.0, fresh[0].self_ms - fresh[0].slept_ms))
 
     def diverged(self, position: int | None, how: str) -> None:
         links = self.leg.links
@@ -209,9 +272,11 @@ class Segment(SegmentState):
         if not self.is_aborted:
             self._answer = checks.answer(self, done)
             self._beneath = self.nexts.get(done.beneath)
-        self.worker.finish(self)
-        if self.memory.losses and self.memory.unclaimed_nexts():
-            reject_unsettled(self, "its worker was lost, and the replay did not reach it")
+        self.worker.jobs.finish(self)
+        if self.memory.losses:
+            reject_unsettled(self, _NOT_REACHED, all_in_play=False)
+        if (heard := self.dispatch.heard) is not None:
+            heard.update({link.plugin: link.plugin.losses for link in self.leg.links})
         self.calls.end()
         self._end(Stage.DONE)
 
@@ -230,8 +295,10 @@ class Segment(SegmentState):
         if self._inline is not None and self._inline.scope is None:
             self.calls.finish(self._inline, None)
         self.calls.cancel_all()
-        if self.worker.waiting.pop(self.id, None):
+        if self.worker.jobs.waiting.pop(self.id, None):
             self.give_up(reason)
+        elif self.stage is Stage.PARTED:
+            reject_unsettled(self, reason, all_in_play=False)
         elif self.stage is Stage.RUNNING:
             self.send(messages.Abort(self.id, reason))
 
@@ -247,7 +314,7 @@ class Segment(SegmentState):
     def recover(self, why: str, loss: Loss) -> None:
         self.calls.disown()
         if self.memory.survives(loss) and self.can_replay():
-            self.worker.waiting[self.id] = self
+            self.worker.jobs.submit(self)
         else:
             self.give_up(why)
 
@@ -255,8 +322,11 @@ class Segment(SegmentState):
         self.calls.disown()
         self._why_given_up = why
         if self.memory.losses or not self.is_aborted or self.worker.state is WorkerState.RETIRED:
-            reject_unsettled(self, why, falls_back=not self.is_aborted)
+            reject_unsettled(self, why, all_in_play=True, falls_back=not self.is_aborted)
         self._end(Stage.GIVEN_UP)
+
+    def part(self) -> None:
+        self._end(Stage.PARTED)
 
     def is_owed_a_frame(self) -> bool:
         return not self.calls.awaited and not self.outbox

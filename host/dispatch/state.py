@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.dispatch.call import Call
-from hookfold.host.dispatch.cause import Mark
 from hookfold.host.dispatch.chain import Chain, Lease, Leg, Route
 from hookfold.host.dispatch.recovery import Memory
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec
-from hookfold.protocol.messages import Settle
+from hookfold.protocol.messages import Mark, Settle
 
 #: `async def core(e)`; for a streaming event, an async generator.
 Core = Callable[[Any], Any]
 #: The tiers that are jumped over, each with the plugin that jumped.
 Bypass = Mapping[str, str]
-#: Runs everything from the leg with that index down, once.
-Descend = Callable[[int, Value, Bypass, Sink | None], Awaitable[Answer]]
+#: Runs everything beneath a segment, once. The last argument is the path of the `next` that asks.
+Descend = Callable[[Value, Bypass, Sink | None, str], Awaitable[Answer]]
 
 
 class Origin(NamedTuple):
@@ -51,6 +50,10 @@ class DispatchState:
     core_may_decline = False
     #: If set, only these plugins hear the dispatch.
     audience: Collection[LoadedPlugin] | None = None
+    #: The plugin whose `api` call or timer it is, and whose budget it draws on.
+    payer: LoadedPlugin | None = None
+    #: If set, the plugins that hear it are noted here with their `losses`, or None if one was kept from hearing.
+    heard: dict[LoadedPlugin, int | None] | None = None
     answer: Answer | None = None
     #: The trace of the last call that was cancelled, which has no answer to carry it.
     cut_short: Sequence[TraceEntry] = ()
@@ -77,6 +80,8 @@ class Stage(Enum):
     DONE = auto()
     #: No worker will run it again.
     GIVEN_UP = auto()
+    #: It is being run again, a plugin at a time.
+    PARTED = auto()
 
 
 class SegmentState:
@@ -93,5 +98,6 @@ class SegmentState:
     nexts: dict[int, Call]
     #: What a `Ref` can name.
     held: dict[int, Value]
+    passed_over: set[int]
     #: How many chunks it has produced.
     emitted = 0

@@ -28,7 +28,7 @@ class Heartbeat:
         self._is_pinged = False
         self._silent_ticks = 0
         self._counter = -1
-        self._cpu_mark_ms = 0.0
+        self._cpu_mark_ms = self._last_cpu_ms = 0.0
         self._loads_before_ping: set[int] = set()
 
     def pong(self) -> None:
@@ -53,8 +53,11 @@ class Heartbeat:
         process, heartbeat_ms = self._process, self._limits.heartbeat_ms
         page = process.page()
         has_stepped, self._counter = page.counter != self._counter, page.counter
+        cpu_ms = self._cpu_ms()
+        self._check_waits(page.segment if cpu_ms > self._last_cpu_ms else 0)
+        self._last_cpu_ms = cpu_ms
         if has_stepped or not self._is_pinged:
-            self._cpu_mark_ms = self._cpu_ms()
+            self._cpu_mark_ms = cpu_ms
         if not self._is_pinged:
             self._check_debts(has_stepped)
             self._is_pinged, self._silent_ticks = True, 0
@@ -64,14 +67,23 @@ class Heartbeat:
         self._silent_ticks += 1
         is_compiling = page.segment == 0 and self._worker.loading
         allowed_ms = max(heartbeat_ms, self._limits.load_ms) if is_compiling else heartbeat_ms
-        if self._silent_ticks >= TICKS and self._cpu_ms() - self._cpu_mark_ms >= _WEDGE_SHARE * allowed_ms:
+        if self._silent_ticks >= TICKS and cpu_ms - self._cpu_mark_ms >= _WEDGE_SHARE * allowed_ms:
             process.end("wedge", f"no answer to a heartbeat within {heartbeat_ms:g}ms: the hooks worker is wedged")
         elif self._silent_ticks >= TICKS * STALL_PERIODS * allowed_ms / heartbeat_ms:
             process.end("stall", f"the hooks worker was silent for {STALL_PERIODS} heartbeats, and nobody is blamed")
 
+    def _check_waits(self, at_work: int) -> None:
+        """A job that has been sent can wait as long as one that has not: behind a neighbour, or in a stopped worker."""
+        limits = self._limits
+        for job in [*self._worker.jobs.running.values()]:
+            job.unserved_ticks = job.unserved_ticks + 1 if job.id != at_work and job.is_owed_a_frame() else 0
+            if (job.unserved_ticks - 1) * limits.heartbeat_ms / TICKS >= limits.wait_ms:
+                why = f"its worker is busy or stopped, and the limit wait_ms of {limits.wait_ms:g}ms has passed"
+                self._worker.jobs.abandon(job, why)
+
     def _check_debts(self, has_stepped: bool) -> None:
         """A worker that answers pings but sits on a dispatch would hang it for ever."""
-        for segment in self._worker.running.values():
+        for segment in self._worker.jobs.running.values():
             segment.idle_ticks = segment.idle_ticks + 1 if not has_stepped and segment.is_owed_a_frame() else 0
             if segment.idle_ticks > TICKS:
                 self._process.end("violation", "the hooks worker broke the protocol: it left a dispatch unanswered")

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.messages import Fault, Plan, Start
 
-#: A worker was lost in the job's own step, in another's, or because it stalled or lied.
+#: A worker was lost in the job's own step, in another's, or in a way that a replay is unlikely to mend.
 Loss = Literal["own", "blameless", "unruly"]
 
 
@@ -18,15 +18,29 @@ class JobLink(Protocol):
 class Job(Protocol):
     id: int
     plan_id: int
-    #: Heartbeats for which it has been owed a frame.
+    #: How many segments are waiting for it.
+    depth: int
+    #: Roughly the bytes that it takes in the worker.
+    weight: int
+    #: Ticks for which it has been owed a frame: while the worker took no step, and while it took none of this job's.
     idle_ticks: int
+    unserved_ticks: int
     is_aborted: bool
 
     @property
     def dispatch_id(self) -> str: ...
 
     @property
-    def waits_for_session_start(self) -> bool: ...
+    def session(self) -> str | None: ...
+
+    def unready_plugin(self) -> LoadedPlugin | None:
+        """One that has to hear of the open sessions before the job may start."""
+
+    def only_observes(self) -> bool:
+        """Whether every hook that it would run has said `fail="open"`."""
+
+    def note_waiting(self) -> None:
+        """It has been put among its worker's waiting jobs, or taken from them."""
 
     def plan_message(self) -> Plan: ...
 
@@ -40,6 +54,9 @@ class Job(Protocol):
 
     def can_replay(self) -> bool: ...
 
+    def was_hindered(self, position: int) -> bool:
+        """Whether another plugin has had a hand in an answer that this link was given."""
+
     def suspect(self, place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
         """Note a crash at this link, path and step. Gives the places of all its crashes so far."""
 
@@ -51,6 +68,9 @@ class Job(Protocol):
 
     def give_up(self, why: str) -> None:
         """No worker will run it again."""
+
+    def part(self) -> None:
+        """Its plugins have each been given a worker of their own."""
 
     def interrupt(self, error: BaseException) -> None:
         """Have the dispatch raise this, whatever its hooks would make of it."""

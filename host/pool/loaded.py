@@ -8,6 +8,7 @@ import anyio
 import msgspec
 
 from hookfold.host.plugins.plugin import Plugin, PluginInfo
+from hookfold.host.pool.budget import Budget
 from hookfold.protocol import matchers
 from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.data import encode
@@ -42,8 +43,8 @@ class Timers(dict[int, anyio.CancelScope]):
 
 
 class LoadedPlugin:
-    def __init__(self, listed: Plugin) -> None:
-        self.id, self.listed = next(_ids), listed
+    def __init__(self, listed: Plugin, budget: Budget) -> None:
+        self.id, self.listed, self.budget = next(_ids), listed, budget
         self.name, self.tier, self.source, self.grant = listed.name, listed.tier, listed.source, listed.grant
         self.inventory, self.limits = listed.source.inventory, listed.confinement.limits
         self.state = PluginState.NEW
@@ -57,7 +58,10 @@ class LoadedPlugin:
         self.suspicions: Counter[object] = Counter()
         self.holders = 0
         self.timers = Timers()
-        self.detached_calls = 0
+        #: How often its worker's process has been lost, and its module variables with it.
+        self.losses = 0
+        #: False while it is being told of the sessions that are open.
+        self.is_ready = True
         self.environment: dict[str, str] = {}
         self.log_allowance = LogAllowance(self.limits.log_kb)
 

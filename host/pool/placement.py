@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from hookfold.host.config.config import Confinement
 from hookfold.host.plugins.plugin import Plugin
+from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import Tier
+from hookfold.sandbox.inventory import HookUse
 
 
 class Place(NamedTuple):
@@ -16,4 +18,22 @@ class Place(NamedTuple):
 
 
 def place_of(plugin: Plugin) -> Place:
-    return Place(plugin.tier, plugin.confinement, plugin.name if plugin.confinement.isolation == "plugin" else None)
+    isolation = plugin.confinement.isolation
+    if isolation == "plugin" or (isolation == "auto" and _needs_its_own(plugin)):
+        return Place(plugin.tier, plugin.confinement, plugin.name)
+    return Place(plugin.tier, plugin.confinement)
+
+
+def _needs_its_own(plugin: Plugin) -> bool:
+    """What the analysis cannot rule out counts."""
+    return (
+        plugin.is_marked_required
+        or bool(plugin.grant.granted())
+        or any(hook.fail not in (None, "open") or _may_stream(hook) for hook in plugin.source.inventory.hooks)
+    )
+
+
+def _may_stream(hook: HookUse) -> bool:
+    if hook.generator is not None:
+        return hook.generator
+    return hook.pattern not in CATALOGUE or CATALOGUE[hook.pattern].streams

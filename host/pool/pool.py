@@ -10,7 +10,7 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.placement import Place, place_of
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
-from hookfold.host.pool.worker import Worker
+from hookfold.host.pool.worker import Worker, WorkerState
 
 
 class Pool:
@@ -19,7 +19,10 @@ class Pool:
         self._spawner = Spawner(services.spawn, "hookfold.worker.main")
         self._by_place: dict[Place, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
+        self._parted: set[Place] = set()
         self._is_loading = False
+        #: It changes whenever a plugin moves to another worker.
+        self.epoch = 0
 
     @property
     def workers(self) -> list[Worker]:
@@ -29,7 +32,9 @@ class Pool:
         return self._by_plugin[plugin]
 
     def jobs(self) -> list[Job]:
-        return [job for worker in self.workers for job in (*worker.running.values(), *worker.waiting.values())]
+        return [
+            job for worker in self.workers for job in (*worker.jobs.running.values(), *worker.jobs.waiting.values())
+        ]
 
     def prepare(self) -> None:
         """Have the template do its imports while the plugins are still being read."""
@@ -40,16 +45,37 @@ class Pool:
         """After the host's last task has ended. This may block."""
         self._spawner.close()
 
-    def _worker_at(self, place: Place) -> Worker:
-        if (worker := self._by_place.get(place)) is None:
-            worker = self._by_place[place] = Worker(self._services, self._spawner, place.tier, place.confinement)
-            self._services.spawn(worker.supervise)
-        return worker
-
     def load(self, plugin: LoadedPlugin) -> anyio.Event:
         """The event is set once the plugin is no longer new. It stays loaded for as long as it is held."""
-        worker = self._by_plugin[plugin] = self._worker_at(place_of(plugin.listed))
-        return worker.load(plugin)
+        self._seat(plugin).load(plugin, loaded := anyio.Event())
+        return loaded
+
+    def _seat(self, plugin: LoadedPlugin) -> Worker:
+        place = place_of(plugin.listed)
+        if place.owner is not None or place in self._parted:
+            # Each version has its own, so that a faulty edit cannot take down the one that is running.
+            place = place._replace(owner=f"{plugin.name} {plugin.id}")
+        if (worker := self._by_place.get(place)) is None:
+            can_be_parted = place.owner is None and place.confinement.isolation == "auto"
+            worker = Worker(self._services, self._spawner, place, self._part if can_be_parted else None)
+            self._by_place[place] = worker
+            self._services.spawn(worker.supervise)
+        self._by_plugin[plugin] = worker
+        return worker
+
+    def _part(self, shared: Worker) -> None:
+        """For the rest of the host's life, each plugin that would have shared that worker has its own."""
+        self._parted.add(shared.place)
+        self._by_place.pop(shared.place).retire(WorkerState.PARTED)
+        self.epoch += 1
+        names = ", ".join(dict.fromkeys(plugin.name for plugin in shared.plugins.values()))
+        shared.note("warning", f"the plugins that shared the {shared.tier} worker now have one each: {names}")
+        for plugin in shared.plugins.values():
+            worker = self._seat(plugin)
+            worker.restarts = shared.restarts + 1
+            worker.load(plugin, shared.first_loads.pop(plugin.id, None))
+        for job in shared.jobs.take_waiting():
+            job.part()
 
     def hold(self, plugin: LoadedPlugin) -> None:
         plugin.holders += 1

@@ -16,7 +16,7 @@ from hookfold.host.pool.spawner import STDERR_TAIL, Spawner, describe_exit
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
 from hookfold.protocol.limits import TierLimits
-from hookfold.protocol.messages import PAGE, FromWorker, Message
+from hookfold.protocol.messages import PAGE, SHORT_OF_MEMORY, FromWorker, Message
 from hookfold.protocol.template import Settings
 
 Ending = Literal["crash", "wedge", "stall", "violation"]
@@ -36,6 +36,7 @@ class Page(NamedTuple):
     path_key: int
     link: int
     step: int
+    phase: int
 
 
 def _make_page() -> int:
@@ -196,6 +197,10 @@ class Process:
         """From outside, or with its template: nothing that a plugin does ends a process so."""
         code = self._child.exit_code or 0
         return bool(self._child.mishap) or (code < 0 and -code not in _FAULT_SIGNALS)
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        return self.ending == "crash" and self._child.exit_code == SHORT_OF_MEMORY and not self._child.mishap
 
     def page(self) -> Page:
         return Page(*PAGE.unpack(os.pread(self._page, PAGE.size, 0).ljust(PAGE.size, b"\0")))

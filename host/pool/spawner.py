@@ -124,7 +124,7 @@ class Spawner:
 
 class _Template:
     def __init__(self, module: str) -> None:
-        self.is_lost = False
+        self.is_lost, self._owner = False, os.getpid()
         self._why_abandoned: str | None = None
         self._numbers = itertools.count(1)
         self._children: dict[int, Child] = {}
@@ -175,7 +175,8 @@ class _Template:
 
     def abandon(self, why: str) -> None:
         self._why_abandoned = self._why_abandoned or why
-        self._process.kill()
+        if os.getpid() == self._owner:
+            self._process.kill()
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as tasks:

@@ -1,5 +1,6 @@
 """A worker as the rest of the host sees it: a set of plugins that stays loaded, whatever becomes of the process."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from enum import Enum, auto
@@ -8,25 +9,24 @@ from typing import Any
 import anyio
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.config.config import Confinement
 from hookfold.host.pool import blame
 from hookfold.host.pool.heartbeat import Heartbeat
 from hookfold.host.pool.job import Job
+from hookfold.host.pool.jobs import Jobs
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
+from hookfold.host.pool.placement import Place
 from hookfold.host.pool.process import Process
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.protocol import messages
-from hookfold.protocol.events import Tier
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.template import Settings
 
 _START_ATTEMPTS = 3
+_LOSSES_BEFORE_PARTING = 2
 #: Seconds before each restart in a row. A process that did some good first starts the series again.
 _BACKOFF = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _GOOD_SECONDS, _GOOD_SEGMENTS = 10, 100
-_SESSION_START_SECONDS = 1.0
-_SESSION_START_ROUNDS = 3
 _BACKLOG_POLL_SECONDS = 0.002
 
 
@@ -37,30 +37,34 @@ class WorkerState(Enum):
     UNABLE = auto()
     LOADING = auto()
     READY = auto()
+    #: Its plugins have each been given a worker of their own.
+    PARTED = auto()
     RETIRED = auto()
 
 
 class Worker:
-    def __init__(self, services: Services, spawner: Spawner, tier: Tier, confinement: Confinement) -> None:
-        self.services, self.tier, self.confinement, self.limits = services, tier, confinement, confinement.limits
-        self._spawner = spawner
+    def __init__(
+        self, services: Services, spawner: Spawner, place: Place, part: "Callable[[Worker], None] | None"
+    ) -> None:
+        """`part` gives its plugins a worker each, if its place allows that."""
+        self.services, self.place, self._spawner, self._part = services, place, spawner, part
+        self.tier, self.limits = place.tier, place.confinement.limits
         self.plugins: dict[int, LoadedPlugin] = {}
+        self.jobs = Jobs(self.limits, self.send)
         self.process: Process | None = None
         self.layers: dict[str, str | None] = {}
         self.restarts = 0
         self.state = WorkerState.STARTING
         self.has_down_plugins = False
+        #: Set once a process has been lost in its collector.
+        self.sweeps = False
         #: Loads that the process has been sent and has not answered, oldest first.
         self.loading: dict[int, LoadedPlugin] = {}
-        self.running: dict[int, Job] = {}
-        self.waiting: dict[int, Job] = {}
-        #: Why it is unable or retired.
-        self._why = ""
-        self._first_loads: dict[int, anyio.Event] = {}
+        self.first_loads: dict[int, anyio.Event] = {}
+        #: Why it has no process that is ready.
+        self._why = "it is starting"
         self._unloaded: set[int] = set()
-        self._plans: set[int] = set()
-        self._is_restarting_sessions = self._holds_embedder = False
-        self._segments_done = self._failed_starts = 0
+        self._failed_starts = self._losses = 0
         self._scope = anyio.CancelScope()
 
     @property
@@ -69,15 +73,16 @@ class Worker:
 
     # Plugins.
 
-    def load(self, plugin: LoadedPlugin) -> anyio.Event:
-        """The event is set once the plugin has loaded, or been refused."""
+    def load(self, plugin: LoadedPlugin, loaded: anyio.Event | None) -> None:
+        """The event is set once a new plugin has loaded, or been refused."""
         self.plugins[plugin.id] = plugin
-        loaded = self._first_loads[plugin.id] = anyio.Event()
+        self.has_down_plugins |= plugin.is_down
+        if loaded is not None:
+            self.first_loads[plugin.id] = loaded
         if self.has_greeted:
             self._send_load(plugin)
         elif self.state is not WorkerState.STARTING:
             self.fail_load(plugin, self._why)
-        return loaded
 
     def _send_load(self, plugin: LoadedPlugin) -> None:
         self.loading[plugin.id] = plugin
@@ -88,42 +93,45 @@ class Worker:
             blame.take_down(self, plugin, f"it did not load into a new worker: {why}")
         else:
             plugin.state, plugin.why = PluginState.REFUSED, why
-            if loaded := self._first_loads.pop(plugin.id, None):
+            if loaded := self.first_loads.pop(plugin.id, None):
                 loaded.set()
 
     def unload(self, plugin: LoadedPlugin) -> None:
         del self.plugins[plugin.id]
-        self._first_loads.pop(plugin.id, None)
+        self.first_loads.pop(plugin.id, None)
         self._unloaded.add(plugin.id)
         self.send(messages.Unload(plugin.id))
+        self.note_readiness()
         self.has_down_plugins = any(other.is_down for other in self.plugins.values())
 
-    def retire(self) -> None:
-        self.state, self._why = WorkerState.RETIRED, "the host has closed"
+    def note_readiness(self) -> None:
+        """After a change in a plugin's `is_ready`."""
+        self.jobs.has_unready_plugins = not all(plugin.is_ready for plugin in self.plugins.values())
+        self.jobs.resume()
+
+    def retire(self, state: WorkerState = WorkerState.RETIRED) -> None:
+        if self.state is not WorkerState.PARTED:
+            self.state, self._why, self.jobs.is_open = state, "the host has closed", False
         self._scope.cancel()
 
-    # Segments.
+    # Jobs.
 
-    def submit(self, segment: Job) -> None:
-        if self.state is WorkerState.READY and not (self._holds_embedder and segment.waits_for_session_start):
-            self.running[segment.id] = segment
-            if segment.plan_id not in self._plans:
-                self._plans.add(segment.plan_id)
-                self.send(segment.plan_message())
-            self.send(segment.start_message())
-        elif self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
-            segment.give_up(self._why)
+    def submit(self, job: Job) -> None:
+        if self.state is WorkerState.READY:
+            self.jobs.submit(job)
+        elif self.state is WorkerState.PARTED:
+            job.part()
+        elif self.state is WorkerState.RETIRED or (self.state is WorkerState.UNABLE and job.only_observes()):
+            job.give_up(self._why)
         else:
-            self.waiting[segment.id] = segment
+            self.jobs.submit(job)
 
-    def finish(self, segment: Job) -> None:
-        del self.running[segment.id]
-        self._segments_done += 1
-
-    def forget(self, plan: int) -> None:
-        if plan in self._plans:
-            self._plans.remove(plan)
-            self.send(messages.Forget(plan))
+    def why_waiting(self, job: Job) -> str:
+        if self.state is not WorkerState.READY:
+            return self._why if self.state is WorkerState.UNABLE else f"its worker is not ready ({self._why})"
+        if plugin := job.unready_plugin():
+            return f"{plugin.name} is still being told of the open sessions"
+        return "its worker is overloaded"
 
     def send(self, message: messages.Message) -> None:
         if self.process is not None and (self.state is WorkerState.READY or self.state is WorkerState.LOADING):
@@ -133,11 +141,6 @@ class Worker:
         """A plugin that asks for data faster than its worker reads it waits here, and does not fill the host."""
         while self.process is not None and self.process.backlog > self.limits.value_bytes:
             await anyio.sleep(_BACKLOG_POLL_SECONDS)
-
-    def _submit_waiting(self) -> None:
-        waiting, self.waiting = self.waiting, {}
-        for segment in waiting.values():
-            self.submit(segment)
 
     # What a process may send: first a Hello, then the messages in `_HANDLERS`, or those of a running segment.
 
@@ -149,10 +152,8 @@ class Worker:
             raise ProtocolError(f"a {kind.__name__} came {'after' if self.has_greeted else 'before'} the handshake")
         if (handle := _HANDLERS.get(kind)) is not None:
             handle(self, message)
-        elif (segment := self.running.get(message.segment)) is not None:
-            segment.receive(message)
         else:
-            raise ProtocolError(f"a {kind.__name__} names a segment that it was not given")
+            self.jobs.receive(message)
 
     def _hello(self, hello: messages.Hello) -> None:
         if hello.version != messages.VERSION:
@@ -160,7 +161,7 @@ class Worker:
         assert self.process is not None
         self.layers = hello.layers
         missing = {layer: why for layer, why in hello.layers.items() if why is not None}
-        if sys.platform == "linux" and self.confinement.requires_sandbox:
+        if sys.platform == "linux" and self.place.confinement.requires_sandbox:
             for layer in ("seccomp", "rlimits", "memory"):
                 if why := hello.layers.get(layer, "it was not reported"):
                     remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
@@ -184,7 +185,7 @@ class Worker:
         del plugin.suspicions["load"]
         if problem is not None:
             self.fail_load(plugin, problem or "no reason was given")
-        elif event := self._first_loads.pop(plugin.id, None):
+        elif event := self.first_loads.pop(plugin.id, None):
             event.set()
         self._open_if_loaded()
 
@@ -192,32 +193,10 @@ class Worker:
         if self.state is not WorkerState.LOADING or self.loading:
             return
         self.state = WorkerState.READY
-        # One that is under way is being replayed; another could wedge the worker again, without end.
-        if (
-            self.restarts
-            and self.services.sessions.would_tell(self.plugins.values())
-            and not self._is_restarting_sessions
-        ):
-            self._is_restarting_sessions = self._holds_embedder = True
-            self.services.spawn(self._restart_sessions)
-            self.services.spawn(self._stop_holding_soon)
-        self._submit_waiting()
-
-    async def _restart_sessions(self) -> None:
-        try:
-            for _ in range(_SESSION_START_ROUNDS):
-                restarts = self.restarts
-                await self.services.sessions.tell(set(self.plugins.values()))
-                if self.restarts == restarts:
-                    break
-        finally:
-            self._is_restarting_sessions = self._holds_embedder = False
-        self._submit_waiting()
-
-    async def _stop_holding_soon(self) -> None:
-        await anyio.sleep(_SESSION_START_SECONDS)
-        self._holds_embedder = False
-        self._submit_waiting()
+        if self.restarts:
+            self.services.announce_sessions(self.plugins.values())
+        self.jobs.is_open = True
+        self.note_readiness()
 
     def _own_plugin(self, plugin_id: int) -> LoadedPlugin | None:
         if plugin_id not in self.plugins and plugin_id not in self._unloaded:
@@ -242,59 +221,71 @@ class Worker:
         try:
             with self._scope:
                 while True:
-                    began, self._segments_done = anyio.current_time(), 0
-                    await self._run_process()
-                    if anyio.current_time() - began > _GOOD_SECONDS or self._segments_done >= _GOOD_SEGMENTS:
+                    if await self._run_process():
                         losses_in_a_row = 0
                     await anyio.sleep(_BACKOFF[min(losses_in_a_row, len(_BACKOFF) - 1)])
                     losses_in_a_row += 1
                     self.restarts += 1
         finally:
             self.retire()
-            self._give_up_all(self._why)
+            for job in (*self.jobs.lose_process(), *self.jobs.take_waiting()):
+                job.give_up(self._why)
+            self._fail_first_loads()
 
-    async def _run_process(self) -> None:
-        process = Process(self.services.loop, self.limits, self._receive)
-        try:
+    async def _run_process(self) -> bool:
+        """Gives whether it did some good."""
+        process, began = Process(self.services.loop, self.limits, self._receive), anyio.current_time()
+        with contextlib.closing(process):
             try:
-                await process.start(self._spawner, Settings(self.limits))
+                await process.start(self._spawner, Settings(self.limits, self._part is not None, self.sweeps))
             except OSError as error:
                 self.note("crash", f"the hooks worker could not be spawned: {error}")
                 self._fail_start(str(error))
-                return
-            self.process = process
-            self._heartbeat = Heartbeat(self, process)
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._heartbeat.watch)
-                await process.serve()
-                tasks.cancel_scope.cancel()
-            if had_greeted := self.has_greeted:
-                self.state = WorkerState.STARTING
-            blame.account_for_loss(self, process)
-            if not had_greeted:
-                self._fail_start(f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}")
-        finally:
-            self.process = None
-            process.close()
-            for held in (self.loading, self._plans, self._unloaded):
-                held.clear()
-            for plugin in self.plugins.values():
-                plugin.timers.cancel_all()
+                return False
+            self.process, self._heartbeat = process, Heartbeat(self, process)
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._heartbeat.watch)
+                    await process.serve()
+                    tasks.cancel_scope.cancel()
+                did_good = anyio.current_time() - began > _GOOD_SECONDS or self.jobs.finished >= _GOOD_SEGMENTS
+                # Each shortage is met by less load, and waiting would only hold up the jobs that then fit.
+                return self._lose(process) or did_good
+            finally:
+                self.process = None
+                self.loading.clear()
+                self._unloaded.clear()
+
+    def _lose(self, process: Process) -> bool:
+        """Gives whether the load has been lessened."""
+        if had_greeted := self.has_greeted:
+            self.state, self._why = WorkerState.STARTING, process.why
+            self._losses += 1
+        for plugin in self.plugins.values():
+            plugin.losses += 1
+            plugin.timers.cancel_all()
+        is_lessened = process.is_short_of_memory and self.jobs.queue.halve()
+        part = self._part if len(self.plugins) > 1 and had_greeted else None
+        is_parted = part is not None and (process.is_short_of_memory or self._losses >= _LOSSES_BEFORE_PARTING)
+        blame.account_for_loss(self, process, is_mended=is_lessened or is_parted)
+        if part is not None and is_parted and self.state is WorkerState.STARTING:
+            part(self)
+        elif not had_greeted:
+            why = f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}"
+            self._fail_start(why)
+        return is_lessened
 
     def _fail_start(self, why: str) -> None:
         self._failed_starts += 1
         if self._failed_starts >= _START_ATTEMPTS and self.state is not WorkerState.RETIRED:
             self.state, self._why = WorkerState.UNABLE, f"the {self.tier} worker cannot start: {why}"
-            self._give_up_all(self._why)
+            for job in self.jobs.take_waiting(lambda job: job.only_observes()):
+                job.give_up(self._why)
+            self._fail_first_loads()
 
-    def _give_up_all(self, why: str) -> None:
-        segments = [*self.running.values(), *self.waiting.values()]
-        self.running, self.waiting = {}, {}
-        for segment in segments:
-            segment.give_up(why)
-        for plugin_id in [*self._first_loads]:
-            if plugin_id in self.plugins:
-                self.fail_load(self.plugins[plugin_id], why)
+    def _fail_first_loads(self) -> None:
+        for plugin_id in [*self.first_loads]:
+            self.fail_load(self.plugins[plugin_id], self._why)
 
     def require_able(self) -> None:
         if self.state in (WorkerState.UNABLE, WorkerState.RETIRED):

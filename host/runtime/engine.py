@@ -1,5 +1,6 @@
 """Wires the layers of one open host together, and holds its present chain."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import Context, copy_context
 from pathlib import Path
@@ -14,12 +15,16 @@ from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.loop import running_loop
 from hookfold.host.census.log import Census
+from hookfold.host.census.share import Share
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import MANAGED_FILE, Config
 from hookfold.host.dispatch.chain import Chain, Lease
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin, checked_input
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.pool.budget import Budget, share_descriptors
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
 from hookfold.host.runtime.sessions import Sessions
@@ -48,9 +53,10 @@ class Engine:
         clock: Clock,
         telemetry: "Telemetry | None",
     ) -> None:
-        self._tasks, self._context, self._loop = tasks, copy_context(), running_loop()
+        self.tasks, self._context, self._loop = tasks, copy_context(), running_loop()
         self.census, self.tools, self.events, self._telemetry = census, tools, events, telemetry
-        self.is_closed = False
+        self._has_ended, self._pid = False, os.getpid()
+        self._shares: dict[str, Share] = {}
         self.sessions = Sessions(self)
         self.services = Services(
             loop=self._loop,
@@ -61,7 +67,7 @@ class Engine:
             cwd=cwd,
             data_dir=data_dir,
             is_closed=lambda: self.is_closed,
-            sessions=self.sessions,
+            announce_sessions=self.sessions.announce,
             tracing=telemetry.tracing if telemetry else None,
             protected=self._protected,
         )
@@ -69,11 +75,26 @@ class Engine:
         self.api = Server(self.services, tools, lambda: self.chain)
         self.chain = Chain(self.pool, [], [], events, config, Commands({}, []))
         self._lease = self.chain.lease()
+        #: The chains that have been seated and may still be in use, oldest first.
+        self._chains = [self.chain]
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this is a copy, in a child of the process that opened the host."""
+        return os.getpid() != self._pid
+
+    @property
+    def is_closed(self) -> bool:
+        return self._has_ended or os.getpid() != self._pid
+
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise HostClosed("the host belongs to the parent process" if self.is_forked else "the host has closed")
 
     def _spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any, context: Context | None = None) -> None:
         context = (self._context if context is None else context).copy()
         self._loop.identify_in(context)
-        context.run(self._tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
+        context.run(self.tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
 
     def _protected(self) -> Iterator[Path]:
         chain, config = self.chain, self.chain.config
@@ -90,10 +111,26 @@ class Engine:
         """Dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
         old, self._lease, self.chain = self._lease, chain.lease(), chain
         old.release()
+        self._chains = [*(earlier for earlier in self._chains if not earlier.is_retired), chain]
+        runners, fetchers = ([p.budget for p in chain.plugins if getattr(p.grant, key)] for key in ("run", "hosts"))
+        share_descriptors(runners, fetchers)
+
+    def chain_with(self, plugin: LoadedPlugin) -> Chain | None:
+        return next(
+            (chain for chain in reversed(self._chains) if not chain.is_retired and plugin in chain.plugins), None
+        )
+
+    def new_plugin(self, listed: Plugin) -> LoadedPlugin:
+        """Its share of the census lasts as long as the host, however often it is reloaded."""
+        name, limits = listed.name, listed.confinement.limits
+        if name not in self._shares:
+            self._shares[name] = Share(self.census, name, listed.tier, limits.census_mb)
+        self.api.ever_provided.update(listed.source.inventory.provides)
+        return LoadedPlugin(listed, Budget(limits, self.services.clock, self._shares[name]))
 
     def lease(self) -> Lease:
         if self.is_closed:
-            raise HostClosed("the host has closed")
+            self.require_open()
         return self.chain.lease()
 
     def prepare(
@@ -115,23 +152,29 @@ class Engine:
         if spec.stamps_provider and isinstance(e, Mapping):
             e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
         value, core = checked_input(chain, spec, e), core or services.cores.get(spec.name)
-        return Dispatch(
+        dispatch = Dispatch(
             services, self.api, lease, route, value, core, origin, session and clip(session), services.cause.get()
         )
+        if spec.session:
+            dispatch.heard = {}
+        return dispatch
 
     async def wind_down(self) -> None:
         """Give calls that nobody awaits, and the last settles of cancelled hooks, a moment to end."""
+        self._has_ended = True
         with anyio.move_on_after(_CLOSING_SECONDS):
-            while any(plugin.detached_calls for plugin in self.chain.plugins) or any(
+            while any(plugin.budget.detached_calls for plugin in self.chain.plugins) or any(
                 job.is_aborted for job in self.pool.jobs()
             ):
                 await anyio.sleep(0.002)
 
     def close(self) -> None:
-        self.is_closed = True
+        self._has_ended = True
+        for share in self._shares.values():
+            share.report()
         for job in self.pool.jobs():
             job.interrupt(HostClosed("the host closed during this dispatch"))
-        self._tasks.cancel_scope.cancel()
+        self.tasks.cancel_scope.cancel()
 
     def release(self) -> None:
         """After the last task has ended. This may block."""

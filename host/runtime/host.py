@@ -9,7 +9,7 @@ import anyio.to_thread
 import msgspec
 
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
-from hookfold.host.base.errors import HostClosed, InvalidEvent, LoadError
+from hookfold.host.base.errors import InvalidEvent, LoadError
 from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin
@@ -60,7 +60,7 @@ class Host:
                 raise InvalidEvent(f"{event} streams; use host.stream")
             answer = await (run_event(dispatch) if dispatch.spec.command_event else dispatch.run())
             if dispatch.spec.session:
-                await engine.sessions.note(dispatch)
+                engine.sessions.note(dispatch)
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     def stream(
@@ -100,12 +100,14 @@ class Host:
     @property
     def plugins(self) -> list[PluginInfo]:
         """The seated ones in the order of the chain, and then those that were refused."""
+        self._require_own()
         chain = self._engine.chain
         seated = [plugin.info() for plugin in chain.plugins]
         return seated + [plugin.info("refused", plugin.refusal) for plugin in chain.refused]
 
     @property
     def workers(self) -> list[WorkerInfo]:
+        self._require_own()
         return [describe_worker(worker) for worker in self._engine.pool.workers]
 
     @property
@@ -125,9 +127,9 @@ class Host:
     async def reload(self) -> None:
         """Read the configuration and plugins again. What fails keeps its old version; see `plugins` and the census."""
         engine = self._engine
+        engine.require_open()
         async with self._reloading:
-            if engine.is_closed:
-                raise HostClosed("the host has closed")
+            engine.require_open()
             try:
                 await load(engine, await anyio.to_thread.run_sync(Config, self._arguments), is_reload=True)
             except LoadError as error:
@@ -136,11 +138,15 @@ class Host:
                 for plugin in engine.chain.plugins:
                     plugin.reload_error = why
 
+    def _require_own(self) -> None:
+        """A closed host can still be looked at, but not from a forked child."""
+        if self._engine.is_forked:
+            self._engine.require_open()
+
     # For hookfold's own commands, blocking host and test kit.
 
-    @property
-    def _is_closed(self) -> bool:
-        return self._engine.is_closed
+    def _require_open(self) -> None:
+        self._engine.require_open()
 
     @property
     def _census_path(self) -> Path:
@@ -150,7 +156,7 @@ class Host:
         return self._engine.chain.events.get(event)
 
     def _busy_workers(self) -> list[Worker]:
-        return [worker for worker in self._engine.pool.workers if worker.running or worker.waiting]
+        return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]
 
     async def _simulate(self, event: str, e: object, core: Core, session: str | None, sink: Sink | None) -> Answer:
         """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
@@ -158,5 +164,5 @@ class Host:
             dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session)
             answer = await dispatch.run(sink)
             if dispatch.spec.session:
-                await self._engine.sessions.note(dispatch)
+                self._engine.sessions.note(dispatch)
         return answer

@@ -1,8 +1,9 @@
 """Loads and reloads: reads each plugin, has it judged, loads it into its worker, and seats the result all at once."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import anyio.to_thread
@@ -24,6 +25,17 @@ from hookfold.protocol.patterns import PatternError, select
 from hookfold.sandbox.analysis import check_patterns
 
 
+class _Claim(NamedTuple):
+    """What only one plugin can have: a name, or else a call that it provides."""
+
+    name: str
+    is_name: bool
+
+
+def _claims(plugin: LoadedPlugin) -> list[_Claim]:
+    return [_Claim(plugin.name, True), *(_Claim(name, False) for name in plugin.inventory.provides)]
+
+
 class Load:
     """One load. `previous` is what was seated before, which a plugin that fails now falls back on."""
 
@@ -43,7 +55,7 @@ class Load:
         with engine.pool.loading(), self._holds:
             if any(config.listed.values()):
                 engine.pool.prepare()
-            candidates = [LoadedPlugin(plugin) for plugin in await anyio.to_thread.run_sync(read_plugins, config)]
+            candidates = [engine.new_plugin(plugin) for plugin in await anyio.to_thread.run_sync(read_plugins, config)]
             for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
                 engine.census.note("warning", warning)
             screened = self._screen(candidates)
@@ -62,42 +74,64 @@ class Load:
         """Refuse what the sources alone rule out."""
         provided = {name: call_spec(name) for plugin in candidates for name in plugin.inventory.provides}
         self.events = {**provided, **self.engine.events}
-        names: dict[str, LoadedPlugin] = {}
-        providers: dict[str, LoadedPlugin] = {}
+        versions = [plugin for plugin in map(self._version_to_use, candidates) if plugin]
+        holders = self._standing_claims(versions)
         screened = []
-        for candidate in candidates:
-            if not (plugin := self._version_to_use(candidate)):
-                continue
-            taken = [name for name in plugin.inventory.provides if name in providers or name in self.engine.events]
-            if (holder := names.setdefault(plugin.name, plugin)) is not plugin:
-                self._refuse(
-                    plugin, f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
-                )
-            elif taken:
-                self._refuse(plugin, f"{taken[0]} is provided already")
-            else:
-                providers.update(dict.fromkeys(plugin.inventory.provides, plugin))
+        for version in versions:
+            plugin: LoadedPlugin | None = version
+            while plugin and (why := self._conflict(plugin, holders)):
+                plugin = self._refuse(plugin, why)
+            if plugin:
+                holders.update(dict.fromkeys(_claims(plugin), plugin))
                 screened.append(plugin)
-        problems_by_plugin = dependency_problems(screened)
-        kept = []
-        for plugin in screened:
-            if plugin not in problems_by_plugin:
-                kept.append(plugin)
-            elif old := self._refuse(plugin, problems_by_plugin[plugin], falls_back=True):
-                kept.append(old)
-        return kept
+        self._mend_dependencies(screened)
+        return screened
+
+    def _old(self, plugin: LoadedPlugin) -> LoadedPlugin | None:
+        return self.previous.get((plugin.tier, plugin.source.path))
+
+    def _standing_claims(self, versions: list[LoadedPlugin]) -> dict[_Claim, LoadedPlugin]:
+        """A running plugin keeps its name and its nouns, wherever a newcomer is listed."""
+        olds = ((plugin, old) for plugin in versions if (old := self._old(plugin)))
+        return {claim: plugin for plugin, old in olds for claim in _claims(plugin) if claim in _claims(old)}
+
+    def _conflict(self, plugin: LoadedPlugin, holders: dict[_Claim, LoadedPlugin]) -> str | None:
+        for claim in _claims(plugin):
+            holder = holders.get(claim)
+            is_free = holder is None or (holder.tier, holder.source.path) == (plugin.tier, plugin.source.path)
+            is_free = is_free or (holder is not None and plugin.listed.is_managed and not holder.listed.is_managed)
+            if not claim.is_name and (not is_free or claim.name in self.engine.events):
+                return f"{claim.name} is provided already"
+            if holder is not None and not is_free:
+                return f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
+        return None
+
+    def _mend_dependencies(self, plugins: list[LoadedPlugin]) -> None:
+        """An edit goes back before it costs a running plugin its seat."""
+        while problems := dependency_problems(plugins):
+            running = [plugin for plugin in problems if plugin is self._old(plugin)]
+            missing = {name for plugin in running for name in plugin.source.manifest.dependencies}
+            missing -= {plugin.name for plugin in plugins}
+            renamed = {
+                plugin: f"it has a new name, and another plugin depends on {old.name}"
+                for plugin in plugins
+                if (old := self._old(plugin)) and old.name in missing
+            }
+            edited = {plugin: why for plugin, why in problems.items() if plugin not in running}
+            for plugin, why in (renamed or edited or problems).items():
+                self._replace(plugins, plugin, why)
 
     def _version_to_use(self, plugin: LoadedPlugin) -> LoadedPlugin | None:
-        old = self.previous.get((plugin.tier, plugin.source.path))
+        old = self._old(plugin)
         problems = map(str, check_patterns(plugin.inventory, self.events))
         if why := "; ".join(filter(None, [plugin.listed.refusal, *problems])):
-            return self._refuse(plugin, why, falls_back=True)
+            return self._refuse(plugin, why)
         return old if old and not old.is_down and old.listed.is_same_as(plugin.listed) else plugin
 
-    def _refuse(self, plugin: LoadedPlugin, why: str, *, falls_back: bool = False) -> LoadedPlugin | None:
+    def _refuse(self, plugin: LoadedPlugin, why: str) -> LoadedPlugin | None:
         """Gives the old version, if that takes its place."""
-        old = self.previous.get((plugin.tier, plugin.source.path))
-        kept = old if falls_back and old is not plugin else None
+        old = self._old(plugin)
+        kept = old if old is not plugin else None
         msg = f"{plugin.name} did not load{', and its old version is kept' if kept else ''}: {why}"
         self.engine.census.note("refused", msg, plugin=plugin.name, tier=plugin.tier, hash=plugin.source.digest)
         if kept:
@@ -110,7 +144,7 @@ class Load:
 
     async def _admit(self, plugin: LoadedPlugin) -> None:
         if (objection := await self._judge(plugin)) is not None:
-            if old := self._refuse(plugin, objection, falls_back=True):
+            if old := self._refuse(plugin, objection):
                 await self._admit(old)
             return
         pool = self.engine.pool
@@ -127,7 +161,7 @@ class Load:
             await loaded.wait()
             self.engine.pool.worker_of(plugin).require_able()
             if why := (plugin.why if plugin.state is PluginState.REFUSED else None) or self._mismatched_hook(plugin):
-                self._replace(plugin, why)
+                self._replace(self.admitted, plugin, why)
         self._loading.clear()
 
     def _mismatched_hook(self, plugin: LoadedPlugin) -> str | None:
@@ -140,10 +174,10 @@ class Load:
             return str(error)
         return None
 
-    def _replace(self, plugin: LoadedPlugin, why: str) -> None:
-        position = self.admitted.index(plugin)
-        old = self._refuse(plugin, why, falls_back=True)
-        self.admitted[position : position + 1] = [old] if old else []
+    def _replace(self, plugins: list[LoadedPlugin], plugin: LoadedPlugin, why: str) -> None:
+        position = plugins.index(plugin)
+        old = self._refuse(plugin, why)
+        plugins[position : position + 1] = [old] if old else []
 
     def _lease(self, refused: list[Plugin]) -> Lease:
         """On a chain of the plugins that have loaded so far."""
@@ -163,8 +197,10 @@ class Load:
                 with self._lease([]) as lease:
                     answer = await self._dispatch(lease, "plugin.register", e, lambda e: {"allow": True}, judges)
                 if "refuse" in (verdict := answer.result()):
-                    refusers = [entry.plugin for entry in answer.trace if "refuse" in (entry.returned or ())]
-                    return f"refused by {refusers[-1] if refusers else 'a judge'}: {verdict['refuse']}"
+                    refusers = [entry for entry in answer.trace if "refuse" in (entry.returned or ())]
+                    if plugin is self._old(plugin) and refusers and refusers[-1].outcome == "caught":
+                        continue  # a judge's failure is no verdict on a plugin that has been admitted before
+                    return f"refused by {refusers[-1].plugin if refusers else 'a judge'}: {verdict['refuse']}"
         return None
 
     async def _dispatch(
@@ -185,8 +221,10 @@ class Load:
 
     async def _settle_seats(self) -> None:
         while True:
-            while problems := dependency_problems(self.admitted):
-                self._replace(*next(iter(problems.items())))
+            self._mend_dependencies(self.admitted)
+            claims = [claim for plugin in self.admitted for claim in _claims(plugin)]
+            if twice := next((claim for claim, count in Counter(claims).items() if count > 1), None):
+                raise LoadError(f"an old version that is kept and another plugin both claim {twice.name}")
             with self._lease(self.refused) as lease:
                 if await self._fold_nouns(lease, lease.chain.plugins):
                     return
@@ -203,7 +241,10 @@ class Load:
             is_cut = entry.tier == "core" or (entry.outcome == "rejected" and answer.error is None)
             if not (entry.outcome in ("passed", "returned") or is_cut or entry._is_bypassed):
                 plugin = next(plugin for plugin in lease.chain.plugins if plugin.name == entry.plugin)
-                self._replace(plugin, f"its hook on engine.create failed: {entry.reason}")
+                why = f"its hook on engine.create failed: {entry.reason}"
+                if plugin is self._old(plugin):  # it has not changed, so something else has made it fail
+                    raise LoadError(f"{plugin.name} would have lost its seat: {why}")
+                self._replace(self.admitted, plugin, why)
                 return False
         self._withheld = nouns - frozenset(answer.result()["nouns"])
         return True
@@ -223,6 +264,7 @@ async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
     for warning in commands.warnings:
         engine.census.note("warning", warning)
     fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
+    engine.sessions.announce(fresh)
     for plugin in chain.plugins:
         plugin.reload_error = attempt.errors.get(plugin)
     for plugin in fresh:
@@ -239,4 +281,4 @@ async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
         if plugin not in chain.plugins:
             plugin.timers.close()
     if fresh:
-        await engine.sessions.tell(fresh)
+        await engine.sessions.wait_until_told(fresh)

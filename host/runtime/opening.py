@@ -1,10 +1,11 @@
 """`open_host`: from its arguments to a running host, and back to nothing."""
 
 import errno
+import functools
 import inspect
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ import platformdirs
 from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.forks import abandon
 from hookfold.host.base.startup import working_folder
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
@@ -91,39 +93,49 @@ async def open_host(
     if data_dir and os.path.isfile(data_path):
         raise ConfigError(f"data_dir is not a folder: {data_path}")
     first_config = Config(arguments)
-    failure: BaseException | None = None
     tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
-    async with _open_census(first_config, on_census) as log:
-        telemetry = None
-        if first_config.otel:
-            from hookfold.host.census.otel import Telemetry
-
-            telemetry = Telemetry(log)
+    new_engine = functools.partial(
+        Engine, cores=cores, tools=tools, events=catalogue, cwd=working_dir, data_dir=data_path, clock=_clock or Clock()
+    )
+    async with AsyncExitStack() as exits:
+        log = await exits.enter_async_context(_open_census(first_config, on_census))
+        engine = await exits.enter_async_context(_running(new_engine, first_config, log))
         try:
-            async with anyio.create_task_group() as tasks:
-                engine = Engine(
-                    tasks, first_config, log,
-                    cores=cores, tools=tools, events=catalogue, cwd=working_dir, data_dir=data_path,
-                    clock=_clock or Clock(), telemetry=telemetry,
-                )  # fmt: skip
-                try:
-                    await load(engine, first_config, is_reload=False)
-                    host = Host(engine, arguments)
-                    if first_config.watch:
-                        await tasks.start(watch_plugins, engine, host.reload)
-                    yield host
-                    await engine.wind_down()
-                except BaseException as error:
-                    if isinstance(error, anyio.get_cancelled_exc_class()):
-                        raise
-                    failure = error  # raised outside the task group, which would wrap it in a group
-                finally:
-                    engine.close()
-        except BaseExceptionGroup as group:
-            failure = group.exceptions[0] if len(group.exceptions) == 1 else group  # Ctrl-C, in a task of the host's
+            await load(engine, first_config, is_reload=False)
+            host = Host(engine, arguments)
+            if first_config.watch:
+                await engine.tasks.start(watch_plugins, engine, host.reload)
+            yield host
         finally:
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(engine.release)
+            if engine.is_forked:
+                abandon(exits.pop_all())
+
+
+@asynccontextmanager
+async def _running(new_engine: Callable[..., Engine], config: Config, census: Census) -> AsyncIterator[Engine]:
+    telemetry = None
+    if config.otel:
+        from hookfold.host.census.otel import Telemetry
+
+        telemetry = Telemetry(census)
+    failure: BaseException | None = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            engine = new_engine(tasks, config, census, telemetry=telemetry)
+            try:
+                yield engine
+                await engine.wind_down()
+            except BaseException as error:
+                if isinstance(error, anyio.get_cancelled_exc_class()):
+                    raise
+                failure = error  # raised outside the task group, which would wrap it in a group
+            finally:
+                engine.close()
+    except BaseExceptionGroup as group:
+        failure = group.exceptions[0] if len(group.exceptions) == 1 else group  # Ctrl-C, in a task of the host's
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(engine.release)
     if failure is not None:
         raise failure
 

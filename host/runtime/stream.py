@@ -12,7 +12,7 @@ from hookfold.host.base.values import Answer, TraceEntry, Value
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.runtime.engine import Engine
 
-_READ_AHEAD = 16
+_READ_AHEAD = 4
 
 
 class _Channel:
@@ -76,6 +76,8 @@ class Stream:
     ) -> None:
         channel = self._channel
         assert channel is not None
+        if self._engine.is_forked:
+            return
         channel.scope.cancel()
         channel.chunks.clear()
         with anyio.CancelScope(shield=True):
@@ -87,6 +89,8 @@ class Stream:
     async def __anext__(self) -> Any:
         if (channel := self._channel) is None:
             raise RuntimeError("enter the stream first, as in `async with host.stream(...) as stream`")
+        if self._engine.is_forked:
+            self._engine.require_open()
         while not channel.chunks:
             if channel.ended.is_set():
                 if (answer := channel.answer) is not None:

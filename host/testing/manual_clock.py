@@ -70,6 +70,6 @@ class ManualClock(Clock):
         while True:
             await trio.sleep(_POLL_SECONDS)
             await trio.testing.wait_all_tasks_blocked()
-            busy = (worker.process for worker in self.busy_workers() if worker.running)
+            busy = (worker.process for worker in self.busy_workers() if worker.jobs.running)
             if all(process is None or process.spoke_last for process in busy) or time.monotonic() > give_up:
                 return

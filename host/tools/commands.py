@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import anyio
 import msgspec
 
-from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.base.children import run_child
+from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.config.commands import Command
 from hookfold.host.dispatch.dispatch import Dispatch
@@ -23,7 +24,7 @@ from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.text import printable
-from hookfold.protocol.verdict import FailureKind, Ground, Verdict
+from hookfold.protocol.verdict import Fail, FailureKind, Ground, Verdict
 
 
 def stdin_object(services: Services, name: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
@@ -69,12 +70,14 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: boo
     commands = _matching(dispatch.chain.commands.get(name, []), name, e, managed)
     if not commands:
         return {}
+    dispatch.services.require_open()
     stdin = msgspec.json.encode(e) + b"\n"
     decisions: list[Decision] = [{} for _ in commands]
 
     async def run_one(position: int) -> None:
-        decision = await _Run(dispatch, commands[position], name).perform(stdin)
-        decisions[position] = {} if commands[position].is_async else decision
+        with suppress(HostClosed):  # raised below, outside the task group
+            decision = await _Run(dispatch, commands[position], name).perform(stdin)
+            decisions[position] = {} if commands[position].is_async else decision
 
     async with anyio.create_task_group() as tasks:
         for position, command in enumerate(commands):
@@ -82,6 +85,7 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: boo
                 dispatch.services.spawn(run_one, position)
             else:
                 tasks.start_soon(run_one, position)
+    dispatch.services.require_open()
     rewriters = [_label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
@@ -118,9 +122,11 @@ class _Run:
     async def perform(self, stdin: bytes) -> Decision:
         command = self._command
         try:
-            decision = await self._decision(stdin)
+            async with self._turn():
+                decision = await self._decision(stdin)
         except (CommandFailed, ApiFailure, OSError, ValueError) as error:
-            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw")
+            ground = Ground.HINDERED if isinstance(error, Hindered) or is_shortage(error) else Ground.OWN_FAULT
+            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", ground)
         except BaseException:
             self._settle("rejected", reason="the dispatch was cancelled")
             raise
@@ -130,6 +136,24 @@ class _Run:
                 del decision["decision"]
         self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
         return decision
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Each takes descriptors, so only so many run at once. Those that nobody waits for have turns of their own."""
+        services, wait_ms = self._services, self._dispatch.chain.limits.wait_ms
+        is_background = self._command.is_async or self._dispatch.payer is not None
+        turns = services.background_commands if is_background else services.commands
+        with anyio.move_on_after(wait_ms / 1000) as waiting:
+            await turns.acquire()
+        if waiting.cancelled_caught:
+            raise Hindered(f"too many command hooks are running, and the limit wait_ms of {wait_ms:g}ms has passed")
+        try:
+            if not self._command.is_async:
+                services.require_open()
+            self._began = perf_counter()
+            yield
+        finally:
+            turns.release()
 
     async def _decision(self, stdin: bytes) -> Decision:
         command, cwd = self._command, self._services.cwd
@@ -150,15 +174,16 @@ class _Run:
             )
         return decide(self._name, ran, blocks=self._gates)
 
-    def _fail(self, why: str, kind: FailureKind) -> Decision:
+    def _fail(self, why: str, kind: FailureKind, ground: Ground) -> Decision:
         spec, plugin = self._spec, self._command.file.path.name
+        fail: Fail = "closed" if self._command.is_closed else None
         # One that cannot block has nobody to raise to either.
-        stands = verdict.verdict(spec, self._command.is_closed, Ground.FAILED) if self._gates else Verdict.BENEATH
+        stands = verdict.verdict(spec, fail, ground) if self._gates else Verdict.BENEATH
         outcome, refuses = verdict.outcome(stands, kind, called=False), stands is Verdict.REFUSE
         self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
-        msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False)})"
+        msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False, fail=fail)})"
         self._note("failure", msg, error=kind, outcome=outcome)
-        return spec.refuse(verdict.reason(f"a command hook in {plugin}", why)) if refuses else {}
+        return spec.refuse(verdict.reason(f"a command hook in {plugin}", fail, why)) if refuses else {}
 
     def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
         ms = round((perf_counter() - self._began) * 1000, 3)
@@ -169,7 +194,7 @@ class _Run:
     def _note(self, kind: str, msg: str, **fields: object) -> None:
         dispatch, command = self._dispatch, self._command
         tool_use_id = dispatch.e.data.get("tool_use_id")
-        self._services.census.note(
+        (dispatch.payer.budget.census if dispatch.payer else self._services.census).note(
             kind,
             msg,
             dispatch=dispatch.id,

@@ -4,6 +4,7 @@ Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, managed P
 rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
 """
 
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
@@ -12,15 +13,16 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.base.errors import InvalidEvent, NoCore
+from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
-from hookfold.host.base.values import Answer, Value
+from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
 from hookfold.host.tools.decisions import Decision, is_final, merge
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
+from hookfold.protocol.verdict import Ground, refusal
 
 Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
 Call = dict[str, Any]
@@ -46,11 +48,6 @@ class ToolPath:
         return await walk.from_the_top()
 
 
-async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
-    result = function(*arguments)
-    return await result if inspect.isawaitable(result) else result
-
-
 def _refusal(decision: Decision) -> str | None:
     if is_final(decision):
         return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
@@ -74,6 +71,10 @@ def _as_notes(after: Decision) -> Decision:
     """It is too late to block the tool, so the model is told."""
     blocked = after.get("decision") == "deny"
     return merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}]) if blocked else after
+
+
+class _Withheld(Exception):
+    """A hook that follows the tool was kept from its verdict."""
 
 
 @dataclass
@@ -107,6 +108,12 @@ class _Walk:
         result = _with_notes(answer.value.data, notes)
         return Answer(Value.of(result, dispatch.chain.limits.frame_bytes), None, answer.trace)
 
+    async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """One of the embedder's."""
+        self.dispatch.services.require_open()
+        result = function(*arguments)
+        return await result if inspect.isawaitable(result) else result
+
     def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
         ids = identity(e)
         tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
@@ -138,7 +145,10 @@ class _Walk:
                 e = _rewritten(e, managed)
         if (reason := await self._permission(e, merge([managed, others]))) is not None:
             return _with_notes({"deny": reason}, others)
-        return await self._run_tool(e, others)
+        try:
+            return await self._run_tool(e, others)
+        except _Withheld as withheld:
+            return refusal(self.dispatch.spec, str(withheld), acted=True)
 
     async def _other_checks(self, e: Call) -> Decision:
         if not self._is_heard("PreToolUse"):
@@ -163,7 +173,7 @@ class _Walk:
         """Why the call may not run, if it may not."""
 
         async def core(asked: dict[str, Any]) -> Any:
-            verdict = await _called(self.check, asked) if self.check else {"decision": "allow"}
+            verdict = await self._call(self.check, asked) if self.check else {"decision": "allow"}
             if not isinstance(verdict, Mapping):
                 return verdict
             change = verdict.get("decision"), commands.get("decision")
@@ -179,12 +189,10 @@ class _Walk:
             return str(verdict.get("reason") or "permission was denied")
         if verdict["decision"] == "allow" and not must_ask:
             return None
-        if self.ask is not None and await _called(self.ask, self._copy(e), reason):
+        if self.ask is not None and await self._call(self.ask, self._copy(e), reason):
             return None
-        refusal = (
-            "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
-        )
-        return f"{refusal}: {reason}" if reason else refusal
+        denial = "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
+        return f"{denial}: {reason}" if reason else denial
 
     def _copy(self, e: Call) -> Call:
         copy: Call = Value.of(e, self.dispatch.chain.limits.frame_bytes).copy()
@@ -193,13 +201,16 @@ class _Walk:
     async def _run_tool(self, e: Call, before: Decision) -> object:
         if self.run is None:
             raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
+        self.dispatch.services.require_open()
         self.dispatch.core_ran = True
         is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
         try:
-            result = await _called(self.run, self._copy(e) if is_followed else e)
+            result = await self._call(self.run, self._copy(e) if is_followed else e)
         except Exception as error:
             await self._after("PostToolUseFailure", e, error=clip(str(error)))
             raise
+        if is_followed:
+            result = self.dispatch.checked_result(result).data
         if not isinstance(result, Mapping) or "result" not in result:
             return result  # a refusal of the tool's own, or something that the dispatch will report as malformed
         after = await self._after("PostToolUse", e, tool_response=result["result"])
@@ -219,7 +230,11 @@ class _Walk:
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
         managed = await self._managed_after(dispatch) if name in self.dispatch.chain.commands else {}
-        others = {} if is_final(managed) else (await run_chain(dispatch, managed)).result()
+        others = {}
+        if not is_final(managed):
+            others = (answer := await run_chain(dispatch, managed)).result()
+            if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
+                raise _Withheld(others["reason"])
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 
     async def _managed_after(self, dispatch: Dispatch) -> Decision:
@@ -227,11 +242,14 @@ class _Walk:
 
         async def run() -> None:
             try:
-                decision.update(await run_commands(dispatch, dispatch.e.data, managed=True))
+                with contextlib.suppress(HostClosed):
+                    decision.update(await run_commands(dispatch, dispatch.e.data, managed=True))
             finally:
                 ended.set()
 
+        dispatch.services.require_open()
         self.managed_after.append((ended, decision))
         dispatch.services.spawn(run, context=copy_context())
         await ended.wait()
+        dispatch.services.require_open()
         return decision

@@ -39,9 +39,15 @@ def test_audit_shows_every_limit_holding_beside_a_control_and_reports_on_plugins
     ]
     assert rows == [
         ("policy", "prepend", {}, ["tool.call", "tool.check"], []),
-        ("guard", "user", {}, ["tool.call"], ["formatter"]),
-        ("formatter", "user", {"run": ["ruff"]}, ["tool.call"], ["guard"]),
+        ("guard", "user", {}, ["tool.call"], []),
+        ("formatter", "user", {"run": ["ruff"]}, ["tool.call"], []),
     ]
+
+
+def test_audit_says_who_shares_a_worker(lab):
+    plugins = [lab.hook("a"), lab.hook("b"), lab.hook("closed", on='"tool.call", fail="closed"')]
+    report = json.loads(hookfold("audit", "--json", *(f"--plugin={plugin}" for plugin in plugins)).stdout)
+    assert [row["shares_worker_with"] for row in report["plugins"]] == [["b"], ["a"], []]
 
 
 def sabotaged(monkeypatch, code):

@@ -92,13 +92,14 @@ def _error_type(kind: str) -> type[ApiError]:
 
 
 class ApiCall(Call):
-    __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before", "_is_awaited")
+    __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before", "_is_awaited", "_hindrance")
     spelling = "an api call"
     timer = 0
 
     def __init__(self, owner: Run, method: str, e: Value) -> None:
         Call.__init__(self, owner)
         self.method, self.input, self._is_awaited = method, e, False
+        self._hindrance: str | None = None
 
     def start(self) -> None:
         run = self.owner
@@ -120,9 +121,16 @@ class ApiCall(Call):
         return max(0.0, float(self.input.data["ms"]) - passed_ms)
 
     def receive(self, reply: Reply) -> None:
+        self._hindrance = reply.hindrance
+        self._note_hindrance()
         Call.receive(self, reply)
         if self.error is not None and not self._is_awaited and self.owner is not None:
             self.owner.segment.failed_calls.append(self)
+
+    def _note_hindrance(self) -> None:
+        """Only an answer that the hook takes can be what makes it fail."""
+        if self._hindrance is not None and self._is_awaited and self.owner is not None:
+            self.owner.hindrance = self._hindrance
 
     def report_if_unheeded(self) -> None:
         if not self._is_awaited and self.error and self.owner and (plugin := self.owner.link.plugin):
@@ -138,6 +146,7 @@ class ApiCall(Call):
 
     def __await__(self) -> Generator[Call, None, Any]:
         self._is_awaited = True
+        self._note_hindrance()
         yield self._to_wait_on()
         return self.outcome()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 from hookfold.protocol.data import decode, pack
 from hookfold.protocol.events import Tier
 from hookfold.protocol.frozen import freeze
-from hookfold.protocol.messages import Error, Reply
+from hookfold.protocol.messages import Error, Imposed, Reply
 from hookfold.sandbox.errors import Aborted, CoreError
 from hookfold.sandbox.guards import Exposed
 
@@ -18,13 +18,12 @@ if TYPE_CHECKING:
 class Value:
     """Frozen plain data, its encoding, and its `Ref` if the host holds it too."""
 
-    __slots__ = ("data", "blob", "ref", "is_refusal", "withholds")
+    __slots__ = ("data", "blob", "ref", "is_refusal", "imposed")
 
     def __init__(self, data: Any, blob: bytes, ref: int | None = None) -> None:
         self.data, self.blob, self.ref = data, blob, ref
         self.is_refusal: bool | None = None
-        #: It is a refusal which says that the action had already run.
-        self.withholds = False
+        self.imposed: Imposed | None = None
 
     @classmethod
     def from_plugin(cls, value: object, max_bytes: int) -> "Value":

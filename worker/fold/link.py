@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from hookfold.protocol import verdict
-from hookfold.protocol.messages import Error
+from hookfold.protocol.messages import Error, Imposed
 from hookfold.protocol.verdict import Ground, Outcome, Verdict
 from hookfold.worker.fold.calls import NextCall, Value
 from hookfold.worker.fold.failure import Failure
@@ -46,6 +46,9 @@ def fold(run: Run) -> Waiting:
 
 def _fail(run: Run, failure: Failure) -> Waiting:
     link, segment = run.link, run.segment
+    run.ground = ground = _ground(run, failure)
+    if ground is Ground.HINDERED:
+        failure.message = f"{failure.message} ({run.hindrance})"
     run.failure = failure
     if failure.passing is not None:
         run.last = failure.passing
@@ -53,7 +56,8 @@ def _fail(run: Run, failure: Failure) -> Waiting:
     yield from run.let_calls_stand()
     if segment.plan.role != "hooks":
         outcome: Outcome = "expired" if failure.kind == "timeout" else "rejected"
-        run.settle(outcome, None, Error("ApiError", f"{link.name} failed: {failure.message}"))
+        kind = "Hindered" if ground is Ground.HINDERED else "ApiError"
+        run.settle(outcome, None, Error(kind, f"{link.name} failed: {failure.message}"))
         return
 
     if link.handler is not None and (failure.kind != "re-entry" or segment.asks_handler(run.position)):
@@ -66,9 +70,12 @@ def _fail(run: Run, failure: Failure) -> Waiting:
         run.handler_failure = None if answer.passing is not None else answer.message
         yield from run.let_calls_stand()
 
-    stands = verdict.verdict(segment.plan.event, link.closed, _ground(run, failure))
+    run.ground = ground = _ground(run, failure)  # its handler may have been hindered too
+    if run.last is not None and run.last.error is not None and not segment.plan.event.streams:
+        ground = Ground.CORE_RAISED
+    stands = verdict.verdict(segment.plan.event, link.fail, ground)
     if stands is not Verdict.BENEATH:
-        _refuse(run, stands, failure, called)
+        _refuse(run, stands, ground, failure, called)
         return
 
     beneath = run.call_next(run.e) if run.last is None else run.last
@@ -79,15 +86,16 @@ def _fail(run: Run, failure: Failure) -> Waiting:
 
 
 def _ground(run: Run, failure: Failure) -> Ground:
-    segment, last = run.segment, run.last
-    if failure.passing is not None or (last is not None and last.error is not None and not segment.plan.event.streams):
+    if failure.passing is not None:
         return Ground.CORE_RAISED
-    return segment.reentry(run.link) if failure.kind == "re-entry" else Ground.FAILED
+    if (mark := run.segment.marks.get(run.position)) is not None and mark.ground is not None:
+        return mark.ground
+    return Ground.OWN_FAULT if run.hindrance is None else Ground.HINDERED
 
 
-def _refuse(run: Run, stands: Verdict, failure: Failure, called: bool) -> None:
+def _refuse(run: Run, stands: Verdict, ground: Ground, failure: Failure, called: bool) -> None:
     reason, outcome = (
-        verdict.reason(run.link.name, failure.message),
+        verdict.reason(run.link.name, run.link.fail, failure.message),
         verdict.outcome(stands, failure.kind, called=called),
     )
     if stands is Verdict.RAISE:
@@ -95,7 +103,7 @@ def _refuse(run: Run, stands: Verdict, failure: Failure, called: bool) -> None:
         return
     refusal = verdict.refusal(run.segment.plan.event, reason, acted=run.ran)
     answer = Value.from_plugin(refusal, run.segment.limits.value_bytes)
-    answer.withholds = run.ran
+    answer.imposed = Imposed(ground, run.ran)
     run.settle(outcome, answer, called=called)
 
 

@@ -16,13 +16,13 @@ class Link:
     """A link's plugin may be missing in a replay; the host then lists the link as down."""
 
     __slots__ = (
-        "name", "label", "closed", "matcher", "has_regex", "tightens_only",
+        "name", "label", "fail", "matcher", "has_regex", "tightens_only",
         "plugin", "api", "builtins", "hook", "handler", "catches_reentry",
     )  # fmt: skip
 
     def __init__(self, planned: messages.PlannedLink, plugin: LoadedPlugin | None, event: EventSpec) -> None:
         self.name = self.label = planned.name
-        self.closed, self.matcher, self.tightens_only = planned.closed, planned.matcher, planned.tightens_only
+        self.fail, self.matcher, self.tightens_only = planned.fail, planned.matcher, planned.tightens_only
         leaves = matchers.parts(planned.matcher) if planned.matcher else []
         self.has_regex = any(isinstance(leaf, matchers.Search) for leaf in leaves)
         self.plugin = plugin

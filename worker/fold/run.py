@@ -1,14 +1,14 @@
 """One link's part in one dispatch: its calls, its waits, and how it settled."""
 
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from time import perf_counter
 from typing import Any, Protocol
 
 from hookfold.protocol.events import Tier
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.limits import TierLimits
-from hookfold.protocol.messages import Error, Fault, Settle, path_key
+from hookfold.protocol.messages import Error, Fault, Mark, Settle, path_key
 from hookfold.protocol.verdict import Ground, Outcome
 from hookfold.sandbox.errors import CoreError
 from hookfold.worker.base.meter import Meter, Metered
@@ -35,7 +35,7 @@ class Owner(Protocol):
     plan: Plan
     call_type: type[NextCall]
     session: str | None
-    marks: Mapping[int, str]
+    marks: dict[int, Mark]
     faults: list[Fault]
     down: dict[int, str]
     called: list[str]
@@ -47,7 +47,6 @@ class Owner(Protocol):
     def descend(self, call: NextCall, position: int) -> None: ...
     def pass_over(self, run: "Run") -> None: ...
     def asks_handler(self, position: int) -> bool: ...
-    def reentry(self, link: Link) -> Ground: ...
     def schedule(self, run: "Run") -> None: ...
     def register(self, call: Call) -> int: ...
     def cancel(self, call: Call) -> None: ...
@@ -62,7 +61,7 @@ class Run(Metered):
     __slots__ = (
         "segment", "link", "out", "e", "task", "parked", "began", "hook_ms", "slept_ms",
         "unstarted", "pending", "last", "next_calls", "api_calls", "core_errors", "ran", "just_read",
-        "aborted", "signalled", "in_handler", "failure", "handler_failure", "outcome", "returned", "reason",
+        "aborted", "signalled", "in_handler", "failure", "ground", "handler_failure", "outcome", "returned", "reason",
     )  # fmt: skip
 
     task: Waiting
@@ -71,7 +70,7 @@ class Run(Metered):
         self.builtins, self.segment_id, self.position = link.builtins, segment.id, position
         self.path_key = path_key(out.path) if out.path else 0
         self.budget_ms, self.spent_ms = segment.plan.budget_ms, 0.0
-        self.steps, self.stopped = 0, None
+        self.steps, self.stopped, self.hindrance = 0, None, None
         self.segment, self.link, self.out = segment, link, out
         self.e = out.input
         self.parked = False
@@ -88,6 +87,7 @@ class Run(Metered):
         self.signalled: str | None = None
         self.in_handler = False
         self.failure: Failure | None = None
+        self.ground: Ground | None = None
         self.handler_failure: str | None = None
         self.outcome: Outcome | None = None
 
@@ -212,6 +212,8 @@ class Run(Metered):
                 self.reason,
                 failure.kind if failure and failure.passing is None else None,
                 self.handler_failure,
+                self.ground,
+                self.slept_ms,
             )
         )
         if self.ran and out.owner is not None:

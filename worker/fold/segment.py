@@ -2,14 +2,13 @@
 
 import copy
 from collections import defaultdict, deque
-from collections.abc import Mapping
 from time import perf_counter
 
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.matchers import matches
 from hookfold.protocol.messages import WINDOW, CallNext, Cancel, CancelTimer, Chunk, Credit, Error, Fault, Report
-from hookfold.protocol.verdict import Ground, Verdict
+from hookfold.protocol.verdict import Verdict
 from hookfold.worker.base.port import Port
 from hookfold.worker.fold.api import ApiCall
 from hookfold.worker.fold.calls import Alarm, Call, NextCall, StreamCall, Value
@@ -27,7 +26,7 @@ class Segment:
         self.port, self.meter, self.limits = port, port.meter, port.limits
         self.is_replay = start.is_replay
         self.plan, self.id, self.session = plan, start.segment, start.session
-        self.marks: Mapping[int, str] = start.marks
+        self.marks = start.marks
         self.faults, self.down, self.called = start.faults, start.down, start.called
         self._origin = start.origin
         self.further_calls: dict[int, int] = defaultdict(int)
@@ -77,11 +76,11 @@ class Segment:
         links, marks = self.plan.links, self.marks
         while position < len(links):
             link, mark = links[position], marks.get(position) if marks else None
-            if mark == "hidden":
+            if mark is not None and mark.ground is None:
                 pass
             elif link.matcher is not None and not matches(link.matcher, call.input.data):
                 self._pending_report().missed.append(position)
-            elif mark and not self.asks_handler(position) and not self._refuses_reentry(link):
+            elif mark is not None and not self.asks_handler(position) and not self._refuses_reentry(link, mark):
                 self._pending_report().reentered.append(position)
             else:
                 self._start_run(link, position, call)
@@ -106,13 +105,11 @@ class Segment:
 
     def asks_handler(self, position: int) -> bool:
         link = self.plan.links[position]
-        return self.marks[position] == "re-entry" and link.catches_reentry and link.handler is not None
+        return self.marks[position].is_first and link.catches_reentry and link.handler is not None
 
-    def reentry(self, link: Link) -> Ground:
-        return verdict.reentry(link.name, *self._origin[:2])
-
-    def _refuses_reentry(self, link: Link) -> bool:
-        return verdict.verdict(self.plan.event, link.closed, self.reentry(link)) is not Verdict.BENEATH
+    def _refuses_reentry(self, link: Link, mark: messages.Mark) -> bool:
+        assert mark.ground is not None
+        return verdict.verdict(self.plan.event, link.fail, mark.ground) is not Verdict.BENEATH
 
     # Scheduling.
 
@@ -126,9 +123,12 @@ class Segment:
             self._is_queued = True
             self.port.active.append(self)
 
-    def work(self, until: float) -> None:
-        ready = self._ready
+    def work(self, until: float, has_turn: bool = False) -> None:
+        ready, meter = self._ready, self.meter
         while ready:
+            if meter.slow and not has_turn and meter.is_slow(ready[0]):
+                self.port.deferred.append(self)
+                return
             run = ready.popleft()
             if next(run.task, True):
                 self._live -= 1

@@ -66,4 +66,4 @@ def done_message(segment: int, top: NextCall, room: int) -> Done:
             trace.append(Entry(run.position, run.outcome, run.reason, run.hook_ms + run.spent_ms, e_at, result_at))
         call = run.last
     answer = top.result.for_host() if top.result else None
-    return Done(segment, answer, top.error, trace, values, beneath, bool(top.result and top.result.withholds))
+    return Done(segment, answer, top.error, trace, values, beneath, top.result.imposed if top.result else None)

@@ -110,11 +110,13 @@ async def test_a_provider_that_fails_or_recurses_gives_its_caller_an_error(lab):
         assert why in (await lab.once(lab.hook("p", TRY % call), lab.plugin("x", source))).result["result"]
 
 
-async def test_two_plugins_that_answer_each_others_calls_end(lab):
+@pytest.mark.parametrize(("fail", "ran"), [(', fail="open"', ["lsab", "lsa", "lsba", "lsb", "ls"]), ("", [])])
+async def test_two_plugins_that_answer_each_others_calls_end(lab, fail, ran):
     echo = f"await api.tool.call({{**e, 'command': e.command + NAME}})\n{PASS}"
-    plugins = [lab.hook(name, echo, top=f"NAME = {name!r}", manifest=CALL_TOOL) for name in "ab"]
+    on = f'"tool.call"{fail}'
+    plugins = [lab.hook(name, echo, on=on, top=f"NAME = {name!r}", manifest=CALL_TOOL) for name in "ab"]
     await lab.once(*plugins, cores={"tool.call": lab.core})
-    assert lab.ran == ["lsab", "lsa", "lsba", "lsb", "ls"]
+    assert lab.ran == ran
 
 
 async def test_a_subagents_dispatch_inside_a_calls_core_is_a_re_entry(lab):

@@ -17,7 +17,7 @@ SETTINGS = {
     "watch": ("[plugins]\nwatch = %s", "watch", lambda config: config.watch, False, True),
     "otel": ("[census]\notel = %s", "otel", lambda config: config.otel, False, True),
     "sandbox": ("[sandbox]\nrequired = %s", "require_sandbox", lambda config: config.confinement("user").requires_sandbox, True, False),
-    "isolation": ("[plugins]\nisolation = %s", "isolation", lambda config: config.confinement("user").isolation, "tier", "plugin"),
+    "isolation": ("[plugins]\nisolation = %s", "isolation", lambda config: config.confinement("user").isolation, "auto", "plugin"),
 }  # fmt: skip
 
 

@@ -66,7 +66,7 @@ def work(birth):
         for message in reader.feed(data):
             if isinstance(message, m.Load):
                 pattern = "prompt.submit" if sin == "unlisted hook" else "tool.call"
-                send(m.Loaded(message.plugin, [m.Registration(pattern, "hook", closed=True)]))
+                send(m.Loaded(message.plugin, [m.Registration(pattern, "hook", fail="closed")]))
             elif isinstance(message, m.Ping):
                 send(m.Pong())
             elif isinstance(message, m.Start):

@@ -14,6 +14,7 @@ from hookfold.host.pool import spawner
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
 GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 CLOSED = '"tool.call", fail="closed"'
+OBSERVER = '"tool.call", fail="open"'
 CULPRITS = {
     "before": (WEDGE, None, "skipped"),
     "after": (f"await next(e)\n{WEDGE}", None, "kept"),
@@ -130,7 +131,7 @@ async def test_three_wedges_quarantine_the_culprit_alone_and_its_closed_hooks_go
         ]
         assert outcomes(await lab.call(host, "rm")) == [("guard", "returned")]
         assert "quarantined" in (await lab.call(host, "y", tool="Write")).result["deny"]
-        assert {worker.tier: worker.restarts for worker in host.workers} == {"user": 3, "append": 0}
+        assert {worker.plugins[0]: worker.restarts for worker in host.workers} == {"culprit": 3, "guard": 0, "last": 0}
         await host.reload()
         assert (await lab.call(host, "x", tool="Write")).result == {"result": "ran x"}
     assert lab.ran == ["ls", "ls", "ls", "x"]
@@ -153,7 +154,7 @@ async def test_a_managed_plugin_is_never_quarantined(lab):
     assert lab.ran == []
 
 
-@pytest.mark.parametrize(("on", "refuses"), [('"tool.call"', False), (CLOSED, True)])
+@pytest.mark.parametrize(("on", "refuses"), [(OBSERVER, False), ('"tool.call"', True), (CLOSED, True)])
 async def test_when_replays_run_out_the_hosts_own_data_decides(lab, monkeypatch, on, refuses):
     monkeypatch.setattr("hookfold.host.dispatch.recovery.MAX_LOSSES", {"blameless": 1})
 
@@ -165,7 +166,7 @@ async def test_when_replays_run_out_the_hosts_own_data_decides(lab, monkeypatch,
             await host.dispatch("session.end", {}, core=lambda e: {})
         return result
 
-    async with lab.open(user=[lab.hook("p", on=on), lab.hook("probe", on='"session.end"')]) as host:
+    async with lab.open(user=[lab.hook("p", on=on), lab.hook("probe", on='"session.end"')], isolation="tier") as host:
         settled = await host.dispatch("tool.call", LS, core=core)
     assert "already run" in settled.result["deny"] if refuses else settled.result == {"result": "ran ls"}
     assert lab.ran == ["ls"]
@@ -174,8 +175,8 @@ async def test_when_replays_run_out_the_hosts_own_data_decides(lab, monkeypatch,
 
 
 async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_back_off(lab, monkeypatch):
-    plugins = [lab.hook("closed", on='"tool.call", {"tool": "Write"}, fail="closed"'), lab.hook("open")]
-    async with lab.open(user=plugins) as host:
+    plugins = [lab.hook("closed", on='"tool.call", {"tool": "Write"}, fail="closed"'), lab.hook("open", on=OBSERVER)]
+    async with lab.open(user=plugins, isolation="tier", limits=Limits(wait_ms=1_000)) as host:
         with monkeypatch.context() as patch:
             patch.setattr(spawner, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
             psutil.Process(host.workers[0].pid).parent().kill()
@@ -288,7 +289,7 @@ async def test_a_memory_hog_fails_alone(lab, hog):
 )
 async def test_the_plugin_that_took_the_memory_is_blamed_not_the_one_that_ran_out(lab, hog):
     guard = lab.hook("guard", "needed = b'x' * 70 * 2**20\nreturn {'deny': 'guarded'}")
-    settled = await lab.once(lab.hook("hog", **hog), guard, limits=Limits(memory_mb=256))
+    settled = await lab.once(lab.hook("hog", **hog), guard, limits=Limits(memory_mb=256), isolation="tier")
     assert (settled.result, lab.ran) == ({"deny": "guarded"}, [])
     assert {record["plugin"] for record in lab.records("crash")} == {None, "hog"}
 

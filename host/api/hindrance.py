@@ -1,0 +1,33 @@
+"""Whether the answer to an `api` call is another's doing. A hook that then fails is not at fault."""
+
+from hookfold.host.base.api_errors import Hindered, is_shortage
+from hookfold.host.base.errors import HookFailed
+from hookfold.host.base.values import Answer, Value, ground_of
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.verdict import Ground
+
+#: The outcomes of a hook that let what is beneath it stand.
+_HANDS_OFF = frozenset({"passed", "skipped", "kept", "expired", "rejected"})
+
+
+def hindrance(caller: str, hooked: EventSpec, spec: EventSpec, answer: Answer) -> str | None:
+    """`hooked` is the event that the calling hook is hearing; `spec` is its call's."""
+    ground = ground_of(answer.value)
+    if ground is Ground.FOREIGN_REENTRY and hooked.is_notice:
+        return None  # or a hook on a guard's notice that tried to get round that guard would break the notice too
+    if ground is Ground.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
+        return f"api.{spec.name} failed through no fault of its own"
+    if answer.value is not None and answer.value.data == {"value": None} and spec.side_effect:
+        return None  # it has nothing to be misled by
+    for entry, beneath in zip(answer.trace, [*answer.trace[1:], None], strict=False):
+        if entry.tier == "core" or entry.plugin == caller:
+            continue
+        is_rewrite = beneath is not None and _differ(entry._received, beneath._received)
+        if entry.outcome not in _HANDS_OFF or is_rewrite or isinstance(answer.error, HookFailed):
+            return f"{entry.plugin} had a hand in its api.{spec.name}"
+    return None
+
+
+def _differ(given: Value | None, passed: Value | None) -> bool:
+    """One that was too large for the trace may have."""
+    return given is None or passed is None or given.blob != passed.blob
