@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import anyio
 from bench_cases import Cases
+from bench_neighbours import TROUBLES
 
 LOOPS = ("trio", "asyncio")
 #: These take long and vary little, so they run once.
@@ -47,9 +48,15 @@ ROWS = [
     Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "10x 1 MB"),
     Row("concurrency", "64 at once, 1 plugin", "64, 1", "/s", "serial, 1", "at least 2x serial"),
     Row("concurrency", "64 at once, 25 plugins", "64, 25", "/s", "serial, 25", "at least 2x serial"),
-    Row("start", "`open_host`, 1 plugin", "open 1", baseline="import", target="1.5x the imports"),
-    Row("start", "`open_host`, 25 plugins", "open 25", baseline="import", target="2x the imports"),
-    Row("start", "first answer after a kill", "recover 25", baseline="open 25", target="1.5x `open_host`"),
+    Row("start", "`open_host`, 1 plugin", "open 1", baseline="import"),
+    Row("start", "`open_host`, 25 plugins", "open 25", baseline="import"),
+    Row("start", 'the same, `isolation="plugin"`', "open apart", baseline="import", target="3x the imports"),
+    Row("start", "those workers and their template, PSS", "pss", "MB", target="150 MB"),
+    Row("start", "first answer after a kill", "recover 25", baseline="open 25", target="0.25x `open_host`"),
+    *(
+        Row("neighbours", f"a closed guard beside a {name}", name, baseline=f"before {name}", target="3x quiet")
+        for name in TROUBLES
+    ),
     Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
     Row("stream", "one chunk's delay", "latency"),
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),

@@ -17,6 +17,7 @@ import anyio
 import msgspec
 import pluggy
 import psutil
+from bench_neighbours import beside_bad_neighbours
 
 from hookfold.host import Host, open_host
 
@@ -122,7 +123,7 @@ class Cases:
 
     async def start(self) -> Figures:
         began = time.perf_counter()
-        await anyio.run_process([sys.executable, "-c", "import trio, msgspec, RestrictedPython"])
+        await anyio.run_process([sys.executable, "-c", "import msgspec, RestrictedPython"])
         figures = {"import": time.perf_counter() - began}
         for count in (25, 1):
             opening, began = self.open("pass", count), time.perf_counter()
@@ -133,7 +134,16 @@ class Cases:
                 os.kill(host.workers[0].pid or 2**22, signal.SIGKILL)
                 await host.dispatch("tool.call", SMALL, core=core)
                 figures[f"recover {count}"] = time.perf_counter() - began
-        return {name: seconds * 1e6 for name, seconds in figures.items()}
+        opening, began = self.open("pass", 25, isolation="plugin"), time.perf_counter()
+        async with opening as host:
+            figures["open apart"] = time.perf_counter() - began
+            await median_us(host, SMALL, 50)
+            template = psutil.Process(psutil.Process(host.workers[0].pid).ppid())
+            pss_mb = sum(process.memory_full_info().pss for process in (template, *template.children())) / 2**20
+        return {name: seconds * 1e6 for name, seconds in figures.items()} | {"pss": pss_mb}
+
+    async def neighbours(self) -> Figures:
+        return await beside_bad_neighbours(self.folder)
 
     async def others(self) -> Figures:
         async with self.open("pass", 25, isolation="plugin") as host:
@@ -160,7 +170,7 @@ class Cases:
 
         figures = {}
         async with self.open("relay", 3) as host:
-            pid = host.workers[0].pid
+            pids = [worker.pid for worker in host.workers]
             for is_slow in (False, True):
                 began, count, early_mb = time.perf_counter(), 0, 0.0
                 async with host.stream("turn.step", {"model": "m"}, core=model) as chunks:
@@ -169,8 +179,8 @@ class Cases:
                         if is_slow and count % 100 == 0:
                             await anyio.sleep(0.005)
                         if count in (10, 100_000):
-                            early_mb = early_mb or rss_mb() + rss_mb(pid)
-                            figures["growth"] = rss_mb() + rss_mb(pid) - early_mb
+                            early_mb = early_mb or rss_mb() + sum(map(rss_mb, pids))
+                            figures["growth"] = rss_mb() + sum(map(rss_mb, pids)) - early_mb
                 figures.setdefault("chunks", count / (time.perf_counter() - began))
 
             async def lockstep(e: object) -> AsyncIterator[dict[str, str]]:

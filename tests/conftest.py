@@ -15,3 +15,8 @@ def private_state(tmp_path, monkeypatch):
 @pytest.fixture
 def lab(tmp_path):
     return Lab(tmp_path.resolve())
+
+
+@pytest.fixture(params=["auto", "tier", "plugin"])
+def each_isolation(request, lab):
+    lab.isolation = request.param

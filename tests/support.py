@@ -4,6 +4,8 @@ import asyncio
 import functools
 import inspect
 import json
+import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -26,10 +28,13 @@ LS = {"tool": "Bash", "command": "ls"}
 #: No signal handler runs inside this loop, so only the heartbeat ends it.
 WEDGE = "sum(range(10**13))"
 PASS = "return await next(e)"
+#: A guard with no `fail=`, which never fails by itself.
+GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 QUICK_HEARTBEAT = Limits(heartbeat_ms=300)
 PATIENCE_SECONDS = 60
 
 needs_shared_data = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="the outside data is not here")
+under_each_isolation = pytest.mark.usefixtures("each_isolation")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
@@ -45,6 +50,7 @@ class Lab:
         self.project = folder / "project"
         self.project.mkdir()
         self.live = []
+        self.isolation = None
 
     def write(self, name, text):
         path = self.folder / name
@@ -67,7 +73,12 @@ class Lab:
 
     @asynccontextmanager
     async def open(self, config=None, *, violations=False, **arguments):
-        defaults = {"census": self.census, "data_dir": self.folder / "data", "cwd": self.project}
+        defaults = {
+            "census": self.census,
+            "data_dir": self.folder / "data",
+            "cwd": self.project,
+            "isolation": self.isolation,
+        }
         async with open_host(config, on_census=self.live.append, **defaults | arguments) as host:
             with anyio.fail_after(2 * PATIENCE_SECONDS):
                 yield host
@@ -98,6 +109,11 @@ class Lab:
     def settles(self, **fields):
         return sorted((record["plugin"], record["outcome"]) for record in self.records("settle", **fields))
 
+    def blamed(self):
+        """The plugins that a record of a lost worker names."""
+        kinds = ("wedge", "crash", "stall", "violation", "quarantine")
+        return {record["plugin"] for kind in kinds for record in self.records(kind)} - {None}
+
     def logs(self):
         return [record["msg"] for record in self.records("log")]
 
@@ -122,6 +138,17 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
     return value
+
+
+def worker_of(host, plugin):
+    return next(worker for worker in host.workers if plugin in worker.plugins)
+
+
+async def kill_worker(host, plugin):
+    """Returns once the host has seen it go."""
+    pid = await until(lambda: worker_of(host, plugin).layers and worker_of(host, plugin).pid)
+    os.kill(pid, signal.SIGKILL)
+    await until(lambda: worker_of(host, plugin).pid != pid)
 
 
 def is_gone(pid):

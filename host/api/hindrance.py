@@ -17,7 +17,7 @@ def hindrance(caller: str, hooked: EventSpec, spec: EventSpec, answer: Answer) -
         return None  # or a hook on a guard's notice that tried to get round that guard would break the notice too
     if ground is Ground.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
         return f"api.{spec.name} failed through no fault of its own"
-    if answer.value is not None and answer.value.data == {"value": None} and spec.side_effect:
+    if spec.is_notice and answer.value is not None and spec.refusal_in(answer.value.data) is None:
         return None  # it has nothing to be misled by
     for entry, beneath in zip(answer.trace, [*answer.trace[1:], None], strict=False):
         if entry.tier == "core" or entry.plugin == caller:

@@ -18,6 +18,8 @@ from hookfold.host.census.log import Census
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.text import clip
 
+_COMMANDS_AT_ONCE = 48
+
 
 class Spawn(Protocol):
     def __call__(self, work: Callable[..., Awaitable[None]], *arguments: Any, context: Context | None = None) -> None:
@@ -46,8 +48,8 @@ class Services:
     #: How many segments are waiting for the running task.
     depth: ContextVar[int] = field(default_factory=lambda: ContextVar("hookfold.depth", default=0))
     #: Turns for command hooks, which take four descriptors each: those of the embedder's dispatches, and the rest.
-    commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(48))
-    background_commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(16))
+    commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_COMMANDS_AT_ONCE))
+    background_commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_COMMANDS_AT_ONCE // 3 or 1))
     dispatch_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     segment_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 

@@ -260,15 +260,16 @@ class Worker:
         """Gives whether the load has been lessened."""
         if had_greeted := self.has_greeted:
             self.state, self._why = WorkerState.STARTING, process.why
-            self._losses += 1
+        is_lost = had_greeted or (process.pid is not None and process.ending == "crash" and process.was_killed)
+        self._losses += is_lost
         for plugin in self.plugins.values():
             plugin.losses += 1
             plugin.timers.cancel_all()
         is_lessened = process.is_short_of_memory and self.jobs.queue.halve()
-        part = self._part if len(self.plugins) > 1 and had_greeted else None
+        part = self._part if len(self.plugins) > 1 and is_lost else None
         is_parted = part is not None and (process.is_short_of_memory or self._losses >= _LOSSES_BEFORE_PARTING)
         blame.account_for_loss(self, process, is_mended=is_lessened or is_parted)
-        if part is not None and is_parted and self.state is WorkerState.STARTING:
+        if part is not None and is_parted and self.state is not WorkerState.RETIRED:
             part(self)
         elif not had_greeted:
             why = f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}"

@@ -4,9 +4,11 @@ import asyncio
 
 import anyio
 import pytest
-from support import LS, PASS, outcomes, until
+from support import LS, PASS, outcomes, under_each_isolation, until
 
 from hookfold.host import Limits, LoadError
+
+pytestmark = under_each_isolation
 
 HEAR = f"print(next.event, next.origin.plugin, next.session)\n{PASS}"
 CALL_TOOL = "[permissions]\nengine = ['tool.call', 'agent.spawn']"

@@ -3,9 +3,11 @@ import signal
 
 import anyio
 import pytest
-from support import QUICK_HEARTBEAT, WEDGE, on_both_loops, outcomes, until
+from support import QUICK_HEARTBEAT, WEDGE, on_both_loops, outcomes, under_each_isolation, until
 
 from hookfold.host import HookFailed, Limits
+
+pytestmark = under_each_isolation
 
 RELAY = "async for chunk in next(e):\n    yield chunk"
 SHOUT = (
@@ -105,7 +107,7 @@ async def test_a_closed_hook_that_fails_leaks_nothing(lab, failure):
 
 
 @on_both_loops
-async def test_when_a_worker_is_lost_mid_stream_the_rest_comes_from_the_same_stream(lab):
+async def test_when_an_observers_worker_is_lost_mid_stream_the_rest_comes_from_the_same_stream(lab):
     texts, numbers = [], [f"{n} " for n in range(300)]
     model = Model(numbers)
     async with lab.open(user=[streamer(lab, "p")]) as host:

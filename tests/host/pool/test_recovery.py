@@ -6,13 +6,12 @@ import signal
 import anyio
 import psutil
 import pytest
-from support import LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
+from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
 
 from hookfold.host import HookFailed, Limits
 from hookfold.host.pool import spawner
 
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
-GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 CLOSED = '"tool.call", fail="closed"'
 OBSERVER = '"tool.call", fail="open"'
 CULPRITS = {
@@ -352,3 +351,14 @@ async def test_a_loss_while_sessions_are_announced_again_starts_the_round_again(
             await host.dispatch("session.start", {}, session=session)
         kill(host)
         await until(lambda: asked == ["a", "b"] * 3)
+
+
+async def test_at_the_real_limits_a_sleeper_expires_and_a_wedge_is_killed(lab):
+    async with lab.open(
+        user=[lab.hook("slow", "await api.clock.sleep(60_000)", on='"prompt.submit"')],
+        append=[lab.hook("wedge", WEDGE)],
+    ) as host:
+        slow, wedged = await gather(host.dispatch("prompt.submit", {"text": "t"}, core=lambda e: e), lab.call(host))
+    assert (slow.trace[0].outcome, slow.trace[0].reason) == ("expired", "exceeded 10000ms budget")
+    assert wedged.trace[0].reason == "no answer to a heartbeat within 5000ms: the hooks worker is wedged"
+    assert lab.ran == ["ls"]

@@ -6,11 +6,9 @@ import shlex
 import sys
 
 import pytest
-from support import EXAMPLES, LS, QUICK_HEARTBEAT, WEDGE, hookfold, linux_only
+from support import EXAMPLES, GUARD, LS, QUICK_HEARTBEAT, WEDGE, hookfold, linux_only
 
 from hookfold.host.base.startup import python_environment
-
-GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 
 
 async def judges(lab, *others, **arguments):

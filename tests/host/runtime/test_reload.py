@@ -4,11 +4,10 @@ import json
 
 import anyio
 import pytest
-from support import LS, PASS, gather, on_both_loops, until
+from support import GUARD, LS, PASS, gather, on_both_loops, until
 
 from hookfold.host import HostClosed
 
-GUARD = "return {'deny': 'guarded'} if 'rm' in e.command else await next(e)"
 REDACT = "async for chunk in next(e):\n    yield chunk | {'text': chunk.text.replace('key', '%s')}"
 ARMED = """
     armed = []  # %s

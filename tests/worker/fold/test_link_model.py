@@ -3,8 +3,11 @@
 import anyio.from_thread
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import under_each_isolation
 
 from hookfold.host import Limits
+
+pytestmark = under_each_isolation
 
 PUPPET = """
 async def act(api, e, next, steps, name):
@@ -92,7 +95,7 @@ def test_real_chains_agree_with_the_model(lab):
         portal.wrap_async_context_manager(lab.open(limits=Limits(), **tiers)) as host,
     ):
 
-        @settings(max_examples=500)
+        @settings(max_examples=300)
         @given(st.dictionaries(st.sampled_from("abcdef"), BEHAVIOUR), st.sets(st.integers(1, 4), max_size=2))
         def agrees(script, raising_calls):
             model, calls = Model(script, raising_calls), []

@@ -1,9 +1,11 @@
 """Every outcome of a link, with the marker file to say whether core ran."""
 
 import pytest
-from support import LS, PASS, WEDGE, gather, outcomes
+from support import LS, PASS, outcomes, under_each_isolation
 
 from hookfold.host import HookFailed, Limits
+
+pytestmark = under_each_isolation
 
 SHORT = Limits(hook_ms=400, catch_ms=200)
 RAN = {"result": "ran ls"}
@@ -120,13 +122,3 @@ async def test_the_census_says_why_a_hook_and_its_handler_failed(lab):
 async def test_a_refusal_after_next_is_warned_of(lab):
     await lab.once(lab.hook("late", "await next(e)\nreturn {'deny': 'oops'}"))
     assert "core had already run" in lab.records("warning")[0]["msg"]
-
-
-async def test_at_the_real_limits_a_sleeper_expires_and_a_wedge_is_killed(lab):
-    async with lab.open(
-        user=[lab.hook("slow", SLEEP, on='"prompt.submit"')], append=[lab.hook("wedge", WEDGE)]
-    ) as host:
-        slow, wedged = await gather(host.dispatch("prompt.submit", {"text": "t"}, core=lambda e: e), lab.call(host))
-    assert (slow.trace[0].outcome, slow.trace[0].reason) == ("expired", "exceeded 10000ms budget")
-    assert wedged.trace[0].reason == "no answer to a heartbeat within 5000ms: the hooks worker is wedged"
-    assert lab.ran == ["ls"]

@@ -2,9 +2,11 @@ import contextlib
 
 import anyio
 import pytest
-from support import LS, gather, on_both_loops, outcomes, until
+from support import LS, gather, on_both_loops, outcomes, under_each_isolation, until
 
 from hookfold.host import Limits
+
+pytestmark = under_each_isolation
 
 TAG = "r = await next({**e, 'command': e.command + ' >NAME'})\nreturn {'result': r.result + ' <NAME'}"
 
