@@ -263,6 +263,7 @@ class Alarm(Message):
 class Cancel(Message):
     segment: int
     call: int
+    reason: Text = ""
 
 
 class CancelTimer(Message):

@@ -52,7 +52,8 @@ ROWS = [
     Row("start", "`open_host`, 25 plugins", "open 25", baseline="import"),
     Row("start", 'the same, `isolation="plugin"`', "open apart", baseline="import", target="3x the imports"),
     Row("start", "those workers and their template, PSS", "pss", "MB", target="150 MB"),
-    Row("start", "first answer after a kill", "recover 25", baseline="open 25", target="0.25x `open_host`"),
+    Row("start", "first answer after a kill, 1 plugin", "recover 1", baseline="open 1", target="0.25x `open_host`"),
+    Row("start", "the same, 25 plugins in one worker", "recover 25", baseline="open 25", target="0.25x `open_host`"),
     *(
         Row("neighbours", f"a closed guard beside a {name}", name, baseline=f"before {name}", target="3x quiet")
         for name in TROUBLES
@@ -60,7 +61,7 @@ ROWS = [
     Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
     Row("stream", "one chunk's delay", "latency"),
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
-    Row("idle", "idle host and worker", "cpu", "% of a core", target="0.2%"),
+    Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),
     Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
     Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),
     Row("stats", "`census stats`, a million records", "time", target="5 s"),

@@ -13,12 +13,13 @@ from hookfold.sandbox.facades import build_facades
 from hookfold.sandbox.guards import Facade
 from hookfold.worker import template
 from hookfold.worker.base.port import Port
-from hookfold.worker.server import Server
+from hookfold.worker.server import Server, warm_up
 
 
 def main() -> NoReturn:
     sys.unraisablehook = lambda unraisable: None
     warnings.simplefilter("ignore")
+    warm_up()
     template.serve(partial(_work, build_facades()))
 
 

@@ -1,11 +1,13 @@
 """The worker's loop: read frames, give each segment a turn, write what they have to say."""
 
+import mmap
 import select
 import socket
 from time import perf_counter
 
 from hookfold.protocol import messages
 from hookfold.protocol.framing import FrameReader
+from hookfold.sandbox.policy import parse, restrict
 from hookfold.worker.base.port import Port
 from hookfold.worker.fold.plan import Plan
 from hookfold.worker.fold.segment import Segment
@@ -17,6 +19,21 @@ _SLICE_SECONDS = 0.001
 _GRACE_MS = 10
 _READ_BYTES = 1 << 18
 _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credit)
+
+
+_SAMPLE = """
+def register(on, options):
+    @on("tool.call", {"tool": "Bash"})
+    async def hook(api, e, next):
+        return {"deny": f"no {e.command}"} if "rm" in e.command else await next(e)
+"""
+
+
+def warm_up() -> None:
+    """In the template: fill the caches that each worker would otherwise fill, in pages of its own. Nothing is run."""
+    FrameReader(messages.FromHost, 0)
+    for _ in range(8):  # the interpreter rewrites code that has run a few times
+        restrict(parse(_SAMPLE, "sample.py"), "sample.py")
 
 
 class Server:
@@ -31,7 +48,7 @@ class Server:
     def serve(self) -> None:
         port = self._port
         reader: FrameReader[messages.FromHost] = FrameReader(messages.FromHost, 1 << 31)
-        buffer = memoryview(bytearray(_READ_BYTES))
+        buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))  # only the pages that it needs are touched
         while True:
             port.meter.rest()
             port.flush()

@@ -32,7 +32,6 @@ class Birth(NamedTuple):
 def serve(work: Callable[[Birth], None]) -> NoReturn:
     """The process's arguments are the descriptor of its socket, and the host's pid."""
     template = _Template(socket.socket(fileno=int(sys.argv[1])), work, bind_to_parent(int(sys.argv[2])))
-    gc.collect()
     gc.freeze()  # or each worker's collector would copy the pages that they share
     try:
         template.serve()

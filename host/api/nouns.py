@@ -3,7 +3,10 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
+
+import anyio
 
 from hookfold.host.api import files, web
 from hookfold.host.api.grants import Grants
@@ -18,6 +21,8 @@ from hookfold.protocol.catalogue import ENGINE_CALLS, spec_of
 DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
 _BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
+
+Turn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 
 
 class Nouns:
@@ -44,10 +49,8 @@ class Nouns:
         elif method == "http.fetch":
             grants.host(plugin, *web.host_and_port(e["url"]))
 
-    async def perform(
-        self, plugin: LoadedPlugin, method: str, e: dict[str, Any], on_waiting: Callable[[bool], None]
-    ) -> object:
-        """Gives the event's result. `on_waiting` hears when it begins and ends a wait for its plugin's turn."""
+    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: Turn) -> object:
+        """Gives the event's result. A call that takes descriptors runs within a `turn`."""
         if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
             self._services.require_open()
@@ -55,9 +58,7 @@ class Nouns:
             return await result if inspect.isawaitable(result) else result
         if (turns := plugin.budget.turns.get(method.partition(".")[0])) is None:
             return {"value": await self._perform_own(plugin, method, e)}
-        on_waiting(True)
-        async with turns:
-            on_waiting(False)
+        async with turn(turns):
             return {"value": await self._perform_own(plugin, method, e)}
 
     async def _perform_own(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:

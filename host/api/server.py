@@ -1,7 +1,8 @@
 """Turns a hook's `api` call into a dispatch of its own, with the caller as origin."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import anyio
@@ -160,13 +161,18 @@ class _ApiCall:
                     repeats = self.spec.timer == "repeats"
                     self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing)
                 return None
-            return await self.server.nouns.perform(self.plugin, self.method, e, self._note_waiting)
+            return await self.server.nouns.perform(self.plugin, self.method, e, self._turn)
         except Refused as refused:
             dispatch.core_ran = was_run
             return self._denial(refused)
 
-    def _note_waiting(self, is_waiting: bool) -> None:
-        self.is_waiting = is_waiting
+    @contextlib.asynccontextmanager
+    async def _turn(self, turns: anyio.CapacityLimiter) -> AsyncIterator[None]:
+        self.is_waiting = True
+        async with turns:
+            await self.chain.pool.worker_of(self.plugin).caught_up()  # with the answers to the calls before it
+            self.is_waiting = False
+            yield
 
     def _alone(self, lease: Lease, leg: Leg, e: object) -> Dispatch:
         """A provider or a timer: one link, with nothing beneath."""

@@ -147,8 +147,10 @@ class Calls:
         self._start(call := Call("wait", None, ring))
         self._await(alarm.call, call)
 
-    def cancel(self, call_id: int) -> None:
-        if (call := self.awaited.pop(call_id, None)) is not None:
+    def cancel(self, cancel: messages.Cancel) -> None:
+        if (call := self.awaited.pop(cancel.call, None)) is not None:
+            if call.kind == "next":
+                self._segment.dispatch.why_cancelled = cancel.reason
             call.id = 0
             call.cancel()
 
@@ -219,6 +221,8 @@ class Calls:
         self.blocking -= call.kind in ("next", "quick")
         call.answer = answer or Answer(None, HookFailed("the call was cancelled"))
         call.work = call.scope = None
+        if call.is_cancelled and call.kind == "next" and not segment.is_aborted:
+            segment.dispatch.why_cancelled = None
         if call.plugin is not None:
             self._api_bytes[call.plugin] -= call.size
             if call.is_detached:

@@ -276,7 +276,8 @@ class Segment(SegmentState):
         if self.memory.losses:
             reject_unsettled(self, _NOT_REACHED, all_in_play=False)
         if (heard := self.dispatch.heard) is not None:
-            heard.update({link.plugin: link.plugin.losses for link in self.leg.links})
+            reached = (self.leg.links[at] for at in {*self.passed_over, *(at for _, at in self.settles)})
+            heard.update({link.plugin: link.plugin.losses for link in reached})
         self.calls.end()
         self._end(Stage.DONE)
 
@@ -290,7 +291,7 @@ class Segment(SegmentState):
     def _abort(self, reason: str) -> None:
         if self.is_aborted:
             return
-        self.is_aborted = True
+        self.is_aborted, reason = True, self.dispatch.why_cancelled or reason
         self.outbox.clear()
         if self._inline is not None and self._inline.scope is None:
             self.calls.finish(self._inline, None)
@@ -326,7 +327,10 @@ class Segment(SegmentState):
         self._end(Stage.GIVEN_UP)
 
     def part(self) -> None:
-        self._end(Stage.PARTED)
+        if self.sink is not None and self.memory.nexts():  # its hook hid from the analysis that it streams
+            self.give_up("its worker was lost")
+        else:
+            self._end(Stage.PARTED)
 
     def is_owed_a_frame(self) -> bool:
         return not self.calls.awaited and not self.outbox
@@ -339,6 +343,6 @@ _HANDLERS: dict[type, Callable[[Segment, Any], None]] = {
     messages.CallNext: lambda segment, message: segment.calls.call_next(message),
     messages.CallApi: lambda segment, message: segment.calls.call_api(message),
     messages.Alarm: lambda segment, message: segment.calls.set_alarm(message),
-    messages.Cancel: lambda segment, message: segment.calls.cancel(message.call),
+    messages.Cancel: lambda segment, message: segment.calls.cancel(message),
     messages.Credit: lambda segment, message: segment.calls.credit(message),
 }

@@ -54,6 +54,10 @@ class DispatchState:
     payer: LoadedPlugin | None = None
     #: If set, the plugins that hear it are noted here with their `losses`, or None if one was kept from hearing.
     heard: dict[LoadedPlugin, int | None] | None = None
+    #: Why one of its command hooks was kept from its verdict, if one was.
+    command_hindrance: str | None = None
+    #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.
+    why_cancelled: str | None = None
     answer: Answer | None = None
     #: The trace of the last call that was cancelled, which has no answer to carry it.
     cut_short: Sequence[TraceEntry] = ()

@@ -19,7 +19,7 @@ class Budget:
     def __init__(self, limits: TierLimits, clock: Clock, census: Share) -> None:
         self._limits, self._clock, self.census = limits, clock, census
         self._calls = Bucket(limits.calls_in_flight, limits.calls_per_second)
-        self._firings = Bucket(limits.timers_per_plugin, limits.calls_per_second / 2, lambda: clock.now_ms() / 1000)
+        self._firings = Bucket(limits.timers_per_plugin, limits.calls_per_second / 4, lambda: clock.now_ms() / 1000)
         self.timer_cpu = Bucket(limits.timer_ms, limits.timer_ms / _MINUTE, lambda: clock.now_ms() / 1000)
         #: Held by a timer from before its firing until that first waits or ends.
         self.timer_turn = anyio.Semaphore(1)

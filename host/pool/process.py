@@ -1,6 +1,7 @@
 """One worker process: its pipe, its stderr and its page. Nothing that it does can block the host."""
 
 import contextlib
+import mmap
 import os
 import signal
 import socket
@@ -55,7 +56,7 @@ class Process:
         self._loop, self._receive = loop, receive
         self._reader: FrameReader[FromWorker] = FrameReader(FromWorker, limits.frame_bytes)
         self._max_backlog = max(_MAX_BACKLOG_FRAMES * limits.frame_bytes, _MIN_BACKLOG_BYTES)
-        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))
         self._outgoing = bytearray()
         self._backlogged, self._ended = loop.bell(), loop.bell()
         self._stderr_tail = b""

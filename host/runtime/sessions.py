@@ -36,8 +36,12 @@ class Sessions:
         self._started[dispatch.session] = dispatch.e
         if len(self._started) > _MAX_SESSIONS:
             del self._started[next(iter(self._started))]
-        # A reload or a restart meanwhile did not know of this session.
-        missed = {plugin for plugin, losses in (dispatch.heard or {}).items() if losses != plugin.losses}
+        heard, e = dispatch.heard or {}, dispatch.e.data
+        trace = dispatch.answer.trace if dispatch.answer else ()
+        jumped = {entry.plugin for entry in trace if entry._is_bypassed}
+        # An outer hook may have answered in its place; and a reload or a restart meanwhile did not know of the session.
+        owed = {link.plugin for link in dispatch.route.links if link.could_match(e) and link.plugin.name not in jumped}
+        missed = {plugin for plugin in owed if heard.get(plugin) != plugin.losses}
         self.announce(missed | set(self._engine.chain.plugins).difference(dispatch.chain.plugins), [dispatch.session])
 
     def announce(self, plugins: Iterable[LoadedPlugin], sessions: Iterable[str | None] | None = None) -> None:

@@ -183,7 +183,10 @@ class _Run:
         self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
         msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False, fail=fail)})"
         self._note("failure", msg, error=kind, outcome=outcome)
-        return spec.refuse(verdict.reason(f"a command hook in {plugin}", fail, why)) if refuses else {}
+        reason = verdict.reason(f"a command hook in {plugin}", fail, why)
+        if refuses and ground is Ground.HINDERED:
+            self._dispatch.command_hindrance = reason
+        return spec.refuse(reason) if refuses else {}
 
     def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
         ms = round((perf_counter() - self._began) * 1000, 3)

@@ -235,6 +235,8 @@ class _Walk:
             others = (answer := await run_chain(dispatch, managed)).result()
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 raise _Withheld(others["reason"])
+        if dispatch.command_hindrance is not None:
+            raise _Withheld(dispatch.command_hindrance)
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 
     async def _managed_after(self, dispatch: Dispatch) -> Decision:

@@ -34,17 +34,29 @@ class Accounts:
         self._page, self._memory_mb, self._can_be_parted = page, settings.limits.memory_mb, settings.can_be_parted
         self._plugins, self._segments = plugins, segments
         self.is_on = False
+        self._free_mb = self._memory_mb
         self._room_mb = self.free_mb()
         #: For each holder, the megabytes that it has taken, and its largest single taking with the place of that.
         self._taken: dict[Holder, int] = {}
         self._largest: dict[Holder, tuple[int, Place]] = {}
 
     def free_mb(self) -> int:
+        last = self._free_mb
+        if last and _can_map(last) and not _can_map(last + 1):  # as it is after most steps
+            return last
         low, high = 0, self._memory_mb
         while low < high:
             middle = (low + high + 1) // 2
             low, high = (middle, high) if _can_map(middle) else (low, middle - 1)
+        self._free_mb = low
         return low
+
+    def measure(self) -> int | None:
+        """Before a step that is to be charged. Plugins that would be parted at a shortage need no accounts."""
+        return None if self._would_be_parted() else self.free_mb()
+
+    def _would_be_parted(self) -> bool:
+        return self._can_be_parted and len(self._plugins) > 1
 
     def charge(self, plugin: int, place: Place, free_before_mb: int) -> None:
         holder, taken = (plugin, place[0]), free_before_mb - self.free_mb()
@@ -62,7 +74,7 @@ class Accounts:
 
     def judge_shortage(self, plugin: int, segment: int) -> bool:
         """After that plugin's step. Gives whether the fault is its own; or exits, if a fresh worker would tell more."""
-        if self._can_be_parted and len(self._plugins) > 1:
+        if self._would_be_parted():
             self._exit(SHORT_OF_MEMORY)
         gc.collect()
         free_mb = self.free_mb()
@@ -84,7 +96,7 @@ class Accounts:
 
     def exit(self) -> NoReturn:
         """With the page naming whoever holds half of the memory, if anyone is known to."""
-        if (hog := self._hog()) is None or (self._can_be_parted and len(self._plugins) > 1):
+        if (hog := self._hog()) is None or self._would_be_parted():
             self._exit(SHORT_OF_MEMORY)
         PAGE.pack_into(self._page, 0, 0, *self._largest[hog][1], IN_STEP)
         self._exit(1)

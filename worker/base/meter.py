@@ -107,7 +107,7 @@ class Meter:
         page = self._page
         _write_page(page, 0, count, subject.segment_id, subject.path_key, subject.position, steps, IN_STEP)
         builtins = subject.builtins
-        free_mb = self.accounts.free_mb() if self.accounts.is_on else None
+        free_mb = self.accounts.measure() if self.accounts.is_on else None
         builtins["_stop_"] = False
         self._began = perf_counter()
         self.running = subject

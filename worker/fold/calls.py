@@ -1,4 +1,4 @@
-"""What a hook can wait on. Awaiting one yields it to the stepper, so a plugin never touches trio."""
+"""What a hook can wait on. Awaiting one yields it to the stepper, so the worker needs no event loop."""
 
 from collections import deque
 from collections.abc import Generator
@@ -76,7 +76,7 @@ class Call(Exposed):
 
     def abort(self, reason: str) -> None:
         if self.id and self.owner and not self.done:
-            self.owner.segment.cancel(self)
+            self.owner.segment.cancel(self, reason)
         self.finish(None, Error("Aborted", reason))
 
     def _to_wait_on(self) -> "Call":

@@ -151,7 +151,7 @@ class Segment:
     def receive(self, message: messages.Reply | messages.Abort | Chunk | Credit) -> None:
         if isinstance(message, messages.Reply):
             if (call := self._remote.pop(message.call, None)) is not None:
-                free_mb = self.meter.accounts.free_mb() if self.meter.accounts.is_on else None
+                free_mb = self.meter.accounts.measure() if self.meter.accounts.is_on else None
                 call.receive(message)
                 if free_mb is not None and isinstance(call, ApiCall) and call.owner is not None:
                     self.meter.charge_memory(call.owner, free_mb)
@@ -172,9 +172,9 @@ class Segment:
         self._remote[call.id] = call
         return call.id
 
-    def cancel(self, call: Call) -> None:
+    def cancel(self, call: Call, reason: str) -> None:
         self._remote.pop(call.id, None)
-        self.port.send(Cancel(self.id, call.id))
+        self.port.send(Cancel(self.id, call.id, reason))
 
     def set_alarm(self, run: Run, ms: float) -> Alarm:
         alarm = Alarm(run)

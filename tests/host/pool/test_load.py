@@ -172,6 +172,20 @@ async def test_a_guard_is_not_at_fault_when_the_host_has_no_descriptor_left(lab,
     assert ran == []
 
 
+async def test_a_result_is_withheld_if_its_command_hook_cannot_be_started(lab):
+    def run(e):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, before[1]))
+        return {"result": "key"}
+
+    hooks, before = {"PostToolUse": [{"hooks": [{"type": "command", "command": "true"}]}]}, resource.getrlimit(resource.RLIMIT_NOFILE)  # fmt: skip
+    async with lab.open(settings=[lab.write("s.json", json.dumps({"hooks": hooks}))], run=run) as host:
+        try:
+            result = (await host.call_tool(LS)).result
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, before)
+    assert ("result" in result, "had already run" in result["deny"]) == (False, True)
+
+
 async def test_command_hooks_wait_their_turn(lab, monkeypatch):
     monkeypatch.setattr(services, "_COMMANDS_AT_ONCE", 1)
     hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": "mkdir lock && rmdir lock && exit 2"}]}]}

@@ -103,6 +103,17 @@ async def test_a_neighbour_cannot_keep_a_guard_from_being_told(lab):
         assert (await lab.call(host, "rm")).result == {"deny": "guarded"}
 
 
+@under_each_isolation
+@pytest.mark.parametrize(("body", "heard"), [("return {}", 1), (PASS, 1), ("return await next.to(e, 'core')", 0)])
+async def test_nor_from_hearing_the_first_time_unless_it_may_jump(lab, body, heard):
+    rules = Rules()
+    seats = {"prepend": [lab.hook("outer", body, on='"session.start"')], "user": [lab.plugin("guard", RULED % "")]}
+    async with lab.open(**seats, cores=rules.cores) as host:
+        await host.dispatch("session.start", {}, session="s")
+        await lab.call(host, "rm")
+    assert (rules.asked, lab.ran) == (heard, [] if heard else ["rm"])
+
+
 async def test_plugins_that_hear_each_others_calls_are_both_told(lab):
     body = f"if next.event == 'session.start':\n    await api.ui.log('ready')\n{PASS}"
     async with lab.open(user=[lab.hook(name, body, on='"*"') for name in "ab"]) as host:
