@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import json
 import shutil
 import subprocess
 import sys
@@ -117,9 +116,3 @@ def test_a_built_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
         "2 refused, 0 errors"
         in python("-S", "-m", "hookfold.host.cli", *arguments, cwd=tmp_path, env=environment).stdout
     )
-
-
-@pytest.mark.parametrize("loop", ["trio", "asyncio"])
-def test_a_short_run_of_chaos(loop):
-    report = json.loads(python(ROOT / "scripts/chaos.py", "--dispatches", 3000, "--losses", 10, "--loop", loop).stdout)
-    assert (report["problems"], report["kills"] > 0, report["wedges"] > 0) == ({}, True, True)

@@ -1,0 +1,131 @@
+"""Ways to break the host on purpose, one or more for each clause of the oracle, to show that the oracle can fail.
+
+They patch this process for good. Workers are forked from a fresh interpreter, so they stay as they are.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from chaos_oracle import Problem
+from chaos_traffic import Traffic
+
+from hookfold.host.dispatch import recovery
+from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.segment import Segment
+from hookfold.host.pool import blame
+from hookfold.host.pool.worker import Worker
+from hookfold.protocol import verdict
+
+
+class Break(NamedTuple):
+    apply: Callable[[], None]
+    #: What the oracle ought to find, and the kinds of trouble that bring it out.
+    problem: Problem
+    trouble: tuple[str, ...] = ("kill",)
+
+
+def _replace(owner: object, name: str, replacement: Callable[..., object]) -> None:
+    getattr(owner, name)  # so that a renamed function is an error, and not a break that breaks nothing
+    setattr(owner, name, replacement)
+
+
+def _before(owner: object, name: str, first: Callable[..., object]) -> None:
+    original = getattr(owner, name)
+
+    def both(*arguments: Any, **keywords: Any) -> Any:
+        first(*arguments)
+        return original(*arguments, **keywords)
+
+    setattr(owner, name, both)
+
+
+def _never_replay() -> None:
+    recovery.MAX_LOSSES.update(dict.fromkeys(recovery.MAX_LOSSES, 0))
+
+
+def _fail_open() -> None:
+    """As if any failure were the hook's own. The host decides only where there is no replay."""
+    _never_replay()
+    true_verdict = verdict.verdict
+    _replace(verdict, "verdict", lambda spec, fail, ground: true_verdict(spec, fail, verdict.Ground.OWN_FAULT))
+
+
+def _judge_unready() -> None:
+    _replace(Segment, "unready_plugin", lambda segment: None)
+
+
+def _forget_nexts() -> None:
+    _replace(recovery.Memory, "recall_next", lambda memory, path, e: None)
+
+
+def _forget_api_calls() -> None:
+    _replace(recovery.Memory, "recall_api", lambda memory, place, digest: None)
+
+
+def _drop_settles() -> None:
+    """Those of a replay."""
+    record = Segment.record
+
+    def record_unless_replayed(segment: Segment, *arguments: Any, **keywords: Any) -> None:
+        if not segment.memory.losses:
+            record(segment, *arguments, **keywords)
+
+    _replace(Segment, "record", record_unless_replayed)
+
+
+def _forget_settles() -> None:
+    _before(Segment, "recover", lambda segment, why, loss: segment.settles.clear())
+
+
+def _blame_anyone() -> None:
+    _replace(blame, "_culprit_outside_hooks", lambda worker, *_: next(iter(worker.plugins.values()), None))
+
+
+def _never_recover() -> None:
+    _replace(Segment, "recover", lambda segment, why, loss: None)
+
+
+def _keep_dispatches() -> None:
+    kept: list[Ledger] = []
+    _before(Ledger, "close", kept.append)
+
+
+def _keep_descriptors() -> None:
+    _before(Worker, "_lose", lambda worker, process: os.open(os.devnull, os.O_RDONLY))
+
+
+def _refuse_all() -> None:
+    """Tool calls only: a plugin is told of a session again and again until it has heard."""
+    submit = Worker.submit
+
+    def submit_or_give_up(worker: Worker, job: Segment) -> None:
+        if job.leg.spec.guards_tool:
+            job.give_up("its worker is overloaded")
+        else:
+            submit(worker, job)
+
+    _replace(Worker, "submit", submit_or_give_up)
+
+
+def _spare_neighbours() -> None:
+    tool_case = Traffic.tool_case
+    _replace(Traffic, "tool_case", lambda traffic, session, trouble=None, **rest: tool_case(traffic, session, **rest))
+
+
+BREAKS = {
+    "verdict": Break(_fail_open, Problem.PASSED_OVER),
+    "verdict-on-results": Break(_fail_open, Problem.RESULT_LEAKED),
+    "verdict-on-streams": Break(_fail_open, Problem.STREAM_LEAKED),
+    "readiness": Break(_judge_unready, Problem.PASSED_OVER),
+    "replay-of-core": Break(_forget_nexts, Problem.CORE_TWICE),
+    "replay-of-api": Break(_forget_api_calls, Problem.API_TWICE),
+    "lost-settles": Break(_drop_settles, Problem.SETTLE_MISSING),
+    "doubled-settles": Break(_forget_settles, Problem.SETTLE_TWICE),
+    "blame": Break(_blame_anyone, Problem.BLAMED),
+    "recovery": Break(_never_recover, Problem.HANG),
+    "memory": Break(_keep_dispatches, Problem.MEMORY),
+    "descriptors": Break(_keep_descriptors, Problem.DESCRIPTORS),
+    "refusals": Break(_refuse_all, Problem.TURNED_AWAY),
+    "calm": Break(_spare_neighbours, Problem.NEVER_HAPPENED, ("spinner",)),
+}

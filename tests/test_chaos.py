@@ -1,0 +1,46 @@
+"""`scripts/chaos.py`: a short run finds nothing wrong, and each clause of its oracle finds what is broken on purpose."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from chaos_breaks import BREAKS
+from chaos_oracle import Problem
+from chaos_trouble import SPELLS
+from support import ROOT
+
+#: A break ends the run as soon as it shows, so this is only how long it may take. It takes a few hundred calls.
+UNTIL_IT_SHOWS = "--dispatches 100000 --trouble-every 50"
+#: These show only at the end of a run, or after a wait.
+OTHERWISE = {
+    "recovery": f"{UNTIL_IT_SHOWS} --hang-seconds 1",
+    "memory": "--dispatches 2000",
+    "descriptors": "--dispatches 500 --trouble-every 200",
+    "refusals": "--dispatches 100",
+    "calm": "--dispatches 2000",
+}
+
+
+def chaos(options):
+    command = [sys.executable, ROOT / "scripts/chaos.py", *options.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == bool(report["problems"])
+    return report
+
+
+@pytest.mark.parametrize(("isolation", "loop"), [("auto", "trio"), ("tier", "asyncio")])
+def test_a_short_run_of_chaos(isolation, loop):
+    report = chaos(f"--dispatches 2500 --isolation {isolation} --loop {loop}")
+    assert report["examples"] == report["problems"] == {}
+    assert [kind for kind, count in report["trouble"].items() if count] == list(SPELLS)
+
+
+@pytest.mark.parametrize("rule", BREAKS)
+def test_the_oracle_sees_a_broken_rule(rule):
+    report = chaos(f"--break {rule} --isolation tier --loop asyncio {OTHERWISE.get(rule, UNTIL_IT_SHOWS)}")
+    assert BREAKS[rule].problem in report["problems"]
+    if rule == "calm":
+        assert "spinner" in report["examples"][Problem.NEVER_HAPPENED]
