@@ -250,6 +250,8 @@ class CallApi(Message):
     method: Text
     input: bytes
     timer: int = 0
+    #: What the hook has computed so far.
+    spent_ms: float = 0.0
 
 
 class Alarm(Message):

@@ -57,7 +57,7 @@ def outcome(stands: Verdict, kind: FailureKind, *, called: bool, raised: bool = 
 
 def went_on_unjudged(spec: EventSpec, fail: Fail, ground: Ground | None, settled: Outcome, called: bool) -> bool:
     """Whether a gating event went beneath a hook that had failed: the census's `failed_open`."""
-    if not spec.refusal or ground in (Ground.OWN_REENTRY, Ground.FOREIGN_REENTRY):
+    if not spec.refusal or ground in (Ground.CORE_RAISED, Ground.OWN_REENTRY, Ground.FOREIGN_REENTRY):
         return False
     if settled == "rejected":  # an error or an abort came afterwards
         return ground is not None and called and verdict(spec, fail, ground) is Verdict.BENEATH

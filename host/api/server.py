@@ -92,13 +92,13 @@ class _ApiCall:
                     else _other_hearer(self.lease, self.plugin, self.method)
                 )
                 return Answer(None, TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms"), hindrance=why)
-        why = hindrance(self.plugin.name, self.hooked, self.spec, answer) or self._providers_fault(answer)
+        why = hindrance(self.plugin.name, self.hooked, self.spec, answer) or self._other_provider()
         return Answer(answer.value, answer.error, hindrance=why)
 
-    def _providers_fault(self, answer: Answer) -> str | None:
+    def _other_provider(self) -> str | None:
+        """Nobody can tell a wrong answer from a right one that the caller then mishandles."""
         provider = self.chain.providers.get(self.method)
-        has_failed = answer.value is None or "deny" in answer.value.data
-        if provider is not None and has_failed and provider.links[0].plugin is not self.plugin:
+        if provider is not None and provider.links[0].plugin is not self.plugin:
             return f"{provider.links[0].plugin.name} provides api.{self.method}"
         return None
 

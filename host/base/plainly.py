@@ -49,7 +49,7 @@ class _Converter:
         made = {}
         for key, item in value.items():
             if not isinstance(text := self.convert(key, depth + 1), str):
-                text = msgspec.json.encode(text).decode()
+                text = msgspec.json.encode(text).decode().strip('"')  # bytes come out as base64, in quotes
             if text in made:
                 raise InvalidData(f"two keys of a map in it would both be {text[:40]!r}")
             made[text] = self.convert(item, depth + 1)

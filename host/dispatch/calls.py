@@ -24,6 +24,9 @@ _FREE_CALLS = 16
 
 
 class Calls:
+    #: Of a timer's firing: what it has computed, its last step, and what its plugin has been charged for it.
+    _spent_ms = _step_ms = _charged_ms = 0.0
+
     def __init__(self, segment: "Segment") -> None:
         self._segment = segment
         self._running: set[Call] = set()
@@ -117,6 +120,8 @@ class Calls:
         is_own_load = dispatch.payer is link.plugin or any(name == link.plugin.name for name, _ in dispatch.cause.hooks)
         is_rationed = is_own_load or count > _FREE_CALLS
         previous = self._last_quick.get(message.link)
+        if is_timer := segment.leg.role == "timer":
+            self.charge_timer(message.spent_ms)
         if excess := _excess(link.plugin, call, held):
             work = segment.api.refuse(dispatch, link, message, excess)
             call.input = Value(b"")
@@ -128,6 +133,9 @@ class Calls:
                 await previous.wait()
             if is_rationed:
                 await budget.wait_to_call()
+            if is_timer:
+                await budget.wait_to_compute()
+                self._charge_up_to(self._spent_ms + self._step_ms)  # in advance, or all that waited would go on at once
             await segment.worker.caught_up()
             return await work()
 
@@ -135,6 +143,15 @@ class Calls:
         if call.kind == "quick":
             call.ended = self._last_quick[message.link] = anyio.Event()
         return call
+
+    def charge_timer(self, spent_ms: float, *, has_ended: bool = False) -> None:
+        if spent_ms > self._spent_ms:
+            self._spent_ms, self._step_ms = spent_ms, spent_ms - self._spent_ms
+        self._charge_up_to(self._spent_ms if has_ended else max(self._spent_ms, self._charged_ms))
+
+    def _charge_up_to(self, ms: float) -> None:
+        self._segment.leg.links[0].plugin.budget.timer_cpu.take(ms - self._charged_ms)
+        self._charged_ms = ms
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
         self._take_id(alarm.call)

@@ -127,6 +127,13 @@ class Dispatch(DispatchState):
             why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier)
             if link.plugin.is_down and link.fail != "closed":
                 why = f"its plugin is {link.plugin.info().state}"
+            if (
+                self.cause.readying
+                and self.spec.is_notice
+                and link.plugin.tier == "user"
+                and self.payer is not link.plugin
+            ):
+                why = "the caller was being told of the open sessions"  # and a broken hook here would keep it unready
             if self.audience is not None and link.plugin not in self.audience:
                 why = "this dispatch was for other plugins"
             if why:

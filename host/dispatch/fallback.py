@@ -90,7 +90,7 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
         return Answer(None, failure(f"{leg.links[0].plugin.name} failed: {why}"))
     refuser, in_play = _refuser(segment), links_in_play(segment)
     if (heard := segment.dispatch.heard) is not None:
-        heard.update({link.plugin: None for at, link in in_play.items() if _ground(segment, at) is Ground.HINDERED})
+        heard.update({link.plugin: why for at, link in in_play.items() if _ground(segment, at) is Ground.HINDERED})
     if segment.sink is not None and refuser is None and last is not None:
         await _pass_on_stream(segment)
     segment.calls.end()

@@ -8,7 +8,7 @@ import anyio
 
 from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.census.records import MISSED
-from hookfold.host.dispatch import checks
+from hookfold.host.dispatch import checks, readiness
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.call import Call
 from hookfold.host.dispatch.calls import Calls
@@ -19,22 +19,24 @@ from hookfold.host.dispatch.parts import Heritage, Parts
 from hookfold.host.dispatch.recovery import Memory
 from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.pool.job import Loss
-from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin, Readiness
 from hookfold.host.pool.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError
-from hookfold.protocol.messages import HIDDEN, Mark
+from hookfold.protocol.messages import Mark
+from hookfold.protocol.verdict import Ground
 
 #: What a worker holds for a segment: its event, encoded and as data, and a hook's copy; and so much for each link.
 _COPIES, _LINK_BYTES = 3, 4_096
+#: The share of `wait_ms` that a segment gets even if those above it have used it all.
+_LEAST_WAIT = 1 / 20
+_UNREADY = "it is still being told of the open sessions"
 _NOT_REACHED = "its worker was lost, and the replay did not reach it"
 
 
 class Segment(SegmentState):
     idle_ticks = unserved_ticks = 0
-    #: The seconds that it has spent waiting to start, or to start again.
-    _waited = 0.0
     is_aborted = False
     _forwarded = 0
     _answer: Answer | None = None
@@ -61,7 +63,7 @@ class Segment(SegmentState):
         self.services = services = dispatch.services
         self.leg, self.e, self.marks, self.bypass, self.sink, self.heritage = leg, e, marks, bypass, sink, heritage
         self.depth, self.weight = services.depth.get(), _COPIES * len(e.blob) + _LINK_BYTES * (1 + len(leg.links))
-        self.session = dispatch.session
+        self.session, self.streams = dispatch.session, sink is not None
         self.id, self.plan_id, self.worker = next(services.segment_ids), leg.id, leg.worker
         self.bell = services.loop.bell()
         self.memory = Memory(leg.limits)
@@ -117,10 +119,16 @@ class Segment(SegmentState):
         return answer
 
     async def _wait_to_start(self) -> None:
-        wait_ms, began, waiting = self.leg.limits.wait_ms, anyio.current_time(), self.worker.jobs.waiting
-        with anyio.move_on_after(wait_ms / 1000 - self._waited) as waited_out:
+        wait_ms, waiting, dispatch = self.leg.limits.wait_ms, self.worker.jobs.waiting, self.dispatch
+        plugin = self.unready_plugin() if self.worker.jobs.has_unready_plugins else None
+        if plugin is not None and plugin.readiness is Readiness.STUCK:
+            del waiting[self.id]
+            self.give_up(f"{plugin.name} is kept from hearing session.start: {plugin.why_untold}")
+            return
+        began, waited = anyio.current_time(), dispatch.waited
+        with anyio.move_on_after(max(wait_ms / 1000 - waited, wait_ms / 1000 * _LEAST_WAIT)) as waited_out:
             await self.bell.wait()
-        self._waited += anyio.current_time() - began
+        dispatch.waited = max(dispatch.waited, waited + anyio.current_time() - began)
         if waited_out.cancelled_caught and self.id in waiting:
             why = self.worker.why_waiting(waiting.pop(self.id))
             self.give_up(f"{why}, and the limit wait_ms of {wait_ms:g}ms has passed")
@@ -175,12 +183,7 @@ class Segment(SegmentState):
         return self.dispatch.id
 
     def unready_plugin(self) -> LoadedPlugin | None:
-        """What one raises while it is being told waits only for a guard, or two could wait for each other."""
-        readying = self.dispatch.cause.readying
-        if readying is not None and not self.leg.spec.guards_tool:
-            return None
-        heard = (link.plugin for at, link in enumerate(self.leg.links) if self.marks.get(at) is not HIDDEN)
-        return next((plugin for plugin in heard if not plugin.is_ready and plugin.id != readying), None)
+        return readiness.awaited_plugin(self)
 
     def only_observes(self) -> bool:
         return all(link.fail == "open" for link in links_in_play(self).values())
@@ -209,6 +212,8 @@ class Segment(SegmentState):
         start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
         if self.worker.has_down_plugins:
             start.down = {at: link.plugin.why for at, link in enumerate(self.leg.links) if link.plugin.is_down}
+        if self.worker.jobs.has_unready_plugins:
+            start.down = dict.fromkeys(readiness.unready_links(self), _UNREADY) | start.down
         if memory.losses or self.heritage is not None:
             start.faults, start.called, start.is_replay = memory.faults, memory.next_paths(), True
         return start
@@ -244,7 +249,7 @@ class Segment(SegmentState):
         if fresh:
             self.ledger.settle(self.leg, fresh, abandoned=abandoned)
             if self.leg.role == "timer":
-                self.leg.links[0].plugin.budget.timer_cpu.take(max(0.0, fresh[0].self_ms - fresh[0].slept_ms))
+                self.calls.charge_timer(fresh[0].self_ms - fresh[0].slept_ms, has_ended=True)
 
     def diverged(self, position: int | None, how: str) -> None:
         links = self.leg.links
@@ -276,10 +281,19 @@ class Segment(SegmentState):
         if self.memory.losses:
             reject_unsettled(self, _NOT_REACHED, all_in_play=False)
         if (heard := self.dispatch.heard) is not None:
-            reached = (self.leg.links[at] for at in {*self.passed_over, *(at for _, at in self.settles)})
-            heard.update({link.plugin: link.plugin.losses for link in reached})
+            self._note_hearers(heard)
         self.calls.end()
         self._end(Stage.DONE)
+
+    def _note_hearers(self, heard: dict[LoadedPlugin, int | str]) -> None:
+        """A hook has heard if it finished, or failed by its own fault."""
+        links = self.leg.links
+        for at in {*self.passed_over, *(at for _, at in self.settles)}:
+            heard.setdefault(links[at].plugin, links[at].plugin.losses)
+        for (_, at), settle in self.settles.items():
+            is_cut_short = settle.outcome == "rejected" and settle.ground is not Ground.OWN_FAULT
+            if (is_cut_short or settle.ground is Ground.HINDERED) and links[at].fail != "open":
+                heard[links[at].plugin] = settle.reason or "it was cut short"
 
     def _end(self, stage: Stage) -> None:
         self.stage = stage

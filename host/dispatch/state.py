@@ -52,12 +52,14 @@ class DispatchState:
     audience: Collection[LoadedPlugin] | None = None
     #: The plugin whose `api` call or timer it is, and whose budget it draws on.
     payer: LoadedPlugin | None = None
-    #: If set, the plugins that hear it are noted here with their `losses`, or None if one was kept from hearing.
-    heard: dict[LoadedPlugin, int | None] | None = None
+    #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.
+    heard: dict[LoadedPlugin, int | str] | None = None
     #: Why one of its command hooks was kept from its verdict, if one was.
     command_hindrance: str | None = None
     #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.
     why_cancelled: str | None = None
+    #: The seconds that its segments have spent waiting to start, or to start again.
+    waited = 0.0
     answer: Answer | None = None
     #: The trace of the last call that was cancelled, which has no answer to carry it.
     cut_short: Sequence[TraceEntry] = ()

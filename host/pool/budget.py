@@ -44,6 +44,10 @@ class Budget:
                 self._calls.take(-1)
                 raise
 
+    async def wait_to_compute(self) -> None:
+        while (ms := self.timer_cpu.take(0) * 1000) >= 1:
+            await self._clock.wait_for_timer(ms)
+
     async def wait_to_fire(self) -> None:
         """By the plugins' clock, which a test may be holding still."""
         while (ms := max(self.timer_cpu.take(0), self._firings.take(0)) * 1000) >= 1:

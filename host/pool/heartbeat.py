@@ -56,6 +56,7 @@ class Heartbeat:
         cpu_ms = self._cpu_ms()
         self._check_waits(page.segment if cpu_ms > self._last_cpu_ms else 0)
         self._last_cpu_ms = cpu_ms
+        self._worker.jobs.start_queued()  # room also comes with time
         if has_stepped or not self._is_pinged:
             self._cpu_mark_ms = cpu_ms
         if not self._is_pinged:

@@ -20,6 +20,7 @@ class Job(Protocol):
     plan_id: int
     #: How many segments are waiting for it.
     depth: int
+    streams: bool
     #: Roughly the bytes that it takes in the worker.
     weight: int
     #: Ticks for which it has been owed a frame: while the worker took no step, and while it took none of this job's.
@@ -40,7 +41,7 @@ class Job(Protocol):
         """Whether every hook that it would run has said `fail="open"`."""
 
     def note_waiting(self) -> None:
-        """It has been put among its worker's waiting jobs, or taken from them."""
+        """It has joined or left its worker's waiting jobs, or what it waits for has changed."""
 
     def plan_message(self) -> Plan: ...
 

@@ -32,7 +32,7 @@ class Jobs:
         job.note_waiting()
         if self.is_open and not self._must_wait(job):
             self.queue.add(job)
-            self._start_queued()
+            self.start_queued()
 
     def _must_wait(self, job: Job) -> bool:
         return self.has_unready_plugins and job.unready_plugin() is not None
@@ -42,9 +42,9 @@ class Jobs:
         for _, job in sorted(self.waiting.items()) if self.is_open else ():  # oldest first, and so replays
             if job.id not in self.queue.queued and not self._must_wait(job):
                 self.queue.add(job)
-        self._start_queued()
+        self.start_queued()
 
-    def _start_queued(self) -> None:
+    def start_queued(self) -> None:
         while (job := self.queue.take(self.waiting)) is not None:
             if not self._must_wait(job):
                 del self.waiting[job.id]
@@ -65,7 +65,7 @@ class Jobs:
                 self.queue.begun(job)
             job.receive(message)
             if self.queue.queued:
-                self._start_queued()
+                self.start_queued()
         elif message.segment not in self._abandoned:
             raise ProtocolError(f"a {type(message).__name__} names a segment that it was not given")
         elif type(message) is messages.Done:
@@ -84,7 +84,7 @@ class Jobs:
         self._abandoned.add(job.id)
         self._send(messages.Abort(job.id, why))
         job.give_up(why)
-        self._start_queued()
+        self.start_queued()
 
     def forget(self, plan: int) -> None:
         if plan in self._plans:

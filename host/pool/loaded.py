@@ -28,6 +28,16 @@ class PluginState(Enum):
     DOWN = auto()
 
 
+class Readiness(Enum):
+    READY = auto()
+    #: It is being told of the sessions that are open, and dispatches wait.
+    HEARING = auto()
+    #: That is taking long, so they wait only for hooks that may not be passed over.
+    SLOW = auto()
+    #: It is kept from hearing again and again, so they wait for none.
+    STUCK = auto()
+
+
 class Timers(dict[int, anyio.CancelScope]):
     """By the worker's number for each. A plugin that has been replaced may set no more."""
 
@@ -60,14 +70,19 @@ class LoadedPlugin:
         self.timers = Timers()
         #: How often its worker's process has been lost, and its module variables with it.
         self.losses = 0
-        #: False while it is being told of the sessions that are open.
-        self.is_ready = True
+        self.readiness = Readiness.READY
+        #: What kept it from hearing of a session the last time.
+        self.why_untold = ""
         self.environment: dict[str, str] = {}
         self.log_allowance = LogAllowance(self.limits.log_kb)
 
     @property
     def is_down(self) -> bool:
         return self.state is PluginState.DOWN
+
+    @property
+    def is_ready(self) -> bool:
+        return self.readiness is Readiness.READY
 
     def load_message(self) -> Load:
         return Load(self.id, self.name, self.source.entry, self.source.files, self.listed.options)

@@ -1,21 +1,26 @@
 """Which of the jobs that wait for a worker may start, so that load neither fills it nor starves a session.
 
-Jobs compete only with others of their own depth. One that is running waits only for deeper ones, so none can wait for
-itself, however they nest.
+Jobs compete only with others in their own lane. One that is running waits only for deeper ones, or, if it is a stream,
+for what its reader dispatches. So none can wait for itself, however they nest.
 """
 
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Container
 
 from hookfold.host.pool.job import Job
 
-#: The share of a worker's memory for the events of one depth. A session that has none running may take as much again.
+#: The share of a worker's memory for the events of one lane. A session that has none running may take as much again.
 _ROOM = 1 / 8
 #: Jobs of one plan that the worker has been sent and has not begun. More would only queue there, unfairly.
 _UNBEGUN = 8
 
 
-class _Depth:
+#: A depth; whether the jobs stream; and whether they were in the worker when it ran short of memory.
+_Key = tuple[int, bool, bool]
+
+
+class _Lane:
     __slots__ = ("running", "bytes", "sessions")
 
     def __init__(self) -> None:
@@ -28,27 +33,38 @@ class Queue:
         self._room = int(memory_bytes * _ROOM)
         #: Set after the worker has run short of memory with several jobs in it.
         self._at_once: int | None = None
+        self._suspects: set[int] = set()
+        self._short_at = 0.0
         self.clear()
 
     def clear(self) -> None:
         """The worker's process is lost."""
-        self._depths: dict[int, _Depth] = defaultdict(_Depth)
+        self._lanes: dict[_Key, _Lane] = defaultdict(_Lane)
+        self._running: dict[int, _Lane] = {}
         self._unbegun: Counter[int] = Counter()
         #: The ids of the jobs that `_unbegun` counts, and of those in the lines.
         self.sent: set[int] = set()
         self.queued: set[int] = set()
-        #: By depth and plan, a line for each session. Whoever has just had a turn goes to the back.
-        self._lines: dict[tuple[int, int], dict[str | None, deque[Job]]] = {}
+        #: By lane and plan, a line for each session. Whoever has just had a turn goes to the back.
+        self._lines: dict[tuple[_Key, int], dict[str | None, deque[Job]]] = {}
+
+    def _key(self, job: Job) -> _Key:
+        return job.depth, job.streams, job.id in self._suspects
 
     def has_room_for(self, job: Job) -> bool:
-        depth = self._depths[job.depth]
-        if self._unbegun.get(job.plan_id, 0) >= _UNBEGUN or (self._at_once and depth.running >= self._at_once):
+        lane = self._lanes[self._key(job)]
+        if self._unbegun.get(job.plan_id, 0) >= _UNBEGUN or (self._at_once and lane.running >= self._cap(job)):
             return False
-        return depth.bytes < self._room or (depth.bytes < 2 * self._room and job.session not in depth.sessions)
+        return lane.bytes < self._room or (lane.bytes < 2 * self._room and job.session not in lane.sessions)
+
+    def _cap(self, job: Job) -> int:
+        """For newcomers it doubles each second, so that a few long calls do not shut everyone out."""
+        seconds = 0 if job.id in self._suspects else min(int(time.monotonic() - self._short_at), 20)
+        return (self._at_once or 0) << seconds
 
     def add(self, job: Job) -> None:
         self.queued.add(job.id)
-        self._lines.setdefault((job.depth, job.plan_id), {}).setdefault(job.session, deque()).append(job)
+        self._lines.setdefault((self._key(job), job.plan_id), {}).setdefault(job.session, deque()).append(job)
 
     def take(self, waiting: Container[int]) -> Job | None:
         """The next that may start. Those that are no longer `waiting` are dropped on the way."""
@@ -65,20 +81,20 @@ class Queue:
                 return job
         return None
 
-    def _find(self) -> tuple[tuple[int, int], str | None] | None:
+    def _find(self) -> tuple[tuple[_Key, int], str | None] | None:
         for key, lines in self._lines.items():
             for session, line in lines.items():
                 if self.has_room_for(line[0]):
                     return key, session
-                if session not in self._depths[key[0]].sessions:
+                if session not in self._lanes[key[0]].sessions:
                     break  # then no other session has room either
         return None
 
     def started(self, job: Job) -> None:
-        depth, session = self._depths[job.depth], job.session
-        depth.running += 1
-        depth.bytes += job.weight
-        depth.sessions[session] = depth.sessions.get(session, 0) + 1
+        lane = self._running[job.id] = self._lanes[self._key(job)]
+        lane.running += 1
+        lane.bytes += job.weight
+        lane.sessions[job.session] = lane.sessions.get(job.session, 0) + 1
         self._unbegun[job.plan_id] = self._unbegun.get(job.plan_id, 0) + 1
         self.sent.add(job.id)
 
@@ -88,16 +104,20 @@ class Queue:
             self._unbegun[job.plan_id] = count
 
     def ended(self, job: Job) -> None:
-        depth, session = self._depths[job.depth], job.session
-        depth.running -= 1
-        depth.bytes -= job.weight
-        if count := depth.sessions.pop(session) - 1:
-            depth.sessions[session] = count
-        if self._at_once and not self.queued and sum(d.running for d in self._depths.values()) <= self._at_once // 2:
-            self._at_once = None
+        lane, session = self._running.pop(job.id), job.session
+        lane.running -= 1
+        lane.bytes -= job.weight
+        if count := lane.sessions.pop(session) - 1:
+            lane.sessions[session] = count
+        if self._at_once and not self.queued and len(self._running) <= self._at_once // 2:
+            self._at_once, self._suspects = None, set()
 
     def halve(self) -> bool:
         """Run fewer at once, until the load has passed. False if there was only one of each depth."""
-        most = max((depth.running for depth in self._depths.values()), default=0)
-        self._at_once = max(1, most // 2)
+        depths: Counter[int] = Counter()
+        for (depth, _, _), lane in self._lanes.items():
+            depths[depth] += lane.running
+        most = max(depths.values(), default=0)
+        self._at_once, self._short_at = max(1, most // 2), time.monotonic()
+        self._suspects.update(self._running)
         return most > 1

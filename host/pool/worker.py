@@ -105,9 +105,11 @@ class Worker:
         self.has_down_plugins = any(other.is_down for other in self.plugins.values())
 
     def note_readiness(self) -> None:
-        """After a change in a plugin's `is_ready`."""
+        """After a change in a plugin's `readiness`."""
         self.jobs.has_unready_plugins = not all(plugin.is_ready for plugin in self.plugins.values())
         self.jobs.resume()
+        for job in self.jobs.waiting.values():
+            job.note_waiting()
 
     def retire(self, state: WorkerState = WorkerState.RETIRED) -> None:
         if self.state is not WorkerState.PARTED:

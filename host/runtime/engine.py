@@ -67,7 +67,7 @@ class Engine:
             cwd=cwd,
             data_dir=data_dir,
             is_closed=lambda: self.is_closed,
-            announce_sessions=self.sessions.announce,
+            announce_sessions=self.sessions.announce_restart,
             tracing=telemetry.tracing if telemetry else None,
             protected=self._protected,
         )

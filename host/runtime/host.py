@@ -1,5 +1,6 @@
 """The object that an embedder holds."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,9 +59,11 @@ class Host:
             dispatch = engine.prepare(lease, spec, e, core, session, _origin(origin))
             if dispatch.spec.streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
-            answer = await (run_event(dispatch) if dispatch.spec.command_event else dispatch.run())
-            if dispatch.spec.session:
-                engine.sessions.note(dispatch)
+            if spec.session:
+                with engine.sessions.following(dispatch):
+                    answer = await dispatch.run()
+            else:
+                answer = await (run_event(dispatch) if spec.command_event else dispatch.run())
         return Settled(answer.result(), answer.trace, dispatch.id)
 
     def stream(
@@ -162,7 +165,5 @@ class Host:
         """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
         with self._engine.lease() as lease:
             dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session)
-            answer = await dispatch.run(sink)
-            if dispatch.spec.session:
-                self._engine.sessions.note(dispatch)
-        return answer
+            with self._engine.sessions.following(dispatch) if dispatch.spec.session else contextlib.nullcontext():
+                return await dispatch.run(sink)

@@ -52,6 +52,7 @@ class Load:
 
     async def run(self) -> Lease:
         engine, config = self.engine, self.config
+        engine.require_open()
         with engine.pool.loading(), self._holds:
             if any(config.listed.values()):
                 engine.pool.prepare()
@@ -147,6 +148,7 @@ class Load:
             if old := self._refuse(plugin, objection):
                 await self._admit(old)
             return
+        self.engine.require_open()
         pool = self.engine.pool
         if plugin.state is PluginState.NEW:
             self._loading[plugin] = pool.load(plugin)

@@ -1,6 +1,8 @@
 """Remembers which sessions are open, and tells a plugin that has lost its variables of them before it judges again."""
 
-from collections.abc import Iterable
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import anyio
@@ -8,7 +10,7 @@ import anyio
 from hookfold.host.base.values import NO_CAUSE, Value
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.pool.blame import STRIKES
-from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.loaded import LoadedPlugin, Readiness
 from hookfold.host.pool.worker import WorkerState
 
 if TYPE_CHECKING:
@@ -18,31 +20,45 @@ _MAX_SESSIONS = 4_096
 _EVENT = "session.start"
 #: Deeper than any dispatch, so that the telling queues behind none of those that wait for it.
 _DEPTH = 1_000_000
+_SLOW_SECONDS, _POLL_SECONDS = 1.0, 0.1
+#: Before each further try at a plugin that something keeps from hearing. It is stuck once they are long.
+_PAUSE_SECONDS = (0, 0.1, 1, 2, 5, 15, 60)
 
 
 class Sessions:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._started: dict[str | None, Value] = {}
+        #: The sessions whose `session.start` is in flight.
+        self._starting: set[str | None] = set()
         #: For each plugin that is not ready: the sessions that it has yet to hear of, and what is set when it has.
         self._unheard: dict[LoadedPlugin, dict[str | None, None]] = {}
         self._told: dict[LoadedPlugin, anyio.Event] = {}
 
-    def note(self, dispatch: Dispatch) -> None:
-        """After the embedder's `session.start` or `session.end`."""
-        self._started.pop(dispatch.session, None)
+    @contextlib.contextmanager
+    def following(self, dispatch: Dispatch) -> Iterator[None]:
+        """Round the embedder's `session.start` or `session.end`, however that ends."""
+        session = dispatch.session
         if dispatch.spec.session != "starts":
+            try:
+                yield
+            finally:
+                self._started.pop(session, None)
             return
-        self._started[dispatch.session] = dispatch.e
+        self._started.pop(session, None)
+        self._started[session] = dispatch.e
         if len(self._started) > _MAX_SESSIONS:
             del self._started[next(iter(self._started))]
-        heard, e = dispatch.heard or {}, dispatch.e.data
-        trace = dispatch.answer.trace if dispatch.answer else ()
-        jumped = {entry.plugin for entry in trace if entry._is_bypassed}
-        # An outer hook may have answered in its place; and a reload or a restart meanwhile did not know of the session.
-        owed = {link.plugin for link in dispatch.route.links if link.could_match(e) and link.plugin.name not in jumped}
-        missed = {plugin for plugin in owed if heard.get(plugin) != plugin.losses}
-        self.announce(missed | set(self._engine.chain.plugins).difference(dispatch.chain.plugins), [dispatch.session])
+        self._starting.add(session)
+        try:
+            yield
+        finally:
+            self._starting.discard(session)
+            self.announce(_missed(dispatch), [session])
+
+    def announce_restart(self, plugins: Iterable[LoadedPlugin]) -> None:
+        """A start that is in flight is replayed, or made up for when it ends."""
+        self.announce(plugins, [session for session in self._started if session not in self._starting])
 
     def announce(self, plugins: Iterable[LoadedPlugin], sessions: Iterable[str | None] | None = None) -> None:
         """By default, of all. Each plugin is told by itself, so that none can keep another from hearing."""
@@ -50,9 +66,10 @@ class Sessions:
         for plugin in [plugin for plugin in plugins if unheard and self._listens(plugin)]:
             self._unheard[plugin] = unheard | self._unheard.get(plugin, {})
             if plugin.is_ready:
-                self._set_ready(plugin, False)
+                self._set(plugin, Readiness.HEARING)
                 self._told[plugin] = anyio.Event()
                 self._engine.services.spawn(self._tell_all, plugin)
+                self._engine.services.spawn(self._note_if_slow, plugin, self._told[plugin])
 
     async def wait_until_told(self, plugins: Iterable[LoadedPlugin]) -> None:
         """No longer than a dispatch would."""
@@ -66,36 +83,56 @@ class Sessions:
         with chain.lease() as lease:
             return any(link.plugin is plugin for link in lease.route(_EVENT).links)
 
-    def _set_ready(self, plugin: LoadedPlugin, is_ready: bool) -> None:
-        plugin.is_ready = is_ready
+    def _set(self, plugin: LoadedPlugin, readiness: Readiness) -> None:
+        plugin.readiness = readiness
         if plugin.holders:
             self._engine.pool.worker_of(plugin).note_readiness()
+
+    async def _note_if_slow(self, plugin: LoadedPlugin, told: anyio.Event) -> None:
+        with anyio.move_on_after(min(_SLOW_SECONDS, plugin.limits.wait_ms / 2000)):
+            await told.wait()
+        if not told.is_set() and plugin.readiness is Readiness.HEARING:
+            self._set(plugin, Readiness.SLOW)
 
     async def _tell_all(self, plugin: LoadedPlugin) -> None:
         """A restart meanwhile begins it afresh, but without a session that the plugin itself made fatal."""
         self._engine.services.depth.set(_DEPTH)
         fatal: set[str | None] = set()
+        tries: Counter[str | None] = Counter()
         try:
             while self._unheard[plugin] and len(fatal) < STRIKES and self._listens(plugin):
                 del self._unheard[plugin][session := next(iter(self._unheard[plugin]))]
                 if session in self._started and session not in fatal:
                     strikes = plugin.strikes
-                    has_heard = await self._tell(plugin, session)
+                    why_not = await self._tell(plugin, session)
                     if plugin.strikes > strikes:
                         fatal.add(session)
-                    elif not has_heard and self._is_running(plugin):
-                        self._unheard[plugin][session] = None
+                    elif why_not is not None and self._is_running(plugin):
+                        self._unheard[plugin][session], plugin.why_untold = None, why_not
+                        await self._pause(plugin, session, tries[session])
+                        tries[session] += 1
         finally:
             del self._unheard[plugin]
             self._told.pop(plugin).set()
-            self._set_ready(plugin, True)
+            self._set(plugin, Readiness.READY)
+
+    async def _pause(self, plugin: LoadedPlugin, session: str | None, tries: int) -> None:
+        seconds = _PAUSE_SECONDS[min(tries, len(_PAUSE_SECONDS) - 1)]
+        if seconds > _SLOW_SECONDS and plugin.readiness is not Readiness.STUCK:
+            msg = f"{plugin.name} is kept from hearing {_EVENT}, so it cannot judge: {plugin.why_untold}"
+            self._engine.census.note("warning", msg, plugin=plugin.name, tier=plugin.tier)
+            self._set(plugin, Readiness.STUCK)
+            self._told[plugin].set()
+        with anyio.move_on_after(seconds):
+            while session in self._started:
+                await anyio.sleep(_POLL_SECONDS)
 
     def _is_running(self, plugin: LoadedPlugin) -> bool:
         """If not, it will be told when it is."""
         return bool(plugin.holders) and self._engine.pool.worker_of(plugin).state is WorkerState.READY
 
-    async def _tell(self, plugin: LoadedPlugin, session: str | None) -> bool:
-        """The embedder's own core does not run again. False if the plugin was kept from hearing."""
+    async def _tell(self, plugin: LoadedPlugin, session: str | None) -> str | None:
+        """The embedder's own core does not run again. Gives what kept the plugin from hearing, if anything did."""
         engine, chain = self._engine, self._engine.chain_with(plugin)
         assert chain is not None
         with chain.lease() as lease:
@@ -112,4 +149,12 @@ class Sessions:
             )
             dispatch.audience, dispatch.core_may_decline, dispatch.heard = [plugin], True, {}
             await dispatch.run_unattended()
-        return dispatch.heard.get(plugin, 0) is not None
+        return why_not if isinstance(why_not := dispatch.heard.get(plugin), str) else None
+
+
+def _missed(dispatch: Dispatch) -> list[LoadedPlugin]:
+    """An outer hook may have answered in a plugin's place, and a restart may have cost it what it heard."""
+    heard, e = dispatch.heard or {}, dispatch.e.data
+    jumped = {entry.plugin for entry in (dispatch.answer.trace if dispatch.answer else ()) if entry._is_bypassed}
+    owed = {link.plugin for link in dispatch.route.links if link.could_match(e) and link.plugin.name not in jumped}
+    return [plugin for plugin in owed if heard.get(plugin) != plugin.losses]

@@ -107,7 +107,8 @@ class ApiCall(Call):
         self._started_at, self._started_step, self._slept_before = perf_counter(), run.steps, run.slept_ms
         segment = run.segment
         place = run.out.path, run.position, run.in_handler
-        segment.port.send(CallApi(segment.id, segment.register(self), *place, self.method, self.input.blob, self.timer))
+        spent_ms, call = run.self_ms - run.slept_ms, segment.register(self)
+        segment.port.send(CallApi(segment.id, call, *place, self.method, self.input.blob, self.timer, spent_ms))
 
     def charged_ms(self) -> float:
         """A sleep is charged, less whatever part of it passed while the hook did something else."""

@@ -249,3 +249,17 @@ async def test_every_run_beneath_a_retry_has_one_settle_after_a_loss(lab, isolat
         for _ in range(2):
             await host.dispatch("tool.call", LS, core=core)
     assert (len(lab.ran), len(lab.settles(plugin="audit")), len(lab.settles(plugin="retry"))) == (3, 3, 2)
+
+
+async def test_a_wrong_answer_from_anothers_provider_is_not_the_guards_fault(lab):
+    provider = lab.plugin("provider", "def register(on, options):\n    on.provide('rules.get', lambda api, e: None)")
+    guard = lab.hook("guard", f"list(await api.rules.get())\n{PASS}")
+    result = (await lab.once(provider, guard)).result
+    assert (lab.ran, "provider provides api.rules.get" in result["deny"]) == ([], True)
+
+
+async def test_a_hook_that_passes_cores_error_up_has_not_failed_open(lab):
+    async with lab.open(user=[lab.hook("guard")]) as host:
+        with pytest.raises(ZeroDivisionError):
+            await host.dispatch("tool.call", LS, core=lambda e: 1 / 0)
+    assert [record.get("failed_open", False) for record in lab.records("settle")] == [False]

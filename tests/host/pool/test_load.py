@@ -247,3 +247,69 @@ async def test_past_its_share_a_plugins_records_are_counted_and_the_embedders_ar
     assert sum(record["kind"] == "settle" and record["event"] == "tool.call" for record in written) == 5
     assert [record["seq"] for record in written] == list(range(1, len(written) + 1))
     assert sum(record["count"] for record in lab.records("warning", plugin="chatty")) > 800
+
+
+async def test_the_readers_of_streams_that_fill_a_worker_can_still_call_tools(lab):
+    source = """
+        def register(on, options):
+            on("tool.call", lambda api, e, next: next(e))
+            @on("turn.step")
+            async def relay(api, e, next):
+                async for chunk in next(e):
+                    yield chunk
+    """
+
+    async def model(e):
+        for _ in range(100):
+            yield {"kind": "text", "text": "a"}
+
+    async def read(session):
+        async with host.stream("turn.step", {"model": "x" * 3_000_000}, model, session=session) as stream:
+            async for _ in stream:
+                await until(lambda: len(host.status().in_flight) >= 8 or lab.ran)
+                return await host.call_tool(LS, run=lab.core, session=session)
+
+    async with lab.open(user=[lab.plugin("both", source)], limits=Limits(memory_mb=200, wait_ms=600_000)) as host:
+        await gather(*(read(f"s{n}") for n in range(8)))
+    assert lab.ran == ["ls"] * 8
+
+
+async def test_after_a_shortage_of_memory_a_long_call_shuts_nobody_out(lab):
+    body = f"while e.command == 'hog' and not await api.state.get('done'):\n    await api.state.set('done', True)\n    while True: kept.append(bytes(10**6))\n{PASS}"
+    others_ran = anyio.Event()
+
+    async def run(e):
+        await lab.core(e)
+        if e["command"] == "build":
+            await others_ran.wait()
+        return {"result": ""}
+
+    async def hog():
+        await until(lambda: lab.ran)
+        await host.call_tool({**LS, "command": "hog"}, run=run, session="b")
+
+    async def other():
+        await until(lambda: lab.records("crash"))
+        await host.call_tool(LS, run=run, session="c")
+        others_ran.set()
+
+    limits = Limits(memory_mb=200, wait_ms=600_000)
+    async with lab.open(user=[lab.hook("guard", body, top="kept = []")], limits=limits) as host:
+        await gather(host.call_tool({**LS, "command": "build"}, run=run, session="a"), hog(), other())
+    assert lab.ran == ["build", "ls", "hog"]
+
+
+async def test_a_firing_that_waits_between_its_steps_is_still_held_to_timer_ms(lab):
+    top = """
+        async def churn(api):
+            for step in range(10):
+                sum(range(3_000_000))
+                await api.ui.log("step")
+    """
+    timers = lab.hook("timers", f"await api.clock.after(1, churn)\n{PASS}", top=top)
+    async with lab.open(user=[timers], limits=Limits(timer_ms=1)) as host:
+        await lab.call(host)
+        await until(lambda: any(hook.event == "clock.timer" for hook in host.status().in_flight))
+        await host.dispatch("tool.call", {"tool": "Bash"}, core=lambda e: {"result": ""})
+        await anyio.sleep(0.3)
+    assert lab.logs() == []

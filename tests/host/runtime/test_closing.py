@@ -129,3 +129,24 @@ def test_a_child_keeps_no_lock_on_the_census(lab):
     """
     subprocess.run([sys.executable, "-c", code, lab.hook("p"), lab.census], check=True, timeout=60)
     assert lab.written()[-1]["tool_use_id"] == "after"
+
+
+@pytest.mark.parametrize("steps", [1, 3, 10, 30])
+async def test_a_reload_that_races_the_end_of_the_block_ends_or_says_that_the_host_closed(lab, steps):
+    endings = []
+
+    async def reload():
+        try:
+            endings.append(await host.reload())
+        except HostClosed:
+            endings.append(None)
+
+    async with (
+        anyio.create_task_group() as tasks,
+        lab.open(user=[lab.hook("a", on='"tool.call", fail="closed"')]) as host,
+    ):
+        lab.hook("a", on='"tool.call", fail="closed"', top="# edited")
+        tasks.start_soon(reload)
+        for _ in range(steps):
+            await anyio.sleep(0.0003)
+    assert endings == [None]
