@@ -24,8 +24,8 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.forks import exits_of_this_process
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.log import OnCensus
-from hookfold.host.config.config import Isolation, StrPath
 from hookfold.host.config.events import Event
+from hookfold.host.config.files import Isolation, StrPath
 from hookfold.host.dispatch.state import Core
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.runtime import opening
@@ -232,7 +232,7 @@ class BlockingHost:
 
 @contextlib.contextmanager
 def open_host(
-    config: StrPath | None = None,
+    config: StrPath | Sequence[StrPath] | None = None,
     *,
     prepend: Sequence[StrPath] = (),
     user: Sequence[StrPath] = (),

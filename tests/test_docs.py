@@ -13,7 +13,7 @@ import pytest
 from support import EXAMPLES, ROOT
 
 from hookfold.host import Limits
-from hookfold.host.config.config import File
+from hookfold.host.config.files import File
 from hookfold.host.config.manifest import Manifest, convert
 from hookfold.host.testing import Inline, open_kit
 from hookfold.sandbox.offered import MODULES

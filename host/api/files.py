@@ -29,6 +29,7 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
                     _write(folder, name, e["text"].encode())
                 case "append":
                     with _regular_file(folder, name, os.O_WRONLY | os.O_APPEND | os.O_CREAT, "ab") as file:
+                        grants.refuse_hard_link(path, os.fstat(file.fileno()))  # it may have been linked since
                         file.write(e["text"].encode())
                 case "list":
                     return _list(folder, name)

@@ -1,42 +1,43 @@
-"""Judges a call against its plugin's permissions. Each refusal names the line that would allow it."""
+"""Judges a call against its plugin's grant and the ceiling. A refusal says which stopped it, and how to allow it."""
 
-import fnmatch
+import contextlib
 import glob
+import itertools
 import json
 import os
-import shutil
 from pathlib import Path
 
 from hookfold.host.base.api_errors import ApiFailure, Refused
+from hookfold.host.plugins.pin import MAX_FILES, entries
+from hookfold.host.plugins.reach import Reach
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 
 _MAX_PATH = 4_096
+_KEPT = "it holds configuration, a plugin, the census or stored data"
 
 
 def _lacks(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
-    line = f"{key} = {json.dumps([*getattr(plugin.grant, key), entry], ensure_ascii=False)}"
-    if plugin.source.folder and getattr(plugin.grant, key) == getattr(plugin.source.manifest.permissions, key):
+    asked = getattr(plugin.grant.asked, key)
+    line = f"{key} = {json.dumps([*asked, entry], ensure_ascii=False)}"
+    if plugin.source.folder and asked == getattr(plugin.source.manifest.permissions, key):
         return Refused(f"add `{line}` under [permissions] in its plugin.toml")
     return Refused(f"add `{line}` under [plugin.{plugin.name}.permissions] in the configuration")
 
 
-def glob_covers(pattern: tuple[str, ...], path: tuple[str, ...]) -> bool:
-    """Part by part, with no backtracking. `**` stands for any number of parts, or none."""
-    reached = {0}
-    for part in pattern:
-        if part == "**":
-            reached = set(range(min(reached), len(path) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(path) and fnmatch.fnmatchcase(path[at], part)}
-        if not reached:
-            return False
-    return len(path) in reached
-
-
 class Grants:
     def __init__(self, services: Services) -> None:
-        self._cwd, self._protected = services.cwd, services.protected
+        self._cwd, self._protected, self._reach = services.cwd, services.protected, Reach(services.cwd)
+
+    def _require(self, plugin: LoadedPlugin, key: str, wanted: str, entry: str | None = None) -> None:
+        """`entry` is how a grant would spell it. A bound comes first, since no wider grant would help."""
+        grant = plugin.grant
+        for most, name in grant.bounds:
+            if key in most and not any(self._reach.allows(key, limit, wanted) for limit in most[key]):
+                line = f"{key} = {json.dumps(most[key], ensure_ascii=False)}"
+                raise Refused(f"{entry or wanted} is outside {name}: `{line}`")
+        if not any(self._reach.allows(key, held, wanted) for held in getattr(grant.asked, key)):
+            raise _lacks(plugin, key, entry or wanted)
 
     def path(self, plugin: LoadedPlugin, given: str, *, writing: bool) -> Path:
         """The resolved path. Whoever opens it must follow no symlink, in case one is swapped in meanwhile."""
@@ -45,48 +46,38 @@ class Grants:
         cwd = self._cwd
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
         if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
-            raise Refused(f"no grant reaches {path}: it holds configuration, a plugin, the census or stored data")
+            raise Refused(f"no grant reaches {path}: {_KEPT}")
         if not writing and plugin.source.folder and path.is_relative_to(plugin.source.folder):
             return path
-        key = "write" if writing else "read"
-        if not any(glob_covers(self._parts(pattern), path.parts) for pattern in getattr(plugin.grant, key)):
-            raise _lacks(plugin, key, glob.escape(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)))
+        entry = glob.escape(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
+        self._require(plugin, "write" if writing else "read", str(path), entry)
+        if writing:
+            with contextlib.suppress(OSError):
+                self.refuse_hard_link(path, path.stat())
         return path
 
-    def _parts(self, pattern: str) -> tuple[str, ...]:
-        base = self._cwd
-        if pattern == "~" or pattern.startswith("~/"):
-            base, pattern = Path.home().resolve(), pattern[2:]
-        return Path(os.path.normpath(os.path.join(glob.escape(str(base)), pattern))).parts
+    def refuse_hard_link(self, path: Path, status: os.stat_result) -> None:
+        """To a protected file."""
+        for kept in self._protected() if status.st_nlink > 1 and not path.is_dir() else ():
+            with contextlib.suppress(OSError):
+                files = (file for _, file in itertools.islice(entries(kept), MAX_FILES) if file.is_file())
+                if any(os.path.samestat(status, file.stat()) for file in files):
+                    raise Refused(f"no grant reaches {path}: under another name, {_KEPT}")
 
     def program(self, plugin: LoadedPlugin, argv: list[str]) -> str:
         if not argv:
             raise ApiFailure("argv is empty")
-        wanted = self._find(argv[0])
-        if argv[0] not in plugin.grant.run and (wanted is None or wanted not in map(self._find, plugin.grant.run)):
-            raise _lacks(plugin, "run", argv[0])
-        if wanted is None:
+        self._require(plugin, "run", argv[0])
+        if (found := self._reach.program(argv[0])) is None:
             raise FileNotFoundError(f"there is no program {argv[0]!r} on the host's PATH")
-        return wanted
-
-    def _find(self, program: str) -> str | None:
-        """A relative entry of PATH would find whatever a plugin had written to the working folder."""
-        if "/" in program:
-            return os.path.normpath(self._cwd / os.path.expanduser(program))
-        return shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+        return found
 
     def host(self, plugin: LoadedPlugin, host: str, port: int) -> None:
         name = f"[{host}]" if ":" in host else host
-        for entry in map(str.lower, plugin.grant.hosts):
-            for wanted in (name, f"{name}:{port}"):
-                if entry in (wanted, "*") or (entry.startswith("*.") and wanted.endswith(entry[1:])):
-                    return
-        raise _lacks(plugin, "hosts", name if port in (80, 443) else f"{name}:{port}")
+        self._require(plugin, "hosts", f"{name}:{port}", name if port in (80, 443) else None)
 
     def variable(self, plugin: LoadedPlugin, name: str) -> None:
-        if name not in plugin.grant.env:
-            raise _lacks(plugin, "env", name)
+        self._require(plugin, "env", name)
 
     def engine_call(self, plugin: LoadedPlugin, method: str) -> None:
-        if method not in plugin.grant.engine:
-            raise _lacks(plugin, "engine", method)
+        self._require(plugin, "engine", method)

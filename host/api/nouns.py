@@ -93,7 +93,7 @@ class Nouns:
 
     async def _run(self, plugin: LoadedPlugin, e: dict[str, Any], timeout_ms: float) -> dict[str, Any]:
         program = self._grants.program(plugin, e["argv"])
-        inherited = (*_BASE_ENVIRONMENT, *plugin.grant.env)
+        inherited = (*_BASE_ENVIRONMENT, *plugin.grant.held.env)
         environment = {name: os.environ[name] for name in inherited if name in os.environ} | plugin.environment
         ran = await run_child(
             [program, *e["argv"][1:]],

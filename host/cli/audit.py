@@ -1,20 +1,29 @@
 """`hookfold audit`: the sandbox's limits as tried on this machine, and what each plugin can do."""
 
 import contextlib
+import os
+from pathlib import Path
 from typing import Any
 
 import click
 from rich.table import Table
 from rich.text import Text
 
+from hookfold.host.base.errors import LoadError
+from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
-from hookfold.host.config.config import Arguments, Config, absolute, absolute_all
-from hookfold.host.plugins.plugin import Plugin, read_plugins
+from hookfold.host.config.commands import read_settings
+from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.files import absolute, absolute_all
+from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.survey import survey
 from hookfold.host.pool.audit import Audit, try_limits
 from hookfold.host.pool.placement import place_of
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
 from hookfold.protocol.events import TIERS
+from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.patterns import PatternError, select
 
 _VERDICT_STYLES = {"holds": "green", "fails": "bold red", "untested": "yellow"}
@@ -25,29 +34,53 @@ _MAX_EVENTS_SHOWN = 8
 @common.plugin_options
 @common.json_option
 def command(config: str | None, managed: str | None, as_json: bool, **lists: tuple[str, ...]) -> None:
-    """Try each of the sandbox's limits in a confined worker, and report on plugins. Exits 1 if a limit fails.
+    """Try each of the sandbox's limits in a confined worker, and report on plugins.
 
-    No plugin code runs. The probes touch only files and processes that the audit makes, and connect nowhere.
+    Exits 1 if a limit fails, or the managed configuration would not load. No plugin code runs. The probes touch only
+    files and processes that the audit makes, and connect nowhere.
     """
     with common.failing_clearly():
         arguments = Arguments(
-            config=None if config is None else absolute(config),
+            config=[] if config is None else [absolute(config)],
             managed=None if managed is None else absolute(managed),
             lists={tier: absolute_all(lists[tier]) for tier in TIERS if tier in lists},
         )
-        settings = Config(arguments)
-        plugins = sorted(read_plugins(settings), key=lambda plugin: TIERS.index(plugin.tier))
-        audit = try_limits(settings.confinement("user").limits)
+        plugins, limits, problems = _examine(arguments)
+        audit = try_limits(limits)
     reports = [_describe(plugin, plugins) for plugin in plugins]
-    holds = all(finding.verdict != "fails" for finding in audit.findings)
+    holds = all(finding.verdict != "fails" for finding in audit.findings) and not problems
     if as_json:
-        limits = [finding._asdict() for finding in audit.findings]
-        click.echo(common.to_json({"ok": holds, "layers": audit.layers, "limits": limits, "plugins": reports}))
+        tried = {"layers": audit.layers, "limits": [finding._asdict() for finding in audit.findings]}
+        click.echo(common.to_json({"ok": holds, **tried, "plugins": reports, "problems": problems}))
     else:
         _show_limits(audit)
         for report in reports:
             _show_plugin(report)
+        for problem in problems:
+            common.console().print(
+                Text.assemble("\n", plain(f"the managed configuration would not load: {problem}", "bold red"))
+            )
     raise SystemExit(0 if holds else 1)
+
+
+def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]:
+    """Raises LoadError for a fault of the user's, and gives those of the managed configuration."""
+    cwd = working_folder()
+    try:
+        alone = Config(Arguments(managed=arguments.managed))
+        read_settings(alone.settings_files())
+        read_plugins(alone, cwd)
+    except LoadError as error:
+        return [], Config(Arguments(managed=Path(os.devnull))).limits, [str(error)]
+    config = Config(arguments)
+    read_plugins(config, cwd)
+    plugins = survey(config, cwd)
+    problems = [why_absent(table) for table in absent_required(config, plugins) if table.author == "managed"]
+    for plugin in plugins:
+        is_policy = plugin.listing.author == "managed" or config.is_sealed(plugin.tier, plugin.source.names)
+        if plugin.refusal and is_policy and (plugin.is_essential or not plugin.left_out):
+            problems.append(f"{plugin.name} ({plugin.source.path}): {plugin.refusal}")
+    return plugins, config.confinement("user").limits, problems
 
 
 def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
@@ -64,7 +97,9 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         "path": str(plugin.source.path),
         "hash": plugin.source.digest,
         "refused": plugin.refusal,
-        "grant": plugin.grant.granted(),
+        "grant": (held := plugin.grant.held.granted()),
+        "ceiling": {key: most for bound in plugin.grant.bounds for key, most in bound.most.items()},
+        "withheld": {key: value for key, value in plugin.grant.asked.granted().items() if held.get(key) != value},
         "hooks": [str(hook) for hook in plugin.source.inventory.hooks],
         "events": [] if plugin.refusal else sorted(events),
         "calls": sorted(plugin.source.inventory.calls),
@@ -96,12 +131,20 @@ def _show_limits(audit: Audit) -> None:
             out.print(plain(f"layer missing: {layer} ({why})", "yellow"))
 
 
+def _as_lines(permissions: dict[str, Any]) -> str:
+    return "; ".join(f"{key} = {common.to_json(value)}" for key, value in permissions.items())
+
+
 def _show_plugin(report: dict[str, Any]) -> None:
     events = report["events"]
     rows = {
         "refused": report["refused"],
         "hash": report["hash"],
-        "grant": "; ".join(f"{key} = {common.to_json(value)}" for key, value in report["grant"].items()) or "none",
+        "grant": _as_lines(report["grant"]) or "none",
+        "within the ceiling": _as_lines(
+            {key: report["ceiling"][key] for key in report["grant"] if key in report["ceiling"]}
+        ),
+        "asked for, and cut by the ceiling": _as_lines(report["withheld"]),
         "can rewrite or answer": ", ".join(events) or "nothing"
         if len(events) <= _MAX_EVENTS_SHOWN
         else f"{len(events)} events, by {', '.join(report['hooks'])}",

@@ -16,7 +16,8 @@ from hookfold.host.census.reader import OnDamage, Reader, Row
 from hookfold.host.census.stats import summarise
 from hookfold.host.cli import census_views, common
 from hookfold.host.cli.common import CannotRun
-from hookfold.host.config.config import Arguments, Config, absolute
+from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.files import absolute
 from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Outcome
 
@@ -40,7 +41,7 @@ def _warn_of_damage(file: str, line: int, why: str) -> None:
 @contextlib.contextmanager
 def _reading(file: Path | None, config: str | None, on_damage: OnDamage, *, may_wait: bool = False) -> Iterator[Reader]:
     with common.failing_clearly():
-        path = file or Path(str(Config(Arguments(config=absolute(config) if config else None)).census_files()[0].path))
+        path = file or Path(str(Config(Arguments(config=[absolute(config)] if config else [])).census_files()[0].path))
         with contextlib.closing(Reader(path, on_damage)) as reader:
             if not reader.exists and not may_wait:
                 raise CannotRun(f"there is no census at {path}")

@@ -90,6 +90,7 @@ def _report(
         "name": source.name,
         "path": str(source.path),
         "hash": source.digest,
+        "sha256": _sha256(source),
         "ok": not refusals,
         "refusals": [refusal._asdict() for refusal in sorted(refusals)],
         "warnings": warnings,
@@ -97,6 +98,13 @@ def _report(
         "permissions": source.manifest.permissions.granted(),
         "gating": [{"hook": str(hook), "catch": hook.catches, "fail": hook.fail} for hook in gating],
     }
+
+
+def _sha256(source: Source) -> str | None:
+    try:
+        return source.sha256()
+    except LoadError:  # it is too large to be pinned, but may load
+        return None
 
 
 def _warnings(source: Source, events: Mapping[str, EventSpec], has_unseen_dependencies: bool) -> Iterator[str]:
@@ -138,4 +146,6 @@ def _lines(source: Source, report: dict[str, Any]) -> Iterator[str]:
         yield f"gating hook {'with' if gate['catch'] else 'without'} .catch: {gate['hook']}"
     if closed := [gate["hook"] for gate in report["gating"] if gate["fail"] == "closed"]:
         yield f"fails closed: {', '.join(closed)}"
+    if report["sha256"]:
+        yield f"sha256: {report['sha256']}"
     yield from (f"warning: {warning}" for warning in report["warnings"])

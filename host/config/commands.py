@@ -21,6 +21,7 @@ _HANDLER_TYPES = {
     "prompt": ("prompt",),
     "agent": ("prompt",),
 }
+_MANAGED_ONLY = "allowManagedHooksOnly"
 _RULE = re.compile(r"(?P<tool>[\w-]+)(\((?P<pattern>[^{\[]*)\))?")
 _ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep", "Glob")}
 _PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
@@ -76,16 +77,31 @@ class Commands(NamedTuple):
 
     by_event: dict[str, list[Command]]
     warnings: list[str]
+    is_managed_only: bool = False
+
+    def with_users_from(self, earlier: "Commands") -> "Commands":
+        """These managed ones, and the user's as they were."""
+        by_event = {event: list(commands) for event, commands in self.by_event.items()}
+        for event, commands in () if self.is_managed_only else earlier.by_event.items():
+            if users := [command for command in commands if not command.file.is_managed]:
+                by_event.setdefault(event, []).extend(users)
+        return self._replace(by_event=by_event)
 
 
-def read_settings(files: Iterable[SettingsFile]) -> Commands:
-    commands = Commands({}, [])
+def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) -> Commands:
+    """The managed files come first, since one of them may rule out the others."""
+    commands = Commands({}, [], managed_only)
     for file in files:
+        if commands.is_managed_only and not file.is_managed:
+            commands.warnings.append(f"{file.path} is not read: the managed policy allows only its own command hooks")
+            continue
         try:
             settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
         hooks = convert(settings, dict[str, Any], str(file.path)).get("hooks")
+        if file.is_managed and convert(settings.get(_MANAGED_ONLY), bool | None, f"{file.path}: {_MANAGED_ONLY}"):  # type: ignore[arg-type]
+            commands = commands._replace(is_managed_only=True)
         if misplaced := sorted(settings.keys() & CLASSIC_MATCHED_FIELDS):
             raise ConfigError(f'{file.path}: `{misplaced[0]}` must be inside "hooks": {{...}}')
         for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{file.path}: hooks").items():
@@ -112,7 +128,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """With an event given twice, JSON would keep the second list of hooks and silently lose the first."""
     table: dict[str, Any] = {}
     for key, value in pairs:
-        if key in table and (key == "hooks" or key in CLASSIC_MATCHED_FIELDS):
+        if key in table and (key in ("hooks", _MANAGED_ONLY) or key in CLASSIC_MATCHED_FIELDS):
             raise ValueError(f"the key {key!r} is given twice; merge the two")
         table[key] = value
     return table

@@ -1,82 +1,43 @@
-"""Joins the managed file, the embedder's arguments and the user's `hookfold.toml`, each within its authority."""
+"""Joins the managed file, the embedder's arguments and the user's files, each within its authority."""
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import platformdirs
 
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.base.startup import working_folder
 from hookfold.host.census.writer import rotated
-from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
+from hookfold.host.config.files import (
+    SEC_DEFAULT,
+    SHIPPED,
+    CensusSettings,
+    File,
+    Isolation,
+    check_plugin_table,
+    given,
+    read_file,
+    read_project_file,
+)
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits, given_limits
 
-StrPath = str | os.PathLike[str]
-Isolation = Literal["auto", "tier", "plugin"]
+#: Who listed a plugin, or wrote a table. A `user` plugin that the embedder lists is the user's.
+Author = Literal["managed", "embedder", "user", "project"]
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
-SEC_DEFAULT = "sec-default@builtin"
 _DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "auto", "watch": False, "otel": False, "sandbox": True}
-_SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
-
-
-class PluginLists(Table):
-    prepend: list[str] | None = None
-    user: list[str] = []
-    append: list[str] | None = None
-    builtin: list[str] = []
-    isolation: Isolation | None = None
-    watch: bool | None = None
-
-
-class PluginSettings(Table):
-    options: dict[str, Any] = {}
-    permissions: dict[str, Any] = {}
-    required: bool = False
-
-
-class CensusSettings(Table):
-    path: str | None = None
-    max_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 256
-    contents: bool = False
-    otel: bool | None = None
-
-
-class ClassicSettings(Table):
-    settings: list[str] = []
-    fail: Literal["open", "closed"] = "open"
-
-
-class SandboxSettings(Table):
-    required: bool | None = None
-
-
-class File(Table):
-    format: int = FORMAT
-    plugins: PluginLists = msgspec.field(default_factory=PluginLists)
-    plugin: dict[str, dict[str, Any]] = {}
-    limits: dict[str, Any] = {}
-    census: CensusSettings = msgspec.field(default_factory=CensusSettings)
-    classic: ClassicSettings = msgspec.field(default_factory=ClassicSettings)
-    sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
-
-    def given(self) -> dict[str, Any]:
-        plugins, sandbox = self.plugins, self.sandbox.required
-        return self.limits | _given(
-            isolation=plugins.isolation, watch=plugins.watch, otel=self.census.otel, sandbox=sandbox
-        )
 
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
-    """Those of `open_host` that have a counterpart in the files. Paths are absolute."""
+    """Those of `open_host` that have a counterpart in the files, and a trusted project's file. Paths are absolute."""
 
-    config: Path | None = None
+    config: list[Path] = []
     managed: Path | None = None
+    project: Path | None = None
     lists: dict[Tier, list[Path]] = {}
     plugin_settings: Mapping[str, Mapping[str, Any]] = {}
     limits: Limits | None = None
@@ -89,7 +50,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
     def given(self) -> dict[str, Any]:
         limits = given_limits(self.limits or Limits())
-        return limits | _given(isolation=self.isolation, watch=self.watch, otel=self.otel, sandbox=self.require_sandbox)
+        return limits | given(isolation=self.isolation, watch=self.watch, otel=self.otel, sandbox=self.require_sandbox)
 
 
 class Confinement(msgspec.Struct, frozen=True):
@@ -108,119 +69,154 @@ class SettingsFile(msgspec.Struct, frozen=True):
     is_closed: bool
 
 
+class Listing(NamedTuple):
+    path: Path
+    tier: Tier
+    author: Author
+
+
+class PluginTable(NamedTuple):
+    """One `[plugin.NAME]`. `where` names its file."""
+
+    where: str
+    author: Author
+    name: str
+    keys: Mapping[str, Any]
+
+
 def merge(*sources: Mapping[str, Any]) -> dict[str, Any]:
     """Key by key, the earliest source that gives a value wins."""
     return {key: value for source in reversed(sources) for key, value in source.items()}
-
-
-def _given(**settings: object) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def absolute(path: StrPath, base: Path | None = None) -> Path:
-    if path in _SHIPPED:
-        return _SHIPPED[str(path)]
-    if "\0" in str(path) or not str(path):
-        raise ConfigError(f"{str(path)!r} is not a path")
-    return (base or working_folder()) / os.path.expanduser(path)
-
-
-def absolute_all(paths: Iterable[StrPath] | StrPath) -> list[Path]:
-    return [absolute(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def default_census() -> Path:
     return platformdirs.user_state_path("hookfold") / "census.jsonl"
 
 
+def users_file() -> Path:
+    """The one that `hookfold plugin` edits."""
+    return platformdirs.user_config_path("hookfold") / "hookfold.toml"
+
+
 class Config:
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
+        """With `users_files_from`, only the managed file is read afresh."""
         self._arguments = arguments
-        self._managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
-        self._managed, self._user = _read(self._managed_path), _read(arguments.config)
-        self.files = [path for path in (self._managed_path, arguments.config) if path]
+        self.managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
+        self.managed = read_file(self.managed_path) if self.managed_path else File()
+        self._users: dict[Path, File]
+        self._project: File
+        if users_files_from is not None:
+            self._users, self._project = users_files_from._users, users_files_from._project
+        else:
+            self._users = {path: read_file(path) for path in arguments.config}
+            self._project = read_project_file(arguments.project) if arguments.project else File()
+        self.files = [path for path in (self.managed_path, *arguments.config, arguments.project) if path]
         for name, table in arguments.plugin_settings.items():
-            _check_plugin_table(table, f"plugin_settings[{name!r}]")
-        self.listed = self._list_plugins()
-        self.has_managed = bool(self._managed_path or self.listed["prepend"] or self.listed["append"])
-        self._check_user_authority()
-        self._for_managed, self._for_others = self._confinement(File()), self._confinement(self._user)
+            check_plugin_table(table, f"plugin_settings[{name!r}]")
+        lists = arguments.lists
+        self.has_managed = bool(self.managed_path or lists.get("prepend") or lists.get("append"))
+        self.listings = self._list_plugins()
+        for path, file in self._users.items() if users_files_from is None else ():
+            self._check_authority(path, file)
+        self.tables = self._gather_tables()
+        self._for_managed, self._for_others = self._confinement(()), self._confinement(self._users.values())
         if self.has_managed:  # or a user's hook could hand a managed worker more than it can hold
             limits = msgspec.structs.replace(self._for_others.limits, value_mb=self._for_managed.limits.value_mb)
             self._for_others = msgspec.structs.replace(self._for_others, limits=limits)
         #: For what belongs to no one tier.
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
-        merged = self._merged(self._user)
+        merged = self._merged(self._users.values())
         self.watch, self.otel = bool(merged["watch"]), bool(merged["otel"])
 
-    def _managed_paths(self, paths: Sequence[str] | None) -> list[Path]:
-        return [absolute(path, self._managed_path and self._managed_path.parent) for path in paths or ()]
+    def _list_plugins(self) -> list[Listing]:
+        """In the order of admission. The managed file's plugins get the outermost and the innermost seats."""
+        managed, given = self.managed.plugins, self._arguments.lists.get
+        users = [file.plugins for file in self._users.values()]
+        prepend = [SHIPPED[SEC_DEFAULT]] if self.managed_path and managed.prepend is None else managed.prepend
+        lists: list[tuple[Tier, Author, Iterable[str | Path] | None]] = [
+            ("prepend", "managed", prepend),
+            ("prepend", "embedder", given("prepend")),
+            ("append", "embedder", given("append")),
+            ("append", "managed", managed.append),
+            ("builtin", "managed", managed.builtin),
+            ("builtin", "user", [path for user in users if not self.has_managed for path in user.builtin]),
+            ("builtin", "embedder", given("builtin")),
+            ("user", "managed", managed.user),
+            ("user", "user", [*(path for user in users for path in user.user), *given("user", ())]),
+            ("user", "project", self._project.plugins.user),
+        ]
+        listings: dict[tuple[Tier, Path], Listing] = {}
+        for tier, author, paths in lists:
+            for path in map(Path, paths or ()):
+                listings.setdefault((tier, path), Listing(path, tier, author))
+        return list(listings.values())
 
-    def _user_paths(self, paths: Sequence[str]) -> list[Path]:
-        return [absolute(path, self._arguments.config and self._arguments.config.parent) for path in paths]
-
-    def _list_plugins(self) -> dict[Tier, list[Path]]:
-        """The managed file's plugins get the outermost and the innermost seats."""
-        managed, user, given = self._managed.plugins, self._user.plugins, self._arguments.lists.get
-        prepend = [SEC_DEFAULT] if self._managed_path and managed.prepend is None else managed.prepend
-        listed: dict[Tier, list[Path]] = {
-            "prepend": self._managed_paths(prepend) + given("prepend", []),
-            "user": self._managed_paths(managed.user) + self._user_paths(user.user) + given("user", []),
-            "append": given("append", []) + self._managed_paths(managed.append),
-            "builtin": self._managed_paths(managed.builtin) + self._user_paths(user.builtin) + given("builtin", []),
-        }
-        return {tier: list(dict.fromkeys(paths)) for tier, paths in listed.items()}
-
-    def _check_user_authority(self) -> None:
-        lists = self._user.plugins
-        forbidden = [tier for tier in ("prepend", "append") if getattr(lists, tier)]
-        if self.has_managed and lists.builtin:  # it would sit beneath `append`, and rewrite after its check
+    def _check_authority(self, path: Path, file: File) -> None:
+        forbidden = [tier for tier in ("prepend", "append") if getattr(file.plugins, tier)]
+        if self.has_managed and file.plugins.builtin:  # it would sit beneath `append`, and rewrite after its check
             forbidden.append("builtin")
         if forbidden:
             raise ConfigError(
-                f"{self._arguments.config}: only the managed file or the embedder may set "
+                f"{path}: only the managed file or the embedder may set "
                 f"`plugins.{forbidden[0]}`; list the plugin under `user`"
             )
+        if file.ceiling or file.plugins.managed_only or file.classic.managed_only:
+            raise ConfigError(
+                f"{path}: only the managed file may set `{'ceiling' if file.ceiling else 'managed_only'}`"
+            )
 
-    def _merged(self, user: File) -> dict[str, Any]:
-        return merge(self._managed.given(), self._arguments.given(), user.given(), _DEFAULTS)
+    def _gather_tables(self) -> list[PluginTable]:
+        sources: list[tuple[object, Author, Mapping[str, Mapping[str, Any]]]] = [
+            (self.managed_path, "managed", self.managed.plugin),
+            ("plugin_settings", "embedder", self._arguments.plugin_settings),
+        ]
+        sources += [(path, "user", file.plugin) for path, file in self._users.items()]
+        sources.append((self._arguments.project, "project", self._project.plugin))
+        return [
+            PluginTable(str(where), author, name, keys)
+            for where, author, tables in sources
+            for name, keys in tables.items()
+        ]
 
-    def _confinement(self, user: File) -> Confinement:
-        merged = self._merged(user)
+    def _merged(self, users: Iterable[File]) -> dict[str, Any]:
+        return merge(self.managed.given(), self._arguments.given(), *(user.given() for user in users), _DEFAULTS)
+
+    def _confinement(self, users: Iterable[File]) -> Confinement:
+        merged = self._merged(users)
         limits = TierLimits(**{name: merged[name] for name in Limits.__struct_fields__})
         return Confinement(limits, merged["isolation"], merged["sandbox"])
 
-    def confinement(self, tier: Tier) -> Confinement:
-        return self._for_managed if tier in MANAGED else self._for_others
+    def confinement(self, tier: Tier, names: Collection[str] = ()) -> Confinement:
+        return self._for_managed if self.is_sealed(tier, names) else self._for_others
 
-    def plugin_settings(self, name: str, tier: Tier) -> PluginSettings:
-        user = {} if tier in MANAGED else self._user.plugin.get(name, {})
-        tables = self._managed.plugin.get(name, {}), self._arguments.plugin_settings.get(name, {}), user
-        return PluginSettings(
-            merge(*(table.get("options", {}) for table in tables)),
-            merge(*(table.get("permissions", {}) for table in tables)),
-            any(table.get("required") for table in tables),
-        )
+    def is_sealed(self, tier: Tier, names: Collection[str]) -> bool:
+        """Whether the plugin that goes by those names takes nothing from the user's files."""
+        return tier in MANAGED or any(self.managed.plugin.get(name, {}).get("required") for name in names)
 
-    def unused_settings(self, tiers: Mapping[str, Tier]) -> list[str]:
-        """A warning for each `[plugin.NAME]` that has no effect."""
-        named = {*self._user.plugin, *self._arguments.plugin_settings, *self._managed.plugin}
-        return [
-            f"[plugin.{name}] is ignored: {'that plugin is managed' if name in tiers else 'no plugin has that name'}"
-            for name in sorted(named)
-            if name not in tiers or (tiers[name] in MANAGED and name in self._user.plugin)
-        ]
+    def tables_for(self, listing: Listing, names: Collection[str]) -> list[PluginTable]:
+        """Those that apply to the plugin that goes by those names. The earlier wins."""
+        authors = ["managed", "embedder"]
+        if not self.is_sealed(listing.tier, names):
+            authors += ["user", "project"] if listing.author == "project" else ["user"]
+        by_file: dict[str, PluginTable] = {}
+        for table in (table for table in self.tables if table.name in names and table.author in authors):
+            if (first := by_file.setdefault(table.where, table)) is not table:
+                raise ConfigError(
+                    f"{table.where}: [plugin.{first.name}] and [plugin.{table.name}] both name "
+                    f"the plugin at {listing.path}; merge the two"
+                )
+        return list(by_file.values())
 
     def census_files(self) -> list[CensusSettings]:
         """The first is the main one. A user's file is written beside a managed census, never instead of it."""
-        managed, user, given = self._managed.census, self._user.census, self._arguments.census
-        managed_path = self._managed_paths([managed.path])[0] if managed.path else None
-        user_path = self._user_paths([user.path])[0] if user.path else None
+        managed, given = CensusSettings(**self.managed.census), self._arguments.census
+        user = CensusSettings(**merge(*(file.census for file in self._users.values())))
         if self.has_managed:
             user = msgspec.structs.replace(user, contents=user.contents and managed.contents)
-            chosen = [(managed_path or given or default_census(), managed), (given, managed), (user_path, user)]
+            chosen = [(managed.path or given or default_census(), managed), (given, managed), (user.path, user)]
         else:
-            chosen = [(given or user_path or default_census(), user)]
+            chosen = [(given or user.path or default_census(), user)]
         files: dict[str, CensusSettings] = {}
         for path, settings in chosen:
             if path:
@@ -231,11 +227,13 @@ class Config:
         return list(files.values())
 
     def settings_files(self) -> list[SettingsFile]:
-        managed, user = self._managed.classic, self._user.classic
-        others = self._user_paths(user.settings) + self._arguments.settings
+        """The managed ones first."""
+        managed, users = self.managed.classic, [file.classic for file in self._users.values()]
+        others = [*(Path(path) for user in users for path in user.settings), *self._arguments.settings]
+        fail = next((user.fail for user in users if user.fail), None)
         return [
-            *(SettingsFile(path, True, managed.fail == "closed") for path in self._managed_paths(managed.settings)),
-            *(SettingsFile(path, False, user.fail == "closed") for path in dict.fromkeys(others)),
+            *(SettingsFile(Path(path), True, managed.fail == "closed") for path in managed.settings),
+            *(SettingsFile(path, False, fail == "closed") for path in dict.fromkeys(others)),
         ]
 
 
@@ -246,19 +244,3 @@ def _may_exist(path: Path) -> bool:
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
     return True
-
-
-def _read(path: Path | None) -> File:
-    if path is None:
-        return File()
-    file = read_toml(path, File, str(path))
-    if file.limits.get("step_ms") is False:  # TOML has no None
-        file.limits["step_ms"] = None
-    convert(file.limits, Limits, f"{path}: [limits]")
-    for name, table in file.plugin.items():
-        _check_plugin_table(table, f"{path}: [plugin.{name}]")
-    return file
-
-
-def _check_plugin_table(table: Mapping[str, Any], where: str) -> None:
-    convert(convert(table, PluginSettings, where).permissions, Permissions, f"{where} permissions")

@@ -1,5 +1,6 @@
 """`plugin.toml`, and the reading that all of hookfold's TOML files share."""
 
+import io
 import re
 import tomllib
 from collections.abc import Mapping
@@ -106,19 +107,34 @@ def _wrong(where: str, problem: str) -> ConfigError:
 
 def read_text(path: Path, where: str) -> str:
     """`where` names the file in errors."""
+    return _decoded(read_bytes(path, where), where)
+
+
+def read_bytes(path: Path, where: str) -> bytes:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise _wrong(where, "it is over the limit of 1 MB for a configuration file")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise _wrong(where, str(error.strerror)) from None
+    if len(data) > MAX_FILE_BYTES:
+        raise _wrong(where, "it is over the limit of 1 MB for a configuration file")
+    return data
+
+
+def _decoded(data: bytes, where: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError as error:
         raise _wrong(where, f"it is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
 def read_toml(path: Path, kind: type[T], where: str) -> T:
+    return parse_toml(read_bytes(path, where), kind, where)
+
+
+def parse_toml(data: bytes, kind: type[T], where: str) -> T:
     try:
-        table = tomllib.loads(read_text(path, where))
+        table = tomllib.loads(_decoded(data, where))
     except (ValueError, RecursionError) as error:
         raise _wrong(where, f"it is not valid TOML: {error}") from None
     if table.get("format", FORMAT) != FORMAT:

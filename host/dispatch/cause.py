@@ -13,7 +13,7 @@ def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: st
         return None
     if origin_tier in ("prepend", "append"):
         return "the user tier does not hear what a managed plugin raises"
-    if spec.is_private and origin_plugin != plugin.name and not plugin.grant.intercept:
+    if spec.is_private and origin_plugin != plugin.name and not plugin.grant.held.intercept:
         return "it needs `intercept = true` to hear another plugin's call"
     return None
 

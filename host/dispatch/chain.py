@@ -37,7 +37,7 @@ class Link:
     def __init__(self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec) -> None:
         self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
         self.name, self.fail, self.catches, self.matcher = hook.name, hook.fail, hook.catches, hook.matcher
-        self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.approve)
+        self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.held.approve)
         self.settled_text = f"hooks module {plugin.name} {spec.name} settled in "
 
     def could_match(self, e: Any) -> bool:
@@ -127,6 +127,7 @@ class Chain:
     ) -> None:
         self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
+        self.read_commands = commands
         self.limits, self.value_bytes = config.limits, config.limits.value_bytes
         self._place()
         self.events = {**events, **{name: leg.spec for name, leg in self._providers.items()}}
@@ -182,6 +183,7 @@ class Chain:
         absent = [
             NotRun(plugin.name, str(use), plugin.tier, "its plugin did not load")
             for plugin in self.refused
+            if plugin.left_out != "disabled"
             for use in plugin.source.inventory.hooks
             if spec.name in self._selected(use.pattern, use.generator)
         ]

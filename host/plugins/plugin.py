@@ -1,18 +1,31 @@
 """One version of one plugin, as it was read from disk and configured."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from hookfold.host.base.errors import ConfigError
-from hookfold.host.config.config import Config, Confinement
+from hookfold.host.config.config import Confinement, Listing
 from hookfold.host.config.manifest import Permissions
-from hookfold.host.plugins.source import Source, read_source
-from hookfold.protocol.data import InvalidData, pack
+from hookfold.host.plugins.source import Source
 from hookfold.protocol.events import MANAGED, Tier
 
-#: An earlier tier judges a later one, and wins its names.
-_ADMISSION: tuple[Tier, ...] = ("prepend", "append", "builtin", "user")
+State = Literal["loaded", "refused", "quarantined", "disabled"]
+
+
+class Bound(NamedTuple):
+    """The most that a plugin can hold, for the keys that are given, and what a denial says of it."""
+
+    most: Mapping[str, Any]
+    name: str
+
+
+class Grant(NamedTuple):
+    """A call must lie within `asked` and within each bound. `held` is what that comes to."""
+
+    asked: Permissions
+    bounds: tuple[Bound, ...]
+    held: Permissions
 
 
 class PluginInfo(msgspec.Struct, frozen=True):
@@ -20,7 +33,7 @@ class PluginInfo(msgspec.Struct, frozen=True):
 
     name: str
     tier: Tier
-    state: Literal["loaded", "refused", "quarantined"]
+    state: State
     error: str | None
     version: str | None
     hash: str
@@ -30,12 +43,25 @@ class Plugin(msgspec.Struct, frozen=True):
     """`refusal` is why it may not load, if it may not."""
 
     source: Source
-    tier: Tier
-    grant: Permissions
+    listing: Listing
+    grant: Grant
     options: bytes
     confinement: Confinement
     is_marked_required: bool
     refusal: str | None
+    #: Set if the configuration leaves it out, however sound it is. No old version is kept for it.
+    left_out: Literal["refused", "disabled"] | None
+    #: The hash that the configuration asks for, and the one that it then turned out to have.
+    pin: str | None
+    sha256: str | None
+
+    @property
+    def tier(self) -> Tier:
+        return self.listing.tier
+
+    @property
+    def is_the_users(self) -> bool:
+        return self.listing.author in ("user", "project")
 
     @property
     def name(self) -> str:
@@ -52,6 +78,8 @@ class Plugin(msgspec.Struct, frozen=True):
     @property
     def is_essential(self) -> bool:
         """Whether the host may not open without it."""
+        if self.left_out:
+            return self.is_marked_required
         return self.is_required or self.source.inventory.declares_closed
 
     def refused(self, why: str) -> "Plugin":
@@ -61,28 +89,8 @@ class Plugin(msgspec.Struct, frozen=True):
         return self._identity() == other._identity()
 
     def _identity(self) -> object:
-        settings = self.options, self.grant, self.is_marked_required, self.confinement
+        settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256
         return self.source.path, self.source.digest, self.tier, settings
 
-    def info(self, state: Literal["loaded", "refused", "quarantined"], error: str | None) -> PluginInfo:
+    def info(self, state: State, error: str | None) -> PluginInfo:
         return PluginInfo(self.name, self.tier, state, error, self.source.manifest.version, self.source.digest)
-
-
-def read_plugins(config: Config) -> list[Plugin]:
-    """Every listed plugin, in the order of admission."""
-    return [
-        _configured(read_source(path, config.confinement(tier).limits.source_kb), tier, config)
-        for tier in _ADMISSION
-        for path in config.listed[tier]
-    ]
-
-
-def _configured(source: Source, tier: Tier, config: Config) -> Plugin:
-    confinement, settings = config.confinement(tier), config.plugin_settings(source.name, tier)
-    grant = msgspec.convert(source.manifest.permissions.granted() | settings.permissions, Permissions)
-    refusal, options = "; ".join(map(str, source.refusals)) or None, b""
-    try:
-        options = pack(source.manifest.resolve_options(settings.options), confinement.limits.value_bytes)[1]
-    except (ConfigError, InvalidData) as error:
-        refusal = refusal or f"options: {error}"
-    return Plugin(source, tier, grant, options, confinement, settings.required, refusal)

@@ -2,13 +2,15 @@
 
 import hashlib
 import importlib.util
+import os
 from pathlib import Path
 
 import msgspec
 
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.startup import working_folder
-from hookfold.host.config.manifest import Manifest, read_toml
+from hookfold.host.config.manifest import Manifest, parse_toml, read_bytes
+from hookfold.host.plugins.pin import fingerprint
 from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable
 from hookfold.sandbox.analysis import analyse
@@ -31,6 +33,27 @@ class Source(msgspec.Struct, frozen=True):
     refusals: list[Refusal]
     digest: str
     folder: Path | None
+    #: Of the files that were read, by name.
+    hashes: dict[str, str] = {}
+
+    @property
+    def names(self) -> set[str]:
+        """Its manifest's, and its folder's or file's, as listed and as it really is."""
+        paths = (Path(os.path.normpath(self.path)), Path(os.path.realpath(self.path)))
+        return {self.name, *(path.name if self.folder else path.stem for path in paths)}
+
+    @property
+    def has_sound_manifest(self) -> bool:
+        return bool(self.hashes) and all(refusal.file != "plugin.toml" for refusal in self.refusals)
+
+    def sha256(self) -> str:
+        """Raises LoadError if its folder cannot be read whole."""
+        return fingerprint(self.path, self.hashes)
+
+
+def absent_source(path: Path, why: str) -> Source:
+    name = printable((path.stem if path.suffix == ".py" else path.name)[:_MAX_NAME])
+    return Source(path, name, Manifest(), "", {}, Inventory(), [Refusal(name, 0, why)], "", None)
 
 
 def name_problem(name: str) -> str | None:
@@ -51,9 +74,15 @@ def read_source(path: Path, source_kb: int) -> Source:
     entry_file = folder / "hooks.py" if folder else path
     name = folder.name if folder else path.stem
     manifest, refusals = Manifest(), []
+    hashes: dict[str, str] = {}
+
+    def noted(file: str, data: bytes) -> bytes:
+        hashes[file] = hashlib.sha256(data).hexdigest()
+        return data
+
     if folder and (folder / "plugin.toml").exists():
         try:
-            manifest = read_toml(folder / "plugin.toml", Manifest, "")
+            manifest = parse_toml(noted("plugin.toml", read_bytes(folder / "plugin.toml", "")), Manifest, "")
         except ConfigError as error:
             refusals.append(Refusal("plugin.toml", 0, str(error)))
     name = name if manifest.name is None else manifest.name
@@ -71,7 +100,7 @@ def read_source(path: Path, source_kb: int) -> Source:
             room -= file.stat().st_size
             if room < 0:
                 raise ValueError(f"the plugin's source is over the limit source_kb of {source_kb} KB")
-            return clip(file.name), importlib.util.decode_source(file.read_bytes())
+            return clip(file.name), importlib.util.decode_source(noted(file.name, file.read_bytes()))
         except (SyntaxError, UnicodeError, LookupError) as error:
             problem = f"it cannot be decoded; save it as UTF-8 ({error})"
         except (OSError, ValueError) as error:
@@ -85,4 +114,4 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest = msgspec.structs.replace(manifest, name=name)
     digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
     refusals += analysis.refusals
-    return Source(path, name, manifest, entry, analysis.sources, analysis.inventory, refusals, digest, folder)
+    return Source(path, name, manifest, entry, analysis.sources, analysis.inventory, refusals, digest, folder, hashes)

@@ -55,7 +55,9 @@ class Timers(dict[int, anyio.CancelScope]):
 class LoadedPlugin:
     def __init__(self, listed: Plugin, budget: Budget) -> None:
         self.id, self.listed, self.budget = next(_ids), listed, budget
-        self.name, self.tier, self.source, self.grant = listed.name, listed.tier, listed.source, listed.grant
+        self.name, self.tier, self.source = listed.name, listed.tier, listed.source
+        #: A reload that keeps this code may change it.
+        self.grant = listed.grant
         self.inventory, self.limits = listed.source.inventory, listed.confinement.limits
         self.state = PluginState.NEW
         #: Why it is refused or down.

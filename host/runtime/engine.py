@@ -18,18 +18,19 @@ from hookfold.host.census.log import Census
 from hookfold.host.census.share import Share
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.commands import Commands
-from hookfold.host.config.config import MANAGED_FILE, Config
+from hookfold.host.config.config import MANAGED_FILE, Config, users_file
 from hookfold.host.dispatch.chain import Chain, Lease
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin, checked_input
 from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.source import Source
 from hookfold.host.pool.budget import Budget, share_descriptors
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
 from hookfold.host.runtime.sessions import Sessions
 from hookfold.host.tools.path import ToolPath
-from hookfold.protocol.events import EventSpec
+from hookfold.protocol.events import EventSpec, Tier
 from hookfold.protocol.text import clip
 
 if TYPE_CHECKING:
@@ -57,6 +58,12 @@ class Engine:
         self.census, self.tools, self.events, self._telemetry = census, tools, events, telemetry
         self._has_ended, self._pid = False, os.getpid()
         self._shares: dict[str, Share] = {}
+        #: Those of the present chain, and of a load that is under way or has failed.
+        self.protected_paths: frozenset[Path] = frozenset()
+        #: By listing, the last version whose permissions somebody accepted.
+        self.accepted: dict[tuple[Tier, Path], Source] = {}
+        #: All that the managed policy came to when it was last seated.
+        self.policy: object = None
         self.sessions = Sessions(self)
         self.services = Services(
             loop=self._loop,
@@ -97,22 +104,17 @@ class Engine:
         context.run(self.tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
 
     def _protected(self) -> Iterator[Path]:
-        chain, config = self.chain, self.chain.config
-        yield from (self.services.data_dir, MANAGED_FILE.parent, *config.files)
-        yield from (file.path for file in config.settings_files())
-        yield from (path for listed in config.listed.values() for path in listed)
+        yield from (self.services.data_dir, MANAGED_FILE.parent, users_file(), *self.protected_paths)
         yield from (name for writer in self.census.writers for name in rotated(writer.path))
-        for plugin in chain.plugins:
-            if folder := plugin.source.folder:  # these may be symlinks to files elsewhere
-                yield folder / "plugin.toml"
-                yield from (folder / file for file, _ in plugin.source.files.values())
 
     def seat(self, chain: Chain) -> None:
         """Dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
         old, self._lease, self.chain = self._lease, chain.lease(), chain
         old.release()
         self._chains = [*(earlier for earlier in self._chains if not earlier.is_retired), chain]
-        runners, fetchers = ([p.budget for p in chain.plugins if getattr(p.grant, key)] for key in ("run", "hosts"))
+        runners, fetchers = (
+            [p.budget for p in chain.plugins if getattr(p.grant.held, key)] for key in ("run", "hosts")
+        )
         share_descriptors(runners, fetchers)
 
     def chain_with(self, plugin: LoadedPlugin) -> Chain | None:

@@ -10,14 +10,14 @@ import anyio.to_thread
 import msgspec
 
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
-from hookfold.host.base.errors import InvalidEvent, LoadError
+from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Settled, Sink
-from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.config import Arguments
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
-from hookfold.host.runtime.loader import load
+from hookfold.host.runtime.seating import reload
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tools.commands import run_event, stdin_object
@@ -102,11 +102,11 @@ class Host:
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        """The seated ones in the order of the chain, and then those that were refused."""
+        """The seated ones in the order of the chain, and then those that were refused or are disabled."""
         self._require_own()
         chain = self._engine.chain
         seated = [plugin.info() for plugin in chain.plugins]
-        return seated + [plugin.info("refused", plugin.refusal) for plugin in chain.refused]
+        return seated + [plugin.info(plugin.left_out or "refused", plugin.refusal) for plugin in chain.refused]
 
     @property
     def workers(self) -> list[WorkerInfo]:
@@ -129,17 +129,13 @@ class Host:
 
     async def reload(self) -> None:
         """Read the configuration and plugins again. What fails keeps its old version; see `plugins` and the census."""
-        engine = self._engine
-        engine.require_open()
+        await self._reload(may_widen=True)
+
+    async def _reload(self, *, may_widen: bool = False) -> None:
+        self._engine.require_open()
         async with self._reloading:
-            engine.require_open()
-            try:
-                await load(engine, await anyio.to_thread.run_sync(Config, self._arguments), is_reload=True)
-            except LoadError as error:
-                why = f"the reload failed, and the old version is kept: {error}"
-                engine.census.note("refused", why)
-                for plugin in engine.chain.plugins:
-                    plugin.reload_error = why
+            self._engine.require_open()
+            await reload(self._engine, self._arguments, may_widen=may_widen)
 
     def _require_own(self) -> None:
         """A closed host can still be looked at, but not from a forked child."""

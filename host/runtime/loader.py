@@ -1,4 +1,4 @@
-"""Loads and reloads: reads each plugin, has it judged, loads it into its worker, and seats the result all at once."""
+"""One attempt at a chain: has each plugin judged, loads it into its worker, and settles who keeps a seat."""
 
 import contextlib
 from collections import Counter
@@ -10,13 +10,13 @@ import anyio.to_thread
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.values import Answer
-from hookfold.host.config.commands import Commands, read_settings
+from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
 from hookfold.host.dispatch.chain import Chain, Lease
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.plugins.order import dependency_problems
-from hookfold.host.plugins.plugin import Plugin, read_plugins
+from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.runtime.engine import Engine
 from hookfold.protocol.catalogue import API_NOUNS, call_spec
@@ -36,11 +36,27 @@ def _claims(plugin: LoadedPlugin) -> list[_Claim]:
     return [_Claim(plugin.name, True), *(_Claim(name, False) for name in plugin.inventory.provides)]
 
 
-class Load:
-    """One load. `previous` is what was seated before, which a plugin that fails now falls back on."""
+def _rank(plugin: LoadedPlugin) -> int:
+    """A higher one takes a claim from a running plugin."""
+    return 2 if plugin.listed.is_managed else int(plugin.listed.listing.author == "managed")
 
-    def __init__(self, engine: Engine, config: Config, commands: Commands, previous: list[LoadedPlugin] | None) -> None:
-        self.commands = commands
+
+class Load:
+    """One load. `previous` is what was seated before, which a plugin that fails now falls back on.
+
+    With `forgives_users`, a user's plugin that cannot be seated is left out, where it would have failed the load.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        config: Config,
+        commands: Commands,
+        previous: list[LoadedPlugin] | None,
+        *,
+        forgives_users: bool = False,
+    ) -> None:
+        self.commands, self._forgives_users = commands, forgives_users
         self.engine, self.config, self.is_reload = engine, config, previous is not None
         self.previous = {(plugin.tier, plugin.source.path): plugin for plugin in previous or ()}
         self.admitted: list[LoadedPlugin] = []
@@ -50,15 +66,11 @@ class Load:
         self._withheld: frozenset[str] = frozenset()
         self._loading: dict[LoadedPlugin, anyio.Event] = {}
 
-    async def run(self) -> Lease:
-        engine, config = self.engine, self.config
+    async def run(self, listed: list[Plugin]) -> Lease:
+        engine = self.engine
         engine.require_open()
         with engine.pool.loading(), self._holds:
-            if any(config.listed.values()):
-                engine.pool.prepare()
-            candidates = [engine.new_plugin(plugin) for plugin in await anyio.to_thread.run_sync(read_plugins, config)]
-            for warning in config.unused_settings({plugin.name: plugin.tier for plugin in reversed(candidates)}):
-                engine.census.note("warning", warning)
+            candidates = [engine.new_plugin(plugin) for plugin in listed]
             screened = self._screen(candidates)
             for plugin in (plugin for plugin in screened if plugin.listed.is_managed):
                 await self._admit(plugin)
@@ -100,7 +112,7 @@ class Load:
         for claim in _claims(plugin):
             holder = holders.get(claim)
             is_free = holder is None or (holder.tier, holder.source.path) == (plugin.tier, plugin.source.path)
-            is_free = is_free or (holder is not None and plugin.listed.is_managed and not holder.listed.is_managed)
+            is_free = is_free or (holder is not None and _rank(plugin) > _rank(holder))
             if not claim.is_name and (not is_free or claim.name in self.engine.events):
                 return f"{claim.name} is provided already"
             if holder is not None and not is_free:
@@ -124,21 +136,38 @@ class Load:
 
     def _version_to_use(self, plugin: LoadedPlugin) -> LoadedPlugin | None:
         old = self._old(plugin)
+        if plugin.listed.left_out:
+            self._leave_out(plugin)
+            return None
         problems = map(str, check_patterns(plugin.inventory, self.events))
         if why := "; ".join(filter(None, [plugin.listed.refusal, *problems])):
             return self._refuse(plugin, why)
         return old if old and not old.is_down and old.listed.is_same_as(plugin.listed) else plugin
 
+    def _leave_out(self, plugin: LoadedPlugin) -> None:
+        listed = plugin.listed
+        if listed.is_essential and not self._is_forgiven(plugin):
+            raise LoadError(f"{plugin.name} ({plugin.source.path}) is required, but {listed.refusal}")
+        if listed.left_out == "refused":
+            msg = f"{plugin.name} did not load: {listed.refusal}"
+            self.engine.census.note("refused", msg, plugin=plugin.name, tier=plugin.tier, hash=plugin.source.digest)
+        self.refused.append(listed)
+
+    def _is_forgiven(self, plugin: LoadedPlugin) -> bool:
+        return self._forgives_users and plugin.listed.is_the_users
+
     def _refuse(self, plugin: LoadedPlugin, why: str) -> LoadedPlugin | None:
         """Gives the old version, if that takes its place."""
         old = self._old(plugin)
-        kept = old if old is not plugin else None
+        is_unpinned = old is not None and plugin.listed.pin not in (None, old.listed.sha256)
+        kept = old if old is not plugin and not is_unpinned else None
         msg = f"{plugin.name} did not load{', and its old version is kept' if kept else ''}: {why}"
         self.engine.census.note("refused", msg, plugin=plugin.name, tier=plugin.tier, hash=plugin.source.digest)
         if kept:
             self.errors[kept] = f"the reload failed, and the old version is kept: {why}"
             return kept
-        if plugin.listed.is_essential and (not self.is_reload or old):
+        is_essential = plugin.listed.is_essential or (old is not None and old.listed.is_essential)
+        if is_essential and (not self.is_reload or old) and not self._is_forgiven(plugin):
             raise LoadError(f"{plugin.name} ({plugin.source.path}) did not load: {why}")
         self.refused.append(plugin.listed.refused(why))
         return None
@@ -190,7 +219,7 @@ class Load:
 
     async def _judge(self, plugin: LoadedPlugin) -> str | None:
         """Each rank is asked apart, or a user's hook could answer in place of an `append` judge beneath it."""
-        e: dict[str, Any] = {"name": plugin.name, "tier": plugin.tier, "permissions": plugin.grant.granted()}
+        e: dict[str, Any] = {"name": plugin.name, "tier": plugin.tier, "permissions": plugin.grant.held.granted()}
         e["uses"] = plugin.inventory.uses()
         if plugin.source.manifest.version is not None:
             e["version"] = plugin.source.manifest.version
@@ -226,7 +255,11 @@ class Load:
             self._mend_dependencies(self.admitted)
             claims = [claim for plugin in self.admitted for claim in _claims(plugin)]
             if twice := next((claim for claim, count in Counter(claims).items() if count > 1), None):
-                raise LoadError(f"an old version that is kept and another plugin both claim {twice.name}")
+                why = f"an old version that is kept and another plugin both claim {twice.name}"
+                if not self._is_forgiven(last := [plugin for plugin in self.admitted if twice in _claims(plugin)][-1]):
+                    raise LoadError(why)
+                self._replace(self.admitted, last, why)
+                continue
             with self._lease(self.refused) as lease:
                 if await self._fold_nouns(lease, lease.chain.plugins):
                     return
@@ -244,7 +277,8 @@ class Load:
             if not (entry.outcome in ("passed", "returned") or is_cut or entry._is_bypassed):
                 plugin = next(plugin for plugin in lease.chain.plugins if plugin.name == entry.plugin)
                 why = f"its hook on engine.create failed: {entry.reason}"
-                if plugin is self._old(plugin):  # it has not changed, so something else has made it fail
+                # If it has not changed, something else has made it fail.
+                if plugin is self._old(plugin) and not self._is_forgiven(plugin):
                     raise LoadError(f"{plugin.name} would have lost its seat: {why}")
                 self._replace(self.admitted, plugin, why)
                 return False
@@ -254,33 +288,3 @@ class Load:
 
 def _may_hear(plugin: LoadedPlugin, *nouns: str) -> bool:
     return any(use.pattern.startswith(("*", "!", *nouns)) for use in plugin.inventory.hooks)
-
-
-async def load(engine: Engine, config: Config, *, is_reload: bool) -> None:
-    """Raises LoadError, and changes nothing, if a plugin that may not be left out does not load."""
-    old = engine.chain
-    commands = await anyio.to_thread.run_sync(read_settings, config.settings_files())
-    attempt = Load(engine, config, commands, old.plugins if is_reload else None)
-    with await attempt.run() as lease:
-        engine.seat(chain := lease.chain)
-    for warning in commands.warnings:
-        engine.census.note("warning", warning)
-    fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
-    engine.sessions.announce(fresh)
-    for plugin in chain.plugins:
-        plugin.reload_error = attempt.errors.get(plugin)
-    for plugin in fresh:
-        engine.census.note(
-            "load",
-            f"{plugin.name} loaded in the {plugin.tier} tier",
-            plugin=plugin.name,
-            tier=plugin.tier,
-            version=plugin.source.manifest.version,
-            hash=plugin.source.digest,
-            hooks=sorted({hook.pattern for hook in plugin.hooks}),
-        )
-    for plugin in old.plugins:
-        if plugin not in chain.plugins:
-            plugin.timers.close()
-    if fresh:
-        await engine.sessions.wait_until_told(fresh)

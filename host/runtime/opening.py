@@ -20,12 +20,13 @@ from hookfold.host.base.forks import abandon
 from hookfold.host.base.startup import working_folder
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
-from hookfold.host.config.config import Arguments, Config, Isolation, StrPath, absolute, absolute_all, default_census
+from hookfold.host.config.config import Arguments, Config, default_census
 from hookfold.host.config.events import Event, catalogue_with
+from hookfold.host.config.files import Isolation, StrPath, absolute, absolute_all
 from hookfold.host.dispatch.state import Core
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
-from hookfold.host.runtime.loader import load
+from hookfold.host.runtime.seating import load
 from hookfold.host.runtime.watch import watch_plugins
 from hookfold.host.tools.path import Ask, ToolPath
 from hookfold.protocol.events import EventSpec
@@ -35,7 +36,7 @@ from hookfold.protocol.text import suggest
 
 @asynccontextmanager
 async def open_host(
-    config: StrPath | None = None,
+    config: StrPath | Sequence[StrPath] | None = None,
     *,
     prepend: Sequence[StrPath] = (),
     user: Sequence[StrPath] = (),
@@ -70,7 +71,7 @@ async def open_host(
     if isolation is not None and isolation not in get_args(Isolation):
         raise ConfigError(f"isolation must be {' or '.join(map(repr, get_args(Isolation)))}, not {isolation!r}")
     arguments = Arguments(
-        config=_path("config", config),
+        config=[] if config is None else list(dict.fromkeys(_paths("config", config))),
         managed=_path("managed", managed),
         lists={
             "prepend": _paths("prepend", prepend),
@@ -101,10 +102,10 @@ async def open_host(
         log = await exits.enter_async_context(_open_census(first_config, on_census))
         engine = await exits.enter_async_context(_running(new_engine, first_config, log))
         try:
-            await load(engine, first_config, is_reload=False)
+            await load(engine, first_config)
             host = Host(engine, arguments)
             if first_config.watch:
-                await engine.tasks.start(watch_plugins, engine, host.reload)
+                await engine.tasks.start(watch_plugins, engine, host._reload)
             yield host
         finally:
             if engine.is_forked:

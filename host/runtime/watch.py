@@ -16,7 +16,7 @@ def _watched(engine: Engine) -> tuple[set[Path], set[Path]]:
     """Plugin folders, and single files. A file is watched through its folder, because editors save by renaming."""
     config = engine.chain.config
     paths = [*config.files, *(file.path for file in config.settings_files())]
-    paths += [path for listed in config.listed.values() for path in listed]
+    paths += [listing.path for listing in config.listings]
     real = {Path(os.path.realpath(path)) for path in paths}
     folders = {path for path in real if path.is_dir()}
     return folders, real - folders

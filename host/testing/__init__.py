@@ -19,7 +19,7 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_list, 
 from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
-from hookfold.host.config.config import StrPath
+from hookfold.host.config.files import StrPath
 from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.events import EventSpec

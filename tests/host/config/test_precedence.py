@@ -30,7 +30,13 @@ def test_the_earliest_source_that_gives_a_value_wins(lab, name):
 
     for managed, given, user in itertools.product([None, default, other], repeat=3):
         passed = Limits(**{} if given is None else {name: given}) if argument == "limits" else given
-        config = Config(Arguments(config=file("u.toml", user), managed=file("m.toml", managed), **{argument: passed}))
+        config = Config(
+            Arguments(
+                config=[path] if (path := file("u.toml", user)) else [],
+                managed=file("m.toml", managed),
+                **{argument: passed},
+            )
+        )
         assert read(config) == next(value for value in (managed, given, user, default) if value is not None)
 
 
@@ -52,7 +58,7 @@ async def test_a_user_turns_on_the_watch_where_nobody_has_said_otherwise(lab):
 
 def test_limits_that_were_left_out_stay_so_in_a_copy_and_are_ordinary_numbers(lab):
     copied = pickle.loads(pickle.dumps(msgspec.structs.replace(Limits(), log_kb=1)))
-    config = Config(Arguments(config=lab.write("c.toml", "[limits]\nhook_ms = 5\nlog_kb = 5"), limits=copied))
+    config = Config(Arguments(config=[lab.write("c.toml", "[limits]\nhook_ms = 5\nlog_kb = 5")], limits=copied))
     assert (config.limits.hook_ms, config.limits.log_kb) == (5, 1)
     assert msgspec.json.decode(msgspec.json.encode(Limits()), type=Limits) == Limits(hook_ms=10_000)
     assert type(Limits().hook_ms) is int

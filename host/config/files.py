@@ -1,0 +1,133 @@
+"""What one `hookfold.toml`, or the managed file, may hold. Once it is read, its paths are absolute."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.startup import working_folder
+from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
+from hookfold.protocol.limits import Limits
+
+StrPath = str | os.PathLike[str]
+Isolation = Literal["auto", "tier", "plugin"]
+
+SEC_DEFAULT = "sec-default@builtin"
+SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
+
+
+class PluginLists(Table):
+    prepend: list[str] | None = None
+    user: list[str] = []
+    append: list[str] | None = None
+    builtin: list[str] = []
+    isolation: Isolation | None = None
+    watch: bool | None = None
+    managed_only: bool = False
+
+
+class PluginSettings(Table):
+    options: dict[str, Any] = {}
+    permissions: dict[str, Any] = {}
+    required: bool = False
+    enabled: bool = True
+    sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
+            raise ValueError("`sha256` must be 64 hex digits, as `hookfold validate` prints them")
+
+
+class CensusSettings(Table):
+    path: str | None = None
+    max_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 256
+    contents: bool = False
+    otel: bool | None = None
+
+
+class ClassicSettings(Table):
+    settings: list[str] = []
+    fail: Literal["open", "closed"] | None = None
+    managed_only: bool = False
+
+
+class SandboxSettings(Table):
+    required: bool | None = None
+
+
+class File(Table):
+    """A table that is kept as a dict has only the keys that were given."""
+
+    format: int = FORMAT
+    plugins: PluginLists = msgspec.field(default_factory=PluginLists)
+    plugin: dict[str, dict[str, Any]] = {}
+    ceiling: dict[str, Any] = {}
+    limits: dict[str, Any] = {}
+    census: dict[str, Any] = {}
+    classic: ClassicSettings = msgspec.field(default_factory=ClassicSettings)
+    sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
+
+    def given(self) -> dict[str, Any]:
+        plugins, sandbox = self.plugins, self.sandbox.required
+        return self.limits | given(
+            isolation=plugins.isolation, watch=plugins.watch, otel=self.census.get("otel"), sandbox=sandbox
+        )
+
+
+class _ProjectLists(Table):
+    user: list[str] = []
+
+
+class _ProjectFile(Table):
+    format: int = FORMAT
+    plugins: _ProjectLists = msgspec.field(default_factory=_ProjectLists)
+    plugin: dict[str, dict[str, Any]] = {}
+
+
+def given(**settings: object) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def absolute(path: StrPath, base: Path | None = None) -> Path:
+    if path in SHIPPED:
+        return SHIPPED[str(path)]
+    if "\0" in str(path) or not str(path):
+        raise ConfigError(f"{str(path)!r} is not a path")
+    return (base or working_folder()) / os.path.expanduser(path)
+
+
+def absolute_all(paths: Iterable[StrPath] | StrPath) -> list[Path]:
+    return [absolute(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def read_file(path: Path) -> File:
+    return _checked(read_toml(path, File, str(path)), path)
+
+
+def read_project_file(path: Path) -> File:
+    """It may only add `user` plugins, and set their tables."""
+    project = read_toml(path, _ProjectFile, f"{path} (a project's file only adds `user` plugins)")
+    return _checked(File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin), path)
+
+
+def _checked(file: File, path: Path) -> File:
+    if file.limits.get("step_ms") is False:  # TOML has no None
+        file.limits["step_ms"] = None
+    convert(file.limits, Limits, f"{path}: [limits]")
+    convert(file.ceiling, Permissions, f"{path}: [ceiling]")
+    if convert(file.census, CensusSettings, f"{path}: [census]").path:
+        file.census["path"] = str(absolute(file.census["path"], path.parent))
+    for name, table in file.plugin.items():
+        check_plugin_table(table, f"{path}: [plugin.{name}]")
+    lists = file.plugins
+    for paths in (lists.prepend or [], lists.user, lists.append or [], lists.builtin, file.classic.settings):
+        paths[:] = [str(absolute(listed, path.parent)) for listed in paths]
+    return file
+
+
+def check_plugin_table(table: Mapping[str, Any], where: str) -> None:
+    convert(convert(table, PluginSettings, where).permissions, Permissions, f"{where} permissions")

@@ -1,0 +1,119 @@
+"""Reads each listed plugin, and applies the configuration to it. None of its code runs here."""
+
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.base.errors import ConfigError, LoadError
+from hookfold.host.config.config import Config, Listing, PluginTable, merge
+from hookfold.host.config.manifest import Permissions
+from hookfold.host.plugins.plugin import Bound, Grant, Plugin
+from hookfold.host.plugins.reach import Reach
+from hookfold.host.plugins.source import Source, absent_source, read_source
+from hookfold.protocol.data import InvalidData, pack
+
+
+def read_plugins(config: Config, cwd: Path, *, forgives_users: bool = False) -> list[Plugin]:
+    """In the order of admission. With `forgives_users`, a fault in a user's listing costs only that plugin."""
+    return [_read(listing, config, Reach(cwd), forgives_users) for listing in config.listings]
+
+
+def _read(listing: Listing, config: Config, reach: Reach, forgives_users: bool) -> Plugin:
+    is_forgiven = forgives_users and listing.author in ("user", "project")
+    error = None
+    try:
+        source_kb = config.confinement(listing.tier).limits.source_kb
+        source = read_source(listing.path, source_kb)
+        if (own_kb := config.confinement(listing.tier, source.names).limits.source_kb) != source_kb:
+            source = read_source(listing.path, own_kb)
+    except LoadError as absent:
+        error, source = absent, absent_source(listing.path, str(absent))
+    try:
+        tables = config.tables_for(listing, source.names)
+    except ConfigError as twice:
+        if not forgives_users:
+            raise
+        tables = [table for table in config.tables if table.author == "managed" and table.name in source.names]
+        if is_forgiven:
+            source = absent_source(listing.path, str(twice))
+        elif len(tables) > 1:
+            raise
+    plugin = _configured(source, listing, tables, config, reach)
+    if error and not (plugin.left_out or is_forgiven):
+        raise error
+    return plugin
+
+
+def _configured(source: Source, listing: Listing, tables: list[PluginTable], config: Config, reach: Reach) -> Plugin:
+    confinement = config.confinement(listing.tier, source.names)
+    refusal, options = "; ".join(map(str, source.refusals)) or None, b""
+    try:
+        given = merge(*(table.keys.get("options", {}) for table in tables))
+        options = pack(source.manifest.resolve_options(given), confinement.limits.value_bytes)[1]
+    except (ConfigError, InvalidData) as error:
+        refusal = refusal or f"options: {error}"
+    is_required = any(table.keys.get("required") for table in tables)
+    grant = grant_of(source, listing, tables, config, reach)
+    plugin = Plugin(source, listing, grant, options, confinement, is_required, refusal, None, None, None)
+    if config.managed.plugins.managed_only and plugin.is_the_users:
+        why = f"{config.managed_path} says `managed_only`, so no plugin of the user's loads"
+        return msgspec.structs.replace(plugin, refusal=why, left_out="refused")
+    if (switch := _first_with("enabled", tables)) and not switch.keys["enabled"]:
+        return msgspec.structs.replace(plugin, refusal=f"it is disabled in {switch.where}", left_out="disabled")
+    return _pinned(plugin, pin) if (pin := _first_with("sha256", tables)) else plugin
+
+
+def _first_with(key: str, tables: list[PluginTable]) -> PluginTable | None:
+    return next((table for table in tables if table.keys.get(key) is not None), None)
+
+
+def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
+    pin, sha256, why = table.keys["sha256"].lower(), None, None
+    try:
+        sha256 = plugin.source.sha256()
+    except LoadError as error:
+        why = f"its sha256 cannot be checked: {error}"
+    if sha256 not in (pin, None):
+        why = (
+            f"its files are not the ones that are pinned; to accept them as they are, "
+            f'set sha256 = "{sha256}" under [plugin.{table.name}] in {table.where}'
+        )
+        if table.author == "user":
+            why += f" (if it was installed, `hookfold plugin update {table.name}` puts back its source's files)"
+    refusal = "; ".join(filter(None, [why, plugin.refusal])) or None
+    return msgspec.structs.replace(plugin, refusal=refusal, pin=pin, sha256=sha256)
+
+
+def grant_of(source: Source, listing: Listing, tables: list[PluginTable], config: Config, reach: Reach) -> Grant:
+    permissions = merge(*(table.keys.get("permissions", {}) for table in tables), source.manifest.permissions.granted())
+    asked = msgspec.convert(permissions, Permissions)
+    if listing.tier != "user" or not (ceiling := config.managed.ceiling):
+        return Grant(asked, (), asked)
+    return Grant(asked, (Bound(ceiling, f"the [ceiling] in {config.managed_path}"),), reach.within(asked, ceiling))
+
+
+def absent_required(config: Config, plugins: list[Plugin]) -> list[PluginTable]:
+    """The tables that require a plugin which is not listed."""
+    names = {name for plugin in plugins for name in plugin.source.names}
+    return [table for table in config.tables if table.keys.get("required") and table.name not in names]
+
+
+def why_absent(table: PluginTable) -> str:
+    return f"{table.where}: [plugin.{table.name}] says that it is required, but no listed plugin has that name"
+
+
+def unused_tables(config: Config, plugins: list[Plugin]) -> list[str]:
+    """A warning for each `[plugin.NAME]` that has no effect."""
+    warnings = []
+    for table in config.tables:
+        named = [plugin for plugin in plugins if table.name in plugin.source.names]
+        if not named:
+            why = "no plugin has that name"
+        elif table.author in ("user", "project") and config.is_sealed(named[0].tier, named[0].source.names):
+            why = "that plugin is managed" if named[0].is_managed else "the managed file requires that plugin"
+        elif table.author == "project" and all(plugin.listing.author != "project" for plugin in named):
+            why = "a project's file can set only its own plugins"
+        else:
+            continue
+        warnings.append(f"[plugin.{table.name}] is ignored: {why}")
+    return sorted(set(warnings))

@@ -1,0 +1,123 @@
+"""What the entries of a `[permissions]` table reach, and how two such tables compare."""
+
+import fnmatch
+import glob
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hookfold.host.config.manifest import Permissions
+
+Parts = tuple[str, ...]
+
+
+def glob_covers(pattern: Parts, path: Parts, *, is_glob: bool = False) -> bool:
+    """Part by part, with no backtracking. `**` stands for any number of parts, or none."""
+    reached = {0}
+    for part in pattern:
+        if part == "**":
+            reached = set(range(min(reached), len(path) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(path) and _part_covers(part, path[at], is_glob)}
+        if not reached:
+            return False
+    return len(path) in reached
+
+
+def _part_covers(wide: str, narrow: str, is_glob: bool) -> bool:
+    """Of two globs, it errs towards no."""
+    if not (is_glob and glob.has_magic(narrow)):
+        return fnmatch.fnmatchcase(narrow, wide)
+    return narrow != "**" and wide in ("*", narrow)
+
+
+def _globs_may_meet(one: Parts, other: Parts) -> bool:
+    """It errs towards yes."""
+    for ours, theirs in zip(one, other, strict=False):
+        if "**" in (ours, theirs):
+            return True
+        if not (glob.has_magic(ours) and glob.has_magic(theirs)) and not (
+            fnmatch.fnmatchcase(ours, theirs) or fnmatch.fnmatchcase(theirs, ours)
+        ):
+            return False
+    return len(one) == len(other) or "**" in (*one, *other)
+
+
+def _host_covers(entry: str, wanted: str) -> bool:
+    """`wanted` is a host or a pattern, with or without a port."""
+    name, _, port = wanted.rpartition(":")
+    spellings = (wanted, name) if port.isdigit() else (wanted,)
+    return any(entry in (one, "*") or (entry.startswith("*.") and one.endswith(entry[1:])) for one in spellings)
+
+
+class Reach:
+    """Relative entries start from `cwd`."""
+
+    def __init__(self, cwd: Path) -> None:
+        self._cwd = cwd
+
+    def allows(self, key: str, entry: str, wanted: str) -> bool:
+        """`wanted` is a resolved path, a program, a host with its port, or a name."""
+        if key in ("read", "write"):
+            return glob_covers(self._parts(entry), Path(wanted).parts)
+        if key == "hosts":
+            return _host_covers(entry.lower(), wanted.lower())
+        if key == "run" and entry != wanted:
+            return (found := self.program(wanted)) is not None and found == self.program(entry)
+        return entry == wanted
+
+    def program(self, name: str) -> str | None:
+        """A relative entry of PATH would find whatever a plugin had written to the working folder."""
+        if "/" in name:
+            return os.path.normpath(self._cwd / os.path.expanduser(name))
+        return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+
+    def beyond(self, wanted: Permissions, held: Permissions) -> dict[str, Any]:
+        """What `wanted` may reach and `held` does not."""
+        more: dict[str, Any] = {}
+        for key, value in wanted.granted().items():
+            if isinstance(value, bool):
+                more[key] = not getattr(held, key)
+            else:
+                more[key] = [new for new in value if not any(self._covers(key, old, new) for old in getattr(held, key))]
+        return {key: value for key, value in more.items() if value}
+
+    def within(self, grant: Permissions, bound: Mapping[str, Any]) -> Permissions:
+        """What lies in both. An entry that only overlaps the bound is kept whole, so each call is judged by both."""
+        cut: dict[str, Any] = {}
+        for key, most in bound.items():
+            held = getattr(grant, key)
+            if isinstance(held, bool):
+                cut[key] = held and most
+            else:
+                cut[key] = list(dict.fromkeys(part for entry in held for part in self._shared(key, entry, most)))
+        return msgspec.structs.replace(grant, **cut)
+
+    def _shared(self, key: str, entry: str, most: list[str]) -> list[str]:
+        if any(self._covers(key, limit, entry) for limit in most):
+            return [entry]
+        inside = [limit for limit in most if self._covers(key, entry, limit)]
+        return [entry] if any(self._may_meet(key, entry, limit) for limit in most if limit not in inside) else inside
+
+    def _covers(self, key: str, wide: str, narrow: str) -> bool:
+        if key in ("read", "write"):
+            return glob_covers(self._parts(wide), self._parts(narrow), is_glob=True)
+        return self.allows(key, wide, narrow)
+
+    def _may_meet(self, key: str, one: str, other: str) -> bool:
+        if key in ("read", "write"):
+            return _globs_may_meet(self._parts(one), self._parts(other))
+        if key != "hosts":
+            return False
+        (name, _, port), (other_name, _, other_port) = one.lower().partition(":"), other.lower().partition(":")
+        return bool(port) != bool(other_port) and (_host_covers(name, other_name) or _host_covers(other_name, name))
+
+    def _parts(self, pattern: str) -> Parts:
+        base = self._cwd
+        if pattern == "~" or pattern.startswith("~/"):
+            base, pattern = Path.home().resolve(), pattern[2:]
+        return Path(os.path.normpath(os.path.join(glob.escape(str(base)), pattern))).parts

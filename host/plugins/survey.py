@@ -1,0 +1,48 @@
+"""What a load would come to, as far as that can be told without running any plugin."""
+
+from pathlib import Path
+
+from hookfold.host.config.config import Config
+from hookfold.host.plugins.listed import read_plugins
+from hookfold.host.plugins.order import chain_order, dependency_problems
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.source import Source
+from hookfold.protocol.catalogue import CATALOGUE, RESERVED_NOUNS, call_spec
+from hookfold.protocol.events import TIERS
+from hookfold.protocol.patterns import PatternError, select
+
+
+class _Seat:
+    def __init__(self, plugin: Plugin) -> None:
+        self.plugin, self.name, self.tier, self.source = plugin, plugin.name, plugin.tier, plugin.source
+
+
+def survey(config: Config, cwd: Path) -> list[Plugin]:
+    """In the order of the chain, each with its refusal if it would not load. A user's missing plugin is refused."""
+    plugins = read_plugins(config, cwd, forgives_users=True)
+    provided = [name for plugin in plugins for name in plugin.source.inventory.provides]
+    seats: dict[str, _Seat] = {}
+    refused = []
+    for plugin in plugins:
+        holder = seats.get(plugin.name)
+        taken = holder and f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
+        if why := plugin.refusal or taken or _unknown_event(plugin.source, provided):
+            refused.append(plugin.refused(why))
+        else:
+            seats[plugin.name] = _Seat(plugin)
+    for seat, why in dependency_problems(list(seats.values())).items():
+        refused.append(seats.pop(seat.name).plugin.refused(why))
+    seated = [seat.plugin for seat in chain_order(list(seats.values()))]
+    return sorted(seated + refused, key=lambda plugin: TIERS.index(plugin.tier))
+
+
+def _unknown_event(source: Source, provided: list[str]) -> str | None:
+    """One with a noun of its own may be the embedder's."""
+    events = {**{name: call_spec(name) for name in provided}, **CATALOGUE}
+    for hook in source.inventory.hooks:
+        try:
+            select(hook.pattern, events, generator=hook.generator)
+        except PatternError as error:
+            if hook.pattern.removeprefix("!").partition(".")[0] in RESERVED_NOUNS:
+                return f"{hook.file}:{hook.line}: {error}"
+    return None

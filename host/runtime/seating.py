@@ -1,0 +1,135 @@
+"""Opening and reloading: reads the configuration and the plugins, and seats the result all at once."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio.to_thread
+
+from hookfold.host.base.errors import LoadError
+from hookfold.host.config.commands import Commands, read_settings
+from hookfold.host.config.config import Arguments, Config
+from hookfold.host.dispatch.chain import Chain
+from hookfold.host.plugins import regrant
+from hookfold.host.plugins.listed import absent_required, read_plugins, unused_tables, why_absent
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.protected import protected_paths
+from hookfold.host.plugins.reach import Reach
+from hookfold.host.runtime.engine import Engine
+from hookfold.host.runtime.loader import Load
+
+
+class _Reading(NamedTuple):
+    config: Config
+    commands: Commands
+    plugins: list[Plugin]
+    protected: frozenset[Path]
+    #: Whether the user's files are as they were last seated, because they cannot be used as they are.
+    is_partial: bool
+
+    def policy(self) -> object:
+        """Equal for two readings unless something that is not the user's has changed."""
+        commands = [command for listed in self.commands.by_event.values() for command in listed]
+        return (
+            self.config.managed,
+            self.commands.is_managed_only,
+            [command for command in commands if command.file.is_managed],
+            [(plugin.source.digest, plugin.sha256) for plugin in self.plugins if not plugin.is_the_users],
+        )
+
+
+def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Reading:
+    files = [file for file in config.settings_files() if file.is_managed or not is_partial]
+    commands = read_settings(files, managed_only=config.managed.classic.managed_only)
+    if is_partial:
+        commands = commands.with_users_from(engine.chain.read_commands)
+    plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial)
+    if not is_partial and (absent := absent_required(config, plugins)):
+        raise LoadError(why_absent(absent[0]))
+    protected = protected_paths(config, [plugin.source for plugin in plugins])
+    return _Reading(config, commands, plugins, protected, is_partial)
+
+
+async def load(engine: Engine, config: Config) -> None:
+    """Raises LoadError if a plugin that may not be left out does not load."""
+    if config.listings:
+        engine.pool.prepare()
+    await _seat(engine, await anyio.to_thread.run_sync(_read, engine, config), is_reload=False, may_widen=True)
+
+
+async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> None:
+    """If it fails, all stays as it was; except that nothing of the user's holds up a change in the managed policy."""
+    seat = functools.partial(_seat, engine, is_reload=True, may_widen=may_widen)
+    try:
+        await seat(await anyio.to_thread.run_sync(lambda: _read(engine, Config(arguments))))
+    except LoadError as error:
+        why = f"the reload failed, and the old version is kept: {error}"
+        stale = engine.chain.plugins
+        with contextlib.suppress(LoadError):
+            reading = await anyio.to_thread.run_sync(_read_managed_part, engine, arguments)
+            if reading.policy() != engine.policy:
+                await seat(reading)
+                why = f"the managed policy is reloaded, but the user's configuration is kept as it was: {error}"
+                stale = [plugin for plugin in engine.chain.plugins if plugin.listed.is_the_users]
+        engine.census.note("refused", why)
+        for plugin in stale:
+            plugin.reload_error = why
+
+
+def _read_managed_part(engine: Engine, arguments: Arguments) -> _Reading:
+    reading = _read(engine, Config(arguments, users_files_from=engine.chain.config), is_partial=True)
+    for table in absent_required(reading.config, reading.plugins):
+        if table.author == "managed" and not engine.chain.config.managed.plugin.get(table.name, {}).get("required"):
+            raise LoadError(why_absent(table))
+    return reading
+
+
+async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen: bool) -> None:
+    config, old, reach = reading.config, engine.chain, Reach(engine.services.cwd)
+    engine.protected_paths |= reading.protected
+    listed = {(plugin.tier, plugin.source.path): plugin for plugin in reading.plugins}
+    for key in () if may_widen else listed.keys() & engine.accepted.keys():
+        listed[key] = regrant.unless_wider(listed[key], engine.accepted[key], config, reach)
+    for running in old.plugins:  # at once, whatever becomes of this load
+        if (edited := listed.get((running.tier, running.source.path))) is not None:
+            could_approve = running.grant.held.approve
+            running.grant = regrant.for_old_code(running.source, edited, config, reach)
+            engine.pool.epoch += running.grant.held.approve != could_approve  # its worker's plans say that
+    for warning in unused_tables(config, reading.plugins):
+        engine.census.note("warning", warning)
+    previous = old.plugins if is_reload else None
+    attempt = Load(engine, config, reading.commands, previous, forgives_users=reading.is_partial)
+    with await attempt.run(list(listed.values())) as lease:
+        engine.seat(chain := lease.chain)
+    engine.policy = reading.policy()
+    if not attempt.errors:  # or old code is kept, whose files may be others
+        engine.protected_paths = reading.protected
+    engine.accepted = {
+        key: plugin.source if may_widen else engine.accepted.get(key, plugin.source) for key, plugin in listed.items()
+    } | {(plugin.tier, plugin.source.path): plugin.source for plugin in chain.plugins}
+    for warning in reading.commands.warnings:
+        engine.census.note("warning", warning)
+    for plugin in chain.plugins:
+        plugin.reload_error = attempt.errors.get(plugin)
+    await _hand_over(engine, old, chain)
+
+
+async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
+    fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
+    engine.sessions.announce(fresh)
+    for plugin in fresh:
+        engine.census.note(
+            "load",
+            f"{plugin.name} loaded in the {plugin.tier} tier",
+            plugin=plugin.name,
+            tier=plugin.tier,
+            version=plugin.source.manifest.version,
+            hash=plugin.source.digest,
+            hooks=sorted({hook.pattern for hook in plugin.hooks}),
+        )
+    for plugin in old.plugins:
+        if plugin not in chain.plugins:
+            plugin.timers.close()
+    if fresh:
+        await engine.sessions.wait_until_told(fresh)
