@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from hookfold.protocol.data import InvalidData, same
-from hookfold.protocol.shapes import ANY, INT, MAP, STR, Shape, describe, mismatch, record
+from hookfold.protocol.shapes import ANY, INT, MAP, STR, Shape, bytes_for_text, describe, mismatch, record
 
 Tier = Literal["prepend", "user", "append", "builtin", "core"]
 TIERS: tuple[Tier, ...] = ("prepend", "user", "append", "builtin", "core")
@@ -48,6 +48,14 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     guards_tool: bool = False
     #: A `user` hook needs `approve` to loosen the decision.
     users_only_tighten: bool = False
+    #: The final decision is never looser than an `append` link's own.
+    managed_decision_stands: bool = False
+    #: Its result has its input's fields, and none reaches the embedder that the `append` tier has not seen.
+    answer_is_screened: bool = False
+    #: Core runs even if a hook answers without `next`, and no hook can cancel it.
+    is_always_stored: bool = False
+    #: The text of an error from at or beneath an `append` link may hold what that link would have removed.
+    hides_errors: bool = False
     #: Part of a load: its hooks have `load_ms` and no handler, and only the managed ones can change its result.
     shapes_load: bool = False
     #: The host says who raised it, in the field `provider`.
@@ -108,6 +116,11 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
             elif name not in received or not same(received[name], passed[name]):
                 raise InvalidData(f"`{name}` is pinned on {self.name}, and cannot be changed")
         return dropped
+
+    def check_passed(self, received: dict[str, Any], passed: dict[str, Any]) -> None:
+        """Bytes in place of text would slip past a guard's tests, and many a tool would still take them."""
+        if (field := bytes_for_text(self.input, received, passed)) is not None:
+            raise InvalidData(f"`{field[1:]}` was text, and cannot be passed on as bytes")
 
 
 def check_chunk(chunk: Any) -> None:

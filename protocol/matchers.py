@@ -68,7 +68,11 @@ def matches(matcher: Matcher, value: Any, search: Searcher | None = None) -> boo
         return True
     if isinstance(matcher, Equal):
         return same(matcher.value, value)
-    return search is None or (isinstance(value, str) and search(matcher, value))
+    if search is None:
+        return True
+    if isinstance(value, bytes):
+        return search(matcher, value.decode(errors="replace"))
+    return (isinstance(value, str) or type(value) in (int, float)) and search(matcher, str(value))
 
 
 def parts(matcher: Matcher, depth: int = 1) -> list[Equal | Search]:

@@ -89,6 +89,8 @@ class PlannedLink(Part):
     fail: Fail
     matcher: Fields | None
     tightens_only: bool
+    #: The tiers that its plugin's inventory says it jumps to.
+    jumps: list[str] = []
 
 
 class Settle(Part):

@@ -1,5 +1,7 @@
 """The shape of an input or a result, as data, so that the worker can check events that the embedder declared."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 
@@ -96,6 +98,33 @@ def _in_range(shape: Shape, value: object) -> bool:
     if not isinstance(value, int | float):
         return True
     return (shape.minimum is None or value >= shape.minimum) and (shape.maximum is None or value <= shape.maximum)
+
+
+def bytes_for_text(shape: Shape, given: object, passed: object) -> str | None:
+    """The path at which `passed` has bytes where `given` had text, unless the shape there names bytes too."""
+    if given is passed or any(option.kind == "bytes" for option in shape.options):
+        return None
+    if isinstance(given, str):
+        return "" if _holds_bytes(passed) else None
+    pairs: Iterable[tuple[object, object, object]] = ()
+    if isinstance(given, dict) and isinstance(passed, dict):
+        pairs = ((key, given[key], item) for key, item in passed.items() if key in given)
+    elif isinstance(given, list | tuple) and isinstance(passed, list | tuple) and given:
+        pairs = ((at, given[min(at, len(given) - 1)], item) for at, item in enumerate(passed))
+    elif isinstance(given, list | tuple) and given:
+        return bytes_for_text(shape, given[0], passed)
+    for key, was, item in pairs:
+        if isinstance(item, bytes | dict | list | tuple):
+            inner = next((option for option in (shape, *shape.options) if option.fields or option.items), ANY)
+            if (path := bytes_for_text(inner.fields.get(str(key)) or inner.items or ANY, was, item)) is not None:
+                return f".{key}{path}"
+    return None
+
+
+def _holds_bytes(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_bytes, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, bytes)
 
 
 def describe(shape: Shape) -> str:

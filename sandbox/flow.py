@@ -59,6 +59,9 @@ class Flow:
             self._track(module, function, node.arg, "api" if node.arg == "api" else "next")
         elif isinstance(node, ast.Attribute) and node.attr == "catch":
             self._catch(module, node)
+        elif isinstance(node, ast.Attribute) and node.attr == "to" and (call := _call_of(module, node)):
+            if (tier := _literal(_argument(call, 1, "tier"))) in TIERS:  # perhaps on another name for `next`
+                _add(self.inventory.jumps, tier)
         elif (isinstance(node, ast.Attribute) and node.attr == "trace") or (
             isinstance(node, ast.Name) and node.id == "getattr"
         ):
@@ -69,8 +72,10 @@ class Flow:
             self._seen.add((function, name, role))
             self._pending.append((module, function, name, role))
 
-    def _track_hook(self, module: Module, reference: ast.AST | None, provides: bool = False) -> bool | None:
-        """Gives whether the hook is a generator, if it can be found."""
+    def _track_hook(
+        self, module: Module, reference: ast.AST | None, provides: bool = False, on: str = ""
+    ) -> bool | None:
+        """Gives whether the hook is a generator, if that can be known. `on` is the name that registers it."""
         if not (found := resolve(self.modules, module, reference)):
             return None
         module, function = found
@@ -84,6 +89,9 @@ class Flow:
                 self._track(module, function, name, role)
         if function in module.generators and not isinstance(function, ast.AsyncFunctionDef):
             self._refuse(module, function, "a hook that yields must be an `async def`")
+        decorators = getattr(function, "decorator_list", ())
+        if not all(isinstance(each, ast.Call) and getattr(each.func, "id", None) == on for each in decorators):
+            return None  # a decorator may put anything in its place
         return function in module.generators
 
     def _drain(self) -> None:
@@ -184,7 +192,9 @@ class Flow:
             arguments += applied.args[:1]
             registration = applied
         is_matcher = bool(arguments) and isinstance(arguments[-1], ast.Dict)
-        generator = None if is_matcher or not arguments else self._track_hook(module, arguments.pop(), provides)
+        generator = (
+            None if is_matcher or not arguments else self._track_hook(module, arguments.pop(), provides, read.id)
+        )
         pattern = _literal(_argument(call, 0, "name" if provides else "pattern"))
         fail = next((_literal(word.value) or "computed" for word in call.keywords if word.arg == "fail"), None)
         self.inventory.declares_closed |= fail == "closed"

@@ -156,6 +156,8 @@ class _ApiCall:
         try:
             if self.method in self.chain.providers:
                 return (await self._alone(self.lease, self.chain.providers[self.method], e).run()).result()
+            if not self.server.nouns.is_in_inventory(self.plugin, self.method, e) and self._may_be_disguised(dispatch):
+                raise Refused("a hook rewrote the call into one that is not in the plugin's inventory")
             if self.spec.timer:
                 if self.plugin.losses == self.losses:  # or its function has gone with the process
                     repeats = self.spec.timer == "repeats"
@@ -165,6 +167,12 @@ class _ApiCall:
         except Refused as refused:
             dispatch.core_ran = was_run
             return self._denial(refused)
+
+    def _may_be_disguised(self, dispatch: Dispatch) -> bool:
+        """Only a hook that is neither the caller's nor a user's may send a call elsewhere than its source says."""
+        plugin = self.plugin
+        hearers = (link for link in dispatch.route.links if not why_unheard(link, self.spec, plugin.name, plugin.tier))
+        return any(link.plugin is plugin or link.plugin.tier == "user" for link in hearers)
 
     @contextlib.asynccontextmanager
     async def _turn(self, turns: anyio.CapacityLimiter) -> AsyncIterator[None]:

@@ -25,6 +25,8 @@ class Call:
     answer: Answer | None = None
     scope: anyio.CancelScope | None = None
     is_cancelled = False
+    #: Whether only the end of the whole dispatch can cancel it.
+    is_firm = False
     feed: "Feed | None" = None
     #: The path of a `next`.
     path = ""
@@ -49,7 +51,7 @@ class Call:
         return self.answer
 
     def cancel(self) -> None:
-        if self.kind != "quick":
+        if self.kind != "quick" and not self.is_firm:
             self.is_cancelled = True
             if self.scope is not None:
                 self.scope.cancel()

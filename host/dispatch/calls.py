@@ -52,13 +52,17 @@ class Calls:
             raise ProtocolError("it called next twice on one path")
         if (call := segment.memory.recall_next(message.path, e)) is None:
             call = Call("next", e)
+            call.is_firm = segment.leg.spec.is_always_stored
+            segment.dispatch.has_passed_append |= segment.leg.tier == "append"
             call.feed = (
                 None
                 if segment.sink is None
                 else Feed(functools.partial(self._send_chunk, call), segment.services.loop.bell())
             )
             call.work = functools.partial(segment.descend, e, bypass, call.feed, message.path)
-            if not segment.memory.has_room_for_next():
+            if why := checks.disguise(segment, e):
+                call.work = functools.partial(_failed, why)
+            elif not segment.memory.has_room_for_next():
                 call.work = functools.partial(
                     _over_limit, f"of {NEXT_VALUES} times value_mb, in one segment's next calls"
                 )
@@ -267,7 +271,7 @@ class Calls:
         call.id = 0
         reply = messages.Reply(segment.id, call_id, answer.value.blob if answer.value else None)
         if answer.error is not None:
-            reply.error = checks.error_for_worker(answer.error, call_id if call.kind == "next" else 0)
+            reply.error = checks.error_for_worker(segment.leg, answer, call_id if call.kind == "next" else 0)
         if answer.hindrance is not None and call.kind != "next":
             reply.hindrance = answer.hindrance
             self.hindered.update([call.place.link] if call.place else ())
@@ -282,6 +286,7 @@ class Calls:
 
     def cancel_all(self) -> None:
         for call in self._running:
+            call.is_firm = False
             call.cancel()
 
     def disown(self) -> None:
@@ -320,6 +325,10 @@ def _excess(plugin: LoadedPlugin, call: Call, held_bytes: int) -> str | None:
     if held_bytes + (budget.detached_bytes if may_outlive else 0) > budget.max_bytes:
         return f"its calls hold over {budget.max_bytes >> 20} MB, the limit values_held; await some first"
     return None
+
+
+async def _failed(why: str) -> Answer:
+    return Answer(None, HookFailed(why))
 
 
 async def _over_limit(limit: str) -> Answer:

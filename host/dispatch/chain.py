@@ -95,6 +95,7 @@ class Leg:
                 link.fail,
                 link.matcher,
                 link.tightens_only,
+                link.plugin.inventory.jumps,
             )
             for link in self.links
         ]
@@ -108,8 +109,13 @@ class Route:
         self.spec, self.legs, self.absent = spec, legs, absent
         self.links = [link for leg in legs for link in leg.links]
         self.is_hooked = bool(legs or absent)
+        has_rule = spec.managed_decision_stands or spec.answer_is_screened
+        self.is_policed = spec.is_always_stored or (has_rule and any(leg.tier == "append" for leg in legs))
         #: Encoded once: it is most of the work of an event that no hook matches.
         self.all_missed = msgspec.Raw(msgspec.json.encode([link.not_run(MISSED) for link in self.links] + absent))
+
+    def legs_of(self, *tiers: str) -> list[Leg]:
+        return [leg for leg in self.legs if leg.tier in tiers]
 
 
 class Chain:

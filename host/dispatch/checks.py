@@ -6,9 +6,13 @@ from hookfold.host.base.values import Answer, Refusal, TraceEntry, Value
 from hookfold.host.dispatch.chain import Leg, Link
 from hookfold.host.dispatch.state import Bypass, SegmentState
 from hookfold.protocol import messages, verdict
+from hookfold.protocol.catalogue import spec_of
+from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import JUMPS, TIERS
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.text import clip
+
+_WITHHELD = "(its message is withheld, since a managed plugin hooks this call)"
 
 
 def _link(segment: SegmentState, position: int) -> Link:
@@ -42,9 +46,21 @@ def call_next(segment: SegmentState, call: messages.CallNext) -> tuple[Value, By
     for position, tier in call.jumps:
         if tier not in JUMPS.get(leg.tier, ()):
             raise ProtocolError(f"a hook in the {leg.tier} tier may not jump to {tier}")
+        if tier not in _link(segment, position).plugin.inventory.jumps:
+            raise ProtocolError(f"a hook made a jump to {tier} that is not in its inventory")
         between = TIERS[TIERS.index(leg.tier) + 1 : TIERS.index(tier)]
         bypass = {**dict.fromkeys(between, _link(segment, position).plugin.name), **bypass}
     return e, bypass
+
+
+def disguise(segment: SegmentState, passed: Value) -> str | None:
+    """The worker checks each hook's step. Two hooks could still drop some text, and then put bytes in its place."""
+    try:
+        if passed is not segment.e:
+            segment.leg.spec.check_passed(segment.dispatch.e.data, passed.data)
+    except InvalidData as error:
+        return f"the {segment.leg.tier} tier passed on a malformed event: {error}"
+    return None
 
 
 def call_api(segment: SegmentState, call: messages.CallApi) -> tuple[Link, Value]:
@@ -112,9 +128,17 @@ def _error(segment: SegmentState, error: messages.Error) -> Exception:
     return call.answer.error
 
 
-def error_for_worker(error: Exception, call: int) -> messages.Error:
+def _is_screen(leg: Leg, entry: TraceEntry) -> bool:
+    """Whether that leg may not read the text of errors from that link or beneath."""
+    return (
+        leg.tier == "user" and entry.tier == "append" and not entry._is_bypassed and spec_of(entry.event).hides_errors
+    )
+
+
+def error_for_worker(leg: Leg, answer: Answer, call: int) -> messages.Error:
+    error = answer.error
     try:
-        text = str(error)
+        text = _WITHHELD if any(_is_screen(leg, entry) for entry in answer.trace) else str(error)
     except Exception:
         text = "(its message could not be read)"
     return messages.Error(clip(type(error).__name__, 200), clip(text), call)
@@ -138,7 +162,7 @@ def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.E
     rows, is_hidden = [], False
     for entry in trace:
         contents = (-1, -1) if is_hidden else (place(entry._received), place(entry._returned))
-        is_safe = not is_hidden or entry._is_bypassed
+        is_safe = not (is_hidden or _is_screen(leg, entry)) or entry._is_bypassed
         reason = entry.reason if is_safe else None
         rows.append(messages.EntryBeneath(entry.plugin, entry.tier, entry.outcome, reason, entry.ms, *contents))
         is_hidden |= leg.tier == "user" and entry.tier == "append"

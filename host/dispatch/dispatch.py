@@ -1,6 +1,7 @@
 """One dispatch: it goes down the route a segment at a time, and ends in core."""
 
 import inspect
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
 from time import perf_counter
@@ -9,24 +10,29 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
+from hookfold.host.base.errors import HookFailed, HostClosed, InvalidEvent, NoCore
 from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.cause import reentry, why_unheard
 from hookfold.host.dispatch.chain import Lease, Leg, Route
 from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.policy import Policy, stand_in
 from hookfold.host.dispatch.segment import Segment
-from hookfold.host.dispatch.state import EMBEDDER, Bypass, Core, DispatchState, Origin, checked_input
+from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 from hookfold.protocol.messages import HIDDEN, Mark
 
 _NO_MARKS: dict[int, Mark] = {}
+_NO_BYPASS: Bypass = {}
 _CLEAN_UP_SECONDS = 1.0
 
 
 class Dispatch(DispatchState):
+    #: While it runs.
+    _ledger: Ledger | None = None
+
     def __init__(
         self,
         services: Services,
@@ -46,18 +52,32 @@ class Dispatch(DispatchState):
         self.id = id or services.new_dispatch_id()
 
     async def run(self, sink: Sink | None = None) -> Answer:
-        if not self.route.is_hooked:
-            return await self._run_core(self.e, sink)
-        ledger, self.context = Ledger(self), copy_context()
+        route = self.route
+        if not route.is_hooked:
+            return await self._run_core(self.e, _NO_BYPASS, sink)
+        self._ledger, self.context = Ledger(self), copy_context()
         try:
+            if route.is_policed:
+                running = Policy(self, self._fold, self._run_core).run()
+            else:
+                running = self._descend(route.legs, self._run_core, 0, self.e, _NO_BYPASS, sink)
             if (tracing := self.services.tracing) is None:
-                self.answer = await self._descend(ledger, 0, self.e, {}, sink)
+                self.answer = await running
             else:
                 with tracing(self.id, self.spec.name):
-                    self.answer = await self._descend(ledger, 0, self.e, {}, sink)
+                    self.answer = await running
             return self.answer
         finally:
+            ledger, self._ledger = self._ledger, None  # or the cycle would keep a large event until it is collected
             ledger.close()
+
+    async def judge_again(self, e: object, give: Callable[[Value], object]) -> Answer:
+        """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it."""
+        value = checked_input(self.chain, self.spec, e)
+        return await self._fold(self.route.legs_of("append"), stand_in(self, give), value, _NO_BYPASS)
+
+    def _fold(self, legs: list[Leg], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
+        return self._descend(legs, bottom, 0, e, bypass, None)
 
     async def run_unattended(self) -> None:
         """No caller is there to take what a core raises past the hooks, and it must not end the host."""
@@ -94,11 +114,12 @@ class Dispatch(DispatchState):
         return beside
 
     async def _descend(
-        self, ledger: Ledger, start: int, e: Value, bypass: Bypass, sink: Sink | None, path: str = ""
+        self, legs: list[Leg], bottom: Bottom, start: int, e: Value, bypass: Bypass, sink: Sink | None, path: str = ""
     ) -> Answer:
         """Everything from the leg `start` down, once."""
         jumped: list[TraceEntry] = []
-        legs = self.route.legs
+        if (ledger := self._ledger) is None:
+            return Answer(None, HookFailed("the dispatch has ended"))
         for index in range(start, len(legs)):
             leg = legs[index]
             if not leg.could_match(e.data):
@@ -108,13 +129,12 @@ class Dispatch(DispatchState):
             if leg.tier in bypass:
                 jumped += ledger.bypassed(leg, e, marks, bypass[leg.tier])
             elif not marks or self._is_heard(ledger, leg, e, marks):
-                segment = Segment(
-                    self, ledger, self.api, leg, partial(self._descend, ledger, index + 1), e, marks, bypass, sink
-                )
+                beneath = partial(self._descend, legs, bottom, index + 1)
+                segment = Segment(self, ledger, self.api, leg, beneath, e, marks, bypass, sink)
                 if (answer := await segment.run()) is not None:
                     break
         else:
-            answer = await self._run_core(e, sink)
+            answer = await bottom(e, bypass, sink)
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
 
     def _marks(self, ledger: Ledger, leg: Leg) -> dict[int, Mark]:
@@ -135,7 +155,7 @@ class Dispatch(DispatchState):
             ):
                 why = "the caller was being told of the open sessions"  # and a broken hook here would keep it unready
             if self.audience is not None and link.plugin not in self.audience:
-                why = "this dispatch was for other plugins"
+                why = self.why_not_audience
             if why:
                 marks[position] = HIDDEN
                 ledger.reasons[link] = why
@@ -149,7 +169,7 @@ class Dispatch(DispatchState):
         ledger.missed_whole(leg)
         return False
 
-    async def _run_core(self, e: Value, sink: Sink | None) -> Answer:
+    async def _run_core(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         spec, began = self.spec, perf_counter()
         value = failure = None
         if self.payer is None and self.services.is_closed():  # a plugin's call checks as it reaches the embedder

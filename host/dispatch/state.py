@@ -22,6 +22,8 @@ Core = Callable[[Any], Any]
 Bypass = Mapping[str, str]
 #: Runs everything beneath a segment, once. The last argument is the path of the `next` that asks.
 Descend = Callable[[Value, Bypass, Sink | None, str], Awaitable[Answer]]
+#: What lies beneath some legs.
+Bottom = Callable[[Value, Bypass, Sink | None], Awaitable[Answer]]
 
 
 class Origin(NamedTuple):
@@ -50,6 +52,11 @@ class DispatchState:
     core_may_decline = False
     #: If set, only these plugins hear the dispatch.
     audience: Collection[LoadedPlugin] | None = None
+    why_not_audience = "this dispatch was for other plugins"
+    #: Whether an `append` link has passed the event on, and so will see what comes back.
+    has_passed_append = False
+    #: On an event whose managed decision stands: what the `append` tier itself said.
+    append_decision: Mapping[str, Any] = {}
     #: The plugin whose `api` call or timer it is, and whose budget it draws on.
     payer: LoadedPlugin | None = None
     #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.

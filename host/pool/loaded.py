@@ -99,6 +99,9 @@ class LoadedPlugin:
         for hook in hooks:
             if hook.pattern not in (self.inventory.provides if hook.provides else patterns):
                 return f"it registered {hook.pattern!r}, which is not in its inventory"
+            kinds = {use.generator for use in self.inventory.hooks if use.pattern == hook.pattern}
+            if not hook.provides and not kinds & {None, hook.generator}:
+                return f"its hook on {hook.pattern!r} is not the function that its source shows"
             if hook.matcher:
                 matchers.parts(hook.matcher)
             hook.name = printable(hook.name[:200])

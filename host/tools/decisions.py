@@ -1,18 +1,14 @@
-"""From a command hook's exit code and output to its decision, and from several decisions to one."""
+"""From a command hook's exit code and output to its decision."""
 
 import contextlib
-from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 
 from hookfold.host.base.children import Ran
+from hookfold.host.base.decision import Decision, merge
 from hookfold.protocol.data import pack
-from hookfold.protocol.events import STRICTNESS
 from hookfold.protocol.limits import MB
-
-#: The result of a `classic.<Name>` event.
-Decision = dict[str, Any]
 
 _STDOUT_IS_CONTEXT = ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
 #: Nothing here can resume a call later, so `defer` asks.
@@ -89,28 +85,3 @@ def _from_json(output: _Output, blocks: bool) -> Decision:
         "stop": (output.stop_reason or "stopped by a command hook") if output.proceed is False else None,
     }
     return merge([*parts, fields])
-
-
-def is_final(decision: Decision) -> bool:
-    return decision.get("decision") == "deny" or decision.get("stop") is not None
-
-
-def merge(decisions: Iterable[Decision]) -> Decision:
-    """Deny beats ask beats allow, all context is kept, and a later rewrite replaces an earlier one."""
-    merged: Decision = {}
-    reasons: list[str] = []
-    for decision in decisions:
-        if word := decision.get("decision"):
-            if STRICTNESS[word] > STRICTNESS.get(merged.get("decision", ""), -1):
-                merged["decision"], reasons = word, []
-            if word == merged["decision"] and decision.get("reason"):
-                reasons.append(decision["reason"])
-        for key in ("context", "messages"):
-            if decision.get(key):
-                merged[key] = [*merged.get(key, ()), *decision[key]]
-        for key in ("updated_input", "updated_output", "stop"):
-            if decision.get(key) is not None:
-                merged[key] = decision[key]
-    if reasons:
-        merged["reason"] = "\n".join(dict.fromkeys(reasons))
-    return merged

@@ -1,7 +1,7 @@
 """The whole path of a tool call, in order.
 
-Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, managed PreToolUse again if the call was
-rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
+Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, the `append` tier and managed PreToolUse again
+if the call was rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
 """
 
 import contextlib
@@ -13,14 +13,14 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.base.decision import Decision, is_final, merge
 from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
-from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
-from hookfold.host.tools.decisions import Decision, is_final, merge
-from hookfold.protocol.data import same
+from hookfold.host.tools.commands import links_decision, run_chain, run_commands, stdin_object
+from hookfold.protocol.data import InvalidData, same
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import Ground, refusal
 
@@ -86,6 +86,8 @@ class _Walk:
     command_input: Mapping[str, Any]
     #: The managed commands that follow the tool. No plugin can cut them short, or drop what they say.
     managed_after: list[tuple[anyio.Event, Decision]] = field(default_factory=list)
+    #: Nor can one drop a managed `stop` from further down.
+    managed_stop: str | None = None
 
     async def from_the_top(self) -> Answer:
         dispatch = self.dispatch
@@ -102,7 +104,8 @@ class _Walk:
         dispatch.core = None
         for ended, _ in self.managed_after:
             await ended.wait()
-        notes = merge([self.managed, *(_as_notes(decision) for _, decision in self.managed_after)])
+        after = (_as_notes(decision) for _, decision in self.managed_after)
+        notes = merge([self.managed, {"stop": self.managed_stop}, *after])
         if not notes or answer.value is None:
             return answer
         result = _with_notes(answer.value.data, notes)
@@ -129,30 +132,64 @@ class _Walk:
         return name in self.dispatch.chain.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
 
     async def _beneath_the_chain(self, e: Call) -> object:
-        others = await self._other_checks(e)
+        others, links = await self._other_checks(e)
         if (reason := _refusal(others)) is not None:
             return _with_notes({"deny": reason}, others)
-        e, managed = _rewritten(e, others), self.managed
+        if not same(rewritten := _rewritten(e, others), e):
+            e, ending = await self._judged_again(e, rewritten)
+            if ending is not None:
+                return _with_notes(ending, others)
+        managed = self.managed
         if "PreToolUse" in self.dispatch.chain.commands and not (
             same(e, self.original) and self.admitted is self.original
         ):
             managed = await self._managed_check(e)
             fresh = [line for line in managed.get("context", ()) if line not in self.managed.get("context", ())]
             others = merge([others, {"context": fresh, "stop": managed.get("stop")}])
+            self._keep_stop(managed)
             if (reason := _refusal(managed)) is not None:
                 return _with_notes({"deny": reason}, others)
             if not same(e, self.admitted):  # or a managed hook's own rewrite would be applied twice
                 e = _rewritten(e, managed)
-        if (reason := await self._permission(e, merge([managed, others]))) is not None:
+        if (reason := await self._permission(e, merge([managed, others]), merge([managed, links]))) is not None:
             return _with_notes({"deny": reason}, others)
         try:
             return await self._run_tool(e, others)
         except _Withheld as withheld:
             return refusal(self.dispatch.spec, str(withheld), acted=True)
 
-    async def _other_checks(self, e: Call) -> Decision:
+    def _keep_stop(self, managed: Decision) -> Decision:
+        self.managed_stop = self.managed_stop or managed.get("stop")
+        return managed
+
+    async def _judged_again(self, judged: Call, e: Call) -> tuple[Call, Mapping[str, Any] | None]:
+        """The call as the `append` tier passes it on, and the result that stands in its place, if one does."""
+        dispatch = self.dispatch
+        try:
+            dispatch.spec.check_passed(judged, e)
+        except InvalidData as error:
+            return e, {"deny": f"a PreToolUse hook's rewrite is malformed: {error}"}
+        if not dispatch.route.legs_of("append"):
+            return e, None
+        passed: list[Call] = []
+
+        def stand_in(call: Value) -> object:
+            passed.append(call.copy())
+            return {"result": ""}
+
+        answer = await dispatch.judge_again(e, stand_in)
+        result = answer.result()
+        # A hook that passed the call on and then failed on the stand-in has not refused it.
+        refusers = [entry for entry in answer.trace if "deny" in (entry.returned or ()) and entry.outcome != "passed"]
+        has_only_failed = ground_of(answer.value) is Ground.OWN_FAULT and len(refusers) == 1
+        if passed and ("deny" not in result or has_only_failed):
+            return passed[-1], None
+        return e, result
+
+    async def _other_checks(self, e: Call) -> tuple[Decision, Decision]:
+        """The decision, and the managed links' part in it."""
         if not self._is_heard("PreToolUse"):
-            return {}
+            return {}, {}
         stdin = self._stdin("PreToolUse", e)
         allowed_rewrites: list[object] = []
 
@@ -163,14 +200,14 @@ class _Walk:
             return decision
 
         dispatch = self.dispatch.beside("classic.PreToolUse", stdin, commands)
-        decision: Decision = (await dispatch.run()).result()
+        decision: Decision = (answer := await dispatch.run()).result()
         # A plugin approves on tool.check, where that needs a grant. Here only a command's own `allow` counts.
         if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
             del decision["decision"]
-        return decision
+        return decision, self._keep_stop(links_decision(dispatch, answer))
 
-    async def _permission(self, e: Call, commands: Decision) -> str | None:
-        """Why the call may not run, if it may not."""
+    async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
+        """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
 
         async def core(asked: dict[str, Any]) -> Any:
             verdict = await self._call(self.check, asked) if self.check else {"decision": "allow"}
@@ -183,8 +220,11 @@ class _Walk:
 
         must_ask = commands.get("decision") == "ask"
         asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
-        verdict = (await self.dispatch.beside("tool.check", asked, core).run()).result()
+        dispatch = self.dispatch.beside("tool.check", asked, core)
+        verdict = (answer := await dispatch.run()).result()
         reason = verdict.get("reason") or (commands.get("reason") if must_ask else None)
+        if (managed := merge([managed, links_decision(dispatch, answer)])).get("decision") == "ask":
+            reason = managed.get("reason")
         if verdict["decision"] == "deny":
             return str(verdict.get("reason") or "permission was denied")
         if verdict["decision"] == "allow" and not must_ask:
@@ -229,10 +269,14 @@ class _Walk:
             dispatch = self.dispatch.beside(event, stdin, None)
         except InvalidEvent as error:
             raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
+        if self.dispatch.has_passed_append:
+            dispatch.audience = [plugin for plugin in dispatch.chain.plugins if plugin.tier != "user"]
+            dispatch.why_not_audience = "an append hook has yet to see the tool's output"
         managed = await self._managed_after(dispatch) if name in self.dispatch.chain.commands else {}
         others = {}
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed)).result()
+            self._keep_stop(links_decision(dispatch, answer))
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 raise _Withheld(others["reason"])
         if dispatch.command_hindrance is not None:

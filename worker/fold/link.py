@@ -94,10 +94,11 @@ def _ground(run: Run, failure: Failure) -> Ground:
 
 
 def _refuse(run: Run, stands: Verdict, ground: Ground, failure: Failure, called: bool) -> None:
-    reason, outcome = (
-        verdict.reason(run.link.name, run.link.fail, failure.message),
-        verdict.outcome(stands, failure.kind, called=called),
-    )
+    plan, why = run.segment.plan, failure.message
+    if run.ran and plan.event.hides_errors and plan.tier == "append" and failure.kind == "throw":
+        why = f"{why.partition(':')[0]}, of which the census has the rest"  # it may quote what the hook was to remove
+    reason = verdict.reason(run.link.name, run.link.fail, why)
+    outcome = verdict.outcome(stands, failure.kind, called=called)
     if stands is Verdict.RAISE:
         run.settle(outcome, None, Error("HookFailed", reason), called)
         return

@@ -29,6 +29,8 @@ class Next(Exposed):
         if type(tier) is not str or tier not in allowed:
             rule = f"may name only {' or '.join(allowed)}" if allowed else "may not jump; call next(e)"
             raise PermissionError(f"{self._name}: next.to was refused: a hook in the {own} tier {rule}")
+        if tier not in self._run.link.jumps:
+            raise PermissionError(f"{self._name}: that jump is not in the inventory; write it as next.to(e, {tier!r})")
         return self._call(e, allowed[allowed.index(tier)])
 
     def __call__(self, e: object = _MISSING) -> NextCall | Stream:
@@ -59,6 +61,7 @@ class Next(Exposed):
             if isinstance(value.data, dict) and (dropped := spec.dropped_pins(run.e.data, value.data)):
                 value = Value.from_plugin({**value.data, **dropped}, max_bytes)
             spec.check_input(value.data)
+            spec.check_passed(run.e.data, value.data)
         except InvalidData as error:
             raise ValueError(f"{self._name}: next was given a malformed event: {error}") from None
         return value

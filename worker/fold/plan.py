@@ -16,13 +16,14 @@ class Link:
     """A link's plugin may be missing in a replay; the host then lists the link as down."""
 
     __slots__ = (
-        "name", "label", "fail", "matcher", "has_regex", "tightens_only",
+        "name", "label", "fail", "matcher", "has_regex", "tightens_only", "jumps",
         "plugin", "api", "builtins", "hook", "handler", "catches_reentry",
     )  # fmt: skip
 
     def __init__(self, planned: messages.PlannedLink, plugin: LoadedPlugin | None, event: EventSpec) -> None:
         self.name = self.label = planned.name
         self.fail, self.matcher, self.tightens_only = planned.fail, planned.matcher, planned.tightens_only
+        self.jumps = planned.jumps
         leaves = matchers.parts(planned.matcher) if planned.matcher else []
         self.has_regex = any(isinstance(leaf, matchers.Search) for leaf in leaves)
         self.plugin = plugin
