@@ -93,7 +93,7 @@ class _ApiCall:
                 )
                 return Answer(None, TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms"), hindrance=why)
         why = hindrance(self.plugin.name, self.hooked, self.spec, answer) or self._other_provider()
-        return Answer(answer.value, answer.error, hindrance=why)
+        return Answer(answer.value, answer.error, answer.trace if answer.error else [], why)
 
     def _other_provider(self) -> str | None:
         """Nobody can tell a wrong answer from a right one that the caller then mishandles."""

@@ -18,7 +18,7 @@ from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import call_spec
-from hookfold.protocol.events import EventSpec
+from hookfold.protocol.events import MANAGED, EventSpec
 from hookfold.protocol.matchers import AnyOf, Equal, matches
 from hookfold.protocol.messages import Plan, PlannedLink, Registration
 from hookfold.protocol.patterns import PatternError, select
@@ -110,7 +110,7 @@ class Route:
         self.links = [link for leg in legs for link in leg.links]
         self.is_hooked = bool(legs or absent)
         has_rule = spec.managed_decision_stands or spec.answer_is_screened
-        self.is_policed = spec.is_always_stored or (has_rule and any(leg.tier == "append" for leg in legs))
+        self.is_policed = spec.is_always_stored or (has_rule and bool(self.legs_of(*MANAGED)))
         #: Encoded once: it is most of the work of an event that no hook matches.
         self.all_missed = msgspec.Raw(msgspec.json.encode([link.not_run(MISSED) for link in self.links] + absent))
 

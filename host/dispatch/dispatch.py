@@ -15,10 +15,12 @@ from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry,
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.cause import reentry, why_unheard
 from hookfold.host.dispatch.chain import Lease, Leg, Route
+from hookfold.host.dispatch.deciding import Deciding
 from hookfold.host.dispatch.ledger import Ledger
-from hookfold.host.dispatch.policy import Policy, stand_in
+from hookfold.host.dispatch.screening import Screening
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
+from hookfold.host.dispatch.stretches import Stretches
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
@@ -58,7 +60,8 @@ class Dispatch(DispatchState):
         self._ledger, self.context = Ledger(self), copy_context()
         try:
             if route.is_policed:
-                running = Policy(self, self._fold, self._run_core).run()
+                rule = Deciding if self.spec.managed_decision_stands else Screening
+                running = rule(Stretches(self, self._fold, self._run_core)).run()
             else:
                 running = self._descend(route.legs, self._run_core, 0, self.e, _NO_BYPASS, sink)
             if (tracing := self.services.tracing) is None:
@@ -73,8 +76,7 @@ class Dispatch(DispatchState):
 
     async def judge_again(self, e: object, give: Callable[[Value], object]) -> Answer:
         """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it."""
-        value = checked_input(self.chain, self.spec, e)
-        return await self._fold(self.route.legs_of("append"), stand_in(self, give), value, _NO_BYPASS)
+        return await Stretches(self, self._fold, self._run_core).judge(checked_input(self.chain, self.spec, e), give)
 
     def _fold(self, legs: list[Leg], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
         return self._descend(legs, bottom, 0, e, bypass, None)

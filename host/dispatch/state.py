@@ -55,8 +55,8 @@ class DispatchState:
     why_not_audience = "this dispatch was for other plugins"
     #: Whether an `append` link has passed the event on, and so will see what comes back.
     has_passed_append = False
-    #: On an event whose managed decision stands: what the `append` tier itself said.
-    append_decision: Mapping[str, Any] = {}
+    #: On an event whose managed decision stands: what the managed links themselves said, as far as it stood.
+    managed_decision: Mapping[str, Any] = {}
     #: The plugin whose `api` call or timer it is, and whose budget it draws on.
     payer: LoadedPlugin | None = None
     #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.

@@ -18,7 +18,6 @@ from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.config.commands import Command
 from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.policy import own_decision
 from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
 from hookfold.host.tools.decisions import CommandFailed, decide
@@ -52,24 +51,10 @@ async def run_event(dispatch: Dispatch) -> Answer:
     if managed and answer.value is not None:
         rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
         merged = merge([managed, answer.value.data, rewrites])
-        if (
-            merged.get("decision")
-            == "ask"
-            == (own := merge([managed, links_decision(dispatch, answer)])).get("decision")
-        ):
+        if merged.get("decision") == "ask" == (own := merge([managed, dispatch.managed_decision])).get("decision"):
             merged = with_reason_of(merged, own)
         return Answer(Value.of(merged, dispatch.chain.limits.frame_bytes), None, answer.trace)
     return answer
-
-
-def links_decision(dispatch: Dispatch, answer: Answer) -> Decision:
-    """What the managed links themselves said, as far as it stands in the answer."""
-    result = answer.value.data if answer.value else {}
-    own = merge([dispatch.append_decision, own_decision(result, answer.trace, "prepend")])
-    standing = {"stop": result.get("stop") and own.get("stop")}
-    if own.get("decision") == result.get("decision"):
-        standing |= {"decision": own.get("decision"), "reason": own.get("reason")}
-    return merge([standing])
 
 
 async def run_chain(dispatch: Dispatch, managed: Decision) -> Answer:

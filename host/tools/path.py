@@ -19,7 +19,7 @@ from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
-from hookfold.host.tools.commands import links_decision, run_chain, run_commands, stdin_object
+from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
 from hookfold.protocol.data import InvalidData, same
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import Ground, refusal
@@ -158,9 +158,8 @@ class _Walk:
         except _Withheld as withheld:
             return refusal(self.dispatch.spec, str(withheld), acted=True)
 
-    def _keep_stop(self, managed: Decision) -> Decision:
+    def _keep_stop(self, managed: Mapping[str, Any]) -> None:
         self.managed_stop = self.managed_stop or managed.get("stop")
-        return managed
 
     async def _judged_again(self, judged: Call, e: Call) -> tuple[Call, Mapping[str, Any] | None]:
         """The call as the `append` tier passes it on, and the result that stands in its place, if one does."""
@@ -200,11 +199,12 @@ class _Walk:
             return decision
 
         dispatch = self.dispatch.beside("classic.PreToolUse", stdin, commands)
-        decision: Decision = (answer := await dispatch.run()).result()
+        decision: Decision = (await dispatch.run()).result()
         # A plugin approves on tool.check, where that needs a grant. Here only a command's own `allow` counts.
         if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
             del decision["decision"]
-        return decision, self._keep_stop(links_decision(dispatch, answer))
+        self._keep_stop(dispatch.managed_decision)
+        return decision, dict(dispatch.managed_decision)
 
     async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
         """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
@@ -221,9 +221,9 @@ class _Walk:
         must_ask = commands.get("decision") == "ask"
         asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
         dispatch = self.dispatch.beside("tool.check", asked, core)
-        verdict = (answer := await dispatch.run()).result()
+        verdict = (await dispatch.run()).result()
         reason = verdict.get("reason") or (commands.get("reason") if must_ask else None)
-        if (managed := merge([managed, links_decision(dispatch, answer)])).get("decision") == "ask":
+        if (managed := merge([managed, dispatch.managed_decision])).get("decision") == "ask":
             reason = managed.get("reason")
         if verdict["decision"] == "deny":
             return str(verdict.get("reason") or "permission was denied")
@@ -276,7 +276,7 @@ class _Walk:
         others = {}
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed)).result()
-            self._keep_stop(links_decision(dispatch, answer))
+            self._keep_stop(dispatch.managed_decision)
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 raise _Withheld(others["reason"])
         if dispatch.command_hindrance is not None:

@@ -1,0 +1,113 @@
+"""On `tool.check` and `classic.*`, the final decision is never looser than an `append` link's own."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hookfold.host.base.decision import Decision, merge, strictness, with_reason_of
+from hookfold.host.base.values import Answer, Refusal, Sink, Value
+from hookfold.host.dispatch.state import Bypass
+from hookfold.host.dispatch.stretches import Passage, Stretches, without_stand_in
+from hookfold.protocol.data import same
+
+_STANDING = ("stop", "updated_input", "updated_output")
+
+#: An event that the `append` tier was asked about, and its answer; or None if there was no need.
+_Asked = tuple[Value, Answer] | None
+
+
+def _own_part(result: Mapping[str, Any], beneath: list[Mapping[str, Any]]) -> Decision:
+    """What of a result was not merely passed up."""
+    own = {key: result.get(key) for key in _STANDING if not any(same(result.get(key), one.get(key)) for one in beneath)}
+    said = {key: result.get(key) for key in ("decision", "reason")}
+    is_passed_up = any(said == {key: one.get(key) for key in said} for one in beneath)
+    return merge([own, {} if is_passed_up else said])
+
+
+def _appends_own(passages: Iterable[Passage]) -> Decision:
+    return merge(
+        _own_part(passage.value.data, [passage.beneath()])
+        for passage in passages
+        if any(entry.tier == "append" and entry.outcome in ("returned", "caught") for entry in passage.trace)
+    )
+
+
+def _held_to(result: Mapping[str, Any], own: Decision) -> Decision:
+    held = {**result, **{key: own[key] for key in _STANDING if key in own}}
+    if strictness(own) > strictness(result) or own.get("decision") == "ask" == result.get("decision"):
+        return with_reason_of({**held, "decision": own["decision"]}, own)
+    return held
+
+
+class Deciding:
+    def __init__(self, stretches: Stretches) -> None:
+        self._stretches, self._dispatch = stretches, stretches.dispatch
+        self._given_to_prepend: list[Mapping[str, Any]] = []
+        self._appends: Decision = {}
+
+    async def run(self) -> Answer:
+        answer = await self._stretches.through_prepend(self._beneath_prepend)
+        if answer.value is not None:
+            result = answer.value.data
+            own = self._appends | (prepends := _own_part(result, self._given_to_prepend))
+            if prepends.get("decision") not in (None, self._appends.get("decision")):
+                own = with_reason_of(own, prepends)
+            stood = [key for key in ("decision", "stop") if key in own and own[key] == result.get(key)]
+            self._dispatch.managed_decision = merge([{key: own.get(key) for key in (*stood, "reason")}])
+        return answer
+
+    async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
+        answer, passages = await self._stretches.through_users(e, bypass)
+        if answer.value is not None and self._stretches.has_append(bypass):
+            answer = await self._held(e, answer.value, answer, passages)
+        if answer.value is not None:
+            self._given_to_prepend.append(answer.value.data)
+        return answer
+
+    async def _held(self, e: Value, given: Value, answer: Answer, passages: list[Passage]) -> Answer:
+        trace = answer.trace
+        for ask in (self._unless_asked, self._if_loosened, self._if_rewritten):
+            if (asked := await ask(e, _held_to(given.data, _appends_own(passages)), passages)) is not None:
+                passed, verdict = asked
+                trace = trace + without_stand_in(verdict.trace)
+                if verdict.value is None:
+                    return Answer(None, verdict.error, trace)
+                passages.append(Passage(passed, verdict.value, verdict.trace))
+        own = _appends_own(passages)
+        self._appends = merge([self._appends, own])
+        imposed = [passage.value for passage in passages if isinstance(passage.value, Refusal)]
+        if imposed and own.get("decision") == "deny" and "stop" not in own:  # it says why hookfold made it
+            return Answer(imposed[-1], None, trace)
+        held = _held_to(given.data, own)
+        return Answer(given if same(held, given.data) else self._stretches.value(held), None, trace)
+
+    async def _unless_asked(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+        """A user's hook answered without `next`, or passed on another event."""
+        dispatch, has_effect = self._dispatch, self._dispatch.spec.side_effect
+        if _said_of(e, passages) or (result.get("decision") == "deny" and not has_effect):
+            return None
+        if has_effect or dispatch.core is None or dispatch.core_ran:
+            return await self._judge(e)
+        return e, await self._stretches.from_append_down(e, {})
+
+    async def _if_loosened(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+        """A link that passed up a denial may have had one of its own, and no need to say so."""
+        said = _said_of(e, passages)
+        kept = (strictness(result) >= strictness(one) and (result.get("stop") or not one.get("stop")) for one in said)
+        return None if not said or any(kept) else await self._judge(e)
+
+    async def _if_rewritten(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+        rewrite = result.get("updated_input")
+        if rewrite is None or "tool_input" not in e.data or result.get("decision") == "deny":
+            return None
+        if same(rewrite, e.data["tool_input"]) or same(rewrite, _appends_own(passages).get("updated_input")):
+            return None
+        return await self._judge(self._stretches.value({**e.data, "tool_input": rewrite}))
+
+    async def _judge(self, e: Value) -> _Asked:
+        """With nothing against it from beneath, so that whatever the tier says is its own."""
+        beneath = {} if self._dispatch.spec.command_event else {"decision": "allow"}
+        return e, await self._stretches.judge(e, lambda passed: beneath)
+
+
+def _said_of(e: Value, passages: list[Passage]) -> list[Mapping[str, Any]]:
+    return [passage.value.data for passage in passages if passage.e is e or same(passage.e.data, e.data)]

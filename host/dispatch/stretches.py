@@ -1,0 +1,67 @@
+"""A chain that is run in stretches, so that the host sees what enters the `user` tier and all that `append` says."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
+from hookfold.host.dispatch.chain import Leg
+from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState
+
+#: Runs those legs round a bottom.
+Fold = Callable[[list[Leg], Bottom, Value, Bypass], Awaitable[Answer]]
+
+_STAND_IN = "stand-in"
+
+
+class Passage(NamedTuple):
+    """One run of the `append` tier that gave a value."""
+
+    e: Value
+    value: Value
+    trace: list[TraceEntry]
+
+    def beneath(self) -> Mapping[str, Any]:
+        """What the tier was given by its last `next`, if anything."""
+        lower = (entry for entry in self.trace if entry.tier != "append" and not entry._is_bypassed)
+        return ((entry := next(lower, None)) and entry.returned) or {}
+
+
+def without_stand_in(trace: list[TraceEntry]) -> list[TraceEntry]:
+    return [entry for entry in trace if (entry.tier, entry.reason) != ("core", _STAND_IN)]
+
+
+class Stretches:
+    def __init__(self, dispatch: DispatchState, fold: Fold, core: Bottom) -> None:
+        self.dispatch, self.core, self._fold, self._legs = dispatch, core, fold, dispatch.route.legs_of
+
+    def value(self, data: object) -> Value:
+        return Value.of(data, self.dispatch.chain.limits.frame_bytes)
+
+    def has_append(self, bypass: Bypass) -> bool:
+        return "append" not in bypass and bool(self._legs("append"))
+
+    async def through_prepend(self, beneath: Bottom) -> Answer:
+        return await self._fold(self._legs("prepend"), beneath, self.dispatch.e, {})
+
+    async def through_users(self, e: Value, bypass: Bypass) -> tuple[Answer, list[Passage]]:
+        passages = []
+
+        async def beneath(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
+            answer = await self.from_append_down(passed, bypass)
+            if answer.value is not None:
+                passages.append(Passage(passed, answer.value, list(answer.trace)))
+            return answer
+
+        return await self._fold(self._legs("user"), beneath, e, bypass), passages
+
+    async def from_append_down(self, e: Value, bypass: Bypass) -> Answer:
+        return await self._fold(self._legs("append", "builtin"), self.core, e, bypass)
+
+    async def judge(self, e: Value, give: Callable[[Value], object]) -> Answer:
+        """Run the `append` tier alone. Its `next` gives a stand-in, and runs nothing."""
+
+        async def stand_in(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
+            value, event = self.value(give(passed)), self.dispatch.spec.name
+            return Answer(value, None, [TraceEntry("engine", "core", event, "returned", _STAND_IN, 0, passed, value)])
+
+        return await self._fold(self._legs("append"), stand_in, e, {})
