@@ -151,12 +151,12 @@ class Message(msgspec.Struct, array_like=True, gc=False, tag=True):
 
 
 class Load(Message):
-    """`sources` maps a module's name to its file's name and text."""
+    """`code` has each module by name, marshalled. Host and worker run on the same interpreter."""
 
     plugin: int
     name: str
     entry: str
-    sources: dict[str, tuple[str, str]]
+    code: dict[str, bytes]
     options: bytes
 
 

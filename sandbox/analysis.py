@@ -1,6 +1,7 @@
 """The static analysis that `hookfold validate` and the loader share. It runs no plugin code."""
 
 import ast
+import marshal
 import re
 from collections.abc import Callable, Mapping
 
@@ -33,16 +34,17 @@ def analyse(entry: str, read: ReadSource) -> Analysis:
     inventory.declares_closed |= any(
         _CLOSED.search(reader.sources[name][1]) for name in reader.sources.keys() - modules
     )
-    for module in modules.values():
+    code = {}
+    for module_name, module in modules.items():
         for (scope, name), reads in module.reads.items():
             if name in offered.WITHHELD and (scope, name) not in module.bindings:
                 why = f"`{name}` is not offered to plugins; {offered.WITHHELD[name]}"
                 refusals += [Refusal(module.file, read.lineno, why) for read in reads]
         try:
-            restrict(module.tree, module.file)
+            code[module_name] = marshal.dumps(restrict(module.tree, module.file))
         except Refused as error:
             refusals += error.refusals
-    return Analysis(reader.sources, inventory, sorted(set(refusals)))
+    return Analysis(reader.sources, inventory, sorted(set(refusals)), code)
 
 
 def check_patterns(inventory: Inventory, events: Mapping[str, EventSpec]) -> list[Refusal]:

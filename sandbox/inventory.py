@@ -45,8 +45,9 @@ class Inventory(msgspec.Struct):
 
 
 class Analysis(msgspec.Struct):
-    """`sources` maps each module that the plugin reaches to its file's name and text."""
+    """For each module that the plugin reaches, `sources` has its file's name and text, and `code` its bytecode."""
 
     sources: dict[str, tuple[str, str]]
     inventory: Inventory
     refusals: list[Refusal]
+    code: dict[str, bytes]

@@ -77,7 +77,7 @@ def restrict(tree: ast.Module, file: str) -> CodeType:
 def _compile(source: str | ast.Module, file: str, flags: int) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return compile(source, PLUGIN_FILE + file, "exec", flags, dont_inherit=True)
+            return compile(source, PLUGIN_FILE + file, "exec", flags, dont_inherit=True, optimize=0)
     except SyntaxError as error:
         raise Refused([Refusal(file, error.lineno or 0, f"syntax error: {error.msg}; correct it")]) from None
     except (RecursionError, MemoryError):

@@ -1,7 +1,8 @@
-"""Loads a plugin: compiles it under the policy, runs its module and `register` as one step, and keeps its hooks."""
+"""Loads a plugin: runs its module and `register` as one step, and keeps its hooks."""
 
 import functools
 import inspect
+import marshal
 from typing import Any
 
 import msgspec
@@ -12,7 +13,6 @@ from hookfold.protocol.messages import Load, Loaded, Registration
 from hookfold.protocol.text import clip
 from hookfold.sandbox.guards import Exposed
 from hookfold.sandbox.namespace import Namespace
-from hookfold.sandbox.policy import Refused, parse, restrict
 from hookfold.worker.base.loaded import Function, LoadedPlugin
 from hookfold.worker.base.meter import Loading
 from hookfold.worker.base.port import Port
@@ -32,10 +32,7 @@ class Plugin(LoadedPlugin):
         self.matcher_bytes = 0
 
     def load(self, load: Load) -> Loaded:
-        try:
-            code = {module: restrict(parse(text, file), file) for module, (file, text) in load.sources.items()}
-        except Refused as refused:
-            return Loaded(self.id, [], clip(str(refused)))
+        code = {module: marshal.loads(compiled) for module, compiled in load.code.items()}
         namespace = Namespace(code, self.port.facades, self.log)
         self.builtins = namespace.builtins
 

@@ -7,7 +7,6 @@ from time import perf_counter
 
 from hookfold.protocol import messages
 from hookfold.protocol.framing import FrameReader
-from hookfold.sandbox.policy import parse, restrict
 from hookfold.worker.base.port import Port
 from hookfold.worker.fold.plan import Plan
 from hookfold.worker.fold.segment import Segment
@@ -21,19 +20,9 @@ _READ_BYTES = 1 << 18
 _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credit)
 
 
-_SAMPLE = """
-def register(on, options):
-    @on("tool.call", {"tool": "Bash"})
-    async def hook(api, e, next):
-        return {"deny": f"no {e.command}"} if "rm" in e.command else await next(e)
-"""
-
-
 def warm_up() -> None:
     """In the template: fill the caches that each worker would otherwise fill, in pages of its own. Nothing is run."""
     FrameReader(messages.FromHost, 0)
-    for _ in range(8):  # the interpreter rewrites code that has run a few times
-        restrict(parse(_SAMPLE, "sample.py"), "sample.py")
 
 
 class Server:

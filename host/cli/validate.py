@@ -31,8 +31,11 @@ _NEEDS = {
 @click.argument("plugins", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--strict", is_flag=True, help="Fail on a gating hook with neither a handler nor an explicit fail=.")
 @click.option("--event", "declared", multiple=True, metavar="NAME", help="An event that the embedder declares.")
+@click.option("--sha256", "with_sha256", is_flag=True, help="Print the line that pins each plugin.")
 @common.json_option
-def command(plugins: tuple[Path, ...], strict: bool, declared: tuple[str, ...], as_json: bool) -> None:
+def command(
+    plugins: tuple[Path, ...], strict: bool, declared: tuple[str, ...], with_sha256: bool, as_json: bool
+) -> None:
     """Check plugins, and list what they use. Exits 0 if clean, 1 if refused, and 2 if it could not run."""
     sources, status = [], 0
     for path in plugins:
@@ -50,6 +53,8 @@ def command(plugins: tuple[Path, ...], strict: bool, declared: tuple[str, ...], 
     else:
         for source, report in zip(sources, reports, strict=True):
             click.echo("\n".join(map(printable, _lines(source, report))))
+            if with_sha256:
+                click.echo(f'sha256 = "{report["sha256"]}"' if report["sha256"] else "it is too large to be pinned")
     raise SystemExit(status or (0 if all(report["ok"] for report in reports) else 1))
 
 
@@ -146,6 +151,4 @@ def _lines(source: Source, report: dict[str, Any]) -> Iterator[str]:
         yield f"gating hook {'with' if gate['catch'] else 'without'} .catch: {gate['hook']}"
     if closed := [gate["hook"] for gate in report["gating"] if gate["fail"] == "closed"]:
         yield f"fails closed: {', '.join(closed)}"
-    if report["sha256"]:
-        yield f"sha256: {report['sha256']}"
     yield from (f"warning: {warning}" for warning in report["warnings"])

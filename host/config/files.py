@@ -39,7 +39,7 @@ class PluginSettings(Table):
 
     def __post_init__(self) -> None:
         if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
-            raise ValueError("`sha256` must be 64 hex digits, as `hookfold validate` prints them")
+            raise ValueError("`sha256` must be 64 hex digits, as `hookfold validate --sha256` prints them")
 
 
 class CensusSettings(Table):

@@ -22,13 +22,13 @@ _MAX_NAME = 100
 
 
 class Source(msgspec.Struct, frozen=True):
-    """`files` maps each module to its file's name and text. `digest` covers those and the manifest."""
+    """`code` has each module, compiled under the language policy. `digest` covers their text and the manifest."""
 
     path: Path
     name: str
     manifest: Manifest
     entry: str
-    files: dict[str, tuple[str, str]]
+    code: dict[str, bytes]
     inventory: Inventory
     refusals: list[Refusal]
     digest: str
@@ -114,4 +114,4 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest = msgspec.structs.replace(manifest, name=name)
     digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
     refusals += analysis.refusals
-    return Source(path, name, manifest, entry, analysis.sources, analysis.inventory, refusals, digest, folder, hashes)
+    return Source(path, name, manifest, entry, analysis.code, analysis.inventory, refusals, digest, folder, hashes)

@@ -80,10 +80,10 @@ def _culprit_outside_hooks(
 ) -> LoadedPlugin | None:
     if page.segment < 0:  # in its load; or it took the memory there, which another has now run out of
         plugin = worker.plugins.get(-page.segment) if has_evidence else None
-    elif page.segment == 0 and worker.loading:  # its source was being compiled
+    elif page.segment == 0 and worker.loading:  # its code was being unpacked
         plugin = next(iter(worker.loading.values())) if is_fault else None
         if plugin and plugin.state is not PluginState.NEW and len(worker.plugins) > 1:
-            return None  # it has been compiled before
+            return None  # it has been unpacked before
     else:
         is_alone = len(worker.plugins) == 1
         return next(iter(worker.plugins.values())) if is_alone and process.ending == "wedge" else None

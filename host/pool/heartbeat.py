@@ -66,8 +66,8 @@ class Heartbeat:
             process.send(Ping())
             return
         self._silent_ticks += 1
-        is_compiling = page.segment == 0 and self._worker.loading
-        allowed_ms = max(heartbeat_ms, self._limits.load_ms) if is_compiling else heartbeat_ms
+        is_unpacking = page.segment == 0 and self._worker.loading
+        allowed_ms = max(heartbeat_ms, self._limits.load_ms) if is_unpacking else heartbeat_ms
         if self._silent_ticks >= TICKS and cpu_ms - self._cpu_mark_ms >= _WEDGE_SHARE * allowed_ms:
             process.end("wedge", f"no answer to a heartbeat within {heartbeat_ms:g}ms: the hooks worker is wedged")
         elif self._silent_ticks >= TICKS * STALL_PERIODS * allowed_ms / heartbeat_ms:

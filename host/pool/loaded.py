@@ -87,7 +87,7 @@ class LoadedPlugin:
         return self.readiness is Readiness.READY
 
     def load_message(self) -> Load:
-        return Load(self.id, self.name, self.source.entry, self.source.files, self.listed.options)
+        return Load(self.id, self.name, self.source.entry, self.source.code, self.listed.options)
 
     def accept(self, hooks: list[Registration]) -> str | None:
         """Take what a worker says that the plugin registered, or say why not."""

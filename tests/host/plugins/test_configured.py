@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 
 import pytest
 from support import GUARD, LS, PASS, hookfold, linux_only
@@ -101,7 +102,7 @@ async def test_the_ceiling_binds_approve_and_what_the_users_file_grants_but_no_m
 
 
 def pin_of(plugin):
-    return json.loads(hookfold("validate", "--json", plugin).stdout)["plugins"][0]["sha256"]
+    return tomllib.loads(hookfold("validate", "--sha256", plugin).stdout.splitlines()[-1])["sha256"]
 
 
 @linux_only
