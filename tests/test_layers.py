@@ -17,7 +17,7 @@ MAY_IMPORT = {
 STATIC_ANALYSIS = {"analysis", "inventory", "policy"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
-    "host": ["base", "census", "config", "plugins", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "adapters", "cli", "pytest_plugin"],
+    "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "adapters", "cli", "pytest_plugin"],
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3

@@ -12,6 +12,8 @@ _COMMANDS = {
     "audit": "audit",
     "census": "census",
     "new": "new",
+    "plugin": "plugin",
+    "trust": "trust",
     "serve": "serve",
     "mcp-proxy": "mcp_proxy",
 }

@@ -1,0 +1,50 @@
+"""What `plugin` and `trust` share: showing what a plugin asks for, and asking."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+
+from hookfold.host.cli import common
+from hookfold.host.manage.errors import Rejected
+from hookfold.host.manage.offer import offer_of
+from hookfold.host.plugins.source import Source
+from hookfold.protocol.text import clip, printable
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+@contextlib.contextmanager
+def failing_clearly() -> Iterator[None]:
+    try:
+        with common.failing_clearly():
+            yield
+    except Rejected as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def say(line: str, *, err: bool = False) -> None:
+    click.echo(printable(line), err=err)
+
+
+def show(source: Source, notes: Iterable[str], /, **facts: str | None) -> None:
+    """What it asks for comes last, so that no long text of its own can push that off the screen."""
+    say(f"{source.name} {clip(source.manifest.version or '', 50)}".rstrip())
+    for label, value in {"description": clip(source.manifest.description, 300), **facts}.items():
+        if value:
+            say(f"  {label}: {value}")
+    for label, items in offer_of(source).rows().items():
+        if items or label in ("hooks", "permissions"):
+            say(f"  {label}: {', '.join(items) or 'none'}")
+    for note in notes:
+        say(f"  note: {note}")
+
+
+def ask(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise common.CannotRun(f"{question} There is no terminal to ask at; to agree, run it again with --yes")
+    if not click.confirm(printable(question), err=True):
+        raise Rejected("declined, so nothing was changed")

@@ -1,0 +1,202 @@
+"""`hookfold plugin`: the user's plugins, kept in the user's file."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import click
+from rich.table import Table
+
+from hookfold.host.base.errors import LoadError
+from hookfold.host.base.startup import working_folder
+from hookfold.host.cli import common, consent
+from hookfold.host.cli.common import plain
+from hookfold.host.cli.consent import say
+from hookfold.host.config.config import users_file
+from hookfold.host.config.files import SHIPPED, absolute
+from hookfold.host.manage import changes, installs
+from hookfold.host.manage.changes import Proposal
+from hookfold.host.manage.errors import Rejected
+from hookfold.host.manage.origin import origin_of
+from hookfold.host.manage.setup import Setup, state_of
+from hookfold.host.manage.trust import Project, project_root, project_state
+from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
+from hookfold.host.plugins.plugin import Plugin
+
+_STATE_STYLES = {"loaded": "green", "disabled": "yellow", "refused": "red"}
+_WHY_LEFT_OUT = {"untrusted": "is untrusted", "changed": "or one of its plugins has changed since it was trusted"}
+
+
+@click.group("plugin")
+def command() -> None:
+    """Add, update, remove, enable, disable and list plugins.
+
+    None of their code runs. Exits 1 if a change is refused or declined, and 2 if it could not run.
+    """
+
+
+@command.command()
+@click.argument("source")
+@click.option("--ref", metavar="REF", help="A branch, a tag or a commit.")
+@click.option("--subdir", metavar="PATH", help="Where the plugin is within the source.")
+@consent.yes_option
+def add(source: str, ref: str | None, subdir: str | None, yes: bool) -> None:
+    """Install a plugin from a folder, a file, NAME@builtin or a git URL."""
+    with _changing(), contextlib.ExitStack() as stack:
+        if source.endswith("@builtin") and "/" not in source:
+            if ref or subdir:
+                raise click.UsageError("a shipped plugin takes neither --ref nor --subdir")
+            proposal = changes.propose_shipped(source)
+        else:
+            proposal = stack.enter_context(changes.propose(origin_of(source, ref, subdir)))
+        _show(proposal)
+        consent.ask(f"Add {proposal.plugin.name}?", yes)
+        changes.commit(proposal)
+        say(f"added {proposal.plugin.name} to {users_file()}")
+
+
+@command.command()
+@click.argument("name", required=False)
+@consent.yes_option
+def update(name: str | None, yes: bool) -> None:
+    """Fetch a plugin again from its source, or all that were installed."""
+    with _changing():
+        setup = Setup.read()
+        if name is None:
+            own = [plugin for plugin in setup.plugins if plugin.listing.author == "user"]
+            plugins = [plugin for plugin in own if installs.is_installed(plugin.listing.path)]
+        else:
+            plugins = [setup.named(name)]
+        if not plugins:
+            say("no plugin was installed by `hookfold plugin add`")
+        status = 0
+        for plugin in plugins:
+            try:
+                with consent.failing_clearly():
+                    _update(plugin, yes)
+            except click.ClickException as error:  # one source that is gone holds up no other
+                say(f"Error: {plugin.name} was not updated: {error.message}", err=True)
+                status = max(status, error.exit_code)
+    raise SystemExit(status)
+
+
+def _update(plugin: Plugin, yes: bool) -> None:
+    if plugin.listing.author != "user":
+        raise Rejected("the managed file lists it")
+    if plugin.listing.path in SHIPPED.values():
+        say(f"{plugin.name} is shipped with hookfold, and is updated with it")
+        return
+    if (old := installs.install_at(plugin.listing.path)) is None:
+        raise Rejected(f"it was listed by hand, so it has no source but {plugin.listing.path}")
+    with changes.propose(old.origin, plugin) as proposal:
+        if proposal.changes_nothing():
+            say(f"{plugin.name} is up to date")
+            return
+        assert proposal.install
+        new = proposal.install.offer
+        _show(proposal)
+        say(f"changes since {old.offer.name} {old.offer.version or ''}".rstrip() + ":")
+        for line in new.changes_since(old.offer) or ["none in hooks or permissions"]:
+            say(f"  {line}")
+        if more := new.more_than(old.offer, working_folder()):
+            say(f"  it asks for more: {', '.join(more)}")
+        if plugin.pin and plugin.pin != plugin.sha256:
+            say("  the installed copy was edited, and those edits will be lost")
+        consent.ask(f"Update {plugin.name}?", yes)
+        changes.commit(proposal)
+        say(f"updated {plugin.name}")
+
+
+@command.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Take a plugin and its table out of the user's file, and delete the copy that `add` made."""
+    with _changing():
+        say(f"removed {changes.remove(name).name} from {users_file()}")
+
+
+@command.command()
+@click.argument("name")
+def enable(name: str) -> None:
+    """Let a disabled plugin load again."""
+    with _changing():
+        project = _project().trusted_file
+        changes.switch(name, project, enabled=True)
+        plugin = Setup.read(project).named(name)
+        say(f"enabled {plugin.name}" + (f", but it will not load: {plugin.refusal}" if plugin.refusal else ""))
+
+
+@command.command()
+@click.argument("name")
+def disable(name: str) -> None:
+    """Keep a plugin listed, but do not load it."""
+    with _changing():
+        changes.switch(name, _project().trusted_file, enabled=False)
+        say(f"disabled {name}")
+
+
+@command.command("list")
+@click.option("--managed", metavar="FILE", help="A managed file, in place of the system's.")
+@common.json_option
+def list_plugins(managed: str | None, as_json: bool) -> None:
+    """Show every plugin that would load here, outermost first."""
+    with consent.failing_clearly():
+        project = _project()
+        setup = Setup.read(project.trusted_file, None if managed is None else absolute(managed))
+        rows = [_row(plugin) for plugin in setup.plugins]
+    if as_json:
+        click.echo(common.to_json(rows))
+    elif rows:
+        _show_table(setup.plugins, rows)
+    else:
+        say("no plugins; add one with `hookfold plugin add SOURCE`")
+    warnings = [*map(why_absent, absent_required(setup.config, setup.plugins))]
+    warnings += unused_tables(setup.config, setup.plugins)
+    if why := _WHY_LEFT_OUT.get(project.state):
+        warnings.append(f"{project.file} {why}, so its plugins stay out; review them with `hookfold trust`")
+    for warning in warnings:
+        say(f"warning: {warning}", err=True)
+
+
+def _project() -> Project:
+    return project_state(project_root(working_folder()))
+
+
+@contextlib.contextmanager
+def _changing() -> Iterator[None]:
+    """Afterwards, names the plugins that the change has cost their place, such as those that depend on another."""
+    with consent.failing_clearly():
+        loaded = {plugin.listing for plugin in Setup.read().plugins if not plugin.refusal}
+        yield
+        for plugin in Setup.read().plugins:
+            if plugin.listing in loaded and state_of(plugin) == "refused":
+                say(f"warning: {plugin.name} will no longer load: {plugin.refusal}", err=True)
+
+
+def _show(proposal: Proposal) -> None:
+    source, install = proposal.plugin.source, proposal.install
+    facts = {"source": str(install.origin), "commit": install.commit, "sha256": source.sha256()} if install else {}
+    consent.show(source, proposal.notes, **facts)
+
+
+def _row(plugin: Plugin) -> dict[str, str | None]:
+    path, sha256 = plugin.listing.path, None
+    source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
+    with contextlib.suppress(LoadError):
+        if install := installs.install_at(path):
+            source = str(install.origin)
+    with contextlib.suppress(LoadError):
+        sha256 = plugin.sha256 or (plugin.source.sha256() if plugin.source.hashes else None)
+    return {"name": plugin.name, "tier": plugin.tier, "state": state_of(plugin), "sha256": sha256, "source": source}
+
+
+def _show_table(plugins: list[Plugin], rows: list[dict[str, str | None]]) -> None:
+    table = Table("name", "tier", "state", "sha256", box=None, pad_edge=False, header_style="dim")
+    table.add_column("source", overflow="fold")
+    for plugin, row in zip(plugins, rows, strict=True):
+        state = plain(row["state"], _STATE_STYLES[state_of(plugin)])
+        table.add_row(plain(plugin.name), plugin.tier, state, (row["sha256"] or "")[:12], plain(row["source"]))
+    common.console().print(table)
+    for plugin in plugins:
+        if plugin.refusal:
+            say(f"{plugin.name}: {plugin.refusal}")

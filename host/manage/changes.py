@@ -1,0 +1,147 @@
+"""Add, update, remove, enable and disable. Each takes effect at one moment: when the user's file is replaced."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hookfold.host.base.errors import LoadError
+from hookfold.host.config.config import users_file
+from hookfold.host.config.files import SHIPPED
+from hookfold.host.manage import installs
+from hookfold.host.manage.editing import Draft
+from hookfold.host.manage.errors import Rejected
+from hookfold.host.manage.installs import Install
+from hookfold.host.manage.offer import offer_of
+from hookfold.host.manage.origin import Origin, fetch
+from hookfold.host.manage.setup import Setup
+from hookfold.host.manage.storage import locked
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.source import read_source
+from hookfold.protocol.text import suggest
+
+
+class Proposal(NamedTuple):
+    """A plugin that is ready to be listed. A shipped one has no `install`."""
+
+    plugin: Plugin
+    notes: list[str]
+    install: Install | None
+    replaces: Plugin | None
+
+    def changes_nothing(self) -> bool:
+        old = self.replaces
+        with contextlib.suppress(LoadError):
+            return old is not None and old.pin == old.sha256 == self.plugin.source.sha256()
+        return False
+
+
+def propose_shipped(name: str) -> Proposal:
+    if name not in SHIPPED:
+        raise Rejected(f"hookfold ships no plugin {name!r}{suggest(name, SHIPPED)}")
+    return Proposal(*_admit(Setup.read(), SHIPPED[name], None), None, None)
+
+
+@contextlib.contextmanager
+def propose(origin: Origin, replaces: Plugin | None = None) -> Iterator[Proposal]:
+    """The copy lasts as long as the block, unless it is committed."""
+    limit = Setup.read().config.confinement("user").limits.source_kb
+    with tempfile.TemporaryDirectory(prefix="hookfold-") as scratch:
+        path, commit = fetch(origin, Path(scratch))
+        source = read_source(path, limit)
+        if source.refusals:
+            raise Rejected(f"{source.name} is refused: {'; '.join(map(str, source.refusals))}")
+        # A copy keeps the name of its folder for good, so that its table applies whatever its manifest comes to say.
+        name = replaces.listing.path.name if replaces else source.name if source.folder else path.name
+        path = path.rename(path.with_name(installs.checked_name(name)))
+        plugin, notes = _admit(Setup.read(), path, replaces)
+        yield Proposal(plugin, notes, Install(origin, commit, offer_of(plugin.source)), replaces)
+
+
+def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, list[str]]:
+    """Raises Rejected unless it would load, or is only switched off."""
+    others = [plugin for plugin in now.plugins if not (replaces and plugin.listing == replaces.listing)]
+    if replaces and len(others) == len(now.plugins):
+        raise Rejected(f"{replaces.name} was updated or removed meanwhile; try again")
+    then = now.with_plugin(path, replaces)
+    plugin = then.at(path)
+    for other in others:
+        if shared := other.source.names & plugin.source.names:
+            name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
+            remedy = f"; use `hookfold plugin update {name}`, or remove it first" if is_updatable else ""
+            raise Rejected(f"the name {name} is taken by the {other.tier} plugin at {other.source.path}{remedy}")
+    if plugin.refusal and plugin.left_out != "disabled":
+        raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
+    for table in now.tables_of(replaces) if replaces else ():
+        if table.name not in plugin.source.names:
+            raise Rejected(f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}")
+    return plugin, then.notes_on(plugin)
+
+
+def commit(proposal: Proposal) -> None:
+    path, replaces = proposal.plugin.listing.path, proposal.replaces
+    with locked():
+        now, draft = Setup.read(), Draft(users_file())
+        plugin, _ = _admit(now, path, replaces)  # the file may have changed while the question was open
+        if proposal.install is None:
+            draft.append(next(name for name in SHIPPED if SHIPPED[name] == path))
+            draft.save()
+            return
+        sha256 = proposal.plugin.source.sha256()
+        place = installs.new_place(path.name, sha256)
+        if replaces:
+            draft.replace(replaces.listing.path, str(place))
+        else:
+            draft.append(str(place))
+        draft.set(now.table_name(plugin), "sha256", sha256)
+        try:
+            installs.put(path, place, proposal.install)
+            draft.save()
+        finally:
+            _discard_unlisted(place, *([replaces.listing.path] if replaces else []))
+
+
+def _discard_unlisted(*paths: Path) -> None:
+    """Goes by the file itself: an interrupt may have come just before it was replaced, or just after."""
+    listed = {os.path.realpath(listing.path) for listing in Setup.read().config.listings}
+    for path in paths:
+        if os.path.realpath(path) not in listed:
+            installs.discard(path)
+
+
+def remove(name: str) -> Plugin:
+    with locked():
+        now, draft = Setup.read(), Draft(users_file())
+        plugin = now.named(name)
+        if plugin.listing.author != "user":
+            raise Rejected(f"{plugin.name} is listed by the managed file {now.config.managed_path}, and not by yours")
+        others = [other for other in now.plugins if other is not plugin]
+        is_the_only_one = not any(other.name == plugin.name for other in others)
+        if now.why_sealed(plugin) and is_the_only_one:
+            raise Rejected(f"{now.config.managed_path} requires {plugin.name}, so no host would open without it")
+        draft.replace(plugin.listing.path, None)
+        for table in now.tables_of(plugin, "user"):
+            if not any(table.name in other.source.names for other in others):
+                draft.drop_table(table.name)
+        draft.save()
+        _discard_unlisted(plugin.listing.path)
+    return plugin
+
+
+def switch(name: str, project: Path | None, *, enabled: bool) -> None:
+    with locked():
+        now, draft = Setup.read(project), Draft(users_file())
+        plugin = now.named(name)
+        if why := now.why_sealed(plugin):
+            raise Rejected(why)
+        for table in now.tables_of(plugin, "managed"):
+            if table.keys.get("enabled", enabled) != enabled:
+                raise Rejected(f"the managed file {table.where} sets `enabled` for {plugin.name}, and wins over yours")
+        if enabled and plugin.left_out == "refused":
+            raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
+        if not enabled and plugin.is_marked_required:
+            raise Rejected(f"{plugin.name} is marked `required`, so no host would open with it disabled")
+        draft.set(now.table_name(plugin), "enabled", enabled)
+        draft.save()

@@ -1,0 +1,88 @@
+"""The user's plugins as they would load, now or after a change."""
+
+import copy
+import functools
+import os
+from pathlib import Path
+
+from hookfold.host.base.startup import working_folder
+from hookfold.host.config.config import Arguments, Config, Listing, PluginTable, users_file
+from hookfold.host.manage.errors import Rejected
+from hookfold.host.manage.offer import spelled
+from hookfold.host.plugins.plugin import Plugin, State
+from hookfold.host.plugins.survey import survey
+from hookfold.protocol.text import suggest
+
+
+def state_of(plugin: Plugin) -> State:
+    return plugin.left_out or ("refused" if plugin.refusal else "loaded")
+
+
+class Setup:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @classmethod
+    def read(cls, project: Path | None = None, managed: Path | None = None) -> "Setup":
+        files = [users_file()] if os.path.exists(users_file()) else []
+        return cls(Config(Arguments(config=files, managed=managed, project=project)))
+
+    @functools.cached_property
+    def plugins(self) -> list[Plugin]:
+        return survey(self.config, working_folder())
+
+    def named(self, name: str) -> Plugin:
+        """Of several, the user's own."""
+        found = [plugin for plugin in self.plugins if name.removesuffix("@builtin") in plugin.source.names]
+        if not found:
+            raise Rejected(f"no listed plugin is named {name!r}{suggest(name, {one.name for one in self.plugins})}")
+        return min(found, key=lambda plugin: (plugin.listing.author != "user", plugin.name != name))
+
+    def at(self, path: Path) -> Plugin:
+        return next(plugin for plugin in self.plugins if plugin.listing.path == path and plugin.is_the_users)
+
+    def with_plugin(self, path: Path, instead_of: Plugin | None) -> "Setup":
+        """Without the user's pin, which is about to be set."""
+        config = copy.copy(self.config)
+        if instead_of:
+            old = instead_of.listing
+            config.listings = [one._replace(path=path) if one == old else one for one in config.listings]
+        else:
+            config.listings = [*config.listings, Listing(path, "user", "user")]
+        pins = self.tables_of(Setup(config).at(path), "user")
+        config.tables = [
+            one._replace(keys={**one.keys, "sha256": None}) if one in pins else one for one in config.tables
+        ]
+        return Setup(config)
+
+    def tables_of(self, plugin: Plugin, author: str | None = None) -> list[PluginTable]:
+        names = plugin.source.names
+        return [table for table in self.config.tables if table.name in names and author in (None, table.author)]
+
+    def table_name(self, plugin: Plugin) -> str:
+        """That of the user's table for it; or else its folder's, which no update changes."""
+        path = Path(os.path.normpath(plugin.source.path))
+        own = path.stem if path.suffix == ".py" and not plugin.source.folder else path.name
+        return next((table.name for table in self.tables_of(plugin, "user")), own)
+
+    def why_sealed(self, plugin: Plugin) -> str | None:
+        if not self.config.is_sealed(plugin.tier, plugin.source.names):
+            return None
+        verb = "manages" if plugin.is_managed else "requires"
+        return f"{self.config.managed_path} {verb} {plugin.name}, so it takes nothing from your file"
+
+    def notes_on(self, plugin: Plugin) -> list[str]:
+        """Where the configuration has the last word over what the plugin says of itself."""
+        asked, held = plugin.grant.asked, plugin.grant.held.granted()
+        notes = [self.why_sealed(plugin)]
+        if asked != plugin.source.manifest.permissions:
+            given = ", ".join(spelled(asked.granted())) or "none"
+            notes.append(f"the configuration sets its permissions, which come to: {given}")
+        if cut := [item for item in spelled(asked.granted()) if item not in spelled(held)]:
+            left = ", ".join(spelled(held)) or "nothing"
+            notes.append(f"{plugin.grant.bounds[0].name} cuts {', '.join(cut)}; it holds {left}")
+        elif bounded := [key for bound in plugin.grant.bounds for key in bound.most if isinstance(held.get(key), list)]:
+            notes.append(f"{plugin.grant.bounds[0].name} also bounds {', '.join(bounded)}")
+        if plugin.refusal:
+            notes.append(f"it will not load: {plugin.refusal}")
+        return [note for note in notes if note]

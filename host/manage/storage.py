@@ -1,0 +1,70 @@
+"""Writes a file whole or not at all, and keeps versioned records."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import platformdirs
+
+from hookfold.host.base.errors import ConfigError
+
+T = TypeVar("T")
+
+#: The version of the records of installs and of trust.
+FORMAT = 1
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def data_folder() -> Path:
+    return platformdirs.user_data_path("hookfold")
+
+
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    """Held from reading the user's file to replacing it, and never across a question or a download."""
+    data_folder().mkdir(parents=True, exist_ok=True)
+    with (data_folder() / "edit.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Follows a link, and keeps the mode. A new file is private."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: msgspec.Struct) -> None:
+    replace_file(path, msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)}))
+
+
+def read_record(path: Path, kind: type[T]) -> T | None:
+    try:
+        data = path.read_bytes()
+        if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
+            raise ConfigError(f"{path}: it has format {found}, and this hookfold reads format {FORMAT}")
+        return msgspec.json.decode(data, type=kind)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path}: it is damaged: {error}") from None
