@@ -73,14 +73,14 @@ def update(name: str | None, yes: bool) -> None:
         for plugin in plugins:
             try:
                 with consent.failing_clearly():
-                    _update(plugin, yes)
+                    _update(plugin, setup.pin_of(plugin), yes)
             except click.ClickException as error:  # one source that is gone holds up no other
                 say(f"Error: {plugin.name} was not updated: {error.message}", err=True)
                 status = max(status, error.exit_code)
     raise SystemExit(status)
 
 
-def _update(plugin: Plugin, yes: bool) -> None:
+def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
     if plugin.listing.author != "user":
         raise Rejected("the managed file lists it")
     if plugin.listing.path in SHIPPED.values():
@@ -89,7 +89,7 @@ def _update(plugin: Plugin, yes: bool) -> None:
     if (old := installs.install_at(plugin.listing.path)) is None:
         raise Rejected(f"it was listed by hand, so it has no source but {plugin.listing.path}")
     with changes.propose(old.origin, plugin) as proposal:
-        if proposal.changes_nothing():
+        if (installed := _sha256(plugin)) == pin == proposal.plugin.source.sha256():
             say(f"{plugin.name} is up to date")
             return
         assert proposal.install
@@ -100,7 +100,7 @@ def _update(plugin: Plugin, yes: bool) -> None:
             say(f"  {line}")
         if more := new.more_than(old.offer, working_folder()):
             say(f"  it asks for more: {', '.join(more)}")
-        if plugin.pin and plugin.pin != plugin.sha256:
+        if pin and pin != installed:
             say("  the installed copy was edited, and those edits will be lost")
         consent.ask(f"Update {plugin.name}?", yes)
         changes.commit(proposal)
@@ -179,14 +179,21 @@ def _show(proposal: Proposal) -> None:
     consent.show(source, proposal.notes, **facts)
 
 
+def _sha256(plugin: Plugin) -> str | None:
+    """Of its files as they are, if they can be read."""
+    try:
+        return plugin.sha256 or (plugin.source.sha256() if plugin.source.hashes else None)
+    except LoadError:
+        return None
+
+
 def _row(plugin: Plugin) -> dict[str, str | None]:
-    path, sha256 = plugin.listing.path, None
+    path = plugin.listing.path
     source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
     with contextlib.suppress(LoadError):
         if install := installs.install_at(path):
             source = str(install.origin)
-    with contextlib.suppress(LoadError):
-        sha256 = plugin.sha256 or (plugin.source.sha256() if plugin.source.hashes else None)
+    sha256 = _sha256(plugin)
     return {"name": plugin.name, "tier": plugin.tier, "state": state_of(plugin), "sha256": sha256, "source": source}
 
 

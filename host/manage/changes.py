@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hookfold.host.base.errors import LoadError
 from hookfold.host.config.config import users_file
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.manage import installs
@@ -30,12 +29,6 @@ class Proposal(NamedTuple):
     notes: list[str]
     install: Install | None
     replaces: Plugin | None
-
-    def changes_nothing(self) -> bool:
-        old = self.replaces
-        with contextlib.suppress(LoadError):
-            return old is not None and old.pin == old.sha256 == self.plugin.source.sha256()
-        return False
 
 
 def propose_shipped(name: str) -> Proposal:

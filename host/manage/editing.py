@@ -46,7 +46,8 @@ class Draft:
             if "user" in document.get("plugins", {}):
                 document["plugins"]["user"].append(entry)
             else:
-                _set(document, ("plugins", "user"), [entry], table)
+                entries = tomlkit.item([entry]).multiline(True) if table is tomlkit.table else [entry]
+                _set(document, ("plugins", "user"), entries, table)
 
         self._apply(change)
 

@@ -65,6 +65,10 @@ class Setup:
         own = path.stem if path.suffix == ".py" and not plugin.source.folder else path.name
         return next((table.name for table in self.tables_of(plugin, "user")), own)
 
+    def pin_of(self, plugin: Plugin) -> str | None:
+        """The user's own. `Plugin.pin` is not set for one that is disabled."""
+        return next((table.keys.get("sha256", "").lower() for table in self.tables_of(plugin, "user")), None) or None
+
     def why_sealed(self, plugin: Plugin) -> str | None:
         if not self.config.is_sealed(plugin.tier, plugin.source.names):
             return None

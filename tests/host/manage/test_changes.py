@@ -33,6 +33,7 @@ async def test_a_new_user_adds_lists_updates_disables_and_removes(user):
 
     user.run("plugin", "disable", "guard")
     assert (user.states(), await user.answer()) == ([("guard", "disabled")], "ran ls")
+    assert "up to date" in user.run("plugin", "update")
     user.run("plugin", "enable", "guard")
     assert user.states() == [("guard", "loaded")]
     user.run("plugin", "remove", "guard")
