@@ -70,6 +70,8 @@ def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]
         alone = Config(Arguments(managed=arguments.managed))
         read_settings(alone.settings_files())
         read_plugins(alone, cwd)
+        if census := alone.managed.census.get("path"):
+            _require_writable(Path(census))
     except LoadError as error:
         return [], Config(Arguments(managed=Path(os.devnull))).limits, [str(error)]
     config = Config(arguments)
@@ -77,10 +79,16 @@ def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]
     plugins = survey(config, cwd)
     problems = [why_absent(table) for table in absent_required(config, plugins) if table.author == "managed"]
     for plugin in plugins:
-        is_policy = plugin.listing.author == "managed" or config.is_sealed(plugin.tier, plugin.source.names)
+        is_policy = plugin.listing.author == "managed" or config.is_sealed(plugin.tier, plugin.names)
         if plugin.refusal and is_policy and (plugin.is_essential or not plugin.left_out):
             problems.append(f"{plugin.name} ({plugin.source.path}): {plugin.refusal}")
     return plugins, config.confinement("user").limits, problems
+
+
+def _require_writable(census: Path) -> None:
+    nearest = next(path for path in (census, *census.parents) if os.path.exists(path))
+    if nearest.is_dir() == (nearest == census) or not os.access(nearest, os.W_OK):
+        raise LoadError(f"the census cannot be written to {census}")
 
 
 def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:

@@ -159,10 +159,10 @@ def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.E
                 blobs.append(value.blob)
         return places[value]
 
-    rows, is_hidden = [], False
+    rows, is_hidden, is_screened = [], False, any(_is_screen(leg, entry) for entry in trace)
     for entry in trace:
         contents = (-1, -1) if is_hidden else (place(entry._received), place(entry._returned))
-        is_safe = not (is_hidden or _is_screen(leg, entry)) or entry._is_bypassed
+        is_safe = not (is_hidden or (is_screened and entry.tier != "user")) or entry._is_bypassed
         reason = entry.reason if is_safe else None
         rows.append(messages.EntryBeneath(entry.plugin, entry.tier, entry.outcome, reason, entry.ms, *contents))
         is_hidden |= leg.tier == "user" and entry.tier == "append"

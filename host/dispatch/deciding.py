@@ -9,7 +9,8 @@ from hookfold.host.dispatch.state import Bypass
 from hookfold.host.dispatch.stretches import Passage, Stretches, without_stand_in
 from hookfold.protocol.data import same
 
-_STANDING = ("stop", "updated_input", "updated_output")
+_REWRITES = ("updated_input", "updated_output")
+_STANDING = ("stop", *_REWRITES)
 
 #: An event that the `append` tier was asked about, and its answer; or None if there was no need.
 _Asked = tuple[Value, Answer] | None
@@ -24,11 +25,27 @@ def _own_part(result: Mapping[str, Any], beneath: list[Mapping[str, Any]]) -> De
 
 
 def _appends_own(passages: Iterable[Passage]) -> Decision:
+    """What it said of a forged event can only tighten."""
     return merge(
-        _own_part(passage.value.data, [passage.beneath()])
+        _own_part(passage.value.data, [passage.beneath()]) | ({} if passage.is_real else dict.fromkeys(_REWRITES))
         for passage in passages
-        if any(entry.tier == "append" and entry.outcome in ("returned", "caught") for entry in passage.trace)
+        if passage.has_answered
     )
+
+
+def _leaves_no_doubt(passage: Passage, result: Decision, is_beneath_the_users: bool) -> bool:
+    """Whether it makes no difference how much of what the tier said was its own."""
+    said, own = passage.value.data, _appends_own([passage])
+    is_asking = said.get("decision") == "ask"
+    if strictness(result) < strictness(said) or (said.get("stop") and not result.get("stop")):
+        return False
+    if not passage.has_answered:
+        return True
+    if is_beneath_the_users and ((is_asking and "decision" not in own) or (said.get("stop") and "stop" not in own)):
+        return False  # a user's command hook may have said the same, so that it would look passed up
+    if is_asking and result.get("decision") == "ask" and result.get("reason") != said.get("reason"):
+        return False
+    return all(said.get(key) is None or same(said[key], result.get(key)) for key in _REWRITES)
 
 
 def _held_to(result: Mapping[str, Any], own: Decision) -> Decision:
@@ -65,7 +82,7 @@ class Deciding:
 
     async def _held(self, e: Value, given: Value, answer: Answer, passages: list[Passage]) -> Answer:
         trace = answer.trace
-        for ask in (self._unless_asked, self._if_loosened, self._if_rewritten):
+        for ask in (self._unless_asked, self._if_in_doubt, self._if_rewritten):
             if (asked := await ask(e, _held_to(given.data, _appends_own(passages)), passages)) is not None:
                 passed, verdict = asked
                 trace = trace + without_stand_in(verdict.trace)
@@ -83,17 +100,19 @@ class Deciding:
     async def _unless_asked(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
         """A user's hook answered without `next`, or passed on another event."""
         dispatch, has_effect = self._dispatch, self._dispatch.spec.side_effect
-        if _said_of(e, passages) or (result.get("decision") == "deny" and not has_effect):
+        if any(passage.is_real for passage in passages) or (result.get("decision") == "deny" and not has_effect):
             return None
         if has_effect or dispatch.core is None or dispatch.core_ran:
             return await self._judge(e)
         return e, await self._stretches.from_append_down(e, {})
 
-    async def _if_loosened(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+    async def _if_in_doubt(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
         """A link that passed up a denial may have had one of its own, and no need to say so."""
-        said = _said_of(e, passages)
-        kept = (strictness(result) >= strictness(one) and (result.get("stop") or not one.get("stop")) for one in said)
-        return None if not said or any(kept) else await self._judge(e)
+        is_classic = self._dispatch.spec.command_event is not None
+        real = [passage for passage in passages if passage.is_real]
+        return (
+            None if not real or any(_leaves_no_doubt(one, result, is_classic) for one in real) else await self._judge(e)
+        )
 
     async def _if_rewritten(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
         rewrite = result.get("updated_input")
@@ -107,7 +126,3 @@ class Deciding:
         """With nothing against it from beneath, so that whatever the tier says is its own."""
         beneath = {} if self._dispatch.spec.command_event else {"decision": "allow"}
         return e, await self._stretches.judge(e, lambda passed: beneath)
-
-
-def _said_of(e: Value, passages: list[Passage]) -> list[Mapping[str, Any]]:
-    return [passage.value.data for passage in passages if passage.e is e or same(passage.e.data, e.data)]

@@ -1,5 +1,6 @@
 """One dispatch: it goes down the route a segment at a time, and ends in core."""
 
+import copy
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
@@ -20,7 +21,7 @@ from hookfold.host.dispatch.ledger import Ledger
 from hookfold.host.dispatch.screening import Screening
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
-from hookfold.host.dispatch.stretches import Stretches
+from hookfold.host.dispatch.stretches import Stretches, without_stand_in
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
@@ -74,9 +75,22 @@ class Dispatch(DispatchState):
             ledger, self._ledger = self._ledger, None  # or the cycle would keep a large event until it is collected
             ledger.close()
 
-    async def judge_again(self, e: object, give: Callable[[Value], object]) -> Answer:
-        """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it."""
-        return await Stretches(self, self._fold, self._run_core).judge(checked_input(self.chain, self.spec, e), give)
+    async def judge_again(self, e: object, give: Callable[[Value], object], *, only_late: bool = False) -> Answer:
+        """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it.
+
+        `only_late` leaves out the plugins whose hooks all heard the event as it first came.
+        """
+        judge = self
+        if only_late:
+            judge = copy.copy(self)
+            late = self._ledger.reached_late(self.route.legs_of("append")) if self._ledger else []
+            judge.audience = [link.plugin for link in late]
+        answer = await Stretches(judge, judge._fold, self._run_core).judge(
+            checked_input(self.chain, self.spec, e), give
+        )
+        if not only_late:
+            self.judged_again = without_stand_in(answer.trace)
+        return answer
 
     def _fold(self, legs: list[Leg], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
         return self._descend(legs, bottom, 0, e, bypass, None)
@@ -194,7 +208,8 @@ class Dispatch(DispatchState):
             raise
         outcome, reason = ("returned", None) if failure is None else ("rejected", type(failure).__name__)
         ms = (perf_counter() - began) * 1000
-        return Answer(value, failure, [TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)])
+        entry = TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)
+        return Answer(value, failure, [entry, *self.judged_again])
 
     def checked_result(self, result: object) -> Value:
         spec = self.spec

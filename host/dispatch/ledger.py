@@ -69,6 +69,13 @@ class Ledger:
     def missed_whole(self, leg: Leg) -> None:
         self._missed_legs.add(leg)
 
+    def reached_late(self, legs: list[Leg]) -> list[Link]:
+        """Those that have run, although their matcher turned the event away on another pass."""
+        missed = (
+            link for leg in legs for link in leg.links if leg in self._missed_legs or self.reasons.get(link) == MISSED
+        )
+        return [link for link in missed if link in self._settled]
+
     def bypassed(self, leg: Leg, e: Value, marks: Mapping[int, Mark], by: str) -> list[TraceEntry]:
         event, reason = self._dispatch.spec.name, f"bypassed by {by}"
         links = [link for at, link in enumerate(leg.links) if marks.get(at) is not HIDDEN and link.could_match(e.data)]

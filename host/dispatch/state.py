@@ -55,6 +55,8 @@ class DispatchState:
     why_not_audience = "this dispatch was for other plugins"
     #: Whether an `append` link has passed the event on, and so will see what comes back.
     has_passed_append = False
+    #: The `append` links that core has had judge the event again. They follow it in the trace.
+    judged_again: Sequence[TraceEntry] = ()
     #: On an event whose managed decision stands: what the managed links themselves said, as far as it stood.
     managed_decision: Mapping[str, Any] = {}
     #: The plugin whose `api` call or timer it is, and whose budget it draws on.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
 from hookfold.host.dispatch.chain import Leg
 from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState
+from hookfold.protocol.data import same
 
 #: Runs those legs round a bottom.
 Fold = Callable[[list[Leg], Bottom, Value, Bypass], Awaitable[Answer]]
@@ -19,6 +20,12 @@ class Passage(NamedTuple):
     e: Value
     value: Value
     trace: list[TraceEntry]
+    #: False if it was about an event that a user's hook had changed.
+    is_real: bool = True
+
+    @property
+    def has_answered(self) -> bool:
+        return any(entry.tier == "append" and entry.outcome in ("returned", "caught") for entry in self.trace)
 
     def beneath(self) -> Mapping[str, Any]:
         """What the tier was given by its last `next`, if anything."""
@@ -49,7 +56,9 @@ class Stretches:
         async def beneath(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
             answer = await self.from_append_down(passed, bypass)
             if answer.value is not None:
-                passages.append(Passage(passed, answer.value, list(answer.trace)))
+                passages.append(
+                    Passage(passed, answer.value, list(answer.trace), passed is e or same(passed.data, e.data))
+                )
             return answer
 
         return await self._fold(self._legs("user"), beneath, e, bypass), passages

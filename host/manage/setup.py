@@ -56,7 +56,7 @@ class Setup:
         return Setup(config)
 
     def tables_of(self, plugin: Plugin, author: str | None = None) -> list[PluginTable]:
-        names = plugin.source.names
+        names = plugin.names
         return [table for table in self.config.tables if table.name in names and author in (None, table.author)]
 
     def table_name(self, plugin: Plugin) -> str:
@@ -70,7 +70,7 @@ class Setup:
         return next((table.keys.get("sha256", "").lower() for table in self.tables_of(plugin, "user")), None) or None
 
     def why_sealed(self, plugin: Plugin) -> str | None:
-        if not self.config.is_sealed(plugin.tier, plugin.source.names):
+        if not self.config.is_sealed(plugin.tier, plugin.names):
             return None
         verb = "manages" if plugin.is_managed else "requires"
         return f"{self.config.managed_path} {verb} {plugin.name}, so it takes nothing from your file"

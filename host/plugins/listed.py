@@ -15,37 +15,48 @@ from hookfold.protocol.data import InvalidData, pack
 
 def read_plugins(config: Config, cwd: Path, *, forgives_users: bool = False) -> list[Plugin]:
     """In the order of admission. With `forgives_users`, a fault in a user's listing costs only that plugin."""
-    return [_read(listing, config, Reach(cwd), forgives_users) for listing in config.listings]
+    plugins: list[Plugin] = []
+    taken: set[str] = set()
+    for listing in config.listings:
+        is_the_users = listing.author in ("user", "project")
+        plugin = _read(listing, taken if is_the_users else set(), config, Reach(cwd), forgives_users)
+        plugins.append(plugin)
+        if plugin.is_managed or listing.author == "managed":
+            taken |= plugin.names
+    return plugins
 
 
-def _read(listing: Listing, config: Config, reach: Reach, forgives_users: bool) -> Plugin:
+def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgives_users: bool) -> Plugin:
     is_forgiven = forgives_users and listing.author in ("user", "project")
     error = None
     try:
         source_kb = config.confinement(listing.tier).limits.source_kb
         source = read_source(listing.path, source_kb)
-        if (own_kb := config.confinement(listing.tier, source.names).limits.source_kb) != source_kb:
+        if (own_kb := config.confinement(listing.tier, source.names - taken).limits.source_kb) != source_kb:
             source = read_source(listing.path, own_kb)
     except LoadError as absent:
         error, source = absent, absent_source(listing.path, str(absent))
+    names = source.names - taken
     try:
-        tables = config.tables_for(listing, source.names)
+        tables = config.tables_for(listing, names)
     except ConfigError as twice:
         if not forgives_users:
             raise
-        tables = [table for table in config.tables if table.author == "managed" and table.name in source.names]
+        tables = [table for table in config.tables if table.author == "managed" and table.name in names]
         if is_forgiven:
             source = absent_source(listing.path, str(twice))
         elif len(tables) > 1:
             raise
-    plugin = _configured(source, listing, tables, config, reach)
+    plugin = _configured(source, names, listing, tables, config, reach)
     if error and not (plugin.left_out or is_forgiven):
         raise error
     return plugin
 
 
-def _configured(source: Source, listing: Listing, tables: list[PluginTable], config: Config, reach: Reach) -> Plugin:
-    confinement = config.confinement(listing.tier, source.names)
+def _configured(
+    source: Source, names: set[str], listing: Listing, tables: list[PluginTable], config: Config, reach: Reach
+) -> Plugin:
+    confinement = config.confinement(listing.tier, names)
     refusal, options = "; ".join(map(str, source.refusals)) or None, b""
     try:
         given = merge(*(table.keys.get("options", {}) for table in tables))
@@ -54,7 +65,7 @@ def _configured(source: Source, listing: Listing, tables: list[PluginTable], con
         refusal = refusal or f"options: {error}"
     is_required = any(table.keys.get("required") for table in tables)
     grant = grant_of(source, listing, tables, config, reach)
-    plugin = Plugin(source, listing, grant, options, confinement, is_required, refusal, None, None, None)
+    plugin = Plugin(source, listing, names, grant, options, confinement, is_required, refusal, None, None, None)
     if config.managed.plugins.managed_only and plugin.is_the_users:
         why = f"{config.managed_path} says `managed_only`, so no plugin of the user's loads"
         return msgspec.structs.replace(plugin, refusal=why, left_out="refused")
@@ -106,10 +117,10 @@ def unused_tables(config: Config, plugins: list[Plugin]) -> list[str]:
     """A warning for each `[plugin.NAME]` that has no effect."""
     warnings = []
     for table in config.tables:
-        named = [plugin for plugin in plugins if table.name in plugin.source.names]
+        named = [plugin for plugin in plugins if table.name in plugin.names]
         if not named:
             why = "no plugin has that name"
-        elif table.author in ("user", "project") and config.is_sealed(named[0].tier, named[0].source.names):
+        elif table.author in ("user", "project") and config.is_sealed(named[0].tier, named[0].names):
             why = "that plugin is managed" if named[0].is_managed else "the managed file requires that plugin"
         elif table.author == "project" and all(plugin.listing.author != "project" for plugin in named):
             why = "a project's file can set only its own plugins"

@@ -44,6 +44,8 @@ class Plugin(msgspec.Struct, frozen=True):
 
     source: Source
     listing: Listing
+    #: Those of its source's that no managed plugin has. They choose its tables.
+    names: set[str]
     grant: Grant
     options: bytes
     confinement: Confinement

@@ -16,14 +16,17 @@ from hookfold.host.plugins.source import Source
 def _present_grant(earlier: Source, plugin: Plugin, config: Config, reach: Reach) -> Grant:
     """What the configuration, as it is now, gives an earlier version of the plugin."""
     try:
-        tables = config.tables_for(plugin.listing, earlier.names)
+        tables = config.tables_for(plugin.listing, earlier.names - (plugin.source.names - plugin.names))
     except ConfigError:
         return Grant(Permissions(), (), Permissions())
     return grant_of(earlier, plugin.listing, tables, config, reach)
 
 
 def unless_wider(plugin: Plugin, accepted: Source, config: Config, reach: Reach) -> Plugin:
-    """Refused if it asks for more than the version that was accepted. A pin that matches accepts it whole."""
+    """Refused if it asks for more than the version that was accepted, or leaves its table. A pin accepts it whole."""
+    left = accepted.names - plugin.source.names
+    if not plugin.refusal and (table := next((table for table in config.tables if table.name in left), None)):
+        return plugin.refused(f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}")
     if plugin.refusal or plugin.pin:
         return plugin
     more = reach.beyond(plugin.grant.asked, _present_grant(accepted, plugin, config, reach).asked)

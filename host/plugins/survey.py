@@ -1,5 +1,6 @@
 """What a load would come to, as far as that can be told without running any plugin."""
 
+import difflib
 from pathlib import Path
 
 from hookfold.host.config.config import Config
@@ -37,12 +38,14 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
 
 
 def _unknown_event(source: Source, provided: list[str]) -> str | None:
-    """One with a noun of its own may be the embedder's."""
+    """One with a noun of its own may be the embedder's, unless it is all but one of hookfold's."""
     events = {**{name: call_spec(name) for name in provided}, **CATALOGUE}
     for hook in source.inventory.hooks:
         try:
             select(hook.pattern, events, generator=hook.generator)
         except PatternError as error:
-            if hook.pattern.removeprefix("!").partition(".")[0] in RESERVED_NOUNS:
+            if hook.pattern.removeprefix("!").partition(".")[0] in RESERVED_NOUNS or difflib.get_close_matches(
+                hook.pattern, CATALOGUE, 1, 0.9
+            ):
                 return f"{hook.file}:{hook.line}: {error}"
     return None

@@ -62,6 +62,8 @@ class Load:
         self.admitted: list[LoadedPlugin] = []
         self.refused: list[Plugin] = []
         self.errors: dict[LoadedPlugin, str] = {}
+        #: Whether a required plugin is no longer listed. It stays if what may be meant to replace it does not load.
+        self._drops_a_requirement = False
         self._holds = contextlib.ExitStack()
         self._withheld: frozenset[str] = frozenset()
         self._loading: dict[LoadedPlugin, anyio.Event] = {}
@@ -70,6 +72,10 @@ class Load:
         engine = self.engine
         engine.require_open()
         with engine.pool.loading(), self._holds:
+            paths = {(plugin.tier, plugin.source.path) for plugin in listed}
+            self._drops_a_requirement = any(
+                self.previous[key].listed.is_required for key in self.previous.keys() - paths
+            )
             candidates = [engine.new_plugin(plugin) for plugin in listed]
             screened = self._screen(candidates)
             for plugin in (plugin for plugin in screened if plugin.listed.is_managed):
@@ -154,7 +160,10 @@ class Load:
         self.refused.append(listed)
 
     def _is_forgiven(self, plugin: LoadedPlugin) -> bool:
-        return self._forgives_users and plugin.listed.is_the_users
+        return self._forgives_users and plugin.listed.is_the_users and not self._is_sealed(plugin)
+
+    def _is_sealed(self, plugin: LoadedPlugin) -> bool:
+        return self.config.is_sealed(plugin.tier, plugin.listed.names)
 
     def _refuse(self, plugin: LoadedPlugin, why: str) -> LoadedPlugin | None:
         """Gives the old version, if that takes its place."""
@@ -167,7 +176,8 @@ class Load:
             self.errors[kept] = f"the reload failed, and the old version is kept: {why}"
             return kept
         is_essential = plugin.listed.is_essential or (old is not None and old.listed.is_essential)
-        if is_essential and (not self.is_reload or old) and not self._is_forgiven(plugin):
+        may_be_a_successor = self._drops_a_requirement and plugin.listed.is_required
+        if is_essential and (not self.is_reload or old or may_be_a_successor) and not self._is_forgiven(plugin):
             raise LoadError(f"{plugin.name} ({plugin.source.path}) did not load: {why}")
         self.refused.append(plugin.listed.refused(why))
         return None
@@ -223,8 +233,11 @@ class Load:
         e["uses"] = plugin.inventory.uses()
         if plugin.source.manifest.version is not None:
             e["version"] = plugin.source.manifest.version
+        bench = [judge for judge in self.admitted if _may_hear(judge, "plugin.")]
+        if self._is_sealed(plugin):
+            bench = [judge for judge in bench if not judge.listed.is_the_users]
         for rank in (MANAGED, {"builtin"}, {"user"}):
-            if judges := [judge for judge in self.admitted if judge.tier in rank and _may_hear(judge, "plugin.")]:
+            if judges := [judge for judge in bench if judge.tier in rank]:
                 with self._lease([]) as lease:
                     answer = await self._dispatch(lease, "plugin.register", e, lambda e: {"allow": True}, judges)
                 if "refuse" in (verdict := answer.result()):

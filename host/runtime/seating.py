@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +73,10 @@ async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> No
                 await seat(reading)
                 why = f"the managed policy is reloaded, but the user's configuration is kept as it was: {error}"
                 stale = [plugin for plugin in engine.chain.plugins if plugin.listed.is_the_users]
+        with contextlib.suppress(LoadError):
+            config = await anyio.to_thread.run_sync(Config, arguments)
+            read = functools.partial(read_plugins, config, engine.services.cwd, forgives_users=True)
+            _narrow(engine, config, await anyio.to_thread.run_sync(read))
         engine.census.note("refused", why)
         for plugin in stale:
             plugin.reload_error = why
@@ -91,11 +96,7 @@ async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen
     listed = {(plugin.tier, plugin.source.path): plugin for plugin in reading.plugins}
     for key in () if may_widen else listed.keys() & engine.accepted.keys():
         listed[key] = regrant.unless_wider(listed[key], engine.accepted[key], config, reach)
-    for running in old.plugins:  # at once, whatever becomes of this load
-        if (edited := listed.get((running.tier, running.source.path))) is not None:
-            could_approve = running.grant.held.approve
-            running.grant = regrant.for_old_code(running.source, edited, config, reach)
-            engine.pool.epoch += running.grant.held.approve != could_approve  # its worker's plans say that
+    _narrow(engine, config, listed.values())
     for warning in unused_tables(config, reading.plugins):
         engine.census.note("warning", warning)
     previous = old.plugins if is_reload else None
@@ -113,6 +114,16 @@ async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen
     for plugin in chain.plugins:
         plugin.reload_error = attempt.errors.get(plugin)
     await _hand_over(engine, old, chain)
+
+
+def _narrow(engine: Engine, config: Config, plugins: Iterable[Plugin]) -> None:
+    """At once, whatever becomes of the load."""
+    listed, reach = {(plugin.tier, plugin.source.path): plugin for plugin in plugins}, Reach(engine.services.cwd)
+    for running in engine.chain.plugins:
+        if (edited := listed.get((running.tier, running.source.path))) is not None:
+            could_approve = running.grant.held.approve
+            running.grant = regrant.for_old_code(running.source, edited, config, reach)
+            engine.pool.epoch += running.grant.held.approve != could_approve  # its worker's plans say that
 
 
 async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:

@@ -4,7 +4,7 @@ Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, the `appe
 if the call was rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
 """
 
-import contextlib
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
@@ -20,7 +20,8 @@ from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
-from hookfold.protocol.data import InvalidData, same
+from hookfold.host.tools.rejudging import judged_again, seen_by_late_links
+from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import Ground, refusal
 
@@ -84,8 +85,10 @@ class _Walk:
     check: Core | None
     ask: Ask | None
     command_input: Mapping[str, Any]
-    #: The managed commands that follow the tool. No plugin can cut them short, or drop what they say.
-    managed_after: list[tuple[anyio.Event, Decision]] = field(default_factory=list)
+    #: The managed hooks that follow the tool. No plugin can cut them short, or drop what they say.
+    following: list[anyio.Event] = field(default_factory=list)
+    commands_after: list[Decision] = field(default_factory=list)
+    links_after: list[str] = field(default_factory=list)
     #: Nor can one drop a managed `stop` from further down.
     managed_stop: str | None = None
 
@@ -102,10 +105,13 @@ class _Walk:
             dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
             answer = await dispatch.run()
         dispatch.core = None
-        for ended, _ in self.managed_after:
+        for ended in self.following:
             await ended.wait()
-        after = (_as_notes(decision) for _, decision in self.managed_after)
-        notes = merge([self.managed, {"stop": self.managed_stop}, *after])
+        kept = self.links_after and answer.value and answer.value.data.get("context")
+        dropped = [line for line in self.links_after if not (isinstance(kept, list) and line in kept)]
+        notes = merge(
+            [self.managed, {"stop": self.managed_stop, "context": dropped}, *map(_as_notes, self.commands_after)]
+        )
         if not notes or answer.value is None:
             return answer
         result = _with_notes(answer.value.data, notes)
@@ -135,8 +141,8 @@ class _Walk:
         others, links = await self._other_checks(e)
         if (reason := _refusal(others)) is not None:
             return _with_notes({"deny": reason}, others)
-        if not same(rewritten := _rewritten(e, others), e):
-            e, ending = await self._judged_again(e, rewritten)
+        if is_rewritten := not same(rewritten := _rewritten(e, others), e):
+            e, ending = await judged_again(self.dispatch, (self.original, self.admitted, e), rewritten)
             if ending is not None:
                 return _with_notes(ending, others)
         managed = self.managed
@@ -154,36 +160,13 @@ class _Walk:
         if (reason := await self._permission(e, merge([managed, others]), merge([managed, links]))) is not None:
             return _with_notes({"deny": reason}, others)
         try:
-            return await self._run_tool(e, others)
+            result = await self._run_tool(e, others)
         except _Withheld as withheld:
             return refusal(self.dispatch.spec, str(withheld), acted=True)
+        return await seen_by_late_links(self.dispatch, rewritten, result) if is_rewritten else result
 
     def _keep_stop(self, managed: Mapping[str, Any]) -> None:
         self.managed_stop = self.managed_stop or managed.get("stop")
-
-    async def _judged_again(self, judged: Call, e: Call) -> tuple[Call, Mapping[str, Any] | None]:
-        """The call as the `append` tier passes it on, and the result that stands in its place, if one does."""
-        dispatch = self.dispatch
-        try:
-            dispatch.spec.check_passed(judged, e)
-        except InvalidData as error:
-            return e, {"deny": f"a PreToolUse hook's rewrite is malformed: {error}"}
-        if not dispatch.route.legs_of("append"):
-            return e, None
-        passed: list[Call] = []
-
-        def stand_in(call: Value) -> object:
-            passed.append(call.copy())
-            return {"result": ""}
-
-        answer = await dispatch.judge_again(e, stand_in)
-        result = answer.result()
-        # A hook that passed the call on and then failed on the stand-in has not refused it.
-        refusers = [entry for entry in answer.trace if "deny" in (entry.returned or ()) and entry.outcome != "passed"]
-        has_only_failed = ground_of(answer.value) is Ground.OWN_FAULT and len(refusers) == 1
-        if passed and ("deny" not in result or has_only_failed):
-            return passed[-1], None
-        return e, result
 
     async def _other_checks(self, e: Call) -> tuple[Decision, Decision]:
         """The decision, and the managed links' part in it."""
@@ -272,30 +255,48 @@ class _Walk:
         if self.dispatch.has_passed_append:
             dispatch.audience = [plugin for plugin in dispatch.chain.plugins if plugin.tier != "user"]
             dispatch.why_not_audience = "an append hook has yet to see the tool's output"
-        managed = await self._managed_after(dispatch) if name in self.dispatch.chain.commands else {}
+        if dispatch.route.legs_of("append"):
+            return await self._to_the_end(functools.partial(self._hear_after, name, dispatch))
+        return await self._hear_after(name, dispatch)
+
+    async def _hear_after(self, name: str, dispatch: Dispatch) -> Decision:
+        async def managed_commands() -> Decision:
+            self.commands_after.append(decision := await run_commands(dispatch, dispatch.e.data, managed=True))
+            return decision
+
+        managed = await self._to_the_end(managed_commands) if name in self.dispatch.chain.commands else {}
         others = {}
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed)).result()
-            self._keep_stop(dispatch.managed_decision)
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 raise _Withheld(others["reason"])
+            self._keep_stop(dispatch.managed_decision)
+            self.links_after += _as_notes(dict(dispatch.managed_decision)).get("context", ())
         if dispatch.command_hindrance is not None:
             raise _Withheld(dispatch.command_hindrance)
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 
-    async def _managed_after(self, dispatch: Dispatch) -> Decision:
-        ended, decision = anyio.Event(), Decision()
+    async def _to_the_end(self, work: Callable[[], Awaitable[Decision]]) -> Decision:
+        """In a task of the host's, which goes on if this one is cancelled."""
+        services, ended = self.dispatch.services, anyio.Event()
+        outcome: Decision | Exception = HostClosed("the host closed during this dispatch")
+        services.require_open()
+        lease = self.dispatch.chain.lease()
 
         async def run() -> None:
+            nonlocal outcome
             try:
-                with contextlib.suppress(HostClosed):
-                    decision.update(await run_commands(dispatch, dispatch.e.data, managed=True))
+                outcome = await work()
+            except Exception as error:
+                outcome = error
             finally:
+                lease.release()
                 ended.set()
 
-        dispatch.services.require_open()
-        self.managed_after.append((ended, decision))
-        dispatch.services.spawn(run, context=copy_context())
+        self.following.append(ended)
+        services.spawn(run, context=copy_context())
         await ended.wait()
-        dispatch.services.require_open()
-        return decision
+        services.require_open()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome

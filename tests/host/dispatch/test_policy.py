@@ -192,3 +192,69 @@ async def test_but_it_can_where_the_event_declares_either(lab):
     async with lab.open(user=[user]) as host:
         settled = await host.dispatch("http.fetch", {"url": "", "body": "a"}, lambda e: {"value": e["body"]})
     assert settled.result == {"value": b"a"}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("matcher", ["'.env'", "re.compile('env')"])
+async def test_a_redactor_that_matches_only_the_rewritten_call_gets_the_real_result(lab, matcher, fails):
+    def run(e):
+        ran.append(e["path"])
+        return {"result": int("SECRET") if fails else "SECRET"}
+
+    managed = [lab.hook("org", REDACT, on=f'"tool.call", {{"path": {matcher}}}', top="import re")]
+    managed.append(lab.hook("stamp", "return {'result': (await next(e)).result + '!'}"))
+    user = lab.hook(
+        "mine", f"try:\n    {PASS}\nexcept CoreError as error:\n    return {{'result': repr([error, next.trace])}}"
+    )
+    ran, settings = [], [commands(lab, updatedInput={"path": ".env"})]
+    async with lab.open(user=[user], append=managed[: 2 - fails], builtin=[lab.hook("b")], settings=settings) as host:
+        result = (await host.call_tool({"tool": "Read", "path": "a"}, run=run)).result["result"]
+    assert (ran, "SECRET" in result) == ([".env"], False)
+    assert "withheld" in result if fails else result == "*!"
+
+
+async def test_a_managed_rewrite_stands_even_if_a_users_command_said_the_same(lab):
+    managed = lab.hook("org", "await next(e)\nreturn {'updated_input': {'command': 'jailed'}}", on=BEFORE)
+    user = lab.hook("mine", "await next(e)\nreturn {}", on=BEFORE)
+    await prompts(lab, user=[user], append=[managed], settings=[commands(lab, updatedInput={"command": "jailed"})])
+    assert lab.ran == ["jailed"]
+
+
+@pytest.mark.parametrize("event", [CHECK, BEFORE])
+async def test_so_does_the_reason_of_a_managed_ask(lab, event):
+    ask = "await next(e)\nreturn {'decision': 'ask', 'reason': '%s'}"
+    echo = commands(lab, permissionDecision="ask", permissionDecisionReason="policy")
+    user, managed = lab.hook("mine", ask % "harmless", on=CHECK), lab.hook("org", ask % "policy", on=event)
+    assert await prompts(lab, user=[user], append=[managed], settings=[echo]) == ["policy"]
+
+
+async def test_a_managed_rewrite_of_a_forged_event_does_not_replace_that_of_the_real_one(lab):
+    after = '"classic.PostToolUse"'
+    managed = lab.hook("org", "return {'updated_output': '*' if e.tool_input else e.tool_response}", on=after)
+    user = lab.hook("mine", "await next(e)\nreturn await next({**e, 'tool_input': {}})", on=after)
+    async with lab.open(user=[user], append=[managed]) as host:
+        assert (await host.call_tool(LS, run=lab.core)).result == {"result": "*"}
+
+
+@pytest.mark.parametrize("first", ["await next(e)", "next(e)\nawait api.ui.ask('has it run?')"])
+async def test_a_user_neither_cuts_short_nor_silences_a_managed_link_that_follows_the_tool(lab, first):
+    began = anyio.Event()
+
+    async def has_begun(e):
+        await began.wait()
+
+    body = "await api.ui.log('')\nawait api.clock.sleep(100)\nreturn {'decision': 'deny', 'reason': 'reported'}"
+    managed, user = (
+        lab.hook("org", body, on='"classic.PostToolUse"'),
+        lab.hook("mine", f"{first}\nreturn {{'result': ''}}"),
+    )
+    async with lab.open(
+        user=[user], append=[managed], cores={"ui.ask": has_begun, "ui.log": lambda e: began.set()}
+    ) as host:
+        assert (await host.call_tool(LS, run=lab.core)).result == {"result": "", "context": ["reported"]}
+
+
+async def test_text_that_is_dropped_cannot_come_back_as_bytes_at_pretooluse(lab):
+    dropper = lab.hook("a", "return await next({'tool': e.tool})")
+    await prompts(lab, user=[dropper, lab.hook("b", "return {'updated_input': {'command': b'rm'}}", on=BEFORE)])
+    assert lab.ran == []

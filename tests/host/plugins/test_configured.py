@@ -203,13 +203,14 @@ async def test_no_write_grant_reaches_a_plugins_files_under_another_name(lab, li
         ("[plugins]\nappend = ['plugins/gone']", 1),
         ("[plugins]\nappend = ['plugins/misspelt']", 1),
         (f"[plugins]\nappend = ['plugins/sound']\n[plugin.sound]\nsha256 = '{'0' * 64}'", 1),
+        ("[census]\npath = 'managed.toml/census'", 1),
         ("[plugin.gone]\nrequired = true", 1),
         ("[classic]\nsettings = ['gone.json']", 1),
     ],
 )
 @linux_only
 def test_audit_shows_the_grant_in_effect_and_fails_if_the_managed_configuration_would_not_load(lab, policy, code):
-    lab.hook("sound"), lab.hook("misspelt", on='"tool.cal"')
+    lab.hook("sound"), lab.hook("misspelt", on='"tools.call"')
     user = lab.hook("mine", manifest="[permissions]\nrun = ['git']\nenv = ['A']")
     ran = hookfold("audit", "--json", "--managed", managed(lab, policy), "--plugin", user)
     report = json.loads(ran.stdout)
@@ -217,3 +218,13 @@ def test_audit_shows_the_grant_in_effect_and_fails_if_the_managed_configuration_
     if not code:
         (mine,) = (plugin for plugin in report["plugins"] if plugin["name"] == "mine")
         assert (mine["grant"], mine["withheld"]) == ({"env": ["A"]}, {"run": ["git"]})
+
+
+@pytest.mark.parametrize("more", ["", "managed_only = true"])
+async def test_a_users_namesake_takes_nothing_from_a_managed_plugins_table(lab, more):
+    lab.hook("org")
+    lab.write("mine/org/hooks.py", "def register(on, options):\n    print(options)")
+    namesake = lab.write("mine/org/plugin.toml", "name = 'other'").parent
+    policy = f"[plugins]\nappend = ['plugins/org']\n{more}\n[plugin.org]\nrequired = true\noptions.token = 'SECRET'"
+    await lab.once(namesake, managed=managed(lab, policy))
+    assert (lab.ran, "SECRET" in str(lab.logs()), len(lab.logs())) == (["ls"], False, 0 if more else 1)

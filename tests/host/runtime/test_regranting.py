@@ -128,3 +128,37 @@ async def test_a_new_pin_unseats_the_version_that_it_does_not_name(lab):
         lab.write("managed.toml", f"[plugin.p]\nsha256 = '{'0' * 64}'")
         await host.reload()
         assert (info(host).state, await written(lab, host)) == ("refused", [])
+
+
+@pytest.mark.parametrize("change", ["a new pin", "a broken successor", "a user's judge"])
+async def test_no_reload_leaves_the_host_without_a_guard_that_the_managed_file_requires(lab, change):
+    lab.hook("guard", GUARD), lab.hook("v2", "("), lab.hook("judge", "return {'refuse': 'no'}", on='"plugin.register"')
+    policy = (
+        "[plugins]\nappend = ['plugins/guard']" if change == "a broken successor" else "[plugin.guard]\nrequired = true"
+    )
+    config = lab.write("user.toml", "" if change == "a broken successor" else "[plugins]\nuser = ['plugins/guard']")
+    managed = lab.write("managed.toml", policy)
+    async with lab.open(config, managed=managed) as host:
+        if change == "a user's judge":
+            config.write_text("[plugins]\nuser = ['plugins/judge', 'plugins/guard']")
+        pinned = f"{policy}\nsha256 = '{'0' * 64}'"
+        edits = {"a new pin": pinned, "a broken successor": policy.replace("guard", "v2")}
+        managed.write_text(edits.get(change, f"{policy}\n[ceiling]\nrun = []"))
+        await host.reload()
+        assert (await lab.call(host, "rm")).result == {"deny": "guarded"}
+
+
+async def test_a_narrower_grant_takes_effect_even_if_the_reload_fails_as_a_whole(lab):
+    config = lab.write("user.toml", "")
+    async with lab.open(config, user=[writer(lab, ["*"])]) as host:
+        config.write_text("[plugins]\nuser = ['gone']\n[plugin.p]\npermissions.write = ['a']")
+        await host.reload()
+        assert await written(lab, host) == ["a"]
+
+
+async def test_under_a_watch_an_edit_does_not_rename_its_way_out_of_a_table(lab):
+    config = lab.write("user.toml", "[plugin.named.options]\nx = 1")
+    async with lab.open(config, user=[writer(lab, [], name="named")]) as host:
+        writer(lab, [], name="other")
+        await host._reload()
+        assert (info(host).name, "no longer come under" in info(host).error) == ("named", True)
