@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 
 import click
@@ -112,7 +115,7 @@ def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
 def remove(name: str) -> None:
     """Take a plugin and its table out of the user's file, and delete the copy that `add` made."""
     with _changing():
-        say(f"removed {changes.remove(name).name} from {users_file()}")
+        say(f"removed {changes.remove(name, _project().trusted_file).name} from {users_file()}")
 
 
 @command.command()
@@ -163,9 +166,19 @@ def _project() -> Project:
 
 
 @contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """As on Ctrl-C, so that git, which has a session of its own, is stopped and the scratch folder removed."""
+    with contextlib.ExitStack() as handlers:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL and threading.current_thread() is threading.main_thread():
+                handlers.callback(signal.signal, number, signal.signal(number, lambda sent, _: sys.exit(128 + sent)))
+        yield
+
+
+@contextlib.contextmanager
 def _changing() -> Iterator[None]:
     """Afterwards, names the plugins that the change has cost their place, such as those that depend on another."""
-    with consent.failing_clearly():
+    with _unwinding_on_signals(), consent.failing_clearly():
         loaded = {plugin.listing for plugin in Setup.read().plugins if not plugin.refusal}
         yield
         for plugin in Setup.read().plugins:

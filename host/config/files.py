@@ -111,6 +111,8 @@ def read_file(path: Path) -> File:
 def read_project_file(path: Path) -> File:
     """It may only add `user` plugins, and set their tables."""
     project = read_toml(path, _ProjectFile, f"{path} (a project's file only adds `user` plugins)")
+    if any("required" in table for table in project.plugin.values()):
+        raise ConfigError(f"{path}: a project's file cannot mark a plugin `required`")
     return _checked(File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin), path)
 
 

@@ -84,6 +84,8 @@ class Dispatch(DispatchState):
         if only_late:
             judge = copy.copy(self)
             late = self._ledger.reached_late(self.route.legs_of("append")) if self._ledger else []
+            if not late:
+                return Answer(Value.of(give(self.e), self.chain.limits.frame_bytes))
             judge.audience = [link.plugin for link in late]
         answer = await Stretches(judge, judge._fold, self._run_core).judge(
             checked_input(self.chain, self.spec, e), give

@@ -48,6 +48,12 @@ def propose(origin: Origin, replaces: Plugin | None = None) -> Iterator[Proposal
             raise Rejected(f"{source.name} is refused: {'; '.join(map(str, source.refusals))}")
         # A copy keeps the name of its folder for good, so that its table applies whatever its manifest comes to say.
         name = replaces.listing.path.name if replaces else source.name if source.folder else path.name
+        for table in () if replaces else (now := Setup.read()).config.tables:
+            is_anothers = any(table.name in other.names for other in now.plugins)
+            if source.folder and table.name == path.name != name and not is_anothers:
+                raise Rejected(
+                    f"it is installed as {name}, so first rename [plugin.{table.name}] in {table.where} to that"
+                )
         path = path.rename(path.with_name(installs.checked_name(name)))
         plugin, notes = _admit(Setup.read(), path, replaces)
         yield Proposal(plugin, notes, Install(origin, commit, offer_of(plugin.source)), replaces)
@@ -60,6 +66,8 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
         raise Rejected(f"{replaces.name} was updated or removed meanwhile; try again")
     then = now.with_plugin(path, replaces)
     plugin = then.at(path)
+    if any(name.endswith("@builtin") for name in plugin.source.names):
+        raise Rejected(f"{plugin.name} is not shipped with hookfold, so its name cannot end in @builtin")
     for other in others:
         if shared := other.source.names & plugin.source.names:
             name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
@@ -70,7 +78,11 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
     for table in now.tables_of(replaces) if replaces else ():
         if table.name not in plugin.source.names:
             raise Rejected(f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}")
-    return plugin, then.notes_on(plugin)
+    loading = {other.listing for other in others if not other.refusal}
+    if lost := next((other for other in then.plugins if other.refusal and other.listing in loading), None):
+        raise Rejected(f"{lost.name} would no longer load: {lost.refusal}")
+    is_disabled = any(table.keys.get("enabled") is False for table in now.tables_of(plugin, "user"))
+    return plugin, then.notes_on(plugin) + ["your file disables it"] * is_disabled
 
 
 def commit(proposal: Proposal) -> None:
@@ -104,9 +116,11 @@ def _discard_unlisted(*paths: Path) -> None:
             installs.discard(path)
 
 
-def remove(name: str) -> Plugin:
+def remove(name: str, project: Path | None) -> Plugin:
     with locked():
         now, draft = Setup.read(), Draft(users_file())
+        if Setup.read(project).named(name).listing.author == "project":
+            raise Rejected(f"{project} lists {name}; use `hookfold plugin disable`, or `hookfold trust --revoke`")
         plugin = now.named(name)
         if plugin.listing.author != "user":
             raise Rejected(f"{plugin.name} is listed by the managed file {now.config.managed_path}, and not by yours")

@@ -21,7 +21,7 @@ class Offer(msgspec.Struct, frozen=True):
         return {**self.uses, "permissions": spelled(self.permissions.granted())}
 
     def changes_since(self, old: "Offer") -> list[str]:
-        lines, before = [], old.rows()
+        lines, before = [f"name: {old.name} is now {self.name}"] * (self.name != old.name), old.rows()
         for label, items in self.rows().items():
             lines += [f"+ {label}: {item}" for item in items if item not in before.get(label, ())]
             lines += [f"- {label}: {item}" for item in before.get(label, ()) if item not in items]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hookfold.host.base.startup import working_folder
 from hookfold.host.config.config import Arguments, Config, Listing, PluginTable, users_file
+from hookfold.host.config.files import SHIPPED
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.offer import spelled
 from hookfold.host.plugins.plugin import Plugin, State
@@ -33,7 +34,7 @@ class Setup:
 
     def named(self, name: str) -> Plugin:
         """Of several, the user's own."""
-        found = [plugin for plugin in self.plugins if name.removesuffix("@builtin") in plugin.source.names]
+        found = [one for one in self.plugins if name in one.source.names or one.listing.path == SHIPPED.get(name)]
         if not found:
             raise Rejected(f"no listed plugin is named {name!r}{suggest(name, {one.name for one in self.plugins})}")
         return min(found, key=lambda plugin: (plugin.listing.author != "user", plugin.name != name))
@@ -42,7 +43,7 @@ class Setup:
         return next(plugin for plugin in self.plugins if plugin.listing.path == path and plugin.is_the_users)
 
     def with_plugin(self, path: Path, instead_of: Plugin | None) -> "Setup":
-        """Without the user's pin, which is about to be set."""
+        """Without the user's pin, which is about to be set; and enabled, so that it is checked in full."""
         config = copy.copy(self.config)
         if instead_of:
             old = instead_of.listing
@@ -51,7 +52,8 @@ class Setup:
             config.listings = [*config.listings, Listing(path, "user", "user")]
         pins = self.tables_of(Setup(config).at(path), "user")
         config.tables = [
-            one._replace(keys={**one.keys, "sha256": None}) if one in pins else one for one in config.tables
+            one._replace(keys={**one.keys, "sha256": None, "enabled": None}) if one in pins else one
+            for one in config.tables
         ]
         return Setup(config)
 
@@ -63,7 +65,10 @@ class Setup:
         """That of the user's table for it; or else its folder's, which no update changes."""
         path = Path(os.path.normpath(plugin.source.path))
         own = path.stem if path.suffix == ".py" and not plugin.source.folder else path.name
-        return next((table.name for table in self.tables_of(plugin, "user")), own)
+        for name in (*(table.name for table in self.tables_of(plugin, "user")), own, plugin.name):
+            if name in plugin.names:
+                return name
+        raise Rejected(f"another plugin goes by the name {plugin.name}, so no table can name this one")
 
     def pin_of(self, plugin: Plugin) -> str | None:
         """The user's own. `Plugin.pin` is not set for one that is disabled."""

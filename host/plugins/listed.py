@@ -16,14 +16,16 @@ from hookfold.protocol.data import InvalidData, pack
 def read_plugins(config: Config, cwd: Path, *, forgives_users: bool = False) -> list[Plugin]:
     """In the order of admission. With `forgives_users`, a fault in a user's listing costs only that plugin."""
     plugins: list[Plugin] = []
-    taken: set[str] = set()
     for listing in config.listings:
-        is_the_users = listing.author in ("user", "project")
-        plugin = _read(listing, taken if is_the_users else set(), config, Reach(cwd), forgives_users)
-        plugins.append(plugin)
-        if plugin.is_managed or listing.author == "managed":
-            taken |= plugin.names
+        taken = {name for earlier in plugins if _outranks(earlier, listing) for name in earlier.names}
+        plugins.append(_read(listing, taken, config, Reach(cwd), forgives_users))
     return plugins
+
+
+def _outranks(plugin: Plugin, listing: Listing) -> bool:
+    if listing.author == "project":
+        return plugin.listing.author != "project"
+    return listing.author == "user" and (plugin.is_managed or plugin.listing.author == "managed")
 
 
 def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgives_users: bool) -> Plugin:
@@ -81,7 +83,7 @@ def _first_with(key: str, tables: list[PluginTable]) -> PluginTable | None:
 def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
     pin, sha256, why = table.keys["sha256"].lower(), None, None
     try:
-        sha256 = plugin.source.sha256()
+        sha256 = plugin.source.sha256() if plugin.source.hashes else None  # else it is refused already
     except LoadError as error:
         why = f"its sha256 cannot be checked: {error}"
     if sha256 not in (pin, None):

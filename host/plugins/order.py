@@ -3,6 +3,7 @@
 import graphlib
 from typing import Protocol, TypeVar
 
+from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.events import MANAGED, TIERS, Tier
 
@@ -11,6 +12,7 @@ class Seated(Protocol):
     name: str
     tier: Tier
     source: Source
+    listed: Plugin
 
 
 P = TypeVar("P", bound=Seated)
@@ -47,7 +49,7 @@ def _cycle(present: dict[str, P]) -> dict[str, str]:
 
 
 def chain_order(plugins: list[P]) -> list[P]:
-    """Outermost first. There must be no cycle."""
+    """Outermost first. There must be no cycle. No dependency lifts a project's plugin above one that is not."""
     dependents: dict[tuple[str, str], list[P]] = {}
     for plugin in plugins:
         for needed in plugin.source.manifest.dependencies:
@@ -57,7 +59,8 @@ def chain_order(plugins: list[P]) -> list[P]:
     def seat(plugin: P) -> None:
         if plugin not in ordered:
             for dependent in dependents.get((plugin.tier, plugin.name), ()):
-                seat(dependent)
+                if dependent.listed.listing.author != "project" or plugin.listed.listing.author == "project":
+                    seat(dependent)
             ordered[plugin] = None
 
     for plugin in sorted(plugins, key=lambda plugin: TIERS.index(plugin.tier)):

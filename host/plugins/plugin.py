@@ -44,7 +44,7 @@ class Plugin(msgspec.Struct, frozen=True):
 
     source: Source
     listing: Listing
-    #: Those of its source's that no managed plugin has. They choose its tables.
+    #: Those of its source's that no plugin of a higher authority has. They choose its tables.
     names: set[str]
     grant: Grant
     options: bytes

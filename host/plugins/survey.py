@@ -15,7 +15,7 @@ from hookfold.protocol.patterns import PatternError, select
 
 class _Seat:
     def __init__(self, plugin: Plugin) -> None:
-        self.plugin, self.name, self.tier, self.source = plugin, plugin.name, plugin.tier, plugin.source
+        self.listed, self.name, self.tier, self.source = plugin, plugin.name, plugin.tier, plugin.source
 
 
 def survey(config: Config, cwd: Path) -> list[Plugin]:
@@ -32,8 +32,8 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
         else:
             seats[plugin.name] = _Seat(plugin)
     for seat, why in dependency_problems(list(seats.values())).items():
-        refused.append(seats.pop(seat.name).plugin.refused(why))
-    seated = [seat.plugin for seat in chain_order(list(seats.values()))]
+        refused.append(seats.pop(seat.name).listed.refused(why))
+    seated = [seat.listed for seat in chain_order(list(seats.values()))]
     return sorted(seated + refused, key=lambda plugin: TIERS.index(plugin.tier))
 
 

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
+from support import HOOKFOLD, is_gone, wait_until
 
 from hookfold.host.manage import git
 
@@ -89,3 +91,39 @@ def test_credentials_are_not_printed(user):
     shutil.rmtree(folder)
     said += user.run("plugin", "update", status=1)
     assert ("hunter2" in said + user.file.read_text(), "***@git.invalid" in said) == (False, True)
+
+
+def test_it_cannot_pose_as_a_shipped_plugin(user):
+    assert "@builtin" in refused(user, user.plugin("p", "name = 'guard@builtin'"))
+
+
+def test_it_does_not_slip_out_of_a_table_that_names_its_folder(user):
+    user.save("[plugin.folder.permissions]\nrun = []")
+    assert "rename [plugin.folder]" in user.add(user.plugin("folder", "name = 'nice'"), status=1)
+    assert user.copies() == []
+
+
+@pytest.mark.parametrize(("edit", "first"), [("name = 'renamed'", "list"), ("[options.x]\nrequired = true", "disable")])
+def test_an_update_that_would_cost_a_plugin_its_place_is_refused(user, edit, first):
+    user.add(user.plugin("a"))
+    user.add(user.plugin("b", "dependencies = ['a']"))
+    user.run("plugin", first, *["a"] * (first == "disable"))
+    before = user.copies()
+    user.plugin("a", edit)
+    assert "load" in user.run("plugin", "update", "a", "--yes", status=1)
+    assert user.copies() == before
+
+
+def test_a_terminated_add_stops_git_and_leaves_nothing(user):
+    pid_file = user.lab.folder / "pid"
+    user.lab.write(
+        "bin/git", f"#!/bin/sh\necho $$ > {pid_file}.new; mv {pid_file}.new {pid_file}\nexec sleep 60"
+    ).chmod(0o755)
+    path = f"{user.lab.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    with subprocess.Popen(
+        [*HOOKFOLD, "plugin", "add", user.lab.project.as_uri()], env=os.environ | {"PATH": path}
+    ) as add:
+        wait_until(pid_file.exists)
+        add.terminate()
+    wait_until(lambda: is_gone(int(pid_file.read_text())))
+    assert (add.returncode, list(user.lab.folder.glob("hookfold-*"))) == (143, [])

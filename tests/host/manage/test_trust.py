@@ -41,3 +41,24 @@ def test_a_file_that_is_absent_or_does_more_than_add_plugins_is_not_trusted(user
     user.lab.write("project/.hookfold/hookfold.toml", "[sandbox]\nrequired = false")
     assert "only adds" in user.run("trust", "--yes", status=2)
     assert project_state(user.lab.project).state == "untrusted"
+
+
+def project_with(user, folder, manifest, table=""):
+    user.lab.write(f"project/.hookfold/{folder}/hooks.py", "def register(on, options): pass")
+    user.lab.write(f"project/.hookfold/{folder}/plugin.toml", manifest)
+    user.lab.write("project/.hookfold/hookfold.toml", f"[plugins]\nuser = ['{folder}']\n{table}")
+
+
+def test_a_projects_plugin_stays_beneath_the_users_and_apart_from_its_table(user):
+    user.add(user.plugin("guard"))
+    project_with(user, "guard", "name = 'house'\ndependencies = ['guard']")
+    user.run("trust", "--yes")
+    assert user.states() == [("guard", "loaded"), ("house", "loaded")]
+    assert "trust --revoke" in user.run("plugin", "remove", "house", status=1)
+    user.run("plugin", "disable", "house")
+    assert user.states() == [("guard", "loaded"), ("house", "disabled")]
+
+
+def test_a_project_cannot_require_a_plugin(user):
+    project_with(user, "p", "", "[plugin.p]\nrequired = true")
+    assert "required" in user.run("trust", "--yes", status=2)
