@@ -58,7 +58,7 @@ async def test_cores_own_exception_passes_up_even_through_a_closed_hook(lab):
         raise error
 
     plugins = [lab.hook("outer", on=CLOSED), lab.hook("inner", catch="print(next.error.message)")]
-    async with lab.open(user=plugins, append=[lab.hook("last")]) as host:
+    async with lab.open(user=plugins, builtin=[lab.hook("last")]) as host:
         with pytest.raises(OSError) as raised:
             await host.dispatch("tool.call", LS, core=core)
     assert raised.value is error
