@@ -207,7 +207,7 @@ def test_an_event_given_twice_is_refused_rather_than_half_lost(lab):
 @needs_shared_data
 def test_published_settings_files_are_accepted_or_refused_by_file_and_key():
     folder = SHARED / "data/settings"
-    assert parse(folder / "valid/managed-settings.json") == ({}, [])
+    assert parse(folder / "valid/managed-settings.json")[:2] == ({}, [])
     complete = parse(folder / "valid/hooks-complete.json")
     assert len(complete.by_event) > 20
     assert not any("no such event" in warning for warning in complete.warnings)
