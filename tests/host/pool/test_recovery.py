@@ -179,6 +179,9 @@ async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_
         with monkeypatch.context() as patch:
             patch.setattr(spawner, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
             psutil.Process(host.workers[0].pid).parent().kill()
+            await until(
+                lambda: lab.records("crash")
+            )  # the worker outlives its template by a moment, and could still judge
             assert "cannot start" in (await lab.call(host, "w", tool="Write")).result["deny"]
             assert (await lab.call(host)).result == {"result": "ran ls"}
         assert [(record["exit_code"], record["stderr"]) for record in lab.records("crash")[1:4]] == [
