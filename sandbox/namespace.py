@@ -3,50 +3,21 @@
 import builtins
 import sys
 from collections.abc import Callable
-from types import CodeType, GenericAlias
+from types import CodeType
 from typing import Any, NoReturn
 
 from hookfold.sandbox import guards, stand_ins
+from hookfold.sandbox.classes import build_class
 from hookfold.sandbox.errors import Stopped
 from hookfold.sandbox.facades import PLUGIN_ERRORS
 from hookfold.sandbox.guards import Facade, PluginModule
 from hookfold.sandbox.names import PLUGIN_MODULE
 from hookfold.sandbox.offered import BUILTINS
-from hookfold.sandbox.stand_ins import NAMED_TUPLE, TYPED_DICT, Generic, Inert
+from hookfold.sandbox.stand_ins import Generic
 
 
 def _halt() -> NoReturn:
     raise Stopped
-
-
-def _build_class(body: Any, name: str, /, *bases: Any, **keywords: Any) -> Any:
-    if any(base is TYPED_DICT for base in bases):
-        return dict
-    keywords.pop("total", None)
-    real = []
-    for base in bases:
-        if base is NAMED_TUPLE:
-            declared = builtins.__build_class__(body, name)
-            fields = list(declared.__annotations__)
-            defaults = [vars(declared)[field] for field in fields if field in vars(declared)]
-            methods = {
-                key: item for key, item in vars(declared).items() if key not in (*fields, "__dict__", "__weakref__")
-            }
-            return type(name, (stand_ins.namedtuple(name, fields, defaults=defaults),), {**methods, "__slots__": ()})
-        if isinstance(base, Inert):
-            continue
-        if isinstance(base, GenericAlias):
-            base = base.__origin__
-        if type(base) is not type or not (
-            base in guards.BASES or base is Generic or guards.is_own(base) or issubclass(base, BaseException)
-        ):
-            raise TypeError(
-                f"class {name} may derive only from builtin containers, exceptions and the plugin's classes"
-            )
-        real.append(base)
-    if keywords:
-        raise TypeError(f"class {name} takes no keyword arguments")
-    return builtins.__build_class__(body, name, *dict.fromkeys(real))
 
 
 _SHARED_BUILTINS: dict[str, Any] = {
@@ -62,7 +33,7 @@ _SHARED_BUILTINS: dict[str, Any] = {
     "setattr": guards.guarded_setattr,
     "delattr": guards.guarded_delattr,
     "type": guards.TypeStandIn(),
-    "__build_class__": _build_class,
+    "__build_class__": build_class,
     "_getattr_": guards.read,
     "_private_": guards.read_private,
     "_write_": guards.writable,

@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 Isolation = Literal["auto", "tier", "plugin"]
 
 SEC_DEFAULT = "sec-default@builtin"
-SHIPPED = {SEC_DEFAULT: Path(__file__).parents[1] / "shipped/sec-default"}
+SHIPPED = {f"{folder.name}@builtin": folder for folder in sorted(Path(__file__).parents[1].glob("shipped/*"))}
 
 
 class PluginLists(Table):
