@@ -17,6 +17,10 @@ NEWS = struct.Struct("=Bqq")
 FORKED, ENDED, FAILED = 0, 1, 2
 
 
+#: On a worker's page, after `messages.PAGE`: the milliseconds since 1970 that a manual clock shows. The host writes it.
+MANUAL_TIME = struct.Struct("d")
+
+
 class Settings(msgspec.Struct, frozen=True):
     """All that the template learns of a worker."""
 
@@ -25,3 +29,5 @@ class Settings(msgspec.Struct, frozen=True):
     can_be_parted: bool = False
     #: Collect garbage at every step, so that a finalizer runs in its owner's.
     sweeps: bool = False
+    #: Plugins are told the time on the page, and not the system's.
+    has_manual_clock: bool = False

@@ -5,7 +5,14 @@ from types import GenericAlias
 from typing import Any
 
 from hookfold.sandbox import guards, stand_ins
+from hookfold.sandbox.library.enums import EnumType
 from hookfold.sandbox.stand_ins import NAMED_TUPLE, TYPED_DICT, Generic, Inert
+
+
+def _is_derivable(base: Any) -> bool:
+    if type(base) is not type:
+        return type(base) is EnumType
+    return base in guards.BASES or base is Generic or guards.is_own(base) or issubclass(base, BaseException)
 
 
 def build_class(body: Any, name: str, /, *bases: Any, **keywords: Any) -> Any:
@@ -26,11 +33,9 @@ def build_class(body: Any, name: str, /, *bases: Any, **keywords: Any) -> Any:
             continue
         if isinstance(base, GenericAlias):
             base = base.__origin__
-        if type(base) is not type or not (
-            base in guards.BASES or base is Generic or guards.is_own(base) or issubclass(base, BaseException)
-        ):
+        if not _is_derivable(base):
             raise TypeError(
-                f"class {name} may derive only from builtin containers, exceptions and the plugin's classes"
+                f"class {name} may derive only from builtin containers, exceptions, enums and the plugin's classes"
             )
         real.append(base)
     if keywords:

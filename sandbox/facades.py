@@ -8,14 +8,14 @@ import importlib
 from typing import Any
 
 from hookfold.sandbox import errors
-from hookfold.sandbox.caches import guard_shared_caches
 from hookfold.sandbox.guards import Facade
+from hookfold.sandbox.library.caches import guard_shared_caches
 from hookfold.sandbox.offered import MODULES, PACKAGES
 from hookfold.sandbox.stand_ins import INERT, STAND_INS, install_module
 
 PLUGIN_ERRORS = {error.__name__: error for error in (errors.Aborted, errors.ApiError, errors.CoreError, errors.Denied)}
 
-_IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "copy", "inspect", "struct", "ipaddress")
+_IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "inspect", "struct")
 _CODECS = (
     "ascii cp1252 idna latin-1 punycode raw-unicode-escape unicode-escape utf-16 utf-16-be utf-16-le utf-32 utf-8-sig"
 )
@@ -36,7 +36,6 @@ def _members(module: str) -> dict[str, Any]:
 
 def build_facades() -> dict[str, Facade]:
     install_module()
-    guard_shared_caches()
     for module in _IMPORTED_LAZILY:
         importlib.import_module(module)
     for codec in _CODECS.split():
@@ -46,6 +45,7 @@ def build_facades() -> dict[str, Facade]:
     for digest in MODULES["hashlib"] & hashlib.algorithms_available:
         hashlib.new(digest, usedforsecurity=False)
     facades = {module: Facade(module, _members(module)) for module in (*MODULES, *PACKAGES)}
+    guard_shared_caches()
     for module, facade in facades.items():
         package, _, name = module.rpartition(".")
         if package:

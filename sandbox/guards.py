@@ -5,10 +5,15 @@ to what the plugin defined.
 """
 
 import collections
+import contextlib
+import csv
 import datetime
 import difflib
 import functools
 import hashlib
+import io
+import ipaddress
+import pathlib
 import re
 import time
 import types
@@ -17,6 +22,7 @@ from typing import Any, ClassVar
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.sandbox.names import PLUGIN_FILE, PLUGIN_MODULE, SPECIAL_METHODS, attribute_refusal, is_dunder
+from hookfold.sandbox.offered import MEMBER_ALTERNATIVES
 
 
 class Exposed:
@@ -41,7 +47,8 @@ class Facade:
         vars(self).update(members, __facade__=name)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"{self.__facade__}.{name} is not offered to plugins")
+        remedy = MEMBER_ALTERNATIVES.get(member := f"{self.__facade__}.{name}")
+        raise AttributeError(f"{member} is not offered to plugins{f'; {remedy}' if remedy else ''}")
 
     def __setattr__(self, name: str, value: object) -> None:
         raise TypeError(f"{self.__facade__} is read-only")
@@ -56,18 +63,28 @@ BASES: frozenset[type] = frozenset(
     {object, dict, list, set, frozenset, tuple, str, bytes, int, float}
     | {collections.Counter, collections.OrderedDict, collections.defaultdict, collections.deque}
 )
-_NAMED_TUPLES: frozenset[type] = frozenset(
+NAMED_TUPLES: frozenset[type] = frozenset(
     {difflib.Match, urllib.parse.ParseResult, urllib.parse.SplitResult, urllib.parse.DefragResult}
 )
 #: Classes that a plugin may hold, and whose public attributes it may read.
 _KNOWN: frozenset[type] = (
     BASES
-    | _NAMED_TUPLES
+    | NAMED_TUPLES
     | {type(None), bool, complex, bytearray, range, slice, re.Pattern, re.Match, collections.ChainMap}
     | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone}
     | {difflib.SequenceMatcher, functools.partial}
 )
-_READABLE: frozenset[type] = _KNOWN | {
+_PATHS = (pathlib.PurePosixPath, pathlib.PureWindowsPath)
+_ADDRESSES = (
+    *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
+    *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
+)
+#: What `type(x)` gives as it is. Nothing can be read from those that are not also `_KNOWN`.
+_HOLDABLE: frozenset[type] = _KNOWN | {*_PATHS, *_ADDRESSES, io.StringIO, time.struct_time}
+_READABLE: set[type] = {
+    *_KNOWN,
+    *_ADDRESSES,
+    io.StringIO,
     FrozenList,
     Facade,
     PluginModule,
@@ -77,7 +94,22 @@ _READABLE: frozenset[type] = _KNOWN | {
     type(functools.cache(len).cache_info()),
     *(type(make()) for make in (hashlib.sha256, hashlib.sha3_256, hashlib.blake2b, hashlib.blake2s)),
 }
+#: Not `parser`, which is the real `posixpath`, nor whatever a later Python adds.
+_OF_A_PATH = (
+    "anchor as_posix as_uri drive full_match is_absolute is_relative_to joinpath match name parent parents parts "
+    "relative_to root stem suffix suffixes with_name with_segments with_stem with_suffix"
+)
+_OF_A_STACK = frozenset({"callback", "enter_context", "pop_all", "push"})
 _PARTLY_READABLE: dict[type, frozenset[str]] = {
+    **dict.fromkeys(_PATHS, frozenset(_OF_A_PATH.split())),
+    type(pathlib.PurePosixPath().parents): frozenset({"count", "index"}),
+    contextlib.ExitStack: _OF_A_STACK | {"close"},
+    contextlib.AsyncExitStack: _OF_A_STACK
+    | {"aclose", "enter_async_context", "push_async_callback", "push_async_exit"},
+    type(csv.reader(())): frozenset({"line_num"}),
+    type(csv.writer(io.StringIO())): frozenset({"writerow", "writerows"}),
+    csv.DictReader: frozenset({"fieldnames", "line_num", "restkey", "restval"}),
+    csv.DictWriter: frozenset({"fieldnames", "writeheader", "writerow", "writerows"}),
     property: frozenset({"getter", "setter", "deleter"}),
     types.GeneratorType: frozenset({"send", "throw", "close"}),
     types.AsyncGeneratorType: frozenset({"aclose"}),
@@ -88,6 +120,13 @@ _PARTLY_READABLE: dict[type, frozenset[str]] = {
 _MAP_METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
 _CONTAINER_READS = frozenset({"__getitem__", "__contains__", "__len__", "__iter__"})
 _HARMLESS_UNBOUND = frozenset({"get", "keys", "values", "items", "copy", "fromkeys", "count", "index"})
+_REPLACED: dict[type, dict[str, Any]] = {}
+
+
+def replace_class_methods(cls: type, **methods: Any) -> None:
+    """For a readable class of the library's. Plugins get these in place of its own, from it and from its instances."""
+    _READABLE.remove(cls)
+    _REPLACED[cls] = methods
 
 
 def is_own(cls: type) -> bool:
@@ -112,6 +151,8 @@ def read(obj: Any, name: str) -> Any:
         raise _closed(obj, name)
     if is_own(kind) or isinstance(obj, BaseException) or name in _PARTLY_READABLE.get(kind, ()):
         return getattr(obj, name)
+    if kind in _REPLACED:
+        return _REPLACED[kind].get(name) or getattr(obj, name)
     raise _closed(obj, name)
 
 
@@ -136,7 +177,7 @@ def read_private(obj: Any, name: str) -> Any:
             return _read_class(obj, name)
     elif kind is super:
         return _read_super(obj, name)
-    elif is_own(kind) or (kind in _NAMED_TUPLES and name in ("_replace", "_asdict", "_fields")):
+    elif is_own(kind) or (kind in NAMED_TUPLES and name in ("_replace", "_asdict", "_fields")):
         return getattr(obj, name)
     elif kind is PluginModule and name in vars(obj):
         return vars(obj)[name]
@@ -163,7 +204,7 @@ def _read_class(cls: type, name: str) -> Any:
         allowed = not is_function and not name.startswith("_") and (definer in _KNOWN or name == "from_iterable")
     if not allowed:
         raise AttributeError(f"{cls.__name__}.{name} cannot be read from the class; call it on an instance")
-    return value
+    return _REPLACED[cls].get(name, value) if cls in _REPLACED else value
 
 
 def _instance_of(cls: type, obj: object) -> object:
@@ -182,7 +223,8 @@ def _read_super(proxy: Any, name: str) -> Any:
 
 
 def _closed(obj: object, name: str) -> AttributeError:
-    return AttributeError(f"the attribute {name!r} of a {type(obj).__name__} is not open to plugins")
+    remedy = "; it is only a name, so use api.fs with str(path) for the file" if type(obj) in _PATHS else ""
+    return AttributeError(f"the attribute {name!r} of a {type(obj).__name__} is not open to plugins{remedy}")
 
 
 def writable(obj: Any) -> Any:
@@ -269,7 +311,7 @@ def type_of(obj: object, /) -> Any:
     kind = type(obj)
     if kind is FrozenMap or kind is FrozenList:
         return kind.__base__
-    return kind if kind in _KNOWN or is_own(kind) or isinstance(obj, BaseException) else _opaque(kind.__name__)
+    return kind if kind in _HOLDABLE or is_own(kind) or isinstance(obj, BaseException) else _opaque(kind.__name__)
 
 
 class TypeStandIn:

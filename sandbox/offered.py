@@ -9,12 +9,21 @@ _MODULES = {
     "collections": "ChainMap Counter OrderedDict defaultdict deque namedtuple",
     "collections.abc": "AsyncGenerator AsyncIterable AsyncIterator Awaitable Callable Collection Container Coroutine "
     "Generator Hashable Iterable Iterator Mapping MutableMapping MutableSequence Sequence Set Sized",
+    "contextlib": "AsyncExitStack ExitStack aclosing asynccontextmanager closing contextmanager nullcontext suppress",
+    "copy": "copy deepcopy",
+    "csv": "DictReader DictWriter Error QUOTE_ALL QUOTE_MINIMAL QUOTE_NONE QUOTE_NONNUMERIC excel excel_tab reader "
+    "unix_dialect writer",
     "dataclasses": "FrozenInstanceError InitVar KW_ONLY asdict astuple dataclass field is_dataclass replace",
     "datetime": "MAXYEAR MINYEAR UTC date datetime time timedelta timezone",
     "difflib": "SequenceMatcher context_diff get_close_matches ndiff restore unified_diff",
+    "enum": "Enum Flag IntEnum IntFlag StrEnum auto unique",
     "fnmatch": "filter fnmatch fnmatchcase translate",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering",
     "hashlib": "blake2b blake2s md5 sha1 sha224 sha256 sha384 sha3_256 sha3_512 sha512",
+    "io": "StringIO",
+    "ipaddress": "AddressValueError IPv4Address IPv4Interface IPv4Network IPv6Address IPv6Interface IPv6Network "
+    "NetmaskValueError collapse_addresses get_mixed_type_key ip_address ip_interface ip_network "
+    "summarize_address_range",
     "itertools": "accumulate batched chain combinations combinations_with_replacement compress count cycle dropwhile "
     "filterfalse groupby islice pairwise permutations product repeat starmap takewhile tee zip_longest",
     "json": "JSONDecodeError dumps loads",
@@ -22,6 +31,7 @@ _MODULES = {
     "expm1 fabs factorial floor fmod frexp fsum gamma gcd hypot inf isclose isfinite isinf isnan isqrt lcm ldexp "
     "lgamma log log10 log1p log2 modf nan nextafter perm pi pow prod radians remainder sin sinh sqrt tan tanh tau "
     "trunc",
+    "pathlib": "PurePath PurePosixPath PureWindowsPath",
     "posixpath": "basename commonpath commonprefix curdir dirname isabs join normpath pardir relpath sep split "
     "splitext",
     "re": "A ASCII DOTALL I IGNORECASE M MULTILINE Match NOFLAG Pattern S U UNICODE VERBOSE X compile error escape "
@@ -30,6 +40,9 @@ _MODULES = {
     "string": "ascii_letters ascii_lowercase ascii_uppercase capwords digits hexdigits octdigits printable punctuation "
     "whitespace",
     "textwrap": "dedent fill indent shorten wrap",
+    "time": "altzone asctime ctime daylight gmtime localtime mktime monotonic monotonic_ns perf_counter "
+    "perf_counter_ns strftime strptime struct_time time time_ns timezone tzname",
+    "tomllib": "TOMLDecodeError loads",
     "typing": "Annotated Any AsyncGenerator AsyncIterable AsyncIterator Awaitable Callable ClassVar Coroutine Dict "
     "Final FrozenSet Generator Generic Iterable Iterator List Literal Mapping NamedTuple Never NewType NoReturn "
     "NotRequired Optional ParamSpec Protocol Required Self Sequence Set TYPE_CHECKING Tuple Type TypeAlias TypeGuard "
@@ -60,12 +73,28 @@ WITHHELD = {
     **dict.fromkeys(("breakpoint", "help"), "use print, which goes to the census"),
     "memoryview": "use bytes",
 }
+#: Members of offered modules that people reach for, and what to do instead.
+MEMBER_ALTERNATIVES = {
+    **dict.fromkeys(("pathlib.Path", "pathlib.PosixPath"), "use PurePosixPath for names, and api.fs for files"),
+    "time.sleep": "use `await api.clock.sleep(ms)`",
+    **dict.fromkeys(("time.process_time", "time.thread_time"), "use time.perf_counter"),
+    "tomllib.load": "use tomllib.loads(await api.fs.read(path))",
+    "io.open": WITHHELD["open"],
+    "io.BytesIO": "use bytearray",
+    "contextlib.chdir": "a plugin has no working folder; give whole paths",
+    "contextlib.ContextDecorator": "use a `with` statement",
+    **dict.fromkeys(("contextlib.redirect_stdout", "contextlib.redirect_stderr"), "print goes to the census"),
+    **dict.fromkeys(
+        ("csv.Dialect", "csv.Sniffer", "csv.register_dialect"), "pass delimiter= and its like to the reader or writer"
+    ),
+    "csv.field_size_limit": "a field holds at most 131,072 characters",
+    "copy.replace": "use dataclasses.replace",
+}
 #: Modules that people reach for, and what to do instead.
 ALTERNATIVES = {
     "os": "use api.fs, api.env, api.process or posixpath",
-    "pathlib": "use posixpath and api.fs",
     "subprocess": "use api.process.run",
-    "time": "use api.clock or datetime",
+    "zoneinfo": "astimezone() gives the host's zone; use datetime.timezone for another",
     "logging": "use print, which goes to the census",
     "importlib": "imports cannot be dynamic",
     **dict.fromkeys(("asyncio", "trio", "anyio"), "start calls together and then await each; use api.clock.sleep"),

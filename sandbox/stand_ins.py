@@ -14,6 +14,7 @@ from typing import Any
 
 from hookfold.protocol.data import pack
 from hookfold.sandbox.guards import is_own
+from hookfold.sandbox.library import contexts, copying, enums, flags
 from hookfold.sandbox.names import PLUGIN_MODULE, attribute_refusal, is_dunder
 from hookfold.sandbox.offered import MODULES
 
@@ -64,12 +65,14 @@ def install_module() -> None:
     vars(module).update(ClassVar=typing.ClassVar, InitVar=dataclasses.InitVar, KW_ONLY=dataclasses.KW_ONLY)
 
 
-def _require_plain_class(cls: object, decorator: str) -> type:
+def _require_plain_class(cls: object, decorator: str, *also: type) -> type:
     if not isinstance(cls, type) or not is_own(cls):
         raise TypeError(f"{decorator} applies only to a class that the plugin defines")
     # An inherited attribute becomes a field's default, so a field named `update` would hand out dict.update.
-    if not all(is_own(base) or base in (object, Generic) or issubclass(base, BaseException) for base in cls.__mro__):
-        raise TypeError(f"{decorator} does not apply to a subclass of a builtin container")
+    for base in cls.__mro__:
+        if not (is_own(base) or base in (object, Generic, *also) or issubclass(base, BaseException)):
+            kind = "an enum" if isinstance(cls, enums.EnumType) else "a builtin container"
+            raise TypeError(f"{decorator} does not apply to a subclass of {kind}")
     return cls
 
 
@@ -122,7 +125,7 @@ def namedtuple(typename: Any, field_names: Any, *, rename: bool = False, default
 
 
 def total_ordering(cls: object, /) -> type:
-    return functools.total_ordering(_require_plain_class(cls, "total_ordering"))
+    return functools.total_ordering(_require_plain_class(cls, "total_ordering", enums.Enum))
 
 
 def unchanged(value: object, /) -> object:
@@ -135,6 +138,13 @@ def cast(kind: object, value: object, /) -> object:
 
 STAND_INS: dict[str, dict[str, Any]] = {
     "collections": {"namedtuple": namedtuple},
+    "contextlib": {
+        name: getattr(contexts, name)
+        for name in ("aclosing", "asynccontextmanager", "closing", "contextmanager", "suppress")
+    },
+    "copy": {"copy": copying.copy, "deepcopy": copying.deepcopy},
+    "csv": {"excel": "excel", "excel_tab": "excel-tab", "unix_dialect": "unix"},
+    "enum": {name: getattr(flags if name.endswith("Flag") else enums, name) for name in MODULES["enum"]},
     "dataclasses": {"dataclass": dataclass, "asdict": asdict, "astuple": astuple, "InitVar": INERT, "KW_ONLY": INERT},
     "functools": {"total_ordering": total_ordering},
     "posixpath": {"relpath": relpath},

@@ -1,11 +1,20 @@
 """The time that plugins see. All of their sleeps and timers go through it, so that a test can replace it."""
 
+import contextlib
 import time
+from collections.abc import Callable
 
 import anyio
 
 
 class Clock:
+    #: Whether it is other than the system's, which workers can read for themselves.
+    is_manual = False
+
+    def shown_by(self, show: Callable[[float], object]) -> contextlib.AbstractContextManager[None]:
+        """A manual clock gives `show` its time, at once and whenever it moves."""
+        return contextlib.nullcontext()
+
     def now_ms(self) -> float:
         return time.time() * 1000
 

@@ -24,6 +24,12 @@ def python_environment() -> dict[str, str]:
     return environment
 
 
+def zone_environment() -> dict[str, str]:
+    """What gives a process in another folder this one's time zone."""
+    zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
+    return zone | ({"TZDIR": _from_anywhere(folder)} if (folder := os.environ.get("TZDIR")) else {})
+
+
 def _from_anywhere(folder: str) -> str:
     """The dynamic loader itself expands `$ORIGIN` and its like."""
     return folder if folder.startswith(("$", "@")) else str(working_folder() / folder)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import anyio
 
+from hookfold.host.base.clock import Clock
 from hookfold.host.base.forks import kept_from_children
 from hookfold.host.base.loop import Loop
 from hookfold.host.pool.spawner import STDERR_TAIL, Spawner, describe_exit
@@ -18,7 +19,7 @@ from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import PAGE, SHORT_OF_MEMORY, FromWorker, Message
-from hookfold.protocol.template import Settings
+from hookfold.protocol.template import MANUAL_TIME, Settings
 
 Ending = Literal["crash", "wedge", "stall", "violation"]
 
@@ -47,7 +48,7 @@ def _make_page() -> int:
     else:
         with tempfile.TemporaryFile() as file:
             page = os.dup(file.fileno())
-    os.ftruncate(page, PAGE.size)
+    os.ftruncate(page, PAGE.size + MANUAL_TIME.size)
     return page
 
 
@@ -66,13 +67,14 @@ class Process:
         self._resources = contextlib.ExitStack()
         self.pid: int | None = None
 
-    async def start(self, spawner: Spawner, settings: Settings) -> None:
+    async def start(self, spawner: Spawner, settings: Settings, clock: Clock) -> None:
         """Raises OSError if the host is out of descriptors or processes."""
         resources = self._resources
         async with spawner.starts:
             with contextlib.ExitStack() as theirs:
                 self._page = _make_page()
                 resources.callback(os.close, self._page)
+                resources.enter_context(clock.shown_by(self._show_time))
                 self._pipe, their_pipe = socket.socketpair()
                 resources.enter_context(self._pipe)
                 theirs.enter_context(their_pipe)
@@ -87,6 +89,9 @@ class Process:
         self.pid = self._child.pid
         self._pipe.setblocking(False)
         os.set_blocking(self._stderr, False)
+
+    def _show_time(self, now_ms: float) -> None:
+        os.pwrite(self._page, MANUAL_TIME.pack(now_ms), PAGE.size)
 
     def send(self, message: Message) -> None:
         if self.ending is None:

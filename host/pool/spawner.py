@@ -17,7 +17,7 @@ import anyio
 import msgspec
 
 from hookfold.host.base.forks import kept_from_children
-from hookfold.host.base.startup import python_environment
+from hookfold.host.base.startup import python_environment, zone_environment
 from hookfold.protocol.template import ENDED, FORK, FORKED, KILL, NEWS, ORDER, Settings
 
 STDERR_TAIL = 2_000
@@ -51,7 +51,7 @@ def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
         stdout=null,
         stderr=subprocess.PIPE,
         pass_fds=[descriptor],
-        env=python_environment(),
+        env=python_environment() | zone_environment(),
         cwd="/",
         start_new_session=True,
     )

@@ -237,9 +237,11 @@ class Worker:
     async def _run_process(self) -> bool:
         """Gives whether it did some good."""
         process, began = Process(self.services.loop, self.limits, self._receive), anyio.current_time()
+        clock = self.services.clock
+        settings = Settings(self.limits, self._part is not None, self.sweeps, clock.is_manual)
         with contextlib.closing(process):
             try:
-                await process.start(self._spawner, Settings(self.limits, self._part is not None, self.sweeps))
+                await process.start(self._spawner, settings, clock)
             except OSError as error:
                 self.note("crash", f"the hooks worker could not be spawned: {error}")
                 self._fail_start(str(error))

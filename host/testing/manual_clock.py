@@ -1,7 +1,8 @@
 """The test kit's clock. It runs in the host's loop, which there is trio's."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import trio
 import trio.testing
@@ -19,12 +20,24 @@ _ANSWER_SECONDS = 0.25
 class ManualClock(Clock):
     """It stands still, except that it jumps to the end of a hook's sleep once nothing else is happening."""
 
+    is_manual = True
+
     def __init__(self) -> None:
         self._now_ms = START_MS
         #: The kit sets this once its host is open.
         self.busy_workers: Callable[[], list[Worker]] = list
         self._sleeps: dict[trio.Event, float] = {}
         self._timers: dict[trio.Event, float] = {}
+        self._shows: list[Callable[[float], object]] = []
+
+    @contextlib.contextmanager
+    def shown_by(self, show: Callable[[float], object]) -> Iterator[None]:
+        show(self._now_ms)
+        self._shows.append(show)
+        try:
+            yield
+        finally:
+            self._shows.remove(show)
 
     def now_ms(self) -> float:
         return self._now_ms
@@ -60,6 +73,8 @@ class ManualClock(Clock):
         """Move to the next deadline, or else to the target. Gives whether anything was due."""
         waiting = {woken: deadline for woken, deadline in (self._sleeps | self._timers).items() if not woken.is_set()}
         self._now_ms = max(self._now_ms, min([target, *waiting.values()]))
+        for show in self._shows:
+            show(self._now_ms)
         due = [woken for woken, deadline in waiting.items() if deadline <= self._now_ms]
         for woken in due:
             woken.set()

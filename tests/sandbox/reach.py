@@ -5,16 +5,19 @@ The walk reads attributes through the plugin's own guards, and reports on the pi
 
 import builtins
 import collections
+import enum
 import json
 import sys
 import types
 
 from hookfold.protocol.messages import Log
 from hookfold.sandbox import guards, namespace, offered, stand_ins
+from hookfold.sandbox.names import PLUGIN_FILE
 from hookfold.worker import loader, main, template
 
-DANGEROUS = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType)
+DANGEROUS = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType, enum.Enum)
 SPECIAL = ("__class__", "__cause__", "__context__", "__init__", "__call__", "__self__", "__func__", "__wrapped__")
+FRESH = guards._HOLDABLE - {dict, list, tuple}
 
 
 def listed_callables(table, facades):
@@ -27,8 +30,10 @@ def listed_callables(table, facades):
 def is_listed(value, listed):
     if id(value) in listed or isinstance(value, guards.Exposed | stand_ins.Inert):
         return True
+    if isinstance(value, types.FunctionType) and value.__code__.co_filename.startswith(PLUGIN_FILE):
+        return True
     if isinstance(value, type):
-        return value in guards._KNOWN or issubclass(value, BaseException)
+        return value in guards._HOLDABLE or guards.is_own(value) or issubclass(value, BaseException)
     owner = getattr(value, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
         return True  # a method of something that was itself reached
@@ -39,6 +44,8 @@ def is_listed(value, listed):
         "str.maketrans",
         "bytes.maketrans",
         "bytearray.maketrans",
+        "contextmanager.<locals>.<lambda>",
+        "asynccontextmanager.<locals>.<lambda>",
         "Noun.other_attribute.<locals>.<lambda>",
     )
 
@@ -47,9 +54,7 @@ def identity(value):
     """Numbers, dates and bound methods are made afresh at each read, so one of each kind stands for all."""
     if isinstance(value, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType | types.FunctionType):
         return getattr(value, "__module__", None), value.__qualname__
-    is_fresh = type(value) in guards._KNOWN - {dict, list, tuple} or type(value).__module__.startswith(
-        "hookfold.worker"
-    )
+    is_fresh = type(value) in FRESH or type(value).__module__.startswith(("hookfold.worker", "pathlib"))
     return type(value) if is_fresh else id(value)
 
 

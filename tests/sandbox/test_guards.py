@@ -1,6 +1,7 @@
 """The classes of RestrictedPython's published advisories, and the ways in that hookfold's own objects could open."""
 
 import ast
+import sys
 
 import pytest
 
@@ -84,9 +85,70 @@ BLOCKED_AT_RUN_TIME = [
     "next.signal._run",
     "dataclasses.dataclass(ValueError)",
     "collections.namedtuple('x', ['a=__import__'])",
+    "enum.Enum('E', 'A', module='builtins')",
+    "enum.Enum('E', 'A', type=dict)",
+    "enum.Enum('E', {'__del__': caught})",
+    "enum.Enum('E', {Liar('__getattr__'): caught})",
+    "enum.IntFlag(1)",
+    "type(enum.Enum)('T', (), {})",
+    "setattr(enum.Enum, 'x', 1)",
+    "getattr(enum.Flag, '__members__')",
+    "getattr(Shadowing, '_by_value_')",
+    "Shadowing.HELD.is_open.real",
+    "enum_of_dicts()",
+    "dataclasses.dataclass(Shadowing)",
+    "pathlib.PurePath().parser",
+    "pathlib.PurePath.parser",
+    "pathlib.PurePath()._flavour",
+    "pathlib.PurePath('/').exists",
+    "[pathlib][0].Path",
+    "[time][0].sleep",
+    "[time][0].tzset",
+    "[io][0].open",
+    "io.StringIO.write",
+    "[csv][0].register_dialect",
+    "[csv][0].field_size_limit",
+    "csv.DictReader([]).reader",
+    "copy.copy(next)",
+    "copy.deepcopy([next.signal])",
+    "copy.deepcopy(x for x in ())",
+    "copy.copy(re)",
+    "copy.copy(caught())",
+    "ipaddress.IPv4Interface.hostmask",
+    "ipaddress.ip_address(1)._constants",
+    "setattr(ipaddress.ip_network('10.0.0.0/8').netmask, '_ip', 0)",
+    "contextlib.contextmanager(lambda: next)()",
+    "contextlib.asynccontextmanager(lambda: next)()",
+    "contextlib.contextmanager(lambda: (x for x in [1]))()(caught)",
+    "contextlib.ExitStack().enter_context(contextlib.suppress())._kinds",
+    "contextlib.ExitStack()._exit_callbacks",
+    "close(pending())",
 ]
 TOP = """
-import collections, dataclasses, functools, json, re, shlex, string, typing
+import collections, contextlib, copy, csv, dataclasses, enum, functools, io, ipaddress, json, pathlib, re, shlex
+import string, time, typing
+
+class Methods(enum.Enum):
+    def is_open(self):
+        pass
+
+class Holder:
+    is_open = 1
+
+class Shadowing(Methods):
+    is_open = 1
+    HELD = Holder()
+
+def enum_of_dicts():
+    class Maps(dict, enum.Enum):
+        update = {}
+
+async def pending():
+    pass
+
+def close(thing):
+    with contextlib.closing(thing):
+        pass
 
 class Liar(str):
     def startswith(self, prefix):
@@ -156,7 +218,7 @@ def test_every_kind_of_syntax_node_has_an_explicit_verdict():
 
 
 LIES = """
-import dataclasses, datetime, functools, re, urllib.parse
+import dataclasses, datetime, fnmatch, functools, ipaddress, pathlib, re, urllib.parse
 
 def posing_as(kind, real, fake):
     class Liar(kind):
@@ -165,6 +227,14 @@ def posing_as(kind, real, fake):
         def encode(self, *arguments):
             return posing_as(bytes, b"/", b"/ ")
     return Liar(fake)
+
+class Public(int):
+    __int__ = staticmethod(functools.partial(int, 0x0A000001))
+    __eq__ = staticmethod(bool)
+
+class Letters(str):
+    def __getitem__(self, index):
+        return posing_as(str, "q", "z")
 
 def through_a_dataclass():
     @dataclasses.dataclass
@@ -183,6 +253,11 @@ def register(on, options):
         lambda: re.compile("(r)m").sub(posing_as(str, r"\\1*", r"\\g<0>"), "rm"),
         lambda: datetime.datetime.strptime("12", posing_as(str, "%d", "%m")),
         lambda: urllib.parse.quote("a b%", posing_as(str, "/", "/ ")),
+        lambda: ipaddress.ip_network((0, posing_as(int, 9, 32))),
+        lambda: ipaddress.ip_network((0, posing_as(str, "10", "32"))),
+        lambda: ipaddress.IPv4Address(Public(0x08080808)).is_private,
+        lambda: pathlib.PurePath("a").match("*.ENV", case_sensitive=posing_as(int, False, 1)),
+        lambda: fnmatch.translate(Letters("q")),
     ):
         try:
             attempt()
@@ -193,11 +268,15 @@ def register(on, options):
 
 async def test_a_plugin_cannot_change_what_the_library_does_for_its_sibling(lab):
     uses = r"bool(re.search('rm -rf', 'rm -rf')), re.sub('(r)m', r'\1*', 'rm'), datetime.strptime('12', '%d').day, quote('a b')"
+    uses += ", ip_network((0, 9)).prefixlen, ip_network('0.0.0.0/10').prefixlen, ip_address('10.0.0.1').is_private"
+    options = ", case_sensitive=False" if sys.version_info >= (3, 12) else ""
+    uses += f", PurePath('a.env').match('*.ENV'{options}), fnmatch('q', 'q')"
     sibling = lab.hook(
         "sibling",
         f"return {{'result': [{uses}]}}",
-        top="import re\nfrom datetime import datetime\nfrom urllib.parse import quote",
+        top="import re\nfrom datetime import datetime\nfrom urllib.parse import quote\nfrom fnmatch import fnmatch\n"
+        "from ipaddress import ip_address, ip_network\nfrom pathlib import PurePath",
     )
     async with lab.open(user=[lab.plugin("liar", LIES), sibling]) as host:
         assert [plugin.error for plugin in host.plugins] == [None, None]
-        assert (await lab.call(host)).result == {"result": [True, "r*", 12, "a%20b"]}
+        assert (await lab.call(host)).result == {"result": [True, "r*", 12, "a%20b", 9, 10, True, bool(options), True]}

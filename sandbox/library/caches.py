@@ -1,0 +1,65 @@
+"""The standard library's caches are shared by the plugins of a worker, so only exact plain types may be keys in them.
+
+An object that lied about its hash and equality could otherwise put its own regex under a sibling's pattern.
+"""
+
+import importlib
+import ipaddress
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_HONEST = frozenset({str, bytes, int, bool, type(None), re.Pattern, re.RegexFlag})
+#: Each version of Python has some of these.
+_LRU_CACHED = (
+    ("re", "_compile_repl"),
+    ("re", "_compile_template"),
+    ("fnmatch", "_compile_pattern"),
+    ("fnmatch", "_re_escape"),
+    ("pathlib", "_compile_pattern"),
+    ("pathlib", "_compile_pattern_lines"),
+    ("glob", "_compile_pattern"),
+    ("urllib.parse", "urlsplit"),
+    ("urllib.parse", "_byte_quoter_factory"),
+)
+
+
+def _guarded(cached: Callable[..., Any], uncached: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        is_honest = _HONEST.issuperset(map(type, (*arguments, *keywords, *keywords.values())))
+        return (cached if is_honest else uncached)(*arguments, **keywords)
+
+    return call
+
+
+def _forgetful(make_netmask: Callable[[Any, Any], Any]) -> Any:
+    def call(cls: Any, prefix: Any) -> Any:
+        cls._netmask_cache.clear()
+        return make_netmask(cls, prefix)
+
+    return classmethod(call)
+
+
+def _uncache_addresses() -> None:
+    """An address keeps the int that it was made from, so even one of the exact type can lie."""
+    for cls in (ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv6Address, ipaddress.IPv6Network):
+        for name, value in [*vars(cls).items()]:
+            if isinstance(value, property) and (uncached := getattr(value.fget, "__wrapped__", None)):
+                setattr(cls, name, property(uncached))
+    for version in (vars(ipaddress)["_BaseV4"], vars(ipaddress)["_BaseV6"]):
+        version._make_netmask = _forgetful(version._make_netmask.__func__)
+
+
+def guard_shared_caches() -> None:
+    """Call it once the offered modules are imported."""
+    _uncache_addresses()
+    for module_name, name in _LRU_CACHED:
+        module = sys.modules.get(module_name)
+        cached: Any = getattr(module, name, None)
+        if hasattr(cached, "__wrapped__"):
+            setattr(module, name, _guarded(cached, cached.__wrapped__))
+    vars(re)["_compile"] = _guarded(vars(re)["_compile"], vars(re)["_compiler"].compile)
+    dates = vars(importlib.import_module("_strptime"))
+    parse = dates["_strptime"]
+    dates["_strptime"] = lambda text, layout: parse(text, str.__str__(layout))
