@@ -11,6 +11,7 @@ import inspect
 import queue
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
@@ -176,8 +177,11 @@ class BlockingHost:
         *,
         session: str | None = None,
         origin: str | None = None,
+        cwd: StrPath | None = None,
     ) -> Settled:
-        return self._wait(lambda: self._host.dispatch(event, e, _awaitable(core), session=session, origin=origin))
+        return self._wait(
+            lambda: self._host.dispatch(event, e, _awaitable(core), session=session, origin=origin, cwd=cwd)
+        )
 
     def call_tool(
         self,
@@ -188,9 +192,12 @@ class BlockingHost:
         ask: Callable[[dict[str, Any], str | None], bool] | None = None,
         session: str | None = None,
         command_input: Mapping[str, Any] | None = None,
+        cwd: StrPath | None = None,
     ) -> Settled:
         served = {"run": _awaitable(run), "check": _awaitable(check), "ask": _awaitable(ask)}
-        return self._wait(lambda: self._host.call_tool(e, session=session, command_input=command_input, **served))
+        return self._wait(
+            lambda: self._host.call_tool(e, session=session, command_input=command_input, cwd=cwd, **served)
+        )
 
     @contextlib.contextmanager
     def stream(
@@ -201,9 +208,10 @@ class BlockingHost:
         *,
         session: str | None = None,
         origin: str | None = None,
+        cwd: StrPath | None = None,
     ) -> Iterator[BlockingStream]:
         chunks = core if not callable(core) or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
-        stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin))
+        stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin, cwd=cwd))
         with exits_of_this_process() as exits:
             exits.enter_context(self._portal.wrap_async_context_manager(stream))
             yield BlockingStream(lambda: self._wait(lambda: anext(stream, _END)), stream)
@@ -256,6 +264,7 @@ def open_host(
     require_sandbox: bool | None = None,
     watch: bool | None = None,
     _clock: Clock | None = None,
+    _home: Path | None = None,
 ) -> Iterator[BlockingHost]:
     """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
     given_cores = expect_map("cores", cores, "functions, by event", ConfigError)
@@ -283,6 +292,7 @@ def open_host(
         require_sandbox=require_sandbox,
         watch=watch,
         _clock=_clock,
+        _home=_home,
     )
     with exits_of_this_process() as exits:
         portal = exits.enter_context(anyio.from_thread.start_blocking_portal("trio"))

@@ -172,6 +172,8 @@ class Plan(Message):
     tier: Tier
     links: list[PlannedLink]
     role: Literal["hooks", "provide", "timer"] = "hooks"
+    root: str = "/"
+    home: str = "/"
 
 
 class Forget(Message):
@@ -179,7 +181,7 @@ class Forget(Message):
 
 
 class Start(Message):
-    """The last four fields are for replays."""
+    """`cwd` is None for the root. The last four fields are for replays."""
 
     segment: int
     plan: int
@@ -187,6 +189,7 @@ class Start(Message):
     origin: tuple[str, str, str | None]
     session: str | None
     marks: dict[int, Mark]
+    cwd: str | None = None
     faults: list[Fault] = []
     down: dict[int, str] = {}
     called: list[str] = []

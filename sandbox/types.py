@@ -78,6 +78,9 @@ class _Context(Protocol):
     budget: _Budget
     event: str
     session: str | None
+    cwd: str
+    root: str
+    home: str
     called: bool
     error: _Failure | None
 

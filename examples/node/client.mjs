@@ -28,7 +28,7 @@ export class Hookfold {
     return host;
   }
 
-  /** `core(input, { signal })` gives the event's result. */
+  /** `core(input, { signal })` gives the event's result. All three methods take `session` and `cwd` too. */
   dispatch(event, input, { core, signal, ...params } = {}) {
     return this.#request("dispatch", { event, input, ...params }, { core }, signal);
   }

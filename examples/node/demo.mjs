@@ -9,7 +9,7 @@ const host = await Hookfold.start([...command, "serve", ...plugins]);
 
 const run = (input) => ({ result: `pretended to run ${input.command}` });
 for (const command of ["ls", "rm -rf /"]) {
-  console.log(JSON.stringify((await host.callTool({ tool: "Bash", command }, { run })).result));
+  console.log(JSON.stringify((await host.callTool({ tool: "Bash", command }, { run, cwd: process.cwd() })).result));
 }
 
 async function* model() {

@@ -70,7 +70,7 @@ class _ApiCall:
         self.server, self.services, self.chain, self.session = server, server.services, parent.chain, parent.session
         self.plugin, self.method, self.timer, self.losses = plugin, message.method, message.timer, plugin.losses
         self.call, self.e, self.lease, self.cause = call, call.input, call.lease, cause
-        self.spec, self.hooked = spec_of(message.method), parent.spec
+        self.spec, self.hooked, self.cwd = spec_of(message.method), parent.spec, parent.cwd
         self.is_waiting = False
 
     async def perform(self) -> Answer:
@@ -134,7 +134,7 @@ class _ApiCall:
     def _new_dispatch(self, lease: Lease, route: Route, e: Value) -> Dispatch:
         origin = Origin(self.plugin.name, self.plugin.tier)
         dispatch = Dispatch(self.services, self.server, lease, route, e, None, origin, self.session, self.cause)
-        dispatch.payer = self.plugin
+        dispatch.payer, dispatch.cwd = self.plugin, self.cwd
         return dispatch
 
     async def _dispatch(self) -> Answer:

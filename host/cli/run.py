@@ -33,6 +33,7 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     input: dict[str, Any] = {}
     core: Any = None
     session: str | None = None
+    cwd: str | None = None
 
 
 class Played(NamedTuple):
@@ -51,7 +52,8 @@ def command(events: IO[bytes], as_json: bool, show_all: bool, **host_options: An
     """Send events through the chain, to a core that executes nothing.
 
     EVENTS (or - for stdin) holds one {"event": ..., "input": {...}} a line. An optional "core" is what core answers:
-    a result, or for a stream a list of chunks. Exits 1 if a line or a plugin is in error, and 2 if nothing could run.
+    a result, or for a stream a list of chunks. "cwd" is where the agent is. Exits 1 if a line or a plugin is in error,
+    and 2 if nothing could run.
     """
     lines = {number: text for number, text in enumerate(events, 1) if text.removeprefix(codecs.BOM_UTF8).strip()}
     simulation = _Simulation(getattr(events, "name", "<stdin>"), as_json, draws=show_all or len(lines) <= FEW)
@@ -126,7 +128,7 @@ async def _play(host: Host, line: Line) -> Played:
         return default_result(spec, e) if line.core is None else line.core
 
     core, collected = (chunks, _Collector()) if spec.streams else (answered, None)
-    answer = await host._simulate(line.event, line.input, core, line.session, collected)
+    answer = await host._simulate(line.event, line.input, core, line.session, line.cwd, collected)
     return Played(answer, answer.value is not None and spec.refusal_in(answer.value.data) is not None, collected)
 
 

@@ -10,6 +10,7 @@ import msgspec
 import platformdirs
 
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.folders import home_folder
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.files import (
     SEC_DEFAULT,
@@ -47,6 +48,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     require_sandbox: bool | None = None
     watch: bool | None = None
     otel: bool | None = None
+    home: Path = msgspec.field(default_factory=home_folder)
 
     def given(self) -> dict[str, Any]:
         limits = given_limits(self.limits or Limits())
@@ -101,7 +103,7 @@ def users_file() -> Path:
 class Config:
     def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
         """With `users_files_from`, only the managed file is read afresh."""
-        self._arguments = arguments
+        self._arguments, self.home = arguments, arguments.home
         self.managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
         self.managed = read_file(self.managed_path) if self.managed_path else File()
         self._users: dict[Path, File]

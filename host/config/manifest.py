@@ -19,6 +19,8 @@ T = TypeVar("T")
 #: The version of `plugin.toml`, `hookfold.toml` and the managed file. A file with no `format` key has this one.
 FORMAT = 1
 MAX_FILE_BYTES = 1 << 20
+#: The option that the host fills in, for a plugin that declares it as a list.
+OWN_FILES = "hookfold_files"
 
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("string", "str"), (str,)),
@@ -81,9 +83,15 @@ class Manifest(Table):
     options: dict[str, Option] = {}
     permissions: Permissions = msgspec.field(default_factory=Permissions)
 
+    @property
+    def wants_own_files(self) -> bool:
+        return OWN_FILES in self.options and self.options[OWN_FILES].accepts([])
+
     def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A plugin that declares no options takes whatever it is given."""
         problems = []
+        if self.wants_own_files:
+            given = {**given, OWN_FILES: []}  # they are known only once every plugin has been read
         for key, value in given.items() if self.options else ():
             if key not in self.options:
                 problems.append(f"there is no option {key!r}{suggest(key, self.options)}")

@@ -121,14 +121,16 @@ class Dispatch(DispatchState):
     def moved_to(self, lease: Lease) -> "Dispatch":
         """The same dispatch, not yet run, on another chain."""
         route, asked = lease.route(self.spec.name), (self.origin, self.session, self.cause, self.id)
-        return Dispatch(self.services, self.api, lease, route, self.e, self.core, *asked)
+        moved = Dispatch(self.services, self.api, lease, route, self.e, self.core, *asked)
+        moved.cwd = self.cwd
+        return moved
 
     def beside(self, event: str, e: object, core: Core | None) -> "Dispatch":
         """Another dispatch that is part of the same action."""
         route, cause = self.lease.route(event), self.cause._replace(dispatch=self.id)
         value = checked_input(self.chain, route.spec, e)
         beside = Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
-        beside.payer = self.payer
+        beside.payer, beside.cwd = self.payer, self.cwd
         return beside
 
     async def _descend(

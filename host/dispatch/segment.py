@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 
+from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.census.records import MISSED
 from hookfold.host.dispatch import checks, readiness
@@ -205,11 +206,15 @@ class Segment(SegmentState):
         self.memory.faults.append(fault)
 
     def plan_message(self) -> messages.Plan:
-        return self.leg.plan()
+        plan = self.leg.plan()
+        plan.root, plan.home = as_text(self.services.cwd), as_text(self.dispatch.chain.config.home)
+        return plan
 
     def start_message(self) -> messages.Start:
         dispatch, memory = self.dispatch, self.memory
         start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
+        if dispatch.cwd is not None:
+            start.cwd = as_text(dispatch.cwd)
         if self.worker.has_down_plugins:
             start.down = {at: link.plugin.why for at, link in enumerate(self.leg.links) if link.plugin.is_down}
         if self.worker.jobs.has_unready_plugins:

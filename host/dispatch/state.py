@@ -47,6 +47,8 @@ def checked_input(chain: Chain, spec: EventSpec, e: object) -> Value:
 class DispatchState:
     """Whoever runs the dispatch holds its lease until the run has ended."""
 
+    #: Where the agent is, if the embedder has said. Whatever this dispatch leads to has the same.
+    cwd: str | None = None
     core_ran = False
     #: Set if core has checks of its own to make first, and will set `core_ran` itself.
     core_may_decline = False

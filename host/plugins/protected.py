@@ -1,20 +1,49 @@
-"""The paths that no write grant reaches, as one load knows them."""
+"""hookfold's own files, as one load knows them. No write grant reaches them, and a guard can be told of them."""
 
 import contextlib
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hookfold.host.config.config import Config
+import msgspec
+
+from hookfold.host.base.folders import as_text
+from hookfold.host.census.writer import rotated
+from hookfold.host.config.config import MANAGED_FILE, Config, users_file
+from hookfold.host.config.manifest import OWN_FILES
 from hookfold.host.plugins.pin import MAX_FILES, entries
+from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
+from hookfold.protocol.data import InvalidData, decode, pack
 
 
-def protected_paths(config: Config, sources: Iterable[Source]) -> frozenset[Path]:
+def protected_paths(
+    config: Config, sources: Iterable[Source], *, root: Path, data_dir: Path, censuses: Iterable[Path]
+) -> frozenset[Path]:
     """Each stands for wherever it really leads."""
     files = [*config.files, *(file.path for file in config.settings_files())]
     listed = [listing.path for listing in config.listings]
-    return frozenset([*files, *listed, *(link for source in sources for link in _links(source))])
+    places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
+    records = [name for census in censuses for name in rotated(census)]
+    return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
+
+
+def told_of(protected: Iterable[Path], plugin: Plugin) -> Plugin:
+    """With the option `hookfold_files` filled in, if it declares that."""
+    if not (plugin.source.manifest.wants_own_files and plugin.options):
+        return plugin
+    options = {**decode(plugin.options), OWN_FILES: _outermost(protected)}
+    try:
+        return msgspec.structs.replace(plugin, options=pack(options, plugin.confinement.limits.value_bytes)[1])
+    except InvalidData as error:
+        return plugin.refused(plugin.refusal or f"options: {error}")
+
+
+def _outermost(paths: Iterable[Path]) -> list[str]:
+    """Each as it is named and as it really is. What comes and goes inside a folder must restart no plugin."""
+    spelled = {Path(spell(path)) for path in paths for spell in (os.path.normpath, os.path.realpath)}
+    return sorted({as_text(path) for path in spelled if spelled.isdisjoint(path.parents)})
 
 
 def _links(source: Source) -> Iterator[Path]:

@@ -11,8 +11,10 @@ import msgspec
 
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.folders import agents_folder
 from hookfold.host.base.values import Answer, Settled, Sink
 from hookfold.host.config.config import Arguments
+from hookfold.host.config.files import StrPath
 from hookfold.host.dispatch.state import EMBEDDER, Core, Origin
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
@@ -50,13 +52,15 @@ class Host:
         *,
         session: str | None = None,
         origin: str | None = None,
+        cwd: StrPath | None = None,
     ) -> Settled:
         """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
-        engine = self._engine
+        engine, folder = self._engine, self._folder(cwd)
         with engine.lease() as lease:
             if (spec := lease.chain.spec(event)).command_event and isinstance(e, Mapping):
-                e = stdin_object(engine.services, spec.command_event, e, session)
+                e = stdin_object(engine.services, spec.command_event, e, session, folder)
             dispatch = engine.prepare(lease, spec, e, core, session, _origin(origin))
+            dispatch.cwd = folder
             if dispatch.spec.streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
             if spec.session:
@@ -74,12 +78,14 @@ class Host:
         *,
         session: str | None = None,
         origin: str | None = None,
+        cwd: StrPath | None = None,
     ) -> Stream:
         """Like `dispatch`, for a streaming event. Core is an async generator; leaving the block closes it."""
         with self._engine.lease() as lease:
             dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session, _origin(origin))
         if not dispatch.spec.streams:
             raise InvalidEvent(f"{event} does not stream; use host.dispatch")
+        dispatch.cwd = self._folder(cwd)
         return Stream(self._engine, dispatch)
 
     async def call_tool(
@@ -91,14 +97,19 @@ class Host:
         ask: Ask | None = None,
         session: str | None = None,
         command_input: Mapping[str, Any] | None = None,
+        cwd: StrPath | None = None,
     ) -> Settled:
         """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
         expect_functions(run=run, check=check, ask=ask)
         command_input = expect_map("command_input", command_input, "fields")
         with self._engine.lease() as lease:
             dispatch = self._engine.prepare(lease, CATALOGUE["tool.call"], e, None, session)
+            dispatch.cwd = self._folder(cwd)
             answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
         return Settled(answer.result(), answer.trace, dispatch.id)
+
+    def _folder(self, cwd: StrPath | None) -> str | None:
+        return None if cwd is None else agents_folder(self._engine.services.cwd, cwd)
 
     @property
     def plugins(self) -> list[PluginInfo]:
@@ -157,9 +168,12 @@ class Host:
     def _busy_workers(self) -> list[Worker]:
         return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]
 
-    async def _simulate(self, event: str, e: object, core: Core, session: str | None, sink: Sink | None) -> Answer:
+    async def _simulate(
+        self, event: str, e: object, core: Core, session: str | None, cwd: str | None, sink: Sink | None
+    ) -> Answer:
         """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
         with self._engine.lease() as lease:
             dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session)
+            dispatch.cwd = self._folder(cwd)
             with self._engine.sessions.following(dispatch) if dispatch.spec.session else contextlib.nullcontext():
                 return await dispatch.run(sink)

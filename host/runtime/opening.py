@@ -16,6 +16,7 @@ import platformdirs
 from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.folders import home_folder
 from hookfold.host.base.forks import abandon
 from hookfold.host.base.startup import working_folder
 from hookfold.host.census.log import Census, OnCensus
@@ -60,6 +61,7 @@ async def open_host(
     require_sandbox: bool | None = None,
     watch: bool | None = None,
     _clock: Clock | None = None,
+    _home: Path | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     expect_functions(ConfigError, run=run, check=check, ask=ask, on_census=on_census)
@@ -87,6 +89,7 @@ async def open_host(
         require_sandbox=require_sandbox,
         watch=watch,
         otel=otel,
+        home=_home or home_folder(),
     )
     catalogue = catalogue_with(expect_list("events", events, "hookfold.host.Event", ConfigError))
     cores, working_dir = _cores(cores, catalogue), _working_dir(cwd or None)

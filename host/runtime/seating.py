@@ -15,7 +15,7 @@ from hookfold.host.dispatch.chain import Chain
 from hookfold.host.plugins import regrant
 from hookfold.host.plugins.listed import absent_required, read_plugins, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.plugins.protected import protected_paths
+from hookfold.host.plugins.protected import protected_paths, told_of
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.loader import Load
@@ -48,8 +48,14 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
     plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial)
     if not is_partial and (absent := absent_required(config, plugins)):
         raise LoadError(why_absent(absent[0]))
-    protected = protected_paths(config, [plugin.source for plugin in plugins])
-    return _Reading(config, commands, plugins, protected, is_partial)
+    protected = protected_paths(
+        config,
+        [plugin.source for plugin in plugins],
+        root=engine.services.cwd,
+        data_dir=engine.services.data_dir,
+        censuses=[writer.path for writer in engine.census.writers],
+    )
+    return _Reading(config, commands, [told_of(protected, plugin) for plugin in plugins], protected, is_partial)
 
 
 async def load(engine: Engine, config: Config) -> None:

@@ -28,7 +28,8 @@ _PAUSE_SECONDS = (0, 0.1, 1, 2, 5, 15, 60)
 class Sessions:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self._started: dict[str | None, Value] = {}
+        #: For each, its `session.start` and that dispatch's `cwd`.
+        self._started: dict[str | None, tuple[Value, str | None]] = {}
         #: The sessions whose `session.start` is in flight.
         self._starting: set[str | None] = set()
         #: For each plugin that is not ready: the sessions that it has yet to hear of, and what is set when it has.
@@ -46,7 +47,7 @@ class Sessions:
                 self._started.pop(session, None)
             return
         self._started.pop(session, None)
-        self._started[session] = dispatch.e
+        self._started[session] = dispatch.e, dispatch.cwd
         if len(self._started) > _MAX_SESSIONS:
             del self._started[next(iter(self._started))]
         self._starting.add(session)
@@ -137,16 +138,11 @@ class Sessions:
         assert chain is not None
         with chain.lease() as lease:
             route, cause = lease.route(_EVENT), NO_CAUSE._replace(readying=plugin.id)
+            e, cwd = self._started[session]
             dispatch = Dispatch(
-                engine.services,
-                engine.api,
-                lease,
-                route,
-                self._started[session],
-                lambda e: {},
-                session=session,
-                cause=cause,
+                engine.services, engine.api, lease, route, e, lambda e: {}, session=session, cause=cause
             )
+            dispatch.cwd = cwd
             dispatch.audience, dispatch.core_may_decline, dispatch.heard = [plugin], True, {}
             await dispatch.run_unattended()
         return why_not if isinstance(why_not := dispatch.heard.get(plugin), str) else None

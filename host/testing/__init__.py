@@ -132,11 +132,13 @@ def open_kit(
     user: Sequence[StrPath | Inline] | StrPath | Inline = (),
     *,
     cores: Mapping[str, Any] | None = None,
+    home: StrPath | None = None,
     **arguments: Any,
 ) -> Iterator[Kit]:
     """Takes the keyword arguments of `open_host`. Raises LoadError if any plugin is refused.
 
     The census, the store and `cwd` are temporary, and the machine's managed file is not read.
+    `home` is what hooks read as `next.home`.
     """
     with tempfile.TemporaryDirectory(prefix="hookfold-kit-") as name:
         folder = Path(name).resolve()
@@ -160,6 +162,9 @@ def open_kit(
             **{event: core for event, core in named.items() if core is not None},
         }
         expect_path("cwd", arguments["cwd"], ConfigError)
+        if home is not None:
+            expect_path("home", home, ConfigError)
+            arguments["_home"] = Path(os.path.realpath(home))
         expect_functions(ConfigError, on_census=arguments.get("on_census"))
         kit, listener = Kit(Path(arguments["cwd"]), cores), arguments.pop("on_census", None)
 

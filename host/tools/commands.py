@@ -15,6 +15,7 @@ from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.base.children import run_child
 from hookfold.host.base.decision import Decision, is_final, merge, with_reason_of
 from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.config.commands import Command
 from hookfold.host.dispatch.dispatch import Dispatch
@@ -28,13 +29,16 @@ from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Fail, FailureKind, Ground, Verdict
 
 
-def stdin_object(services: Services, name: str, e: Mapping[str, Any], session: str | None) -> Mapping[str, Any]:
+def stdin_object(
+    services: Services, name: str, e: Mapping[str, Any], session: str | None, cwd: str | None
+) -> Mapping[str, Any]:
     return {
         "session_id": session or services.census.run,
-        "cwd": str(services.cwd),
+        "cwd": as_text(services.cwd),
         "transcript_path": "",
         "permission_mode": "default",
         **e,
+        **({} if cwd is None else {"cwd": as_text(cwd)}),
         "hook_event_name": name,
     }
 
@@ -111,6 +115,10 @@ def _matching(commands: list[Command], name: str, e: Mapping[str, Any], managed:
     ]
 
 
+def _can_enter(folder: str) -> bool:
+    return os.path.isdir(folder) and os.access(folder, os.X_OK)
+
+
 def _label(command: Command) -> str:
     return printable(" ".join((command.command, *(command.args or ())))[:80])
 
@@ -159,14 +167,14 @@ class _Run:
             turns.release()
 
     async def _decision(self, stdin: bytes) -> Decision:
-        command, cwd = self._command, self._services.cwd
-        project = str(cwd)
+        command, project = self._command, str(self._services.cwd)
         if command.args is None:
             argv = [command.shell, "-c", command.command]
         else:
             argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
+        cwd = next(filter(_can_enter, (self._dispatch.cwd or project, project)), None)
         # A guard still runs if the project has been deleted, but in no folder that holds anything else.
-        with nullcontext(project) if cwd.is_dir() else tempfile.TemporaryDirectory(prefix="hookfold-") as folder:
+        with nullcontext(cwd) if cwd else tempfile.TemporaryDirectory(prefix="hookfold-") as folder:
             ran = await run_child(
                 argv,
                 cwd=Path(folder),

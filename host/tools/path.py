@@ -127,7 +127,7 @@ class _Walk:
         ids = identity(e)
         tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
         given = {**self.command_input, **tool, **ids, **fields}
-        return stdin_object(self.dispatch.services, name, given, self.dispatch.session)
+        return stdin_object(self.dispatch.services, name, given, self.dispatch.session, self.dispatch.cwd)
 
     async def _managed_check(self, e: Call) -> Decision:
         if "PreToolUse" not in self.dispatch.chain.commands:

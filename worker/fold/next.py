@@ -18,7 +18,9 @@ _MAX_PATH = 8_000
 
 class Next(Exposed):
     __slots__ = ("_run", "_handling", "is_open")
-    exposed = frozenset({"to", "origin", "trace", "signal", "budget", "event", "session", "called", "error"})
+    exposed = frozenset(
+        {"to", "origin", "trace", "signal", "budget", "event", "session", "cwd", "root", "home", "called", "error"}
+    )
 
     def __init__(self, run: Run, handling: Failure | None) -> None:
         self._run, self._handling, self.is_open = run, handling, True
@@ -90,6 +92,18 @@ class Next(Exposed):
     @property
     def session(self) -> str | None:
         return self._run.segment.session
+
+    @property
+    def cwd(self) -> str:
+        return self._run.segment.cwd or self.root
+
+    @property
+    def root(self) -> str:
+        return self._run.segment.plan.root
+
+    @property
+    def home(self) -> str:
+        return self._run.segment.plan.home
 
     @property
     def called(self) -> bool:

@@ -41,9 +41,10 @@ class Link:
 
 
 class Plan:
-    __slots__ = ("event", "tier", "role", "links", "budget_ms")
+    __slots__ = ("event", "tier", "role", "links", "budget_ms", "root", "home")
 
     def __init__(self, plan: messages.Plan, plugins: Mapping[int, LoadedPlugin], limits: Limits) -> None:
         self.event, self.tier, self.role = plan.event, plan.tier, plan.role
+        self.root, self.home = plan.root, plan.home
         self.links = [Link(link, plugins.get(link.plugin), plan.event) for link in plan.links]
         self.budget_ms = limits.load_ms if plan.event.shapes_load else limits.hook_ms

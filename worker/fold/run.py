@@ -35,6 +35,7 @@ class Owner(Protocol):
     plan: Plan
     call_type: type[NextCall]
     session: str | None
+    cwd: str | None
     marks: dict[int, Mark]
     faults: list[Fault]
     down: dict[int, str]

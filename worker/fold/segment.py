@@ -26,7 +26,7 @@ class Segment:
         self.port, self.meter, self.limits = port, port.meter, port.limits
         self.is_replay = start.is_replay
         self.plan, self.id, self.session = plan, start.segment, start.session
-        self.marks = start.marks
+        self.marks, self.cwd = start.marks, start.cwd
         self.faults, self.down, self.called = start.faults, start.down, start.called
         self._origin = start.origin
         self.further_calls: dict[int, int] = defaultdict(int)

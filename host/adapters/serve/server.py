@@ -38,6 +38,7 @@ _request: contextvars.ContextVar[Id] = contextvars.ContextVar("hookfold.request"
 class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     input: dict[str, Any] = {}
     session: str | None = None
+    cwd: str | None = None
     parent: str | None = None
     contents: bool = False
 
@@ -45,6 +46,9 @@ class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 class _Dispatch(_Call):
     event: str
     origin: str | None = None
+
+    def options(self) -> dict[str, Any]:
+        return {"session": self.session, "origin": self.origin, "cwd": self.cwd}
 
 
 class _CallTool(_Call):
@@ -127,9 +131,7 @@ class _Server:
     async def _dispatch(self, params: object) -> object:
         call = _read(params, _Dispatch)
         core = None if spec_of(call.event).command_event else functools.partial(self.core, call.event)
-        return _outcome(
-            await self.host.dispatch(call.event, call.input, core, session=call.session, origin=call.origin), call
-        )
+        return _outcome(await self.host.dispatch(call.event, call.input, core, **call.options()), call)
 
     async def _call_tool(self, params: object) -> object:
         call = _read(params, _CallTool)
@@ -142,13 +144,14 @@ class _Server:
             ask=self.ask if call.ask else lambda e, reason: False,
             command_input=call.command_input,
             session=call.session,
+            cwd=call.cwd,
         )
         return _outcome(settled, call)
 
     async def _stream(self, params: object) -> object:
         call = _read(params, _Dispatch)
         core = functools.partial(self._chunks, call.event)
-        async with self.host.stream(call.event, call.input, core, session=call.session, origin=call.origin) as stream:
+        async with self.host.stream(call.event, call.input, core, **call.options()) as stream:
             async for chunk in stream:
                 await self.connection.ask("chunk", {"request": _request.get(), "chunk": chunk})
         return _outcome(stream, call)

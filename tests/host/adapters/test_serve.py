@@ -148,6 +148,27 @@ def test_the_node_example_completes_a_guarded_call_and_a_stream():
     )
 
 
+def test_each_method_takes_a_cwd(lab, connect):
+    source = """
+    async def chunks(api, e, next):
+        yield {"kind": "result", "value": {"result": next.cwd}}
+
+    def register(on, options):
+        on("tool.call", lambda api, e, next: {"result": next.cwd})
+        on("turn.step", chunks)
+    """
+    client = connect("--plugin", lab.plugin("where", source))
+    for method, params in {
+        "dispatch": {"event": "tool.call", "input": LS},
+        "call_tool": {"input": LS},
+        "stream": {"event": "turn.step", "input": {"model": "m"}},
+    }.items():
+        client.send(id=method, method=method, params={**params, "cwd": f"/{method}"})
+        assert client.read()["result"]["result"] == {"result": f"/{method}"}
+    client.dispatch(1, cwd="a\0")
+    assert client.read()["error"]["code"] == -32602
+
+
 def test_half_an_emoji_in_a_result_is_replaced_and_the_call_ends(connect):
     client = connect()
     client.dispatch(1)

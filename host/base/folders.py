@@ -1,0 +1,28 @@
+"""The folders that a hook is told of. All have their symlinks resolved, so that they can be compared as text."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from hookfold.host.base.arguments import expect, expect_path
+from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.plainly import plainly
+
+
+def as_text(path: Path | str) -> str:
+    """Each byte that is not UTF-8 becomes U+FFFD, so that a hook can put the path in an event or a result."""
+    text = str(path)
+    return text if text.isascii() else plainly(text)
+
+
+def agents_folder(root: Path, given: Any) -> str:
+    """It need not exist: an agent can delete the folder that it is in."""
+    expect("cwd", given, str | os.PathLike, "a path")
+    expect_path("cwd", given, InvalidEvent)
+    return os.path.realpath(Path(root, given))
+
+
+def home_folder() -> Path:
+    """A user who has none gets `/`, as at a login."""
+    home = os.path.expanduser("~")
+    return Path(os.path.realpath(home) if os.path.isabs(home) else "/")
