@@ -94,7 +94,7 @@ def _table(noun: str) -> list[EventSpec]:
 
 _CALLS = [
     *_with(
-        _read("fs.read", path=STR),
+        _read("fs.read", path=STR, binary_=BOOL, errors_=choice("strict", "replace", "ignore", "backslashreplace")),
         _write("fs.write", path=STR, text=STR),
         _write("fs.append", path=STR, text=STR),
         _read("fs.list", path=STR),

@@ -29,6 +29,8 @@ IN_STEP, AFTER_STEP, COLLECTING = 0, 1, 2
 #: A worker's exit code when it ran out of memory, and no one plugin is shown to have taken it.
 SHORT_OF_MEMORY = 3
 
+MAX_FRAMES = 20
+
 #: 0 is the segment's input; n is the input of call n, and -n its result, once a reply has said `held`.
 Ref = int
 Index = Annotated[int, msgspec.Meta(ge=0)]
@@ -93,6 +95,17 @@ class PlannedLink(Part):
     jumps: list[str] = []
 
 
+class Frame(Part):
+    """A line of a plugin's own, on the way to an error."""
+
+    file: Annotated[str, msgspec.Meta(max_length=400)]
+    line: int
+    function: Annotated[str, msgspec.Meta(max_length=400)]
+
+
+Frames = Annotated[tuple[Frame, ...], msgspec.Meta(max_length=MAX_FRAMES)]
+
+
 class Settle(Part):
     """`failure` and `ground` are set if it failed, `called` if it had called `next`, and `ran` if core acted."""
 
@@ -109,6 +122,8 @@ class Settle(Part):
     handler_failure: Text | None = None
     ground: Ground | None = None
     slept_ms: Millis = 0.0
+    frames: Frames = ()
+    handler_frames: Frames = ()
 
 
 class Entry(Part):
@@ -158,6 +173,8 @@ class Load(Message):
     entry: str
     code: dict[str, bytes]
     options: bytes
+    #: The one that its entry file is in.
+    folder: str = ""
 
 
 class Unload(Message):

@@ -11,10 +11,11 @@ from hookfold.protocol.text import suggest
 from hookfold.sandbox import offered
 from hookfold.sandbox.flow import Flow
 from hookfold.sandbox.inventory import Analysis, Inventory
+from hookfold.sandbox.names import PACKAGE_FILE, absolute_name, is_dunder, name_refusal
 from hookfold.sandbox.policy import Refusal, Refused, parse, restrict
 from hookfold.sandbox.scopes import Function, Module, parameters, resolve
 
-#: Gives a module's file name and text, or None if the plugin has no such file. It may raise Refused.
+#: For a dotted name, gives its file's path in the plugin and its text, or None if there is none. It may raise Refused.
 ReadSource = Callable[[str], tuple[str, str] | None]
 
 _CLOSED = re.compile(r"""^[^#\n]*\bfail\s*=\s*["']closed["']""", re.MULTILINE)
@@ -79,7 +80,7 @@ def _is_for_type_checkers(module: Module, statement: ast.AST) -> bool:
 
 
 class _Reader:
-    """Reads the entry file and the sibling files that it imports."""
+    """Reads the entry file and the plugin's other files that it imports."""
 
     def __init__(self, read: ReadSource) -> None:
         self._read = read
@@ -90,18 +91,37 @@ class _Reader:
         self.refusals: list[Refusal] = []
 
     def has(self, name: str) -> bool:
-        if name not in self._exists:
-            self._exists[name] = True
+        """Reads each folder on the way to it too."""
+        package, *inner = name.split(".")
+        if not self._has_one(package):
+            return False
+        for part in inner:
+            # It becomes a global of its folder's module, where it could hide a guard.
+            if is_dunder(part) or name_refusal(part) or not self._is_folder(package):
+                return False
+            if not self._has_one(package := f"{package}.{part}"):
+                return False
+        return True
+
+    def _is_folder(self, name: str) -> bool:
+        return name in self.sources and self.sources[name][0].endswith(PACKAGE_FILE)
+
+    def _has_one(self, name: str) -> bool:
+        return self._has_file(name) or self._has_file(name, f"{name}.__init__")
+
+    def _has_file(self, name: str, stem: str | None = None) -> bool:
+        if (stem := stem or name) not in self._exists:
+            self._exists[stem] = True
             try:
-                if source := self._read(name):
+                if source := self._read(stem):
                     file, text = self.sources[name] = source
-                    self.modules[name] = Module(file, parse(text, file))
+                    self.modules[name] = Module(name, file, parse(text, file))
                     self.unchecked.append(self.modules[name])
                 else:
-                    self._exists[name] = False
+                    self._exists[stem] = False
             except Refused as error:
                 self.refusals += error.refusals
-        return self._exists[name]
+        return self._exists[stem]
 
     def check_imports(self, module: Module) -> None:
         for node in module.nodes:
@@ -116,21 +136,43 @@ class _Reader:
             elif isinstance(node, ast.Import):
                 problems = [self._problem(alias.name, []) for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.level:
-                wanted = [node.module] if node.module else [alias.name for alias in node.names]
-                missing = [name for name in wanted if node.level > 1 or "." in name or not self.has(name)]
-                problems = [f"there is no file {name}.py beside this one; add it" for name in missing]
+                if (own := absolute_name(node.module, node.level, module.file)) is None:
+                    problems = ["that import leads out of the plugin's folder; copy the file into it"]
+                else:
+                    problems = [self._missing(own, [alias.name for alias in node.names])]
             elif isinstance(node, ast.ImportFrom) and node.module and node.module != "__future__":
                 problems = [self._problem(node.module, [alias.name for alias in node.names])]
             self.refusals += [Refusal(module.file, getattr(node, "lineno", 0), why) for why in problems if why]
 
+    def _missing(self, own: str, names: list[str]) -> str | None:
+        """A name that is taken from a folder is a file in it, unless its `__init__.py` has it."""
+        if own and not self.has(own):
+            missing = [own]
+        elif not own:
+            missing = [name for name in names if not self.has(name)]
+        elif self._is_folder(own) and (init := self.modules.get(own)):
+            missing = [f"{own}.{name}" for name in names if not (self.has(f"{own}.{name}") or init.top_level(name))]
+        else:
+            missing = []
+        files = " or ".join(f"{name.replace('.', '/')}.py" for name in missing if not name.endswith("*"))
+        return f"the plugin has no file {files} that can be imported; add it" if files else None
+
+    def _is_own(self, module: str) -> bool:
+        """A file of the plugin's hides an offered module of its name, but a folder does not."""
+        top = module.partition(".")[0]
+        if top not in offered.MODULES and top not in offered.PACKAGES:
+            return self.has(top)
+        return top == module and self._has_file(top)
+
     def _problem(self, module: str, names: list[str]) -> str | None:
-        if "." not in module and self.has(module):
-            return None
+        if self._is_own(module):
+            return self._missing(module, names)
         if module not in offered.MODULES and not (module in offered.PACKAGES and names):
             remedy = offered.ALTERNATIVES.get(module.partition(".")[0], f"plugins have {', '.join(offered.MODULES)}")
             return f"the module `{module}` is not offered to plugins; {remedy}"
         members = offered.MODULES.get(module, frozenset())
         for name in names:
             if name != "*" and name not in members and f"{module}.{name}" not in offered.MODULES:
-                return f"`{module}.{name}` is not offered to plugins{suggest(name, members)}"
+                instead = offered.MEMBER_ALTERNATIVES.get(member := f"{module}.{name}")
+                return f"`{member}` is not offered to plugins{f'; {instead}' if instead else suggest(name, members)}"
         return None

@@ -8,6 +8,8 @@ from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 PLUGIN_MODULE = "hookfold_plugin"
 #: How the file name of every plugin code object begins.
 PLUGIN_FILE = "plugin:"
+#: How the file name of a sub-folder's module ends. One that has no such file counts as having an empty one.
+PACKAGE_FILE = "/__init__.py"
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _PROTOCOLS = (
@@ -34,10 +36,22 @@ def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
+def absolute_name(name: str | None, level: int, file: str) -> str | None:
+    """What an import in that file names: "" is the plugin's folder, and None is somewhere above it."""
+    folders = file.split("/")[:-1]
+    if level > len(folders) + 1:
+        return None
+    return ".".join(filter(None, [*(folders[: len(folders) + 1 - level] if level else ()), name]))
+
+
 def name_refusal(name: str, *, reading: bool = False) -> str | None:
     if _GUARD.fullmatch(name):
         return f"the name `{name}` is reserved for the sandbox's guards; drop an underscore"
-    if is_dunder(name) and name not in SPECIAL_METHODS | _SPECIAL_VARIABLES and not (reading and name == "__name__"):
+    if (
+        is_dunder(name)
+        and name not in SPECIAL_METHODS | _SPECIAL_VARIABLES
+        and not (reading and name in ("__name__", "__file__"))
+    ):
         return f"the name `{name}` is not allowed; use an ordinary name or method"
     return None
 

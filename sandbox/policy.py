@@ -167,7 +167,23 @@ class Policy(RestrictingNodeTransformer):
         type_variables = self._erase_type_parameters(node)
         self._visit_except(node, "returns")
         _insert_stop_test(node.body)
+        if isinstance(node, ast.AsyncFunctionDef):
+            node.decorator_list.append(ast.copy_location(ast.Name("_async_", ast.Load()), node))
         return [*type_variables, node]
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        if isinstance(self.node_contents_visit(node).value, ast.Call):
+            node.value = ast.copy_location(_call("_awaited_", node.value), node)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """`name is None` is left alone: it may ask whether a call has been started."""
+        is_bool = isinstance(getattr(node.comparators[0], "value", None), bool)
+        tests_answer = isinstance(node.ops[0], ast.Is | ast.IsNot) and (is_bool or isinstance(node.left, ast.Call))
+        self.node_contents_visit(node)
+        if tests_answer:
+            node.left = ast.copy_location(_call("_awaited_", node.left), node)
+        return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         self.node_contents_visit(node)

@@ -5,6 +5,8 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 
+from hookfold.sandbox.names import absolute_name
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -12,8 +14,8 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 class Module:
     """A parsed file, with each node's parent and scope, and each scope's bindings."""
 
-    def __init__(self, file: str, tree: ast.Module) -> None:
-        self.file, self.tree = file, tree
+    def __init__(self, name: str, file: str, tree: ast.Module) -> None:
+        self.name, self.file, self.tree = name, file, tree
         self.nodes: list[ast.AST] = []
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, ast.AST] = {}
@@ -94,27 +96,43 @@ def parameters(function: Function) -> list[str]:
 def resolve(modules: dict[str, Module], module: Module, reference: ast.AST | None) -> tuple[Module, Function] | None:
     """The plugin's own function that an expression names, if that can be told."""
     node = reference
-    for _ in range(20):  # imports and aliases can form a ring
-        if isinstance(node, Function):
-            return module, node
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+    #: What is still to be read from the node, last first. While `source` is set, that module stands for the node.
+    attributes: list[str] = []
+    source: str | None = None
+    for _ in range(100):  # imports and aliases can form a ring
+        if source is not None:
+            if not attributes:
+                return None
+            name, holder = attributes.pop(), modules.get(source)
+            if holder and (bound := holder.top_level(name)) and not _is_own_file(holder, bound, name):
+                module, node, source = holder, bound, None
+            else:
+                source = f"{source}.{name}" if source else name
+        elif isinstance(node, Function):
+            return None if attributes else (module, node)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             node = module.binding(node)
-            continue
-        if isinstance(node, ast.Name) and isinstance(assignment := module.parent[node], ast.Assign):
+        elif isinstance(node, ast.Name) and isinstance(assignment := module.parent[node], ast.Assign):
             node = assignment.value
-            continue
-        if isinstance(node, ast.alias) and isinstance(statement := module.parent[node], ast.ImportFrom):
-            source, name = statement.module, node.name
-        elif (
-            isinstance(node, ast.Attribute)
-            and isinstance(node.value, ast.Name)
-            and isinstance(imported := module.binding(node.value), ast.alias)
-        ):
-            source, name = imported.name, node.attr
+        elif isinstance(node, ast.Attribute):
+            attributes.append(node.attr)
+            node = node.value
+        elif isinstance(node, ast.alias) and isinstance(statement := module.parent[node], ast.ImportFrom):
+            attributes.append(node.name)
+            if (source := absolute_name(statement.module, statement.level, module.file)) is None:
+                return None
+        elif isinstance(node, ast.alias):
+            source = node.name if node.asname else node.name.partition(".")[0]
         else:
             return None
-        if source not in modules:
-            return None
-        module = modules[source]
-        node = module.top_level(name)
     return None
+
+
+def _is_own_file(package: Module, binding: ast.AST, name: str) -> bool:
+    """Whether an `__init__.py` has the name from `from . import name`."""
+    statement = package.parent[binding]
+    return (
+        isinstance(statement, ast.ImportFrom)
+        and getattr(binding, "name", None) == name
+        and absolute_name(statement.module, statement.level, package.file) == package.name
+    )

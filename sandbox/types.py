@@ -37,6 +37,7 @@ class Event(Mapping[str, Any]):
 Options = Event
 Result = Mapping[str, Any]
 _Jump = Literal["append", "builtin", "core"]
+_Errors = Literal["strict", "replace", "ignore", "backslashreplace"]
 
 
 class _Origin(Protocol):
@@ -111,7 +112,10 @@ class _Stat(Protocol):
 
 
 class _Fs(Protocol):
-    def read(self, path: str) -> Awaitable[str]: ...
+    @overload
+    def read(self, path: str, *, binary: Literal[False] = False, errors: _Errors = "strict") -> Awaitable[str]: ...
+    @overload
+    def read(self, path: str, *, binary: Literal[True]) -> Awaitable[bytes]: ...
     def write(self, path: str, text: str) -> Awaitable[None]: ...
     def append(self, path: str, text: str) -> Awaitable[None]: ...
     def list(self, path: str) -> Awaitable[Sequence[str]]: ...

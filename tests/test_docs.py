@@ -87,4 +87,4 @@ def test_the_events_page_is_up_to_date():
 def test_every_limit_and_module_is_listed():
     limits = dict(re.findall(r"^\| `(\w+)` \| ([\d,]+) \|", (ROOT / "docs/configuration.md").read_text(), re.M))
     assert limits == {name: f"{getattr(Limits(), name):,}" for name in Limits.__struct_fields__}
-    assert [module for module in MODULES if f"`{module}`" not in (ROOT / "docs/plugins.md").read_text()] == []
+    assert [module for module in MODULES if f"`{module}`" not in (ROOT / "docs/language.md").read_text()] == []

@@ -11,6 +11,7 @@ from hookfold.protocol import matchers
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.messages import Load, Loaded, Registration
 from hookfold.protocol.text import clip
+from hookfold.sandbox.awaiting import undecorated
 from hookfold.sandbox.guards import Exposed
 from hookfold.sandbox.namespace import Namespace
 from hookfold.worker.base.loaded import Function, LoadedPlugin
@@ -34,7 +35,7 @@ class Plugin(LoadedPlugin):
     def load(self, load: Load) -> Loaded:
         code = {module: marshal.loads(compiled) for module, compiled in load.code.items()}
         namespace = Namespace(code, self.port.facades, self.log)
-        self.builtins = namespace.builtins
+        namespace.folder, self.builtins = load.folder, namespace.builtins
 
         def register(options: object) -> str | None:
             try:
@@ -47,7 +48,7 @@ class Plugin(LoadedPlugin):
                     )
             except BaseException as error:
                 self.port.meter.out_of_memory = isinstance(error, MemoryError)
-                return describe(error)
+                return describe(error, with_callers=True)
             finally:
                 self.is_registering = False
             return None
@@ -134,6 +135,7 @@ class Hook(Exposed):
             function = function.function  # decorators are stacked
         if not callable(function):
             raise TypeError(f"a hook must be a function, not {type(function).__name__}")
+        function = undecorated(function)
         inner = function.func if isinstance(function, functools.partial) else function
         self.function = function
         self.registration.generator = inspect.isasyncgenfunction(function)

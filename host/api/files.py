@@ -24,7 +24,7 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
         with _folder(path.parent, create=writing) as folder:
             match verb:
                 case "read":
-                    return _read(folder, name, plugin.limits.value_bytes - 64)
+                    return _as_asked(_read(folder, name, plugin.limits.value_bytes - 64), name, e)
                 case "write":
                     _write(folder, name, e["text"].encode())
                 case "append":
@@ -66,15 +66,23 @@ def _regular_file(folder: int, name: str, flags: int, mode: str) -> Iterator[Any
         yield file
 
 
-def _read(folder: int, name: str, max_bytes: int) -> str:
+def _read(folder: int, name: str, max_bytes: int) -> bytes:
     with _regular_file(folder, name, os.O_RDONLY, "rb") as file:
         data: bytes = b"" if (too_large := os.fstat(file.fileno()).st_size > max_bytes) else file.read(max_bytes + 1)
     if too_large or len(data) > max_bytes:
         raise ApiFailure(f"{name!r} is over the limit value_mb")
+    return data
+
+
+def _as_asked(data: bytes, name: str, e: dict[str, Any]) -> str | bytes:
+    if e.get("binary"):
+        if e.get("errors"):
+            raise ApiFailure("`errors` is for text, so leave it out with binary=True")
+        return data
     try:
-        return data.decode()
+        return data.decode(errors=e.get("errors") or "strict")
     except UnicodeError as error:
-        raise ApiFailure(f"{name!r} is not UTF-8 text: {error}") from None
+        raise ApiFailure(f'{name!r} is not UTF-8 text: {error}; pass errors="replace" or binary=True') from None
 
 
 def _write(folder: int, name: str, data: bytes) -> None:

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from hookfold.host.base.api_errors import ApiFailure, Refused
+from hookfold.host.base.folders import from_text
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -44,6 +45,8 @@ class Grants:
         if "\0" in given or len(given) > _MAX_PATH:
             raise ApiFailure(f"a path may hold no NUL, and at most {_MAX_PATH} characters")
         cwd = self._cwd
+        if "\ufffd" in given:
+            given = from_text(given, (plugin.source.folder or cwd, cwd))
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
         if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
             raise Refused(f"no grant reaches {path}: {_KEPT}")

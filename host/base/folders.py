@@ -1,6 +1,7 @@
 """The folders that a hook is told of. All have their symlinks resolved, so that they can be compared as text."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,14 @@ def as_text(path: Path | str) -> str:
     """Each byte that is not UTF-8 becomes U+FFFD, so that a hook can put the path in an event or a result."""
     text = str(path)
     return text if text.isascii() else plainly(text)
+
+
+def from_text(path: str, folders: Iterable[Path]) -> str:
+    """Undoes `as_text`, for a path that begins with one of the folders."""
+    for folder in folders:
+        if f"{path}/".startswith(f"{(text := as_text(folder))}/"):
+            return f"{folder}{path.removeprefix(text)}"
+    return path
 
 
 def agents_folder(root: Path, given: Any) -> str:

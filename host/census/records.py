@@ -60,3 +60,8 @@ class DispatchRecord(Record):
     parent: str | None = None
     input: Any = None
     result: Any = None
+
+
+def traceback_text(record: dict[str, Any]) -> str:
+    """Of a `failure` record: what failed, and beneath it the plugin's own frames, innermost last."""
+    return "\n  ".join([record["msg"], *record.get("traceback", ())])

@@ -7,6 +7,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from hookfold.host.census.records import traceback_text
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
 
@@ -19,6 +20,7 @@ class Summary:
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._self_ms: dict[str, float] = defaultdict(float)
         self._failed_open: Counter[str] = Counter()
+        self._shown: set[tuple[str, tuple[str, ...]]] = set()
 
     def take(self, record: dict[str, Any]) -> None:
         if record["kind"] == "settle":
@@ -27,6 +29,9 @@ class Summary:
             self._failed_open[record["plugin"]] += record.get("failed_open", False)
         elif record["kind"] in ("log", "denied", "warning", "wedge", "crash", "quarantine"):
             click.echo(record["msg"], err=True)
+        elif (frames := tuple(record.get("traceback", ()))) and (record["plugin"], frames) not in self._shown:
+            self._shown.add((record["plugin"], frames))
+            click.echo(traceback_text(record), err=True)
 
     def show(self) -> None:
         out, total = common.console(), self.endings.total()

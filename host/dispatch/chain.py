@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -134,6 +135,8 @@ class Chain:
         self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
         self.read_commands = commands
+        #: Where the imports of its listed plugins looked, so that `watch` sees a change there.
+        self.sought: frozenset[Path] = frozenset()
         self.limits, self.value_bytes = config.limits, config.limits.value_bytes
         self._place()
         self.events = {**events, **{name: leg.spec for name, leg in self._providers.items()}}

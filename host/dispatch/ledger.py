@@ -11,8 +11,8 @@ from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun
 from hookfold.host.dispatch.chain import Lease, Leg, Link
 from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol import verdict
-from hookfold.protocol.messages import HIDDEN, Mark, Settle
-from hookfold.protocol.text import printable
+from hookfold.protocol.messages import HIDDEN, Frame, Mark, Settle
+from hookfold.protocol.text import clip, printable
 
 _OWN_ANSWER = frozenset({"returned", "caught"})
 
@@ -133,10 +133,13 @@ class Ledger:
             self.reentered(link)
         elif settle.failure:
             msg = f"hook failed: {name}: {settle.reason} ({spec.name}; {_consequence(leg, link, settle)})"
-            self.note("failure", link, msg, error=settle.failure, outcome=settle.outcome)
+            self.note(
+                "failure", link, msg, error=settle.failure, outcome=settle.outcome, **_traceback(link, settle.frames)
+            )
         if settle.handler_failure:
             msg = f"handler failed: {name}: {settle.handler_failure} ({spec.name}; it counts as absent)"
-            self.note("failure", link, msg, error="handler", outcome=settle.outcome)
+            frames = _traceback(link, settle.handler_frames)
+            self.note("failure", link, msg, error="handler", outcome=settle.outcome, **frames)
         if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect:
             self.note(
                 "warning", link, f"{name} refused {spec.name} after next(): core had already run, and is not undone"
@@ -207,6 +210,13 @@ class Ledger:
             for link in leg.links
             if link not in self._settled
         ] + route.absent
+
+
+def _traceback(link: Link, frames: Sequence[Frame]) -> dict[str, list[str]]:
+    source = link.plugin.source
+    places = [(frame, source.line(frame.file, frame.line)) for frame in frames]
+    lines = [printable(f"{at.file}:{at.line} in {at.function}: {clip(text, 200)}") for at, text in places]
+    return {"traceback": lines} if lines else {}
 
 
 def _consequence(leg: Leg, link: Link, settle: Settle) -> str:

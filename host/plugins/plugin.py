@@ -92,7 +92,7 @@ class Plugin(msgspec.Struct, frozen=True):
 
     def _identity(self) -> object:
         settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256
-        return self.source.path, self.source.digest, self.tier, settings
+        return self.source.path, self.source.folder, self.source.digest, self.tier, settings
 
     def info(self, state: State, error: str | None) -> PluginInfo:
         return PluginInfo(self.name, self.tier, state, error, self.source.manifest.version, self.source.digest)

@@ -49,7 +49,8 @@ def _outermost(paths: Iterable[Path]) -> list[str]:
 def _links(source: Source) -> Iterator[Path]:
     if (folder := source.folder) is None:
         return
-    yield from (folder / name for name in source.hashes if (folder / name).is_symlink())
+    read = {part for name in (*source.hashes, *source.texts) for part in (Path(name), *Path(name).parents)}
+    yield from (folder / part for part in read if os.path.islink(folder / part))
     with contextlib.suppress(OSError):
         for _, file in itertools.islice(entries(folder), MAX_FILES // 10):
             if file.is_symlink() and not file.is_dir():  # the plugin reads its data through these

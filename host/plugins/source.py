@@ -15,6 +15,7 @@ from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable
 from hookfold.sandbox.analysis import analyse
 from hookfold.sandbox.inventory import Inventory
+from hookfold.sandbox.names import PACKAGE_FILE
 from hookfold.sandbox.policy import Refusal, Refused
 
 _RESERVED_NAMES = ("engine", "client")
@@ -35,6 +36,14 @@ class Source(msgspec.Struct, frozen=True):
     folder: Path | None
     #: Of the files that were read, by name.
     hashes: dict[str, str] = {}
+    #: The text of each module, by its file's name.
+    texts: dict[str, str] = {}
+    #: Each path at which an import looked for a file or a folder, whether or not it found one.
+    sought: frozenset[Path] = frozenset()
+
+    def line(self, file: str, number: int) -> str:
+        lines = self.texts.get(file, "").split("\n")
+        return lines[number - 1].strip() if 0 < number <= len(lines) else ""
 
     @property
     def names(self) -> set[str]:
@@ -91,21 +100,27 @@ def read_source(path: Path, source_kb: int) -> Source:
         name = printable(name[:_MAX_NAME])
     entry, room = "hooks" if folder else "<plugin>", source_kb << 10
 
+    sought: set[Path] = set()
+
     def read(module: str) -> tuple[str, str] | None:
         nonlocal room
-        file = entry_file if module == entry else folder and folder / f"{module}.py"
+        if module != entry and not folder:
+            return None
+        within = entry_file.name if module == entry else f"{module.replace('.', '/')}.py"
+        file = entry_file.parent / within
+        sought.update((file, file.parent) if "/" in within else (file,))
         try:
-            if not (file and file.is_file()):
-                return None
+            if not file.is_file():
+                return (clip(within), "") if within.endswith(PACKAGE_FILE) and file.parent.is_dir() else None
             room -= file.stat().st_size
             if room < 0:
                 raise ValueError(f"the plugin's source is over the limit source_kb of {source_kb} KB")
-            return clip(file.name), importlib.util.decode_source(noted(file.name, file.read_bytes()))
+            return clip(within), importlib.util.decode_source(noted(within, file.read_bytes()))
         except (SyntaxError, UnicodeError, LookupError) as error:
             problem = f"it cannot be decoded; save it as UTF-8 ({error})"
         except (OSError, ValueError) as error:
             problem = str(error)
-        raise Refused([Refusal(file.name if file else module, 0, problem)])
+        raise Refused([Refusal(within, 0, problem)])
 
     if entry_file.suffix != ".py" or not entry_file.is_file():
         refusals.append(Refusal(path.name, 0, "a plugin is a folder that holds hooks.py, or one .py file"))
@@ -114,4 +129,5 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest = msgspec.structs.replace(manifest, name=name)
     digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
     refusals += analysis.refusals
-    return Source(path, name, manifest, entry, analysis.code, analysis.inventory, refusals, digest, folder, hashes)
+    files = folder, hashes, dict(analysis.sources.values()), frozenset(sought)
+    return Source(path, name, manifest, entry, analysis.code, analysis.inventory, refusals, digest, *files)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 import anyio
 import msgspec
 
+from hookfold.host.base.folders import as_text
 from hookfold.host.plugins.plugin import Plugin, PluginInfo
 from hookfold.host.pool.budget import Budget
 from hookfold.protocol import matchers
@@ -87,7 +88,9 @@ class LoadedPlugin:
         return self.readiness is Readiness.READY
 
     def load_message(self) -> Load:
-        return Load(self.id, self.name, self.source.entry, self.source.code, self.listed.options)
+        source = self.source
+        folder = as_text(source.folder or source.path.parent)
+        return Load(self.id, self.name, source.entry, source.code, self.listed.options, folder)
 
     def accept(self, hooks: list[Registration]) -> str | None:
         """Take what a worker says that the plugin registered, or say why not."""

@@ -109,6 +109,7 @@ async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen
     attempt = Load(engine, config, reading.commands, previous, forgives_users=reading.is_partial)
     with await attempt.run(list(listed.values())) as lease:
         engine.seat(chain := lease.chain)
+    chain.sought = frozenset(path for plugin in reading.plugins for path in plugin.source.sought)
     engine.policy = reading.policy()
     if not attempt.errors:  # or old code is kept, whose files may be others
         engine.protected_paths = reading.protected

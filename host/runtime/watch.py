@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,14 +13,32 @@ from hookfold.host.runtime.engine import Engine
 _POLL_MS = 250
 
 
-def _watched(engine: Engine) -> tuple[set[Path], set[Path]]:
-    """Plugin folders, and single files. A file is watched through its folder, because editors save by renaming."""
+class _Watched(NamedTuple):
+    """A file is watched through its folder, because editors save by renaming."""
+
+    plugin_folders: set[Path]
+    files: set[Path]
+    #: The other folders that plugins import from.
+    sub_folders: set[Path]
+
+    def matters(self, _: object, changed: str) -> bool:
+        path, folders = Path(changed), self.plugin_folders
+        return path in self.files or path in folders or (path.parent in folders and path.suffix in (".py", ".toml"))
+
+    def roots(self) -> list[Path]:
+        folders = self.plugin_folders
+        return [root for root in folders | {path.parent for path in folders | self.files} if os.path.isdir(root)]
+
+
+def _watched(engine: Engine) -> _Watched:
     config = engine.chain.config
     paths = [*config.files, *(file.path for file in config.settings_files())]
     paths += [listing.path for listing in config.listings]
     real = {Path(os.path.realpath(path)) for path in paths}
     folders = {path for path in real if path.is_dir()}
-    return folders, real - folders
+    sought = {Path(os.path.realpath(path.parent), path.name) for path in engine.chain.sought}
+    sought |= {Path(os.path.realpath(path)) for path in sought}
+    return _Watched(folders, (real | sought) - folders, set(filter(os.path.isdir, sought - folders)))
 
 
 async def watch_plugins(
@@ -27,18 +46,13 @@ async def watch_plugins(
 ) -> None:
     from watchfiles import awatch
 
-    has_started = False
+    has_started, watched = False, _watched(engine)
     while True:
-        folders, files = watched = _watched(engine)
-
-        def matters(_: object, changed: str, folders: set[Path] = folders, files: set[Path] = files) -> bool:
-            path = Path(changed)
-            return path in files or path in folders or (path.parent in folders and path.suffix in (".py", ".toml"))
-
-        roots = [root for root in folders | {path.parent for path in folders | files} if root.is_dir()]
+        earlier, watched = watched, _watched(engine)
+        may_have_missed = bool(watched.sub_folders - earlier.sub_folders)  # a new folder is filled a moment later
         changes = awatch(
-            *roots or [engine.services.cwd],
-            watch_filter=matters,
+            *watched.roots() or [engine.services.cwd],
+            watch_filter=watched.matters,
             recursive=False,
             rust_timeout=_POLL_MS,
             yield_on_timeout=True,
@@ -48,7 +62,8 @@ async def watch_plugins(
                 if not has_started:  # the first yield shows that the watch is in place
                     has_started = True
                     task_status.started()
-                if changed:
+                if changed or may_have_missed:
+                    may_have_missed, folders = False, watched.plugin_folders | watched.sub_folders
                     await reload()
                     if _watched(engine) != watched or any(Path(path) in folders for _, path in changed):
                         break

@@ -8,6 +8,7 @@ import functools
 import inspect
 import math
 import os
+import sys
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_list, 
 from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
+from hookfold.host.census.records import traceback_text
 from hookfold.host.config.files import StrPath
 from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
@@ -113,6 +115,11 @@ class Kit:
         """What plugins have printed, as `plugin: text`."""
         return [record["msg"] for record in self.census if record["kind"] == "log"]
 
+    @property
+    def failures(self) -> list[str]:
+        """Each failure of a hook or handler so far, with the plugin's own frames."""
+        return [traceback_text(record) for record in self.census if record["kind"] == "failure"]
+
 
 def _path(plugin: StrPath | Inline, folder: Path) -> StrPath:
     if not isinstance(plugin, Inline):
@@ -170,6 +177,8 @@ def open_kit(
 
         def on_census(record: dict[str, Any]) -> None:
             kit.census.append(record)
+            if record["kind"] == "failure":
+                print(traceback_text(record), file=sys.stderr)  # pytest shows it under a test that fails
             if listener is not None:
                 listener(record)
 

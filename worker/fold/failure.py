@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from hookfold.protocol.messages import MAX_FRAMES, Frame
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import FailureKind
 from hookfold.sandbox.names import PLUGIN_FILE
@@ -18,16 +19,25 @@ class Failure:
     kind: FailureKind
     message: str
     passing: "NextCall | None" = None
+    frames: tuple[Frame, ...] = ()
 
 
-def describe(error: BaseException) -> str:
-    """The error, and the plugin's own file and line. `str` runs plugin code, so call this inside a step."""
-    place = ""
-    traceback = error.__traceback__
+def own_frames(error: BaseException) -> tuple[Frame, ...]:
+    """Outermost first. Of a deep recursion, the first and the last few."""
+    frames, traceback = [], error.__traceback__
     while traceback is not None:
-        if (file := traceback.tb_frame.f_code.co_filename).startswith(PLUGIN_FILE):
-            place = f" at {file.removeprefix(PLUGIN_FILE)}:{traceback.tb_lineno}"
+        if (code := traceback.tb_frame.f_code).co_filename.startswith(PLUGIN_FILE):
+            file = code.co_filename.removeprefix(PLUGIN_FILE)
+            frames.append(Frame(clip(file, 300), traceback.tb_lineno or 0, clip(code.co_name, 200)))
         traceback = traceback.tb_next
+    del frames[MAX_FRAMES // 2 : -MAX_FRAMES // 2]
+    return tuple(frames)
+
+
+def describe(error: BaseException, *, with_callers: bool = False) -> str:
+    """The error, and the plugin's own file and line. `str` runs plugin code, so call this inside a step."""
+    places = [f"{frame.file}:{frame.line}" for frame in reversed(own_frames(error))]
+    place = ", called from ".join(places if with_callers else places[:1])
     if isinstance(error, MemoryError):
         text = "the worker's limit memory_mb was reached"
     else:
@@ -35,4 +45,4 @@ def describe(error: BaseException) -> str:
             text = clip(str.__str__(str(error)))
         except BaseException:
             text = "(its message could not be read)"
-    return f"{clip(type(error).__name__, 200)}{': ' if text else ''}{text}{clip(place, 300)}"
+    return f"{clip(type(error).__name__, 200)}{': ' if text else ''}{text}{place and f' at {place}'}"

@@ -67,7 +67,7 @@ def _fail(run: Run, failure: Failure) -> Waiting:
         if isinstance(answer, Value):
             run.settle("caught", answer, called=called)
             return
-        run.handler_failure = None if answer.passing is not None else answer.message
+        run.handler_failure = None if answer.passing is not None else answer
         yield from run.let_calls_stand()
 
     run.ground = ground = _ground(run, failure)  # its handler may have been hindered too

@@ -14,6 +14,10 @@ from hookfold.worker.fold.trace import trace_for_hook
 _MISSING: Any = object()
 #: Keeps a path short enough for a message, through any number of retrying links.
 _MAX_PATH = 8_000
+_NOT_THE_BUILTIN = (
+    "here `next` is the hook's parameter, which takes one event and hides Python's builtin; for an iterator's item, "
+    "write `def first(items): return next(iter(items), None)` outside the hook, and call that"
+)
 
 
 class Next(Exposed):
@@ -35,7 +39,9 @@ class Next(Exposed):
             raise PermissionError(f"{self._name}: that jump is not in the inventory; write it as next.to(e, {tier!r})")
         return self._call(e, allowed[allowed.index(tier)])
 
-    def __call__(self, e: object = _MISSING) -> NextCall | Stream:
+    def __call__(self, e: object = _MISSING, default: object = _MISSING) -> NextCall | Stream:
+        if default is not _MISSING:
+            raise TypeError(f"{self._name}: {_NOT_THE_BUILTIN}")
         return self._call(e, None)
 
     def _call(self, e: object, to: Tier | None) -> NextCall | Stream:
@@ -56,6 +62,8 @@ class Next(Exposed):
     def _checked(self, e: Any) -> Value:
         if e is _MISSING:
             raise TypeError(f"{self._name}: next needs the event, as in next(e)")
+        if hasattr(type(e), "__next__"):
+            raise TypeError(f"{self._name}: {_NOT_THE_BUILTIN}")
         run = self._run
         spec, max_bytes = run.segment.plan.event, run.segment.limits.value_bytes
         try:

@@ -89,7 +89,7 @@ class Run(Metered):
         self.in_handler = False
         self.failure: Failure | None = None
         self.ground: Ground | None = None
-        self.handler_failure: str | None = None
+        self.handler_failure: Failure | None = None
         self.outcome: Outcome | None = None
 
     @property
@@ -212,9 +212,11 @@ class Run(Metered):
                 self.ran,
                 self.reason,
                 failure.kind if failure and failure.passing is None else None,
-                self.handler_failure,
+                self.handler_failure.message if self.handler_failure else None,
                 self.ground,
                 self.slept_ms,
+                failure.frames if failure else (),
+                self.handler_failure.frames if self.handler_failure else (),
             )
         )
         if self.ran and out.owner is not None:

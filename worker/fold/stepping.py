@@ -11,11 +11,12 @@ from typing import Any
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 from hookfold.protocol.matchers import Search, matches
+from hookfold.sandbox.awaiting import Pending
 from hookfold.sandbox.errors import Aborted, Denied, Stopped
 from hookfold.worker.base.meter import interruptible
 from hookfold.worker.fold.api import ApiCall
 from hookfold.worker.fold.calls import Call, NextCall, Stream, Value
-from hookfold.worker.fold.failure import Failure, describe
+from hookfold.worker.fold.failure import Failure, describe, own_frames
 from hookfold.worker.fold.next import Next
 from hookfold.worker.fold.recovery import fault_at_next_step, remember_timeout
 from hookfold.worker.fold.run import Cut, Run
@@ -138,7 +139,7 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
                 answer = function(run.link.api, run.e.data, next)
             else:
                 answer = function(run.link.api, run.e.data)
-            while type(answer) is CoroutineType or isinstance(answer, Call):
+            while type(answer) is CoroutineType or isinstance(answer, (Call, Pending)):
                 answer = await answer  # type: ignore[misc]
         except Denied as denied:
             if plan.role != "provide":
@@ -155,7 +156,7 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
         if (passing := run.call_that_raised(error)) is not None:
             return Failure("throw", str(error), passing)
         run.segment.meter.out_of_memory = isinstance(error, MemoryError)
-        return Failure("throw", describe(error))
+        return Failure("throw", describe(error), frames=own_frames(error))
 
 
 def _accept(run: Run, answer: object) -> Value | Failure:
