@@ -10,16 +10,18 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 from bench_cases import Cases
 from bench_neighbours import TROUBLES
+from bench_secrets import scanning
 
 LOOPS = ("trio", "asyncio")
 #: These take long and vary little, so they run once.
-RUN_ONCE = ("idle", "memory")
+RUN_ONCE = ("secrets", "idle", "memory")
 
 
 class Row(NamedTuple):
@@ -61,6 +63,10 @@ ROWS = [
     Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
     Row("stream", "one chunk's delay", "latency"),
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
+    Row("secrets", "`secrets`, a 2 MB result of code and prose", "speed", "MB/s", target="at least 20 MB/s"),
+    Row("secrets", "the slowest hostile 2 MB", "result hostile", baseline="result hostile tenth", target="10x 200 KB"),
+    Row("secrets", "a stream of 10,000 one-character chunks", "stream ordinary"),
+    Row("secrets", "the slowest hostile stream", "stream hostile", baseline="stream hostile tenth", target="10x 1,000"),
     Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),
     Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
     Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),
@@ -106,10 +112,11 @@ def main() -> None:
         cases = Cases(Path(folder))
         for section in options.sections or SECTIONS:
             figures: dict[str, dict[str, list[float]]] = {loop: defaultdict(list) for loop in LOOPS}
+            measure = partial(scanning, cases.folder) if section == "secrets" else getattr(cases, section)
             for _ in range(1 if section in RUN_ONCE else options.rounds):
                 floor = measure_floor(options.floor) if section == "dispatch" else {}
                 for loop in LOOPS:
-                    for name, value in (floor | anyio.run(getattr(cases, section), backend=loop)).items():
+                    for name, value in (floor | anyio.run(measure, backend=loop)).items():
                         figures[loop][name].append(value)
             for row in (row for row in ROWS if row.section == section):
                 print(

@@ -11,7 +11,7 @@ import anyio
 from hookfold.host import Host, open_host
 
 SIZE = 200_000
-STREAM_SIZE = 2_000
+STREAM_SIZE = 1_000
 HEADER, FOOTER = (f"-----{word} PRIVATE " + "KEY-----" for word in ("BEGIN", "END"))
 #: What comes once, and what is then repeated.
 HOSTILE = [
