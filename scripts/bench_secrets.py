@@ -27,6 +27,7 @@ HOSTILE = [
     *((start, "a") for start in ("sk-", "eyJ", "://", "://a:", "TOKEN=", "TOKEN='", "password=1", HEADER)),
     *((start, "\\") for start in ('TOKEN="a', HEADER)),
     (HEADER, "\n" + "A" * 64),
+    (HEADER, "\\a"),
     ("TOKEN=", "a."),
 ]
 
@@ -75,8 +76,8 @@ async def scanning(folder: Path, verbose: bool = False) -> dict[str, float]:
             figures[f"{name} ordinary"] = await measure(host, ordinary_text(10 * size))
             times = {case: await measure(host, hostile_text(*case, 10 * size)) for case in HOSTILE}
             worst = max(times, key=times.__getitem__)
-            figures[f"{name} hostile"] = times[worst]
-            figures[f"{name} hostile tenth"] = await measure(host, hostile_text(*worst, size))
+            for figure, length in (("hostile", 10 * size), ("hostile tenth", size)):
+                figures[f"{name} {figure}"] = min([await measure(host, hostile_text(*worst, length)) for _ in range(3)])
             for case in HOSTILE if verbose else ():
                 growth = times[case] / await measure(host, hostile_text(*case, size))
                 ratio = times[case] / figures[f"{name} ordinary"]

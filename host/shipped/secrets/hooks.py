@@ -2,21 +2,20 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 from hookfold.sandbox.types import Api, CoreError, Event, Next, On, Options, Result, StreamNext
 
 from .masker import Masker, mask
 from .rules import RULES
-from .stream import Part
+from .stream import Response
 
 RULE_NAMES = list(dict.fromkeys(rule.name for rule in RULES))
 WRITE_BACK = "write-back"
-WRITING_TOOL = re.compile(r"(?i)(?<!todo)write|edit|patch")
-#: How the host ends an error's text that it has shortened for hooks.
-SHORTENED = re.compile(r"\.\.\. \([\d,]+ characters\)\Z")
-TEXT_FIELDS = {"text": "text", "thinking": "text", "input": "json"}
+WRITING_TOOL = re.compile(r"(?i)(?<!todo)write|edit|patch|bash|shell")
+#: The last word of an error that the host has shortened for hooks. It may be too little of a secret to recognise.
+CUT_WORD = re.compile(r"\S{0,200}(?=\.\.\. \([\d,]+ characters\)\Z)")
 
 
 def read_patterns(given: Any) -> list[tuple[str, re.Pattern[str]]]:
@@ -46,15 +45,6 @@ def written_mask(e: Event, masks: list[str]) -> str | None:
     return next((masked for masked in masks if masked in written), None)
 
 
-def ends(chunk: Event, kind: str, index: int | None) -> bool:
-    """Parts with an index may interleave. One without lasts until another begins."""
-    if chunk.kind == "stop":
-        return True
-    if kind == "input":
-        return bool(chunk.kind == "tool" and chunk.get("index") == index)
-    return index is None and chunk.kind not in (kind, "engine")
-
-
 def register(on: On, options: Options) -> None:
     for name in options.off:
         if name not in [*RULE_NAMES, WRITE_BACK]:
@@ -67,15 +57,15 @@ def register(on: On, options: Options) -> None:
     async def mask_result(api: Api, e: Event, next: Next) -> Result:
         if WRITE_BACK not in options.off and (masked := written_mask(e, masks)):
             return {
-                "deny": f"secrets ({WRITE_BACK}): {masked} stands for a secret that you were not shown, and writing it "
-                "would replace the real one. Edit only the text around it, or ask the user to make this change."
+                "deny": f"secrets ({WRITE_BACK}): {masked} stands for a secret that you were not shown, and cannot "
+                "take its place. Edit only the text around it, read it from its file or variable, or ask the user."
             }
         try:
             return masker.fields(await next(e))
         except CoreError as error:
-            clean = masker.text(str(error))
-            if clean == str(error) and not SHORTENED.search(clean):
-                raise
+            clean, is_shortened = CUT_WORD.subn("", masker.text(str(error)))
+            if clean == str(error) and not is_shortened:
+                raise  # which gives the caller the tool's own exception, with all of its text
             return {"result": clean, "is_error": True}
 
     @on("prompt.submit", fail="closed")
@@ -88,29 +78,11 @@ def register(on: On, options: Options) -> None:
 
     @on("turn.step", fail="closed")
     async def mask_stream(api: Api, e: Event, next: StreamNext) -> AsyncIterator[Result]:
-        parts: dict[tuple[str, int | None], Part] = {}
-
-        def finish(keys: list[tuple[str, int | None]]) -> Iterator[Result]:
-            for kind, index in keys:
-                if rest := parts.pop((kind, index)).feed("", is_last=True):
-                    yield {"kind": kind, TEXT_FIELDS[kind]: rest} | ({} if index is None else {"index": index})
-
-        stream = next(e)
+        stream, response = next(e), Response(masker)
         async for chunk in stream:
-            key, field = (chunk.kind, chunk.get("index")), TEXT_FIELDS.get(chunk.kind)
-            if field is None or key not in parts:
-                for rest in finish([open_key for open_key in parts if ends(chunk, *open_key)]):
-                    yield rest
-                if field is None:
-                    yield masker.fields(chunk)
-                    continue
-                parts[key] = Part(masker, is_json=field == "json")
-            clean = parts[key].feed(chunk[field])
-            if clean == chunk[field]:
-                yield chunk
-            elif clean:
-                yield chunk | {field: clean}
-        for rest in finish(list(parts)):
+            for clean in response.feed(chunk):
+                yield clean
+        for rest in response.finish():
             yield rest
         if (result := masker.data(stream.result)) is not stream.result:
             yield {"kind": "result", "value": result}

@@ -60,10 +60,8 @@ class Masker:
 
     def text(self, text: str, label: str = "") -> str:
         """A `label` is the name of the field that holds the text."""
-        if label:
-            clean = self.regex.sub(self.replacement, f'{label}: "{text}')[len(label) + 3 :]
-        else:
-            clean = self.regex.sub(self.replacement, text)
+        prefix = f'{label}: "' if label else ""
+        clean = self.regex.sub(self.replacement, prefix + text)[len(prefix) :]
         if self.masks_keys and "PRIVATE KEY" in clean:
             clean = without_key_ends(clean)
         if self.patterns:

@@ -39,7 +39,8 @@ NO_CODE = (
 )
 BARE = r"""[^\s"'`\\,;&]"""
 ENV_VALUE = (
-    r"""(?<=")[^"\r\n]{6,}(?<!\\)|(?<=')[^'"\r\n]{6,}(?<!\\)"""
+    r"""(?<==")(?:[^"\\\r\n]|\\.){6}(?:[^"\\\r\n]++|\\.){0,1024}"""
+    r"""|(?<=\\")[^"\r\n]{6,}(?<!\\)|(?<=')[^'"\r\n]{6,}(?<!\\)"""
     rf"""|(?<==){NO_CODE}[^\s"'`\\]{{6}}{BARE}*+(?:[,;&](?!\w++=){BARE}++){{0,16}}"""
 )
 #: Beside a label that source code uses too, a value counts only if it has a digit.
@@ -52,12 +53,14 @@ BARE_VALUE = (
 #: A private key is lines of base64 with gaps between: line numbers, quotes, indentation, `Proc-Type:` and the like.
 KEY_KIND = r"(?:[A-Z0-9]{1,12} ){0,3}PRIVATE KEY(?: BLOCK)?-----"
 BASE64 = r"[A-Za-z0-9+/\\]"
-GAP = rf"""{BASE64}{{1,39}}+|[^A-Za-z0-9+/\\"-]{{1,40}}+|-(?!----)"""
+GAP = rf"""{BASE64}{{1,39}}+|[^A-Za-z0-9+/\\"-]{{1,40}}+|-(?!----[A-Z])"""
 GAP_IN_STRING = rf"""(?:{GAP}|"(?!\s{{0,40}}+[,:}}\]])){{0,60}}?"""
-KEY_LINE = rf"""(?>(?:{GAP_IN_STRING}{BASE64}{{40,}}|[^A-Za-z"'-]{{0,24}}+{BASE64}{{16,}})(?<!\\)={{0,2}})"""
+#: A line does not end in a backslash, which would be half of an escape.
+LINE_END = r"(?:\\{0,8}+[A-Za-z0-9+/]++){1,1024}={0,2}"
+KEY_LINE = rf"""(?>(?:{GAP_IN_STRING}{BASE64}{{39}}|[^A-Za-z"'-]{{0,24}}+{BASE64}{{15}}){LINE_END})"""
 #: The end of a key whose first line is missing. The lines are matched backwards from the footer.
 KEY_FOOTER = f"-----END {KEY_KIND}"
-KEY_LINES_REVERSED = rf"""(?>(?:{GAP}|"){{0,30}}?{BASE64}{{40,}}+){{1,20000}}"""
+KEY_LINES_REVERSED = rf"""(?>(?:{GAP}|(?<!:)"){{0,30}}?{BASE64}{{40,}}+){{1,20000}}"""
 
 RULES = [
     Rule("private-key", "-----BEGIN", rf" {KEY_KIND}{KEY_LINE}{{1,20000}}(?:{GAP_IN_STRING}{KEY_FOOTER})?"),

@@ -1,11 +1,54 @@
-"""Masks text that comes in pieces, to the same effect however it is cut."""
+"""Masks a response that comes in chunks, to the same effect however it is cut."""
+
+from collections.abc import Iterator
+
+from hookfold.sandbox.types import Event, Result
 
 from .masker import Masker
 
+TEXT_FIELDS = {"text": "text", "thinking": "text", "input": "json"}
 #: How far the rules look behind a match.
 CONTEXT = 8
 #: Once more than this is held, it is searched again only when it has grown by an eighth. That keeps time linear.
 SHORT = 256
+
+
+class Response:
+    """Sorts chunks into parts, so that a secret is found even if other parts' chunks come between its halves."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.masker = masker
+        self.parts: dict[tuple[str, int | None], Part] = {}
+
+    def feed(self, chunk: Event) -> Iterator[Result]:
+        key, field = (chunk.kind, chunk.get("index")), TEXT_FIELDS.get(chunk.kind)
+        if field is None:
+            yield from self.finish(chunk)
+            yield self.masker.fields(chunk)
+            return
+        if key not in self.parts:
+            yield from self.finish(chunk)
+            self.parts[key] = Part(self.masker, is_json=field == "json")
+        clean = self.parts[key].feed(chunk[field])
+        if clean == chunk[field]:
+            yield chunk
+        elif clean:
+            yield chunk | {field: clean}
+
+    def finish(self, chunk: Event | None = None) -> Iterator[Result]:
+        """Gives what is held of the parts that this chunk ends, or of all."""
+        for kind, index in [key for key in self.parts if chunk is None or ends(chunk, *key)]:
+            if rest := self.parts.pop((kind, index)).feed("", is_last=True):
+                yield {"kind": kind, TEXT_FIELDS[kind]: rest} | ({} if index is None else {"index": index})
+
+
+def ends(chunk: Event, kind: str, index: int | None) -> bool:
+    """Parts with an index may interleave. One without lasts until another begins."""
+    if chunk.kind == "stop":
+        return True
+    if kind == "input":
+        return bool(chunk.kind == "tool" and chunk.get("index") == index)
+    return index is None and chunk.kind not in (kind, "engine")
 
 
 class Part:
