@@ -1,3 +1,8 @@
+"""A teaching example: it rewrites an event on its way down, and its result on its way up.
+
+It knows three kinds of key. To keep secrets from a model, use `secrets@builtin`.
+"""
+
 import re
 from typing import Any
 

@@ -1,3 +1,8 @@
+"""A teaching example: it rewrites a stream, holding back what may go on in the next chunk.
+
+It knows three kinds of key. To keep secrets from a model, use `secrets@builtin`.
+"""
+
 import re
 import string
 from collections.abc import AsyncIterator
