@@ -1,0 +1,205 @@
+"""What bash's builtins do to the shell's state."""
+
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from hookfold.sandbox.shell.expansion import Expander
+from hookfold.sandbox.shell.marks import MANY, UNKNOWN, as_values, folder_from, guessed, is_known, unflagged
+from hookfold.sandbox.shell.options import names, split_options
+from hookfold.sandbox.shell.simple import RESERVED
+from hookfold.sandbox.shell.state import Place
+
+_DECLARED = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)|\[|\Z)", re.ASCII)
+#: Settings under which bash reads or runs text otherwise.
+_SETTINGS = names("braceexpand cdable_vars autocd histexpand interactive_comments keyword lastpipe physical posix")
+_SETTING_LETTERS = re.compile(r"-\w*[kHP]|\+\w*B")
+
+
+def cd(shell: Expander, name: str, arguments: list[str]) -> None:
+    given, folders = split_options(arguments, in_order=True)
+    place = shell.state.place
+    stack = (*place.stack[-8:], place.cwd) if name == "pushd" else place.stack
+    if name == "popd" and not arguments and stack:
+        cwd, stack = stack[-1], stack[:-1]
+    elif name != "cd" and (given or len(folders) != 1 or folders[0][:1] == "+" or name == "popd"):
+        cwd, stack = UNKNOWN, ()
+    elif len(folders) > 1:
+        cwd = UNKNOWN
+    elif folders == ["-"]:
+        cwd = str(shell.lookup("OLDPWD"))
+    else:
+        folder = folders[0] if folders else shell.lookup("HOME")
+        is_searched = "CDPATH" in shell.state.opaque and str(folder)[:1] not in "/."
+        cwd = folder_from(place.cwd, folder) if isinstance(folder, str) and not is_searched else UNKNOWN
+        cwd = guessed(cwd) if given else cwd
+    shell.spend(len(cwd))
+    shell.state = replace(shell.state, place=Place(cwd, place.cwd, stack))
+
+
+def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
+    """For a builtin that is given a variable's name. Returns the name, if it is known."""
+    found = _DECLARED.match(word)
+    if found is None or "[" in found[0]:
+        shell.evaluate(word)
+    if found is None:
+        shell.spend(shell.state.size())
+        shell.state = shell.state.doubted()
+        return ""
+    shell.assign(found[1], UNKNOWN if "[" in found[0] else value)
+    return found[1]
+
+
+def declare(shell: Expander, name: str, arguments: list[str]) -> None:
+    letters = "".join(word for word in arguments if word[:1] in ("-", "+"))
+    if not set(letters).isdisjoint("fFp"):
+        if "r" in letters or name == "readonly":
+            shell.doubt("state: a function is made read-only")
+        return
+    if "n" in letters and name != "export":
+        shell.doubt("state: a variable is made to stand for another")
+    local_names = shell.context.local_names
+    is_local = name in ("local", "declare", "typeset") and local_names is not None
+    is_plain = (
+        set(letters) <= set("-rxa") and (name != "local" or is_local) and (shell.context.is_bash or name[0] in "elr")
+    )
+    for word in arguments:
+        if word[:1] in ("-", "+"):
+            continue
+        found = _DECLARED.match(word)
+        value = word[found.end() :] if found and found[2] == "=" else UNKNOWN
+        if value[:1] == "(" and ("$" in value or "`" in value or "<(" in value):
+            shell.doubt("code: bash may expand a quoted array")
+        if "i" in letters:
+            shell.evaluate(value)
+        if found and found[0] == found[1] and not is_local:
+            variable = found[1]
+        else:
+            is_sure = is_plain and value[:1] != "(" and MANY not in value and unflagged(value) == value
+            variable = forget(shell, word, value if is_sure else guessed(unflagged(value)))
+        if not set(letters).isdisjoint("Acilu"):
+            shell.make_opaque(variable)
+        if is_local and local_names is not None:
+            local_names.add(variable)
+        if "r" in letters or name == "readonly":
+            shell.read_only.add(variable)
+        exported = shell.state.exported
+        shell.spend(len(exported))
+        if "n" in letters or "+" in letters or "a" in letters:
+            shell.state = replace(shell.state, exported=exported - {variable})
+        elif (name == "export" or "x" in letters) and not is_local:
+            shell.state = replace(shell.state, exported=exported | {variable})
+
+
+def unset(shell: Expander, name: str, arguments: list[str]) -> None:
+    for word in split_options(arguments, in_order=True)[1]:
+        variable, state = forget(shell, word), shell.state
+        shell.spend(state.size())
+        functions = {
+            key: tuple(dict.fromkeys((*bodies, None))) if key == word or not is_known(word) else bodies
+            for key, bodies in state.functions.items()
+        }
+        shell.state = replace(state, functions=functions, exported=state.exported - {variable})
+
+
+def read(shell: Expander, name: str, arguments: list[str]) -> None:
+    valued = names("-a -d -i -n -N -p -t -u" if name == "read" else "-c -C -d -n -O -s -u")
+    given, variables = split_options(arguments, valued, in_order=True)
+    options, stdin = dict(given), shell.context.stdin
+    if "-C" in options:
+        shell.doubt(f"code: {name} has a callback")
+    shell.feeders += stdin.writers if stdin else ()
+    is_whole = stdin is not None and len(variables) == 1 and "-u" not in options
+    lines = guessed(unflagged(stdin.text).strip("\n")) if stdin and is_whole else UNKNOWN
+    for variable in [*variables, *(value for option, value in given if option == "-a")]:
+        forget(shell, variable, lines)
+
+
+def sets_by_name(shell: Expander, name: str, arguments: list[str]) -> None:
+    """`getopts SPEC NAME`, `printf -v NAME`, `wait -p NAME`."""
+    if name == "getopts":
+        variables = arguments[1:2]
+    else:
+        variables = [value for _, value in split_options(arguments, ("-v", "-p"), in_order=True)[0] if value]
+    for variable in variables:
+        forget(shell, variable)
+
+
+def let(shell: Expander, name: str, arguments: list[str]) -> None:
+    if name == "let" or "-v" in arguments:
+        shell.evaluate(" ".join(arguments if name == "let" else arguments[arguments.index("-v") + 1 :][:1]))
+
+
+def check_settings(shell: Expander, words: list[str]) -> None:
+    if any(word in _SETTINGS or word.startswith("compat") or _SETTING_LETTERS.match(word) for word in words):
+        shell.doubt("state: a setting changes how bash reads what follows")
+
+
+def set_(shell: Expander, name: str, arguments: list[str]) -> None:
+    at = 0
+    while at < len(arguments) and arguments[at][:1] in ("-", "+") and arguments[at] not in ("-", "--"):
+        at += 1 + arguments[at].count("o")
+    check_settings(shell, arguments if name == "shopt" else arguments[:at])
+    rest = arguments[at:]
+    if name == "shopt" or not rest:
+        return
+    if rest[0] == "--":
+        shell.state = replace(shell.state, arguments=as_values(rest[1:]))
+    else:
+        is_sure = not at and rest[0] != "-" and is_known(rest[0])
+        shell.state = replace(shell.state, arguments=as_values(rest) if is_sure else None)
+
+
+def shift(shell: Expander, name: str, arguments: list[str]) -> None:
+    held = shell.state.arguments
+    count = {"": 1, "1": 1, "2": 2, "3": 3}.get(" ".join(arguments), 0)
+    is_sure = held is not None and 0 < count <= len(held) and MANY not in held[count - 1]
+    shell.spend(len(held or ()))
+    shell.state = replace(shell.state, arguments=held[count:] if held and is_sure else None)
+
+
+def jump(shell: Expander, name: str, arguments: list[str]) -> None:
+    context, state = shell.context, shell.state
+    if name == "return" and context.returns:
+        context.returns.out.append(state)
+    elif name in ("break", "continue") and context.loops:
+        for loop in context.loops if arguments else context.loops[-1:]:
+            (loop.out if name == "break" else loop.again).append(state)
+            loop.out += [state] if arguments else []
+    elif name != "exit":
+        return
+    if all(word.isdigit() for word in arguments) and len(arguments) < 2:
+        shell.state = replace(state, is_unreachable=True)
+    else:
+        shell.aborts.append(state)
+
+
+def alias(shell: Expander, name: str, arguments: list[str]) -> None:
+    defined = {word.partition("=")[0] for word in arguments if "=" in word or not is_known(word)}
+    if not all(map(is_known, defined)) or not defined.isdisjoint(RESERVED):
+        shell.doubt("name: an alias may stand for any word")
+    shell.spend(len(shell.state.aliases))
+    shell.state = replace(shell.state, aliases=shell.state.aliases | defined)
+
+
+def rebinds(shell: Expander, name: str, arguments: list[str]) -> None:
+    letters = {"hash": "p", "jobs": "x", "compgen": "CFW", "enable": "nfd"}.get(name)
+    if letters is None or any(option[1] in letters for option, _ in split_options(arguments)[0]):
+        shell.doubt(f"code: {name} can run commands that are not in the text")
+
+
+_GROUPS: list[tuple[str, Callable[[Expander, str, list[str]], None]]] = [
+    ("cd pushd popd", cd),
+    ("declare export local readonly typeset", declare),
+    ("unset", unset),
+    ("read mapfile readarray", read),
+    ("getopts printf wait", sets_by_name),
+    ("let test [", let),
+    ("set shopt", set_),
+    ("shift", shift),
+    ("break continue exit return", jump),
+    ("alias", alias),
+    ("compgen enable fc hash jobs", rebinds),
+]
+BUILTINS = {name: effect for group, effect in _GROUPS for name in group.split()}

@@ -1,0 +1,236 @@
+"""One simple command: its record, and the commands that it runs in turn."""
+
+from msgspec.structs import replace
+
+from hookfold.protocol.frozen import FrozenList, FrozenMap
+from hookfold.sandbox.shell.builtins import BUILTINS
+from hookfold.sandbox.shell.files import file_record, files_of
+from hookfold.sandbox.shell.marks import (
+    GUESS,
+    MANY,
+    UNKNOWN,
+    as_values,
+    exact,
+    folder_from,
+    guessed,
+    is_known,
+    is_one_word,
+    outline,
+    unflagged,
+)
+from hookfold.sandbox.shell.options import names
+from hookfold.sandbox.shell.output import printed
+from hookfold.sandbox.shell.programs import DELETE, READ, WRITE
+from hookfold.sandbox.shell.reading import Jumps, Stream
+from hookfold.sandbox.shell.scripts import RUNS_TEXT, SHELLS, ScriptRunner
+from hookfold.sandbox.shell.state import Place
+from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Function, Redirection, Simple, TooMuch
+from hookfold.sandbox.shell.wrappers import WRAPPERS, Launch, launches
+
+_NONE = FrozenList()
+_IN_THIS_SHELL = names("builtin command")
+_IN_BULK = names("find parallel xargs")
+#: An assignment before one of these may outlast it.
+_SPECIAL = names(". : break continue eval exec exit export readonly return set shift source times trap unset")
+_CANNOT_FAIL = names("/dev/null 1 2 -")
+
+
+class CommandRunner(ScriptRunner):
+    def simple(self, node: Simple) -> None:
+        outer, feeders = self.context, self.feeders
+        self.feeders = []
+        words = self.fields(node.words)
+        if not words:
+            for assignment in node.assignments:
+                self.assign(assignment.name, self.value_of(assignment))
+        before = self.state
+        may_not_start = bool(node.redirections) and self.redirect(node.redirections)
+        if not words:
+            if node.redirections:
+                self.record("", [])
+        elif node.assignments:
+            self._start_with_assignments(node, words)
+        else:
+            self._start_fed(words)
+        if may_not_start:
+            self.state |= before
+        if words == ["exec"] and self.context.stdin is not outer.stdin:
+            self.stdin_was_replaced = True
+        self.context, self.feeders = outer, feeders
+
+    def _start_fed(self, words: list[str]) -> None:
+        if self.feeders:
+            self.context = replace(self.context, substituted=(*self.context.substituted, *self.feeders))
+        self.start(words)
+
+    def _start_with_assignments(self, node: Simple, words: list[str]) -> None:
+        before = self.state
+        assigned = {assignment.name for assignment in node.assignments}
+        feeders, self.feeders = self.feeders, []
+        for assignment in node.assignments:
+            self.assign(assignment.name, self.value_of(assignment))
+        self.feeders = feeders
+        self.spend(self.state.size())
+        given = self.state = replace(self.state, exported=self.state.exported | assigned)
+        self._start_fed(words)
+        may_last = words[0] in _SPECIAL or words[0] in before.functions or MANY in words[0]
+        for name in assigned:
+            is_restored = not may_last and self.state.variables.get(name) == given.variables.get(name)
+            is_restored &= not (words[0] in BUILTINS and any(name in word for word in words))
+            self.assign(name, before.variables.get(name, UNKNOWN) if is_restored else UNKNOWN)
+        self.state = replace(self.state, exported=self.state.exported - (assigned - before.exported))
+
+    def redirect(self, redirections: list[Redirection]) -> bool:
+        """Changes the context. Returns whether one of them may fail."""
+        context, may_fail = self.context, False
+        redirects, files, stdin, stdout = list(context.redirects), list(context.files), context.stdin, context.stdout
+        for redirection in redirections:
+            operator, descriptor, already = redirection.operator, redirection.descriptor, len(self.feeders)
+            if operator.startswith("<<"):
+                target = self.text(redirection.target)
+                if operator == "<<<" and any(isinstance(part, str) and "~" in part for part in redirection.target):
+                    target = guessed(target)
+                stream = Stream(tuple(self.feeders[already:]), target)
+            else:
+                fields = self.fields([redirection.target])
+                target = fields[0] if len(fields) == 1 and unflagged(fields[0]) else UNKNOWN
+                may_fail |= target not in _CANNOT_FAIL
+                stream = Stream(
+                    tuple(self.feeders[already:]), is_file=operator == "<" and not target.startswith("/dev/")
+                )
+                if not (operator[-1] == "&" and (target.rstrip("-").isdigit() or target == "-")):
+                    files.append(
+                        file_record(target, READ if operator in ("<", "<&") else WRITE, False, self.state.place.cwd)
+                    )
+                    if operator[0] != "<" and descriptor in ("", "1"):
+                        stdout = self.written.setdefault(files[-1]["path"], [])
+                if operator == ">&" and ("$" in target or "`" in target):
+                    self.doubt("code: bash expands the word after >& twice")
+            if descriptor[:1] == "{":
+                self.assign(descriptor[1:-1], UNKNOWN)
+            elif descriptor == "0" or (not descriptor and operator[0] == "<"):
+                stdin = stream
+            number = int(descriptor) if descriptor.isdigit() else None
+            redirects.append(FrozenMap(op=operator, fd=number, target=exact(target)))
+        self.spend(len(redirects))
+        self.context = replace(context, redirects=tuple(redirects), files=tuple(files), stdin=stdin, stdout=stdout)
+        return may_fail
+
+    def start(self, words: list[str], in_shell: bool = True, sees_functions: bool = True) -> None:
+        first, state = words[0], self.state
+        if first in state.aliases:
+            self.doubt(f"name: {first[:40]!r} may be an alias")
+        if sees_functions and first in state.functions:
+            self._call_any(state.functions[first], words)
+            return
+        name, arguments = self._name(first), words[1:]
+        self.record(name, arguments)
+        if name is None:
+            return
+        if in_shell and first in BUILTINS:
+            BUILTINS[first](self, first, arguments)
+        elif in_shell and first in RUNS_TEXT:
+            self.run_given_text(first, arguments)
+        elif name in WRAPPERS or name == "find":
+            stdin = self.context.stdin
+            for launch in launches(name, arguments, stdin.text if stdin else UNKNOWN):
+                self._launch(name, launch, in_shell and first in _IN_THIS_SHELL)
+        elif name in SHELLS:
+            self.run_shell(name, arguments)
+        elif self.written and "/" in first:
+            self.run_file(name, first, is_script=False)
+
+    def _name(self, word: str) -> str | None:
+        name = word.rpartition("/")[2]
+        if word.isascii() and name:
+            return name
+        if is_known(name) and is_one_word(word) and GUESS not in word:
+            return name or word
+        self.doubt("name: a command's name is computed")
+        return None
+
+    def _launch(self, wrapper: str, launch: Launch, in_shell: bool) -> None:
+        state, context = self.state, self.context
+        if launch.doubt:
+            self.doubt(launch.doubt)
+        if len(context.via) > MAX_DEPTH:
+            raise TooMuch(TOO_DEEP)
+        self.context = replace(context, via=(*context.via, wrapper))
+        if not launch.keeps_stdin:
+            self.context = replace(self.context, stdin=None, substituted=self._fed_by())
+        if wrapper == "find":
+            self.context.stdout = None
+        if not launch.keeps_environment:
+            self.spend(state.size())
+            self.state = state.doubted()
+        if launch.folder:
+            self.state = replace(self.state, place=Place(folder_from(state.place.cwd, launch.folder)))
+        for variable, _, value in (word.partition("=") for word in launch.environment):
+            self.assign(variable, value if is_one_word(value) else UNKNOWN)
+            self.state = replace(self.state, exported=self.state.exported | {variable})
+        self.start(launch.words, in_shell, sees_functions=False)
+        self.context = context
+        if not in_shell:
+            self.state = state
+
+    def _call_any(self, bodies: tuple[Function | None, ...], words: list[str]) -> None:
+        before, ends = self.state, []
+        for function in bodies:
+            self.state = before
+            if function is None:
+                self.start(words, sees_functions=False)
+            else:
+                self.call(function, as_values(words[1:]))
+            ends.append(self.state)
+        self.state = self.merged(ends)
+
+    def call(self, function: Function, arguments: tuple[str, ...] | None) -> None:
+        context, held = self.context, self.state.arguments
+        self.uncalled.pop(function, None)
+        self.spend(20 + sum(map(len, arguments or ())))
+        if (forks := dict(context.calls).get(function)) is not None:
+            kind = "fork" if context.forks > forks else "recursion"
+            self.doubt(f"{kind}: the function {function.name[:40]!r} calls itself")
+            return
+        returns, local_names = Jumps(), set[str]()
+        calls = (*context.calls, (function, context.forks))
+        self.context = replace(context, loops=(), returns=returns, local_names=local_names, calls=calls)
+        self.state = replace(self.state, arguments=arguments)
+        self.run(function.body)
+        self.state = replace(self.merged([self.state, *returns.out]), arguments=held)
+        self.read_only -= local_names
+        for name in local_names:
+            self.assign(name, UNKNOWN)
+        self.context = context
+
+    def _fed_by(self) -> tuple[str, ...]:
+        context = self.context
+        return (*context.stdin.writers, *context.substituted) if context.stdin else context.substituted
+
+    def record(self, name: str | None, arguments: list[str]) -> None:
+        context, cwd = self.context, self.state.place.cwd
+        text, fed_by = " ".join(arguments), self._fed_by()
+        self.note_text(text)
+        self.spend(24 + (2 + len(cwd) // 32) * len(arguments) + len(fed_by) + len(context.redirects) + len(context.via))
+        files = files_of(name or "", arguments, cwd) if arguments and name not in WRAPPERS else []
+        if files and context.via and not _IN_BULK.isdisjoint(context.via):
+            files = [FrozenMap(file, deep=True) if file["use"] == DELETE else file for file in files]
+        known = sketched = FrozenList(arguments)
+        if not text.isascii():
+            known, sketched = FrozenList(map(exact, arguments)), FrozenList(map(outline, arguments))
+        self.commands.append(
+            FrozenMap(
+                name=name,
+                args=known,
+                outline=sketched,
+                via=FrozenList(context.via) if context.via else _NONE,
+                cwd=cwd if cwd.isascii() else exact(cwd),
+                redirects=FrozenList(context.redirects) if context.redirects else _NONE,
+                fed_by=FrozenList(dict.fromkeys(fed_by)) if fed_by else _NONE,
+                files=FrozenList([*files, *context.files]),
+            )
+        )
+        if context.stdout is not None and name not in WRAPPERS:
+            output = printed(name or "", arguments, context.stdin.text if context.stdin else UNKNOWN, cwd)
+            self.spend(len(output))
+            context.stdout.append(output)

@@ -1,0 +1,245 @@
+"""The expansion of words: braces, `~`, parameters, substitutions and splitting. A glob stays as written."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from hookfold.sandbox.shell.braces import expand_braces
+from hookfold.sandbox.shell.marks import GLOB, GUESS, MANY, UNKNOWN, WILDCARD, as_values, guessed, is_known, unflagged
+from hookfold.sandbox.shell.reading import Reading, Stream
+from hookfold.sandbox.shell.state import DEFAULT_IFS, Value
+from hookfold.sandbox.shell.tree import Arithmetic, Assignment, Parameter, Part, Parts, Quoted, Substitution, Word
+
+_SPACE = re.compile(r"[ \t\n]+")
+_TILDE = re.compile(r"\A~([^/:]*)")
+_TILDE_IN_VALUE = re.compile(r"(?<![^:])~([^/:]*)")
+_ASSIGNED = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
+_PLAIN = re.compile(r"[\w./:-]*")
+_NUMBERS = frozenset({"$", "?", "!", "#", "RANDOM", "BASHPID", "PPID", "UID", "EUID", "SECONDS"})
+
+
+class Expander(Reading):
+    def fields(self, words: Iterable[Word]) -> list[str]:
+        fields: list[str] = []
+        for word in words:
+            if isinstance(word, str):
+                fields.append(word)
+            elif isinstance(word, Assignment):
+                value = self.value_of(word)
+                fields.append(f"{word.name}={value if isinstance(value, str) else guessed(chr(10).join(value))}")
+            elif any(isinstance(part, str) and "{" in part for part in word) and (each := expand_braces(word)):
+                if not self.context.is_bash:
+                    self.doubt("syntax: only some shells expand braces")
+                fields += [field for parts in each if parts for field in self._split(self._with_homes(parts, False))]
+            else:
+                fields += self._split(self._with_homes(word, True))
+        return fields
+
+    def text(self, parts: Parts) -> str:
+        """As in double quotes."""
+        pieces = [part if isinstance(part, str) else self._joined(self._value(part)) for part in parts]
+        self.spend(sum(map(len, pieces)) + 4 * len(pieces))
+        text = "".join(pieces)
+        self.note_text(text)
+        return text
+
+    def value_text(self, parts: Parts) -> str:
+        return self.text(self._homes_in(parts, _TILDE_IN_VALUE))
+
+    def value_of(self, assignment: Assignment) -> Value:
+        """What the variable holds afterwards."""
+        value: Value
+        if assignment.elements is None:
+            value = self.value_text(assignment.value)
+        else:
+            value = as_values(self.fields(assignment.elements))
+            if any(isinstance(word, list) and str(word[0])[:1] == "[" for word in assignment.elements):
+                self.evaluate(" ".join(value))
+                return UNKNOWN
+        if assignment.subscript is not None:
+            self.evaluate(self.text(assignment.subscript))
+            return UNKNOWN
+        if not assignment.appends:
+            return value
+        held = self.lookup(assignment.name)
+        self.spend(len(held))
+        if isinstance(held, str) and isinstance(value, str):
+            return held + value
+        return as_values([*held, *value]) if isinstance(held, tuple) and isinstance(value, tuple) else UNKNOWN
+
+    def _with_homes(self, parts: Parts, may_be_assignment: bool) -> Parts:
+        first = parts[0]
+        if not isinstance(first, str):
+            return parts
+        if first[0] == "~":
+            return self._homes_in(parts, _TILDE)
+        if may_be_assignment and "=" in first and (name := _ASSIGNED.match(first)):  # as in `dd of=~/x`
+            value = [first[name.end() :], *parts[1:]]
+            if (expanded := self._homes_in(value, _TILDE_IN_VALUE)) != value:
+                return [name[0] if self.context.is_bash else guessed(name[0]), *expanded]
+        return parts
+
+    def _homes_in(self, parts: Parts, tilde: re.Pattern[str]) -> Parts:
+        expanded: Parts = []
+        for index, part in enumerate(parts):
+            if isinstance(part, str) and "~" in part:
+                done = 0
+                for found in tilde.finditer(part):
+                    is_cut_short = found.end() == len(part) and index + 1 < len(parts)
+                    if not (is_cut_short or (index and not found.start())):
+                        expanded += [part[done : found.start()], Quoted(self._home(found[1]))]
+                        done = found.end()
+                if done and tilde is _TILDE and part[done : done + 1] == ":":
+                    expanded.append(GUESS)
+                part = part[done:]
+            expanded.append(part)
+        return expanded
+
+    def _home(self, user: str) -> str:
+        if name := {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(user):
+            return _first(self.lookup(name))
+        return f"/home/{user}{GUESS}"
+
+    def _split(self, parts: Parts) -> list[str]:
+        fields: list[list[str]] = [[]]
+        for part in parts:
+            if isinstance(part, str):
+                if part:
+                    fields[-1].append(part + GLOB if WILDCARD.search(part) else part)
+                continue
+            value = self._value(part)
+            self.spend(4 + (len(value) if isinstance(value, str) else sum(map(len, value)) + 4 * len(value)))
+            if not _is_split(part):
+                if isinstance(value, str):
+                    fields[-1].append(value)
+                elif value:
+                    fields[-1].append(value[0])
+                    fields += [[element] for element in value[1:]]
+                elif len(parts) > 1:
+                    fields[-1].append(GUESS + MANY)
+            else:
+                first, *rest = self._pieces(value)
+                fields[-1] += [first] if first else []
+                fields += [[piece] if piece else [] for piece in rest]
+        words = ["".join(field) for field in fields if field]
+        self.note_text(" ".join(words))
+        return words
+
+    def _pieces(self, value: Value) -> list[str]:
+        text = value if isinstance(value, str) else " ".join(value)
+        separators = self.lookup("IFS")
+        if is_known(text) and separators == DEFAULT_IFS:
+            flags = ""
+        elif is_known(text) and isinstance(value, str) and isinstance(separators, str) and is_known(separators):
+            if set(separators).isdisjoint(text):
+                return [text + GLOB if WILDCARD.search(text) else text]
+            flags = GUESS + MANY
+        else:
+            flags = GUESS + MANY
+        pieces = _SPACE.split(unflagged(text))
+        return [piece + flags + (GLOB if WILDCARD.search(piece) else "") for piece in pieces]
+
+    def _joined(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        return " ".join(value) + ("" if self.lookup("IFS") == DEFAULT_IFS else GUESS)
+
+    def _value(self, part: Quoted | Parameter | Substitution | Arithmetic) -> Value:
+        if isinstance(part, Quoted):
+            return part.text
+        if isinstance(part, Parameter):
+            return self._parameter(part)
+        if isinstance(part, Arithmetic):
+            self.evaluate(self.text(part.expression))
+            self.aborts.append(self.state)
+            return UNKNOWN
+        context = self.context
+        stdin = Stream(context.stdin.writers if context.stdin else ()) if part.kind == ">" else context.stdin
+        output = self.capture(part.body, replace(context, redirects=(), files=(), stdin=stdin))
+        if part.kind != ">":
+            self.feeders += output.writers
+        return guessed(unflagged(output.text).rstrip("\n")) if part.kind == "$" else "/dev/fd/" + UNKNOWN
+
+    def _parameter(self, parameter: Parameter) -> Value:
+        value = self._held(parameter)
+        operator, prefix = parameter.operator, parameter.prefix
+        if not (operator or prefix):
+            return value
+        before = self.state
+        operand = self.text(parameter.operand)
+        self.state |= before  # the operand may not be expanded at all
+        is_set = isinstance(value, str) and is_known(value) and (value != "" or operator[:1] != ":")
+        is_set &= parameter.subscript is None and not (parameter.name.isdigit() and value == "")
+        if operator == "@" and "P" in operand:
+            self.doubt("code: a variable is expanded as a prompt")
+        if prefix == "!" or operator == ":":
+            self.evaluate(operand if operator == ":" else "=" + UNKNOWN if "=" in operator else "")
+            self.aborts.append(self.state)
+        elif operator in ("=", ":=") and not is_set:
+            self.assign(parameter.name, UNKNOWN)
+        if prefix or not isinstance(value, str) or "{" in operand:
+            return UNKNOWN + ("" if prefix == "#" else MANY)
+        is_plain = all(isinstance(part, str) for part in parameter.operand)
+        if operator in ("?", ":?") or (operator in ("-", ":-", "=", ":=") and (is_set or GUESS in value)):
+            return value if is_set or not is_known(value) else guessed(value)
+        if (
+            is_plain
+            and _PLAIN.fullmatch(operand)
+            and ((operator, value) == (":-", "") or (operator[-1] == "+" and is_set))
+        ):
+            return operand
+        if is_plain and operator[0] in "#%" and (trimmed := _trimmed(unflagged(value), operator, operand)) is not None:
+            return trimmed if is_known(value) else guessed(trimmed)
+        return UNKNOWN + (MANY if parameter.operand and not is_plain else "")
+
+    def _held(self, parameter: Parameter) -> Value:
+        name, value, index = parameter.name, self.state.arguments, None
+        if name.isdigit() and name != "0":
+            index = str(int(name[:9]) - 1)
+        elif name in ("@", "*"):
+            index = name
+        else:
+            held = self.lookup(name)
+            if parameter.subscript is None:
+                return _first(held)
+            index = self.text(parameter.subscript)
+            if index not in ("@", "*"):
+                self.evaluate(index)
+                self.aborts.append(self.state)
+            if isinstance(held, str):
+                return guessed(held) + MANY
+            value = held
+        if value is None or index == "-1":
+            return UNKNOWN + (MANY if index == "@" else "")
+        if index in ("@", "*"):
+            return self._joined(value) if index == "*" and parameter.is_quoted else value
+        if not (index.isascii() and index.isdigit() and len(index) < 9 and str(int(index)) == index):
+            return UNKNOWN
+        if int(index) < len(value):
+            return value[int(index)]
+        return UNKNOWN if value and MANY in value[-1] else ""
+
+
+def _first(value: Value) -> str:
+    return value if isinstance(value, str) else value[0] if value else UNKNOWN
+
+
+def _is_split(part: Part) -> bool:
+    if isinstance(part, Parameter):
+        return not (part.is_quoted or part.name in _NUMBERS)
+    return isinstance(part, Substitution) and part.kind == "$" and not part.is_quoted
+
+
+def _trimmed(value: str, operator: str, pattern: str) -> str | None:
+    """For the usual patterns: text, with at most a `*` on the side that is kept away from the cut."""
+    if operator[0] == "#":
+        mirrored = _trimmed(value[::-1], "%" * len(operator), pattern[::-1])
+        return None if mirrored is None else mirrored[::-1]
+    literal = pattern.removesuffix("*")
+    if not literal or not _PLAIN.fullmatch(literal):
+        return None
+    if literal == pattern:
+        return value.removesuffix(literal)
+    cut = value.find(literal) if operator == "%%" else value.rfind(literal)
+    return value if cut < 0 else value[:cut]

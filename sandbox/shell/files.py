@@ -1,0 +1,159 @@
+"""Which files a command reads, writes or deletes, as far as its words show."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+
+from hookfold.protocol.frozen import FrozenMap
+from hookfold.sandbox.shell.find import SOME, read_find
+from hookfold.sandbox.shell.marks import GUESS, UNKNOWN, normal, outline, unflagged
+from hookfold.sandbox.shell.options import Options, names, split_options
+from hookfold.sandbox.shell.programs import DELETE, OTHER, PROGRAMS, READ, WRITE, Program
+
+#: A word, what is done with it, and whether with all beneath it.
+Use = tuple[str, str, bool]
+
+_INTO = names("-t --target-directory")
+_VALUED = {
+    name: names(f"{row.valued} {row.reads} {row.writes}") | (_INTO if row.copies and name != "rsync" else frozenset())
+    for name, row in {**PROGRAMS, "": OTHER}.items()
+}
+_REMOTE = re.compile(r"[^/:]+:")
+_CHMOD_FLAG = re.compile(r"-[rwxXst]+")
+_SENT_BY_CURL = re.compile(r"(?:-[A-Za-z]|[^=@<]*=)?[@<]([^;]+)")
+_TAR_VALUED = names("-C -f -T -X -I --directory --exclude --file --files-from")
+
+
+def file_record(word: str, use: str, is_deep: bool, cwd: str) -> FrozenMap:
+    path = unflagged(word)
+    if path[0] not in ("/", UNKNOWN):
+        path = f"{unflagged(cwd)}/{path}"
+    is_whole = UNKNOWN not in path
+    if not is_whole:
+        path = outline(path)
+    if path[0] == "/" and ("/." in path or "//" in path or path[-1] == "/"):
+        path = normal(path)
+    return FrozenMap(path=path, use=use, deep=is_deep, known=is_whole)
+
+
+def files_of(name: str, arguments: list[str], cwd: str) -> list[FrozenMap]:
+    files = []
+    for word, use, is_deep in _SPECIAL.get(name, _by_table)(name, arguments):
+        for path in unflagged(word).split("\n") if GUESS in word else (word,):
+            if path and path != "-" and not path.isspace():
+                files.append(file_record(path, use, is_deep, cwd))
+    return files
+
+
+def _parted(name: str, row: Program, arguments: list[str]) -> tuple[Options, list[str]]:
+    given, operands = split_options(arguments, _VALUED.get(name, _VALUED[""]), attached=("-i",) if row.in_place else ())
+    if (
+        row.script
+        and not _has(given, row.script)
+        and not (name == "chmod" and any(map(_CHMOD_FLAG.fullmatch, arguments)))
+    ):
+        del operands[:1]
+    return given, operands
+
+
+def operands_of(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
+    given, operands = _parted(name, PROGRAMS.get(name, OTHER), arguments)
+    return {option for option, _ in given}, operands
+
+
+def _has(given: Options, listed: str) -> bool:
+    return bool(given and listed) and any(f" {option} " in f" {listed} " for option, _ in given)
+
+
+def _by_table(name: str, arguments: list[str]) -> Iterator[Use]:
+    row = PROGRAMS.get(name, OTHER)
+    if not (row.use or row.writes or row.copies):
+        return
+    given, operands = _parted(name, row, arguments)
+    if _has(given, row.idle):
+        return
+    for option, value in given:
+        if value and (use := READ if option in row.reads.split() else WRITE if option in row.writes.split() else ""):
+            yield value, use, False
+    is_deep = row.deep == "*" or _has(given, row.deep)
+    if _has(given, row.in_place):
+        yield from ((operand, WRITE, False) for operand in operands)
+    elif row.copies:
+        yield from _copied(name, row, given, operands, is_deep)
+    elif row.use:
+        yield from ((operand, row.use, is_deep) for operand in operands)
+
+
+def _copied(name: str, row: Program, given: Options, sources: list[str], is_deep: bool) -> Iterator[Use]:
+    folder = next((value for option, value in given if option in _INTO and value), "")
+    target = folder or (sources.pop() if len(sources) > 1 else "." if name == "ln" else "")
+    is_remote = _REMOTE.match if name in ("rsync", "scp", "sftp") else lambda word: None
+    moves = _has(given, "--remove-source-files")
+    if row.use:
+        yield from ((source, DELETE if moves else row.use, is_deep) for source in sources if not is_remote(source))
+    if not target or is_remote(target):
+        return
+    yield target, WRITE, False
+    mirrors = name == "rsync" and any(option.startswith("--del") and option != "--delay-updates" for option, _ in given)
+    # Whether the target is a folder cannot be known, so both readings are given.
+    for source in sources:
+        source = unflagged(source)
+        merges = source in (".", "..") or source.endswith("/.") or (name == "rsync" and source.endswith("/"))
+        inside = "" if merges else posixpath.basename(source.rstrip("/").rpartition(":")[2])
+        if inside and UNKNOWN not in inside:
+            yield f"{target}/{inside}", WRITE, is_deep
+        if mirrors:
+            yield f"{target}/{inside}", DELETE, True
+
+
+def _find(name: str, arguments: list[str]) -> Iterator[Use]:
+    if "-delete" in arguments or any(word.startswith(("-fpr", "-fls")) for word in arguments):
+        find = read_find(arguments)
+        yield from ((path, WRITE, False) for path in find.written)
+        yield from ((path + GUESS, DELETE, True) for path in find.found if find.deletes)
+
+
+def _dd(name: str, arguments: list[str]) -> Iterator[Use]:
+    return ((word[3:], READ if word[0] == "i" else WRITE, False) for word in arguments if word[:3] in ("if=", "of="))
+
+
+def _curl(name: str, arguments: list[str]) -> Iterator[Use]:
+    yield from _by_table(name, arguments)
+    yield from ((sent[1], READ, False) for word in arguments if (sent := _SENT_BY_CURL.match(word)))
+
+
+def _tar(name: str, arguments: list[str]) -> Iterator[Use]:
+    if arguments and arguments[0].isalpha():  # the old style: `tar czf a b`
+        values = iter(arguments[1:])
+        options = [f"-{letter}" for letter in arguments[0]]
+        arguments = [
+            word for option in options for word in ([option, next(values, "")] if option in _TAR_VALUED else [option])
+        ]
+        arguments += values
+    given, operands = split_options(arguments, _TAR_VALUED)
+    folder = next((value for option, value in given if option in ("-C", "--directory") and value), ".")
+    creates = _has(given, "-c -r -u --create --append --update")
+    yield from ((value, WRITE if creates else READ, False) for option, value in given if option in ("-f", "--file"))
+    if creates:
+        yield from ((posixpath.join(folder, operand), READ, True) for operand in operands)
+    elif _has(given, "-x --extract") and not _has(given, "-O --to-stdout"):
+        yield from ((f"{folder}/{member}", WRITE, member != SOME) for member in operands or [SOME])
+
+
+def _git(name: str, arguments: list[str]) -> Iterator[Use]:
+    given, words = split_options(arguments, ("-C", "-c", "--git-dir", "--work-tree"), in_order=True)
+    folder = posixpath.join(".", *(value for option, value in given if option == "-C"))
+    given, paths = split_options(words[1:], ("-s", "--source"))
+    if words[:1] in (["rm"], ["mv"]) and not _has(given, "-n --cached --dry-run"):
+        yield from ((posixpath.join(folder, path), WRITE, True) for path in paths)
+    elif words[:1] in (["show"], ["diff"], ["blame"], ["cat-file"]):
+        yield from ((posixpath.join(folder, path.rpartition(":")[2]), READ, False) for path in paths)
+
+
+_SPECIAL: dict[str, Callable[[str, list[str]], Iterator[Use]]] = {
+    "curl": _curl,
+    "dd": _dd,
+    "find": _find,
+    "git": _git,
+    "tar": _tar,
+}

@@ -1,0 +1,37 @@
+"""Whether a command's file may be a given one. Either may be a glob."""
+
+from fnmatch import fnmatchcase
+
+from hookfold.sandbox.shell.marks import WILDCARD
+
+#: A longer name is compared as text, since no file has it.
+_MAX_NAME = 255
+
+
+def may_reach(file: list[str], path: list[str], is_deep: bool) -> bool:
+    """Whether `file` may be `path` or lie in it, or hold it if `is_deep`. Both are lists of names."""
+    for index, (ours, theirs) in enumerate(zip(file, path, strict=False)):
+        if theirs == "**":
+            rest = [name for name in path[index:] if name != "**"]
+            return not rest or any(
+                may_reach(file[start : start + len(rest)], rest, False) for start in range(index, len(file))
+            )
+        if ours == "**":
+            # A search is taken to find what it names, not whatever might lie in a folder that it passes through.
+            rest = [name for name in file[index:] if name != "**"]
+            starts = range(index, len(path))
+            return any(may_reach(rest, path[start:], is_deep) for start in starts) if rest else True
+        if not _may_be(ours, theirs):
+            return False
+    return is_deep or len(file) >= len(path)
+
+
+def _may_be(ours: str, theirs: str) -> bool:
+    if ours == theirs:
+        return True
+    if len(ours) > _MAX_NAME:
+        return False
+    if WILDCARD.search(theirs) and fnmatchcase(ours, theirs):
+        return True
+    is_hidden_from_it = theirs.startswith(".") and not ours.startswith(".")
+    return WILDCARD.search(ours) is not None and not is_hidden_from_it and fnmatchcase(theirs, ours.replace("[^", "[!"))

@@ -1,0 +1,147 @@
+"""One reading of a script: the shell's state, what surrounds the present command, and what has been found."""
+
+import re
+from abc import ABC, abstractmethod
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hookfold.protocol.frozen import FrozenMap
+from hookfold.sandbox.shell.marks import UNKNOWN, is_known
+from hookfold.sandbox.shell.state import State, Value
+from hookfold.sandbox.shell.tree import Function, Node, TooMuch
+
+_MAX_REASONS = 20
+#: Bash sets these itself.
+_ITS_OWN = re.compile(
+    r"_|BASH\w*|COMP_\w+|COPROC|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|MAPFILE|OPT(?:ARG|IND|ERR)"
+    r"|PIPESTATUS|PPID|PS\d|S?RANDOM|REPLY|SECONDS|SHELLOPTS|SHLVL"
+)
+_CHANGES_BASH = re.compile(
+    r"BASH_(?:ALIASES|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|POSIXLY_CORRECT|PROMPT_COMMAND"
+)
+_NAMES = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
+_CODE_IN_SUBSCRIPT = re.compile(r"\w\[[^][]*?(?:\$\(|`)")
+
+
+class Stream(Struct):
+    """Output on its way: who wrote it, and what it may be."""
+
+    writers: tuple[str, ...]
+    text: str = UNKNOWN
+    is_file: bool = False
+
+
+class Jumps(Struct):
+    """The states in which a loop or a function is left early."""
+
+    out: list[State] = []
+    again: list[State] = []
+
+
+class Context(Struct):
+    via: tuple[str, ...] = ()
+    redirects: tuple[FrozenMap, ...] = ()
+    files: tuple[FrozenMap, ...] = ()
+    stdin: Stream | None = None
+    #: The commands that fed the words of this one, or of a wrapper round it.
+    substituted: tuple[str, ...] = ()
+    #: Where to add a guess at the output, if something reads it.
+    stdout: list[str] | None = None
+    is_bash: bool = True
+    loops: tuple[Jumps, ...] = ()
+    returns: Jumps | None = None
+    local_names: set[str] | None = None
+    #: Each function that is running, with the value of `forks` when it was called.
+    calls: tuple[tuple[Function, int], ...] = ()
+    #: How many pipes and background jobs this is in.
+    forks: int = 0
+
+
+class Reading(ABC):
+    def __init__(self, state: State, work: int) -> None:
+        self.state, self.context, self.work_left = state, Context(), work
+        self.commands: list[FrozenMap] = []
+        self.unknown: list[str] = []
+        #: The commands that have fed the word being expanded, and those that have fed each variable.
+        self.feeders: list[str] = []
+        self.feeders_of: dict[str, tuple[str, ...]] = {}
+        self.read_only: set[str] = set()
+        #: States in which an error may end the present line.
+        self.aborts: list[State] = []
+        self._evaluates_names = self._holds_code = False
+
+    @abstractmethod
+    def run(self, node: Node) -> None: ...
+
+    @abstractmethod
+    def capture(self, node: Node, context: Context) -> Stream: ...
+
+    @abstractmethod
+    def run_text(self, text: str) -> None: ...
+
+    def spend(self, work: int) -> None:
+        self.work_left -= work
+        if self.work_left < 0:
+            raise TooMuch("it expands to too much")
+
+    def doubt(self, reason: str) -> None:
+        kinds = [known.partition(":")[0] for known in self.unknown]
+        if reason not in self.unknown and (len(kinds) < _MAX_REASONS or reason.partition(":")[0] not in kinds):
+            self.unknown.append(reason)
+
+    def lookup(self, name: str) -> Value:
+        state = self.state
+        self.feeders += self.feeders_of.get(name, ())
+        if name in state.opaque:
+            return UNKNOWN
+        if name in ("PWD", "OLDPWD"):
+            return state.place.cwd if name == "PWD" else state.place.previous
+        return state.variables.get(name, UNKNOWN)
+
+    def assign(self, name: str, value: Value) -> None:
+        self.spend(4 + len(self.state.variables) // 8 + len(self.feeders))
+        if name in self.read_only:
+            self.doubt(f"state: {name} is read-only, and is set")
+        if self.feeders:
+            self.feeders_of[name] = tuple(dict.fromkeys(self.feeders))
+        if name.isupper() or name[:1] in ("_", "B"):
+            if _CHANGES_BASH.fullmatch(name) or (
+                name == "PS4" and (not is_known(str(value)) or "(" in value or "`" in value)
+            ):
+                self.doubt(f"state: {name[:40]} changes what bash runs")
+            if name in ("PWD", "OLDPWD", "CDPATH"):
+                self.make_opaque(name)
+            if _ITS_OWN.fullmatch(name):
+                return
+        self.state = self.state.having(name, value)
+
+    def make_opaque(self, name: str) -> None:
+        self.spend(len(self.state.opaque))
+        self.state = replace(self.state, opaque=self.state.opaque | {name})
+
+    def evaluate(self, expression: str) -> None:
+        """Arithmetic may set variables, and evaluates what they hold as arithmetic too."""
+        self.note_text(expression)
+        self._evaluates_names = True
+        assigns = _ASSIGNS.search(expression)
+        for name in _NAMES.findall(expression):
+            value = self.state.variables.get(name, "")
+            self.spend(len(value))
+            if isinstance(value, tuple) or _NAMES.search(value) or (assigns and UNKNOWN in expression):
+                self.spend(self.state.size())
+                self.state = self.state.doubted()
+            if assigns:
+                self.assign(name, UNKNOWN)
+        self._check_hidden_code()
+
+    def note_text(self, text: str) -> None:
+        self.spend(len(text))
+        if "[" in text and _CODE_IN_SUBSCRIPT.search(text):
+            self._holds_code = True
+            self._check_hidden_code()
+
+    def _check_hidden_code(self) -> None:
+        if self._evaluates_names and self._holds_code:
+            self.doubt("code: bash may run a quoted substitution when it evaluates a subscript")

@@ -1,0 +1,139 @@
+"""Commands that run text as a script: a shell, `eval`, `source` and `trap`."""
+
+import re
+
+from msgspec.structs import replace
+
+from hookfold.sandbox.shell.builtins import check_settings
+from hookfold.sandbox.shell.expansion import Expander
+from hookfold.sandbox.shell.files import file_record
+from hookfold.sandbox.shell.marks import GLOB, UNKNOWN, as_values, is_known, is_one_word, outline, unflagged
+from hookfold.sandbox.shell.options import names
+from hookfold.sandbox.shell.reading import Context, Stream
+from hookfold.sandbox.shell.state import State
+from hookfold.sandbox.shell.tree import Function
+
+_OTHER_LANGUAGES = names("csh fish tcsh")
+SHELLS = names("ash bash dash ksh mksh rbash sh zsh") | _OTHER_LANGUAGES
+RUNS_TEXT = names(". eval source trap")
+
+_STDIN = names("/dev/stdin /dev/fd/0 /proc/self/fd/0")
+_DESCRIPTOR = re.compile(r"/dev/fd/|/proc/[^/]+/fd/")
+_ENDINGS = names("0 1 2 3 15 EXIT HUP INT QUIT TERM SIGHUP SIGINT SIGQUIT SIGTERM")
+
+
+class ScriptRunner(Expander):
+    def __init__(self, state: State, work: int) -> None:
+        super().__init__(state, work)
+        #: A guess at what the script has put in each file.
+        self.written: dict[str, list[str]] = {}
+        self.stdin_was_replaced = False
+        #: What may run at any later time. A trap has its text, and whether the script goes on after it.
+        self.traps: list[tuple[str, bool, State, Context]] = []
+        self.uncalled: dict[Function, tuple[State, Context]] = {}
+        self.functions: dict[str, dict[Function, None]] = {}
+
+    def merged(self, states: list[State]) -> State:
+        merged = states[0]
+        for state in states:
+            if state is not merged:
+                self.spend(4 + state.size() // 4)
+                merged |= state
+        return merged
+
+    def _run_code(self, runner: str, text: str) -> None:
+        """Computed text is read too, for what can be seen in it."""
+        if not is_known(text) or GLOB in text:
+            self.doubt(f"code: {runner} runs text that is computed")
+        context = self.context
+        self.context = replace(context, via=(*context.via, runner))
+        if unflagged(text).strip() != UNKNOWN:
+            self.run_text(unflagged(text))
+        self.context = context
+
+    def run_given_text(self, name: str, arguments: list[str]) -> None:
+        arguments = arguments[arguments[:1] == ["--"] :]
+        if not arguments:
+            return
+        if name == "eval":
+            self._run_code(name, " ".join(arguments))
+        elif name == "trap":
+            if len(arguments) > 1 and arguments[0][:1] != "-":
+                self.traps.append((arguments[0], not _ENDINGS.issuperset(arguments[1:]), self.state, self.context))
+            elif not is_one_word(arguments[0]):
+                self.doubt("code: trap runs text that is computed")
+        else:
+            self.doubt(f"file: {name} runs {outline(arguments[0])[-60:]!r}, which is not in the text")
+            before, context = self.state, self.context
+            self.context = replace(context, returns=None)
+            self.run_file(name, arguments[0])
+            self.state, self.context = replace(self.state, is_unreachable=before.is_unreachable), context
+
+    def run_file(self, runner: str, word: str, is_script: bool = True) -> None:
+        if word in _STDIN:
+            self._run_stdin(runner)
+        elif _DESCRIPTOR.match(word):
+            self.doubt(f"code: {runner} runs text that is computed")
+        elif not is_known(word):
+            self.doubt(f"file: {runner} runs a file whose name is computed")
+        elif unflagged(word) and (path := file_record(word, "", False, self.state.place.cwd)["path"]) in self.written:
+            self.doubt(f"file: {path[-60:]!r} is written and then run")
+            text = unflagged("".join(self.written.pop(path)))
+            if is_script and UNKNOWN not in text:
+                self._run_code(runner, text)
+
+    def _run_stdin(self, runner: str) -> None:
+        context = self.context
+        if context.stdin is None:
+            if self.stdin_was_replaced:
+                self.doubt(f"code: {runner} runs text that is computed")
+        elif context.stdin.is_file:
+            self.doubt(f"file: {runner} runs a file that is not in the text")
+        else:
+            self.context = replace(context, stdin=Stream(context.stdin.writers))
+            self._run_code(runner, context.stdin.text)
+            self.context = context
+
+    def run_shell(self, name: str, arguments: list[str]) -> None:
+        at, letters = 0, ""
+        while at < len(arguments) and (word := arguments[at])[:1] in ("-", "+"):
+            at += 1
+            if word in ("-", "--"):
+                break
+            if word in ("--help", "--version"):
+                return
+            if word.startswith("--"):
+                at += word in ("--rcfile", "--init-file")
+            else:
+                at += word.count("o") + word.count("O")
+                letters += word if word[0] == "-" else word.replace("n", "")
+        options, operands = arguments[:at], arguments[at:]
+        check_settings(self, [word.removeprefix("--") for word in options])
+        if not all(map(is_known, options)) or {"--rcfile", "--init-file"} & {*options}:
+            self.doubt(f"code: {name} has options that are computed, or name more to run")
+        if "n" in letters and "+" not in letters and "i" not in letters and is_known(letters):
+            return
+        if name in _OTHER_LANGUAGES and ("c" in letters or self.context.stdin):
+            self.doubt(f"syntax: {name} has a language of its own")
+        state, context, aborts, read_only = self.state, self.context, self.aborts, self.read_only
+        self.spend(state.size())
+        self.aborts, self.read_only = [], set()
+        self.context = replace(context, is_bash=name == "bash", loops=(), returns=None, local_names=None)
+        if "c" in letters:
+            values = as_values(operands[1:])
+            self.state = state.for_new_shell(values[1:] if all(map(is_one_word, values[:1])) else None)
+            self.state = self.state.having("0", values[0] if values else UNKNOWN)
+            self._run_code(name, operands[0] if operands else "")
+        elif "s" in letters or not operands:
+            self.state = state.for_new_shell(as_values(operands))
+            self._run_stdin(name)
+        else:
+            self.state = state.for_new_shell(as_values(operands[1:]))
+            self.run_file(name, operands[0])
+        self.state, self.context, self.aborts, self.read_only = state, context, aborts, read_only
+
+    def run_trap(self, text: str, goes_on: bool) -> None:
+        before = self.state
+        self._run_code("trap", text)
+        if goes_on and replace(self.state, is_unreachable=before.is_unreachable) != before:
+            self.doubt("state: a trap may change variables at any time")
