@@ -175,6 +175,8 @@ class Load(Message):
     options: bytes
     #: The one that its entry file is in.
     folder: str = ""
+    #: The shell parser's modules, in the same form, if it imports them.
+    shell: dict[str, bytes] = {}
 
 
 class Unload(Message):

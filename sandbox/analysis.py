@@ -45,7 +45,7 @@ def analyse(entry: str, read: ReadSource) -> Analysis:
             code[module_name] = marshal.dumps(restrict(module.tree, module.file))
         except Refused as error:
             refusals += error.refusals
-    return Analysis(reader.sources, inventory, sorted(set(refusals)), code)
+    return Analysis(reader.sources, inventory, sorted(set(refusals)), code, reader.imports_shell)
 
 
 def check_patterns(inventory: Inventory, events: Mapping[str, EventSpec]) -> list[Refusal]:
@@ -89,6 +89,7 @@ class _Reader:
         self.modules: dict[str, Module] = {}
         self.unchecked: list[Module] = []
         self.refusals: list[Refusal] = []
+        self.imports_shell = False
 
     def has(self, name: str) -> bool:
         """Reads each folder on the way to it too."""
@@ -170,6 +171,7 @@ class _Reader:
         if module not in offered.MODULES and not (module in offered.PACKAGES and names):
             remedy = offered.ALTERNATIVES.get(module.partition(".")[0], f"plugins have {', '.join(offered.MODULES)}")
             return f"the module `{module}` is not offered to plugins; {remedy}"
+        self.imports_shell |= offered.SHELL in (module, *(f"{module}.{name}" for name in names))
         members = offered.MODULES.get(module, frozenset())
         for name in names:
             if name != "*" and name not in members and f"{module}.{name}" not in offered.MODULES:

@@ -5,17 +5,21 @@ import datetime
 import enum
 import hashlib
 import importlib
+import importlib.machinery
+import marshal
+import sys
+from types import ModuleType
 from typing import Any
 
 from hookfold.sandbox import errors
 from hookfold.sandbox.guards import Facade
 from hookfold.sandbox.library.caches import guard_shared_caches
-from hookfold.sandbox.offered import MODULES, PACKAGES
+from hookfold.sandbox.offered import MODULES, PACKAGES, SHELL
 from hookfold.sandbox.stand_ins import INERT, STAND_INS, install_module
 
 PLUGIN_ERRORS = {error.__name__: error for error in (errors.Aborted, errors.ApiError, errors.CoreError, errors.Denied)}
 
-_IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "inspect", "struct")
+_IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "inspect", "struct", "__future__")
 _CODECS = (
     "ascii cp1252 idna latin-1 punycode raw-unicode-escape unicode-escape utf-16 utf-16-be utf-16-le utf-32 utf-8-sig"
 )
@@ -44,10 +48,39 @@ def build_facades() -> dict[str, Facade]:
     datetime.datetime.now().astimezone()  # reads the time zone
     for digest in MODULES["hashlib"] & hashlib.algorithms_available:
         hashlib.new(digest, usedforsecurity=False)
-    facades = {module: Facade(module, _members(module)) for module in (*MODULES, *PACKAGES)}
+    facades = {module: Facade(module, _members(module)) for module in (*MODULES, *PACKAGES) if module != SHELL}
     guard_shared_caches()
     for module, facade in facades.items():
         package, _, name = module.rpartition(".")
         if package:
             vars(facades[package])[name] = facade
     return facades
+
+
+class _Sent:
+    """Imports from marshalled code, since a confined worker can open no file."""
+
+    def __init__(self, code: dict[str, bytes]) -> None:
+        self._code = code
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, is_package=name == SHELL) if name in self._code else None
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(marshal.loads(self._code[module.__name__]), vars(module))
+
+
+def add_shell(facades: dict[str, Facade], code: dict[str, bytes]) -> None:
+    if SHELL in facades:
+        return
+    sys.meta_path.insert(0, sent := _Sent(code))
+    try:
+        shell = importlib.import_module(SHELL)
+    finally:
+        sys.meta_path.remove(sent)
+    members = {name: INERT if name.istitle() else getattr(shell, name) for name in MODULES[SHELL]}
+    facades[SHELL] = vars(facades["hookfold.sandbox"])["shell"] = Facade(SHELL, members)

@@ -51,3 +51,4 @@ class Analysis(msgspec.Struct):
     inventory: Inventory
     refusals: list[Refusal]
     code: dict[str, bytes]
+    imports_shell: bool = False

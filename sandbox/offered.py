@@ -3,6 +3,9 @@
 Whatever reads attributes by name, evaluates strings or touches the system is left out.
 """
 
+#: No worker has it until the host sends it, with a plugin that imports it.
+SHELL = "hookfold.sandbox.shell"
+
 _MODULES = {
     "base64": "b16decode b16encode b32decode b32encode b64decode b64encode b85decode b85encode standard_b64decode "
     "standard_b64encode urlsafe_b64decode urlsafe_b64encode",
@@ -49,6 +52,7 @@ _MODULES = {
     "TypeVar TypedDict Union cast final overload override",
     "urllib.parse": "parse_qs parse_qsl quote quote_plus unquote unquote_plus urldefrag urlencode urljoin urlparse "
     "urlsplit urlunparse urlunsplit",
+    SHELL: "Command File Script parse split_args touches",
     "hookfold.sandbox.types": "Aborted Api ApiError CoreError Denied Event Next On Options Result StreamNext",
 }
 MODULES: dict[str, frozenset[str]] = {module: frozenset(names.split()) for module, names in _MODULES.items()}

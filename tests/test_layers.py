@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "worker": {"sandbox", "protocol"},
     "host": {"sandbox", "protocol"},
 }
-STATIC_ANALYSIS = {"analysis", "inventory", "names", "policy"}
+STATIC_ANALYSIS = {"analysis", "inventory", "names", "offered", "policy"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
     "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "adapters", "cli", "pytest_plugin"],

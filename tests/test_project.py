@@ -20,6 +20,7 @@ PUBLIC = [
     "hookfold.host.blocking",
     "hookfold.host.testing",
     "hookfold.host.adapters.pydantic_ai",
+    "hookfold.sandbox.shell",
     "hookfold.sandbox.types",
 ]
 SURFACE = Path(__file__).with_name("public_surface.txt")

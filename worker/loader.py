@@ -12,6 +12,7 @@ from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.messages import Load, Loaded, Registration
 from hookfold.protocol.text import clip
 from hookfold.sandbox.awaiting import undecorated
+from hookfold.sandbox.facades import add_shell
 from hookfold.sandbox.guards import Exposed
 from hookfold.sandbox.namespace import Namespace
 from hookfold.worker.base.loaded import Function, LoadedPlugin
@@ -33,6 +34,8 @@ class Plugin(LoadedPlugin):
         self.matcher_bytes = 0
 
     def load(self, load: Load) -> Loaded:
+        if load.shell:
+            add_shell(self.port.facades, load.shell)
         code = {module: marshal.loads(compiled) for module, compiled in load.code.items()}
         namespace = Namespace(code, self.port.facades, self.log)
         namespace.folder, self.builtins = load.folder, namespace.builtins

@@ -40,6 +40,7 @@ class Source(msgspec.Struct, frozen=True):
     texts: dict[str, str] = {}
     #: Each path at which an import looked for a file or a folder, whether or not it found one.
     sought: frozenset[Path] = frozenset()
+    imports_shell: bool = False
 
     def line(self, file: str, number: int) -> str:
         lines = self.texts.get(file, "").split("\n")
@@ -129,5 +130,5 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest = msgspec.structs.replace(manifest, name=name)
     digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
     refusals += analysis.refusals
-    files = folder, hashes, dict(analysis.sources.values()), frozenset(sought)
+    files = folder, hashes, dict(analysis.sources.values()), frozenset(sought), analysis.imports_shell
     return Source(path, name, manifest, entry, analysis.code, analysis.inventory, refusals, digest, *files)

@@ -1,8 +1,12 @@
 """What a plugin gathers while it is in a worker: its hooks, its timers and its record. It does not know the worker."""
 
+import functools
 import itertools
+import marshal
 from collections import Counter
 from enum import Enum, auto
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -15,6 +19,7 @@ from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.data import encode
 from hookfold.protocol.messages import Load, Registration
 from hookfold.protocol.text import printable
+from hookfold.sandbox import offered
 
 _ids = itertools.count(1)
 
@@ -90,7 +95,8 @@ class LoadedPlugin:
     def load_message(self) -> Load:
         source = self.source
         folder = as_text(source.folder or source.path.parent)
-        return Load(self.id, self.name, source.entry, source.code, self.listed.options, folder)
+        shell = _shell_code() if source.imports_shell else {}
+        return Load(self.id, self.name, source.entry, source.code, self.listed.options, folder, shell)
 
     def accept(self, hooks: list[Registration]) -> str | None:
         """Take what a worker says that the plugin registered, or say why not."""
@@ -125,3 +131,10 @@ class LoadedPlugin:
         if self.is_down:
             return self.listed.info("refused" if self.listed.is_required else "quarantined", self.why)
         return self.listed.info("loaded", self.reload_error)
+
+
+@functools.cache
+def _shell_code() -> dict[str, bytes]:
+    files = Path(offered.__file__).with_name("shell").glob("*.py")
+    modules = {f"{offered.SHELL}.{file.stem}".removesuffix(".__init__"): str(file) for file in files}
+    return {name: marshal.dumps(SourceFileLoader(name, file).get_code(name)) for name, file in modules.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.sandbox.shell.flow import Walk
@@ -65,8 +65,7 @@ def parse(text: str, cwd: str | None = None, home: str | None = None) -> Script:
         walk.doubt(f"limit: {limit}")
     except RecursionError:
         walk.doubt(f"limit: {TOO_DEEP}")
-    script: Any = FrozenMap(commands=FrozenList(walk.commands), unknown=FrozenList(walk.unknown))
-    return script
+    return cast(Script, FrozenMap(commands=FrozenList(walk.commands), unknown=FrozenList(walk.unknown)))
 
 
 def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> tuple[dict[str, str], list[str]]:
@@ -78,8 +77,8 @@ def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False)
 
 def touches(file: File | str, path: str) -> bool:
     """Whether `file` may be `path`, lie in it or, if it is `deep`, hold it. Both are absolute, and may be globs."""
-    ours, is_deep = (file, False) if isinstance(file, str) else (file.path, bool(file.deep))
-    return may_reach(_names(_plain("file", ours)), _names(_plain("path", path)), is_deep)
+    record = {"path": file, "deep": False} if isinstance(file, str) else cast(FrozenMap, file)
+    return may_reach(_names(_plain("file", record["path"])), _names(_plain("path", path)), bool(record["deep"]))
 
 
 def _names(path: str) -> list[str]:

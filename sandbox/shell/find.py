@@ -53,7 +53,7 @@ def read_find(arguments: list[str]) -> Find:
             value = next(rest, "")
             if word in ("-name", "-iname") and previous not in ("!", "-not"):
                 patterns.append(unflagged(value))
-            chooses |= word in _VALUED
+            chooses |= word in _VALUED or (word == "-type" and (value != "f" or "-maxdepth" in arguments))
         elif word not in _CHOOSE_NOTHING:
             chooses = True
         find.deletes |= word == "-delete"

@@ -12,18 +12,22 @@ def may_reach(file: list[str], path: list[str], is_deep: bool) -> bool:
     """Whether `file` may be `path` or lie in it, or hold it if `is_deep`. Both are lists of names."""
     for index, (ours, theirs) in enumerate(zip(file, path, strict=False)):
         if theirs == "**":
-            rest = [name for name in path[index:] if name != "**"]
-            return not rest or any(
-                may_reach(file[start : start + len(rest)], rest, False) for start in range(index, len(file))
-            )
+            # Further down, a bare `*` is not taken to be every name that might be there.
+            names, rest = _without_depth(file[index:]), _without_depth(path[index:])
+            starts = [start for start, name in enumerate(names) if name != "*" or not start]
+            return not rest or any(may_reach(names[start : start + len(rest)], rest, False) for start in starts)
         if ours == "**":
             # A search is taken to find what it names, not whatever might lie in a folder that it passes through.
-            rest = [name for name in file[index:] if name != "**"]
+            rest = _without_depth(file[index:])
             starts = range(index, len(path))
             return any(may_reach(rest, path[start:], is_deep) for start in starts) if rest else True
         if not _may_be(ours, theirs):
             return False
     return is_deep or len(file) >= len(path)
+
+
+def _without_depth(names: list[str]) -> list[str]:
+    return [name for name in names if name != "**"]
 
 
 def _may_be(ours: str, theirs: str) -> bool:

@@ -54,8 +54,8 @@ PROGRAMS = {
     **dict.fromkeys(("python", "python3"), _PYTHON),
     **dict.fromkeys(("scp", "sftp"), _SCP),
     **dict.fromkeys(("head", "tail"), Program(READ, "-c -n --bytes --lines")),
-    **dict.fromkeys(("rmdir", "unlink"), Program(DELETE)),
-    **dict.fromkeys(("tee", "sponge", "mkfifo", "sudoedit"), Program(WRITE)),
+    **dict.fromkeys(("tee", "sponge", "mkfifo", "rmdir", "sudoedit"), Program(WRITE)),
+    **dict.fromkeys(("bash", "sh", "zsh"), Program(READ, "-c -o -O", idle="-c -s")),
     "cp": Program(READ, "-S", deep="-a -r -R --archive --recursive", copies=True),
     "curl": Program("", "-A -e -E -H -u -w -X --cacert --cert --key --netrc-file", "-T --upload-file", "-o --output"),
     "diff": Program(READ, "-x -I --exclude", deep="-r --recursive"),
@@ -76,8 +76,8 @@ PROGRAMS = {
     "rm": Program(DELETE, deep="-r -R --r --re --rec --recu --recur --recurs --recursi --recursiv --recursive"),
     "rsync": Program(
         READ,
-        "-e -f -B -M -T --backup-dir --bwlimit --chmod --chown --exclude --exclude-from --files-from --filter --include "
-        "--include-from --link-dest --log-file --max-size --min-size --port --rsh --rsync-path --timeout",
+        "-e -f -B -M -T --backup-dir --bwlimit --chmod --chown --exclude --exclude-from --files-from --filter "
+        "--include --include-from --link-dest --log-file --max-size --min-size --port --rsh --rsync-path --timeout",
         deep="-a -r --archive --recursive",
         idle="-n --dry-run --list-only",
         copies=True,
@@ -89,6 +89,7 @@ PROGRAMS = {
     "sort": Program(READ, "-k -S -t -T", writes="-o --output"),
     "touch": Program(WRITE, "-d -r -t --date --reference"),
     "truncate": Program(WRITE, "-r -s --reference --size"),
+    "unlink": Program(DELETE),
     "unzip": Program("", "-x -P", writes="-d", idle="-l -t"),
     "wget": Program("", "-U --header", "--body-file --post-file", "-O -o -P --directory-prefix --output-document"),
     "zip": Program(READ, "-x -i", deep="-r", script="-@"),

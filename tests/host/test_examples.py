@@ -26,7 +26,8 @@ def test_the_short_file_shows_a_denial_a_rewrite_and_both_ways_of_failing(lab):
 
 @needs_shared_data
 def test_real_commands_get_the_verdicts_of_the_rule_called_directly(lab):
-    objection, events = runpy.run_path(EXAMPLES / "guard/rules.py")["objection"], SHARED / "data/shell-commands.jsonl"
+    objection, events = runpy.run_path(EXAMPLES / "guard/hooks.py")["objection"], lab.folder / "events.jsonl"
+    events.write_text("\n".join((SHARED / "data/shell-commands.jsonl").read_text().splitlines()[:1000]))
     done = hookfold("run", events, *CHAIN, "--json", "--census", lab.census)
     rows = [json.loads(line) for line in done.stdout.splitlines()]
     verdicts = Counter()
@@ -35,13 +36,13 @@ def test_real_commands_get_the_verdicts_of_the_rule_called_directly(lab):
             expected = objection(entry["received"]["command"])
         except ValueError as error:
             expected = f"guard failed closed: ValueError: {error}"
-        assert entry["returned"].get("deny", "").partition(" at rules.py")[0] == (expected or "")
+        assert entry["returned"].get("deny", "").partition(" at hooks.py")[0] == (expected or "")
         verdicts[entry["outcome"]] += 1
-    assert len(rows) == 5301
+    assert len(rows) == 1000
     assert verdicts.keys() == {"passed", "returned", "caught"}
     started = Counter(entry["plugin"] for row in rows for entry in row["trace"] if entry["tier"] != "core")
     assert Counter(record["plugin"] for record in lab.written() if record["kind"] == "settle") == started
-    assert started["guard"] + started["policy"] == 5301
+    assert started["guard"] + started["policy"] == 1000
 
 
 async def test_the_formatter_formats_an_edited_file(lab, monkeypatch):

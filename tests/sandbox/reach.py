@@ -24,7 +24,7 @@ def listed_callables(table, facades):
     offered_names = offered.BUILTINS | {"getattr", "hasattr", "setattr", "delattr", "type", "print"}
     yield from (table[name] for name in offered_names)
     for module, names in offered.MODULES.items():
-        yield from (vars(facades[module]).get(name) for name in names)
+        yield from (vars(facades[module]).get(name) for name in names if module in facades)
 
 
 def is_listed(value, listed):

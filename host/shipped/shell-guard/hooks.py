@@ -1,0 +1,88 @@
+"""Stops shell commands that would destroy something by accident. It is an ordinary plugin, for any tier."""
+
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from hookfold.sandbox.shell import Command, Script, parse
+from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
+
+from .rules import ADVICE, Where, objections
+
+#: Kinds of reason in `script.unknown` that everyday commands have, such as `source .venv/bin/activate`.
+ORDINARY = ("file:", "split:", "recursion:")
+
+
+def is_allowed(command: Command, patterns: Sequence[str], where: Where) -> bool:
+    """Word by word, so that `rm -r /srv/cache/*` does not allow a second folder. A last `*` allows any more."""
+    words = [command.name or "", *command.outline]
+    for pattern in patterns:
+        script = parse(pattern, where.root, where.home)
+        if script.unknown or not script.commands:
+            continue
+        wanted = [script.commands[-1].name or "", *script.commands[-1].outline]
+        if wanted[-1] == "*":
+            wanted = [*wanted[:-1], *["*"] * (len(words) - len(wanted) + 1)]
+        if len(wanted) == len(words) and all(map(is_like, words, wanted)):
+            return True
+    return False
+
+
+def is_like(word: str, pattern: str) -> bool:
+    return word == pattern or (fnmatchcase(word, pattern) and (pattern == "*" or ".." not in word.split("/")))
+
+
+def findings(script: Script, options: Options, where: Where) -> list[tuple[str, str]]:
+    """Each rule that objects, and to what."""
+    found = [("system", "this is a fork bomb") for reason in script.unknown if reason.startswith("fork:")]
+    for command in script.commands:
+        if (objected := list(objections(command, where))) and not is_allowed(command, options.allow, where):
+            found += objected
+    return found
+
+
+def doubts(script: Script) -> list[tuple[str, str]]:
+    return [("unknown", reason.partition(": ")[2]) for reason in script.unknown if not reason.startswith(ORDINARY)]
+
+
+def verdict(decision: str, rule: str, what: str) -> Result:
+    shown = what[:300] if what.isprintable() else repr(what[:300])
+    return {"decision": decision, "reason": f"shell-guard ({rule}): {shown}. {ADVICE[rule]}", "rule": rule}
+
+
+def check_options(options: Options) -> None:
+    for name in ("off", "allow", "tools"):
+        if not all(isinstance(item, str) and item for item in options[name]):
+            raise ValueError(f"the option {name!r} must be a list of strings that are not empty")
+    for rule in options.off:
+        if rule not in ADVICE:
+            raise ValueError(f"the option 'off': there is no rule {rule!r}; use {', '.join(ADVICE)}")
+    if options.unknown not in ("ask", "deny", "allow"):
+        raise ValueError(f"the option 'unknown' must be ask, deny or allow, not {options.unknown!r}")
+    for pattern in options.allow:
+        if mistakes := [reason for reason in parse(pattern).unknown if reason.startswith("syntax:")]:
+            raise ValueError(f"the option 'allow': {pattern!r} is not a command: {mistakes[0]}")
+
+
+def register(on: On, options: Options) -> None:
+    check_options(options)
+    off = {*options.off, *(["unknown"] if options.unknown == "allow" else [])}
+    # Such as `eval "$(ssh-agent -s)"`. What cannot be known can be matched only as it is written.
+    allowed_unknowns = [pattern for pattern in options.allow if parse(pattern).unknown]
+
+    @on("tool.check", {"tool": list(options.tools)}, fail="closed")
+    async def check(api: Api, e: Event, next: Next) -> Result:
+        text, where = e.input["command"], Where(next.root, next.home)
+        text = shlex.join(text) if isinstance(text, list) else text
+        script = parse(text, next.cwd, where.home)
+        found = findings(script, options, where)
+        if script.unknown:
+            for allowed in allowed_unknowns:
+                text = text.replace(allowed, ":")
+            found += doubts(parse(text, next.cwd, where.home) if allowed_unknowns else script)
+        found = [(rule, what) for rule, what in found if rule not in off]
+        for rule, what in found:
+            if rule != "unknown":
+                return verdict("deny", rule, what)
+        beneath = await next(e)
+        return verdict(options.unknown, *found[0]) if found and beneath.decision != "deny" else beneath
