@@ -1,6 +1,7 @@
 """Brace expansion: `a{b,c}` and `{1..3}`."""
 
 import re
+from collections.abc import Callable
 
 from hookfold.sandbox.shell.marks import GUESS, MANY, SPARE, UNKNOWN
 from hookfold.sandbox.shell.tree import MAX_DEPTH, Parameter, Parts, Quoted
@@ -21,21 +22,21 @@ class _Unsure(Exception):
     """Too many words, or braces that only bash's own quirks explain."""
 
 
-def expand_braces(parts: Parts) -> list[Parts] | None:
+def expand_braces(parts: Parts, spend: Callable[[int], None]) -> list[Parts] | None:
     """None if the word has none to expand."""
     text = "".join(part if isinstance(part, str) else f"{SPARE}{index}{SPARE}" for index, part in enumerate(parts))
     inside = text[text.find("{") : text.rfind("}") + 1]
     if "," not in inside and ".." not in inside:
         return None
     try:
-        return [_restored(word, parts) for word in _words(text)]
+        return [_restored(word, parts) for word in _words(text, spend)]
     except _Unsure:
         return [
             [*(Quoted(UNKNOWN) if isinstance(part, str) and "{" in part else part for part in parts), UNKNOWN + MANY]
         ]
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str, spend: Callable[[int], None]) -> list[str]:
     if "$" in text:
         raise _Unsure
     #: For each brace that is open: the words before it, and its finished alternatives.
@@ -55,6 +56,7 @@ def _words(text: str) -> list[str]:
             words = _product(words, [token])
         if len(groups) > MAX_DEPTH or (groups and len(groups[-1][1]) > MAX_WORDS):
             raise _Unsure
+        spend(len(words) * (1 + len(words[-1]) // 16))
         last = token
     if groups:
         raise _Unsure

@@ -38,6 +38,11 @@ def cd(shell: Expander, name: str, arguments: list[str]) -> None:
     shell.state = replace(shell.state, place=Place(cwd, place.cwd, stack))
 
 
+def dirs(shell: Expander, name: str, arguments: list[str]) -> None:
+    if any("c" in word or not is_known(word) for word in arguments):
+        shell.state = replace(shell.state, place=replace(shell.state.place, stack=()))
+
+
 def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
     """For a builtin that is given a variable's name. Returns the name, if it is known."""
     found = _DECLARED.match(word)
@@ -47,6 +52,8 @@ def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
         shell.spend(shell.state.size())
         shell.state = shell.state.doubted()
         return ""
+    if "[" in found[0]:
+        shell.arrays.add(found[1])
     shell.assign(found[1], UNKNOWN if "[" in found[0] else value)
     return found[1]
 
@@ -61,9 +68,8 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
         shell.doubt("state: a variable is made to stand for another")
     local_names = shell.context.local_names
     is_local = name in ("local", "declare", "typeset") and local_names is not None
-    is_plain = (
-        set(letters) <= set("-rxa") and (name != "local" or is_local) and (shell.context.is_bash or name[0] in "elr")
-    )
+    exists = shell.context.is_bash or name not in ("declare", "typeset")
+    is_plain = exists and set(letters) <= set("-rxa") and (name != "local" or is_local)
     for word in arguments:
         if word[:1] in ("-", "+"):
             continue
@@ -78,6 +84,8 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
         else:
             is_sure = is_plain and value[:1] != "(" and MANY not in value and unflagged(value) == value
             variable = forget(shell, word, value if is_sure else guessed(unflagged(value)))
+        if "a" in letters:
+            shell.arrays.add(variable)
         if not set(letters).isdisjoint("Acilu"):
             shell.make_opaque(variable)
         if is_local and local_names is not None:
@@ -113,7 +121,9 @@ def read(shell: Expander, name: str, arguments: list[str]) -> None:
     is_whole = stdin is not None and len(variables) == 1 and "-u" not in options
     lines = guessed(unflagged(stdin.text).strip("\n")) if stdin and is_whole else UNKNOWN
     for variable in [*variables, *(value for option, value in given if option == "-a")]:
-        forget(shell, variable, lines)
+        variable = forget(shell, variable, lines)
+        if name != "read" or "-a" in options:
+            shell.arrays.add(variable)
 
 
 def sets_by_name(shell: Expander, name: str, arguments: list[str]) -> None:
@@ -142,6 +152,9 @@ def set_(shell: Expander, name: str, arguments: list[str]) -> None:
         at += 1 + arguments[at].count("o")
     check_settings(shell, arguments if name == "shopt" else arguments[:at])
     rest = arguments[at:]
+    if not all(map(is_known, arguments if name == "shopt" else arguments[:at])):
+        shell.doubt("state: a setting is computed")
+    shell.note_values(tuple(rest))
     if name == "shopt" or not rest:
         return
     if rest[0] == "--":
@@ -191,6 +204,7 @@ def rebinds(shell: Expander, name: str, arguments: list[str]) -> None:
 
 _GROUPS: list[tuple[str, Callable[[Expander, str, list[str]], None]]] = [
     ("cd pushd popd", cd),
+    ("dirs", dirs),
     ("declare export local readonly typeset", declare),
     ("unset", unset),
     ("read mapfile readarray", read),

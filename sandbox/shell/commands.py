@@ -27,12 +27,13 @@ from hookfold.sandbox.shell.state import Place
 from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Function, Redirection, Simple, TooMuch
 from hookfold.sandbox.shell.wrappers import WRAPPERS, Launch, launches
 
+_WORK_PER_PATH = 12
 _NONE = FrozenList()
 _IN_THIS_SHELL = names("builtin command")
 _IN_BULK = names("find parallel xargs")
 #: An assignment before one of these may outlast it.
 _SPECIAL = names(". : break continue eval exec exit export readonly return set shift source times trap unset")
-_CANNOT_FAIL = names("/dev/null 1 2 -")
+_OPEN_DESCRIPTORS = names("1 2 -")
 
 
 class CommandRunner(ScriptRunner):
@@ -94,14 +95,13 @@ class CommandRunner(ScriptRunner):
             else:
                 fields = self.fields([redirection.target])
                 target = fields[0] if len(fields) == 1 and unflagged(fields[0]) else UNKNOWN
-                may_fail |= target not in _CANNOT_FAIL
-                stream = Stream(
-                    tuple(self.feeders[already:]), is_file=operator == "<" and not target.startswith("/dev/")
-                )
+                may_fail |= not (target in _OPEN_DESCRIPTORS if operator[-1] == "&" else target == "/dev/null")
+                is_file = operator == "<" and not target.startswith("/dev/")
+                stream = Stream(tuple(self.feeders[already:]), is_file=is_file)
                 if not (operator[-1] == "&" and (target.rstrip("-").isdigit() or target == "-")):
-                    files.append(
-                        file_record(target, READ if operator in ("<", "<&") else WRITE, False, self.state.place.cwd)
-                    )
+                    cwd = self.state.place.cwd
+                    self.spend(_WORK_PER_PATH + len(cwd) // 8)
+                    files.append(file_record(target, READ if operator in ("<", "<&") else WRITE, False, cwd))
                     if operator[0] != "<" and descriptor in ("", "1"):
                         stdout = self.written.setdefault(files[-1]["path"], [])
                 if operator == ">&" and ("$" in target or "`" in target):
@@ -192,6 +192,7 @@ class CommandRunner(ScriptRunner):
             kind = "fork" if context.forks > forks else "recursion"
             self.doubt(f"{kind}: the function {function.name[:40]!r} calls itself")
             return
+        self.note_values(arguments or ())
         returns, local_names = Jumps(), set[str]()
         calls = (*context.calls, (function, context.forks))
         self.context = replace(context, loops=(), returns=returns, local_names=local_names, calls=calls)
@@ -211,7 +212,10 @@ class CommandRunner(ScriptRunner):
         context, cwd = self.context, self.state.place.cwd
         text, fed_by = " ".join(arguments), self._fed_by()
         self.note_text(text)
-        self.spend(24 + (2 + len(cwd) // 32) * len(arguments) + len(fed_by) + len(context.redirects) + len(context.via))
+        surroundings = len(fed_by) + len(context.redirects) + len(context.via)
+        self.spend(32 + surroundings + (_WORK_PER_PATH + len(cwd) // 8) * len(arguments))
+        if name == "find":  # each {} becomes a list of what is found
+            self.spend(text.count("{}") * min(len(text), 2048))
         files = files_of(name or "", arguments, cwd) if arguments and name not in WRAPPERS else []
         if files and context.via and not _IN_BULK.isdisjoint(context.via):
             files = [FrozenMap(file, deep=True) if file["use"] == DELETE else file for file in files]

@@ -20,26 +20,41 @@ _NUMBERS = frozenset({"$", "?", "!", "#", "RANDOM", "BASHPID", "PPID", "UID", "E
 
 
 class Expander(Reading):
-    def fields(self, words: Iterable[Word]) -> list[str]:
+    def fields(self, words: Iterable[Word], *, in_array: bool = False) -> list[str]:
         fields: list[str] = []
         for word in words:
             if isinstance(word, str):
                 fields.append(word)
             elif isinstance(word, Assignment):
-                value = self.value_of(word)
-                fields.append(f"{word.name}={value if isinstance(value, str) else guessed(chr(10).join(value))}")
-            elif any(isinstance(part, str) and "{" in part for part in word) and (each := expand_braces(word)):
+                fields += self._declared(word)
+            elif each := self._braces(word):
                 if not self.context.is_bash:
                     self.doubt("syntax: only some shells expand braces")
                 fields += [field for parts in each if parts for field in self._split(self._with_homes(parts, False))]
             else:
-                fields += self._split(self._with_homes(word, True))
+                fields += self._split(self._with_homes(word, not in_array))
         return fields
+
+    def _braces(self, parts: Parts) -> list[Parts] | None:
+        if not any(isinstance(part, str) and "{" in part for part in parts):
+            return None
+        each = expand_braces(parts, self.spend)
+        self.spend(sum(8 + len(word) for word in each or ()))
+        return each
+
+    def _declared(self, assignment: Assignment) -> list[str]:
+        """An argument of `export` or its like. Braces make ordinary words of it."""
+        if self._braces(assignment.value):
+            return self.fields([[assignment.name + ("+=" if assignment.appends else "="), *assignment.value]])
+        value = self.value_of(assignment)
+        return [assignment.name + "=" + (value if isinstance(value, str) else guessed("\n".join(value)))]
 
     def text(self, parts: Parts) -> str:
         """As in double quotes."""
-        pieces = [part if isinstance(part, str) else self._joined(self._value(part)) for part in parts]
-        self.spend(sum(map(len, pieces)) + 4 * len(pieces))
+        pieces = []
+        for part in parts:
+            pieces.append(part if isinstance(part, str) else self._joined(self._value(part)))
+            self.spend(4 + len(pieces[-1]))
         text = "".join(pieces)
         self.note_text(text)
         return text
@@ -50,10 +65,12 @@ class Expander(Reading):
     def value_of(self, assignment: Assignment) -> Value:
         """What the variable holds afterwards."""
         value: Value
+        if assignment.elements is not None or assignment.subscript is not None:
+            self.arrays.add(assignment.name)
         if assignment.elements is None:
             value = self.value_text(assignment.value)
         else:
-            value = as_values(self.fields(assignment.elements))
+            value = as_values(self.fields(assignment.elements, in_array=True))
             if any(isinstance(word, list) and str(word[0])[:1] == "[" for word in assignment.elements):
                 self.evaluate(" ".join(value))
                 return UNKNOWN
@@ -166,6 +183,7 @@ class Expander(Reading):
         operator, prefix = parameter.operator, parameter.prefix
         if not (operator or prefix):
             return value
+        self.spend(len(value) // 8)
         before = self.state
         operand = self.text(parameter.operand)
         self.state |= before  # the operand may not be expanded at all

@@ -12,6 +12,8 @@ from hookfold.sandbox.shell.state import Place, State
 from hookfold.sandbox.shell.syntax import Reader
 from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Node, TooMuch, Unreadable
 
+_MOVES = (["cd"], ["pushd"], ["popd"])
+
 
 class Walk(CommandRunner):
     _depth = 0
@@ -53,7 +55,7 @@ class Walk(CommandRunner):
                 self.run(line)
                 if self.aborts:
                     aborts += self.aborts
-                    self.state = self.merged([self.state, *(replace(end, cd_failed=True) for end in self.aborts)])
+                    self.state = self.merged([self.state, *self.aborts])
         except Unreadable as problem:
             self.doubt(f"syntax: {problem}")
         if reader.is_bash_only and not self.context.is_bash:
@@ -78,7 +80,8 @@ class Walk(CommandRunner):
                 for item in node.items:
                     self.run(item)
             case tree.AndOr() | tree.Not():
-                self.state = self.merged([*self._outcomes(node)]).reckoned_with()
+                succeeded, failures = self._outcomes(node)
+                self.state = self.merged([succeeded, *failures]).reckoned_with()
             case tree.Subshell():
                 self._apart(node.body, replace(self.context, forks=self.context.forks + node.is_background))
             case tree.If():
@@ -125,32 +128,41 @@ class Walk(CommandRunner):
             stdin = self.capture(stage, replace(context, stdin=stdin, forks=forks))
         self._apart(node.stages[-1], replace(context, stdin=stdin, forks=forks))
 
-    def _outcomes(self, node: Node) -> tuple[State, State]:
-        """The state if it succeeds, and if it fails."""
+    def _outcomes(self, node: Node) -> tuple[State, list[State]]:
+        """The state if it succeeds, and each state in which it may fail."""
         if isinstance(node, tree.Not):
-            succeeded, failed = self._outcomes(node.body)
-            return failed.reckoned_with(), succeeded
+            succeeded, failures = self._outcomes(node.body)
+            return self._tested(failures), [succeeded]
         if not isinstance(node, tree.AndOr):
             place = self.state.place
             self.run(node)
-            if isinstance(node, tree.Simple) and node.words[:1] in (["cd"], ["pushd"], ["popd"]):
-                return self.state, replace(self.state, place=place, cd_failed=True)
-            return self.state, self.state
-        succeeded, failed = self._outcomes(node.first)
+            if self.state.place == place:
+                return self.state, [self.state]
+            is_one_move = isinstance(node, tree.Simple) and node.words[:1] in _MOVES
+            return self.state, [replace(self.state, place=place if is_one_move else Place(), cd_failed=True)]
+        succeeded, failures = self._outcomes(node.first)
         for joint, following in node.rest:
-            self.state = succeeded if joint == "&&" else failed.reckoned_with()
-            now_succeeded, now_failed = self._outcomes(following)
-            succeeded = now_succeeded if joint == "&&" else self.merged([succeeded, now_succeeded])
-            failed = self.merged([failed, now_failed]) if joint == "&&" else now_failed
-        return succeeded, failed
+            if joint == "&&":
+                self.state = succeeded
+                succeeded, more_failures = self._outcomes(following)
+                failures += more_failures
+            else:
+                self.state = self._tested(failures)
+                recovered, failures = self._outcomes(following)
+                succeeded = self.merged([succeeded, recovered])
+        return succeeded, failures
+
+    def _tested(self, failures: list[State]) -> State:
+        """Where the text tests for failure, a `cd` is no longer taken to succeed."""
+        return self.merged([failure.reckoned_with() for failure in failures])
 
     def _if(self, node: tree.If) -> None:
         ends = []
         for condition, body in node.branches:
-            self.state, failed = self._outcomes(condition)
+            self.state, failures = self._outcomes(condition)
             self.run(body)
             ends.append(self.state)
-            self.state = failed.reckoned_with()
+            self.state = self._tested(failures)
         self.run(node.otherwise)
         self.state = self.merged([*ends, self.state])
 
@@ -182,9 +194,9 @@ class Walk(CommandRunner):
         self.state, self.context = self.merged([leaving, *jumps.out]), context
 
     def _while_once(self, node: tree.While) -> State:
-        self.state, failed = self._outcomes(node.condition)
+        self.state, failures = self._outcomes(node.condition)
         self.run(node.body)
-        return failed.reckoned_with()
+        return self._tested(failures)
 
     def _for(self, node: tree.For) -> None:
         outer, self.feeders = self.feeders, []
@@ -226,5 +238,5 @@ class Walk(CommandRunner):
         if not any(command["redirects"] for command in self.commands[start:]):
             self.record("", [])
         if may_fail:
-            self.state = self.merged([self.state, replace(before, cd_failed=True)]).reckoned_with()
+            self.state = self.merged([self.state, before])
         self.context, self.feeders = context, outer

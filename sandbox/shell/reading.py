@@ -18,11 +18,16 @@ _ITS_OWN = re.compile(
     r"|PIPESTATUS|PPID|PS\d|S?RANDOM|REPLY|SECONDS|SHELLOPTS|SHLVL"
 )
 _CHANGES_BASH = re.compile(
-    r"BASH_(?:ALIASES|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|POSIXLY_CORRECT|PROMPT_COMMAND"
+    r"BASH_(?:ALIASES|ARGV0|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|POSIXLY_CORRECT|PROMPT_COMMAND"
 )
 _NAMES = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
+_ASSIGNED_TO = re.compile(r"\b(\w++)\s*+(?:[-+*/%&|^<>]{0,2}=|\+\+|--|\[)|(?:\+\+|--)\s*+(\w++)", re.ASCII)
 _CODE_IN_SUBSCRIPT = re.compile(r"\w\[[^][]*?(?:\$\(|`)")
+
+
+def _may_run_code(prompt: Value) -> bool:
+    return not isinstance(prompt, str) or not is_known(prompt) or "(" in prompt or "`" in prompt
 
 
 class Stream(Struct):
@@ -68,8 +73,12 @@ class Reading(ABC):
         self.feeders: list[str] = []
         self.feeders_of: dict[str, tuple[str, ...]] = {}
         self.read_only: set[str] = set()
+        #: Variables that may have been made arrays. They stay so when they are set again, and are never exported.
+        self.arrays: set[str] = set()
         #: States in which an error may end the present line.
         self.aborts: list[State] = []
+        #: Variables that some value would set if it were taken for arithmetic, as `a='b=1'` would set `b`.
+        self._set_by_values: set[str] = set()
         self._evaluates_names = self._holds_code = False
 
     @abstractmethod
@@ -107,15 +116,27 @@ class Reading(ABC):
         if self.feeders:
             self.feeders_of[name] = tuple(dict.fromkeys(self.feeders))
         if name.isupper() or name[:1] in ("_", "B"):
-            if _CHANGES_BASH.fullmatch(name) or (
-                name == "PS4" and (not is_known(str(value)) or "(" in value or "`" in value)
-            ):
+            if _CHANGES_BASH.fullmatch(name) or (name == "PS4" and _may_run_code(value)):
                 self.doubt(f"state: {name[:40]} changes what bash runs")
             if name in ("PWD", "OLDPWD", "CDPATH"):
                 self.make_opaque(name)
             if _ITS_OWN.fullmatch(name):
                 return
+        self.note_values((value,) if isinstance(value, str) else value)
+        if name in self.state.opaque:  # it may be an integer
+            self._forget_what_values_set()
         self.state = self.state.having(name, value)
+
+    def note_values(self, values: tuple[str, ...]) -> None:
+        for value in values:
+            self.spend(len(value) // 8)
+            self._set_by_values.update(before or after for before, after in _ASSIGNED_TO.findall(value))
+
+    def _forget_what_values_set(self) -> None:
+        self.spend(len(self.state.variables) // 8)
+        for name in self._set_by_values.intersection(self.state.variables):
+            self.spend(len(self.state.variables) // 8)
+            self.state = self.state.having(name, UNKNOWN)
 
     def make_opaque(self, name: str) -> None:
         self.spend(len(self.state.opaque))
@@ -126,7 +147,12 @@ class Reading(ABC):
         self.note_text(expression)
         self._evaluates_names = True
         assigns = _ASSIGNS.search(expression)
-        for name in _NAMES.findall(expression):
+        names = _NAMES.findall(expression)
+        if names or not is_known(expression):
+            self._forget_what_values_set()
+        if assigns and "[" in expression:
+            self.arrays.update(names)
+        for name in names:
             value = self.state.variables.get(name, "")
             self.spend(len(value))
             if isinstance(value, tuple) or _NAMES.search(value) or (assigns and UNKNOWN in expression):

@@ -119,16 +119,17 @@ class ScriptRunner(Expander):
         self.spend(state.size())
         self.aborts, self.read_only = [], set()
         self.context = replace(context, is_bash=name == "bash", loops=(), returns=None, local_names=None)
+        inherited = replace(state, exported=state.exported - self.arrays)
         if "c" in letters:
             values = as_values(operands[1:])
-            self.state = state.for_new_shell(values[1:] if all(map(is_one_word, values[:1])) else None)
+            self.state = inherited.for_new_shell(values[1:] if all(map(is_one_word, values[:1])) else None)
             self.state = self.state.having("0", values[0] if values else UNKNOWN)
             self._run_code(name, operands[0] if operands else "")
         elif "s" in letters or not operands:
-            self.state = state.for_new_shell(as_values(operands))
+            self.state = inherited.for_new_shell(as_values(operands))
             self._run_stdin(name)
         else:
-            self.state = state.for_new_shell(as_values(operands[1:]))
+            self.state = inherited.for_new_shell(as_values(operands[1:]))
             self.run_file(name, operands[0])
         self.state, self.context, self.aborts, self.read_only = state, context, aborts, read_only
 

@@ -224,11 +224,11 @@ class Reader(SimpleReader):
 
     def _test(self) -> Node:
         words: list[Parts] = []
-        unclosed = 0
+        unclosed, has_regex = 0, False
         while True:
             start = self.at
             self.newlines()
-            if "#" in self.text[start : self.at] and (unclosed or ["=~"] in words):
+            if "#" in self.text[start : self.at] and (unclosed or has_regex):
                 self.fail("a # in a regex may not begin a comment")
             if not unclosed and self._keyword("]]"):
                 break
@@ -237,6 +237,7 @@ class Reader(SimpleReader):
                 self.is_bash_only = True
             else:
                 words.append(self.word() or self.unexpected("]]"))
+                has_regex |= words[-1] == ["=~"]
         evaluated = {
             near for index, word in enumerate(words) if word in _COMPARES_NUMBERS for near in (index - 1, index + 1)
         }

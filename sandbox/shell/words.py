@@ -19,6 +19,8 @@ from hookfold.sandbox.shell.tree import (
     Unreadable,
 )
 
+_MAX_READ_TWICE = 32 * 1024
+
 _LONE_DOLLAR = r"""\$(?![\w{(\['"@*#?$!-])"""
 _IN_WORD = re.compile(rf"""(?:[^ \t\n;&|()<>'"\\$`]++|\\\n|{_LONE_DOLLAR})++""", re.ASCII)
 _IN_OPERAND = re.compile(rf"""(?:[^}}<>'"\\$`]++|[<>](?!\()|\\\n|{_LONE_DOLLAR})++""", re.ASCII)
@@ -50,6 +52,7 @@ class WordReader(ABC):
         #: Whether another shell, such as dash, would read other commands or arguments here.
         self.is_bash_only = False
         self._not_arithmetic: set[int] = set()
+        self._read_twice = 0
 
     @abstractmethod
     def commands_in_parentheses(self) -> Node: ...
@@ -91,9 +94,8 @@ class WordReader(ABC):
                 parts += self._double_quoted()
             elif first == "\\":
                 self.at += len(pair)
-                parts.append(
-                    Quoted(pair[1:] or "\\" + GUESS)
-                )  # at the very end, `bash -c` keeps it and a file does not
+                # At the very end, `bash -c` keeps a backslash and a file does not.
+                parts.append(Quoted(pair[1:] or "\\" + GUESS))
             elif pair == "$'":
                 parts.append(self._c_quoted(is_in_quotes))
             elif first in ("$", "`"):
@@ -178,9 +180,19 @@ class WordReader(ABC):
             parts = self._balanced("(", ")")
             if parts is not None and self.skip(")"):
                 return parts
-            self._not_arithmetic.add(start)  # or nesting would double the work at each level
+            self._read_again(start)
         self.at, self.depth = start, depth
         return None
+
+    def _read_again(self, start: int) -> None:
+        """Nesting must not double the work at each level. Documents and backticks have readers that would."""
+        self._not_arithmetic.add(start)
+        self._read_twice += self.at - start
+        if self._read_twice > _MAX_READ_TWICE:
+            raise TooMuch("too much follows a (( that is not arithmetic")
+        text = self.text[start : self.at]
+        if "<<" in text or "\\`" in text:
+            self.fail("a (( may or may not be arithmetic")
 
     def _balanced(self, opener: str, closer: str) -> Parts | None:
         self.descend()

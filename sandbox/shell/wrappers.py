@@ -100,6 +100,7 @@ _VALUED = {name: names(f"{row.valued} {row.folder} {row.script}") for name, row 
 _LISTED = {name: _VALUED[name] | names(f"{row.flags} {row.attached} {row.shell}") for name, row in WRAPPERS.items()}
 _ASSIGNMENT = re.compile(f"[^={UNKNOWN}]+=")
 _CLEARS_ENVIRONMENT = {"env": names("-i -u --ignore-environment --unset"), "exec": names("-c")}
+_MAX_FILLED_IN = 16 * 1024
 _PLACEHOLDERS = ("-I", "-J", "-i", "--replace")
 
 
@@ -169,4 +170,6 @@ def _with_input(words: list[str], options: dict[str, str], name: str, stdin: str
         return [*words, *(item + GUESS + MANY for item in unflagged(items).split() or [UNKNOWN])]
     if not is_known(mark):
         return [guessed(word) for word in words]
-    return [word.replace(unflagged(mark), items[:4096] + GUESS) for word in words]
+    if len(items) * sum(word.count(unflagged(mark)) for word in words) > _MAX_FILLED_IN:
+        items = UNKNOWN
+    return [word.replace(unflagged(mark), items + GUESS) for word in words]
