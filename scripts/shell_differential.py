@@ -117,7 +117,10 @@ class Bash:
         for one in started:
             foreseen = [command for command in read.commands if _foresees(command, one)]
             counts["started"] += 1
-            counts["known exactly"] += any(list(command.args) == one.args and command.cwd for command in foreseen)
+            counts["known exactly"] += any(list(command.args) == one.args for command in foreseen)
+            counts["known folder"] += any(command.cwd for command in foreseen)
+            counts["arguments"] += len(one.args)
+            counts["known arguments"] += max((sum(word is not None for word in c.args) for c in foreseen), default=0)
             if not foreseen:
                 missed.append(one)
         return missed

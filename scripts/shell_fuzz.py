@@ -19,9 +19,8 @@ from hookfold.sandbox.shell.wrappers import WRAPPERS
 LIMIT = 256 * 1024
 _TOKENS = [
     *" \t\n;&|()<>'\"\\$`{}[]#=~!*?-,:+@%/.01a\0\x01é²٣\ud800\ufdd0\ufdd1\ufdd4",
-    *"$( ${ $(( )) << <<< <<E $' $@ ${a[ a=( a= .. -- -c -i -I -v -exec {} '' \"\" \\\n \\U \\x ;; >& f() 99999999999".split(
-        " "
-    ),
+    *("$(", "${", "$((", "))", "<<", "<<<", "<<E", "$'", "$@", "${a[", "a=(", "a=", "..", "{}", "''", '""', ";;", ">&"),
+    *("--", "-c", "-i", "-I", "-v", "-exec", "\\\n", "\\U", "\\x", "f()", "99999999999"),
     *(f" {word} " for word in [*RESERVED, *BUILTINS, *WRAPPERS, "sh", "eval", "trap", "find", "echo", "rm", "cp", "."]),
     *[" "] * 30,
 ]

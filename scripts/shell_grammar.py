@@ -71,7 +71,20 @@ _RULES = {
     """,
     "sum": "1+2\n«var»=3\n«var»++\n«var»\n$«var»\n«var»+=1\n1/0\nv[1]=2\n(1)<<2\n«var»>1\n$(«call»)0",
     "substitution": "$(«call»)\n$( «list» )\n`ok «tag» «plain»`\n$(say «tag»)\n$(echo «word»)\n$((«sum»))\n$[«sum»]",
-    "braces": "{x,y}\n{,x}\n{1..3}\n{08..10}\n{c..a}\n{5..1..2}\n{x,{y,z}w}\n{«piece»,«piece»}\n{x}\n{}\n{~,x}\n{-1..01}",
+    "braces": r"""
+        {x,y}
+        {,x}
+        {1..3}
+        {08..10}
+        {c..a}
+        {5..1..2}
+        {x,{y,z}w}
+        {«piece»,«piece»}
+        {x}
+        {}
+        {~,x}
+        {-1..01}
+    """,
     "piece": '«literal»\n«literal»\n«parameter»\n"«parameter»"\n"«parameter»"',
     "word": r"""
         «piece»
@@ -169,7 +182,7 @@ _RULES = {
     """,
     "builtin": ":\ntrue\neval «'change»\nexport «var»\ncd d\nshift\ncommand eval «'probe»\nunset «var»",
     "assigning": "b=5\nc++\n'a += 1'\n--b",
-    "oddity": "IFS\nv\n'v[0]'\n-f f\n-f g\n-v a\nHOME\nPWD\nOLDPWD",
+    "oddity": "IFS\nv\n'v[0]'\n-f f\n-f g\n-v a\nPWD\nOLDPWD",
     "setting": "-e\n-u\n-f\n-a\n-o pipefail\n-eu --\n-\n+e x",
     "separators": ":\n''\nx\n$'\\n'\n' :'\n$' \\t\\n'",
     "declare": r"""
@@ -199,7 +212,7 @@ _RULES = {
         cd "$PWD"
         cd -- d
         cd d; cd -
-        cd d && cd ..
+        cd d && cd d/../d
         pushd d
         pushd d; «statement»; popd
         pushd d; dirs -c; popd || «probe»
@@ -218,7 +231,8 @@ _RULES = {
         «leave»
     """,
     "leave": "break\ncontinue\nbreak 2\ncontinue 2\nreturn\nreturn 1\nexit\nbreak 0",
-    "test": 'ok «tag»\nno «tag»\n[ -n "$«var»" ]\n[[ «word» == x* ]]\n[[ $«var» -eq 1 ]]\n! «call»\n«change»',
+    "test": 'ok «tag»\nno «tag»\n[ -n "$«var»" ]\n[[ «word» == x* ]]\n[[ «term» ]]\n! «call»\n«change»',
+    "term": "$«var» -eq 1\n-n «word»\n! ( «word» < y )\n$a =~ ^(x|y z)+«piece»\nx != @(x|«piece») ||⏎«word»",
     "end": "; \n; \n⏎\n⏎\n # it's $(x) \\⏎\n;⏎⏎",
     "list": "«statement»\n«statement»«end»«statement»\n«change»«end»«statement»\n«change»«end»«probe»",
     "text": "«word»\n$«var» \"$b\" '$c'\n  $(«call»)\n`ok «tag»`\n\\$(ok «tag») x\\⏎y\n\tE x",
@@ -267,7 +281,12 @@ _RULES = {
         «definition»
         «definition»
     """,
-    "definition": "f() { «list in f»; }\nfunction g { «list in g»; }\ng() ( «list in g» )\nf()⏎{ local «var»=«value»; «list in f»; }",
+    "definition": r"""
+        f() { «list in f»; }
+        function g { «list in g»; }
+        g() ( «list in g» )
+        f()⏎{ local «var»=«value»; «list in f»; }
+    """,
     "script": r"""
         «start»⏎«list»«end»«list»⏎«probe»
         «start»⏎«definition»⏎«list»«end»«function» «words»«end»«probe»
@@ -316,6 +335,7 @@ def script(chance: random.Random) -> str:
 def mutated(text: str, chance: random.Random) -> str:
     """With no `/` and no `.`, a slip cannot spell a path out of the folder."""
     text = text.replace("/", "_").replace(".", "_")
+    text = text.replace("2>", "3>").replace("&>", ">").replace("|&", "|")  # a failed `cd` must be heard
     for _ in range(chance.randint(1, 3)):
         at = chance.randrange(len(text) + 1)
         inserted, dropped = chance.choice([(chance.choice(_INSERTED), 0), (chance.choice(_INSERTED), 1), ("", 1)])

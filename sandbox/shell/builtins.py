@@ -13,7 +13,10 @@ from hookfold.sandbox.shell.state import Place
 
 _DECLARED = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)|\[|\Z)", re.ASCII)
 #: Settings under which bash reads or runs text otherwise.
-_SETTINGS = names("braceexpand cdable_vars autocd histexpand interactive_comments keyword lastpipe physical posix")
+_SETTINGS = names(
+    "autocd braceexpand cdable_vars extdebug failglob histexpand interactive_comments keyword lastpipe physical posix"
+)
+_RUNS_CODE = re.compile(r"[$`]|[<>]\(")
 _SETTING_LETTERS = re.compile(r"-\w*[kHP]|\+\w*B")
 
 
@@ -60,7 +63,8 @@ def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
 
 def declare(shell: Expander, name: str, arguments: list[str]) -> None:
     letters = "".join(word for word in arguments if word[:1] in ("-", "+"))
-    if not set(letters).isdisjoint("fFp"):
+    has_few_options = name in ("export", "readonly")
+    if not set(letters).isdisjoint("fF" if has_few_options else "fFp"):
         if "r" in letters or name == "readonly":
             shell.doubt("state: a function is made read-only")
         return
@@ -69,13 +73,13 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
     local_names = shell.context.local_names
     is_local = name in ("local", "declare", "typeset") and local_names is not None
     exists = shell.context.is_bash or name not in ("declare", "typeset")
-    is_plain = exists and set(letters) <= set("-rxa") and (name != "local" or is_local)
+    is_plain = exists and set(letters) <= set("-a" if has_few_options else "-rxa") and (name != "local" or is_local)
     for word in arguments:
         if word[:1] in ("-", "+"):
             continue
         found = _DECLARED.match(word)
         value = word[found.end() :] if found and found[2] == "=" else UNKNOWN
-        if value[:1] == "(" and ("$" in value or "`" in value or "<(" in value):
+        if value[:1] == "(" and _RUNS_CODE.search(value):
             shell.doubt("code: bash may expand a quoted array")
         if "i" in letters:
             shell.evaluate(value)
@@ -96,7 +100,7 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
         shell.spend(len(exported))
         if "n" in letters or "+" in letters or "a" in letters:
             shell.state = replace(shell.state, exported=exported - {variable})
-        elif (name == "export" or "x" in letters) and not is_local:
+        elif (name == "export" or "x" in letters) and is_plain and not is_local:
             shell.state = replace(shell.state, exported=exported | {variable})
 
 
@@ -117,6 +121,8 @@ def read(shell: Expander, name: str, arguments: list[str]) -> None:
     options, stdin = dict(given), shell.context.stdin
     if "-C" in options:
         shell.doubt(f"code: {name} has a callback")
+    if stdin and stdin.is_script:
+        shell.doubt(f"code: {name} takes a part of the script that the shell is reading")
     shell.feeders += stdin.writers if stdin else ()
     is_whole = stdin is not None and len(variables) == 1 and "-u" not in options
     lines = guessed(unflagged(stdin.text).strip("\n")) if stdin and is_whole else UNKNOWN
@@ -185,7 +191,7 @@ def jump(shell: Expander, name: str, arguments: list[str]) -> None:
     if all(word.isdigit() for word in arguments) and len(arguments) < 2:
         shell.state = replace(state, is_unreachable=True)
     else:
-        shell.aborts.append(state)
+        shell.may_abort()
 
 
 def alias(shell: Expander, name: str, arguments: list[str]) -> None:

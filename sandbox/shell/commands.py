@@ -30,6 +30,7 @@ from hookfold.sandbox.shell.wrappers import WRAPPERS, Launch, launches
 _WORK_PER_PATH = 12
 _NONE = FrozenList()
 _IN_THIS_SHELL = names("builtin command")
+_HANDS_ON_STDIN = SHELLS | RUNS_TEXT | frozenset(WRAPPERS)
 _IN_BULK = names("find parallel xargs")
 #: An assignment before one of these may outlast it.
 _SPECIAL = names(". : break continue eval exec exit export readonly return set shift source times trap unset")
@@ -55,7 +56,7 @@ class CommandRunner(ScriptRunner):
             self._start_fed(words)
         if may_not_start:
             self.state |= before
-        if words == ["exec"] and self.context.stdin is not outer.stdin:
+        if words[-1:] == ["exec"] and self.context.stdin is not outer.stdin:
             self.stdin_was_replaced = True
         self.context, self.feeders = outer, feeders
 
@@ -68,8 +69,14 @@ class CommandRunner(ScriptRunner):
         before = self.state
         assigned = {assignment.name for assignment in node.assignments}
         feeders, self.feeders = self.feeders, []
+        values = {}
         for assignment in node.assignments:
-            self.assign(assignment.name, self.value_of(assignment))
+            value = values[assignment.name] = self.value_of(assignment)
+            # Substitutions in the assignments that follow do not always see it.
+            self.assign(assignment.name, guessed(value) if isinstance(value, str) else UNKNOWN)
+        for name, value in values.items():
+            if isinstance(value, str) and self.state.variables.get(name) == guessed(value):
+                self.state = self.state.having(name, value)
         self.feeders = feeders
         self.spend(self.state.size())
         given = self.state = replace(self.state, exported=self.state.exported | assigned)
@@ -95,7 +102,11 @@ class CommandRunner(ScriptRunner):
             else:
                 fields = self.fields([redirection.target])
                 target = fields[0] if len(fields) == 1 and unflagged(fields[0]) else UNKNOWN
-                may_fail |= not (target in _OPEN_DESCRIPTORS if operator[-1] == "&" else target == "/dev/null")
+                if operator[-1] == "&":
+                    may_fail |= target not in _OPEN_DESCRIPTORS or self.closed_descriptor
+                    self.closed_descriptor |= target.endswith("-")
+                else:
+                    may_fail |= target != "/dev/null"
                 is_file = operator == "<" and not target.startswith("/dev/")
                 stream = Stream(tuple(self.feeders[already:]), is_file=is_file)
                 if not (operator[-1] == "&" and (target.rstrip("-").isdigit() or target == "-")):
@@ -106,11 +117,11 @@ class CommandRunner(ScriptRunner):
                         stdout = self.written.setdefault(files[-1]["path"], [])
                 if operator == ">&" and ("$" in target or "`" in target):
                     self.doubt("code: bash expands the word after >& twice")
+            number = int(descriptor) if descriptor.isdigit() else None
             if descriptor[:1] == "{":
                 self.assign(descriptor[1:-1], UNKNOWN)
-            elif descriptor == "0" or (not descriptor and operator[0] == "<"):
+            elif number == 0 or (not descriptor and operator[0] == "<"):
                 stdin = stream
-            number = int(descriptor) if descriptor.isdigit() else None
             redirects.append(FrozenMap(op=operator, fd=number, target=exact(target)))
         self.spend(len(redirects))
         self.context = replace(context, redirects=tuple(redirects), files=tuple(files), stdin=stdin, stdout=stdout)
@@ -234,6 +245,8 @@ class CommandRunner(ScriptRunner):
                 files=FrozenList([*files, *context.files]),
             )
         )
+        if context.stdin and name not in _HANDS_ON_STDIN:
+            context.stdin.was_offered = True
         if context.stdout is not None and name not in WRAPPERS:
             output = printed(name or "", arguments, context.stdin.text if context.stdin else UNKNOWN, cwd)
             self.spend(len(output))

@@ -47,7 +47,11 @@ class Expander(Reading):
         if self._braces(assignment.value):
             return self.fields([[assignment.name + ("+=" if assignment.appends else "="), *assignment.value]])
         value = self.value_of(assignment)
-        return [assignment.name + "=" + (value if isinstance(value, str) else guessed("\n".join(value)))]
+        if isinstance(value, tuple):
+            value = guessed("\n".join(value))
+        elif assignment.appends:  # it may be a new local variable, or be named twice
+            value = guessed(value)
+        return [f"{assignment.name}={value}"]
 
     def text(self, parts: Parts) -> str:
         """As in double quotes."""
@@ -82,6 +86,7 @@ class Expander(Reading):
         held = self.lookup(assignment.name)
         self.spend(len(held))
         if isinstance(held, str) and isinstance(value, str):
+            self.note_text(held + value)
             return held + value
         return as_values([*held, *value]) if isinstance(held, tuple) and isinstance(value, tuple) else UNKNOWN
 
@@ -115,7 +120,8 @@ class Expander(Reading):
 
     def _home(self, user: str) -> str:
         if name := {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(user):
-            return _first(self.lookup(name))
+            folder = _first(self.lookup(name))
+            return guessed(folder) if user and not self.context.is_bash else folder
         return f"/home/{user}{GUESS}"
 
     def _split(self, parts: Parts) -> list[str]:
@@ -131,6 +137,8 @@ class Expander(Reading):
                 if isinstance(value, str):
                     fields[-1].append(value)
                 elif value:
+                    if len(parts) > 1 and MANY in value[-1]:  # any of them may be the last, and join what follows
+                        value = tuple(element + GUESS + MANY for element in value)
                     fields[-1].append(value[0])
                     fields += [[element] for element in value[1:]]
                 elif len(parts) > 1:
@@ -141,6 +149,8 @@ class Expander(Reading):
                 fields += [[piece] if piece else [] for piece in rest]
         words = ["".join(field) for field in fields if field]
         self.note_text(" ".join(words))
+        if len(parts) > 1 and any(map(_is_split, parts)) and any(isinstance(p, str) and "$" in p for p in parts):
+            return [word + GUESS + MANY for word in words]  # a lone $ may keep bash from splitting
         return words
 
     def _pieces(self, value: Value) -> list[str]:
@@ -169,7 +179,6 @@ class Expander(Reading):
             return self._parameter(part)
         if isinstance(part, Arithmetic):
             self.evaluate(self.text(part.expression))
-            self.aborts.append(self.state)
             return UNKNOWN
         context = self.context
         stdin = Stream(context.stdin.writers if context.stdin else ()) if part.kind == ">" else context.stdin
@@ -191,21 +200,24 @@ class Expander(Reading):
         is_set &= parameter.subscript is None and not (parameter.name.isdigit() and value == "")
         if operator == "@" and "P" in operand:
             self.doubt("code: a variable is expanded as a prompt")
-        if prefix == "!" or operator == ":":
-            self.evaluate(operand if operator == ":" else "=" + UNKNOWN if "=" in operator else "")
-            self.aborts.append(self.state)
+        if _may_be_refused(parameter):
+            self.may_abort()
+        if operator == ":":
+            self.evaluate(operand)
+        elif prefix == "!":
+            self.evaluate("")
+            if "=" in operator:
+                self.state = self.state.doubted()
         elif operator in ("=", ":=") and not is_set:
             self.assign(parameter.name, UNKNOWN)
-        if prefix or not isinstance(value, str) or "{" in operand:
+        is_list = parameter.name == "*" or parameter.subscript == [Quoted("*")]
+        if prefix or is_list or not isinstance(value, str) or "{" in operand:
             return UNKNOWN + ("" if prefix == "#" else MANY)
         is_plain = all(isinstance(part, str) for part in parameter.operand)
         if operator in ("?", ":?") or (operator in ("-", ":-", "=", ":=") and (is_set or GUESS in value)):
             return value if is_set or not is_known(value) else guessed(value)
-        if (
-            is_plain
-            and _PLAIN.fullmatch(operand)
-            and ((operator, value) == (":-", "") or (operator[-1] == "+" and is_set))
-        ):
+        takes_operand = (operator, value) == (":-", "") or (operator[-1] == "+" and is_set)
+        if takes_operand and is_plain and _PLAIN.fullmatch(operand):
             return operand
         if is_plain and operator[0] in "#%" and (trimmed := _trimmed(unflagged(value), operator, operand)) is not None:
             return trimmed if is_known(value) else guessed(trimmed)
@@ -224,7 +236,6 @@ class Expander(Reading):
             index = self.text(parameter.subscript)
             if index not in ("@", "*"):
                 self.evaluate(index)
-                self.aborts.append(self.state)
             if isinstance(held, str):
                 return guessed(held) + MANY
             value = held
@@ -241,6 +252,13 @@ class Expander(Reading):
 
 def _first(value: Value) -> str:
     return value if isinstance(value, str) else value[0] if value else UNKNOWN
+
+
+def _may_be_refused(parameter: Parameter) -> bool:
+    """Bash finds a bad substitution only when it expands it."""
+    if parameter.operator in ("=", ":=") and not parameter.name.isidentifier():
+        return True
+    return parameter.operator in ("*", "@") or bool(parameter.prefix and parameter.operator)
 
 
 def _is_split(part: Part) -> bool:

@@ -17,13 +17,24 @@ _ITS_OWN = re.compile(
     r"_|BASH\w*|COMP_\w+|COPROC|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|MAPFILE|OPT(?:ARG|IND|ERR)"
     r"|PIPESTATUS|PPID|PS\d|S?RANDOM|REPLY|SECONDS|SHELLOPTS|SHLVL"
 )
+_ITS_INTEGERS = re.compile(r"BASHPID|E?UID|HISTCMD|OPTIND|PPID|S?RANDOM|SECONDS")
 _CHANGES_BASH = re.compile(
-    r"BASH_(?:ALIASES|ARGV0|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|POSIXLY_CORRECT|PROMPT_COMMAND"
+    r"BASH_(?:ALIASES|ARGV0|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|DIRSTACK|FUNCNEST|POSIXLY_CORRECT|PROMPT_COMMAND"
 )
 _NAMES = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
 _ASSIGNED_TO = re.compile(r"\b(\w++)\s*+(?:[-+*/%&|^<>]{0,2}=|\+\+|--|\[)|(?:\+\+|--)\s*+(\w++)", re.ASCII)
-_CODE_IN_SUBSCRIPT = re.compile(r"\w\[[^][]*?(?:\$\(|`)")
+_BRACKET_OR_CODE = re.compile(r"\w\[|\]|\$\(|`")
+
+
+def _has_code_in_subscript(text: str) -> bool:
+    unclosed = 0
+    for token in _BRACKET_OR_CODE.findall(text):
+        if token[-1] in "[]":
+            unclosed = max(0, unclosed + (-1 if token == "]" else 1))
+        elif unclosed:
+            return True
+    return False
 
 
 def _may_run_code(prompt: Value) -> bool:
@@ -36,6 +47,10 @@ class Stream(Struct):
     writers: tuple[str, ...]
     text: str = UNKNOWN
     is_file: bool = False
+    #: Whether a shell is reading its commands from it.
+    is_script: bool = False
+    #: Whether some command may have taken a part of it.
+    was_offered: bool = False
 
 
 class Jumps(Struct):
@@ -120,11 +135,14 @@ class Reading(ABC):
                 self.doubt(f"state: {name[:40]} changes what bash runs")
             if name in ("PWD", "OLDPWD", "CDPATH"):
                 self.make_opaque(name)
+            if _ITS_INTEGERS.fullmatch(name):
+                self.evaluate(value if isinstance(value, str) else " ".join(value))
             if _ITS_OWN.fullmatch(name):
                 return
         self.note_values((value,) if isinstance(value, str) else value)
         if name in self.state.opaque:  # it may be an integer
             self._forget_what_values_set()
+            self.may_abort()
         self.state = self.state.having(name, value)
 
     def note_values(self, values: tuple[str, ...]) -> None:
@@ -146,6 +164,7 @@ class Reading(ABC):
         """Arithmetic may set variables, and evaluates what they hold as arithmetic too."""
         self.note_text(expression)
         self._evaluates_names = True
+        self.may_abort()
         assigns = _ASSIGNS.search(expression)
         names = _NAMES.findall(expression)
         if names or not is_known(expression):
@@ -160,11 +179,16 @@ class Reading(ABC):
                 self.state = self.state.doubted()
             if assigns:
                 self.assign(name, UNKNOWN)
+        self.may_abort()
         self._check_hidden_code()
+
+    def may_abort(self) -> None:
+        """An error here would make bash skip the rest of the line."""
+        self.aborts.append(self.state)
 
     def note_text(self, text: str) -> None:
         self.spend(len(text))
-        if "[" in text and _CODE_IN_SUBSCRIPT.search(text):
+        if "[" in text and _has_code_in_subscript(text):
             self._holds_code = True
             self._check_hidden_code()
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from hookfold.sandbox.shell.builtins import check_settings
 from hookfold.sandbox.shell.expansion import Expander
 from hookfold.sandbox.shell.files import file_record
-from hookfold.sandbox.shell.marks import GLOB, UNKNOWN, as_values, is_known, is_one_word, outline, unflagged
+from hookfold.sandbox.shell.marks import GLOB, UNKNOWN, as_values, guessed, is_known, is_one_word, outline, unflagged
 from hookfold.sandbox.shell.options import names
 from hookfold.sandbox.shell.reading import Context, Stream
 from hookfold.sandbox.shell.state import State
@@ -19,6 +19,10 @@ RUNS_TEXT = names(". eval source trap")
 
 _STDIN = names("/dev/stdin /dev/fd/0 /proc/self/fd/0")
 _DESCRIPTOR = re.compile(r"/dev/fd/|/proc/[^/]+/fd/")
+_LONG_WITH_ONE_DASH = names(
+    "-debug -debugger -init-file -login -noediting -noprofile -norc -posix -rcfile -restricted -verbose"
+)
+_JUMPS = re.compile(r"\b(?:break|continue|return)\b")
 _ENDINGS = names("0 1 2 3 15 EXIT HUP INT QUIT TERM SIGHUP SIGINT SIGQUIT SIGTERM")
 
 
@@ -27,7 +31,7 @@ class ScriptRunner(Expander):
         super().__init__(state, work)
         #: A guess at what the script has put in each file.
         self.written: dict[str, list[str]] = {}
-        self.stdin_was_replaced = False
+        self.stdin_was_replaced = self.closed_descriptor = False
         #: What may run at any later time. A trap has its text, and whether the script goes on after it.
         self.traps: list[tuple[str, bool, State, Context]] = []
         self.uncalled: dict[Function, tuple[State, Context]] = {}
@@ -52,13 +56,14 @@ class ScriptRunner(Expander):
         self.context = context
 
     def run_given_text(self, name: str, arguments: list[str]) -> None:
-        arguments = arguments[arguments[:1] == ["--"] :]
+        options_ended = arguments[:1] == ["--"]
+        arguments = arguments[options_ended:]
         if not arguments:
             return
         if name == "eval":
             self._run_code(name, " ".join(arguments))
         elif name == "trap":
-            if len(arguments) > 1 and arguments[0][:1] != "-":
+            if len(arguments) > 1 and arguments[0] != "-" and (options_ended or arguments[0][:1] != "-"):
                 self.traps.append((arguments[0], not _ENDINGS.issuperset(arguments[1:]), self.state, self.context))
             elif not is_one_word(arguments[0]):
                 self.doubt("code: trap runs text that is computed")
@@ -90,8 +95,8 @@ class ScriptRunner(Expander):
         elif context.stdin.is_file:
             self.doubt(f"file: {runner} runs a file that is not in the text")
         else:
-            self.context = replace(context, stdin=Stream(context.stdin.writers))
-            self._run_code(runner, context.stdin.text)
+            self.context = replace(context, stdin=Stream(context.stdin.writers, is_script=True))
+            self._run_code(runner, guessed(context.stdin.text) if context.stdin.was_offered else context.stdin.text)
             self.context = context
 
     def run_shell(self, name: str, arguments: list[str]) -> None:
@@ -111,6 +116,8 @@ class ScriptRunner(Expander):
         check_settings(self, [word.removeprefix("--") for word in options])
         if not all(map(is_known, options)) or {"--rcfile", "--init-file"} & {*options}:
             self.doubt(f"code: {name} has options that are computed, or name more to run")
+        if not _LONG_WITH_ONE_DASH.isdisjoint(options):
+            self.doubt(f"code: {name} has options that shells read in different ways")
         if "n" in letters and "+" not in letters and "i" not in letters and is_known(letters):
             return
         if name in _OTHER_LANGUAGES and ("c" in letters or self.context.stdin):
@@ -125,6 +132,9 @@ class ScriptRunner(Expander):
             self.state = inherited.for_new_shell(values[1:] if all(map(is_one_word, values[:1])) else None)
             self.state = self.state.having("0", values[0] if values else UNKNOWN)
             self._run_code(name, operands[0] if operands else "")
+            if "s" in letters:  # dash goes on to read its input
+                self.state = self.state.doubted()
+                self._run_stdin(name)
         elif "s" in letters or not operands:
             self.state = inherited.for_new_shell(as_values(operands))
             self._run_stdin(name)
@@ -136,5 +146,6 @@ class ScriptRunner(Expander):
     def run_trap(self, text: str, goes_on: bool) -> None:
         before = self.state
         self._run_code("trap", text)
-        if goes_on and replace(self.state, is_unreachable=before.is_unreachable) != before:
+        changes_state = replace(self.state, is_unreachable=before.is_unreachable) != before
+        if goes_on and (changes_state or _JUMPS.search(text)):
             self.doubt("state: a trap may change variables at any time")

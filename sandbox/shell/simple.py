@@ -97,12 +97,8 @@ class SimpleReader(WordReader):
         first = parts[0]
         if not isinstance(first, str):
             return parts
-        if (
-            len(parts) == 1
-            and first in RESERVED
-            and first != "time"
-            and not (command.assignments or command.redirections)
-        ):
+        is_reserved = len(parts) == 1 and first in RESERVED and first != "time"
+        if is_reserved and not (command.assignments or command.redirections):
             self.fail(f"unexpected {first!r}")
         if _ASSIGNED.match(first):
             self.fail("a backslash splits an assignment")
@@ -144,11 +140,8 @@ class SimpleReader(WordReader):
             self.documents.append(_Document(redirection, delimiter, delimiter != written))
         else:
             redirection.target = self.required_word()
-            if (
-                redirection.operator[-1] == "&"
-                and str(redirection.target[0])[:1] == "-"
-                and redirection.target != ["-"]
-            ):
+            closes = redirection.operator[-1] == "&" and str(redirection.target[0])[:1] == "-"
+            if closes and redirection.target != ["-"]:
                 self.fail("text follows &-")
         return redirection
 

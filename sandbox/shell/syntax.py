@@ -19,8 +19,11 @@ _NO_PARAMETERS = re.compile(r"[ \t]*+\([ \t]*+\)")
 _FUNCTION = re.compile(f"({_FUNCTION_NAME.pattern}){_NO_PARAMETERS.pattern}")
 _VARIABLE = re.compile(rf"[A-Za-z_]\w*+{_ALONE}", re.ASCII)
 _ARM_END = re.compile(r";;&|;;|;&")
-_TEST_OPERATOR = re.compile(r"&&|\|\|?|[()]|[<>](?!\()")
-_COMPARES_NUMBERS = (["-eq"], ["-ne"], ["-lt"], ["-le"], ["-gt"], ["-ge"], ["-v"])
+_UNARY = re.compile(rf"-[a-hknoprstuvwxzGLNORS]{_ALONE}")
+_BINARY = re.compile(rf"(?:[=!]=|=~?|-(?:eq|ne|lt|le|gt|ge|nt|ot|ef)){_ALONE}|[<>](?!\()")
+_COMPARES_NUMBERS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
+_DESCRIPTOR = re.compile(r"\d++[<>]")
+_IN_GROUP = re.compile(r"[ \t\n;&|<>]")
 #: Bash removes a backslash and newline before it looks for tokens. This parser does so only between them and in text.
 _SPLIT_TOKEN = re.compile(r"(?:[<>&|;()]\\\n[<>&|;()\\]|<\\\n-|[\d}]\\\n[<>]|\$[\w{]*+\\\n[^\s/\"])")
 
@@ -99,14 +102,17 @@ class Reader(SimpleReader):
         return tree.Subshell(node, is_background=True) if self._joint == "&" else node
 
     def _pipeline(self) -> Node:
-        is_negated = False
+        is_negated = is_timed = False
         while (keyword := _KEYWORD.match(self.text, self.at)) and keyword[0] in ("!", "time"):
             self.at = keyword.end()
             if keyword[0] == "time":
+                is_timed = True
                 self.take(_TIME_OPTIONS)
             is_negated ^= keyword[0] == "!"
             self.blanks()
-        stages = [self._command(keyword)]
+        stages = [first := self._command(keyword)]
+        if is_timed:  # to dash, `time` is a program
+            self.is_bash_only |= not isinstance(first, tree.Simple) or bool(first.assignments)
         while True:
             self._joint = joint[1] if (joint := self.take(_JOINT)) else ""
             if self._joint not in ("|", "|&"):
@@ -155,7 +161,7 @@ class Reader(SimpleReader):
         elif self._keyword("case"):
             node = self._case()
         elif self._keyword("[["):
-            node = self._test()
+            node = tree.Test(self._condition("]]"))
         else:
             self.unexpected()
         redirections = []
@@ -222,26 +228,58 @@ class Reader(SimpleReader):
             self.newlines()
         return case
 
-    def _test(self) -> Node:
-        words: list[Parts] = []
-        unclosed, has_regex = 0, False
-        while True:
-            start = self.at
+    def _condition(self, closer: str) -> list[Parts]:
+        """The words of `[[ ]]`, or of parentheses in it."""
+        self.descend()
+        words = self._term()
+        while self.skip("&&") or self.skip("||"):
+            self.is_bash_only = True
+            words += self._term()
+        self._require(closer)
+        self.depth -= 1
+        return words
+
+    def _term(self) -> list[Parts]:
+        self.newlines()
+        while self._keyword("!"):
             self.newlines()
-            if "#" in self.text[start : self.at] and (unclosed or has_regex):
-                self.fail("a # in a regex may not begin a comment")
-            if not unclosed and self._keyword("]]"):
-                break
-            if operator := self.take(_TEST_OPERATOR):
-                unclosed += (operator[0] == "(") - (operator[0] == ")")
-                self.is_bash_only = True
-            else:
-                words.append(self.word() or self.unexpected("]]"))
-                has_regex |= words[-1] == ["=~"]
-        evaluated = {
-            near for index, word in enumerate(words) if word in _COMPARES_NUMBERS for near in (index - 1, index + 1)
-        }
-        return tree.Test([[tree.Arithmetic(word)] if index in evaluated else word for index, word in enumerate(words)])
+        if self.skip("("):
+            words, self.is_bash_only = self._condition(")"), True
+        elif unary := self.take(_UNARY):
+            words = [[tree.Arithmetic(self._operand())] if unary[0] == "-v" else self._operand()]
+        else:
+            words = [self._operand()]
+            self.blanks()
+            if not (binary := self.take(_BINARY)):
+                return words
+            self.is_bash_only |= binary[0] in "<>"
+            words.append(self._pattern(binary[0] == "=~") if "=" in binary[0] else self._operand())
+            if binary[0] in _COMPARES_NUMBERS:
+                words = [[tree.Arithmetic(word)] for word in words]
+        self.newlines()
+        return words
+
+    def _operand(self) -> Parts:
+        self.blanks()
+        if self._keyword("]]") or _DESCRIPTOR.match(self.text, self.at):
+            self.fail("a test has no operand")
+        return self.required_word()
+
+    def _pattern(self, is_regex: bool) -> Parts:
+        """Here `|` and parentheses may be part of a word, and so may anything between the parentheses."""
+        self.blanks()
+        parts = [] if is_regex and self.text.startswith(("(", "|"), self.at) else self._operand()
+        unclosed = 0
+        while True:
+            may_open = is_regex or unclosed or (isinstance(parts[-1], str) and parts[-1][-1] in "@*+?!")
+            if may_open and self.skip("("):
+                unclosed += 1
+            elif unclosed and self.skip(")"):
+                unclosed -= 1
+            elif not ((is_regex and self.skip("|")) or (unclosed and self.take(_IN_GROUP))):
+                return self.unexpected(")") if unclosed else parts
+            self.is_bash_only = True
+            parts += [tree.Quoted(""), *self.word()]
 
 
 def _evaluation(expression: Parts) -> Node:

@@ -161,7 +161,7 @@ class WordReader(ABC):
     def _braced(self, is_quoted: bool) -> Parameter:
         self.descend()
         name = self.take(_BRACED_NAME) or self.fail("a ${ has no name")
-        subscript = self.subscript() if self.skip("[") else None
+        subscript = self.subscript() if name[2].isidentifier() and self.skip("[") else None
         operator = (self.take(_OPERATOR) or self.fail("a ${ is not closed, or has an unknown operator"))[0]
         operand = self.word(_IN_OPERAND, is_quoted or operator == ":")
         if not self.skip("}"):

@@ -98,7 +98,7 @@ WRAPPERS = {
 }
 _VALUED = {name: names(f"{row.valued} {row.folder} {row.script}") for name, row in WRAPPERS.items()}
 _LISTED = {name: _VALUED[name] | names(f"{row.flags} {row.attached} {row.shell}") for name, row in WRAPPERS.items()}
-_ASSIGNMENT = re.compile(f"[^={UNKNOWN}]+=")
+_ASSIGNMENT = re.compile(f"[^={UNKNOWN}]*=")
 _CLEARS_ENVIRONMENT = {"env": names("-i -u --ignore-environment --unset"), "exec": names("-c")}
 _MAX_FILLED_IN = 16 * 1024
 _PLACEHOLDERS = ("-I", "-J", "-i", "--replace")
