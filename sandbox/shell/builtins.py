@@ -11,12 +11,15 @@ from hookfold.sandbox.shell.options import names, split_options
 from hookfold.sandbox.shell.simple import RESERVED
 from hookfold.sandbox.shell.state import Place
 
+#: Stands for a variable whose name is not known.
+COMPUTED = ""
 _DECLARED = re.compile(r"([A-Za-z_]\w*)(?:(\+?=)|\[|\Z)", re.ASCII)
 #: Settings under which bash reads or runs text otherwise.
 _SETTINGS = names(
     "autocd braceexpand cdable_vars extdebug failglob histexpand interactive_comments keyword lastpipe physical posix"
 )
 _RUNS_CODE = re.compile(r"[$`]|[<>]\(")
+_USUAL_SETTING = re.compile(r"[-+][aefuvxCE]*o?|errexit|nounset|pipefail|xtrace")
 _SETTING_LETTERS = re.compile(r"-\w*[kHP]|\+\w*B")
 
 
@@ -47,18 +50,22 @@ def dirs(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
-    """For a builtin that is given a variable's name. Returns the name, if it is known."""
+    """For a builtin that is given a variable's name. Returns the name, or `COMPUTED`."""
     found = _DECLARED.match(word)
     if found is None or "[" in found[0]:
         shell.evaluate(word)
     if found is None:
         shell.spend(shell.state.size())
         shell.state = shell.state.doubted()
-        return ""
+        return COMPUTED
     if "[" in found[0]:
         shell.arrays.add(found[1])
     shell.assign(found[1], UNKNOWN if "[" in found[0] else value)
     return found[1]
+
+
+def _without(exported: frozenset[str], variable: str) -> frozenset[str]:
+    return frozenset() if variable == COMPUTED else exported - {variable}
 
 
 def declare(shell: Expander, name: str, arguments: list[str]) -> None:
@@ -74,6 +81,7 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
     is_local = name in ("local", "declare", "typeset") and local_names is not None
     exists = shell.context.is_bash or name not in ("declare", "typeset")
     is_plain = exists and set(letters) <= set("-a" if has_few_options else "-rxa") and (name != "local" or is_local)
+    may_have_attributes = not set(letters).isdisjoint("Acilu")
     for word in arguments:
         if word[:1] in ("-", "+"):
             continue
@@ -90,8 +98,11 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
             variable = forget(shell, word, value if is_sure else guessed(unflagged(value)))
         if "a" in letters:
             shell.arrays.add(variable)
-        if not set(letters).isdisjoint("Acilu"):
+        if variable == COMPUTED and (name == "readonly" or not set(letters).isdisjoint("Acilru")):
+            shell.doubt("state: a variable whose name is computed is given an attribute")
+        if may_have_attributes:
             shell.make_opaque(variable)
+        may_have_attributes |= variable == COMPUTED and not has_few_options  # the word may be an option
         if is_local and local_names is not None:
             local_names.add(variable)
         if "r" in letters or name == "readonly":
@@ -99,7 +110,7 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
         exported = shell.state.exported
         shell.spend(len(exported))
         if "n" in letters or "+" in letters or "a" in letters:
-            shell.state = replace(shell.state, exported=exported - {variable})
+            shell.state = replace(shell.state, exported=_without(exported, variable))
         elif (name == "export" or "x" in letters) and is_plain and not is_local:
             shell.state = replace(shell.state, exported=exported | {variable})
 
@@ -112,7 +123,7 @@ def unset(shell: Expander, name: str, arguments: list[str]) -> None:
             key: tuple(dict.fromkeys((*bodies, None))) if key == word or not is_known(word) else bodies
             for key, bodies in state.functions.items()
         }
-        shell.state = replace(state, functions=functions, exported=state.exported - {variable})
+        shell.state = replace(state, functions=functions, exported=_without(state.exported, variable))
 
 
 def read(shell: Expander, name: str, arguments: list[str]) -> None:
@@ -163,7 +174,7 @@ def set_(shell: Expander, name: str, arguments: list[str]) -> None:
     shell.note_values(tuple(rest))
     if name == "shopt" or not rest:
         return
-    if rest[0] == "--":
+    if rest[0] == "--" and all(map(_USUAL_SETTING.fullmatch, arguments[:at])):  # an invalid one stops it
         shell.state = replace(shell.state, arguments=as_values(rest[1:]))
     else:
         is_sure = not at and rest[0] != "-" and is_known(rest[0])

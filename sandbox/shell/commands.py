@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
-from hookfold.sandbox.shell.builtins import BUILTINS
+from hookfold.sandbox.shell.builtins import BUILTINS, COMPUTED
 from hookfold.sandbox.shell.files import file_record, files_of
 from hookfold.sandbox.shell.marks import (
     GUESS,
@@ -196,7 +196,7 @@ class CommandRunner(ScriptRunner):
         self.state = self.merged(ends)
 
     def call(self, function: Function, arguments: tuple[str, ...] | None) -> None:
-        context, held = self.context, self.state.arguments
+        context, held, exported = self.context, self.state.arguments, self.state.exported
         self.uncalled.pop(function, None)
         self.spend(20 + sum(map(len, arguments or ())))
         if (forks := dict(context.calls).get(function)) is not None:
@@ -211,6 +211,11 @@ class CommandRunner(ScriptRunner):
         self.run(function.body)
         self.state = replace(self.merged([self.state, *returns.out]), arguments=held)
         self.read_only -= local_names
+        if local_names:
+            self.spend(self.state.size())
+            self.state = replace(self.state, exported=self.state.exported - (local_names - exported))
+        if COMPUTED in local_names:
+            self.state = self.state.doubted()
         for name in local_names:
             self.assign(name, UNKNOWN)
         self.context = context

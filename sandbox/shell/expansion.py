@@ -205,7 +205,7 @@ class Expander(Reading):
         if operator == ":":
             self.evaluate(operand)
         elif prefix == "!":
-            self.evaluate("")
+            self.evaluate(UNKNOWN)
             if "=" in operator:
                 self.state = self.state.doubted()
         elif operator in ("=", ":=") and not is_set:

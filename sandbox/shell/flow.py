@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from hookfold.sandbox.shell import tree
 from hookfold.sandbox.shell.commands import CommandRunner
-from hookfold.sandbox.shell.marks import UNKNOWN, as_value, guessed, is_one_word
+from hookfold.sandbox.shell.marks import MANY, UNKNOWN, as_value, guessed, is_one_word
 from hookfold.sandbox.shell.reading import Context, Jumps, Stream
 from hookfold.sandbox.shell.state import Place, State
 from hookfold.sandbox.shell.syntax import Reader
@@ -20,12 +20,13 @@ class Walk(CommandRunner):
 
     def run_script(self, text: str) -> None:
         self.run_text(text)
-        last = self.state
+        last, assigned = self.state, self.assigned
+        kills = bool(self.traps) and any(command["name"] == "kill" for command in self.commands)
         while self.traps or self.uncalled:
             if self.traps:
-                trap, goes_on, state, context = self.traps.pop()
+                trap, signals, state, context = self.traps.pop()
                 self._at_any_time(state, last, context)
-                self.run_trap(trap, goes_on)
+                self.run_trap(trap, signals, kills, assigned)
             else:  # it may be exported, or kept by a shell that lives on
                 function, (state, context) = self.uncalled.popitem()
                 self._at_any_time(state, last, context)
@@ -40,7 +41,7 @@ class Walk(CommandRunner):
             opaque=then.opaque | last.opaque,
             aliases=then.aliases | last.aliases,
             functions={name: (*bodies, None) for name, bodies in self.functions.items()},
-            arguments=None,
+            arguments=(UNKNOWN + MANY,),
             is_unreachable=False,
         ).doubted()
         self.context = Context(via=context.via, is_bash=context.is_bash)

@@ -88,6 +88,8 @@ class Reading(ABC):
         self.feeders: list[str] = []
         self.feeders_of: dict[str, tuple[str, ...]] = {}
         self.read_only: set[str] = set()
+        #: Each variable that has been set, and whether it was ever to a known value.
+        self.assigned: dict[str, bool] = {}
         #: Variables that may have been made arrays. They stay so when they are set again, and are never exported.
         self.arrays: set[str] = set()
         #: States in which an error may end the present line.
@@ -128,6 +130,7 @@ class Reading(ABC):
         self.spend(4 + len(self.state.variables) // 8 + len(self.feeders))
         if name in self.read_only:
             self.doubt(f"state: {name} is read-only, and is set")
+        self.assigned[name] = self.assigned.get(name) or not isinstance(value, str) or is_known(value)
         if self.feeders:
             self.feeders_of[name] = tuple(dict.fromkeys(self.feeders))
         if name.isupper() or name[:1] in ("_", "B"):

@@ -23,7 +23,8 @@ _LONG_WITH_ONE_DASH = names(
     "-debug -debugger -init-file -login -noediting -noprofile -norc -posix -rcfile -restricted -verbose"
 )
 _JUMPS = re.compile(r"\b(?:break|continue|return)\b")
-_ENDINGS = names("0 1 2 3 15 EXIT HUP INT QUIT TERM SIGHUP SIGINT SIGQUIT SIGTERM")
+_EXIT = names("0 EXIT")
+_ENDINGS = _EXIT | names("1 2 3 15 HUP INT QUIT TERM SIGHUP SIGINT SIGQUIT SIGTERM")
 
 
 class ScriptRunner(Expander):
@@ -32,8 +33,8 @@ class ScriptRunner(Expander):
         #: A guess at what the script has put in each file.
         self.written: dict[str, list[str]] = {}
         self.stdin_was_replaced = self.closed_descriptor = False
-        #: What may run at any later time. A trap has its text, and whether the script goes on after it.
-        self.traps: list[tuple[str, bool, State, Context]] = []
+        #: What may run at any later time. A trap has its text and its signals.
+        self.traps: list[tuple[str, list[str], State, Context]] = []
         self.uncalled: dict[Function, tuple[State, Context]] = {}
         self.functions: dict[str, dict[Function, None]] = {}
 
@@ -64,7 +65,7 @@ class ScriptRunner(Expander):
             self._run_code(name, " ".join(arguments))
         elif name == "trap":
             if len(arguments) > 1 and arguments[0] != "-" and (options_ended or arguments[0][:1] != "-"):
-                self.traps.append((arguments[0], not _ENDINGS.issuperset(arguments[1:]), self.state, self.context))
+                self.traps.append((arguments[0], arguments[1:], self.state, self.context))
             elif not is_one_word(arguments[0]):
                 self.doubt("code: trap runs text that is computed")
         else:
@@ -143,9 +144,11 @@ class ScriptRunner(Expander):
             self.run_file(name, operands[0])
         self.state, self.context, self.aborts, self.read_only = state, context, aborts, read_only
 
-    def run_trap(self, text: str, goes_on: bool) -> None:
-        before = self.state
+    def run_trap(self, text: str, signals: list[str], script_kills: bool, script_assigned: dict[str, bool]) -> None:
+        """A signal from outside is taken to end the script. One that the script sends may not."""
+        goes_on = not (_EXIT if script_kills else _ENDINGS).issuperset(signals)
+        before, self.assigned = self.state, {}
         self._run_code("trap", text)
-        changes_state = replace(self.state, is_unreachable=before.is_unreachable) != before
-        if goes_on and (changes_state or _JUMPS.search(text)):
+        changes_state = self.state != before or any(map(script_assigned.get, self.assigned))
+        if goes_on and ((changes_state and not self.state.is_unreachable) or _JUMPS.search(text)):
             self.doubt("state: a trap may change variables at any time")

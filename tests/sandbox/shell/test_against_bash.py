@@ -10,6 +10,13 @@ from shell_differential import scripts, temporary_bash
 from hookfold.sandbox.shell import parse
 
 FORESEEN = [
+    "f(){ local a=2; export a; }; f; a=3; bash -c 'ok \"$a\"'",
+    "export a=1; unset $(echo a); a=2; bash -c 'ok \"$a\"'",
+    "export a=1; export -n $(echo a); a=2; bash -c 'ok \"$a\"'",
+    "a=1; b='v[a=0]'; : ${!b}; ok $a",
+    "set -- a b; set -z -- c; ok $1",
+    'a=1; f(){ local $(echo a); a=3; }; f; ok "$a"',
+    'declare $(echo -u) a; a=x; ok "$a"',
     "command cd none || ok",
     "if ! eval cd none; then ok; fi",
     "{ cd none; } || ok",
@@ -44,6 +51,10 @@ FORESEEN = [
     "bash 00<<<'ok x'",
 ]
 NOT_KNOWABLE = [
+    "trap shift ERR; set -- a b; no; ok $1",
+    "trap 'unset a' ERR; f(){ local a=1; no; ok \"$a\"; }; set -E; f",
+    'declare -u $(echo a); a=x; ok "$a"',
+    "a=1; trap 'a=2' INT; kill -INT $$; ok $a",
     "sh -sc 'ok x' <<<'ok y'",
     "a=1; : ${1[0]}; a=2\nok $a",
     "a=1; shopt -s failglob; : z*; a=2\nok $a",

@@ -67,6 +67,8 @@ def test_every_field_of_a_wrapped_command():
         ("bash file.sh", ["bash file.sh"]),
         ("bash <<E\nrm x\nE", ["bash", "rm x"]),
         ("trap 'rm x' EXIT", ["trap rm x EXIT", "rm x"]),
+        ("trap 'rc=$?; a $rc' ERR; x=b; rm $x", ["trap rc=$?; a $rc ERR", "rm b", "a ?"]),
+        ('export $(a); x=b; rm "$x"', ["a", "export ?", "rm b"]),
         ("n=1; x=a; n=$((n + 1)); rm $x $n", ["rm a ?"]),
         ("[[ ! -f $(a) && ( $x =~ ^(y|z #)+$(b)$ || $x == @(p|q) ) ]]", ["a", "b"]),
     ],
