@@ -336,6 +336,7 @@ def mutated(text: str, chance: random.Random) -> str:
     """With no `/` and no `.`, a slip cannot spell a path out of the folder."""
     text = text.replace("/", "_").replace(".", "_")
     text = text.replace("2>", "3>").replace("&>", ">").replace("|&", "|")  # a failed `cd` must be heard
+    text = text.replace("cd none", "cd gone")  # the test for its failure may be lost
     for _ in range(chance.randint(1, 3)):
         at = chance.randrange(len(text) + 1)
         inserted, dropped = chance.choice([(chance.choice(_INSERTED), 0), (chance.choice(_INSERTED), 1), ("", 1)])
