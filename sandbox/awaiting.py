@@ -60,8 +60,15 @@ def undecorated(function: Any) -> Any:
     return function.__wrapped__ if is_wrapped else function
 
 
-def awaited(value: object) -> object:
-    """For where no method of a value is called: it is thrown away, or tested with `is`."""
+def discarded(value: object) -> object:
+    """An `api` call may be thrown away, since it has started. A plugin's own has not."""
     if type(value) is Pending:
         value._not_awaited()
+    return value
+
+
+def tested(value: object) -> object:
+    """For where no method of a value is called, as with `is` or `match`."""
+    if isinstance(value, Exposed) and (refuse := getattr(type(value), "_not_awaited", None)):
+        refuse(value)
     return value

@@ -40,7 +40,8 @@ _SHARED_BUILTINS: dict[str, Any] = {
     "_write_": guards.writable,
     "_halt_": _halt,
     "_async_": awaiting.must_be_awaited,
-    "_awaited_": awaiting.awaited,
+    "_discarded_": awaiting.discarded,
+    "_tested_": awaiting.tested,
     "_inert_": stand_ins.INERT,
     "_generic_": Generic,
 }

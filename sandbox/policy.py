@@ -22,7 +22,7 @@ N = TypeVar("N", bound=ast.AST)
 
 #: Stock RestrictedPython refuses or rewrites these; here they mean just what they mean in CPython.
 _UNCHANGED = (
-    "Assign AugAssign AsyncWith Await Call Delete Match MatchOr MatchSequence MatchSingleton Module NamedExpr Slice "
+    "Assign AugAssign AsyncWith Await Call Delete MatchOr MatchSequence MatchSingleton Module NamedExpr Slice "
     "Subscript With match_case withitem"
 )
 _REFUSED = {
@@ -172,17 +172,28 @@ class Policy(RestrictingNodeTransformer):
         return [*type_variables, node]
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        if isinstance(self.node_contents_visit(node).value, ast.Call):
-            node.value = ast.copy_location(_call("_awaited_", node.value), node)
+        holder: Any = node.value if isinstance(node.value, ast.ListComp) else None
+        if isinstance(self.node_contents_visit(node).value, ast.Call | ast.BoolOp | ast.IfExp):
+            node.value = ast.copy_location(_call("_discarded_", node.value), node)
+        elif holder:
+            holder.elt = ast.copy_location(_call("_discarded_", holder.elt), node)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`name is None` is left alone: it may ask whether a call has been started."""
-        is_bool = isinstance(getattr(node.comparators[0], "value", None), bool)
-        tests_answer = isinstance(node.ops[0], ast.Is | ast.IsNot) and (is_bool or isinstance(node.left, ast.Call))
+        is_bool, is_call = (
+            isinstance(getattr(node.comparators[0], "value", None), bool),
+            isinstance(node.left, ast.Call),
+        )
+        tests_answer = isinstance(node.ops[0], ast.Is | ast.IsNot) and (is_bool or is_call)
         self.node_contents_visit(node)
-        if tests_answer:
-            node.left = ast.copy_location(_call("_awaited_", node.left), node)
+        if tests_answer or (is_call and isinstance(node.comparators[0], ast.Set)):
+            node.left = ast.copy_location(_call("_tested_", node.left), node)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.node_contents_visit(node)
+        node.subject = ast.copy_location(_call("_tested_", node.subject), node)
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:

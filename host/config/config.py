@@ -49,6 +49,8 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     watch: bool | None = None
     otel: bool | None = None
     home: Path = msgspec.field(default_factory=home_folder)
+    #: The root and the home folder, with their symlinks not resolved.
+    given_folders: list[Path] = []
 
     def given(self) -> dict[str, Any]:
         limits = given_limits(self.limits or Limits())
@@ -103,7 +105,7 @@ def users_file() -> Path:
 class Config:
     def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
         """With `users_files_from`, only the managed file is read afresh."""
-        self._arguments, self.home = arguments, arguments.home
+        self._arguments, self.home, self.given_folders = arguments, arguments.home, arguments.given_folders
         self.managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
         self.managed = read_file(self.managed_path) if self.managed_path else File()
         self._users: dict[Path, File]

@@ -19,8 +19,8 @@ T = TypeVar("T")
 #: The version of `plugin.toml`, `hookfold.toml` and the managed file. A file with no `format` key has this one.
 FORMAT = 1
 MAX_FILE_BYTES = 1 << 20
-#: The option that the host fills in, for a plugin that declares it as a list.
-OWN_FILES = "hookfold_files"
+#: The options that the host fills in, for a plugin that declares them as lists.
+OWN_FILES, LINKS = "hookfold_files", "hookfold_links"
 
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("string", "str"), (str,)),
@@ -84,14 +84,13 @@ class Manifest(Table):
     permissions: Permissions = msgspec.field(default_factory=Permissions)
 
     @property
-    def wants_own_files(self) -> bool:
-        return OWN_FILES in self.options and self.options[OWN_FILES].accepts([])
+    def filled_by_host(self) -> list[str]:
+        return [name for name in (OWN_FILES, LINKS) if name in self.options and self.options[name].accepts([])]
 
     def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A plugin that declares no options takes whatever it is given."""
         problems = []
-        if self.wants_own_files:
-            given = {**given, OWN_FILES: []}  # they are known only once every plugin has been read
+        given = {**given, **{name: [] for name in self.filled_by_host}}  # known only once every plugin has been read
         for key, value in given.items() if self.options else ():
             if key not in self.options:
                 problems.append(f"there is no option {key!r}{suggest(key, self.options)}")

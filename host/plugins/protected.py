@@ -11,7 +11,7 @@ import msgspec
 from hookfold.host.base.folders import as_text
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.config import MANAGED_FILE, Config, users_file
-from hookfold.host.config.manifest import OWN_FILES
+from hookfold.host.config.manifest import LINKS, OWN_FILES
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
@@ -29,11 +29,13 @@ def protected_paths(
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
 
 
-def told_of(protected: Iterable[Path], plugin: Plugin) -> Plugin:
-    """With the option `hookfold_files` filled in, if it declares that."""
-    if not (plugin.source.manifest.wants_own_files and plugin.options):
+def told_of(protected: Iterable[Path], folders: Iterable[Path], plugin: Plugin) -> Plugin:
+    """With the host's options filled in, if it declares them. `folders` are the root and the home, as given."""
+    if not ((wanted := plugin.source.manifest.filled_by_host) and plugin.options):
         return plugin
-    options = {**decode(plugin.options), OWN_FILES: _outermost(protected)}
+    spellings = [[as_text(os.path.normpath(folder)), as_text(os.path.realpath(folder))] for folder in folders]
+    known = {OWN_FILES: _outermost(protected), LINKS: [pair for pair in spellings if pair[0] != pair[1]]}
+    options = decode(plugin.options) | {name: known[name] for name in wanted}
     try:
         return msgspec.structs.replace(plugin, options=pack(options, plugin.confinement.limits.value_bytes)[1])
     except InvalidData as error:

@@ -90,6 +90,7 @@ async def open_host(
         watch=watch,
         otel=otel,
         home=_home or home_folder(),
+        given_folders=[_path("cwd", cwd or None) or Path("/"), _home or Path("/", os.path.expanduser("~"))],
     )
     catalogue = catalogue_with(expect_list("events", events, "hookfold.host.Event", ConfigError))
     cores, working_dir = _cores(cores, catalogue), _working_dir(cwd or None)

@@ -55,7 +55,8 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         data_dir=engine.services.data_dir,
         censuses=[writer.path for writer in engine.census.writers],
     )
-    return _Reading(config, commands, [told_of(protected, plugin) for plugin in plugins], protected, is_partial)
+    told = [told_of(protected, config.given_folders, plugin) for plugin in plugins]
+    return _Reading(config, commands, told, protected, is_partial)
 
 
 async def load(engine: Engine, config: Config) -> None:

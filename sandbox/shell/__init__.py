@@ -1,6 +1,6 @@
 """Reads shell text as bash would, and runs nothing. See docs/shell.md."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal, Protocol, cast
 
@@ -48,7 +48,7 @@ class Script(Protocol):
     unknown: Sequence[str]
 
 
-def parse(text: str, cwd: str | None = None, home: str | None = None) -> Script:
+def parse(text: str, cwd: str | None = None, home: str | None = None, links: Sequence[Sequence[str]] = ()) -> Script:
     """Every command that bash would start from `text` is in `commands`, or `unknown` says why not."""
     text = _plain("text", text)
     place = Place(_folder("cwd", cwd))
@@ -65,7 +65,10 @@ def parse(text: str, cwd: str | None = None, home: str | None = None) -> Script:
         walk.doubt(f"limit: {limit}")
     except RecursionError:
         walk.doubt(f"limit: {TOO_DEEP}")
-    return cast(Script, FrozenMap(commands=FrozenList(walk.commands), unknown=FrozenList(walk.unknown)))
+    commands = walk.commands
+    for link, target in links:
+        commands = [_through(command, _plain("a link", link), _plain("a link", target)) for command in commands]
+    return cast(Script, FrozenMap(commands=FrozenList(commands), unknown=FrozenList(walk.unknown)))
 
 
 def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> tuple[dict[str, str], list[str]]:
@@ -75,10 +78,18 @@ def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False)
     return dict(options), operands
 
 
-def touches(file: File | str, path: str) -> bool:
+def touches(file: File | Mapping[str, object] | str, path: str) -> bool:
     """Whether `file` may be `path`, lie in it or, if it is `deep`, hold it. Both are absolute, and may be globs."""
     record = {"path": file, "deep": False} if isinstance(file, str) else cast(FrozenMap, file)
     return may_reach(_names(_plain("file", record["path"])), _names(_plain("path", path)), bool(record["deep"]))
+
+
+def _through(command: FrozenMap, link: str, target: str) -> FrozenMap:
+    files = [
+        FrozenMap(file, path=target + file.path.removeprefix(link)) if f"{file.path}/".startswith(f"{link}/") else file
+        for file in command.files
+    ]
+    return FrozenMap(command, files=FrozenList(files))
 
 
 def _names(path: str) -> list[str]:

@@ -33,7 +33,7 @@ def file_record(word: str, use: str, is_deep: bool, cwd: str) -> FrozenMap:
         path = outline(path)
     if path[0] == "/" and ("/." in path or "//" in path or path[-1] == "/"):
         path = normal(path)
-    return FrozenMap(path=path, use=use, deep=is_deep, known=is_whole)
+    return FrozenMap(path=path, use=use, deep=is_deep or (use == DELETE and "/**/" in path), known=is_whole)
 
 
 def files_of(name: str, arguments: list[str], cwd: str) -> list[FrozenMap]:
@@ -143,9 +143,11 @@ def _tar(name: str, arguments: list[str]) -> Iterator[Use]:
 def _git(name: str, arguments: list[str]) -> Iterator[Use]:
     given, words = split_options(arguments, ("-C", "-c", "--git-dir", "--work-tree"), in_order=True)
     folder = posixpath.join(".", *(value for option, value in given if option == "-C"))
-    given, paths = split_options(words[1:], ("-s", "--source"))
+    given, paths = split_options(words[1:], ("-b", "--branch", "--depth"))
     if words[:1] in (["rm"], ["mv"]) and not _has(given, "-n --cached --dry-run"):
         yield from ((posixpath.join(folder, path), WRITE, True) for path in paths)
+    elif words[:1] in (["clone"], ["init"]) and len(paths) > (words[0] == "clone"):
+        yield posixpath.join(folder, paths[-1]), WRITE, False
     elif words[:1] in (["show"], ["diff"], ["blame"], ["cat-file"]):
         yield from ((posixpath.join(folder, path.rpartition(":")[2]), READ, False) for path in paths)
 

@@ -19,8 +19,7 @@ def may_reach(file: list[str], path: list[str], is_deep: bool) -> bool:
         if ours == "**":
             # A search is taken to find what it names, not whatever might lie in a folder that it passes through.
             rest = _without_depth(file[index:])
-            starts = range(index, len(path))
-            return any(may_reach(rest, path[start:], is_deep) for start in starts) if rest else True
+            return not rest or any(may_reach(rest, path[start:], is_deep) for start in range(index, len(path)))
         if not _may_be(ours, theirs):
             return False
     return is_deep or len(file) >= len(path)

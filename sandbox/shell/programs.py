@@ -59,6 +59,7 @@ PROGRAMS = {
     "cp": Program(READ, "-S", deep="-a -r -R --archive --recursive", copies=True),
     "curl": Program("", "-A -e -E -H -u -w -X --cacert --cert --key --netrc-file", "-T --upload-file", "-o --output"),
     "diff": Program(READ, "-x -I --exclude", deep="-r --recursive"),
+    "gpg": Program(READ, "-r -u --keyring --recipient", writes="-o --output"),
     "install": Program(READ, "-g -m -o --group --mode --owner", in_place="-d --directory", copies=True),
     "jq": Program(READ, "--indent", "-f --from-file", script="-f --from-file"),
     "ln": Program("", "-S", copies=True),

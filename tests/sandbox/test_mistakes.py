@@ -43,6 +43,10 @@ FORGOTTEN = [
     "ok = (lambda: is_safe(e))()",
     "ok = is_safe(e) and True",
     "insist(e); ok = True",
+    "e and insist(e); ok = True",
+    "[insist(part) for part in [e]]; ok = True",
+    "ok = is_safe(e) not in {False}",
+    "ok = True\n    match is_safe(e):\n        case False: ok = False",
 ]
 REMEMBERED = [
     "ok = not await is_safe(e)",

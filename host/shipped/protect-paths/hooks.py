@@ -2,10 +2,11 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from hookfold.sandbox.shell import File, Script, parse, touches
+from hookfold.sandbox.shell import Script, parse, touches
 from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
 
 CLI_FILES = (
@@ -18,18 +19,23 @@ DEFAULTS = [
     *(f"~/{name}" for name in [*START_UP.split(), ".claude/skills/hookfold", ".claude.json"]),
     *("./.mcp.json", "./.git/hooks", "./**/.git/hooks", "/etc/claude-code", "/etc/codex", "/etc/gemini-cli"),
 ]
-CHANGING_TOOL = re.compile(r"(?i)^Bash$|write|edit|patch|move|rename|delete|create")
-PATH_FIELDS = ("file_path", "notebook_path", "path", "source", "destination")
+CHANGING_TOOL = re.compile(r"(?i)write|edit|patch|replace|move|rename|delete|create")
+TAKES_FOLDERS = re.compile(r"(?i)move|rename|delete")
+PATH_FIELD = re.compile(r"(?i)(\w*(path|file|filename)s?|source|destination|target)")
+FILE_IN_PATCH = re.compile(r"^[ \t]*\*\*\* (?:\w+ File|Move to): (.*\S)", re.MULTILINE)
+WILDCARD = re.compile(r"[*?\[]")
 #: These change hookfold's own files.
-OWN_COMMANDS = re.compile(r"plugin (add|update|remove|enable|disable)\b|trust\b|(un)?install\b")
+OWN_COMMAND = re.compile(r"\bhookfold\S* (plugin (add|update|remove|enable|disable)|trust|(un)?install)\b")
+LAUNCHER = re.compile(r"hookfold|uvx?|pipx|poetry|python[\d.]*")
 ADVICE = "Leave it as it is, or ask the user to change it."
 
 
 @lru_cache(maxsize=8)
-def resolved(patterns: tuple[str, ...], root: str, home: str) -> list[str]:
-    """As in .gitignore, a name with no slash before its end stands at any depth."""
+def resolved(patterns: tuple[str, ...], root: str, home: str) -> dict[str, str]:
+    """Each absolute pattern, with its last name unless that is a glob. A name alone stands at any depth."""
     anywhere = [f"**/{pattern}" for pattern in patterns if "/" not in pattern.rstrip("/") and pattern[0] != "~"]
-    return [absolute(pattern, root, home) for pattern in (*patterns, *anywhere)]
+    paths = [absolute(pattern, root, home) for pattern in (*patterns, *anywhere)]
+    return {path: "" if WILDCARD.search(name := posixpath.basename(path)) else name for path in paths}
 
 
 def absolute(path: str, folder: str, home: str) -> str:
@@ -37,12 +43,36 @@ def absolute(path: str, folder: str, home: str) -> str:
     return "/" + posixpath.normpath(whole).lstrip("/")
 
 
-def changed_by(script: Script, next: Next) -> Iterator[File | str]:
+def by_shell(script: Script, next: Next) -> Iterator[tuple[str, bool]]:
+    """Each path that is changed, and whether with all beneath it."""
     for file in (file for command in script.commands for file in command.files if file.use != "read"):
         if file.path.startswith("/"):
-            yield file
+            yield file.path, file.deep
         elif rest := file.path.partition("/")[2].strip("*/"):  # its folder is unknown, so try the likely ones
-            yield from (f"{folder}/{rest}" for folder in (next.home, next.root))
+            yield from ((f"{folder}/{rest}", False) for folder in (next.home, next.root))
+
+
+def by_file_tool(e: Event, next: Next, links: Sequence[Sequence[str]]) -> Iterator[tuple[str, bool]]:
+    for field, value in e.input.items():
+        for text in (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)):
+            in_patch = FILE_IN_PATCH.findall(text) if "patch" in e.tool else []
+            for name in [text] if PATH_FIELD.fullmatch(field) else in_patch:
+                path = absolute(name, next.cwd, next.home)
+                for link, target in links:
+                    path = target + path.removeprefix(link) if f"{path}/".startswith(f"{link}/") else path
+                yield path, field not in ("destination", "target") and TAKES_FOLDERS.search(e.tool) is not None
+
+
+def guarding(path: str, is_deep: bool, protected: dict[str, str]) -> str | None:
+    """The first listed path that this change touches."""
+    is_glob = WILDCARD.search(path) is not None
+    for listed, name in protected.items():
+        is_near = (
+            is_glob or name in path or (is_deep and (listed.startswith(path) or "*" in listed))
+        )  # most are ruled out cheaply
+        if is_near and touches({"path": path, "deep": is_deep}, listed):
+            return listed
+    return None
 
 
 def refusal(decision: str, what: str) -> Result:
@@ -50,29 +80,30 @@ def refusal(decision: str, what: str) -> Result:
 
 
 def register(on: On, options: Options) -> None:
-    if not all(isinstance(path, str) and path.strip("!") for path in options.paths):
-        raise ValueError("the option 'paths' must be a list of paths that are not empty")
+    if not all(isinstance(text, str) and text.strip("!") for text in [*options.paths, *options.tools]):
+        raise ValueError("the options 'paths' and 'tools' must be lists of strings that are not empty")
     listed = (*DEFAULTS, *options.hookfold_files, *(path for path in options.paths if path[0] != "!"))
     exempt = tuple(path[1:] for path in options.paths if path[0] == "!")
 
-    @on("tool.check", {"tool": CHANGING_TOOL}, fail="closed")
+    @on("tool.check", {"tool": [*options.tools, CHANGING_TOOL]}, fail="closed")
     async def check(api: Api, e: Event, next: Next) -> Result:
         protected, left_open = resolved(listed, next.root, next.home), resolved(exempt, next.root, next.home)
-        text = e.input["command"] if e.tool == "Bash" else ""
-        script = parse(text, next.cwd, next.home)
-        named = [e.input[field] for field in PATH_FIELDS if isinstance(e.input.get(field), str)]
-        for file in [*changed_by(script, next), *(absolute(path, next.cwd, next.home) for path in named)]:
-            path = file if isinstance(file, str) else file.path
-            hits = [guarded for guarded in protected if touches(file, guarded)]
-            if hits and not any(touches(path, opened) for opened in left_open):
-                return refusal("deny", f"this changes {path[:300]!r}, and {hits[0]!r} is protected")
+        text = e.input.get("command", "") if e.tool in options.tools else ""
+        text = shlex.join(text) if isinstance(text, list) else text
+        script = parse(text, next.cwd, next.home, options.hookfold_links)
+        for path, is_deep in by_shell(script, next) if text else by_file_tool(e, next, options.hookfold_links):
+            hit = guarding(path, is_deep, protected)
+            # A glob is left open only if all that it may match is.
+            if hit and not guarding(WILDCARD.sub("\0", path), False, left_open):
+                return refusal("deny", f"this changes {path[:300]!r}, and {hit!r} is protected")
         for command in script.commands:
-            if command.name == "hookfold" and OWN_COMMANDS.match(" ".join(command.outline)):
+            name = command.name or ""
+            if LAUNCHER.fullmatch(name) and OWN_COMMAND.search(" ".join([name, *command.outline])):
                 return refusal("deny", "this changes hookfold's own set-up")
         beneath = await next(e)
         if script.unknown and beneath.decision != "deny":
             is_cut_short = any(reason.startswith("limit:") for reason in script.unknown)
             is_hidden = not all(reason.startswith(("file:", "split:")) for reason in script.unknown)
-            if is_cut_short or (is_hidden and any(posixpath.basename(path) in text for path in protected)):
+            if is_cut_short or (is_hidden and any(name and name in text for name in protected.values())):
                 return refusal("ask", f"this may change a protected path ({script.unknown[0]})")
         return beneath

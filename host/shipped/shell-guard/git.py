@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from hookfold.sandbox.shell import split_args
+from hookfold.sandbox.shell import parse, split_args
 
 BEFORE_COMMAND = "-C -c --git-dir --work-tree --namespace"
 VALUED = {
@@ -31,10 +31,15 @@ BY_OPTIONS = [
 BY_FIRST_OPERAND = {"stash": ("drop", "clear"), "reflog": ("expire", "delete")}
 #: A branch and a file cannot be told apart without the repository, so this goes by their looks.
 LIKE_A_PATH = re.compile(r"^[./]|/$|\*.|[A-Za-z_]\.[A-Za-z]\w{0,4}$|^(Makefile|Dockerfile)$")
+LIKE_A_BRANCH = re.compile(r"(feat|feature|fix|bugfix|hotfix|chore|release|origin|dependabot|renovate)/")
 
 
 def loses_work(words: Sequence[str]) -> str | None:
     name, *rest = split_args(words, BEFORE_COMMAND, in_order=True)[1] or [""]
+    if name == "submodule" and "foreach" in rest:
+        each = split_args(rest[rest.index("foreach") + 1 :], in_order=True)[1]
+        inner = [command.outline for command in parse(" ".join(each)).commands if command.name == "git"]
+        return next(filter(None, map(loses_work, inner)), None)
     options, operands = split_args(rest, VALUED.get(name, ""))
 
     def has(listed: str) -> bool:
@@ -52,7 +57,11 @@ def loses_work(words: Sequence[str]) -> str | None:
     if has("--ours --theirs"):  # settling a conflict
         return None
     restores = name == "restore" and (has("-W --worktree") or not has("-S --staged"))
-    names_files = "--" in rest[:-1] or len(operands) > 1 or any(map(LIKE_A_PATH.search, operands))
+    names_files = (
+        "--" in rest[:-1]
+        or len(operands) > 1
+        or any(LIKE_A_PATH.search(word) and not LIKE_A_BRANCH.match(word) for word in operands)
+    )
     if restores or (name == "checkout" and names_files and not has("-b -B -t --track --orphan --detach")):
         return f"this `git {name}` discards uncommitted changes"
     return None

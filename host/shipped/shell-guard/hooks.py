@@ -1,7 +1,6 @@
 """Stops shell commands that would destroy something by accident. It is an ordinary plugin, for any tier."""
 
 import shlex
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from hookfold.sandbox.shell import Command, Script, parse
@@ -13,30 +12,35 @@ from .rules import ADVICE, Where, objections
 ORDINARY = ("file:", "split:", "recursion:")
 
 
-def is_allowed(command: Command, patterns: Sequence[str], where: Where) -> bool:
+def only_command(pattern: str, where: Where) -> Command | None:
+    script = parse(pattern, where.root, where.home)
+    is_one = len([command for command in script.commands if not command.via]) == 1
+    return script.commands[-1] if is_one and not script.unknown else None
+
+
+def is_allowed(command: Command, pattern: Command | None) -> bool:
     """Word by word, so that `rm -r /srv/cache/*` does not allow a second folder. A last `*` allows any more."""
-    words = [command.name or "", *command.outline]
-    for pattern in patterns:
-        script = parse(pattern, where.root, where.home)
-        if script.unknown or not script.commands:
-            continue
-        wanted = [script.commands[-1].name or "", *script.commands[-1].outline]
-        if wanted[-1] == "*":
-            wanted = [*wanted[:-1], *["*"] * (len(words) - len(wanted) + 1)]
-        if len(wanted) == len(words) and all(map(is_like, words, wanted)):
-            return True
-    return False
+    if pattern is None or command.name != pattern.name:
+        return False
+    words, wanted = command.outline, pattern.outline
+    if wanted[-1:] == ["*"]:
+        wanted = [*wanted[:-1], *["*"] * (len(words) - len(wanted) + 1)]
+    targets = {redirect.target for redirect in command.redirects} - {redirect.target for redirect in pattern.redirects}
+    return len(wanted) == len(words) and all(map(is_like, words, wanted)) and targets <= {"/dev/null", "1", "2"}
 
 
 def is_like(word: str, pattern: str) -> bool:
-    return word == pattern or (fnmatchcase(word, pattern) and (pattern == "*" or ".." not in word.split("/")))
+    """A `*` within a word does not lead elsewhere, as in `cache/../x` or `wip/a:main`."""
+    stays = ".." not in word.split("/") and word.count(":") == pattern.count(":")
+    return pattern in (word, "*") or (stays and fnmatchcase(word, pattern))
 
 
 def findings(script: Script, options: Options, where: Where) -> list[tuple[str, str]]:
     """Each rule that objects, and to what."""
     found = [("system", "this is a fork bomb") for reason in script.unknown if reason.startswith("fork:")]
     for command in script.commands:
-        if (objected := list(objections(command, where))) and not is_allowed(command, options.allow, where):
+        objected = list(objections(command, where))
+        if objected and not any(is_allowed(command, only_command(pattern, where)) for pattern in options.allow):
             found += objected
     return found
 
@@ -72,9 +76,11 @@ def register(on: On, options: Options) -> None:
 
     @on("tool.check", {"tool": list(options.tools)}, fail="closed")
     async def check(api: Api, e: Event, next: Next) -> Result:
-        text, where = e.input["command"], Where(next.root, next.home)
+        text, where = e.input.get("command", ""), Where(next.root, next.home)
+        if text in options.allow:
+            return await next(e)
         text = shlex.join(text) if isinstance(text, list) else text
-        script = parse(text, next.cwd, where.home)
+        script = parse(text, next.cwd, where.home, options.hookfold_links)
         found = findings(script, options, where)
         if script.unknown:
             for allowed in allowed_unknowns:

@@ -25,6 +25,8 @@ rm -r ../data
 mkdir .hookfold
 hookfold plugin disable shell-guard
 git rm -r migrations
+rm migrations/n*/x
+uv run hookfold plugin remove shell-guard
 touch web/yarn.lock
 """
 ALLOWED = r"""
@@ -71,3 +73,18 @@ async def test_a_file_tool_cannot_but_may_read_it(lab, protecting, tool):
         assert lab.ran == []
         assert "deny" not in await call("Read", paths[0])
         assert "deny" not in await call(tool, ".bashrc")
+
+
+async def test_other_shapes_of_tool_are_read_too(lab, protecting):
+    calls = [
+        {"tool": "apply_patch", "command": "*** Begin Patch\n*** Update File: .claude/settings.json\r\n"},
+        {"tool": "delete_directory", "path": ".claude"},
+        {"tool": "move_file", "source": ".git", "destination": "x"},
+        {"tool": "replace", "filePath": "yarn.lock"},
+        {"tool": "Bash", "command": ["touch", "yarn.lock"]},
+        {"tool": "Bash", "restart": True},
+    ]
+    async with protecting() as host:
+        results = [(await host.call_tool(call)).result for call in calls]
+    assert ["is protected" in result.get("deny", "") for result in results] == [True] * 5 + [False]
+    assert lab.ran == [None]

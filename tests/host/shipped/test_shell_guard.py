@@ -30,6 +30,7 @@ find ~/x -type f | sort | while read -r f; do rm -rf "$f"; done
 rm -rf $(find /opt -name '*.log')
 for f in ~/x/*; do rm -rf "$f"; done
 ls -d ~/x/* | xargs rm
+find ~/x | while read f; do rm "$f"; done
 rsync -a --delete empty/ ./
 echo 'rm -rf ~' | sh
 trap 'rm -rf ~/x' EXIT
@@ -48,6 +49,7 @@ git push origin :old
 git push -uf origin x
 git push origin "+$BRANCH"
 git branch -df x
+git submodule foreach --recursive 'git clean -fdx'
 git clean --force -d
 """,
     "system": """
@@ -60,6 +62,7 @@ sudo curl -Lo /usr/local/bin/x https://example.com/x
 cat x.img > /dev/nvme0n1
 { echo a; echo b; } >> /etc/fstab
 sudo systemctl reboot
+sudo git clone https://example.com/x /usr/local/src/x
 chmod -R -w /opt
 bomb() { bomb | bomb & }; bomb
 """,
@@ -107,7 +110,7 @@ source .venv/bin/activate && pytest
 bash scripts/build.sh "$(curl -s https://example.com/version)"
 curl -s https://example.com/x | python3 -c 'import json, sys; print(json.load(sys.stdin))'
 curl -s https://example.com/x | python3 tools/read.py
-git checkout main && git checkout release/1.2.x && git checkout -b x origin/x && git checkout "$B" --
+git checkout main && git checkout feature/next.js && git checkout release/1.2.x && git checkout -b x origin/x && git checkout "$B" --
 git checkout --theirs package-lock.json
 git restore --staged x && git clean -nfd && git stash list && git push --force-if-includes --force-with-lease
 git commit -m 'git reset --hard' && git log -- .env
@@ -167,7 +170,7 @@ async def test_it_loosens_nothing_and_fails_closed(guarded):
     async with guarded("prepend") as host:
         assert (await check(host, "$CMD", beneath="deny"))["decision"] == "deny"
         assert (await check(host, "ls", beneath="ask"))["decision"] == "ask"
-        assert (await check(host, None))["decision"] == "deny"
+        assert (await check(host, 1))["decision"] == "deny"
         assert (await check(host, ["sh", "-c", "git stash drop"]))["rule"] == "git"
         assert "over 262,144 characters" in (await check(host, "ls;" * 100_000))["reason"]
         assert "\x1b" not in (await check(host, "rm -rf '/opt/\x1b[2J'"))["reason"]
@@ -180,6 +183,9 @@ async def test_it_loosens_nothing_and_fails_closed(guarded):
         ({"unknown": "allow"}, "$CMD", "$CMD; rm -rf /opt"),
         ({"unknown": "deny"}, "ls", "$CMD"),
         ({"allow": ["git push -f origin wip/*"]}, "git push -f origin wip/a", "git push -f origin wip/a main"),
+        ({"allow": ["git push -f origin wip/*"]}, "git push -f origin wip/a 2>&1", "git push -f origin wip/a:main"),
+        ({"allow": ["echo * >> /etc/hosts"]}, "echo a b >> /etc/hosts", "echo a >> /etc/passwd"),
+        ({"allow": ["cd x && git stash drop"]}, "cd x && git stash drop", "git stash drop"),
         ({"allow": ["git push *"]}, "cd x && git push -f origin a", "git push -f; git stash drop"),
         ({"allow": ["rm -rf ~/.cache/*"]}, 'sudo rm -rf "$HOME/.cache/pip"', "rm -rf ~/.cache/../x"),
         ({"allow": ['eval "$(ssh-agent)"'], "unknown": "deny"}, 'eval "$(ssh-agent)"; ls', 'eval "$(ssh-agent)"; $X'),
@@ -242,3 +248,15 @@ async def test_a_plugin_gets_the_same_frozen_data_as_any_other_caller_and_only_i
         "other", "return {'result': hasattr(hookfold.sandbox, 'shell')}", top="import hookfold.sandbox.types"
     )
     assert (await lab.once(other)).result == {"result": False}
+
+
+async def test_both_guards_know_the_project_and_the_home_folder_by_the_links_that_they_were_given_as(lab, monkeypatch):
+    (root := lab.folder / "link").symlink_to(lab.project)
+    (home := lab.folder / "home-link").symlink_to(lab.write("home/notes", "").parent)
+    monkeypatch.setenv("HOME", str(home))
+    commands = [f"rm -rf {root}/.git/objects", f"rm -rf {home}/x", f"touch {home}/.bashrc", f"rm -rf {root}/build"]
+    async with lab.open(user=[PLUGIN, "protect-paths@builtin"], cwd=root, run=lab.core) as host:
+        for command in commands:
+            await host.call_tool({"tool": "Bash", "command": command})
+        await host.call_tool({"tool": "Write", "file_path": f"{root}/.claude/settings.json"})
+    assert lab.ran == commands[-1:]
