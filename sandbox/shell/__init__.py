@@ -5,8 +5,8 @@ from pathlib import PurePath
 from typing import Any, Literal, Protocol, cast
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
+from hookfold.sandbox.shell.files import may_reach
 from hookfold.sandbox.shell.flow import Walk
-from hookfold.sandbox.shell.globs import may_reach
 from hookfold.sandbox.shell.marks import ANY_MARK, UNKNOWN, normal
 from hookfold.sandbox.shell.options import split_options
 from hookfold.sandbox.shell.state import DEFAULT_IFS, Place, State

@@ -25,7 +25,7 @@ from hookfold.sandbox.shell.reading import Jumps, Stream
 from hookfold.sandbox.shell.scripts import RUNS_TEXT, SHELLS, ScriptRunner
 from hookfold.sandbox.shell.state import Place
 from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Function, Redirection, Simple, TooMuch
-from hookfold.sandbox.shell.wrappers import WRAPPERS, Launch, launches
+from hookfold.sandbox.shell.wrappers import RUNNERS, WRAPPERS, Launch, launches
 
 _WORK_PER_PATH = 12
 _NONE = FrozenList()
@@ -142,7 +142,7 @@ class CommandRunner(ScriptRunner):
             BUILTINS[first](self, first, arguments)
         elif in_shell and first in RUNS_TEXT:
             self.run_given_text(first, arguments)
-        elif name in WRAPPERS or name == "find":
+        elif name in WRAPPERS or name in RUNNERS or name == "find":
             stdin = self.context.stdin
             for launch in launches(name, arguments, stdin.text if stdin else UNKNOWN):
                 self._launch(name, launch, in_shell and first in _IN_THIS_SHELL)

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from hookfold.sandbox.shell.marks import GUESS, MANY, unflagged
+from hookfold.sandbox.shell.marks import GUESS, MANY, UNKNOWN, unflagged
 from hookfold.sandbox.shell.options import names
 
 #: In a path, stands for some of a folder's entries, chosen in a way that cannot be put as a glob.
 SOME = "{}"
-_MAX_PATHS = 64
+_MAX_PATHS, _MAX_CHARACTERS = 64, 1 << 18
 
 _RUNS = names("-exec -execdir -ok -okdir")
 _WRITES = names("-fls -fprint -fprint0 -fprintf")
@@ -65,5 +65,7 @@ def read_find(arguments: list[str]) -> Find:
     find.found = [f"{unflagged(folder).rstrip('/')}/**/{pattern}" for folder in folders for pattern in patterns]
     if find.commands:
         found = "\n".join(find.found)[:4096] + GUESS
+        if len(found) * sum(word.count("{}") for word in arguments) > _MAX_CHARACTERS:
+            found = UNKNOWN
         find.commands = [([word.replace("{}", found) for word in words], moves) for words, moves in find.commands]
     return find

@@ -30,7 +30,7 @@ _NO_FILES = (
     ": [ alias basename cd command declare df dirname du echo eval exit expr export false file getfacl hash kill local "
     "locate ls lsattr man md5sum mktemp popd printf pushd pwd read readlink readonly realpath return set sha1sum "
     "sha256sum shasum sleep ssh ssh-add ssh-copy-id ssh-keygen ssh-keyscan stat test trap tree true type typeset unset "
-    "virtualenv wc whereis which"
+    "uv virtualenv wc whereis which"
 )
 _GREP = Program(
     READ,

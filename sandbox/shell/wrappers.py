@@ -96,6 +96,9 @@ WRAPPERS = {
         "-e -i -l --eof --replace --max-lines",
     ),
 }
+#: Tools that run a command in a project's environment. They have too many options for this to be more than a guess.
+RUNNERS = {"bundle": "exec", "pdm": "run", "pipenv": "run", "poetry": "run", "uv": "run"}
+_RUNNER_VALUED = names("-C -p --directory --env-file --extra --group --package --project --python --with")
 _VALUED = {name: names(f"{row.valued} {row.folder} {row.script}") for name, row in WRAPPERS.items()}
 _LISTED = {name: _VALUED[name] | names(f"{row.flags} {row.attached} {row.shell}") for name, row in WRAPPERS.items()}
 _ASSIGNMENT = re.compile(f"[^={UNKNOWN}]*=")
@@ -117,6 +120,8 @@ class Launch(Struct):
 def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
     if name == "find":
         return [Launch(words, "." + GUESS if moves else "") for words, moves in read_find(arguments).commands]
+    if name in RUNNERS:
+        return _run_in_environment(arguments[1:]) if arguments[:1] == [RUNNERS[name]] else []
     row = WRAPPERS[name]
     given, words = split_options(arguments, _VALUED[name], attached=row.attached.split(), in_order=row is not _SU)
     options = dict(given)
@@ -141,6 +146,12 @@ def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
             launch.folder = UNKNOWN
     _shape(name, row, options, launch, stdin)
     return [launch] if launch.words else []
+
+
+def _run_in_environment(arguments: list[str]) -> list[Launch]:
+    given, words = split_options(arguments, _RUNNER_VALUED, in_order=True)
+    folder = UNKNOWN if any(option in ("-C", "--directory", "--package") for option, _ in given) else ""
+    return [Launch(words, folder, keeps_environment=False)] if words and is_known(words[0]) else []
 
 
 def _shape(name: str, row: Wrapper, options: dict[str, str], launch: Launch, stdin: str) -> None:

@@ -35,6 +35,7 @@ rsync -a --delete empty/ ./
 echo 'rm -rf ~' | sh
 trap 'rm -rf ~/x' EXIT
 su -c 'rm -rf /opt/x' root
+uv run --with x rm -rf ~
 pushd ~ && rm -rf x
 rm -rf "$(dirname "$PWD")"
 """,
