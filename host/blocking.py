@@ -193,10 +193,13 @@ class BlockingHost:
         session: str | None = None,
         command_input: Mapping[str, Any] | None = None,
         cwd: StrPath | None = None,
+        origin: str | None = None,
     ) -> Settled:
         served = {"run": _awaitable(run), "check": _awaitable(check), "ask": _awaitable(ask)}
         return self._wait(
-            lambda: self._host.call_tool(e, session=session, command_input=command_input, cwd=cwd, **served)
+            lambda: self._host.call_tool(
+                e, session=session, command_input=command_input, cwd=cwd, origin=origin, **served
+            )
         )
 
     @contextlib.contextmanager

@@ -18,10 +18,11 @@ import anyio
 from bench_cases import Cases
 from bench_neighbours import TROUBLES
 from bench_secrets import scanning
+from bench_service import behind_a_cli
 from bench_shell import guarding
 
 LOOPS = ("trio", "asyncio")
-SHIPPED = {"shell": guarding, "secrets": scanning}
+OWN_FILE = {"service": behind_a_cli, "shell": guarding, "secrets": scanning}
 #: These take long and vary little, so they run once.
 RUN_ONCE = ("secrets", "idle", "memory")
 
@@ -65,6 +66,16 @@ ROWS = [
     Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
     Row("stream", "one chunk's delay", "latency"),
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
+    Row("service", "a plain Python command hook, before and after a tool", "plain"),
+    Row("service", "25 plugins through the thin client", "thin", baseline="plain", target="1.5x that hook"),
+    Row("service", "25 plugins through the mod", "mod", baseline="plain", target="0.5x that hook"),
+    Row(
+        "service",
+        "the first call, which starts the service",
+        "first",
+        baseline="open",
+        target="2x import and `open_host`",
+    ),
     Row("shell", "`shell-guard`, the median real command", "guard", baseline="pass", target="2x a pass-through hook"),
     Row("shell", "a script of 256 KB", "limit", baseline="tenth", target="10x a tenth of it"),
     Row("secrets", "`secrets`, a 2 MB result of code and prose", "speed", "MB/s", target="at least 20 MB/s"),
@@ -116,7 +127,7 @@ def main() -> None:
         cases = Cases(Path(folder))
         for section in options.sections or SECTIONS:
             figures: dict[str, dict[str, list[float]]] = {loop: defaultdict(list) for loop in LOOPS}
-            measure = partial(SHIPPED[section], cases.folder) if section in SHIPPED else getattr(cases, section)
+            measure = partial(OWN_FILE[section], cases.folder) if section in OWN_FILE else getattr(cases, section)
             for _ in range(1 if section in RUN_ONCE else options.rounds):
                 floor = measure_floor(options.floor) if section == "dispatch" else {}
                 for loop in LOOPS:

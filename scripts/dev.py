@@ -3,11 +3,13 @@
 python3 scripts/dev.py example        the example plugins, in the chain simulator
 python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the arguments
 python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
+python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, and Linux
 python3 scripts/dev.py bench [ARG]... the benchmark
 """
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -17,6 +19,9 @@ ROOT = Path(__file__).resolve().parents[1]
 IS_LOWEST = sys.argv[1:2] == ["check"] and "--lowest" in sys.argv
 VENV = ROOT / (os.environ.get("HOOKFOLD_VENV", ".venv") + "-lowest" * IS_LOWEST)
 EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
+PYTEST = "-q", "-rfEs", "-n", str(min(4, (os.cpu_count() or 1) + 1))
+AGENTS = ROOT / ".agents"
+AGENT_VERSIONS = "@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0"
 
 
 def run(program: str, *arguments: str) -> None:
@@ -35,6 +40,18 @@ def set_up(requirement: str) -> None:
     run("uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, "-e", requirement, *pins)
 
 
+def set_up_agents() -> None:
+    installed = AGENTS / "versions"
+    if not installed.exists() or installed.read_text() != AGENT_VERSIONS:
+        if not shutil.which("npm"):
+            raise SystemExit("the agent CLIs are installed with npm, which is not on the path")
+        print(f"Setting up {AGENTS.name} ...", file=sys.stderr)
+        quietly = "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"
+        subprocess.run(["npm", "install", "--prefix", AGENTS, *quietly, *AGENT_VERSIONS.split()], check=True)
+        installed.write_text(AGENT_VERSIONS)
+    os.environ["HOOKFOLD_AGENTS"] = str(AGENTS)
+
+
 def lowest_versions() -> list[str]:
     """Exact pins, so that a bound which cannot be met together with the others is an error, and not passed over."""
     import tomllib  # only after the test of Python's version
@@ -48,11 +65,14 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("hookfold needs Python 3.11 or later")
     task, arguments = "".join(sys.argv[1:2]), [argument for argument in sys.argv[2:] if argument != "--lowest"]
-    if task not in ("example", "check", "bench"):
+    if task not in ("example", "check", "agents", "bench"):
         raise SystemExit(__doc__)
     set_up("." if task == "example" else ".[dev]")
     if task == "example":
         run("hookfold", *EXAMPLE.split(), *arguments)
+    elif task == "agents":
+        set_up_agents()
+        run("pytest", *PYTEST, "tests/agents", *arguments)
     elif task == "bench":
         run("python", "scripts/bench.py", *arguments)
     else:
@@ -60,7 +80,7 @@ def main() -> None:
             run("ruff", "check", ".")
             run("ruff", "format", "--check", ".")
             run("mypy")
-        run("pytest", "-q", "-rfEs", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *arguments)
+        run("pytest", *PYTEST, *arguments)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,10 @@ import sys
 import click
 
 _COMMANDS = {
+    "install": "connect:install",
+    "uninstall": "connect:uninstall",
+    "doctor": "connect:doctor",
+    "service": "service",
     "run": "run",
     "validate": "validate",
     "audit": "audit",
@@ -26,7 +30,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}").command
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), name or "command")
         return command
 
 

@@ -20,7 +20,7 @@ from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import call_spec
 from hookfold.protocol.events import MANAGED, EventSpec
-from hookfold.protocol.matchers import AnyOf, Equal, matches
+from hookfold.protocol.matchers import AnyOf, Equal, Fields, matches
 from hookfold.protocol.messages import Plan, PlannedLink, Registration
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.protocol.text import suggest
@@ -43,6 +43,11 @@ class Link:
 
     def could_match(self, e: Any) -> bool:
         return self.matcher is None or matches(self.matcher, e)
+
+    def may_hear_tool(self, tool: str) -> bool:
+        """Whatever its arguments."""
+        wanted = self.matcher.fields.get("tool") if isinstance(self.matcher, Fields) else None
+        return wanted is None or matches(wanted, tool)
 
     def not_run(self, reason: str) -> NotRun:
         return NotRun(self.plugin.name, self.name, self.plugin.tier, reason)

@@ -43,36 +43,40 @@ def project_state(root: Path) -> Project:
     if not os.path.isfile(file):
         return Project("no file", file)
     try:
-        if (trust := read_record(_record(file), _Trust)) is None:
+        if (trust := read_record(record_of(file), _Trust)) is None:
             return Project("untrusted", file)
         return Project("trusted" if trust.sha256 == digest(file) else "changed", file)
     except (LoadError, OSError):
         return Project("changed", file)
 
 
+def plugins_of(file: Path) -> list[Path]:
+    """But for the shipped ones, which change with hookfold and not with the project."""
+    return [path for path in map(Path, read_project_file(file).plugins.user) if path not in SHIPPED.values()]
+
+
 def digest(file: Path) -> str:
     parts = [hashlib.sha256(read_bytes(file, str(file))).hexdigest()]
-    for path in map(Path, read_project_file(file).plugins.user):
+    for path in plugins_of(file):
         try:
-            if path not in SHIPPED.values():  # those change with hookfold, and not with the project
-                parts.append(fingerprint(path) if path.exists() else "absent")
+            parts.append(fingerprint(path) if path.exists() else "absent")
         except LoadError as error:
             raise LoadError(f"the plugin at {path} cannot be trusted: {error}") from None
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
 def grant(file: Path, sha256: str) -> None:
-    write_record(_record(file), _Trust(sha256))
+    write_record(record_of(file), _Trust(sha256))
 
 
 def revoke(file: Path) -> bool:
     """Whether there was any trust to revoke."""
     try:
-        _record(file).unlink()
+        record_of(file).unlink()
     except FileNotFoundError:
         return False
     return True
 
 
-def _record(file: Path) -> Path:
+def record_of(file: Path) -> Path:
     return data_folder() / "trust" / f"{hashlib.sha256(os.fsencode(file)).hexdigest()}.json"

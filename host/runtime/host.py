@@ -98,12 +98,13 @@ class Host:
         session: str | None = None,
         command_input: Mapping[str, Any] | None = None,
         cwd: StrPath | None = None,
+        origin: str | None = None,
     ) -> Settled:
         """Take a call down the whole tool path: command hooks, `tool.call`, `tool.check`, the prompt and the tool."""
         expect_functions(run=run, check=check, ask=ask)
         command_input = expect_map("command_input", command_input, "fields")
         with self._engine.lease() as lease:
-            dispatch = self._engine.prepare(lease, CATALOGUE["tool.call"], e, None, session)
+            dispatch = self._engine.prepare(lease, CATALOGUE["tool.call"], e, None, session, _origin(origin))
             dispatch.cwd = self._folder(cwd)
             answer = await self._engine.tools.walk(dispatch, run, check, ask, command_input)
         return Settled(answer.result(), answer.trace, dispatch.id)
@@ -153,7 +154,7 @@ class Host:
         if self._engine.is_forked:
             self._engine.require_open()
 
-    # For hookfold's own commands, blocking host and test kit.
+    # For hookfold's own commands, service, blocking host and test kit.
 
     def _require_open(self) -> None:
         self._engine.require_open()
@@ -164,6 +165,22 @@ class Host:
 
     def _spec(self, event: str) -> EventSpec | None:
         return self._engine.chain.events.get(event)
+
+    def _warn(self, msg: str, **fields: object) -> None:
+        self._engine.census.note("warning", msg, **fields)
+
+    def _files_read(self) -> set[Path]:
+        chain = self._engine.chain
+        listed = [listing.path for listing in chain.config.listings]
+        settings = [file.path for file in chain.config.settings_files()]
+        return {*chain.config.files, *settings, *listed, *(path / "plugin.toml" for path in listed), *chain.sought}
+
+    def _may_change_result(self, e: Mapping[str, Any]) -> bool:
+        """A hook might have rewritten the call into this one, and then its matcher says nothing."""
+        with self._engine.lease() as lease:
+            links = lease.route("tool.call").links
+            is_followed = lease.route("classic.PostToolUse").is_hooked or "PostToolUse" in lease.chain.commands
+            return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
 
     def _busy_workers(self) -> list[Worker]:
         return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]

@@ -62,6 +62,8 @@ async def open_host(
     watch: bool | None = None,
     _clock: Clock | None = None,
     _home: Path | None = None,
+    _project: Path | None = None,
+    _may_watch: bool = True,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     expect_functions(ConfigError, run=run, check=check, ask=ask, on_census=on_census)
@@ -75,6 +77,7 @@ async def open_host(
     arguments = Arguments(
         config=[] if config is None else list(dict.fromkeys(_paths("config", config))),
         managed=_path("managed", managed),
+        project=_project,
         lists={
             "prepend": _paths("prepend", prepend),
             "user": _paths("user", user),
@@ -108,7 +111,7 @@ async def open_host(
         try:
             await load(engine, first_config)
             host = Host(engine, arguments)
-            if first_config.watch:
+            if first_config.watch and _may_watch:
                 await engine.tasks.start(watch_plugins, engine, host._reload)
             yield host
         finally:

@@ -74,6 +74,10 @@ def _as_notes(after: Decision) -> Decision:
     return merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}]) if blocked else after
 
 
+class NotStarted(Exception):
+    """Raised by `run`, if the tool turns out not to be able to start. The call is refused with its text."""
+
+
 class _Withheld(Exception):
     """A hook that follows the tool was kept from its verdict."""
 
@@ -91,6 +95,7 @@ class _Walk:
     links_after: list[str] = field(default_factory=list)
     #: Nor can one drop a managed `stop` from further down.
     managed_stop: str | None = None
+    runs: int = 0
 
     async def from_the_top(self) -> Answer:
         dispatch = self.dispatch
@@ -226,9 +231,14 @@ class _Walk:
             raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
         self.dispatch.services.require_open()
         self.dispatch.core_ran = True
+        self.runs += 1
         is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
         try:
             result = await self._call(self.run, self._copy(e) if is_followed else e)
+        except NotStarted as why:
+            self.runs -= 1
+            self.dispatch.core_ran = self.runs > 0
+            return {"deny": str(why)}
         except Exception as error:
             await self._after("PostToolUseFailure", e, error=clip(str(error)))
             raise

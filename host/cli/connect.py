@@ -1,0 +1,91 @@
+"""`hookfold install`, `uninstall` and `doctor`."""
+
+import difflib
+import shutil
+
+import click
+
+from hookfold.host.base.startup import working_folder
+from hookfold.host.cli import common, consent
+from hookfold.host.cli.consent import say
+from hookfold.host.connect import control
+from hookfold.host.connect.connection import Changes, effective, text_of
+from hookfold.host.connect.doctor import CLIS, examine
+from hookfold.host.manage.storage import locked
+
+_cli_argument = click.argument("cli", type=click.Choice(list(CLIS)))
+
+
+@click.command("install")
+@_cli_argument
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+def install(cli: str, dry_run: bool) -> None:
+    """Put your plugins behind an agent CLI, for this user."""
+    with consent.failing_clearly():
+        if dry_run:
+            _show(effective(CLIS[cli]().installing()))
+            return
+        with locked():
+            connection = CLIS[cli]()
+            connection.install(changes := effective(connection.installing()))
+            control.record_environment()
+        if changes:
+            control.stop()  # it may be another installation's
+        _list(changes)
+        problems = connection.problems()
+    for problem in problems:
+        say(f"problem: {problem}", err=True)
+    if problems:
+        raise SystemExit(1)
+    if not shutil.which(cli):
+        say(f"note: `{cli}` is not on your path, so it was not asked whether it will run hookfold")
+    say(f"{connection.title} is connected, from its next session on. `hookfold doctor` tries the whole way.")
+
+
+@click.command("uninstall")
+@_cli_argument
+def uninstall(cli: str) -> None:
+    """Take out of an agent CLI what `install` put in."""
+    with consent.failing_clearly(), locked():
+        connection = CLIS[cli]()
+        connection.uninstall(changes := effective(connection.uninstalling()))
+    _list(changes)
+    say(f"{connection.title} {'is no longer' if changes else 'was not'} connected.")
+
+
+@click.command("doctor")
+@common.json_option
+def doctor(as_json: bool) -> None:
+    """Try the whole way from each connected CLI to the plugins for this folder. Exits 1 if anything is wrong."""
+    findings = [examine(cli, working_folder()) for cli in CLIS]
+    connected = [finding for finding in findings if finding.installed]
+    problems = [] if connected else [f"no CLI is connected; run `hookfold install {'|'.join(CLIS)}`"]
+    is_ok = not (problems or any(finding.problems for finding in connected))
+    if as_json:
+        click.echo(common.to_json({"ok": is_ok, "problems": problems, "clis": findings}))
+    else:
+        for finding in connected:
+            plugins = ", ".join(finding.plugins) or "none" + ("" if finding.problems else "; see `hookfold plugin add`")
+            say(f"{finding.cli}: {'NOT ok' if finding.problems else 'ok'} (plugins: {plugins})")
+            for problem in finding.problems:
+                say(f"  {problem}")
+        for problem in problems:
+            say(problem)
+    raise SystemExit(0 if is_ok else 1)
+
+
+def _list(changes: Changes) -> None:
+    for path, text in changes.items():
+        say(f"{'removed' if text is None else 'wrote'} {path}")
+
+
+def _show(changes: Changes) -> None:
+    for path, text in changes.items():
+        if (old := text_of(path)) is None:
+            say(f"would create {path}")
+            continue
+        say(f"would change {path}")
+        for line in list(difflib.unified_diff(old.splitlines(), (text or "").splitlines(), n=0, lineterm=""))[2:]:
+            say(f"  {line}")
+    if not changes:
+        say("would change nothing")

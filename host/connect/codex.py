@@ -1,0 +1,141 @@
+"""Codex: command hooks in its hooks.json, and their trust in its config.toml, without which it skips them."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from hookfold.host.connect.command_hooks import TIMEOUT_SECONDS, CommandHooks, Entry
+from hookfold.host.connect.connection import Changes, text_of, untouched
+from hookfold.host.service import codex
+from hookfold.host.service.dialect import Json, Kind
+
+_ASKING_SECONDS = 30
+#: The most that Codex allows.
+_SESSION_END_SECONDS = 3
+
+
+class Codex(CommandHooks):
+    name, title, events, allows_comments = codex.NAME, "Codex", codex.EVENTS, False
+
+    def __init__(self) -> None:
+        given = os.environ.get("CODEX_HOME")
+        super().__init__(Path(os.path.realpath(given)) if given else Path.home() / ".codex")  # as Codex spells it
+        self.file, self._config = self.folder / "hooks.json", self.folder / "config.toml"
+
+    def handler(self, kind: Kind) -> Json:
+        handler = super().handler(kind) | {"timeout": _SESSION_END_SECONDS if kind == "end" else TIMEOUT_SECONDS}
+        return handler | ({"onFailure": "block"} if kind in ("prompt", "before", "after") else {})
+
+    def _key(self, entry: Entry) -> str:
+        return f"{self.file}:{_snake_case(entry.event)}:{entry.group}:{entry.position}"
+
+    def _read_config(self) -> tuple[tomlkit.TOMLDocument, Any]:
+        """With its table of trust, if it has one."""
+        try:
+            config = tomlkit.parse(text_of(self._config) or "")
+        except TOMLKitError as error:
+            raise untouched(self._config, error) from None
+        hooks = config.get("hooks", {})
+        state = hooks.get("state", {}) if isinstance(hooks, dict) else None
+        if not (isinstance(state, dict) and all(isinstance(table, dict) for table in state.values())):
+            raise untouched(self._config, "`hooks.state` is not a table of tables")
+        return config, state
+
+    def installing(self) -> Changes:
+        document, (config, _), text = self.with_ours(), self._read_config(), text_of(self._config)
+        if not self.is_present() and text is not None:
+            self.before.endings[str(self._config)] = text[len(text.rstrip()) :]
+        hooks = config.setdefault("hooks", tomlkit.table(is_super_table=True))
+        is_inline = isinstance(hooks, tomlkit.items.InlineTable)
+        state = hooks.setdefault("state", {} if is_inline else tomlkit.table(is_super_table=True))
+        for entry in (entry for entry in self.entries(document) if entry.is_ours):
+            if state.get(self._key(entry)) != (trust := {"trusted_hash": _hash(entry)}):
+                state[self._key(entry)] = trust
+        return {self._config: tomlkit.dumps(config), self.file: document.text}
+
+    def uninstalling(self) -> Changes:
+        """A hook that was added after hookfold's moves up, and its trust must move with it."""
+        if not (changes := super().uninstalling()):
+            return {}
+        before, (config, state) = list(self.entries(self.read())), self._read_config()
+        for entry in (entry for entry in before if entry.is_ours):
+            state.pop(self._key(entry), None)
+        others = [entry for entry in before if not entry.is_ours]
+        for old, new in zip(others, self.entries(self.without_ours()), strict=True):
+            if old != new and self._key(old) in state:
+                state[self._key(new)] = state.pop(self._key(old)).unwrap()
+        if text_of(self._config) is None:
+            return changes
+        text = tomlkit.dumps(config)
+        return changes | {self._config: self.restored(self._config, text, is_empty=not text.strip())}
+
+    def problems(self) -> list[str]:
+        if problems := super().problems():
+            return problems
+        (config, state), ours = self._read_config(), [entry for entry in self.entries(self.read()) if entry.is_ours]
+        features = config.get("features", {})
+        if isinstance(features, dict) and any(features.get(name) is False for name in ("hooks", "codex_hooks")):
+            return [f"hooks are turned off; remove that from `[features]` in {self._config}"]
+        tables = [(entry, state.get(self._key(entry), {})) for entry in ours]
+        skipped = [
+            one.event
+            for one, table in tables
+            if table.get("trusted_hash") != _hash(one) or table.get("enabled") is False
+        ]
+        if not skipped and (program := shutil.which("codex")):
+            try:
+                running = _hooks_that_run(program)
+            except (OSError, ValueError, LookupError, TypeError) as error:
+                return [
+                    f"`codex app-server` did not list its hooks ({error}); upgrade Codex, or mend its configuration"
+                ]
+            skipped = [entry.event for entry in ours if self._key(entry) not in running]
+        if skipped:
+            why = f"Codex does not trust hookfold's hooks on {', '.join(skipped)}, and skips them in silence"
+            return [f"{why}; {self.reinstall()}, or trust them with /hooks in Codex"]
+        return []
+
+
+def _snake_case(event: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()
+
+
+def _hash(entry: Entry) -> str:
+    identity = {"event_name": _snake_case(entry.event), "hooks": [{**entry.handler, "async": False}]}
+    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def _hooks_that_run(program: str) -> set[str]:
+    """Their keys, in Codex's own opinion."""
+    requests = [
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "hookfold", "version": "1"}}},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(Path.home())]}},
+    ]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([program, "app-server"], **pipes) as server:
+        assert server.stdin and server.stdout
+        patience = threading.Timer(_ASKING_SECONDS, server.terminate)
+        patience.start()
+        try:
+            for request in requests:
+                server.stdin.write(json.dumps(request).encode() + b"\n")
+                server.stdin.flush()
+                while (reply := json.loads(server.stdout.readline())).get("id") != request["id"]:
+                    pass
+        finally:
+            patience.cancel()
+            server.terminate()
+    hooks = [hook for listed in reply["result"]["data"] for hook in listed["hooks"]]
+    return {
+        hook["key"] for hook in hooks if hook["trustStatus"] in ("trusted", "managed") and hook.get("enabled", True)
+    }

@@ -1,0 +1,49 @@
+"""Tries the whole way from each connected CLI to the plugins."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.base.errors import HookfoldError
+from hookfold.host.connect import control
+from hookfold.host.connect.claude import Claude
+from hookfold.host.connect.codex import Codex
+from hookfold.host.connect.connection import Connection, service_folder
+from hookfold.host.connect.gemini import Gemini
+
+CLIS: dict[str, Callable[[], Connection]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
+
+
+class Finding(msgspec.Struct):
+    cli: str
+    installed: bool = True
+    #: Those that load in the folder that was tried.
+    plugins: list[str] = []
+    problems: list[str] = []
+
+
+def examine(cli: str, cwd: Path) -> Finding:
+    finding, connection = Finding(cli), None
+    try:
+        connection = CLIS[cli]()
+        if not (connection.is_recorded or connection.is_present()):
+            return Finding(cli, installed=False)
+        finding.problems += connection.problems()
+    except (HookfoldError, OSError, subprocess.TimeoutExpired) as error:
+        is_installed = connection is None or connection.is_recorded
+        return Finding(cli, is_installed, problems=[f"{error}; mend it"] if is_installed else [])
+    try:
+        reply = json.loads(connection.probe(json.dumps({"hookfold_probe": True, "cwd": str(cwd)}).encode()))
+        if "reason" in reply:
+            raise OSError(reply["reason"].partition("refused: ")[2].rpartition(". Run")[0])
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        cause = "; ".join(filter(None, [str(error), control.last_words()]))
+        remedy = f"run `hookfold service stop` and `hookfold install {cli}`, and see {service_folder() / 'log'}"
+        finding.problems.append(f"the service cannot be reached, so calls are refused ({cause}); {remedy}")
+        return finding
+    finding.plugins = reply["plugins"]
+    finding.problems += [problem.removeprefix("hookfold: ") for problem in reply["problems"]]
+    return finding

@@ -1,0 +1,130 @@
+"""A tool call whose tool the CLI runs: the chain is parked at `next` until the result comes."""
+
+import asyncio
+import os
+import time
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskStatus
+
+from hookfold.host.service.dialect import Dialect, Heard, Json
+from hookfold.host.service.projects import Project
+from hookfold.host.tools.path import NotStarted
+from hookfold.protocol.limits import MB
+
+MAX_PARKED, MAX_PARKED_BYTES = 256, 16 * MB
+
+
+class Run(NamedTuple):
+    """The chain has reached the tool. `ask` is why the user must agree first, if they must."""
+
+    e: Json
+    ask: str | None
+
+
+class Call:
+    def __init__(self, project: Project, cli: Dialect, heard: Heard, e: Json) -> None:
+        self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
+        self.e = {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
+        #: What each run of the tool gave.
+        self.results: list[Json] = []
+        self._scope, self._one_run = anyio.CancelScope(), anyio.Lock(fast_acquire=True)
+        self._steps = asyncio.Queue[Run | Json]()
+        self._given = anyio.Event()
+        self._asks: list[Run] = []
+        self._declined: str | None = None
+
+    async def walk(self, *, task_status: TaskStatus[None]) -> None:
+        result: Json = {"deny": "hookfold gave this call up"}
+        try:
+            with self._scope, self.project.held():
+                task_status.started()
+                settled = await self.project.host.call_tool(
+                    self.e,
+                    run=self._run,
+                    ask=self._ask if self._cli.CAN_ASK else None,
+                    session=self._session,
+                    origin=self._cli.NAME,
+                    cwd=self._cwd,
+                )
+                result = settled.result
+        except Exception as error:
+            result = {"deny": f"hookfold failed: {error}"}
+        self._steps.put_nowait(result)
+
+    def _ask(self, e: Json, reason: str | None) -> bool:
+        """The CLI will ask, before it runs the tool."""
+        self._asks.append(Run(e, reason or "a hookfold plugin asks for your approval"))
+        return True
+
+    async def _run(self, e: Json) -> Json:
+        async with self._one_run:
+            if self._declined is None:
+                self._given = anyio.Event()
+                self._steps.put_nowait(Run(e, next((asked.ask for asked in self._asks if asked.e == e), None)))
+                await self._given.wait()
+            if self._declined is not None:
+                raise NotStarted(self._declined)
+            return self.results[-1]
+
+    async def step(self) -> Run | Json:
+        """What the chain does next: run the tool, or end with a result."""
+        return await self._steps.get()
+
+    def give(self, result: Json) -> None:
+        self.results.append(result)
+        self._given.set()
+
+    async def decline(self, reason: str) -> None:
+        """For a chain that waits at the tool. `next` gives a refusal, now and ever after; returns at its end."""
+        self._declined = reason
+        self._given.set()
+        while isinstance(await self.step(), Run):
+            pass
+
+    def note(self, why: str) -> None:
+        self.project.host._warn(f"{self._cli.NAME}: {why}", session=self._session, tool_use_id=self.e["tool_use_id"])
+
+    def abandon(self, why: str) -> None:
+        if self.project.users:
+            self.note(f"a {self.e['tool']} call gave no result: {why}")
+        self._scope.cancel()
+
+
+class _Group(NamedTuple):
+    session: str
+    key: str
+    calls: list[Call]
+    size: int
+    since: float
+
+
+class Parked:
+    """The oldest first. Calls that nothing tells apart get their results in that order."""
+
+    def __init__(self) -> None:
+        self.groups: list[_Group] = []
+
+    def add(self, session: str, key: str, calls: list[Call], size: int) -> None:
+        self.groups.append(_Group(session, key, calls, size, time.monotonic()))
+        while len(self.groups) > 1 and (
+            len(self.groups) > MAX_PARKED or sum(group.size for group in self.groups) > MAX_PARKED_BYTES
+        ):
+            self._abandon(self.groups[:1], "too many others are waiting")
+
+    def take(self, session: str, key: str) -> list[Call]:
+        found = (at for at, group in enumerate(self.groups) if (group.session, group.key) == (session, key))
+        return [] if (at := next(found, None)) is None else self.groups.pop(at).calls
+
+    def end_turn(self, session: str) -> None:
+        self._abandon([group for group in self.groups if group.session == session], "its turn ended")
+
+    def end_older_than(self, seconds: float) -> None:
+        self._abandon([group for group in self.groups if time.monotonic() - group.since > seconds], "it took too long")
+
+    def _abandon(self, groups: list[_Group], why: str) -> None:
+        for group in groups:
+            self.groups.remove(group)
+            for call in group.calls:
+                call.abandon(why)

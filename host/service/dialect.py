@@ -1,0 +1,59 @@
+"""What the three CLIs have in common. Each has a module that translates to this and back, with no I/O."""
+
+import json
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Kind = Literal["start", "end", "turn_end", "prompt", "before", "check", "after", "gone", "other"]
+
+
+class Unable(Exception):
+    """The CLI has no way to do what a hook asked for."""
+
+
+class Heard(Struct):
+    kind: Kind
+    session: str
+    cwd: str
+    #: Where the session began, as far as this message tells.
+    first_cwd: str
+    #: `tool.call` events. A patch has one for each file.
+    calls: list[Json] = []
+    #: Pairs `before` with `after`. A result also answers the calls under further keys, from the inside out.
+    keys: list[str] = []
+    #: The prompt, the tool's result, or why the session ended.
+    text: str = ""
+    context: list[str] = []
+    is_error: bool = False
+
+
+class Outcome(Struct):
+    """How a call ended, if it was not refused."""
+
+    text: str
+    is_error: bool
+    context: list[str]
+    #: Which run of the tool gave just this, if one did.
+    run: int | None
+
+
+class Dialect(Protocol):
+    NAME: str
+    CAN_ASK: bool
+    #: Whether a hook may call `next` twice, or answer without it.
+    IS_ONION: bool
+
+    def hear(self, payload: Json) -> Heard: ...
+    def refuse(self, payload: Json, reason: str) -> Json: ...
+    def submit(self, payload: Json, text: str, context: list[str]) -> Json: ...
+    def proceed(self, payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
+        """The reply that runs these calls, and the key that their result will have."""
+
+    def conclude(self, payload: Json, outcome: Outcome) -> Json: ...
+    def notify(self, reply: Json, notices: list[str]) -> Json: ...
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)

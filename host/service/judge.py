@@ -1,0 +1,201 @@
+"""Answers one message of a CLI's, whichever it is."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+from anyio.abc import TaskGroup
+
+from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
+from hookfold.host.base.tool_event import identity, tool_arguments
+from hookfold.host.manage.trust import project_root
+from hookfold.host.service.calls import Call, Parked, Run
+from hookfold.host.service.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
+from hookfold.host.service.projects import Project, Projects
+from hookfold.host.service.roots import Roots
+
+_GATED = ("prompt", "before", "check", "after")
+
+
+class Message(NamedTuple):
+    cli: Dialect
+    payload: Json
+    heard: Heard
+    size: int
+
+    def refusal(self, reason: str) -> Json:
+        return self.cli.refuse(self.payload, reason)
+
+
+class Judge:
+    def __init__(self, tasks: TaskGroup, roots: Roots) -> None:
+        self._tasks, self._roots = tasks, roots
+        self.projects, self.parked = Projects(tasks), Parked()
+        #: What is wrong with the service's own settings, if anything is.
+        self.fault: str | None = None
+
+    async def answer(self, message: Message) -> Json:
+        heard = message.heard
+        if heard.kind in ("turn_end", "end"):
+            self.parked.end_turn(heard.session)
+        if heard.kind in ("after", "gone") and (calls := self.parked.take(heard.session, heard.keys[0])):
+            if heard.kind == "gone":
+                calls[0].abandon("the CLI stopped it")
+                return {}
+            calls += [call for key in heard.keys[1:] for call in self.parked.take(heard.session, key)]
+            return _with_notices(message, calls[0].project, await self._resume(message, calls))
+        if heard.kind in ("turn_end", "gone", "other"):
+            return {}
+        try:
+            async with self._project(self._roots.of(heard)) as project:
+                await project.know(heard.session, message.cli.NAME, heard.cwd)
+                return _with_notices(message, project, await self._in_project(message, project))
+        except (HookfoldError, OSError) as error:
+            cause = "its configuration cannot be used" if isinstance(error, LoadError) else "it failed"
+            what = "the result is withheld" if heard.kind == "after" else "tool calls and prompts are refused"
+            reason = f"hookfold: {cause}, so {what}: {error}. Mend that; `hookfold doctor` checks it."
+            if heard.kind in _GATED:
+                return message.refusal(reason)
+            return message.cli.notify({}, [reason]) if heard.kind == "start" else {}
+
+    async def probe(self, cwd: str) -> Json:
+        """For `doctor`: loads a project, and raises no event."""
+        try:
+            async with self._project(project_root(Path(cwd))) as project:
+                loaded = [plugin.name for plugin in project.host.plugins if plugin.state == "loaded"]
+                return {"plugins": loaded, "problems": project.warnings}
+        except (HookfoldError, OSError) as error:
+            return {"plugins": [], "problems": [f"the configuration cannot be used, so calls are refused: {error}"]}
+
+    @contextlib.asynccontextmanager
+    async def _project(self, root: Path) -> AsyncIterator[Project]:
+        if self.fault:
+            raise ConfigError(self.fault)
+        async with self.projects.use(root) as project:
+            yield project
+
+    async def _in_project(self, message: Message, project: Project) -> Json:
+        cli, payload, heard, _ = message
+        host = project.host
+
+        async def dispatch(event: str, e: Json, answer: Json | None = None) -> Json:
+            settled = await host.dispatch(
+                event,
+                e,
+                lambda e: e if answer is None else answer,
+                session=heard.session,
+                origin=cli.NAME,
+                cwd=heard.cwd,
+            )
+            return dict(settled.result)
+
+        match heard.kind:
+            case "end":
+                self._roots.forget(heard.session)
+                project.sessions.pop(heard.session, None)
+                await dispatch("session.end", {"reason": heard.text}, {})
+            case "prompt":
+                context = {"context": heard.context} if heard.context else {}
+                result = await dispatch("prompt.submit", {"text": heard.text, **context})
+                if "drop" in result:
+                    return message.refusal(result["drop"])
+                try:
+                    return cli.submit(payload, result["text"], result.get("context") or [])
+                except Unable as unable:
+                    host._warn(f"{cli.NAME}: a prompt is dropped: {unable}", session=heard.session)
+                    return message.refusal(f"hookfold: {unable}")
+            case "before":
+                return await self._begin(message, [Call(project, cli, heard, e) for e in heard.calls])
+            case "check":
+                asked = {**identity(heard.calls[0]), "input": tool_arguments(heard.calls[0])}
+                verdict = await dispatch("tool.check", asked, {"decision": "allow"})
+                reason = verdict.get("reason") or "a hookfold plugin objects to this call"
+                return {"deny": message.refusal(reason), "ask": {"ask": reason}}.get(verdict["decision"], {})
+            case "after":
+                if not any(map(host._may_change_result, heard.calls)):
+                    return cli.conclude(payload, Outcome(heard.text, heard.is_error, [], run=-1))
+                why = "the tool ran, but its result is withheld: the service was restarted, or had given the call up"
+                host._warn(f"{cli.NAME}: {why}", session=heard.session, tool_use_id=heard.calls[0].get("tool_use_id"))
+                return message.refusal(f"hookfold: {why}")
+        return {}
+
+    async def _begin(self, message: Message, calls: list[Call]) -> Json:
+        """Only if the chain of every file in a patch reaches the tool does it run."""
+        for call in calls:
+            await self._tasks.start(call.walk)
+        try:
+            steps = [await call.step() for call in calls]
+            if (result := next((step for step in steps if not isinstance(step, Run)), None)) is None:
+                return await self._proceed(message, calls, [step for step in steps if isinstance(step, Run)])
+            for call, step in zip(calls, steps, strict=True):
+                if isinstance(step, Run):
+                    await call.decline("the patch was refused for another file")
+        except BaseException:
+            for call in calls:
+                call.abandon("the CLI stopped waiting")
+            raise
+        if "deny" not in result and not message.cli.IS_ONION:
+            calls[0].note("a hook answered in the tool's place, which the model gets as a refusal")
+        return _ending(message, calls[0], result, [])
+
+    async def _proceed(self, message: Message, calls: list[Call], runs: list[Run]) -> Json:
+        events = [
+            run.e if "tool_use_id" in given else _without_id(run.e)
+            for run, given in zip(runs, message.heard.calls, strict=True)
+        ]
+        try:
+            reply, key = message.cli.proceed(
+                message.payload, events, next(filter(None, (run.ask for run in runs)), None)
+            )
+        except Unable as why:
+            return await _decline(message, calls, str(why))
+        self.parked.add(message.heard.session, key, calls, message.size)
+        return reply
+
+    async def _resume(self, message: Message, calls: list[Call]) -> Json:
+        """Each chain gets the result as the one before left it."""
+        heard = message.heard
+        given = result = {"result": heard.text, **({"is_error": True} if heard.is_error else {})}
+        for position, call in enumerate(calls):
+            call.give(result)
+            step = await call.step()
+            if not isinstance(step, Run):
+                result = step
+            elif message.cli.IS_ONION:
+                return await self._proceed(message, [call], [step])
+            else:
+                why = "the tool ran, but its result is withheld: a hook ran it again, which this CLI cannot do"
+                return await _decline(message, calls[position:], why)
+        return _ending(message, calls[0], result, calls[0].results if message.cli.IS_ONION else [given])
+
+
+def _without_id(e: Json) -> Json:
+    return {name: value for name, value in e.items() if name != "tool_use_id"}
+
+
+async def _decline(message: Message, calls: list[Call], why: str) -> Json:
+    calls[0].note(why)
+    for call in calls:
+        await call.decline(why)
+    return message.refusal(f"hookfold: {why}")
+
+
+def _ending(message: Message, call: Call, result: Json, runs: list[Json]) -> Json:
+    call.project.notices.extend(result.get("messages") or ())
+    if stop := result.get("stop"):
+        call.note("a hook told the agent to stop, which the model gets as a refusal")
+        return message.refusal(stop)
+    if "deny" in result:
+        return message.refusal(result["deny"])
+    text, is_error = as_text(result["result"]), bool(result.get("is_error"))
+    same = (at for at, run in enumerate(runs) if (run["result"], "is_error" in run) == (text, is_error))
+    return message.cli.conclude(message.payload, Outcome(text, is_error, result.get("context") or [], next(same, None)))
+
+
+def _with_notices(message: Message, project: Project, reply: Json) -> Json:
+    if not project.notices or message.heard.kind == "end":
+        return reply
+    notices = list(project.notices)
+    project.notices.clear()
+    return message.cli.notify(reply, notices)

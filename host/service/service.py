@@ -1,0 +1,130 @@
+"""The service's life: it serves until it is idle, told to stop, or older than its own code."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import time
+import traceback
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.plainly import plainly
+from hookfold.host.config.config import users_file
+from hookfold.host.config.manifest import parse_toml, read_bytes
+from hookfold.host.service import claude, client, codex, gemini
+from hookfold.host.service.dialect import Dialect
+from hookfold.host.service.judge import Judge, Message
+from hookfold.host.service.projects import stamp
+from hookfold.host.service.roots import Roots
+from hookfold.host.service.transport import Response, Transport
+
+IDLE_SECONDS = 15 * 60.0
+#: How long a call may wait for its result.
+PARKED_SECONDS = 2 * 3600.0
+TIDY_SECONDS = 2.0
+#: How long a parked call keeps an outdated service from making way.
+_UPGRADE_SECONDS = 5 * 60.0
+#: For those that connected just before the socket was removed to be told to start another.
+_FAREWELL_SECONDS = 0.1
+_DIALECTS: dict[str, Dialect] = {"claude": claude, "codex": codex, "gemini": gemini}
+
+
+class _EnvironmentFile(msgspec.Struct, forbid_unknown_fields=True):
+    format: int = 1
+    env: dict[str, str] = {}
+
+
+class Service:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._address = folder, client.address(str(folder))
+        self._environment_file = users_file().with_name("service.toml")
+        built_from = client.__file__, __file__, folder / "environment.json", self._environment_file
+        self._stamps = {path: stamp(path) for path in built_from}
+        self._socket = stamp(self._address)
+        self._began = self._used = time.monotonic()
+
+    async def run(self, listener: socket.socket) -> None:
+        self._ending, roots = anyio.Event(), Roots(self._folder / "sessions")
+        async with anyio.create_task_group() as tasks:
+            self._judge, self._transport = Judge(tasks, roots), Transport(tasks, self, traceback.print_exc)
+            self._read_environment()
+            tasks.start_soon(self._end_on_signal)
+            tasks.start_soon(self._transport.serve, listener)
+            tasks.start_soon(self._tidy, roots)
+            await self._ending.wait()
+            self._judge.projects.retire_idle(-1)
+            await anyio.sleep(_FAREWELL_SECONDS)
+            tasks.cancel_scope.cancel()
+
+    def _read_environment(self) -> None:
+        if os.path.lexists(file := self._environment_file):
+            try:
+                os.environ.update(parse_toml(read_bytes(file, str(file)), _EnvironmentFile, str(file)).env)
+            except (ConfigError, ValueError, OSError) as error:
+                self._judge.fault = str(error)
+
+    def _has_socket(self) -> bool:
+        found = stamp(self._address)
+        return found is not None and self._socket is not None and found[1] == self._socket[1]
+
+    def _end(self) -> None:
+        if not self._ending.is_set() and self._has_socket():
+            with contextlib.suppress(OSError):
+                os.unlink(self._address)
+        self._ending.set()
+
+    async def _end_on_signal(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async for _ in signals:
+                self._end()
+
+    async def _tidy(self, roots: Roots) -> None:
+        await anyio.sleep(TIDY_SECONDS)
+        roots.forget_old()
+        while True:
+            self._transport.forget_stale()
+            self._judge.parked.end_older_than(PARKED_SECONDS)
+            self._judge.projects.retire_idle(IDLE_SECONDS)
+            is_busy = self._transport.exchanges or self._judge.parked.groups
+            if not self._has_socket() or (not is_busy and time.monotonic() - self._used > IDLE_SECONDS):
+                self._end()
+            await anyio.sleep(TIDY_SECONDS)
+
+    def takes_more(self) -> bool:
+        self._used = time.monotonic()
+        if any(stamp(path) != known for path, known in self._stamps.items()):
+            is_awaited = any(self._used - group.since < _UPGRADE_SECONDS for group in self._judge.parked.groups)
+            if not (is_awaited or self._transport.exchanges):
+                self._end()
+        return not self._ending.is_set()
+
+    def status(self) -> bytes:
+        from importlib.metadata import version
+
+        projects = [
+            {
+                "root": str(root),
+                "sessions": len(project.sessions),
+                "plugins": [plugin.name for plugin in project.host.plugins if plugin.state == "loaded"],
+            }
+            for root, project in self._judge.projects.by_root.items()
+        ]
+        facts = {"running": True, "pid": os.getpid(), "version": version("hookfold"), "socket": self._address}
+        facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._judge.parked.groups)}
+        return json.dumps({**facts, "projects": projects}).encode()
+
+    async def answer(self, cli: str, message: bytes) -> Response:
+        try:
+            dialect, payload = _DIALECTS[cli], plainly(json.loads(message))
+            heard = None if "hookfold_probe" in payload else dialect.hear(payload)
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
+        if heard is None:
+            return 200, json.dumps(await self._judge.probe(payload["cwd"])).encode()
+        reply = await self._judge.answer(Message(dialect, payload, heard, len(message)))
+        return 200, json.dumps(reply).encode()

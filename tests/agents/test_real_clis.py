@@ -1,0 +1,178 @@
+"""The same plugins behind each real CLI, with what the tool did and what the model read as ground truth."""
+
+import json
+import shlex
+import sys
+
+import pytest
+from homes import CLIS, SECRET
+from scripted_cli import Raw, Shell, Write
+
+from hookfold.host.connect.claude import Claude
+from hookfold.host.connect.codex import _hash
+from hookfold.host.connect.command_hooks import Entry
+
+each_cli = pytest.mark.parametrize("cli", CLIS)
+READ = {"claude": "Read", "gemini": "read_file"}
+
+
+def connect(agent, cli, *plugins, **arguments):
+    agent.use(*plugins, **arguments)
+    assert "is connected" in agent.hookfold("install", cli)
+    (agent.project / "token.txt").write_text(f"one\nthe token is {SECRET} today\n")
+
+
+def made(agent):
+    return {path.name for path in agent.project.iterdir()} - {".git", "token.txt"}
+
+
+@each_cli
+def test_plugins_stop_rewrite_and_mask(agent, cli):
+    connect(agent, cli, "secrets@builtin", "shell-guard@builtin")
+    steps = [
+        Shell("touch STOP"),
+        Shell("touch OLD"),
+        Shell("cat token.txt"),
+        Shell("cat token.txt; exit 3"),
+        Write("locked.txt", "x\n"),
+        Write("open.txt", "OLD\n"),
+        Shell("touch guarded; git reset --hard"),
+        Shell("echo NOTE"),
+        *([Raw(READ[cli], {"file_path": str(agent.project / "token.txt")})] if cli in READ else []),
+        *([Raw("Grep", {"pattern": "token is", "output_mode": "content"})] if cli == "claude" else []),
+    ]
+    outcome = agent.run(cli, *steps, prompt="go NOTE")
+    stopped, _, shown, failed, locked, _, guarded, noted, *read = outcome.tool_results
+    assert made(agent) == {"new", "open.txt"}
+    assert (agent.project / "open.txt").read_text() == "new\n"
+    assert "that command is not allowed" in stopped and "that file is locked" in locked
+    assert "shell-guard (git)" in guarded and "NOTE" in noted
+    for result in (shown, failed, *read):
+        assert "the token is [masked: github-token] today" in result
+    assert not any("error" in result for result in (shown, *read))
+    sent = json.dumps(outcome.requests)
+    assert SECRET not in sent
+    assert "a note for the prompt" in sent and "a note for the tool" in sent
+    assert agent.hookfold("doctor") == f"{cli}: ok (plugins: mine, secrets, shell-guard)\n"
+    calls = agent.census("dispatch", event="tool.call")
+    assert [call["core_ran"] for call in calls] == [number not in (0, 4, 6) for number in range(len(steps))]
+    [start], [end] = (agent.census("dispatch", event=f"session.{name}") for name in ("start", "end"))
+    assert {(call["session"], call["origin"]["surface"]) for call in (*calls, end)} == {(start["session"], cli)}
+
+
+@each_cli
+def test_a_dropped_prompt_reaches_no_model(agent, cli):
+    connect(agent, cli, "secrets@builtin")
+    assert "DROP" not in json.dumps(agent.run(cli, Shell("touch ran"), prompt="DROP").requests)
+    assert made(agent) == set()
+    sent = json.dumps(agent.run(cli, prompt=f"use {SECRET}").requests)
+    assert SECRET not in sent
+    assert ("use [masked: github-token]" in sent) == (cli == "claude")
+
+
+@each_cli
+def test_what_only_some_clis_can_do(agent, cli):
+    connect(agent, cli)
+    steps = Shell("echo ALONE > alone"), Shell("echo TWICE | tee -a twice"), Shell("touch ASK")
+    alone, twice, *asked = agent.run(cli, *steps).tool_results
+    assert made(agent) == {"twice"}
+    assert (agent.project / "twice").read_text().count("TWICE") == (2 if cli == "claude" else 1)
+    assert "an answer of its own" in alone
+    assert ("withheld" in twice) == (cli != "claude")
+    assert cli == "gemini" or "are you sure" in asked[0]  # headless, Gemini CLI ends at a question
+
+
+@each_cli
+def test_a_killed_service_costs_a_restart_and_leaks_nothing(agent, cli):
+    connect(agent, cli, "secrets@builtin", "shell-guard@builtin")
+    status = shlex.join([sys.executable, "-m", "hookfold.host.cli", "service", "status", "--json"])
+    script = agent.write("kill.sh", f"""kill -9 $({status} | sed 's/.*"pid":\\([0-9]*\\).*/\\1/')\n""")
+    agent.run(cli)
+    agent.kill_service()
+    during, after = agent.run(
+        cli, Shell(f"sh {shlex.quote(str(script))}; cat token.txt"), Shell("cat token.txt")
+    ).tool_results
+    assert "withheld" in during and "token is" not in during
+    assert "the token is [masked: github-token]" in after
+
+
+@each_cli
+def test_a_broken_configuration_refuses_calls_and_lets_the_cli_stop(agent, cli):
+    connect(agent, cli)
+    steps = Shell(f"echo '[plugins' > {shlex.quote(str(agent.config))}"), Shell("touch ran")
+    outcome = agent.run(cli, *steps)
+    assert (outcome.exit_code, made(agent)) == (0, set())
+    assert "not valid TOML" in outcome.tool_results[1] and "hookfold doctor" in outcome.tool_results[1]
+    assert agent.run(cli, Shell("touch ran")).tool_results == []
+    assert "hookfold.toml: it is not valid TOML" in agent.hookfold("doctor", code=1)
+
+
+@each_cli
+def test_a_service_that_cannot_start_refuses_prompts(agent, cli):
+    connect(agent, cli)
+    agent.write(agent.service / "environment.json", '{"environment": {"PYTHONHOME": "/nowhere"}}')
+    assert "hello" not in json.dumps(agent.run(cli, Shell("touch ran"), prompt="hello").requests)
+    assert made(agent) == set()
+    assert "the service cannot be reached" in agent.hookfold("doctor", code=1)
+
+
+def test_codex_still_runs_the_users_own_hook_after_uninstall(agent):
+    connect(agent, "codex")
+    file = agent.path / ".codex/hooks.json"
+    hooks, config = json.loads(file.read_text()), agent.path / ".codex/config.toml"
+    own = {"type": "command", "command": "touch own", "timeout": 5}
+    hooks["hooks"]["PreToolUse"].append({"hooks": [own]})
+    file.write_text(json.dumps(hooks))
+    with config.open("a") as opened:
+        opened.write(
+            f'[hooks.state."{file}:pre_tool_use:1:0"]\ntrusted_hash = "{_hash(Entry("PreToolUse", 1, 0, own))}"\n'
+        )
+    agent.hookfold("uninstall", "codex")
+    agent.run("codex", Shell("touch STOP"))
+    assert made(agent) == {"own", "STOP"}
+
+
+def test_a_codex_patch_is_judged_for_every_file(agent):
+    connect(agent, "codex")
+    patch = "*** Begin Patch\n*** Add File: first.txt\n+OLD\n{}*** End Patch\n"
+    edit = "*** Update File: token.txt\n{}@@\n-one\n+OLD\n"
+    refused = [
+        Raw("apply_patch", patch.format("  *** Add File: locked.txt\n+x\n")),
+        Raw("apply_patch", patch.format(edit.format("*** Move to: locked.txt\n"))),
+        Shell(f"apply_patch <<'E'\n{patch.format('*** Add File: locked.txt' + chr(10) + '+x' + chr(10))}E"),
+    ]
+    assert all("that file is locked" in result for result in agent.run("codex", *refused).tool_results)
+    assert made(agent) == set()
+    agent.run("codex", Raw("apply_patch", patch.format(edit.format(""))))
+    assert [(agent.project / name).read_text()[:4] for name in ("first.txt", "token.txt")] == ["new\n", "new\n"]
+
+
+def test_the_mod_gets_past_its_limits_of_time_and_size(agent):
+    source = """
+    def register(on, options):
+        @on("tool.call", {"tool": "Write"}, fail="closed")
+        async def slow(api, e, next):
+            await api.process.run(["sleep", "32"], timeout_ms=60_000)
+            return await next(e | {"content": e.content + "!"})
+    """
+    connect(agent, "claude", source=source, more='[plugin.mine.permissions]\nrun = ["sleep"]')
+    text = "é😀 large\n" * 500_000
+    agent.run("claude", Write("large.txt", text))
+    assert (agent.project / "large.txt").read_text() == text + "!"
+
+
+def test_a_rewrite_by_claudes_own_hook_is_judged_again(agent):
+    connect(agent, "claude", "shell-guard@builtin")
+    answer = {"hookEventName": "PreToolUse", "updatedInput": {"command": "touch ran; git stash drop"}}
+    hook = {"type": "command", "command": shlex.join(["echo", json.dumps({"hookSpecificOutput": answer})])}
+    agent.write(".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
+    assert "shell-guard (git)" in agent.run("claude", Shell("ls")).tool_results[0]
+    assert made(agent) == set()
+
+
+def test_doctor_asks_claude_whether_the_mod_loads(agent, monkeypatch):
+    connect(agent, "claude")
+    agent.write(".claude/skills/hookfold/hooks/register.js", "export function register(on) { on(")
+    for name, value in agent.environment.items():
+        monkeypatch.setenv(name, value)
+    assert "does not load the mod" in Claude()._refused_by_claude()[0]

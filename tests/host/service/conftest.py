@@ -1,0 +1,36 @@
+import pytest
+from homes import Home
+
+from hookfold.host.connect import control
+from hookfold.host.connect.connection import effective
+from hookfold.host.connect.doctor import CLIS
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """This process lives in it too."""
+    made = Home(tmp_path.resolve() / "it's a dir")
+    for name in (
+        "XDG_STATE_HOME",
+        "XDG_DATA_HOME",
+        "XDG_CONFIG_HOME",
+        "CODEX_HOME",
+        "CLAUDE_CONFIG_DIR",
+        "GEMINI_CLI_HOME",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in made.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(made.project)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def connected(home):
+    home.use()
+    for make in CLIS.values():
+        connection = make()
+        connection.install(effective(connection.installing()))
+    control.record_environment()
+    return home
