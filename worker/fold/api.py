@@ -10,6 +10,7 @@ from typing import Any
 from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, OPEN_ENDED_CALLS
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi, CancelTimer, Reply
+from hookfold.sandbox.awaiting import undecorated
 from hookfold.sandbox.errors import ApiError, Denied
 from hookfold.sandbox.guards import Exposed
 from hookfold.worker.base.loaded import LoadedPlugin
@@ -153,6 +154,7 @@ class ApiCall(Call):
 
 
 def _required_arguments(function: Any) -> int:
+    function = undecorated(function)
     if isinstance(function, functools.partial):
         return _required_arguments(function.func) - len(function.args) - len(function.keywords)
     if inspect.ismethod(function):
