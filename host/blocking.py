@@ -25,6 +25,7 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.forks import exits_of_this_process
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.log import OnCensus
+from hookfold.host.config.config import Simulation
 from hookfold.host.config.events import Event
 from hookfold.host.config.files import Isolation, StrPath
 from hookfold.host.dispatch.state import Core
@@ -268,6 +269,9 @@ def open_host(
     watch: bool | None = None,
     _clock: Clock | None = None,
     _home: Path | None = None,
+    _project: Path | None = None,
+    _may_watch: bool = True,
+    _simulation: Simulation | None = None,
 ) -> Iterator[BlockingHost]:
     """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
     given_cores = expect_map("cores", cores, "functions, by event", ConfigError)
@@ -296,6 +300,9 @@ def open_host(
         watch=watch,
         _clock=_clock,
         _home=_home,
+        _project=_project,
+        _may_watch=_may_watch,
+        _simulation=_simulation,
     )
     with exits_of_this_process() as exits:
         portal = exits.enter_context(anyio.from_thread.start_blocking_portal("trio"))

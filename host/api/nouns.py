@@ -21,6 +21,7 @@ from hookfold.protocol.catalogue import ENGINE_CALLS, spec_of
 DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
 _BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
+_WRITES = ("fs.write", "fs.append")
 
 Turn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 
@@ -41,7 +42,7 @@ class Nouns:
         if method in ENGINE_CALLS:
             grants.engine_call(plugin, method)
         elif method.startswith("fs."):
-            grants.path(plugin, e["path"], writing=method in ("fs.write", "fs.append"))
+            grants.path(plugin, e["path"], writing=method in _WRITES)
         elif method.startswith("env."):
             grants.variable(plugin, e["name"])
         elif method == "process.run":
@@ -51,6 +52,11 @@ class Nouns:
 
     async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: Turn) -> object:
         """Gives the event's result. A call that takes descriptors runs within a `turn`."""
+        if (plugin.is_shadow or not self._services.may_act) and (method in _WRITES or spec_of(method).is_notice):
+            self.authorise(plugin, method, e)
+            what = f"{e['path']}, {len(e['text']):,} characters" if method in _WRITES else e.get("text") or ""
+            self._services.log(plugin, f"{method} was not made: {what}")
+            return {"value": None}
         if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
             self._services.require_open()

@@ -20,10 +20,12 @@ from hookfold.host.dispatch.state import DispatchState, Origin
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.host.tools.path import ToolPath
-from hookfold.protocol.catalogue import API_CALLS, spec_of
+from hookfold.protocol.catalogue import API_CALLS, ENGINE_CALLS, spec_of
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi
 from hookfold.protocol.text import suggest
+
+_MAKE_THE_AGENT_ACT = ENGINE_CALLS | {"ui.ask"}
 
 
 class Server:
@@ -114,6 +116,11 @@ class _ApiCall:
             raise (Hindered if is_expected else ApiFailure)(f"no plugin provides it{suggest(method, chain.providers)}")
         if plugin.listed.is_managed and method in chain.providers and chain.providers[method].tier == "user":
             raise Refused("a managed plugin never calls a user plugin's noun")
+        if plugin.is_shadow or not self.services.may_act:
+            self._admit_harmless()
+        provider = chain.providers.get(method)
+        if provider is not None and provider.links[0].plugin.is_shadow != plugin.is_shadow:
+            raise Refused("a plugin in shadow and one that enforces do not call each other's nouns")
         if len(self.cause.hooks) > limits.reentry_depth:
             is_own = all(name == plugin.name for name, _ in self.cause.hooks)
             raise (ApiFailure if is_own else Hindered)(
@@ -123,6 +130,10 @@ class _ApiCall:
             chain.events[method].check_input(self.e.data)
         except InvalidData as error:
             raise ApiFailure(str(error)) from None
+
+    def _admit_harmless(self) -> None:
+        if self.spec.side_effect and self.method in _MAKE_THE_AGENT_ACT:
+            raise Refused(f"{'in shadow' if self.plugin.is_shadow else 'in a rehearsal'}, nothing may act or ask")
 
     def _denial(self, refused: Refused) -> dict[str, str]:
         plugin, reason = self.plugin, f"api.{self.method} is denied to {self.plugin.name}: {refused}"

@@ -2,13 +2,17 @@
 
 import logging
 import os
+import pwd
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from hookfold.host.census.records import VERSION, DispatchRecord
+from hookfold.host.base import version
+from hookfold.host.base.plainly import plainly
+from hookfold.host.census.chain import Chain
+from hookfold.host.census.records import MAX_REFUSAL, VERSION
 from hookfold.host.census.writer import Writer
 from hookfold.protocol.text import clip, printable
 
@@ -27,12 +31,16 @@ _decode_lines = msgspec.json.Decoder().decode_lines
 
 class Census:
     def __init__(self) -> None:
-        self.run = os.urandom(6).hex()
+        #: It ends in the pid, so that a live host can be told from a dead one after its `open` is rotated away.
+        self.run = f"{os.urandom(6).hex()}{os.getpid():06x}"
         #: The `seq` of the last record. Whoever builds a record advances it, and writes the record at once.
         self.seq = 0
         self.writers: list[Writer] = []
         self.listeners: list[OnCensus] = []
-        self.wants_contents = False
+        #: Whether anyone gets events and results, and whether the listeners do.
+        self.wants_contents = self.tells_contents = False
+        self.keeps_reasons = True
+        self._bare, self._full, self._is_closed = Chain(), Chain(), False
         #: The bytes of all its records so far.
         self.size = 0
 
@@ -56,21 +64,37 @@ class Census:
         if kind in WARNINGS:
             logger.warning("%s", msg)
 
-    def write(self, records: Sequence[object]) -> None:
-        lines = _encode_lines(records)
-        self.size += len(lines)
-        for writer in self.writers:
-            writer.put(self.seq - len(records) + 1, len(records), lines)
-        if self.listeners:
-            self._tell(lines)
+    def reason(self, refusal: str) -> str | None:
+        """It may quote the call."""
+        return printable(clip(refusal, MAX_REFUSAL)) if self.keeps_reasons else None
 
-    def write_with_contents(self, record: DispatchRecord, e: object, result: object) -> None:
-        """Only the files that asked get the contents."""
-        bare, full = _encode_lines([record]), _encode_lines([msgspec.structs.replace(record, input=e, result=result)])
+    def open(self, config: str, labels: dict[str, str], *, is_simulated: bool) -> None:
+        try:
+            user = pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            user = str(os.getuid())
+        hostname, user = plainly([os.uname().nodename, user])
+        about = {"hostname": hostname, "user": user, "pid": os.getpid(), "version": version.VERSION}
+        kind = "a simulated host" if is_simulated else "a host"
+        fields = {"config": config, "labels": labels, **({"simulated": True} if is_simulated else {})}
+        self.note("open", f"{kind} opened, for {user} on {hostname}", **about, **fields)
+
+    def close(self) -> None:
+        self.note("close", "the host closed")
+        self._is_closed = True
+
+    def write(self, records: Sequence[object], with_contents: Sequence[object] | None = None) -> None:
+        """Only the files that asked get the contents, so those have a chain of their own."""
+        if self._is_closed:
+            return
+        bare = full = self._bare.seal(lines := _encode_lines(records))
+        if self.wants_contents:
+            full = self._full.seal(lines if with_contents is None else _encode_lines(with_contents))
         self.size += len(full)
         for writer in self.writers:
-            writer.put(record.seq, 1, full if writer.wants_contents else bare)
-        self._tell(full if self.writers[0].wants_contents else bare)
+            writer.put(self.seq - len(records) + 1, len(records), full if writer.wants_contents else bare)
+        if self.listeners:
+            self._tell(full if self.tells_contents else bare)
 
     def _tell(self, lines: bytes) -> None:
         for listener in self.listeners:

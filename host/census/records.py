@@ -8,6 +8,7 @@ import msgspec
 VERSION = 1
 #: The one reason in `not_run` that does not mean a guard was left out.
 MISSED = "its matcher missed"
+MAX_REFUSAL = 300
 
 
 class NotRun(msgspec.Struct, frozen=True, gc=False):
@@ -43,6 +44,9 @@ class SettleRecord(Record):
     tool_use_id: str | None = None
     reason: str | None = None
     failed_open: bool = False
+    shadow: bool = False
+    would: str | None = None
+    refusal: str | None = None
 
 
 class DispatchRecord(Record):
@@ -58,6 +62,11 @@ class DispatchRecord(Record):
     not_run: list[NotRun] | msgspec.Raw
     error: str | None = None
     parent: str | None = None
+    refused_by: str | None = None
+    refusal: str | None = None
+    asked_by: str | None = None
+    rewritten_by: list[str] | None = None
+    overridden: list[str] | None = None
     input: Any = None
     result: Any = None
 

@@ -3,10 +3,8 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import logging
 import os
-import re
 import stat
 import threading
 from collections import deque
@@ -26,8 +24,6 @@ MAX_QUEUED_BYTES = 16 * MB
 _GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 1.0
 _CLOSE_SECONDS = 3.0
-#: What JSON lets through, but terminals or line readers act on: C1 controls, line separators, direction overrides.
-_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 def rotated(path: Path) -> list[Path]:
@@ -112,8 +108,6 @@ class Writer:
             self._bytes_taken += sum(len(lines) for _, _, lines in batches)
 
     def _write_records(self, lines: bytes) -> None:
-        if not lines.isascii():
-            lines = _ACTIVE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), lines)
         while lines:
             written = self._append(lines)
             self._last_written += lines.count(b"\n", 0, written)

@@ -32,7 +32,7 @@ _WHY_LEFT_OUT = {"untrusted": "is untrusted", "changed": "or one of its plugins 
 
 @click.group("plugin")
 def command() -> None:
-    """Add, update, remove, enable, disable and list plugins.
+    """Add, update, remove, enable, disable, shadow and list plugins.
 
     None of their code runs. Exits 1 if a change is refused or declined, and 2 if it could not run.
     """
@@ -43,7 +43,8 @@ def command() -> None:
 @click.option("--ref", metavar="REF", help="A branch, a tag or a commit.")
 @click.option("--subdir", metavar="PATH", help="Where the plugin is within the source.")
 @consent.yes_option
-def add(source: str, ref: str | None, subdir: str | None, yes: bool) -> None:
+@click.option("--shadow", "in_shadow", is_flag=True, help="Add it in shadow, where it changes nothing.")
+def add(source: str, ref: str | None, subdir: str | None, yes: bool, in_shadow: bool) -> None:
     """Install a plugin from a folder, a file, NAME@builtin or a git URL."""
     with _changing(), contextlib.ExitStack() as stack:
         if source.endswith("@builtin") and "/" not in source:
@@ -54,8 +55,8 @@ def add(source: str, ref: str | None, subdir: str | None, yes: bool) -> None:
             proposal = stack.enter_context(changes.propose(origin_of(source, ref, subdir)))
         _show(proposal)
         consent.ask(f"Add {proposal.plugin.name}?", yes)
-        changes.commit(proposal)
-        say(f"added {proposal.plugin.name} to {users_file()}")
+        changes.commit(proposal, in_shadow=in_shadow)
+        say(f"added {proposal.plugin.name} to {users_file()}{', in shadow' * in_shadow}")
 
 
 @command.command()
@@ -138,6 +139,24 @@ def disable(name: str) -> None:
         say(f"disabled {name}")
 
 
+@command.command()
+@click.argument("name")
+def shadow(name: str) -> None:
+    """Let a plugin see real events, and change nothing."""
+    with _changing():
+        changes.set_mode(name, _project().trusted_file, "shadow")
+        say(f"{name} is in shadow; `hookfold census tail --would` shows what it would have done")
+
+
+@command.command()
+@click.argument("name")
+def enforce(name: str) -> None:
+    """Take a plugin out of shadow."""
+    with _changing():
+        changes.set_mode(name, _project().trusted_file, "enforce")
+        say(f"{name} enforces")
+
+
 @command.command("list")
 @click.option("--managed", metavar="FILE", help="A managed file, in place of the system's.")
 @common.json_option
@@ -214,7 +233,7 @@ def _show_table(plugins: list[Plugin], rows: list[dict[str, str | None]]) -> Non
     table = Table("name", "tier", "state", "sha256", box=None, pad_edge=False, header_style="dim")
     table.add_column("source", overflow="fold")
     for plugin, row in zip(plugins, rows, strict=True):
-        state = plain(row["state"], _STATE_STYLES[state_of(plugin)])
+        state = plain(f"{row['state']}{', shadow' * plugin.is_shadow}", _STATE_STYLES[state_of(plugin)])
         table.add_row(plain(plugin.name), plugin.tier, state, (row["sha256"] or "")[:12], plain(row["source"]))
     common.console().print(table)
     for plugin in plugins:

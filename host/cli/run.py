@@ -87,7 +87,7 @@ class _Simulation:
         summary = self.summary
         cores = {name: lambda e, name=name: default_result(CATALOGUE[name], e) for name in SERVED_BY_THE_EMBEDDER}
         async with open_host(cores=cores, on_census=summary.take, **host_options) as host:
-            summary.census = str(host._census_path)
+            summary.census = str(host._census_path or "")
             for plugin in host.plugins:
                 if plugin.error:
                     summary.not_loaded.append(plugin.name)

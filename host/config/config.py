@@ -1,5 +1,6 @@
 """Joins the managed file, the embedder's arguments and the user's files, each within its authority."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -33,6 +34,14 @@ MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" e
 _DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "auto", "watch": False, "otel": False, "sandbox": True}
 
 
+class Simulation(msgspec.Struct, frozen=True):
+    """A host whose events are made up. It writes no census but the one that its caller names."""
+
+    runs_commands: bool = False
+    #: If not, every plugin's `api` calls are as in shadow.
+    may_act: bool = True
+
+
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     """Those of `open_host` that have a counterpart in the files, and a trusted project's file. Paths are absolute."""
 
@@ -51,6 +60,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     home: Path = msgspec.field(default_factory=home_folder)
     #: The root and the home folder, with their symlinks not resolved.
     given_folders: list[Path] = []
+    simulation: Simulation | None = None
 
     def given(self) -> dict[str, Any]:
         limits = given_limits(self.limits or Limits())
@@ -106,6 +116,7 @@ class Config:
     def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
         """With `users_files_from`, only the managed file is read afresh."""
         self._arguments, self.home, self.given_folders = arguments, arguments.home, arguments.given_folders
+        self.simulation = arguments.simulation
         self.managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
         self.managed = read_file(self.managed_path) if self.managed_path else File()
         self._users: dict[Path, File]
@@ -131,7 +142,15 @@ class Config:
         #: For what belongs to no one tier.
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
         merged = self._merged(self._users.values())
-        self.watch, self.otel = bool(merged["watch"]), bool(merged["otel"])
+        self.watch, self.otel = bool(merged["watch"]), bool(arguments.otel if self.simulation else merged["otel"])
+        #: For `reasons` and `labels`, which all census files share.
+        self.census = CensusSettings(**merge(self.managed.census, *(file.census for file in self._users.values())))
+
+    def digest(self) -> str:
+        """Of what the files and arguments say, so that neither comments nor layout count."""
+        arguments = self._arguments
+        said = self.managed, [*self._users.values()], self._project, self.listings, arguments.plugin_settings
+        return hashlib.sha256(ascii((*said, arguments.settings, arguments.given())).encode()).hexdigest()
 
     def _list_plugins(self) -> list[Listing]:
         """In the order of admission. The managed file's plugins get the outermost and the innermost seats."""
@@ -221,6 +240,10 @@ class Config:
             chosen = [(managed.path or given or default_census(), managed), (given, managed), (user.path, user)]
         else:
             chosen = [(given or user.path or default_census(), user)]
+        if self.simulation:
+            if given and managed.path and os.path.realpath(given) == os.path.realpath(managed.path):
+                raise ConfigError(f"{given} is the managed census, and takes no simulated records; name another file")
+            chosen = [(given, chosen[0][1])]
         files: dict[str, CensusSettings] = {}
         for path, settings in chosen:
             if path:
@@ -229,6 +252,10 @@ class Config:
         if len(set(names)) < len(names):
             raise ConfigError(f"the census files {' and '.join(files)} would be rotated over one another")
         return list(files.values())
+
+    def wants_contents(self) -> bool:
+        """In the main census, or for the listeners of a host that has none."""
+        return (CensusSettings(**self.managed.census) if self.has_managed else self.census).contents
 
     def settings_files(self) -> list[SettingsFile]:
         """The managed ones first."""

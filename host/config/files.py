@@ -36,6 +36,7 @@ class PluginSettings(Table):
     required: bool = False
     enabled: bool = True
     sha256: str | None = None
+    mode: Literal["enforce", "shadow"] = "enforce"
 
     def __post_init__(self) -> None:
         if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
@@ -47,6 +48,8 @@ class CensusSettings(Table):
     max_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 256
     contents: bool = False
     otel: bool | None = None
+    reasons: bool = True
+    labels: dict[str, str] = {}
 
 
 class ClassicSettings(Table):

@@ -7,8 +7,12 @@ from hookfold.protocol.messages import Mark
 from hookfold.protocol.verdict import Ground
 
 
-def why_unheard(link: Link, spec: EventSpec, origin_plugin: str, origin_tier: str) -> str | None:
+def why_unheard(
+    link: Link, spec: EventSpec, origin_plugin: str, origin_tier: str, by_shadow: bool = False
+) -> str | None:
     plugin = link.plugin
+    if by_shadow and not (plugin.is_shadow or plugin.listed.is_managed):  # but policy binds a shadow too
+        return "only the managed tiers hear what a shadow raises"
     if plugin.tier != "user" or origin_tier == "core":
         return None
     if origin_tier in ("prepend", "append"):

@@ -62,6 +62,7 @@ class Leg:
         first = links[0].plugin
         self.id, self.spec, self.links, self.role = next(_plan_ids), spec, links, role
         self.worker, self.tier, self.limits = worker, first.tier, first.limits
+        self.is_shadow = first.is_shadow and role == "hooks"
         self.reads_trace = any(link.plugin.inventory.reads_trace for link in links)
         self._always = any(link.matcher is None for link in links)
         # Most matchers name a tool, so most events are turned away by one look-up.
@@ -111,10 +112,12 @@ class Leg:
 class Route:
     """`absent` lists the hooks that refused plugins would have had here, so that the census shows the hole."""
 
-    def __init__(self, spec: EventSpec, legs: list[Leg], absent: list[NotRun]) -> None:
-        self.spec, self.legs, self.absent = spec, legs, absent
-        self.links = [link for leg in legs for link in leg.links]
-        self.is_hooked = bool(legs or absent)
+    def __init__(self, spec: EventSpec, seats: list[Leg], absent: list[NotRun]) -> None:
+        #: Only `seats` and `all_links` have the shadows, so that no rule can come to depend on one.
+        self.seats, self.all_links = seats, [link for leg in seats for link in leg.links]
+        self.spec, self.legs, self.absent = spec, [leg for leg in seats if not leg.is_shadow], absent
+        self.links = [link for leg in self.legs for link in leg.links]
+        self.is_hooked = bool(seats or absent)
         has_rule = spec.managed_decision_stands or spec.answer_is_screened
         self.is_policed = spec.is_always_stored or (has_rule and bool(self.legs_of(*MANAGED)))
         #: Encoded once: it is most of the work of an event that no hook matches.
@@ -122,6 +125,9 @@ class Route:
 
     def legs_of(self, *tiers: str) -> list[Leg]:
         return [leg for leg in self.legs if leg.tier in tiers]
+
+    def seats_of(self, *tiers: str) -> list[Leg]:
+        return [leg for leg in self.seats if leg.tier in tiers]
 
 
 class Chain:
@@ -201,8 +207,17 @@ class Chain:
             for use in plugin.source.inventory.hooks
             if spec.name in self._selected(use.pattern, use.generator)
         ]
-        groups = itertools.groupby(links, lambda link: self.pool.worker_of(link.plugin))
-        return Route(spec, [Leg(worker, spec, list(group)) for worker, group in groups], absent)
+        if spec.guards_tool or spec.answer_is_screened:  # what a plugin that cannot be read would hook is unknown
+            absent += [
+                NotRun(plugin.name, "(unknown)", plugin.tier, "its plugin did not load")
+                for plugin in self.refused
+                if plugin.left_out != "disabled" and plugin.source.refusals and not plugin.source.inventory.hooks
+            ]
+        # Each hook of a shadow is a leg by itself, since what it passes on must reach no other.
+        groups = itertools.groupby(
+            links, lambda link: (self.pool.worker_of(link.plugin), link.plugin.is_shadow and link)
+        )
+        return Route(spec, [Leg(worker, spec, list(group)) for (worker, _), group in groups], absent)
 
     def _selected(self, pattern: str, generator: bool | None) -> frozenset[str]:
         if (pattern, generator) not in self._selections:
@@ -213,7 +228,7 @@ class Chain:
         return self._selections[pattern, generator]
 
     def _forget_plans(self) -> None:
-        for leg in (*self._providers.values(), *(leg for route in self._routes.values() for leg in route.legs)):
+        for leg in (*self._providers.values(), *(leg for route in self._routes.values() for leg in route.seats)):
             leg.worker.jobs.forget(leg.id)
 
     def _retire(self) -> None:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
 from time import perf_counter
@@ -20,6 +21,7 @@ from hookfold.host.dispatch.deciding import Deciding
 from hookfold.host.dispatch.ledger import Ledger
 from hookfold.host.dispatch.screening import Screening
 from hookfold.host.dispatch.segment import Segment
+from hookfold.host.dispatch.shadow import Shadow
 from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
 from hookfold.host.dispatch.stretches import Stretches, without_stand_in
 from hookfold.host.pool.services import Services
@@ -56,15 +58,18 @@ class Dispatch(DispatchState):
 
     async def run(self, sink: Sink | None = None) -> Answer:
         route = self.route
-        if not route.is_hooked:
-            return await self._run_core(self.e, _NO_BYPASS, sink)
+        if not (route.is_hooked or self.is_recorded):
+            self.answer = await self._run_core(self.e, _NO_BYPASS, sink)
+            return self.answer
         self._ledger, self.context = Ledger(self), copy_context()
+        if self.payer is None or self.spec.runs_tool:
+            self.services.in_flight.add(self._ledger)
         try:
             if route.is_policed:
                 rule = Deciding if self.spec.managed_decision_stands else Screening
                 running = rule(Stretches(self, self._fold, self._run_core)).run()
             else:
-                running = self._descend(route.legs, self._run_core, 0, self.e, _NO_BYPASS, sink)
+                running = self._descend(route.seats, self._run_core, 0, self.e, _NO_BYPASS, sink)
             if (tracing := self.services.tracing) is None:
                 self.answer = await running
             else:
@@ -112,8 +117,9 @@ class Dispatch(DispatchState):
     def refuse_unheard(self, reason: str, why: str) -> Answer:
         """End the dispatch before any link has run."""
         self.answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
-        if self.route.is_hooked:
-            ledger = Ledger(self)
+        if self.route.is_hooked or self.is_recorded:
+            with self.services.tracing(self.id, self.spec.name) if self.services.tracing else nullcontext():
+                ledger = Ledger(self)
             ledger.reasons = dict.fromkeys(self.route.links, why)
             ledger.close()
         return self.answer
@@ -138,10 +144,18 @@ class Dispatch(DispatchState):
     ) -> Answer:
         """Everything from the leg `start` down, once."""
         jumped: list[TraceEntry] = []
+        answer: Answer | None
         if (ledger := self._ledger) is None:
             return Answer(None, HookFailed("the dispatch has ended"))
         for index in range(start, len(legs)):
             leg = legs[index]
+            if leg.is_shadow:
+                if (shadow := self._shadow(leg, e, bypass)) is None:
+                    continue
+                answer = await shadow.beside(
+                    partial(self._descend, legs, bottom, index + 1, e, bypass, path=path), sink
+                )
+                break
             if not leg.could_match(e.data):
                 ledger.missed_whole(leg)
                 continue
@@ -155,7 +169,20 @@ class Dispatch(DispatchState):
                     break
         else:
             answer = await bottom(e, bypass, sink)
+        assert answer is not None
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
+
+    def _shadow(self, leg: Leg, e: Value, bypass: Bypass) -> Shadow | None:
+        if leg.tier in bypass or not leg.could_match(e.data):
+            return None
+        shadow = Shadow(self, self.api, leg, e)
+        shadow.marks = self._marks(shadow.ledger, leg)
+        return shadow if shadow.marks.get(0) is not HIDDEN and shadow.is_admitted() else None
+
+    def note_core_begun(self) -> None:
+        was_run, self.core_ran = self.core_ran, True
+        if not was_run and self._ledger is not None and self._ledger.is_waiting:
+            self._ledger.note_waiting()
 
     def _marks(self, ledger: Ledger, leg: Leg) -> dict[int, Mark]:
         if self.origin.tier == "core" and not (
@@ -164,7 +191,8 @@ class Dispatch(DispatchState):
             return _NO_MARKS
         marks: dict[int, Mark] = {}
         for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
-            why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier)
+            by_shadow = self.payer is not None and self.payer.is_shadow
+            why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier, by_shadow)
             if link.plugin.is_down and link.fail != "closed":
                 why = f"its plugin is {link.plugin.info().state}"
             if (
@@ -197,7 +225,8 @@ class Dispatch(DispatchState):
         try:
             if self.core is None:
                 raise NoCore(f"{spec.name} reached core, and none was given; pass core= or open_host(cores=...)")
-            self.core_ran |= not self.core_may_decline
+            if not self.core_may_decline:
+                self.note_core_begun()
             result = self.core(e.copy())
             if sink is not None:
                 result = await self._pump(result, sink)

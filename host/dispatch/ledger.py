@@ -8,6 +8,7 @@ import msgspec
 
 from hookfold.host.base.values import TraceEntry, Value
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
+from hookfold.host.dispatch import authors
 from hookfold.host.dispatch.chain import Lease, Leg, Link
 from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol import verdict
@@ -33,6 +34,7 @@ class Ledger:
         "_late_lease",
         "_share",
         "_is_muted",
+        "is_waiting",
     )
 
     def __init__(self, dispatch: DispatchState) -> None:
@@ -44,7 +46,7 @@ class Ledger:
         self.reasons: dict[Link, str] = {}
         self._holders = 1
         self._share = None if dispatch.payer is None else dispatch.payer.budget.census
-        self._is_muted = False
+        self._is_muted = self.is_waiting = False
         self._late_lease: Lease | None = None
 
     def hold(self) -> None:
@@ -60,11 +62,26 @@ class Ledger:
 
     def close(self) -> None:
         """The dispatch's own run has ended, and its caller's lease is about to."""
+        self._dispatch.services.in_flight.flights.pop(self, None)
         self._holders -= 1
         if self._holders:
             self._late_lease = self._dispatch.chain.lease()
         else:
             self._write_dispatch()
+
+    def note_waiting(self) -> None:
+        dispatch, self.is_waiting = self._dispatch, True
+        ms, state = (perf_counter() - self.began) * 1000, "has begun" if dispatch.core_ran else "has not begun"
+        (self._share or dispatch.services.census).note(
+            "waiting",
+            f"{dispatch.spec.name} has been in flight for {ms:.0f}ms; core {state}",
+            dispatch=dispatch.id,
+            event=dispatch.spec.name,
+            session=dispatch.session,
+            tool=_label(dispatch.e.data.get("tool")),
+            tool_use_id=self._tool_use_id,
+            core_ran=dispatch.core_ran,
+        )
 
     def missed_whole(self, leg: Leg) -> None:
         self._missed_legs.add(leg)
@@ -119,13 +136,18 @@ class Ledger:
                 is_unjudged |= abandoned and spec.refusal is not None
                 record.failed_open = is_unjudged and leg.role == "hooks" and not settle.refused
                 notable.append((link, settle))
-            records.append(record)
+            records.append(self._finished(record) if link.plugin.is_shadow else record)
         census.seq = seq
         census.write(records)
         if self._share is not None:
             self._share.charge()
         for link, settle in notable:
             self._explain(leg, link, settle)
+
+    def _finished(self, record: SettleRecord) -> SettleRecord:
+        """Of a shadow, which refuses nothing and lets nothing through."""
+        record.shadow, record.refused, record.failed_open = True, False, False
+        return record
 
     def _explain(self, leg: Leg, link: Link, settle: Settle) -> None:
         name, spec = link.plugin.name, self._dispatch.spec
@@ -140,7 +162,7 @@ class Ledger:
             msg = f"handler failed: {name}: {settle.handler_failure} ({spec.name}; it counts as absent)"
             frames = _traceback(link, settle.handler_frames)
             self.note("failure", link, msg, error="handler", outcome=settle.outcome, **frames)
-        if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect:
+        if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect and not leg.is_shadow:
             self.note(
                 "warning", link, f"{name} refused {spec.name} after next(): core had already run, and is not undone"
             )
@@ -176,7 +198,8 @@ class Ledger:
         census, spec, answer, origin = dispatch.services.census, dispatch.spec, dispatch.answer, dispatch.origin
         error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
         result = answer and answer.value
-        refused = bool(result and spec.refusal and spec.refusal_in(result.data) is not None)
+        refusal = spec.refusal_in(result.data) if result and spec.refusal else None
+        refused = refusal is not None
         ms = (perf_counter() - self.began) * 1000
         ending = f"ended by {error}" if error else "refused" if refused else "answered"
         census.seq += 1
@@ -191,8 +214,16 @@ class Ledger:
         # fmt: on
         if origin.surface is not None:
             record.origin["surface"] = origin.surface
+        record.rewritten_by, record.asked_by = authors.rewriters(dispatch) or None, dispatch.asked_within
+        if refusal is not None:
+            record.refused_by, record.refusal = authors.refuser(dispatch), census.reason(refusal)
+        elif result and spec.refusal == "decision":
+            decision = result.data.get("decision") or "allow"
+            record.asked_by = authors.asker(dispatch) if decision == "ask" else None
+            record.overridden = authors.overridden(dispatch, decision) or None
         if census.wants_contents:
-            census.write_with_contents(record, dispatch.e.copy(), result and result.copy())
+            contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
+            census.write((record,), (msgspec.structs.replace(record, **contents),))
         else:
             census.write((record,))
         if self._share is not None:
@@ -220,6 +251,8 @@ def _traceback(link: Link, frames: Sequence[Frame]) -> dict[str, list[str]]:
 
 
 def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
+    if leg.is_shadow:
+        return "it is in shadow, so nothing changes"
     if leg.role != "hooks":
         return "its caller gets the error" if leg.role == "provide" else "this firing of its timer is lost"
     by_handler = link.catches and not settle.handler_failure

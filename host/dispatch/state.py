@@ -65,6 +65,12 @@ class DispatchState:
     payer: LoadedPlugin | None = None
     #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.
     heard: dict[LoadedPlugin, int | str] | None = None
+    #: Whether it gets a record even if nothing hooks it, because a later step of the same action is hooked.
+    is_recorded = False
+    #: Who, within core, refused it, asked about it and rewrote it: on the tool path, or among command hooks.
+    refused_within: str | None = None
+    asked_within: str | None = None
+    rewritten_within: tuple[str, ...] = ()
     #: Why one of its command hooks was kept from its verdict, if one was.
     command_hindrance: str | None = None
     #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.

@@ -39,13 +39,13 @@ def without_stand_in(trace: list[TraceEntry]) -> list[TraceEntry]:
 
 class Stretches:
     def __init__(self, dispatch: DispatchState, fold: Fold, core: Bottom) -> None:
-        self.dispatch, self.core, self._fold, self._legs = dispatch, core, fold, dispatch.route.legs_of
+        self.dispatch, self.core, self._fold, self._legs = dispatch, core, fold, dispatch.route.seats_of
 
     def value(self, data: object) -> Value:
         return Value.of(data, self.dispatch.chain.limits.frame_bytes)
 
     def has_append(self, bypass: Bypass) -> bool:
-        return "append" not in bypass and bool(self._legs("append"))
+        return "append" not in bypass and bool(self.dispatch.route.legs_of("append"))
 
     async def through_prepend(self, beneath: Bottom) -> Answer:
         return await self._fold(self._legs("prepend"), beneath, self.dispatch.e, {})

@@ -85,11 +85,13 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
     return plugin, then.notes_on(plugin) + ["your file disables it"] * is_disabled
 
 
-def commit(proposal: Proposal) -> None:
+def commit(proposal: Proposal, *, in_shadow: bool = False) -> None:
     path, replaces = proposal.plugin.listing.path, proposal.replaces
     with locked():
         now, draft = Setup.read(), Draft(users_file())
         plugin, _ = _admit(now, path, replaces)  # the file may have changed while the question was open
+        if in_shadow:
+            draft.set(now.table_name(plugin), "mode", "shadow")
         if proposal.install is None:
             draft.append(next(name for name in SHIPPED if SHIPPED[name] == path))
             draft.save()
@@ -137,15 +139,28 @@ def remove(name: str, project: Path | None) -> Plugin:
     return plugin
 
 
+def set_mode(name: str, project: Path | None, mode: str) -> None:
+    with locked():
+        now, draft = Setup.read(project), Draft(users_file())
+        plugin = _settable(now, name, "mode", mode)
+        draft.set(now.table_name(plugin), "mode", mode)
+        draft.save()
+
+
+def _settable(now: Setup, name: str, key: str, value: object) -> Plugin:
+    plugin = now.named(name)
+    if why := now.why_sealed(plugin):
+        raise Rejected(why)
+    for table in now.tables_of(plugin, "managed"):
+        if table.keys.get(key, value) != value:
+            raise Rejected(f"the managed file {table.where} sets `{key}` for {plugin.name}, and wins over yours")
+    return plugin
+
+
 def switch(name: str, project: Path | None, *, enabled: bool) -> None:
     with locked():
         now, draft = Setup.read(project), Draft(users_file())
-        plugin = now.named(name)
-        if why := now.why_sealed(plugin):
-            raise Rejected(why)
-        for table in now.tables_of(plugin, "managed"):
-            if table.keys.get("enabled", enabled) != enabled:
-                raise Rejected(f"the managed file {table.where} sets `enabled` for {plugin.name}, and wins over yours")
+        plugin = _settable(now, name, "enabled", enabled)
         if enabled and plugin.left_out == "refused":
             raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
         if not enabled and plugin.is_marked_required:

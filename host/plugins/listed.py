@@ -50,7 +50,7 @@ def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgi
         elif len(tables) > 1:
             raise
     plugin = _configured(source, names, listing, tables, config, reach)
-    if error and not (plugin.left_out or is_forgiven):
+    if error and not (plugin.left_out or plugin.is_shadow or is_forgiven):
         raise error
     return plugin
 
@@ -68,6 +68,8 @@ def _configured(
     is_required = any(table.keys.get("required") for table in tables)
     grant = grant_of(source, listing, tables, config, reach)
     plugin = Plugin(source, listing, names, grant, options, confinement, is_required, refusal, None, None, None)
+    if (mode := _first_with("mode", tables)) and mode.keys["mode"] == "shadow":
+        plugin = msgspec.structs.replace(plugin, is_shadow=True)
     if config.managed.plugins.managed_only and plugin.is_the_users:
         why = f"{config.managed_path} says `managed_only`, so no plugin of the user's loads"
         return msgspec.structs.replace(plugin, refusal=why, left_out="refused")

@@ -34,6 +34,8 @@ def _missing(present: dict[str, P]) -> dict[str, str]:
         for needed in plugin.source.manifest.dependencies:
             if needed not in present:
                 found[name] = f"{name} depends on {needed}, which is not loaded"
+            elif present[needed].listed.is_shadow and not plugin.listed.is_shadow:
+                found[name] = f"{name} enforces, so it cannot depend on {needed}, which is in shadow"
             elif plugin.tier in MANAGED and present[needed].tier == "user":
                 found[name] = f"{name} is managed, so it cannot depend on the user plugin {needed}"
     return found

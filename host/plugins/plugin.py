@@ -37,6 +37,7 @@ class PluginInfo(msgspec.Struct, frozen=True):
     error: str | None
     version: str | None
     hash: str
+    mode: Literal["enforce", "shadow"] = "enforce"
 
 
 class Plugin(msgspec.Struct, frozen=True):
@@ -56,6 +57,7 @@ class Plugin(msgspec.Struct, frozen=True):
     #: The hash that the configuration asks for, and the one that it then turned out to have.
     pin: str | None
     sha256: str | None
+    is_shadow: bool = False
 
     @property
     def tier(self) -> Tier:
@@ -80,7 +82,7 @@ class Plugin(msgspec.Struct, frozen=True):
     @property
     def is_essential(self) -> bool:
         """Whether the host may not open without it."""
-        if self.left_out:
+        if self.left_out or self.is_shadow:
             return self.is_marked_required
         return self.is_required or self.source.inventory.declares_closed
 
@@ -91,8 +93,9 @@ class Plugin(msgspec.Struct, frozen=True):
         return self._identity() == other._identity()
 
     def _identity(self) -> object:
-        settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256
+        settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256, self.is_shadow
         return self.source.path, self.source.folder, self.source.digest, self.tier, settings
 
     def info(self, state: State, error: str | None) -> PluginInfo:
-        return PluginInfo(self.name, self.tier, state, error, self.source.manifest.version, self.source.digest)
+        about = self.source.manifest.version, self.source.digest
+        return PluginInfo(self.name, self.tier, state, error, *about, "shadow" if self.is_shadow else "enforce")

@@ -24,7 +24,7 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
     provided = [name for plugin in plugins for name in plugin.source.inventory.provides]
     seats: dict[str, _Seat] = {}
     refused = []
-    for plugin in plugins:
+    for plugin in sorted(plugins, key=lambda plugin: plugin.is_shadow):  # a shadow takes no other's name
         holder = seats.get(plugin.name)
         taken = holder and f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
         if why := plugin.refusal or taken or _unknown_event(plugin.source, provided):
@@ -33,7 +33,7 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
             seats[plugin.name] = _Seat(plugin)
     for seat, why in dependency_problems(list(seats.values())).items():
         refused.append(seats.pop(seat.name).listed.refused(why))
-    seated = [seat.listed for seat in chain_order(list(seats.values()))]
+    seated = [seat.listed for seat in chain_order(sorted(seats.values(), key=lambda seat: plugins.index(seat.listed)))]
     return sorted(seated + refused, key=lambda plugin: TIERS.index(plugin.tier))
 
 

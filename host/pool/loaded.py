@@ -62,6 +62,9 @@ class LoadedPlugin:
     def __init__(self, listed: Plugin, budget: Budget) -> None:
         self.id, self.listed, self.budget = next(_ids), listed, budget
         self.name, self.tier, self.source = listed.name, listed.tier, listed.source
+        self.is_shadow = listed.is_shadow
+        #: Of a shadow: the hooks that are running, and how many of those no dispatch waits for any more.
+        self.shadow_runs = self.shadow_runs_behind = self.shadow_bytes = 0
         #: A reload that keeps this code may change it.
         self.grant = listed.grant
         self.inventory, self.limits = listed.source.inventory, listed.confinement.limits

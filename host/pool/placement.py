@@ -19,7 +19,7 @@ class Place(NamedTuple):
 
 def place_of(plugin: Plugin) -> Place:
     isolation = plugin.confinement.isolation
-    if isolation == "plugin" or (isolation == "auto" and _needs_its_own(plugin)):
+    if plugin.is_shadow or isolation == "plugin" or (isolation == "auto" and _needs_its_own(plugin)):
         return Place(plugin.tier, plugin.confinement, plugin.name)
     return Place(plugin.tier, plugin.confinement)
 

@@ -14,6 +14,7 @@ from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.loop import Loop
 from hookfold.host.base.values import NO_CAUSE, Cause
+from hookfold.host.census.in_flight import InFlight
 from hookfold.host.census.log import Census
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.text import clip
@@ -43,6 +44,9 @@ class Services:
     tracing: Callable[[str, str], AbstractContextManager[None]] | None
     #: The paths that no write grant reaches.
     protected: Callable[[], Iterable[Path]]
+    #: If not, every plugin's `api` calls are as in shadow.
+    may_act: bool
+    in_flight: InFlight
     #: Of whatever the running task dispatches.
     cause: ContextVar[Cause] = field(default_factory=lambda: ContextVar("hookfold.cause", default=NO_CAUSE))
     #: How many segments are waiting for the running task.

@@ -14,6 +14,7 @@ from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.loop import running_loop
+from hookfold.host.census.in_flight import InFlight
 from hookfold.host.census.log import Census
 from hookfold.host.census.share import Share
 from hookfold.host.census.writer import rotated
@@ -55,7 +56,7 @@ class Engine:
         telemetry: "Telemetry | None",
     ) -> None:
         self.tasks, self._context, self._loop = tasks, copy_context(), running_loop()
-        self.census, self.tools, self.events, self._telemetry = census, tools, events, telemetry
+        self.census, self.tools, self.events = census, tools, events
         self._has_ended, self._pid = False, os.getpid()
         self._shares: dict[str, Share] = {}
         #: Those of the present chain, and of a load that is under way or has failed.
@@ -77,6 +78,8 @@ class Engine:
             announce_sessions=self.sessions.announce_restart,
             tracing=telemetry.tracing if telemetry else None,
             protected=self._protected,
+            may_act=config.simulation is None or config.simulation.may_act,
+            in_flight=InFlight(self._spawn),
         )
         self.pool = Pool(self.services)
         self.api = Server(self.services, tools, lambda: self.chain)
@@ -165,7 +168,7 @@ class Engine:
         """Give calls that nobody awaits, and the last settles of cancelled hooks, a moment to end."""
         self._has_ended = True
         with anyio.move_on_after(_CLOSING_SECONDS):
-            while any(plugin.budget.detached_calls for plugin in self.chain.plugins) or any(
+            while any(plugin.budget.detached_calls or plugin.shadow_runs for plugin in self.chain.plugins) or any(
                 job.is_aborted for job in self.pool.jobs()
             ):
                 await anyio.sleep(0.002)
@@ -182,5 +185,3 @@ class Engine:
         """After the last task has ended. This may block."""
         self.pool.close()
         self.api.nouns.close()
-        if self._telemetry is not None:
-            self._telemetry.close()

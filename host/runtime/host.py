@@ -160,8 +160,8 @@ class Host:
         self._engine.require_open()
 
     @property
-    def _census_path(self) -> Path:
-        return self._engine.census.writers[0].path
+    def _census_path(self) -> Path | None:
+        return next((writer.path for writer in self._engine.census.writers), None)
 
     def _spec(self, event: str) -> EventSpec | None:
         return self._engine.chain.events.get(event)
@@ -179,7 +179,7 @@ class Host:
         """A hook might have rewritten the call into this one, and then its matcher says nothing."""
         with self._engine.lease() as lease:
             links = lease.route("tool.call").links
-            is_followed = lease.route("classic.PostToolUse").is_hooked or "PostToolUse" in lease.chain.commands
+            is_followed = bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
             return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
 
     def _busy_workers(self) -> list[Worker]:

@@ -38,6 +38,8 @@ def _claims(plugin: LoadedPlugin) -> list[_Claim]:
 
 def _rank(plugin: LoadedPlugin) -> int:
     """A higher one takes a claim from a running plugin."""
+    if plugin.is_shadow:
+        return -1
     return 2 if plugin.listed.is_managed else int(plugin.listed.listing.author == "managed")
 
 
@@ -96,13 +98,15 @@ class Load:
         versions = [plugin for plugin in map(self._version_to_use, candidates) if plugin]
         holders = self._standing_claims(versions)
         screened = []
-        for version in versions:
+        for version in sorted(versions, key=lambda version: version.is_shadow):  # a shadow takes no other's claim
             plugin: LoadedPlugin | None = version
             while plugin and (why := self._conflict(plugin, holders)):
                 plugin = self._refuse(plugin, why)
             if plugin:
                 holders.update(dict.fromkeys(_claims(plugin), plugin))
                 screened.append(plugin)
+        seats = [(plugin.tier, plugin.source.path) for plugin in candidates]
+        screened.sort(key=lambda plugin: seats.index((plugin.tier, plugin.source.path)))
         self._mend_dependencies(screened)
         return screened
 
@@ -175,7 +179,9 @@ class Load:
         if kept:
             self.errors[kept] = f"the reload failed, and the old version is kept: {why}"
             return kept
-        is_essential = plugin.listed.is_essential or (old is not None and old.listed.is_essential)
+        is_essential = plugin.listed.is_essential or (
+            old is not None and old.listed.is_essential and not plugin.is_shadow
+        )
         may_be_a_successor = self._drops_a_requirement and plugin.listed.is_required
         if is_essential and (not self.is_reload or old or may_be_a_successor) and not self._is_forgiven(plugin):
             raise LoadError(f"{plugin.name} ({plugin.source.path}) did not load: {why}")

@@ -21,7 +21,7 @@ from hookfold.host.base.forks import abandon
 from hookfold.host.base.startup import working_folder
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
-from hookfold.host.config.config import Arguments, Config, default_census
+from hookfold.host.config.config import Arguments, Config, Simulation, default_census
 from hookfold.host.config.events import Event, catalogue_with
 from hookfold.host.config.files import Isolation, StrPath, absolute, absolute_all
 from hookfold.host.dispatch.state import Core
@@ -64,6 +64,7 @@ async def open_host(
     _home: Path | None = None,
     _project: Path | None = None,
     _may_watch: bool = True,
+    _simulation: Simulation | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     expect_functions(ConfigError, run=run, check=check, ask=ask, on_census=on_census)
@@ -78,6 +79,7 @@ async def open_host(
         config=[] if config is None else list(dict.fromkeys(_paths("config", config))),
         managed=_path("managed", managed),
         project=_project,
+        simulation=_simulation,
         lists={
             "prepend": _paths("prepend", prepend),
             "user": _paths("user", user),
@@ -126,6 +128,7 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
         from hookfold.host.census.otel import Telemetry
 
         telemetry = Telemetry(census)
+    census.open(config.digest(), config.census.labels, is_simulated=config.simulation is not None)
     failure: BaseException | None = None
     try:
         async with anyio.create_task_group() as tasks:
@@ -144,6 +147,9 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
     finally:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(engine.release)
+            census.close()
+            if telemetry is not None:
+                await anyio.to_thread.run_sync(telemetry.close)
     if failure is not None:
         raise failure
 
@@ -183,6 +189,8 @@ def _working_dir(given: StrPath | None) -> Path:
 @asynccontextmanager
 async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
     census = Census()
+    census.keeps_reasons, census.tells_contents = config.census.reasons, config.wants_contents()
+    census.wants_contents = census.tells_contents
     for settings in config.census_files():
         assert settings.path is not None
         writer = Writer(Path(settings.path), settings.max_mb, settings.contents, census.run)

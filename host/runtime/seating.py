@@ -43,7 +43,9 @@ class _Reading(NamedTuple):
 def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Reading:
     files = [file for file in config.settings_files() if file.is_managed or not is_partial]
     commands = read_settings(files, managed_only=config.managed.classic.managed_only)
-    if is_partial:
+    if config.simulation and not config.simulation.runs_commands:
+        commands = commands._replace(by_event={})
+    elif is_partial:
         commands = commands.with_users_from(engine.chain.read_commands)
     plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial)
     if not is_partial and (absent := absent_required(config, plugins)):
@@ -140,15 +142,16 @@ async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
     for plugin in fresh:
         engine.census.note(
             "load",
-            f"{plugin.name} loaded in the {plugin.tier} tier",
+            f"{plugin.name} loaded in the {plugin.tier} tier{', in shadow' * plugin.is_shadow}",
             plugin=plugin.name,
             tier=plugin.tier,
             version=plugin.source.manifest.version,
             hash=plugin.source.digest,
             hooks=sorted({hook.pattern for hook in plugin.hooks}),
+            **({"shadow": True} if plugin.is_shadow else {}),
         )
     for plugin in old.plugins:
         if plugin not in chain.plugins:
             plugin.timers.close()
     if fresh:
-        await engine.sessions.wait_until_told(fresh)
+        await engine.sessions.wait_until_told(plugin for plugin in fresh if not plugin.is_shadow)

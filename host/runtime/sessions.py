@@ -82,7 +82,7 @@ class Sessions:
         if plugin.is_down or self._engine.is_closed or (chain := self._engine.chain_with(plugin)) is None:
             return False
         with chain.lease() as lease:
-            return any(link.plugin is plugin for link in lease.route(_EVENT).links)
+            return any(link.plugin is plugin for link in lease.route(_EVENT).all_links)
 
     def _set(self, plugin: LoadedPlugin, readiness: Readiness) -> None:
         plugin.readiness = readiness
@@ -152,5 +152,5 @@ def _missed(dispatch: Dispatch) -> list[LoadedPlugin]:
     """An outer hook may have answered in a plugin's place, and a restart may have cost it what it heard."""
     heard, e = dispatch.heard or {}, dispatch.e.data
     jumped = {entry.plugin for entry in (dispatch.answer.trace if dispatch.answer else ()) if entry._is_bypassed}
-    owed = {link.plugin for link in dispatch.route.links if link.could_match(e) and link.plugin.name not in jumped}
+    owed = {link.plugin for link in dispatch.route.all_links if link.could_match(e) and link.plugin.name not in jumped}
     return [plugin for plugin in owed if heard.get(plugin) != plugin.losses]

@@ -14,6 +14,7 @@ import msgspec
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
+from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import claude, client, codex, gemini
@@ -104,8 +105,6 @@ class Service:
         return not self._ending.is_set()
 
     def status(self) -> bytes:
-        from importlib.metadata import version
-
         projects = [
             {
                 "root": str(root),
@@ -114,7 +113,7 @@ class Service:
             }
             for root, project in self._judge.projects.by_root.items()
         ]
-        facts = {"running": True, "pid": os.getpid(), "version": version("hookfold"), "socket": self._address}
+        facts = {"running": True, "pid": os.getpid(), "version": VERSION, "socket": self._address}
         facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._judge.parked.groups)}
         return json.dumps({**facts, "projects": projects}).encode()
 

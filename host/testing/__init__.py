@@ -21,6 +21,7 @@ from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER,
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.records import traceback_text
+from hookfold.host.config.config import Simulation
 from hookfold.host.config.files import StrPath
 from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
@@ -144,14 +145,15 @@ def open_kit(
 ) -> Iterator[Kit]:
     """Takes the keyword arguments of `open_host`. Raises LoadError if any plugin is refused.
 
-    The census, the store and `cwd` are temporary, and the machine's managed file is not read.
+    The store and `cwd` are temporary, no census is written unless `census` names one, and the machine's managed
+    file is not read.
     `home` is what hooks read as `next.home`.
     """
     with tempfile.TemporaryDirectory(prefix="hookfold-kit-") as name:
         folder = Path(name).resolve()
         (folder / "cwd").mkdir()
-        arguments = {"cwd": folder / "cwd", "census": folder / "census.jsonl", "data_dir": folder / "data", **arguments}
-        arguments["user"] = user
+        arguments = {"cwd": folder / "cwd", "data_dir": folder / "data", **arguments}
+        arguments |= {"user": user, "_simulation": Simulation(runs_commands=True)}
         for tier in ("prepend", "user", "append", "builtin"):
             listed = arguments.get(tier, ())
             plugins = (

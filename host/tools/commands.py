@@ -93,6 +93,15 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: boo
             else:
                 tasks.start_soon(run_one, position)
     dispatch.services.require_open()
+    for command, made in reversed([*zip(commands, decisions, strict=True)]):  # the first is the one that stands
+        if is_final(made):
+            dispatch.refused_within = command.file.path.name
+        elif made.get("decision") == "ask":
+            dispatch.asked_within = command.file.path.name
+    files = [
+        command.file.path.name for command, made in zip(commands, decisions, strict=True) if "updated_input" in made
+    ]
+    dispatch.rewritten_within = tuple(dict.fromkeys([*dispatch.rewritten_within, *files[-1:]]))
     rewriters = [_label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"

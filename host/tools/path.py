@@ -17,6 +17,7 @@ from hookfold.host.base.decision import Decision, is_final, merge
 from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value, ground_of
+from hookfold.host.dispatch import authors
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
@@ -27,6 +28,7 @@ from hookfold.protocol.verdict import Ground, refusal
 
 Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
 Call = dict[str, Any]
+_COMMAND_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ def _refusal(decision: Decision) -> str | None:
     if is_final(decision):
         return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
     return None
+
+
+def _ending(decision: Decision) -> list[object]:
+    return [decision.get(key) for key in ("decision", "reason", "stop")]
 
 
 def _rewritten(e: Call, decision: Decision) -> Call:
@@ -99,6 +105,11 @@ class _Walk:
 
     async def from_the_top(self) -> Answer:
         dispatch = self.dispatch
+        dispatch.is_recorded = (
+            dispatch.route.is_hooked
+            or dispatch.lease.route("tool.check").is_hooked
+            or any(map(self._is_heard, _COMMAND_EVENTS))
+        )
         self.original: Call = dispatch.e.data
         self.managed = await self._managed_check(self.original)
         self.admitted = _rewritten(self.original, self.managed)
@@ -192,7 +203,19 @@ class _Walk:
         if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
             del decision["decision"]
         self._keep_stop(dispatch.managed_decision)
+        self._credit(dispatch, decision)
         return decision, dict(dispatch.managed_decision)
+
+    def _credit(self, step: Dispatch, decision: Decision) -> None:
+        """So that the call's own record says who did what on the whole path."""
+        whole = self.dispatch
+        if is_final(decision):
+            whole.refused_within = authors.author(step, _ending, step.refused_within)
+        elif decision.get("decision") == "ask":
+            whole.asked_within = authors.asker(step)
+        if decision.get("updated_input") is not None:
+            within = next(iter(step.rewritten_within), None)
+            whole.rewritten_within += (authors.author(step, lambda result: result.get("updated_input"), within),)
 
     async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
         """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
@@ -209,7 +232,10 @@ class _Walk:
         must_ask = commands.get("decision") == "ask"
         asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
         dispatch = self.dispatch.beside("tool.check", asked, core)
+        dispatch.asked_within = self.dispatch.asked_within
         verdict = (await dispatch.run()).result()
+        self.dispatch.refused_within = None
+        self._credit(dispatch, verdict)
         reason = verdict.get("reason") or (commands.get("reason") if must_ask else None)
         if (managed := merge([managed, dispatch.managed_decision])).get("decision") == "ask":
             reason = managed.get("reason")
@@ -230,7 +256,7 @@ class _Walk:
         if self.run is None:
             raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
         self.dispatch.services.require_open()
-        self.dispatch.core_ran = True
+        self.dispatch.note_core_begun()
         self.runs += 1
         is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
         try:
@@ -279,10 +305,12 @@ class _Walk:
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed)).result()
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
+                self._credit(dispatch, others)
                 raise _Withheld(others["reason"])
             self._keep_stop(dispatch.managed_decision)
             self.links_after += _as_notes(dict(dispatch.managed_decision)).get("context", ())
         if dispatch.command_hindrance is not None:
+            self.dispatch.refused_within = dispatch.refused_within
             raise _Withheld(dispatch.command_hindrance)
         return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
 

@@ -25,7 +25,7 @@ PATH_FIELD = re.compile(r"(?i)(\w*(path|file|filename)s?|source|destination|targ
 FILE_IN_PATCH = re.compile(r"^[ \t]*\*\*\* (?:\w+ File|Move to): (.*\S)", re.MULTILINE)
 WILDCARD = re.compile(r"[*?\[]")
 #: These change hookfold's own files.
-OWN_COMMAND = re.compile(r"\bhookfold\S* (plugin (add|update|remove|enable|disable)|trust|(un)?install)\b")
+OWN_COMMAND = re.compile(r"\bhookfold\S* (plugin (add|update|remove|enable|disable|shadow)|trust|(un)?install)\b")
 LAUNCHER = re.compile(r"hookfold|uvx?|pipx|poetry|python[\d.]*")
 ADVICE = "Leave it as it is, or ask the user to change it."
 

@@ -1,0 +1,3 @@
+"""Asking the installed metadata for it would take longer than opening a host should."""
+
+VERSION = "0.1.0"

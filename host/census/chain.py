@@ -1,0 +1,39 @@
+"""The hash chain. A record's last field, `chain`, is a hash of the one before it and of its own line up to there."""
+
+import json
+import re
+from hashlib import sha256
+
+_FIELD, _END = b',"chain":"', b'"}'
+_DIGITS = 32
+_TAIL = len(_FIELD) + _DIGITS + len(_END)
+#: What JSON lets through, but terminals or line readers act on: C1 controls, line separators, direction overrides.
+_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+
+
+def link(previous: bytes, body: bytes) -> bytes:
+    """`previous` is empty for a run's first record."""
+    return sha256(previous + body).hexdigest()[:_DIGITS].encode()
+
+
+def split(line: bytes) -> tuple[bytes, bytes | None]:
+    """What of a line is hashed, and its hash if it has one."""
+    line = line.strip().removeprefix(b"\xef\xbb\xbf")
+    if line[-_TAIL:].startswith(_FIELD) and line.endswith(_END):
+        return line[:-_TAIL], line[-_DIGITS - len(_END) : -len(_END)]
+    return line, None
+
+
+class Chain:
+    def __init__(self) -> None:
+        self._last = b""
+
+    def seal(self, lines: bytes) -> bytes:
+        if not lines.isascii():
+            lines = _ACTIVE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), lines)
+        last, sealed = self._last, []
+        for body in lines[:-2].split(b"}\n"):
+            last = link(last, body)
+            sealed.append(b'%b,"chain":"%b"}\n' % (body, last))
+        self._last = last
+        return b"".join(sealed)

@@ -1,0 +1,41 @@
+"""Notices dispatches that take long, so that a host which is killed meanwhile has left a trace of them."""
+
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+from typing import Protocol
+
+import anyio
+
+WAITING_SECONDS = 0.25
+
+
+class Flight(Protocol):
+    began: float
+
+    def note_waiting(self) -> None: ...
+
+
+class InFlight:
+    """One task watches them all, and only while there are any: a timer for each would cost more than its record."""
+
+    def __init__(self, spawn: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
+        self._spawn, self._is_watched = spawn, False
+        #: Oldest first.
+        self.flights: dict[Flight, None] = {}
+
+    def add(self, flight: Flight) -> None:
+        self.flights[flight] = None
+        if not self._is_watched:
+            self._is_watched = True
+            self._spawn(self._watch)
+
+    async def _watch(self) -> None:
+        left = WAITING_SECONDS
+        while True:
+            await anyio.sleep(left)
+            while self.flights and (left := next(iter(self.flights)).began + WAITING_SECONDS - perf_counter()) <= 0:
+                del self.flights[oldest := next(iter(self.flights))]
+                oldest.note_waiting()
+            if not self.flights:
+                self._is_watched = False
+                return

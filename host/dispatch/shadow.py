@@ -1,0 +1,218 @@
+"""A hook in shadow runs beside the chain, not in it: the real event goes beneath whatever the hook does.
+
+Its `next` starts nothing, and gives what really came back. The dispatch waits for it only briefly, so that it sees the
+world as an enforcing hook would, and never while an earlier run of its plugin is still behind.
+"""
+
+import copy
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import anyio
+
+from hookfold.host.base.errors import HookFailed, HostClosed
+from hookfold.host.base.values import Answer, Sink, Value
+from hookfold.host.census.records import SettleRecord
+from hookfold.host.dispatch.api_server import ApiServer
+from hookfold.host.dispatch.authors import differ
+from hookfold.host.dispatch.chain import Leg
+from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.segment import Segment
+from hookfold.host.dispatch.state import Bypass, DispatchState
+from hookfold.protocol.messages import Mark, Settle
+
+#: How long a dispatch waits for a shadow to reach `next`, and again for it to end.
+PATIENCE_SECONDS = 0.25
+MAX_BEHIND = 64
+_TEXT_FIELDS = {"text": "text", "thinking": "text", "input": "json"}
+
+
+class _Digest:
+    """What a stream said, however it was cut into chunks."""
+
+    def __init__(self) -> None:
+        self._parts: dict[object, Any] = defaultdict(hashlib.sha256)
+
+    async def send(self, chunk: Value) -> None:
+        data = chunk.data
+        if not (field := _TEXT_FIELDS.get(data["kind"])):
+            self._parts[None].update(repr(sorted(data.items())).encode())
+        elif data[field]:
+            self._parts[data["kind"], data.get("index") if len(self._parts) < 1024 else None].update(
+                data[field].encode()
+            )
+
+    def result(self) -> dict[object, bytes]:
+        return {key: part.digest() for key, part in self._parts.items()}
+
+
+class _ShadowLedger(Ledger):
+    """It writes settles alone, and not before it is known what the hook would have done."""
+
+    __slots__ = ("_held", "would", "refusal", "_is_decided")
+
+    def __init__(self, dispatch: DispatchState) -> None:
+        super().__init__(dispatch)
+        self._held: list[tuple[Leg, Sequence[Settle]]] = []
+        self.would: str | None = None
+        self.refusal: str | None = None
+        self._is_decided = False
+
+    def settle(self, leg: Leg, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
+        self._held.append((leg, settles))
+        if self._is_decided:
+            self.flush()
+
+    def flush(self) -> None:
+        self._is_decided = True
+        while self._held:
+            super().settle(*self._held.pop(0))
+
+    def _finished(self, record: SettleRecord) -> SettleRecord:
+        record.would = self.would
+        if self.refusal is not None:
+            record.refusal = self._dispatch.services.census.reason(self.refusal)
+        return super()._finished(record)
+
+    def _write_dispatch(self) -> None:
+        pass
+
+
+class Shadow:
+    marks: dict[int, Mark]
+
+    def __init__(self, real: DispatchState, api: ApiServer, leg: Leg, e: Value) -> None:
+        self._plugin, self._api, self._leg, self._e = leg.links[0].plugin, api, leg, e
+        # On a copy, whatever its segment notes is lost; and it draws on no other plugin's budget.
+        self._dispatch = copy.copy(real)
+        self._dispatch.payer = real.payer and self._plugin
+        self.ledger = _ShadowLedger(self._dispatch)
+        self._scope = anyio.CancelScope()
+        self._at_next, self._answered, self._ended = anyio.Event(), anyio.Event(), anyio.Event()
+        self._real: Answer | None = None
+        self._has_called = self._has_rewritten = self._is_behind = False
+        self._chunks: deque[Value] = deque()
+        self._news, self._bytes = anyio.Event(), 0
+        self._heard, self._said = _Digest(), _Digest()
+
+    def is_admitted(self) -> bool:
+        plugin = self._plugin
+        if plugin.shadow_runs_behind < MAX_BEHIND and plugin.shadow_bytes <= plugin.budget.max_bytes:
+            return True
+        self._warn("did not hear it")
+        return False
+
+    def _warn(self, what: str) -> None:
+        plugin, dispatch = self._plugin, self._dispatch
+        msg = f"{plugin.name} is in shadow, and too far behind on {dispatch.spec.name}, so it {what}"
+        plugin.budget.census.note("warning", msg, plugin=plugin.name, tier=plugin.tier, dispatch=dispatch.id)
+
+    def _hold(self, size: int) -> None:
+        self._bytes += size
+        self._plugin.shadow_bytes += size
+
+    async def beside(self, descend: Callable[[Sink | None], Awaitable[Answer]], sink: Sink | None) -> Answer:
+        dispatch, self._sink = self._dispatch, sink
+        dispatch.lease = dispatch.chain.lease()
+        self._plugin.shadow_runs += 1
+        self._hold(len(self._e.blob))
+        dispatch.services.spawn(self._run, context=dispatch.context)
+        try:
+            await self._wait_for(self._at_next)
+            answer = await descend(sink and self)
+            self._real = Answer(answer.value, answer.error, list(answer.trace))
+            self._hold(len(answer.value.blob) if answer.value and not self._ended.is_set() else 0)
+            self._answered.set()
+            self._news.set()
+            await self._wait_for(self._ended)
+        except BaseException:
+            self._scope.cancel()
+            raise
+        return answer
+
+    async def _wait_for(self, event: anyio.Event) -> None:
+        plugin = self._plugin
+        is_its_own = self._dispatch.cause.readying == plugin.id
+        if not event.is_set() and (is_its_own or not plugin.shadow_runs_behind):
+            with anyio.move_on_after(None if is_its_own else PATIENCE_SECONDS):
+                await event.wait()
+        if not (event.is_set() or self._is_behind):
+            self._is_behind = True
+            plugin.shadow_runs_behind += 1
+
+    async def send(self, chunk: Value) -> None:
+        """A chunk of the real stream."""
+        if not (self._ended.is_set() or self._scope.cancel_called):
+            self._chunks.append(chunk)
+            self._hold(len(chunk.blob) + 200)
+            self._news.set()
+            if self._plugin.shadow_bytes > self._plugin.budget.max_bytes:
+                self._warn("is cut short")
+                self._scope.cancel()
+        assert self._sink is not None
+        await self._sink.send(chunk)
+
+    async def _next(self, e: Value, bypass: Bypass, sink: Sink | None, path: str) -> Answer:
+        if sink is not None and self._has_called:
+            self._has_rewritten = True
+            return Answer(None, HookFailed("a hook in shadow can read the stream only once"))
+        self._has_called, self._has_rewritten = True, self._has_rewritten or differ(e, self._e)
+        self._at_next.set()
+        self._catch_up()
+        while sink is not None and (self._chunks or self._real is None):
+            if self._chunks:
+                self._hold(-len((chunk := self._chunks.popleft()).blob) - 200)
+                await self._heard.send(chunk)
+                await sink.send(chunk)
+            else:
+                self._news = anyio.Event()
+                await self._news.wait()
+        await self._answered.wait()
+        assert self._real is not None
+        return self._real
+
+    def _catch_up(self) -> None:
+        """While the real tool runs, the shadow is not behind."""
+        self._plugin.shadow_runs_behind -= self._is_behind and (self._real is None or self._ended.is_set())
+        self._is_behind &= not (self._real is None or self._ended.is_set())
+
+    async def _run(self) -> None:
+        dispatch, leg = self._dispatch, self._leg
+        try:
+            with dispatch.lease, self._scope:
+                sink = self._sink and self._said
+                segment = Segment(dispatch, self.ledger, self._api, leg, self._next, self._e, self.marks, {}, sink)
+                if (answer := await segment.run()) is not None:
+                    self.ledger.would, self.ledger.refusal = self._would(answer)
+        except HostClosed:
+            pass
+        finally:
+            self.ledger.flush()
+            self._chunks.clear()
+            self._hold(-self._bytes)
+            self._plugin.shadow_runs -= 1
+            self._at_next.set()
+            self._ended.set()
+            self._catch_up()
+
+    def _would(self, own: Answer) -> tuple[str | None, str | None]:
+        real = self._real if self._has_called and self._real else Answer(None)
+        if own.value is None:
+            is_passed_up = own.error is real.error
+            return ("rewrite" if self._has_rewritten else None, None) if is_passed_up else ("refuse", str(own.error))
+        objection = self._objection(own.value)
+        if objection is not None and objection != (real.value and self._objection(real.value)):
+            return "refuse", objection
+        if not self._has_called or real.value is None:
+            return "answer", None
+        is_changed = differ(own.value, real.value) or self._heard.result() != self._said.result()
+        return "rewrite" if self._has_rewritten or is_changed else None, None
+
+    def _objection(self, result: Value) -> str | None:
+        """An `ask` counts."""
+        spec = self._leg.spec
+        if spec.refusal == "decision" and result.data.get("decision") == "ask":
+            return f"it asks: {result.data.get('reason') or ''}"
+        return spec.refusal_in(result.data)
