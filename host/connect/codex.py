@@ -1,5 +1,6 @@
 """Codex: command hooks in its hooks.json, and their trust in its config.toml, without which it skips them."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,11 +8,11 @@ import re
 import shutil
 import subprocess
 import threading
+import tomllib
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
+import msgspec
 
 from hookfold.host.connect.command_hooks import TIMEOUT_SECONDS, CommandHooks, Entry
 from hookfold.host.connect.connection import Changes, text_of, untouched
@@ -38,50 +39,55 @@ class Codex(CommandHooks):
     def _key(self, entry: Entry) -> str:
         return f"{self.file}:{_snake_case(entry.event)}:{entry.group}:{entry.position}"
 
-    def _read_config(self) -> tuple[tomlkit.TOMLDocument, Any]:
-        """With its table of trust, if it has one."""
+    def _read_config(self) -> tuple[str, Json, Json]:
+        """Its text, all that it says but for the trust of hooks, and that trust."""
+        text = text_of(self._config) or ""
         try:
-            config = tomlkit.parse(text_of(self._config) or "")
-        except TOMLKitError as error:
+            return text, *_meaning(text)
+        except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
             raise untouched(self._config, error) from None
-        hooks = config.get("hooks", {})
-        state = hooks.get("state", {}) if isinstance(hooks, dict) else None
-        if not (isinstance(state, dict) and all(isinstance(table, dict) for table in state.values())):
-            raise untouched(self._config, "`hooks.state` is not a table of tables")
-        return config, state
+
+    def _with_trust(self, moves: dict[str, str | None], added: dict[str, str]) -> str:
+        """Edited as text, so that nothing else moves; and read again, to be sure. A move to None removes."""
+        text, rest, state = self._read_config()
+        newline = "\r\n" if "\r\n" in text else "\n"
+        for old, new in moves.items():
+            header = rf"^[ \t]*{re.escape(_header(old))}"
+            if new is None:
+                text = re.sub(rf"(?m)(?:^\r?\n)?{header}.*\n?(?:^[ \t]*[\w\"'].*\n?)*", "", text)
+            else:
+                text = re.sub(f"(?m){header}", _header(new).replace("\\", r"\\"), text)
+        for key, digest in added.items():
+            text += newline * (not text.endswith("\n") and bool(text))
+            text += f'{newline * bool(text)}{_header(key)}{newline}trusted_hash = "{digest}"{newline}'
+        wanted = {new: table for key, table in state.items() if (new := moves.get(key, key))}
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            if _meaning(text) == (rest, wanted | {key: {"trusted_hash": digest} for key, digest in added.items()}):
+                return text
+        raise untouched(self._config, 'write the trust of each hook as a table of its own, [hooks.state."KEY"]')
 
     def installing(self) -> Changes:
-        document, (config, _), text = self.with_ours(), self._read_config(), text_of(self._config)
-        if not self.is_present() and text is not None:
+        document, (text, _, state) = self.with_ours(), self._read_config()
+        if not self.is_present() and self._config.exists():
             self.before.endings[str(self._config)] = text[len(text.rstrip()) :]
-        hooks = config.setdefault("hooks", tomlkit.table(is_super_table=True))
-        is_inline = isinstance(hooks, tomlkit.items.InlineTable)
-        state = hooks.setdefault("state", {} if is_inline else tomlkit.table(is_super_table=True))
-        for entry in (entry for entry in self.entries(document) if entry.is_ours):
-            if state.get(self._key(entry)) != (trust := {"trusted_hash": _hash(entry)}):
-                state[self._key(entry)] = trust
-        return {self._config: tomlkit.dumps(config), self.file: document.text}
+        ours = {self._key(entry): _hash(entry) for entry in self.entries(document) if entry.is_ours}
+        wrong = {key: digest for key, digest in ours.items() if state.get(key) != {"trusted_hash": digest}}
+        return {self._config: self._with_trust(dict.fromkeys(wrong), wrong), self.file: document.text}
 
     def uninstalling(self) -> Changes:
         """A hook that was added after hookfold's moves up, and its trust must move with it."""
-        if not (changes := super().uninstalling()):
-            return {}
-        before, (config, state) = list(self.entries(self.read())), self._read_config()
-        for entry in (entry for entry in before if entry.is_ours):
-            state.pop(self._key(entry), None)
-        others = [entry for entry in before if not entry.is_ours]
-        for old, new in zip(others, self.entries(self.without_ours()), strict=True):
-            if old != new and self._key(old) in state:
-                state[self._key(new)] = state.pop(self._key(old)).unwrap()
-        if text_of(self._config) is None:
+        if not (changes := super().uninstalling()) or not self._config.exists():
             return changes
-        text = tomlkit.dumps(config)
+        before = list(self.entries(self.read()))
+        moves: dict[str, str | None] = {self._key(entry): None for entry in before if entry.is_ours}
+        pairs = zip((entry for entry in before if not entry.is_ours), self.entries(self.without_ours()), strict=True)
+        text = self._with_trust(moves | {self._key(old): self._key(new) for old, new in pairs if old != new}, {})
         return changes | {self._config: self.restored(self._config, text, is_empty=not text.strip())}
 
     def problems(self) -> list[str]:
         if problems := super().problems():
             return problems
-        (config, state), ours = self._read_config(), [entry for entry in self.entries(self.read()) if entry.is_ours]
+        (_, config, state), ours = self._read_config(), [entry for entry in self.entries(self.read()) if entry.is_ours]
         features = config.get("features", {})
         if isinstance(features, dict) and any(features.get(name) is False for name in ("hooks", "codex_hooks")):
             return [f"hooks are turned off; remove that from `[features]` in {self._config}"]
@@ -103,6 +109,16 @@ class Codex(CommandHooks):
             why = f"Codex does not trust hookfold's hooks on {', '.join(skipped)}, and skips them in silence"
             return [f"{why}; {self.reinstall()}, or trust them with /hooks in Codex"]
         return []
+
+
+def _meaning(text: str) -> tuple[Json, Json]:
+    config = tomllib.loads(text.removeprefix("\ufeff"))
+    config["hooks"] = msgspec.convert(config.get("hooks", {}), Json)
+    return config, msgspec.convert(config["hooks"].pop("state", {}), dict[str, Json])
+
+
+def _header(key: str) -> str:
+    return f"[hooks.state.{json.dumps(key, ensure_ascii=False)}]"
 
 
 def _snake_case(event: str) -> str:

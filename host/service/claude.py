@@ -10,6 +10,7 @@ from hookfold.host.service.dialect import Heard, Json, Kind, Outcome
 NAME, CAN_ASK, IS_ONION = "claude", True, True
 #: Fields of Claude Code's event that are not the tool's arguments.
 _OWN = ("tool", "tool_use_id", "agentId")
+_ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
 
@@ -22,6 +23,9 @@ def hear(payload: Json) -> Heard:
     )
     heard.text, heard.context = payload.get("text") or "", payload.get("context") or []
     heard.is_error = bool(payload.get("is_error"))
+    if heard.kind == "mention":
+        path = _ATTACHED_PATH.search(heard.text[:5000])
+        heard.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
     if e := payload.get("e"):
         arguments = {name: value for name, value in e.items() if name not in _OWN}
         heard.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]

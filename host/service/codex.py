@@ -1,9 +1,9 @@
 """Codex's command hooks."""
 
 from hookfold.host.base.tool_event import tool_arguments, tool_event
-from hookfold.host.service import patches
-from hookfold.host.service.dialect import Heard, Json, Kind, Unable, as_text
-from hookfold.host.service.hook_replies import conclude, notify, refuse, specific, submit
+from hookfold.host.service import hook_replies, patches
+from hookfold.host.service.dialect import Heard, Json, Kind, Outcome, Unable, as_text
+from hookfold.host.service.hook_replies import notify, refuse, specific, submit
 
 __all__ = ["CAN_ASK", "IS_ONION", "NAME", "conclude", "hear", "notify", "proceed", "refuse", "submit"]
 
@@ -52,3 +52,9 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
         raise Unable(f"a hook changed this {tool} call in a way that Codex cannot apply")
     # Codex ignores a rewrite without `allow`. Its own approvals and sandbox still apply.
     return specific(payload, permissionDecision="allow", updatedInput=changed), key
+
+
+def conclude(payload: Json, outcome: Outcome) -> Json:
+    if payload["hook_event_name"] == "PostToolUse" and payload["tool_name"] == "Bash":
+        outcome.text = f"(Exit code not known.)\n{outcome.text}"  # or a failure would pass for a success
+    return hook_replies.conclude(payload, outcome)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 Json = dict[str, Any]
-Kind = Literal["start", "end", "turn_end", "prompt", "before", "check", "after", "gone", "other"]
+Kind = Literal["start", "end", "turn_end", "prompt", "mention", "before", "check", "after", "gone", "other"]
 
 
 class Unable(Exception):
@@ -27,6 +27,8 @@ class Heard(Struct):
     text: str = ""
     context: list[str] = []
     is_error: bool = False
+    #: The input of any other event.
+    fields: Json = {}
 
 
 class Outcome(Struct):

@@ -5,8 +5,9 @@ import posixpath
 import re
 
 from hookfold.host.base.tool_event import tool_arguments, tool_event
-from hookfold.host.service.dialect import Heard, Json, Kind, Unable, as_text
-from hookfold.host.service.hook_replies import conclude, notify, refuse, specific, submit
+from hookfold.host.service import hook_replies
+from hookfold.host.service.dialect import Heard, Json, Kind, Outcome, Unable, as_text
+from hookfold.host.service.hook_replies import notify, refuse, specific, submit
 
 __all__ = ["CAN_ASK", "IS_ONION", "NAME", "conclude", "hear", "notify", "proceed", "refuse", "submit"]
 
@@ -20,6 +21,10 @@ EVENTS: dict[str, Kind] = {
     "SessionEnd": "end",
 }
 _TOOLS = {"run_shell_command": "Bash", "read_file": "Read", "write_file": "Write", "replace": "Edit"}
+_ENCODED = r"%[\da-fA-F]{2}|\0"
+_PATH_FIELDS = {"file_path": re.compile(f"{_ENCODED}|^(?!/)"), "dir_path": re.compile(f"{_ENCODED}|^@|^file:")}
+#: Gemini CLI shortens a tool's own result to about this, but not one that a hook gives in its place.
+_MAX_CHARACTERS = 40_000
 _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
 
 
@@ -74,6 +79,21 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
     if calls[0]["tool"] == "Bash" and changed.get("dir_path") != given.get("dir_path"):
         raise Unable("a hook changed dir_path, so the command was judged in the wrong folder; use `cd`")
     reply = {} if changed == given else specific(payload, tool_input=changed)
+    if calls[0]["tool"] in _TOOLS.values():
+        for field in _PATH_FIELDS.keys() & changed.keys():
+            if _PATH_FIELDS[field].search(str(changed[field])):
+                raise Unable(
+                    f"Gemini CLI would decode this {field}, so it cannot be judged; give a plain absolute path"
+                )
+        if changed.get("file_path") != payload["tool_input"].get("file_path"):
+            reply = specific(payload, tool_input=changed)  # it would search for a relative one, or drop its @
     if ask is not None:
         reply |= {"decision": "ask", "reason": ask, "systemMessage": ask}
     return reply, _key(_call(payload, changed))
+
+
+def conclude(payload: Json, outcome: Outcome) -> Json:
+    if (extra := len(text := outcome.text) - _MAX_CHARACTERS) > 0:
+        head = _MAX_CHARACTERS // 5
+        outcome.text = f"{text[:head]}\n[{extra:,} characters are left out]\n{text[head + extra :]}"
+    return hook_replies.conclude(payload, outcome)

@@ -15,7 +15,7 @@ from hookfold.host.service.dialect import Dialect, Heard, Json, Outcome, Unable,
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.roots import Roots
 
-_GATED = ("prompt", "before", "check", "after")
+_GATED = ("prompt", "mention", "before", "check", "after")
 
 
 class Message(NamedTuple):
@@ -105,6 +105,14 @@ class Judge:
                 except Unable as unable:
                     host._warn(f"{cli.NAME}: a prompt is dropped: {unable}", session=heard.session)
                     return message.refusal(f"hookfold: {unable}")
+            case "mention":
+                answer = {"type": heard.fields["mention"], "context": [heard.text]}
+                result = await dispatch("prompt.mention", heard.fields, answer)
+                return (
+                    message.refusal(result["deny"])
+                    if "deny" in result
+                    else {"text": "\n".join(result.get("context") or ())}
+                )
             case "before":
                 return await self._begin(message, [Call(project, cli, heard, e) for e in heard.calls])
             case "check":

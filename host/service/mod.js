@@ -93,6 +93,14 @@ export function register(on) {
     return next({ ...e, text: reply.text, ...((e.context || reply.context.length) && { context: reply.context }) });
   }).catch(async ($, e, next) => ({ drop: failure(next.error) }));
 
+  // Claude Code shows the model files by itself too: those that are @-mentioned, and those that have changed on disk.
+  on("prompt.attachment", async ($, e, next) => {
+    const attached = await next(e);
+    if (!attached.text || !/file|selected|resource/.test(e.type)) return attached;
+    const reply = await send($, { kind: "mention", type: e.type, text: attached.text });
+    return { ...attached, text: reply.refuse ?? reply.text };
+  }).catch(async ($, e, next) => ({ text: failure(next.error) }));
+
   on("tool.call", async ($, e, next) => {
     const about = { e, call: crypto.randomUUID() };
     const answers = [];

@@ -27,10 +27,12 @@ class Roots:
         self._known: dict[str, Path] = {}
 
     def of(self, heard: Heard) -> Path:
-        """A session that is started again may be in another."""
-        if heard.kind != "start" and (root := self._known.get(heard.session) or self._read(heard.session)):
+        """A session that is started again may be in another, and so is one whose project has been deleted."""
+        root = None if heard.kind == "start" else self._known.get(heard.session) or self._read(heard.session)
+        if root is not None and (heard.session in self._known or os.path.isdir(root)):
             return self._remember(heard.session, root)
-        root = project_root(Path(heard.first_cwd))
+        folders = Path(heard.first_cwd), Path(heard.cwd), *Path(heard.cwd).parents
+        root = project_root(next((folder for folder in folders if os.path.isdir(folder)), folders[0]))
         with contextlib.suppress(OSError):  # a full disk must not stop the agent that could clear it
             write_record(self._file(heard.session), _Record(os.fsencode(root)))
         return self._remember(heard.session, root)

@@ -63,6 +63,7 @@ class Service:
             tasks.cancel_scope.cancel()
 
     def _read_environment(self) -> None:
+        self._judge.fault = None
         if os.path.lexists(file := self._environment_file):
             try:
                 os.environ.update(parse_toml(read_bytes(file, str(file)), _EnvironmentFile, str(file)).env)
@@ -99,6 +100,7 @@ class Service:
     def takes_more(self) -> bool:
         self._used = time.monotonic()
         if any(stamp(path) != known for path, known in self._stamps.items()):
+            self._read_environment()
             is_awaited = any(self._used - group.since < _UPGRADE_SECONDS for group in self._judge.parked.groups)
             if not (is_awaited or self._transport.exchanges):
                 self._end()

@@ -176,3 +176,31 @@ def test_doctor_asks_claude_whether_the_mod_loads(agent, monkeypatch):
     for name, value in agent.environment.items():
         monkeypatch.setenv(name, value)
     assert "does not load the mod" in Claude()._refused_by_claude()[0]
+
+
+def test_files_that_claude_shows_the_model_by_itself_are_masked_too(agent):
+    connect(agent, "claude", "secrets@builtin")
+    (agent.project / "other.txt").write_text(f"other {SECRET}\n")
+    path = {"file_path": str(agent.project / "token.txt")}
+    edit = Raw("Edit", path | {"old_string": "one", "new_string": "1"})
+    steps = Raw("Read", path), edit, Shell("sleep 1; sed -i s/today/now/ token.txt"), Shell("ls")
+    sent = json.dumps(agent.run("claude", *steps, prompt="see @other.txt").requests)
+    assert SECRET not in sent
+    assert "other [masked: github-token]" in sent and "[masked: github-token] now" in sent
+
+
+def test_gemini_changes_no_other_file_than_the_one_that_was_judged(agent):
+    connect(agent, "gemini", "protect-paths@builtin")
+    guarded = agent.write(agent.project / ".claude/settings.json", "{}")
+    writes = [
+        Raw("write_file", {"file_path": name, "content": "x"})
+        for name in ("@.claude/settings.json", ".claude/%73ettings.json")
+    ]
+    edit = {"old_string": "{}", "new_string": "x", "instruction": "x"}
+    edits = [
+        Raw("replace", edit | {"file_path": "settings.json"}),
+        Raw("replace", edit | {"file_path": "token.txt", "old_string": "one"}),
+    ]
+    results = agent.run("gemini", *writes, *edits).tool_results
+    assert guarded.read_text() == "{}"
+    assert (agent.project / "token.txt").read_text().startswith("x\n") and "withheld" not in results[-1]

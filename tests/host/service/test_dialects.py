@@ -40,7 +40,12 @@ def test_every_payload_is_understood_and_a_result_finds_its_call(file):
         after = cli.hear(
             json.loads(file.with_name(file.name.replace("Pre", "Post").replace("Before", "After")).read_text())
         )
-        assert cli.proceed(given, heard.calls, None) == ({}, after.keys[0])
+        reply, key = cli.proceed(given, heard.calls, None)
+        assert key == after.keys[0]
+        if given["tool_input"].get("file_path", "/")[0] == "/":
+            assert reply == {}
+        else:
+            assert reply["hookSpecificOutput"]["tool_input"]["file_path"] == NOTES
         assert {call["tool"] for call in heard.calls} <= {"Bash", "Read", "Write", "Edit"}
 
 
@@ -83,6 +88,7 @@ def test_a_patch_names_every_file_however_it_is_written():
         ("codex/PreToolUse-apply_patch", {"mode": 1}),
         ("codex/PreToolUse-apply_patch", {"file_path": "/a\n*** Delete File: b"}),
         ("gemini/BeforeTool-run_shell_command", {"dir_path": "/"}),
+        ("gemini/BeforeTool-write_file", {"file_path": "/p/%73ettings.json"}),
     ],
 )
 def test_a_rewrite_that_a_cli_cannot_apply_is_not_dropped(name, change):
@@ -101,3 +107,7 @@ def test_a_changed_result_is_put_back_in_the_tools_own_shape():
     assert put_back("PostToolUse-Edit", "x")["refuse"].endswith("not an error:\nx")
     assert put_back("PostToolUseFailure-Bash", "x", is_error=True) == {"refuse": "x"}
     assert codex.conclude(payload("codex/PostToolUse-Bash"), Outcome("", False, [], None))["reason"]
+    long = gemini.conclude(payload("gemini/AfterTool-read_file"), Outcome("a" * 99_000 + "z", False, [], None))[
+        "reason"
+    ]
+    assert len(long) < 41_000 and long.endswith("z") and "59,001 characters are left out" in long

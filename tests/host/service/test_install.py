@@ -22,7 +22,13 @@ SETTINGS = [
     '{\n    "hooks": {\n        "SessionStart": [\n            ' + OWN + '\n        ],\n        "Other": 1\n    }\n}',
 ]
 COMMENTED = ['// top\n{\n  "a": 1 // one\n  /* two, } */\n}\n', "{ // nothing\n}"]
-CONFIGS = ['# mine\nmodel = "x"', "[a]\r\nb = 1\r\n\r\n", '[hooks.state."k"]\ntrusted_hash = "h"\n\n[z]\ny = 1\n', ""]
+CONFIGS = [
+    '# mine\nmodel = "x"',
+    "[a]\r\nb = 1\r\n\r\n",
+    '[hooks.state."k"]\ntrusted_hash = "h"\n\n[z]\ny = 1\n',
+    "",
+    'hooks.state.x.trusted_hash = "1"\napproval_policy = "never"\n',
+]
 
 
 def run(*arguments, code=0):
@@ -78,9 +84,10 @@ def test_what_was_added_since_stays_and_keeps_its_trust(home):
     settings["hooks"]["Stop"].append(json.loads(OWN))
     settings["hooks"]["PreToolUse"][0]["hooks"] += json.loads(OWN)["hooks"]
     file.write_text(json.dumps(settings))
-    config.write_text(f'{config.read_text()}\n[hooks.state."{file}:stop:1:0"]\ntrusted_hash = "mine"\n')
+    config.write_text(f'{config.read_text()}# a note\n[hooks.state."{file}:stop:1:0"]\ntrusted_hash = "mine"\n')
     run("uninstall", "codex")
     assert json.loads(file.read_text()) == {"hooks": {"PreToolUse": [json.loads(OWN)], "Stop": [json.loads(OWN)]}}
+    assert "# a note" in config.read_text()
     assert tomllib.loads(config.read_text()) == {"hooks": {"state": {f"{file}:stop:0:0": {"trusted_hash": "mine"}}}}
 
 
@@ -92,8 +99,9 @@ def test_what_was_added_since_stays_and_keeps_its_trust(home):
         ("gemini", FILES["gemini"], '{"hooks": {"BeforeTool": {}}}', "Expected `array`"),
         ("gemini", FILES["gemini"], "[]", "Expected `object`"),
         ("codex", FILES["codex"], "// no\n{}", "line 1 column"),
-        ("codex", ".codex/config.toml", "a = ", "line 1"),
-        ("codex", ".codex/config.toml", "hooks = 1", "not a table"),
+        ("codex", ".codex/config.toml", "a = ", "Invalid value"),
+        ("codex", ".codex/config.toml", "hooks = 1", "Expected `object`"),
+        ("codex", ".codex/config.toml", "hooks = {state = {}}", "a table of its own"),
         ("claude", ".claude/skills/hookfold/SKILL.md", "mine", "something else is there"),
     ],
 )

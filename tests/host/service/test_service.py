@@ -51,7 +51,7 @@ def test_one_plugin_behind_a_clis_command_hooks(connected, cli):
     assert before(home, cli) == {} and after(home, cli, text="plain") == {}  # no `allow`, which might skip a prompt
     rewrite = before(home, cli, "echo OLD NOTE")["hookSpecificOutput"]
     assert rewrite["updatedInput" if cli == "codex" else "tool_input"] == {"command": "echo new NOTE"}
-    assert blocked(after(home, cli, "echo new NOTE", SECRET)) == "[masked: github-token]\n\na note for the tool"
+    assert blocked(after(home, cli, "echo new NOTE", SECRET)).endswith("[masked: github-token]\n\na note for the tool")
     assert before(home, cli, "TWICE") == {} and "withheld" in blocked(after(home, cli, "TWICE", "raw"))
     asked = before(home, cli, "ASK")
     assert asked["decision"] == ("ask" if cli == "gemini" else "block") and "are you sure" in asked["reason"]
@@ -100,6 +100,14 @@ def test_after_a_kill_a_session_keeps_its_project_and_a_lost_result_is_withheld(
     assert "outside the project" in blocked(before(home, "codex", "rm -r x", cwd="/usr"))
 
 
+def test_a_session_goes_on_after_its_project_is_deleted(connected):
+    (gone := connected.path / "gone").mkdir()
+    assert connected.hook("codex", "SessionStart", cwd=str(gone)) == {}
+    gone.rmdir()
+    connected.kill_service()
+    assert blocked(before(connected, "codex", "STOP")) == "that command is not allowed"
+
+
 def test_many_at_once_start_one_service_that_only_the_user_can_reach_and_stop_ends_it_all(connected):
     home = connected
     payloads = [home.payload("codex", "PreToolUse-Bash", tool_use_id=str(number)) for number in range(8)]
@@ -138,7 +146,7 @@ def test_a_change_holds_from_the_next_call_and_a_parked_call_ends_as_it_began(co
     assert [home.hook("gemini", name).get("decision") for name in ("SessionStart", "AfterAgent", "SessionEnd")] == [
         None
     ] * 3
-    assert blocked(after(home, "codex", text=SECRET)) == "[masked: github-token]"
+    assert blocked(after(home, "codex", text=SECRET)) == "(Exit code not known.)\n[masked: github-token]"
     report = json.loads(home.hookfold("doctor", "--json", code=1))
     assert not report["ok"] and all(
         "hookfold.toml: it is not valid TOML" in cli["problems"][0] for cli in report["clis"]
