@@ -12,6 +12,8 @@ _PROVIDER = record(plugin=STR, tier=STR)
 _DECISION = choice("allow", "ask", "deny")
 _VALUE = record(value=ANY)
 _MS = Shape("number", minimum=0, maximum=2**40)
+_ID = union(STR, INT)
+_BLOCKS = list_of(record(name=STR, text=STR))
 _SECTION = record(id=STR, text=STR, scope=choice("shared", "session"))
 
 # fmt: off
@@ -41,8 +43,22 @@ _ENGINE = [
               about="One section of the system prompt is built."),
     EventSpec("prompt.compose", record(model_=STR), record(sections=list_of(_SECTION)), orders_sections=True,
               about="The system prompt is put together, shared sections first."),
-    EventSpec("turn.step", record(model=STR, turn_id_=union(STR, INT), index_=INT, effort_=ANY), ANY,
+    EventSpec("turn.step", record(model=STR, turn_id_=_ID, index_=INT, effort_=ANY), ANY,
               ("turn_id", "index"), side_effect=True, streams=True, about="The model is asked for one response."),
+    EventSpec("turn.start", record(turn_id=_ID, agent_id_=STR, text=STR), MAP, ("turn_id", "agent_id"),
+              yields_to_embedder=True, about="The agent begins work on a prompt."),
+    EventSpec("turn.complete",
+              record(turn_id=_ID, agent_id_=STR, answer=STR, reason=choice("answer", "aborted", "refusal", "error"),
+                     duration_ms_=_MS, usage_=MAP),
+              record(text_=STR), ("turn_id", "agent_id"), yields_to_embedder=True,
+              about="A turn has ended. A `text` in the result is shown under the answer."),
+    EventSpec("prompt.command", record(command=STR, args_=STR), record(text_=STR, context_=_STRINGS), ("command",),
+              "deny", True, yields_to_embedder=True, about="A slash command is run."),
+    EventSpec("prompt.context", record(blocks=_BLOCKS), record(blocks=_BLOCKS), yields_to_embedder=True,
+              about="The blocks of context that open a conversation are put together, such as project instructions."),
+    EventSpec("session.compact", record(trigger=STR, messages=list_of(ANY), instructions_=STR),
+              record(messages=list_of(ANY)), ("trigger",), "skip", True, yields_to_embedder=True,
+              about="The conversation is shortened. The result has the messages that are kept."),
     EventSpec("agent.spawn", record(prompt=STR, subagent_type_=STR, model_=STR, cwd_=STR, tool_use_id_=STR),
               record(agent_id_=STR, model_=STR), ("tool_use_id",), "deny", True, about="A subagent is started."),
     EventSpec("session.start", record(cwd_=STR), MAP, session="starts",

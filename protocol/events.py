@@ -62,6 +62,8 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     stamps_provider: bool = False
     #: Its result's shared `sections` come before the others.
     orders_sections: bool = False
+    #: An embedder may declare an event of this name, which then takes its place.
+    yields_to_embedder: bool = False
     #: Its name in `settings.json`, if command hooks are its core.
     command_event: str | None = None
     session: Literal["starts", "ends"] | None = None

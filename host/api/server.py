@@ -84,6 +84,8 @@ class _ApiCall:
                 answer = await self._dispatch()
         except Refused as refused:
             return Answer(Value.of(self._denial(refused), self.plugin.limits.value_bytes))
+        except self.services.passthrough:
+            raise
         except Exception as error:
             answer = Answer(None, error)
         else:

@@ -27,3 +27,7 @@ class HookFailed(HookfoldError):
 
 class HostClosed(HookfoldError, RuntimeError):
     """The `async with open_host(...)` block has ended."""
+
+
+class NotAnAnswer(TypeError):
+    """`ask` gave text, which is true whatever it says."""

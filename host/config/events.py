@@ -48,7 +48,7 @@ def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
             raise ConfigError(f"events must be a list of hookfold.host.Event, and {event!r} is not one")
         try:
             expect("`name`", event.name, str, "a string")
-            if event.name in catalogue:
+            if event.name in catalogue and not catalogue[event.name].yields_to_embedder:
                 raise TypeError("it exists already")
             catalogue[event.name] = _spec(event)
         except TypeError as error:

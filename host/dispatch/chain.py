@@ -197,6 +197,7 @@ class Chain:
         links = [
             Link(plugin, index, hook, spec)
             for plugin in self.plugins
+            if plugin.listed.events_among(self.events)[spec.name] is spec
             for index, hook in enumerate(plugin.hooks)
             if not hook.provides and spec.name in self._selected(hook.pattern, hook.generator)
         ]

@@ -76,6 +76,9 @@ class Dispatch(DispatchState):
                 with tracing(self.id, self.spec.name):
                     self.answer = await running
             return self.answer
+        except self.services.passthrough as error:
+            self.answer = Answer(None, error if isinstance(error, Exception) else None)  # for the record
+            raise
         finally:
             ledger, self._ledger = self._ledger, None  # or the cycle would keep a large event until it is collected
             ledger.close()
@@ -233,12 +236,12 @@ class Dispatch(DispatchState):
             elif type(result) is CoroutineType or inspect.isawaitable(result):
                 result = await result
             value = self.checked_result(result)
-        except Exception as error:
+        except BaseException as error:
+            if not isinstance(error, Exception) or isinstance(error, self.services.passthrough):
+                ms = (perf_counter() - began) * 1000
+                self.cut_short = [TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)]
+                raise
             failure = error
-        except BaseException:
-            ms = (perf_counter() - began) * 1000
-            self.cut_short = [TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)]
-            raise
         outcome, reason = ("returned", None) if failure is None else ("rejected", type(failure).__name__)
         ms = (perf_counter() - began) * 1000
         entry = TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)

@@ -188,6 +188,8 @@ class Shadow:
                     self.ledger.would, self.ledger.refusal = self._would(answer)
         except HostClosed:
             pass
+        except dispatch.services.passthrough:  # from a core that it called; there is no caller to reach
+            pass
         finally:
             self.ledger.flush()
             self._chunks.clear()

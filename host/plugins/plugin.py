@@ -6,9 +6,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from hookfold.host.config.config import Confinement, Listing
+from hookfold.host.config.files import SHIPPED
 from hookfold.host.config.manifest import Permissions
 from hookfold.host.plugins.source import Source
-from hookfold.protocol.events import MANAGED, Tier
+from hookfold.protocol.catalogue import CATALOGUE
+from hookfold.protocol.events import MANAGED, EventSpec, Tier
 
 State = Literal["loaded", "refused", "quarantined", "disabled"]
 
@@ -85,6 +87,10 @@ class Plugin(msgspec.Struct, frozen=True):
         if self.left_out or self.is_shadow:
             return self.is_marked_required
         return self.is_required or self.source.inventory.declares_closed
+
+    def events_among(self, events: Mapping[str, EventSpec]) -> Mapping[str, EventSpec]:
+        """A shipped plugin means hookfold's own events, and not an embedder's that has taken the name of one."""
+        return {**events, **CATALOGUE} if self.source.path in SHIPPED.values() else events
 
     def refused(self, why: str) -> "Plugin":
         return msgspec.structs.replace(self, refusal=why)

@@ -36,4 +36,5 @@ def _needs_its_own(plugin: Plugin) -> bool:
 def _may_stream(hook: HookUse) -> bool:
     if hook.generator is not None:
         return hook.generator
-    return hook.pattern not in CATALOGUE or CATALOGUE[hook.pattern].streams
+    spec = CATALOGUE.get(hook.pattern)
+    return spec is None or spec.streams or spec.yields_to_embedder

@@ -47,6 +47,8 @@ class Services:
     #: If not, every plugin's `api` calls are as in shadow.
     may_act: bool
     in_flight: InFlight
+    #: The embedder's exceptions that abort the hooks, where others are handed to them.
+    passthrough: tuple[type[BaseException], ...]
     #: Of whatever the running task dispatches.
     cause: ContextVar[Cause] = field(default_factory=lambda: ContextVar("hookfold.cause", default=NO_CAUSE))
     #: How many segments are waiting for the running task.

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from hookfold.host.api.server import Server
 from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
-from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.errors import HostClosed, NotAnAnswer
 from hookfold.host.base.loop import running_loop
 from hookfold.host.census.in_flight import InFlight
 from hookfold.host.census.log import Census
@@ -53,6 +53,7 @@ class Engine:
         cwd: Path,
         data_dir: Path,
         clock: Clock,
+        passthrough: tuple[type[BaseException], ...],
         telemetry: "Telemetry | None",
     ) -> None:
         self.tasks, self._context, self._loop = tasks, copy_context(), running_loop()
@@ -80,6 +81,7 @@ class Engine:
             protected=self._protected,
             may_act=config.simulation is None or config.simulation.may_act,
             in_flight=InFlight(self._spawn),
+            passthrough=(*passthrough, NotAnAnswer),
         )
         self.pool = Pool(self.services)
         self.api = Server(self.services, tools, lambda: self.chain)

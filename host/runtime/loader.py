@@ -149,7 +149,7 @@ class Load:
         if plugin.listed.left_out:
             self._leave_out(plugin)
             return None
-        problems = map(str, check_patterns(plugin.inventory, self.events))
+        problems = map(str, check_patterns(plugin.inventory, plugin.listed.events_among(self.events)))
         if why := "; ".join(filter(None, [plugin.listed.refusal, *problems])):
             return self._refuse(plugin, why)
         return old if old and not old.is_down and old.listed.is_same_as(plugin.listed) else plugin
@@ -216,7 +216,7 @@ class Load:
         try:
             for hook in plugin.hooks:
                 if not hook.provides:
-                    select(hook.pattern, self.events, generator=hook.generator)
+                    select(hook.pattern, plugin.listed.events_among(self.events), generator=hook.generator)
         except PatternError as error:
             return str(error)
         return None

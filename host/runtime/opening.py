@@ -60,6 +60,7 @@ async def open_host(
     isolation: Isolation | None = None,
     require_sandbox: bool | None = None,
     watch: bool | None = None,
+    passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
     _clock: Clock | None = None,
     _home: Path | None = None,
     _project: Path | None = None,
@@ -105,7 +106,14 @@ async def open_host(
     first_config = Config(arguments)
     tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
     new_engine = functools.partial(
-        Engine, cores=cores, tools=tools, events=catalogue, cwd=working_dir, data_dir=data_path, clock=_clock or Clock()
+        Engine,
+        cores=cores,
+        tools=tools,
+        events=catalogue,
+        cwd=working_dir,
+        data_dir=data_path,
+        clock=_clock or Clock(),
+        passthrough=_exceptions(passthrough),
     )
     async with AsyncExitStack() as exits:
         log = await exits.enter_async_context(_open_census(first_config, on_census))
@@ -175,6 +183,14 @@ def _cores(given: object, catalogue: Mapping[str, EventSpec]) -> Mapping[str, Co
             raise ConfigError(f"cores names no event {event!r}{suggest(event, catalogue)}")
         expect_functions(ConfigError, **{f"cores[{event!r}]": core})
     return cores
+
+
+def _exceptions(given: Any) -> tuple[type[BaseException], ...]:
+    kinds = [given] if isinstance(given, type) else expect_list("passthrough", given, "exception classes", ConfigError)
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise ConfigError(f"passthrough must be a list of exception classes, and {kind!r} is not one")
+    return tuple(kinds)
 
 
 def _working_dir(given: StrPath | None) -> Path:

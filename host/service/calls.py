@@ -3,11 +3,13 @@
 import asyncio
 import os
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
 
+from hookfold.host.base.values import Settled
 from hookfold.host.service.dialect import Dialect, Heard, Json
 from hookfold.host.service.projects import Project
 from hookfold.host.tools.path import NotStarted
@@ -26,7 +28,8 @@ class Run(NamedTuple):
 class Call:
     def __init__(self, project: Project, cli: Dialect, heard: Heard, e: Json) -> None:
         self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
-        self.e = {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
+        self._event = heard.event
+        self.e = e if heard.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
         #: What each run of the tool gave.
         self.results: list[Json] = []
         self._scope, self._one_run = anyio.CancelScope(), anyio.Lock(fast_acquire=True)
@@ -40,18 +43,17 @@ class Call:
         try:
             with self._scope, self.project.held():
                 task_status.started()
-                settled = await self.project.host.call_tool(
-                    self.e,
-                    run=self._run,
-                    ask=self._ask if self._cli.CAN_ASK else None,
-                    session=self._session,
-                    origin=self._cli.NAME,
-                    cwd=self._cwd,
-                )
-                result = settled.result
+                result = (await self._dispatch()).result
         except Exception as error:
             result = {"deny": f"hookfold failed: {error}"}
         self._steps.put_nowait(result)
+
+    def _dispatch(self) -> Awaitable[Settled]:
+        host = self.project.host
+        where: Json = {"session": self._session, "origin": self._cli.NAME, "cwd": self._cwd}
+        if self._event:
+            return host.dispatch(self._event, self.e, self._run, **where)
+        return host.call_tool(self.e, run=self._run, ask=self._ask if self._cli.CAN_ASK else None, **where)
 
     def _ask(self, e: Json, reason: str | None) -> bool:
         """The CLI will ask, before it runs the tool."""
@@ -84,11 +86,13 @@ class Call:
             pass
 
     def note(self, why: str) -> None:
-        self.project.host._warn(f"{self._cli.NAME}: {why}", session=self._session, tool_use_id=self.e["tool_use_id"])
+        self.project.host._warn(
+            f"{self._cli.NAME}: {why}", session=self._session, tool_use_id=self.e.get("tool_use_id")
+        )
 
     def abandon(self, why: str) -> None:
         if self.project.users:
-            self.note(f"a {self.e['tool']} call gave no result: {why}")
+            self.note(f"a {self._event or self.e['tool']} call gave no result: {why}")
         self._scope.cancel()
 
 

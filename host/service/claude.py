@@ -1,6 +1,7 @@
 """The messages of hookfold's mod for Claude Code, `mod.js`."""
 
 import re
+from typing import Literal
 
 import msgspec
 
@@ -11,6 +12,7 @@ NAME, CAN_ASK, IS_ONION = "claude", True, True
 #: Fields of Claude Code's event that are not the tool's arguments.
 _OWN = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
+_Relayed = Literal["turn.start", "turn.complete", "session.compact", "prompt.command", "prompt.context"]
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
 
@@ -26,6 +28,9 @@ def hear(payload: Json) -> Heard:
     if heard.kind == "mention":
         path = _ATTACHED_PATH.search(heard.text[:5000])
         heard.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
+    if heard.kind in ("relay", "relayed"):
+        heard.event, heard.keys = msgspec.convert(payload["event"], _Relayed), [payload["call"]]
+        heard.fields = {name: value for name, value in payload["fields"].items() if value is not None}
     if e := payload.get("e"):
         arguments = {name: value for name, value in e.items() if name not in _OWN}
         heard.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]

@@ -27,8 +27,11 @@ def hear(payload: Json) -> Heard:
             _calls(payload),
             [payload["tool_use_id"], *filter(None, [payload.get("parent_tool_use_id")])],
         )
-    field = {"prompt": "prompt", "after": "tool_response", "end": "reason"}.get(kind)
-    heard.text = as_text(payload.get(field, "")) if field else ""
+    field = {"prompt": "prompt", "after": "tool_response", "turn_end": "last_assistant_message", "end": "reason"}.get(
+        kind
+    )
+    heard.fields = {name: payload[name] for name in ("turn_id", "agent_id") if payload.get(name)}
+    heard.text = as_text(payload.get(field) or "") if field else ""
     return heard
 
 

@@ -6,7 +6,9 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 Json = dict[str, Any]
-Kind = Literal["start", "end", "turn_end", "prompt", "mention", "before", "check", "after", "gone", "other"]
+Kind = Literal[
+    "start", "end", "turn_end", "prompt", "mention", "relay", "relayed", "before", "check", "after", "gone", "other"
+]
 
 
 class Unable(Exception):
@@ -27,7 +29,9 @@ class Heard(Struct):
     text: str = ""
     context: list[str] = []
     is_error: bool = False
-    #: The input of any other event.
+    #: For a `relay`: the event, which wraps the CLI's own as a call wraps its tool.
+    event: str = ""
+    #: The input of any other event, or for `relayed` what the CLI's own gave.
     fields: Json = {}
 
 

@@ -31,7 +31,7 @@ _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
 def hear(payload: Json) -> Heard:
     kind = EVENTS.get(payload["hook_event_name"], "other")
     heard = Heard(kind, payload["session_id"], payload["cwd"], payload["cwd"])
-    heard.text = as_text(payload.get("prompt" if kind == "prompt" else "reason", ""))
+    heard.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
     if kind in ("before", "after"):
         call = _call(payload, payload["tool_input"])
         heard.calls, heard.keys = [call], [_key(call)]

@@ -45,7 +45,10 @@ class Judge:
                 return {}
             calls += [call for key in heard.keys[1:] for call in self.parked.take(heard.session, key)]
             return _with_notices(message, calls[0].project, await self._resume(message, calls))
-        if heard.kind in ("turn_end", "gone", "other"):
+        if heard.kind == "relayed" and (calls := self.parked.take(heard.session, heard.keys[0])):
+            calls[0].give(heard.fields)
+            return await self._relay(message, calls[0])
+        if heard.kind in ("relayed", "gone", "other"):
             return {}
         try:
             async with self._project(self._roots.of(heard)) as project:
@@ -93,7 +96,7 @@ class Judge:
         match heard.kind:
             case "end":
                 self._roots.forget(heard.session)
-                project.sessions.pop(heard.session, None)
+                project.forget(heard.session)
                 await dispatch("session.end", {"reason": heard.text}, {})
             case "prompt":
                 context = {"context": heard.context} if heard.context else {}
@@ -101,10 +104,22 @@ class Judge:
                 if "drop" in result:
                     return message.refusal(result["drop"])
                 try:
-                    return cli.submit(payload, result["text"], result.get("context") or [])
+                    reply = cli.submit(payload, result["text"], result.get("context") or [])
                 except Unable as unable:
                     host._warn(f"{cli.NAME}: a prompt is dropped: {unable}", session=heard.session)
                     return message.refusal(f"hookfold: {unable}")
+                if not cli.IS_ONION:  # the mod relays its own
+                    project.turn_ids[heard.session] = turn = next(project.turns)
+                    await dispatch("turn.start", {"turn_id": turn, **heard.fields, "text": heard.text}, {})
+                return reply
+            case "turn_end":
+                turn = project.turn_ids.get(heard.session) or next(project.turns)
+                e = {"turn_id": turn, **heard.fields, "answer": heard.text, "reason": "answer"}
+                if text := (await dispatch("turn.complete", e, {})).get("text"):
+                    project.show({"text": text})
+            case "relay" if host.is_hooked(heard.event):
+                await self._tasks.start((call := Call(project, cli, heard, heard.fields)).walk)
+                return await self._relay(message, call)
             case "mention":
                 answer = {"type": heard.fields["mention"], "context": [heard.text]}
                 result = await dispatch("prompt.mention", heard.fields, answer)
@@ -127,6 +142,12 @@ class Judge:
                 host._warn(f"{cli.NAME}: {why}", session=heard.session, tool_use_id=heard.calls[0].get("tool_use_id"))
                 return message.refusal(f"hookfold: {why}")
         return {}
+
+    async def _relay(self, message: Message, call: Call) -> Json:
+        if not isinstance(step := await call.step(), Run):
+            return {"result": step}
+        self.parked.add(message.heard.session, message.heard.keys[0], [call], message.size)
+        return {"run": step.e}
 
     async def _begin(self, message: Message, calls: list[Call]) -> Json:
         """Only if the chain of every file in a patch reaches the tool does it run."""

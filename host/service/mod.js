@@ -75,7 +75,57 @@ function withContext(answer, context) {
   return context.length ? { ...answer, context: [...(answer.context ?? []), ...context] } : answer;
 }
 
+// Wraps one of Claude Code's events in one of hookfold's. `run` gives the first's answer, and `fieldsOf` makes that
+// the second's result. Without the service or a hook, it goes on as it came.
+async function relay($, event, fields, run, fieldsOf) {
+  const about = { event, call: crypto.randomUUID() };
+  let answer;
+  let reply = await send($, { kind: "relay", ...about, fields }).catch(() => ({}));
+  while (reply.run) {
+    answer = await run(reply.run);
+    reply = await send($, { kind: "relayed", ...about, fields: fieldsOf(answer) }).catch(() => ({}));
+  }
+  if (!reply.result) return { answer: answer ?? (await run(fields)) };
+  const isChanged = !answer || JSON.stringify(reply.result) !== JSON.stringify(fieldsOf(answer));
+  return { answer, changed: isChanged ? reply.result : undefined };
+}
+
 export function register(on) {
+  on("turn.start", async ($, e, next) => {
+    const fields = { turn_id: e.turnId, agent_id: e.agentId, text: e.text };
+    return (await relay($, "turn.start", fields, () => next(e), () => ({}))).answer ?? next(e);
+  });
+
+  on("turn.complete", async ($, e, next) => {
+    const { turnId: turn_id, agentId: agent_id, answer: said, reason, durationMs: duration_ms, usage } = e;
+    const fields = { turn_id, agent_id, answer: said ?? "", reason, duration_ms, usage };
+    const { answer, changed } = await relay($, "turn.complete", fields, () => next(e), () => ({}));
+    if (changed?.text) await $.ui.log(changed.text);
+    return answer ?? next(e);
+  });
+
+  on("command.run", async ($, e, next) => {
+    const run = ({ args }) => next({ ...e, args: args ?? "" });
+    const fieldsOf = ({ text, context }) => ({ text, context });
+    const { answer, changed } = await relay($, "prompt.command", { command: e.command, args: e.args }, run, fieldsOf);
+    return changed ? ("deny" in changed ? { text: changed.deny } : { ...answer, ...changed }) : answer;
+  });
+
+  on("prompt.context", async ($, e, next) => {
+    const fieldsOf = ({ blocks }) => ({ blocks });
+    const run = ({ blocks }) => next({ ...e, blocks });
+    const { answer, changed } = await relay($, "prompt.context", fieldsOf(e), run, fieldsOf);
+    return changed ? { blocks: changed.blocks ?? [] } : answer;
+  });
+
+  on("session.compact", async ($, e, next) => {
+    const fields = { trigger: e.trigger, messages: e.messages, instructions: e.instructions };
+    const run = ({ messages, instructions }) => next({ ...e, messages, instructions });
+    const fieldsOf = ({ messages, skip }) => ({ messages, skip });
+    const { answer, changed } = await relay($, "session.compact", fields, run, fieldsOf);
+    return changed ? ("deny" in changed ? { skip: changed.deny } : changed) : answer;
+  });
+
   on("session.start", async ($, e, next) => {
     firstCwd = e.cwd;
     await tell($, { kind: "start" });

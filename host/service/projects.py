@@ -50,6 +50,9 @@ class Project:
         self.notices: deque[str] = deque(maxlen=20)
         #: Each session that it knows, and what is set once the plugins have heard of it.
         self.sessions: dict[str, anyio.Event] = {}
+        #: For a CLI that does not number its turns.
+        self.turns = itertools.count(1)
+        self.turn_ids: dict[str, int] = {}
         self.stamps: dict[str, Stamp] = {}
         self.users, self.is_retired, self.unused = 0, False, anyio.Event()
 
@@ -78,7 +81,7 @@ class Project:
             return
         told = self.sessions[session] = anyio.Event()
         if len(self.sessions) > _MAX_SESSIONS:
-            del self.sessions[next(iter(self.sessions))]
+            self.forget(next(iter(self.sessions)))
         self.notices.extend(warning for warning in self.warnings if warning not in self.notices)
         try:
             with anyio.CancelScope(shield=True), contextlib.suppress(HookfoldError):  # the census has it
@@ -87,6 +90,10 @@ class Project:
                 )
         finally:
             told.set()
+
+    def forget(self, session: str) -> None:
+        self.sessions.pop(session, None)
+        self.turn_ids.pop(session, None)
 
     def show(self, e: dict[str, Any]) -> dict[str, None]:
         self.notices.append(printable(clip(e["text"], 2000)))

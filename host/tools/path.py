@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 
 from hookfold.host.base.decision import Decision, is_final, merge
-from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore
+from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore, NotAnAnswer
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch import authors
@@ -55,6 +55,14 @@ def _refusal(decision: Decision) -> str | None:
     if is_final(decision):
         return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
     return None
+
+
+def _is_yes(answer: object) -> bool:
+    if isinstance(answer, str | bytes):
+        raise NotAnAnswer(
+            f"ask must give True or False, not the text {clip(repr(answer), 50)}, so the tool did not run"
+        )
+    return bool(answer)
 
 
 def _ending(decision: Decision) -> list[object]:
@@ -243,7 +251,7 @@ class _Walk:
             return str(verdict.get("reason") or "permission was denied")
         if verdict["decision"] == "allow" and not must_ask:
             return None
-        if self.ask is not None and await self._call(self.ask, self._copy(e), reason):
+        if self.ask is not None and _is_yes(await self._call(self.ask, self._copy(e), reason)):
             return None
         denial = "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
         return f"{denial}: {reason}" if reason else denial
@@ -265,6 +273,8 @@ class _Walk:
             self.runs -= 1
             self.dispatch.core_ran = self.runs > 0
             return {"deny": str(why)}
+        except self.dispatch.services.passthrough:
+            raise
         except Exception as error:
             await self._after("PostToolUseFailure", e, error=clip(str(error)))
             raise

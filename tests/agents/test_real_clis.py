@@ -204,3 +204,43 @@ def test_gemini_changes_no_other_file_than_the_one_that_was_judged(agent):
     results = agent.run("gemini", *writes, *edits).tool_results
     assert guarded.read_text() == "{}"
     assert (agent.project / "token.txt").read_text().startswith("x\n") and "withheld" not in results[-1]
+
+
+MOMENTS = """
+def register(on, options):
+    @on("turn.*")
+    async def turn(api, e, next):
+        print(next.event, e.get("text") or e.get("answer"))
+        return await next(e)
+
+    @on("prompt.context")
+    async def context(api, e, next):
+        return {"blocks": [*(await next(e)).blocks, {"name": "mine", "text": "a block of my own"}]}
+
+    @on("prompt.command")
+    async def command(api, e, next):
+        return {"deny": "not that one"} if e.command == "no" else await next(e | {"args": e.args.replace("OLD", "new")})
+
+    @on("session.compact")
+    async def compact(api, e, next):
+        return {"skip": f"keep all, {e.trigger}"}
+"""
+
+
+@each_cli
+def test_turns_are_heard(agent, cli):
+    connect(agent, cli, source=MOMENTS)
+    sent = json.dumps(agent.run(cli, prompt="hello").requests)
+    assert ("a block of my own" in sent) == (cli == "claude")
+    assert [log["msg"] for log in agent.census("log")] == ["mine: turn.start hello", "mine: turn.complete done"]
+
+
+def test_claudes_commands_and_compaction(agent):
+    connect(agent, "claude", source=MOMENTS)
+    for name in ("yes", "no"):
+        agent.write(agent.project / f".claude/commands/{name}.md", "the command says $ARGUMENTS")
+    assert "the command says new" in json.dumps(agent.run("claude", prompt="/yes OLD").requests)
+    denied = agent.run("claude", prompt="/no")
+    assert denied.requests == [] and "not that one" in denied.stdout
+    agent.run("claude", Shell("ls"), Shell("ls"), Shell("ls"), env={"CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": "0.000001"})
+    assert {record["refusal"] for record in agent.census("dispatch", event="session.compact")} == {"keep all, auto"}

@@ -60,6 +60,7 @@ def register(on: On, options: Options) -> None:
     on("classic.*", skip_users, fail="closed")
     on("prompt.section", skip_users, fail="closed")
     on("prompt.compose", skip_users, fail="closed")
+    on("prompt.context", skip_users, fail="closed")
     on("settings.read", skip_users, fail="closed")
     on("tool.describe", {"provider": {"tier": MANAGED}}, skip_users, fail="closed")
     on("tool.list", list_tools, fail="closed")
