@@ -107,7 +107,7 @@ def test_a_forked_child_is_refused_at_once_and_its_exit_leaves_the_parent_whole(
     assert (done.stdout, done.returncode) == ("7 {'deny': 'guarded'} 0\n", 0), done.stderr
     written = lab.written()
     assert [record["seq"] for record in written] == list(range(1, len(written) + 1))
-    assert written[-1]["tool_use_id"] == "after"
+    assert written[-2]["tool_use_id"] == "after"
 
 
 @linux_only
@@ -128,7 +128,7 @@ def test_a_child_keeps_no_lock_on_the_census(lab):
             host.dispatch("tool.call", {"tool": "T", "tool_use_id": "after"}, core=lambda e: {"result": 1})
     """
     subprocess.run([sys.executable, "-c", code, lab.hook("p"), lab.census], check=True, timeout=60)
-    assert lab.written()[-1]["tool_use_id"] == "after"
+    assert lab.written()[-2]["tool_use_id"] == "after"
 
 
 @pytest.mark.parametrize("steps", [1, 3, 10, 30])
