@@ -1,6 +1,5 @@
 """Wording shared by both sides, and making other people's text safe to show."""
 
-import difflib
 from collections.abc import Iterable
 
 MAX_MESSAGE = 2_000
@@ -21,6 +20,8 @@ def clip(text: str, limit: int = MAX_MESSAGE) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The ending for a message about a name that does not exist."""
+    import difflib
+
     choices = sorted(known)
     if nearest := difflib.get_close_matches(name[:100], choices, n=1, cutoff=0.5):
         return f"; did you mean {nearest[0]!r}?"

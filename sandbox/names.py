@@ -2,8 +2,6 @@
 
 import re
 
-from RestrictedPython.transformer import INSPECT_ATTRIBUTES
-
 #: `__name__` in every plugin module, and so the `__module__` of every class that a plugin defines.
 PLUGIN_MODULE = "hookfold_plugin"
 #: How the file name of every plugin code object begins.
@@ -24,11 +22,16 @@ _SPECIAL_VARIABLES = frozenset({"__all__", "__author__", "__doc__", "__slots__",
 _SPECIAL_READS = frozenset({"__name__", "__qualname__", "__doc__", "__class__", "__cause__", "__context__"})
 
 _GUARD = re.compile(r"_[a-z]+(_[a-z]+)*_")
+#: All that RestrictedPython refuses, as a test checks. Importing its list would slow every worker's start.
+INSPECT_ATTRIBUTES = (
+    "ag_await ag_code ag_frame co_code cr_await cr_code cr_frame cr_origin f_back f_builtins f_code f_generator "
+    "f_globals f_locals f_trace gi_code gi_frame gi_yieldfrom tb_frame tb_next"
+)
 _REFUSED_ATTRIBUTES = {
     "format": "can read attributes behind the guards; use an f-string, or e['format'] for a field",
     "format_map": "can read attributes behind the guards; use an f-string",
     "mro": "reaches classes outside the plugin; use isinstance()",
-    **dict.fromkeys(INSPECT_ATTRIBUTES, "reaches the interpreter's frames and code; remove it"),
+    **dict.fromkeys(INSPECT_ATTRIBUTES.split(), "reaches the interpreter's frames and code; remove it"),
 }
 
 

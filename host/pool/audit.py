@@ -102,7 +102,8 @@ async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
     report, their_stderr = socket.socketpair()  # a confined process cannot write to a file
     with report, their_stderr, _pipe_holding(targets) as pipe, open(os.devnull, "rb") as page:
         async with anyio.create_task_group() as tasks:
-            spawner = Spawner(tasks.start_soon, "hookfold.worker.probes")  # type: ignore[arg-type]
+            spawner = Spawner("hookfold.worker.probes")
+            spawner.start_task = tasks.start_soon  # type: ignore[assignment]
             child = await spawner.fork(Settings(limits), (pipe, page.fileno(), their_stderr.fileno()), _SECONDS * 1000)
             await child.wait_for(child.ended)
             tasks.cancel_scope.cancel()

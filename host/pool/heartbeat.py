@@ -7,7 +7,6 @@ worker must have burnt a heartbeat's worth of CPU within one step.
 from typing import TYPE_CHECKING
 
 import anyio
-import psutil
 
 from hookfold.host.pool.process import Process
 from hookfold.protocol.framing import ProtocolError
@@ -92,7 +91,9 @@ class Heartbeat:
     def _cpu_ms(self) -> float:
         assert self._process.pid is not None
         try:
+            import psutil
+
             times = psutil.Process(self._process.pid).cpu_times()
-        except psutil.Error:
+        except Exception:  # the worker has gone, or no descriptor is free for the import
             return self._cpu_mark_ms
         return (times.user + times.system) * 1000

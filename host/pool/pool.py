@@ -14,9 +14,9 @@ from hookfold.host.pool.worker import Worker, WorkerState
 
 
 class Pool:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._spawner = Spawner(services.spawn, "hookfold.worker.main")
+    def __init__(self, services: Services, spawner: Spawner) -> None:
+        self._services, self._spawner = services, spawner
+        spawner.start_task = services.spawn
         self._by_place: dict[Place, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
         self._parted: set[Place] = set()
@@ -35,11 +35,6 @@ class Pool:
         return [
             job for worker in self.workers for job in (*worker.jobs.running.values(), *worker.jobs.waiting.values())
         ]
-
-    def prepare(self) -> None:
-        """Have the template do its imports while the plugins are still being read."""
-        with contextlib.suppress(OSError):  # a worker will meet it again, and report it
-            self._spawner.prepare()
 
     def close(self) -> None:
         """After the host's last task has ended. This may block."""

@@ -22,7 +22,7 @@ from hookfold.protocol.template import ENDED, FORK, FORKED, KILL, NEWS, ORDER, S
 
 STDERR_TAIL = 2_000
 _BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[3:]; from {0} import {1}; {1}()"
-_WORKER_NEEDS = ("msgspec", "RestrictedPython")
+_WORKER_NEEDS = ("msgspec",)
 #: Each holds descriptors for both ends of its pipes until the template has them.
 _STARTS_AT_ONCE = 16
 _PATIENCE_STEPS = 10
@@ -39,7 +39,9 @@ def _import_paths() -> list[str]:
 
 def command(module: str, first: object, second: object, function: str = "main") -> list[str]:
     code = _BOOTSTRAP.format(module, function)
-    return [sys.executable, "-Ps", "-X", "utf8", "-c", code, str(first), str(second), *_import_paths()]
+    # `site` takes time, and is needed only where an editable install's import hook must find hookfold.
+    flags = "-PsS" if Path(__file__).parents[2].name == "hookfold" else "-Ps"
+    return [sys.executable, flags, "-X", "utf8", "-c", code, str(first), str(second), *_import_paths()]
 
 
 def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
@@ -94,16 +96,27 @@ class Child:
 
 
 class Spawner:
-    def __init__(self, start_task: Callable[[Callable[[], Awaitable[None]]], None], module: str) -> None:
-        self._start_task, self._module = start_task, module
+    #: Its owner sets this before the first `prepare`.
+    start_task: Callable[[Callable[[], Awaitable[None]]], None]
+
+    def __init__(self, module: str = "hookfold.worker.main") -> None:
+        self._module = module
         self._template: _Template | None = None
+        self._served: _Template | None = None
         self.starts = anyio.Semaphore(_STARTS_AT_ONCE)
+
+    def launch(self) -> None:
+        """Gives the template a head start. If that fails, a worker will meet the same error, and report it."""
+        with contextlib.suppress(OSError):
+            self._template = _Template(self._module)
 
     def prepare(self) -> "_Template":
         """Raises OSError if no process can be started."""
         if self._template is None or self._template.is_lost:
             self._template = _Template(self._module)
-            self._start_task(self._template.serve)
+        if self._served is not self._template:
+            self._served = self._template
+            self.start_task(self._template.serve)
         return self._template
 
     async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
@@ -118,13 +131,13 @@ class Spawner:
 
     def close(self) -> None:
         """Blocks until every process has gone."""
-        if self._template is not None:
+        if self._template is not None and self._template.owner == os.getpid():
             self._template.close()
 
 
 class _Template:
     def __init__(self, module: str) -> None:
-        self.is_lost, self._owner = False, os.getpid()
+        self.is_lost, self.owner = False, os.getpid()
         self._why_abandoned: str | None = None
         self._numbers = itertools.count(1)
         self._children: dict[int, Child] = {}
@@ -175,7 +188,7 @@ class _Template:
 
     def abandon(self, why: str) -> None:
         self._why_abandoned = self._why_abandoned or why
-        if os.getpid() == self._owner:
+        if os.getpid() == self.owner:
             self._process.kill()
 
     async def serve(self) -> None:

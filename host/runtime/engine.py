@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from anyio.abc import TaskGroup
 
 from hookfold.host.api.server import Server
 from hookfold.host.base.arguments import expect, expect_functions
@@ -29,12 +28,15 @@ from hookfold.host.pool.budget import Budget, share_descriptors
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.sessions import Sessions
 from hookfold.host.tools.path import ToolPath
 from hookfold.protocol.events import EventSpec, Tier
 from hookfold.protocol.text import clip
 
 if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+
     from hookfold.host.census.otel import Telemetry
 
 _CLOSING_SECONDS = 1.0
@@ -43,10 +45,11 @@ _CLOSING_SECONDS = 1.0
 class Engine:
     def __init__(
         self,
-        tasks: TaskGroup,
+        tasks: "TaskGroup",
         config: Config,
         census: Census,
         *,
+        spawner: Spawner,
         cores: Mapping[str, Core],
         tools: ToolPath,
         events: Mapping[str, EventSpec],
@@ -83,7 +86,7 @@ class Engine:
             in_flight=InFlight(self._spawn),
             passthrough=(*passthrough, NotAnAnswer),
         )
-        self.pool = Pool(self.services)
+        self.pool = Pool(self.services, spawner)
         self.api = Server(self.services, tools, lambda: self.chain)
         self.chain = Chain(self.pool, [], [], events, config, Commands({}, []))
         self._lease = self.chain.lease()

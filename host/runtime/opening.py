@@ -1,38 +1,35 @@
-"""`open_host`: from its arguments to a running host, and back to nothing."""
+"""`open_host`: checks its arguments, and starts the workers' template before anything that can wait."""
 
-import errno
+from __future__ import annotations
+
 import functools
 import inspect
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-import anyio
-import anyio.to_thread
 import platformdirs
 
 from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import home_folder
-from hookfold.host.base.forks import abandon
 from hookfold.host.base.startup import working_folder
-from hookfold.host.census.log import Census, OnCensus
-from hookfold.host.census.writer import Writer
-from hookfold.host.config.config import Arguments, Config, Simulation, default_census
+from hookfold.host.config.config import Arguments, Config, Simulation
 from hookfold.host.config.events import Event, catalogue_with
 from hookfold.host.config.files import Isolation, StrPath, absolute, absolute_all
-from hookfold.host.dispatch.state import Core
-from hookfold.host.runtime.engine import Engine
-from hookfold.host.runtime.host import Host
-from hookfold.host.runtime.seating import load
-from hookfold.host.runtime.watch import watch_plugins
-from hookfold.host.tools.path import Ask, ToolPath
+from hookfold.host.pool.spawner import Spawner
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.text import suggest
+
+if TYPE_CHECKING:
+    from hookfold.host.census.log import OnCensus
+    from hookfold.host.dispatch.state import Core
+    from hookfold.host.runtime.host import Host
+    from hookfold.host.tools.path import Ask
 
 
 @asynccontextmanager
@@ -103,63 +100,28 @@ async def open_host(
     data_path = _path("data_dir", data_dir or None) or absolute(platformdirs.user_data_path("hookfold"))
     if data_dir and os.path.isfile(data_path):
         raise ConfigError(f"data_dir is not a folder: {data_path}")
-    first_config = Config(arguments)
-    tools = ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
-    new_engine = functools.partial(
-        Engine,
-        cores=cores,
-        tools=tools,
-        events=catalogue,
-        cwd=working_dir,
-        data_dir=data_path,
-        clock=_clock or Clock(),
-        passthrough=_exceptions(passthrough),
-    )
-    async with AsyncExitStack() as exits:
-        log = await exits.enter_async_context(_open_census(first_config, on_census))
-        engine = await exits.enter_async_context(_running(new_engine, first_config, log))
-        try:
-            await load(engine, first_config)
-            host = Host(engine, arguments)
-            if first_config.watch and _may_watch:
-                await engine.tasks.start(watch_plugins, engine, host._reload)
-            yield host
-        finally:
-            if engine.is_forked:
-                abandon(exits.pop_all())
-
-
-@asynccontextmanager
-async def _running(new_engine: Callable[..., Engine], config: Config, census: Census) -> AsyncIterator[Engine]:
-    telemetry = None
-    if config.otel:
-        from hookfold.host.census.otel import Telemetry
-
-        telemetry = Telemetry(census)
-    census.open(config.digest(), config.census.labels, is_simulated=config.simulation is not None)
-    failure: BaseException | None = None
+    first_config, spawner, escaping = Config(arguments), Spawner(), _exceptions(passthrough)
     try:
-        async with anyio.create_task_group() as tasks:
-            engine = new_engine(tasks, config, census, telemetry=telemetry)
-            try:
-                yield engine
-                await engine.wind_down()
-            except BaseException as error:
-                if isinstance(error, anyio.get_cancelled_exc_class()):
-                    raise
-                failure = error  # raised outside the task group, which would wrap it in a group
-            finally:
-                engine.close()
-    except BaseExceptionGroup as group:
-        failure = group.exceptions[0] if len(group.exceptions) == 1 else group  # Ctrl-C, in a task of the host's
+        if first_config.listings:
+            spawner.launch()
+        from hookfold.host.runtime import running  # only now, so that the template does its imports meanwhile
+
+        tools = running.ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask)
+        new_engine = functools.partial(
+            running.Engine,
+            spawner=spawner,
+            cores=cores,
+            tools=tools,
+            events=catalogue,
+            cwd=working_dir,
+            data_dir=data_path,
+            clock=_clock or Clock(),
+            passthrough=escaping,
+        )
+        async with running.hosting(new_engine, arguments, first_config, on_census, may_watch=_may_watch) as host:
+            yield host
     finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(engine.release)
-            census.close()
-            if telemetry is not None:
-                await anyio.to_thread.run_sync(telemetry.close)
-    if failure is not None:
-        raise failure
+        spawner.close()
 
 
 def _path(name: str, path: StrPath | None) -> Path | None:
@@ -200,29 +162,3 @@ def _working_dir(given: StrPath | None) -> Path:
     if not os.path.isdir(path):
         raise ConfigError(f"cwd is not a folder: {path}")
     return Path(os.path.realpath(path))
-
-
-@asynccontextmanager
-async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
-    census = Census()
-    census.keeps_reasons, census.tells_contents = config.census.reasons, config.wants_contents()
-    census.wants_contents = census.tells_contents
-    for settings in config.census_files():
-        assert settings.path is not None
-        writer = Writer(Path(settings.path), settings.max_mb, settings.contents, census.run)
-        try:
-            writer.check()
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) and settings.path != str(default_census()):
-                raise ConfigError(f"the census cannot be written to {settings.path}: {error.strerror}") from None
-        census.writers.append(writer)
-        census.wants_contents |= settings.contents
-    census.listeners += [on_census] if on_census else []
-    for writer in census.writers:
-        writer.start()
-    try:
-        yield census
-    finally:
-        with anyio.CancelScope(shield=True):
-            for writer in census.writers:
-                await anyio.to_thread.run_sync(writer.close)

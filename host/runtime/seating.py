@@ -63,8 +63,6 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
 
 async def load(engine: Engine, config: Config) -> None:
     """Raises LoadError if a plugin that may not be left out does not load."""
-    if config.listings:
-        engine.pool.prepare()
     await _seat(engine, await anyio.to_thread.run_sync(_read, engine, config), is_reload=False, may_widen=True)
 
 

@@ -4,7 +4,6 @@ import contextlib
 from time import perf_counter
 
 import msgspec
-import psutil
 
 from hookfold.host.dispatch.fallback import links_in_play
 from hookfold.host.dispatch.segment import Segment
@@ -47,6 +46,8 @@ class Status(msgspec.Struct, frozen=True):
 
 
 def describe_worker(worker: Worker) -> WorkerInfo:
+    import psutil
+
     pid = worker.process.pid if worker.process else None
     memory_mb = cpu_seconds = 0.0
     if pid is not None:

@@ -99,6 +99,7 @@ def test_the_limits_hold_for_a_user_who_is_not_root():
             shutil.copytree(ROOT / name, Path(folder, "hookfold", name))
         for name in (
             *spawner._WORKER_NEEDS,
+            "RestrictedPython",
             "sniffio",
             "idna",
             "anyio",

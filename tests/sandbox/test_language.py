@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from RestrictedPython import transformer
+
+from hookfold.sandbox import names
 
 PROGRAMS = Path(__file__).with_name("programs.txt").read_text().split("\n---\n")
 REGISTER = """
@@ -67,3 +70,7 @@ async def test_type_parameters_and_aliases_are_erased(lab):
     assert (
         await lab.once(lab.hook("p", "return {'result': first([isinstance(Box[Row](), Box)])}", top=top))
     ).result == {"result": True}
+
+
+def test_every_attribute_that_restrictedpython_refuses_is_refused():
+    assert set(names.INSPECT_ATTRIBUTES.split()) >= transformer.INSPECT_ATTRIBUTES

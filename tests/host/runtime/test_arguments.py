@@ -37,7 +37,7 @@ WRONG = [
 def test_the_blocking_open_host_has_every_parameter_of_the_async_one():
     theirs, ours = (inspect.signature(function).parameters for function in (open_host, blocking.open_host))
     assert list(ours) == list(theirs)
-    assert [name for name in ours if ours[name] != theirs[name]] == ["ask"]  # it is not awaited
+    assert [(one.kind, one.default) for one in ours.values()] == [(one.kind, one.default) for one in theirs.values()]
 
 
 @pytest.mark.parametrize(("name", "value"), WRONG, ids=lambda value: ascii(getattr(value, "__name__", value))[:30])

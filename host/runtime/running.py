@@ -1,0 +1,105 @@
+"""The life of a host: its census, its tasks and its first load, and back to nothing."""
+
+import errno
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.forks import abandon
+from hookfold.host.census.log import Census, OnCensus
+from hookfold.host.census.writer import Writer
+from hookfold.host.config.config import Arguments, Config, default_census
+from hookfold.host.runtime.engine import Engine
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.seating import load
+from hookfold.host.tools.path import ToolPath
+
+__all__ = ["Engine", "ToolPath", "hosting"]
+
+
+@asynccontextmanager
+async def hosting(
+    new_engine: Callable[..., Engine],
+    arguments: Arguments,
+    config: Config,
+    on_census: OnCensus | None,
+    *,
+    may_watch: bool,
+) -> AsyncIterator[Host]:
+    async with AsyncExitStack() as exits:
+        log = await exits.enter_async_context(_open_census(config, on_census))
+        engine = await exits.enter_async_context(_running(new_engine, config, log))
+        try:
+            await load(engine, config)
+            host = Host(engine, arguments)
+            if config.watch and may_watch:
+                from hookfold.host.runtime.watch import watch_plugins
+
+                await engine.tasks.start(watch_plugins, engine, host._reload)
+            yield host
+        finally:
+            if engine.is_forked:
+                abandon(exits.pop_all())
+
+
+@asynccontextmanager
+async def _running(new_engine: Callable[..., Engine], config: Config, census: Census) -> AsyncIterator[Engine]:
+    telemetry = None
+    if config.otel:
+        from hookfold.host.census.otel import Telemetry
+
+        telemetry = Telemetry(census)
+    census.open(config.digest(), config.census.labels, is_simulated=config.simulation is not None)
+    failure: BaseException | None = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            engine = new_engine(tasks, config, census, telemetry=telemetry)
+            try:
+                yield engine
+                await engine.wind_down()
+            except BaseException as error:
+                if isinstance(error, anyio.get_cancelled_exc_class()):
+                    raise
+                failure = error  # raised outside the task group, which would wrap it in a group
+            finally:
+                engine.close()
+    except BaseExceptionGroup as group:
+        failure = group.exceptions[0] if len(group.exceptions) == 1 else group  # Ctrl-C, in a task of the host's
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(engine.release)
+            census.close()
+            if telemetry is not None:
+                await anyio.to_thread.run_sync(telemetry.close)
+    if failure is not None:
+        raise failure
+
+
+@asynccontextmanager
+async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
+    census = Census()
+    census.keeps_reasons, census.tells_contents = config.census.reasons, config.wants_contents()
+    census.wants_contents = census.tells_contents
+    for settings in config.census_files():
+        assert settings.path is not None
+        writer = Writer(Path(settings.path), settings.max_mb, settings.contents, census.run)
+        try:
+            writer.check()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) and settings.path != str(default_census()):
+                raise ConfigError(f"the census cannot be written to {settings.path}: {error.strerror}") from None
+        census.writers.append(writer)
+        census.wants_contents |= settings.contents
+    census.listeners += [on_census] if on_census else []
+    for writer in census.writers:
+        writer.start()
+    try:
+        yield census
+    finally:
+        with anyio.CancelScope(shield=True):
+            for writer in census.writers:
+                await anyio.to_thread.run_sync(writer.close)
