@@ -22,6 +22,7 @@ from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
 from hookfold.host.tools.decisions import CommandFailed, decide
+from hookfold.host.tools.view import View
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.events import MANAGED
@@ -45,9 +46,9 @@ def stdin_object(
 
 async def run_event(dispatch: Dispatch) -> Answer:
     """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
-    managed = await run_commands(dispatch, dispatch.e.data, managed=True)
+    managed = await run_commands(dispatch, dispatch.e.data, View(), managed=True)
     if not is_final(managed):
-        answer = await run_chain(dispatch, managed)
+        answer = await run_chain(dispatch, managed, View())
     elif managed.get("decision") == "deny":
         answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
     else:
@@ -61,29 +62,31 @@ async def run_event(dispatch: Dispatch) -> Answer:
     return answer
 
 
-async def run_chain(dispatch: Dispatch, managed: Decision) -> Answer:
+async def run_chain(dispatch: Dispatch, managed: Decision, view: View) -> Answer:
     """Nobody after the managed commands sees an output that they replaced."""
     if managed.get("updated_output") is not None:
         e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
         dispatch.e = checked_input(dispatch.chain, dispatch.spec, e)
-    dispatch.core = dispatch.core or (lambda e: run_commands(dispatch, e, managed=False))
+    dispatch.core = dispatch.core or (lambda e: run_commands(dispatch, e, view, managed=False))
     return await dispatch.run()
 
 
-async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: bool) -> Decision:
+async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, managed: bool) -> Decision:
     name = e["hook_event_name"]
     if not managed and dispatch.origin.tier in MANAGED:
         return {}
-    commands = _matching(dispatch.chain.commands.get(name, []), name, e, managed)
-    if not commands:
+    matches = _matching(dispatch.chain.commands.get(name, []), name, e, view, managed)
+    if not (commands := [command for command, _ in matches]):
         return {}
     dispatch.services.require_open()
-    stdin = msgspec.json.encode(e) + b"\n"
+    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in {heard for _, heard in matches}}
     decisions: list[Decision] = [{} for _ in commands]
 
     async def run_one(position: int) -> None:
         with suppress(HostClosed):  # raised below, outside the task group
-            decision = await _Run(dispatch, commands[position], name).perform(stdin)
+            decision = await _Run(dispatch, commands[position], name).perform(stdins[matches[position][1]])
+            if "updated_output" in decision:
+                decision["updated_output"] = view.taken_back(decision["updated_output"], e.get("tool_response"))
             decisions[position] = {} if commands[position].is_async else decision
 
     async with anyio.create_task_group() as tasks:
@@ -109,18 +112,23 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], *, managed: boo
     return merge(decisions)
 
 
-def _matching(commands: list[Command], name: str, e: Mapping[str, Any], managed: bool) -> list[Command]:
-    """A command that several files list runs once."""
+def _matching(
+    commands: list[Command], name: str, e: Mapping[str, Any], view: View, managed: bool
+) -> list[tuple[Command, str]]:
+    """Each with the name that it matched. A command that several files list runs once."""
     subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
     subject = os.path.basename(subject) if name == "FileChanged" else subject
     first_files: dict[object, object] = {}
     return [
-        command
+        (command, heard)
         for command in commands
         if command.file.is_managed == managed
-        and command.matches(subject)
-        and command.may_meet_condition(e)
-        and first_files.setdefault(command[2:], command.file) == command.file
+        for heard in [
+            name
+            for name in (subject, *view.aliases)
+            if command.matches(name) and command.may_meet_condition({**e, "tool_name": name})
+        ][:1]
+        if first_files.setdefault(command[2:], command.file) == command.file
     ]
 
 

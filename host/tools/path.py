@@ -22,6 +22,7 @@ from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
 from hookfold.host.tools.rejudging import judged_again, seen_by_late_links
+from hookfold.host.tools.view import View, split
 from hookfold.protocol.data import same
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import Ground, refusal
@@ -47,7 +48,7 @@ class ToolPath:
         ask: Ask | None = None,
         command_input: Mapping[str, Any] | None = None,
     ) -> Answer:
-        walk = _Walk(dispatch, run or self.run, check or self.check, ask or self.ask, command_input or {})
+        walk = _Walk(dispatch, run or self.run, check or self.check, ask or self.ask, *split(command_input or {}))
         return await walk.from_the_top()
 
 
@@ -102,6 +103,7 @@ class _Walk:
     run: Core | None
     check: Core | None
     ask: Ask | None
+    view: View
     command_input: Mapping[str, Any]
     #: The managed hooks that follow the tool. No plugin can cut them short, or drop what they say.
     following: list[anyio.Event] = field(default_factory=list)
@@ -156,7 +158,7 @@ class _Walk:
     async def _managed_check(self, e: Call) -> Decision:
         if "PreToolUse" not in self.dispatch.chain.commands:
             return {}
-        return await run_commands(self.dispatch, self._stdin("PreToolUse", e), managed=True)
+        return await run_commands(self.dispatch, self._stdin("PreToolUse", e), self.view, managed=True)
 
     def _is_heard(self, name: str) -> bool:
         return name in self.dispatch.chain.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
@@ -200,7 +202,7 @@ class _Walk:
         allowed_rewrites: list[object] = []
 
         async def commands(seen: dict[str, Any]) -> Decision:
-            decision = await run_commands(dispatch, seen, managed=False)
+            decision = await run_commands(dispatch, seen, self.view, managed=False)
             if decision.get("decision") == "allow" and same(seen, stdin):
                 allowed_rewrites.append(decision.get("updated_input"))
             return decision
@@ -307,13 +309,15 @@ class _Walk:
 
     async def _hear_after(self, name: str, dispatch: Dispatch) -> Decision:
         async def managed_commands() -> Decision:
-            self.commands_after.append(decision := await run_commands(dispatch, dispatch.e.data, managed=True))
+            self.commands_after.append(
+                decision := await run_commands(dispatch, dispatch.e.data, self.view, managed=True)
+            )
             return decision
 
         managed = await self._to_the_end(managed_commands) if name in self.dispatch.chain.commands else {}
         others = {}
         if not is_final(managed):
-            others = (answer := await run_chain(dispatch, managed)).result()
+            others = (answer := await run_chain(dispatch, managed, self.view)).result()
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 self._credit(dispatch, others)
                 raise _Withheld(others["reason"])
