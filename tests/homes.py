@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 import textwrap
+from pathlib import Path
 
 from support import ROOT, hookfold, is_gone, wait_until
 
@@ -75,6 +78,16 @@ class Home:
         done = hookfold(*arguments, env=self.environment, cwd=self.project)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout + done.stderr
+
+    def follow_tutorial(self, cli):
+        script = "".join(re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S))
+        environment = self.environment | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{self.environment['PATH']}"
+        }
+        argv = ["sh", "-ec", script.replace("install claude", f"install {cli}")]
+        done = subprocess.run(argv, env=environment, cwd=self.path, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def status(self):
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import events_page
 import pytest
+from homes import Home
 from support import EXAMPLES, ROOT
 
 from hookfold.host import Limits
@@ -25,6 +26,7 @@ def blocks(language):
     found = [
         (page, code)
         for page in PAGES
+        if page.stem != "tutorial"  # its steps build on one another
         for code in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
     ]
     return [pytest.param(code, id=f"{page.stem}-{number}") for number, (page, code) in enumerate(found)]
@@ -34,7 +36,12 @@ def run(lab, *argv):
     (lab.project / "examples").symlink_to(EXAMPLES)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        argv, cwd=lab.project, env={**os.environ, "PATH": path}, capture_output=True, text=True, timeout=120
+        argv,
+        cwd=lab.project,
+        env={**os.environ, "PATH": path, "HOME": str(lab.folder), "XDG_CONFIG_HOME": str(lab.folder / "config")},
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -88,3 +95,11 @@ def test_every_limit_and_module_is_listed():
     limits = dict(re.findall(r"^\| `(\w+)` \| ([\d,]+) \|", (ROOT / "docs/configuration.md").read_text(), re.M))
     assert limits == {name: f"{getattr(Limits(), name):,}" for name in Limits.__struct_fields__}
     assert [module for module in MODULES if f"`{module}`" not in (ROOT / "docs/language.md").read_text()] == []
+
+
+def test_the_tutorial(tmp_path):
+    home = Home(tmp_path.resolve())
+    try:
+        assert "claude: ok (plugins: no-publish)" in home.follow_tutorial("claude")
+    finally:
+        home.close()

@@ -244,3 +244,12 @@ def test_claudes_commands_and_compaction(agent):
     assert denied.requests == [] and "not that one" in denied.stdout
     agent.run("claude", Shell("ls"), Shell("ls"), Shell("ls"), env={"CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": "0.000001"})
     assert {record["refusal"] for record in agent.census("dispatch", event="session.compact")} == {"keep all, auto"}
+
+
+@each_cli
+def test_the_tutorial_ends_in_a_refusal_in_the_census(agent, cli):
+    agent.follow_tutorial(cli)
+    assert "Publishing is done by CI" in agent.run(cli, Shell("touch ran; npm publish --dry-run")).tool_results[0]
+    assert made(agent) == set()
+    [line] = agent.hookfold("census", "tail", "--refused").splitlines()
+    assert "no-publish" in line and "Publishing is done by CI" in line
