@@ -17,14 +17,15 @@ from typing import NamedTuple
 import anyio
 from bench_cases import Cases
 from bench_neighbours import TROUBLES
+from bench_rehearse import rehearsing
 from bench_secrets import scanning
 from bench_service import behind_a_cli
 from bench_shell import guarding
 
 LOOPS = ("trio", "asyncio")
-OWN_FILE = {"service": behind_a_cli, "shell": guarding, "secrets": scanning}
+OWN_FILE = {"service": behind_a_cli, "shell": guarding, "secrets": scanning, "rehearse": rehearsing}
 #: These take long and vary little, so they run once.
-RUN_ONCE = ("secrets", "idle", "memory")
+RUN_ONCE = ("secrets", "rehearse", "idle", "memory")
 
 
 class Row(NamedTuple):
@@ -82,6 +83,8 @@ ROWS = [
     Row("secrets", "the slowest hostile 2 MB", "result hostile", baseline="result hostile tenth", target="10x 200 KB"),
     Row("secrets", "a stream of 10,000 one-character chunks", "stream ordinary"),
     Row("secrets", "the slowest hostile stream", "stream hostile", baseline="stream hostile tenth", target="10x 1,000"),
+    Row("rehearse", "`rehearse`, real commands through `shell-guard`", "rate 10", "/s", target="at least 2,000/s"),
+    Row("rehearse", "its memory, at ten times the size", "memory 10", "MB", "memory 1", "1x"),
     Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),
     Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
     Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),

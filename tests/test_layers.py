@@ -17,7 +17,7 @@ MAY_IMPORT = {
 STATIC_ANALYSIS = {"analysis", "inventory", "names", "offered", "policy"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
-    "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "adapters", "service", "connect", "cli", "pytest_plugin"],
+    "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "rehearsal", "adapters", "service", "connect", "cli", "pytest_plugin"],
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3
@@ -68,7 +68,9 @@ def test_no_adapter_imports_another_and_nothing_above_the_host_reaches_its_engin
     among_adapters = [edge for edge in EDGES if all(name.startswith("host.adapters.") for name in edge)]
     assert [(a, b) for a, b in among_adapters if a.split(".")[2] != b.split(".")[2]] == []
     above = [
-        module for module in FILES if module.startswith(("host.testing", "host.adapters", "host.service", "host.cli"))
+        module
+        for module in FILES
+        if module.startswith(("host.testing", "host.rehearsal", "host.adapters", "host.service", "host.cli"))
     ]
     assert [module for module in above if "._engine" in FILES[module].read_text()] == []
 

@@ -12,6 +12,7 @@ _COMMANDS = {
     "doctor": "connect:doctor",
     "service": "service",
     "run": "run",
+    "rehearse": "rehearse",
     "validate": "validate",
     "audit": "audit",
     "census": "census",

@@ -3,24 +3,23 @@
 import codecs
 import json
 import tempfile
-from collections.abc import AsyncIterator
 from typing import IO, Any, NamedTuple
 
 import click
-import msgspec
 import trio
 from rich.text import Text
 
-from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
-from hookfold.host.base.errors import ConfigError, InvalidEvent
-from hookfold.host.base.values import Answer, TraceEntry, Value
+from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.values import Answer, TraceEntry
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
-from hookfold.host.config.manifest import convert
+from hookfold.host.config.config import Simulation
+from hookfold.host.rehearsal.events_file import Line, as_line, decode
+from hookfold.host.rehearsal.playing import DRY_CORES, play
+from hookfold.host.rehearsal.traffic import Json, Place, Recorded
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host
-from hookfold.protocol.catalogue import CATALOGUE, spec_of
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
@@ -28,18 +27,14 @@ FEW = 20
 _SHOWN_CHARACTERS = 200
 
 
-class Line(msgspec.Struct, forbid_unknown_fields=True):
-    event: str
-    input: dict[str, Any] = {}
-    core: Any = None
-    session: str | None = None
-    cwd: str | None = None
-
-
 class Played(NamedTuple):
     answer: Answer
-    refused: bool = False
-    chunks: list[Any] | None = None
+    refused: bool
+    chunks: list[Any] | None
+    #: Census records: the settles of `tool.check` on the tool path, outermost first, and that dispatch's own.
+    checks: list[tuple[list[Json], Json]]
+    #: The settle of each shadow that would have acted.
+    would: list[Json]
 
 
 @click.command("run")
@@ -52,8 +47,8 @@ def command(events: IO[bytes], as_json: bool, show_all: bool, **host_options: An
     """Send events through the chain, to a core that executes nothing.
 
     EVENTS (or - for stdin) holds one {"event": ..., "input": {...}} a line. An optional "core" is what core answers:
-    a result, or for a stream a list of chunks. "cwd" is where the agent is. Exits 1 if a line or a plugin is in error,
-    and 2 if nothing could run.
+    a result, or for a stream a list of chunks. "cwd" is where the agent is. A tool.call takes the whole tool path,
+    command hooks aside. Exits 1 if a line or a plugin is in error, and 2 if nothing could run.
     """
     lines = {number: text for number, text in enumerate(events, 1) if text.removeprefix(codecs.BOM_UTF8).strip()}
     simulation = _Simulation(getattr(events, "name", "<stdin>"), as_json, draws=show_all or len(lines) <= FEW)
@@ -64,29 +59,20 @@ def command(events: IO[bytes], as_json: bool, show_all: bool, **host_options: An
     raise SystemExit(1 if simulation.summary.endings["errors"] or simulation.summary.not_loaded else 0)
 
 
-def _parse(text: bytes) -> Line:
-    try:
-        return convert(json.loads(text.decode("utf-8-sig")), Line, "it is not an event")
-    except UnicodeError:
-        raise InvalidEvent("it is not UTF-8 text; save the file as UTF-8") from None
-    except (ValueError, RecursionError, ConfigError) as error:
-        why = (
-            f"it is not JSON ({error.msg}, at column {error.colno})"
-            if isinstance(error, json.JSONDecodeError)
-            else error
-        )
-        raise InvalidEvent(f'{why}; each line must be one {{"event": ..., "input": {{...}}}}') from None
-
-
 class _Simulation:
     def __init__(self, file: str, as_json: bool, draws: bool) -> None:
         self._file, self._as_json, self._draws = file, as_json, draws and not as_json
         self.summary = Summary()
+        #: The census of the line that is running.
+        self._records: list[Json] = []
+
+    def _take(self, record: Json) -> None:
+        self.summary.take(record)
+        self._records.append(record)
 
     async def run(self, lines: dict[int, bytes], host_options: dict[str, Any]) -> None:
         summary = self.summary
-        cores = {name: lambda e, name=name: default_result(CATALOGUE[name], e) for name in SERVED_BY_THE_EMBEDDER}
-        async with open_host(cores=cores, on_census=summary.take, **host_options) as host:
+        async with open_host(cores=DRY_CORES, on_census=self._take, _simulation=Simulation(), **host_options) as host:
             summary.census = str(host._census_path or "")
             for plugin in host.plugins:
                 if plugin.error:
@@ -99,7 +85,7 @@ class _Simulation:
 
     async def _run_line(self, host: Host, number: int, text: bytes) -> str:
         try:
-            played = await _play(host, line := _parse(text))
+            played = await self._play(host, number, line := as_line(decode(text)))
         except InvalidEvent as invalid:
             click.echo(printable(f"{self._file}, line {number}: {invalid}"), err=True)
             return "errors"
@@ -111,25 +97,22 @@ class _Simulation:
             click.echo(printable(f"{self._file}, line {number}: {type(error).__name__}: {error}"), err=True)
         return "errors" if played.answer.error is not None else "refused" if played.refused else "answered"
 
-
-class _Collector(list[Any]):
-    async def send(self, chunk: Value) -> None:
-        self.append(chunk.copy())
-
-
-async def _play(host: Host, line: Line) -> Played:
-    spec = host._spec(line.event) or spec_of(line.event)
-
-    async def chunks(e: object) -> AsyncIterator[object]:
-        for chunk in DEFAULT_CHUNKS if line.core is None else line.core if isinstance(line.core, list) else [line.core]:
-            yield chunk
-
-    def answered(e: dict[str, Any]) -> object:
-        return default_result(spec, e) if line.core is None else line.core
-
-    core, collected = (chunks, _Collector()) if spec.streams else (answered, None)
-    answer = await host._simulate(line.event, line.input, core, line.session, line.cwd, collected)
-    return Played(answer, answer.value is not None and spec.refusal_in(answer.value.data) is not None, collected)
+    async def _play(self, host: Host, number: int, line: Line) -> Played:
+        self._records.clear()
+        recorded = Recorded(Place(self._file, number), line.event, line.input, line.core, line.session, line.cwd)
+        dispatch, _, chunks = await play(host, recorded)
+        answer = dispatch.answer
+        assert answer is not None
+        steps = [each for each in self._records if each["kind"] == "dispatch" and each.get("parent") == dispatch.id]
+        own = {dispatch.id, *(step["dispatch"] for step in steps)}
+        settles = [each for each in self._records if each["kind"] == "settle" and each["dispatch"] in own]
+        checks = [
+            ([each for each in settles[::-1] if each["dispatch"] == step["dispatch"] and not each.get("shadow")], step)
+            for step in steps
+            if step["event"] == "tool.check" and step["origin"]["tier"] == "core"
+        ]
+        refused = answer.value is not None and dispatch.spec.refusal_in(answer.value.data) is not None
+        return Played(answer, refused, chunks, checks, [settle for settle in settles if settle.get("would")])
 
 
 def _as_json(played: Played) -> dict[str, object]:
@@ -137,9 +120,34 @@ def _as_json(played: Played) -> dict[str, object]:
     row = {"result": answer.value and answer.value.copy(), "trace": [dict(entry) for entry in answer.trace]}
     if played.chunks is not None:
         row["chunks"] = list(played.chunks)
+    if played.checks:
+        row["check"] = _decision(played.checks[-1][1])
+    if played.would:
+        row["would"] = [
+            {key: each.get(key) for key in ("plugin", "event", "would", "refusal")} for each in played.would
+        ]
     if answer.error is not None:
         row["error"] = f"{type(answer.error).__name__}: {answer.error}"
     return row
+
+
+def _decision(check: Json) -> Json:
+    decision = "deny" if check["refused"] else "ask" if check.get("asked_by") else "allow"
+    return {"decision": decision, "by": check.get("refused_by") or check.get("asked_by")}
+
+
+def _check_layers(played: Played, depth: int) -> list[onion.Layer]:
+    """They ran within the core of `tool.call`."""
+    layers = []
+    for settles, check in played.checks:
+        decision = _decision(check)
+        for at, settle in enumerate(settles):
+            said = f": {decision['decision']}" if decision["by"] == settle["plugin"] else ""
+            notes = [f"on tool.check{said}", *filter(None, [settle.get("reason")])]
+            layers.append(
+                onion.Layer(settle["plugin"], settle["tier"], settle["outcome"], settle["self_ms"], notes, depth + at)
+            )
+    return layers
 
 
 def _brief(value: object) -> str:
@@ -163,6 +171,7 @@ def _draw(number: int, line: Line, played: Played) -> None:
         onion.Layer(entry.plugin, entry.tier, entry.outcome, entry.ms, _notes(entry, beneath))
         for entry, beneath in zip(answer.trace, [*answer.trace[1:], None], strict=False)
     ]
+    layers += _check_layers(played, len(layers))
     if answer.value is None:
         ending = plain(f"{type(answer.error).__name__}: {answer.error}", "bold red")
     else:
@@ -171,4 +180,7 @@ def _draw(number: int, line: Line, played: Played) -> None:
         )
         ending = plain(_brief(shown), "bold red" if played.refused else "bold green")
     onion.draw(out, layers, ending)
+    for settle in played.would:
+        why = f": {settle['refusal']}" if settle.get("refusal") else ""
+        out.print(plain(f"in shadow, {settle['plugin']} would {settle['would']} {settle['event']}{why}", "magenta"))
     out.print()

@@ -20,6 +20,7 @@ class Summary:
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._self_ms: dict[str, float] = defaultdict(float)
         self._failed_open: Counter[str] = Counter()
+        self._deeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._shown: set[tuple[str, tuple[str, ...]]] = set()
 
     def take(self, record: dict[str, Any]) -> None:
@@ -27,6 +28,13 @@ class Summary:
             self._outcomes[record["plugin"]][record["outcome"]] += 1
             self._self_ms[record["plugin"]] += record["self_ms"]
             self._failed_open[record["plugin"]] += record.get("failed_open", False)
+            if would := record.get("would"):
+                self._deeds[record["plugin"]][f"would {would}"] += 1
+        elif record["kind"] == "dispatch":
+            if record["event"] == "tool.check":
+                for key, deed in (("refused_by", "tool.check denied"), ("asked_by", "tool.check asked about")):
+                    if key in record:
+                        self._deeds[record[key]][deed] += 1
         elif record["kind"] in ("log", "denied", "warning", "wedge", "crash", "quarantine"):
             click.echo(record["msg"], err=True)
         elif (frames := tuple(record.get("traceback", ()))) and (record["plugin"], frames) not in self._shown:
@@ -42,6 +50,7 @@ class Summary:
             counts = [Text(f"{count:,} {name}", common.OUTCOME_STYLES[name]) for name, count in outcomes.most_common()]
             if self._failed_open[plugin]:
                 counts[-1].append(f" ({self._failed_open[plugin]:,} failed open)", "bold red")
+            counts += [Text(f"{deed} {count:,}", "bold") for deed, count in self._deeds[plugin].most_common()]
             table.add_row(
                 plain(plugin), common.duration(self._self_ms[plugin] / outcomes.total()), Text(", ").join(counts)
             )
@@ -49,4 +58,5 @@ class Summary:
             out.print(table)
         if self.not_loaded:
             out.print(plain(f"not loaded: {', '.join(self.not_loaded)}", "bold red"))
-        out.print(plain(f"census: {self.census}", "dim"))
+        if self.census:
+            out.print(plain(f"census: {self.census}", "dim"))

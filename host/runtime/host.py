@@ -1,6 +1,7 @@
 """The object that an embedder holds."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ import msgspec
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.folders import agents_folder
-from hookfold.host.base.values import Answer, Settled, Sink
+from hookfold.host.base.values import Settled, Sink
 from hookfold.host.config.config import Arguments
 from hookfold.host.config.files import StrPath
-from hookfold.host.dispatch.state import EMBEDDER, Core, Origin
+from hookfold.host.dispatch.state import EMBEDDER, Core, DispatchState, Origin
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
@@ -186,11 +187,31 @@ class Host:
         return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]
 
     async def _simulate(
-        self, event: str, e: object, core: Core, session: str | None, cwd: str | None, sink: Sink | None
-    ) -> Answer:
-        """Beneath `dispatch`, so that an error keeps its trace and no command hook runs."""
-        with self._engine.lease() as lease:
-            dispatch = self._engine.prepare(lease, lease.chain.spec(event), e, core, session)
+        self,
+        event: str,
+        e: object,
+        core: Core,
+        *,
+        session: str | None,
+        cwd: str | None,
+        origin: str | None,
+        check: Core | None,
+        sink: Sink | None,
+        absent_root: Path | None = None,
+    ) -> DispatchState:
+        """Beneath `dispatch` and `call_tool`, so that an error keeps its trace. Gives the dispatch, which has ended.
+
+        `absent_root` is what hooks are told in place of the host's root. It must be the same in every call.
+        """
+        engine = self._engine
+        with engine.lease() as lease:
+            dispatch = engine.prepare(lease, lease.chain.spec(event), e, core, session, _origin(origin))
             dispatch.cwd = self._folder(cwd)
-            with self._engine.sessions.following(dispatch) if dispatch.spec.session else contextlib.nullcontext():
-                return await dispatch.run(sink)
+            if absent_root is not None:
+                dispatch.services = dataclasses.replace(dispatch.services, cwd=absent_root)
+            if dispatch.spec.runs_tool:
+                dispatch.answer = await engine.tools.walk(dispatch, core, check)
+            else:
+                with engine.sessions.following(dispatch) if dispatch.spec.session else contextlib.nullcontext():
+                    await dispatch.run(sink)
+        return dispatch

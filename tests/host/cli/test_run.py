@@ -5,6 +5,7 @@ import pytest
 from support import EXAMPLES, hookfold
 
 from hookfold.host.base.dry_cores import least
+from hookfold.host.testing import open_kit
 from hookfold.protocol.catalogue import CATALOGUE
 
 LINE = '{"event": "tool.call", "input": {"tool": "Bash", "command": "é"}}\n'
@@ -63,3 +64,17 @@ def test_the_stand_in_core_has_a_valid_answer_for_every_event():
     lines = [json.dumps({"event": name, "input": least(spec.input)}) for name, spec in CATALOGUE.items()]
     done = hookfold("run", "-", "--json", input="\n".join(lines))
     assert (done.returncode, done.stderr, len(done.stdout.splitlines())) == (0, "", len(CATALOGUE))
+
+
+def test_a_tool_call_ends_as_in_the_kits_call_tool_and_a_shadow_says_what_it_would_do(lab):
+    calls = [{"tool": "Bash", "command": command} for command in ("ls", "git reset --hard", "$X")]
+    lines = "\n".join(json.dumps({"event": "tool.call", "input": call}) for call in calls)
+    plugins = f'["shell-guard@builtin", "{lab.hook("p", "return dict(deny=e.command)")}"]'
+    config = lab.write("c.toml", f'[plugins]\nuser = {plugins}\n[plugin.p]\nmode = "shadow"')
+    rows = [
+        json.loads(row) for row in hookfold("run", "-", "--config", config, "--json", input=lines).stdout.splitlines()
+    ]
+    with open_kit("shell-guard@builtin") as kit:
+        assert [row["result"] for row in rows] == [kit.call_tool(call).result for call in calls]
+    assert [row["check"]["decision"] for row in rows] == ["allow", "deny", "ask"]
+    assert rows[0]["would"] == [{"plugin": "p", "event": "tool.call", "would": "refuse", "refusal": "ls"}]

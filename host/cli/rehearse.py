@@ -1,0 +1,77 @@
+"""`hookfold rehearse`: recorded traffic through a configuration."""
+
+import sys
+import tempfile
+from typing import IO, Any
+
+import click
+
+from hookfold.host.cli import common
+from hookfold.host.cli.common import to_json
+from hookfold.host.rehearsal import files, summary
+from hookfold.host.rehearsal.census_file import NO_CONTENTS
+from hookfold.host.rehearsal.rehearsal import IN_FLIGHT, Plan, rehearse
+from hookfold.host.rehearsal.report import Change, Report
+
+
+@click.command("rehearse")
+@click.argument("traffic", nargs=-1, required=True, type=click.Path(exists=True))
+@common.plugin_options
+@click.option("--against", metavar="FILE", help="A hookfold.toml to compare with, in place of what was recorded.")
+@click.option("--root", metavar="FOLDER", help="The project, for an events file or a census. Default: this folder.")
+@click.option("--real-api", is_flag=True, help="Let plugins run programs and reach hosts, within their grants.")
+@click.option("--serial", is_flag=True, help="Let each event end before the next starts.")
+@common.census_option
+@common.json_option
+def command(
+    traffic: tuple[str, ...],
+    against: str | None,
+    root: str | None,
+    real_api: bool,
+    serial: bool,
+    as_json: bool,
+    **new: Any,
+) -> None:
+    """Show what a configuration would refuse, let through or rewrite.
+
+    TRAFFIC is events files, a census with contents, or Claude Code transcripts (files or a folder). No tool and no
+    command hook runs. Exits 1 if a line is damaged or a plugin did not load, and 2 if nothing could run.
+    """
+    if not any(value for name, value in new.items() if name != "census"):
+        raise click.UsageError("name what to rehearse, with --config FILE or --plugin PATH")
+    old = None if against is None else {"config": against, "managed": new["managed"]}
+    plan = Plan(new, old, root, real_api, 1 if serial else IN_FLIGHT)
+    with common.failing_clearly(), tempfile.TemporaryFile("w+", encoding="ascii") as changes:
+
+        def keep(change: Change) -> None:
+            changes.write(f"{',' * (report.changed.total() > 1)}\n{to_json(change)}")
+
+        report, found = Report(keep) if as_json else Report(), files.find(traffic)
+        with common.progress("rehearsing", files.size(found)) as advance:
+            rehearse(files.read(found, advance), plan, report)
+        _require_contents(report)
+        if as_json:
+            _print_json(report, changes)
+            click.echo("".join(f"{line.plain}\n" for line in summary.problems(report)), err=True, nl=False)
+        else:
+            out = common.console()
+            for line in summary.lines(report):
+                out.print(line, soft_wrap=True)
+    raise SystemExit(1 if report.skipped["damaged"] or report.not_loaded else 0)
+
+
+def _require_contents(report: Report) -> None:
+    for group in report.skips.values():
+        if group.reason == NO_CONTENTS and group.count == report.events:
+            raise common.CannotRun(
+                f"{group.examples[0][0].file} is a census without contents, so it has no events to rehearse; "
+                "set `contents = true` under [census] and record again, or rehearse the agent's transcripts"
+            )
+
+
+def _print_json(report: Report, changes: IO[str]) -> None:
+    counts = {"events": report.events} | {kind: report.skipped[kind] for kind in summary.SKIPS}
+    sys.stdout.write(f'{to_json(counts)[:-1]},"changed":[')
+    changes.seek(0)
+    sys.stdout.writelines(changes)
+    sys.stdout.write("]}\n")

@@ -1,0 +1,1 @@
+"""Runs recorded traffic through a configuration, and says what would change."""

@@ -1,0 +1,39 @@
+"""The lines of an events file, which `hookfold run` reads too."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from hookfold.host.base.errors import ConfigError, InvalidEvent
+from hookfold.host.config.manifest import convert
+
+_FORM = 'each line must be one {"event": ..., "input": {...}}'
+
+
+class Line(msgspec.Struct, forbid_unknown_fields=True):
+    event: str
+    input: dict[str, Any] = {}
+    core: Any = None
+    session: str | None = None
+    cwd: str | None = None
+
+
+def decode(text: bytes, form: str = _FORM) -> Any:
+    try:
+        return json.loads(text.decode("utf-8-sig"))
+    except UnicodeError:
+        raise InvalidEvent("it is not UTF-8 text; save the file as UTF-8") from None
+    except json.JSONDecodeError as error:
+        if b"\0" in text:
+            raise InvalidEvent("it is not UTF-8 text; save the file as UTF-8") from None
+        raise InvalidEvent(f"it is not JSON ({error.msg}, at column {error.colno}); {form}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidEvent(f"{error}; {form}") from None
+
+
+def as_line(data: object) -> Line:
+    try:
+        return convert(data, Line, "it is not an event")
+    except (ValueError, RecursionError, ConfigError) as error:
+        raise InvalidEvent(f"{error}; {_FORM}") from None

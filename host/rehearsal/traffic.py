@@ -1,0 +1,54 @@
+"""What every kind of traffic is read into."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Json = dict[str, Any]
+Fate = Literal["allowed", "rewritten", "refused"]
+ASKS = "asks for approval, which counts as refused"
+
+
+class Verdict(msgspec.Struct, frozen=True, gc=False):
+    fate: Fate
+    plugin: str | None = None
+    reason: str | None = None
+
+
+ALLOWED = Verdict("allowed")
+
+
+def asked(plugin: str | None, reason: str | None) -> Verdict:
+    return Verdict("refused", plugin, f"{ASKS}: {reason}" if reason else ASKS)
+
+
+class Place(msgspec.Struct, frozen=True, gc=False):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Recorded(msgspec.Struct, gc=False):
+    """One event. `core` is what core answered, and `verdict` what came of it, if the traffic says."""
+
+    place: Place
+    event: str
+    input: Json
+    core: Any = None
+    session: str | None = None
+    cwd: str | None = None
+    root: str | None = None
+    origin: str | None = None
+    verdict: Verdict | None = None
+    #: Why something that is not rehearsed, such as the agent's own rules, refused the call. It would do so again.
+    standing_refusal: str | None = None
+
+
+class Skipped(msgspec.Struct, frozen=True, gc=False):
+    """A line, or a whole file, that gave no verdict."""
+
+    place: Place
+    kind: Literal["damaged", "unknown", "not_rehearsed"]
+    why: str
