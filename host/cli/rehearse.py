@@ -1,5 +1,6 @@
 """`hookfold rehearse`: recorded traffic through a configuration."""
 
+import gc
 import sys
 import tempfile
 from typing import IO, Any
@@ -48,7 +49,12 @@ def command(
 
         report, found = Report(keep) if as_json else Report(), files.find(traffic)
         with common.progress("rehearsing", files.size(found)) as advance:
-            rehearse(files.read(found, advance), plan, report)
+            thresholds = gc.get_threshold()
+            gc.set_threshold(50_000)  # or the events in flight are searched for cycles again and again
+            try:
+                rehearse(files.read(found, advance), plan, report)
+            finally:
+                gc.set_threshold(*thresholds)
         _require_contents(report)
         if as_json:
             _print_json(report, changes)
