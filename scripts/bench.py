@@ -17,13 +17,20 @@ from typing import NamedTuple
 import anyio
 from bench_cases import Cases
 from bench_neighbours import TROUBLES
+from bench_records import recording
 from bench_rehearse import rehearsing
 from bench_secrets import scanning
 from bench_service import behind_a_cli
 from bench_shell import guarding
 
 LOOPS = ("trio", "asyncio")
-OWN_FILE = {"service": behind_a_cli, "shell": guarding, "secrets": scanning, "rehearse": rehearsing}
+OWN_FILE = {
+    "records": recording,
+    "service": behind_a_cli,
+    "shell": guarding,
+    "secrets": scanning,
+    "rehearse": rehearsing,
+}
 #: These take long and vary little, so they run once.
 RUN_ONCE = ("secrets", "rehearse", "idle", "memory")
 
@@ -67,6 +74,8 @@ ROWS = [
     Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
     Row("stream", "one chunk's delay", "latency"),
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
+    Row("records", "the chain and the other records, 1 plugin", "with 1", baseline="without 1", target="1.05x"),
+    Row("records", "the same, 25 plugins", "with 25", baseline="without 25", target="1.05x"),
     Row("service", "a plain Python command hook, before and after a tool", "plain"),
     Row("service", "25 plugins through the thin client", "thin", baseline="plain", target="1.5x that hook"),
     Row("service", "25 plugins through the mod", "mod", baseline="plain", target="0.5x that hook"),

@@ -69,6 +69,8 @@ class DispatchRecord(Record):
     overridden: list[str] | None = None
     input: Any = None
     result: Any = None
+    cwd: str | None = None
+    root: str | None = None
 
 
 def traceback_text(record: dict[str, Any]) -> str:

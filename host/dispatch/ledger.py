@@ -6,6 +6,7 @@ from time import perf_counter
 
 import msgspec
 
+from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import TraceEntry, Value
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.dispatch import authors
@@ -223,6 +224,7 @@ class Ledger:
             record.overridden = authors.overridden(dispatch, decision) or None
         if census.wants_contents:
             contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
+            contents |= {"cwd": dispatch.cwd and as_text(dispatch.cwd), "root": as_text(dispatch.services.cwd)}
             census.write((record,), (msgspec.structs.replace(record, **contents),))
         else:
             census.write((record,))

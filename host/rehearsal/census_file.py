@@ -27,6 +27,8 @@ class _Dispatch(msgspec.Struct):
     rewritten_by: list[str] = []
     input: Json | None = None
     result: Any = None
+    cwd: str | None = None
+    root: str | None = None
 
 
 def is_record(data: Json) -> bool:
@@ -35,7 +37,7 @@ def is_record(data: Json) -> bool:
 
 def _is_plugin(author: str | None) -> bool:
     """A command hook goes by its file. An older census names nobody."""
-    return author != "engine" and "/" not in (author or "")
+    return author != "engine" and not (author or "").endswith(".json")
 
 
 def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
@@ -54,6 +56,7 @@ def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
     recorded = Recorded(
         place, record.event, record.input, session=record.session, origin=record.origin.get("surface"), verdict=verdict
     )
+    recorded.cwd, recorded.root = record.cwd, record.root
     if verdict.fate == "refused" and not _is_plugin(verdict.plugin):
         if spec.runs_tool:
             recorded.standing_refusal = verdict.reason or "refused"

@@ -19,6 +19,7 @@ _BOOKKEEPING = frozenset({
 _NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification", "[Request interrupted")
 #: For the lines that have no `permissionDecision`.
 _BY_A_HOOK = re.compile(r"PreToolUse:\S+ hook (?:blocking )?error: |Hook PreToolUse:\S+ denied")
+_BY_A_MOD = re.compile(r"<tool_use_error>(?!.*your permission settings)(.*)</tool_use_error>", re.DOTALL)
 _BY_THE_AGENT = re.compile(r"Permission to use .* has been denied|The user doesn't want to proceed", re.DOTALL)
 _MAX_AWAITED = 256
 
@@ -110,7 +111,9 @@ def _settle(call: Recorded, row: _Row, result: _Block) -> None:
     is_rejected = permission.decision == "reject" or row.tool_denial_kind is not None
     is_a_hooks = permission.source == "hook" or permission.reason_code.startswith("hook:")
     framing = _BY_A_HOOK.match(text) if is_silent or is_rejected else None
-    if framing or (is_rejected and is_a_hooks):
+    if is_rejected and not permission.decision and (by_a_mod := _BY_A_MOD.fullmatch(text)):
+        call.verdict = Verdict("refused", None, by_a_mod[1])
+    elif framing or (is_rejected and is_a_hooks):
         call.verdict = Verdict("refused", None, text[framing.end() if framing else 0 :].strip() or text)
     elif is_rejected or (is_silent and _BY_THE_AGENT.match(text)):
         call.verdict, call.standing_refusal = Verdict("refused", "engine", text), text

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 
 import pytest
@@ -253,3 +254,13 @@ def test_the_tutorial_ends_in_a_refusal_in_the_census(agent, cli):
     assert made(agent) == set()
     [line] = agent.hookfold("census", "tail", "--refused").splitlines()
     assert "no-publish" in line and "Publishing is done by CI" in line
+
+
+def test_a_transcript_and_a_census_rehearse_as_they_happened(agent):
+    connect(agent, "claude", "shell-guard@builtin", source=None, more="[census]\ncontents = true")
+    agent.run("claude", Shell("ls"), Shell("git reset --hard"), Shell("cd .git && rm -r objects"))
+    agent.kill_service(signal.SIGTERM)
+    for traffic in (".claude/projects", ".local/state/hookfold/census.jsonl"):
+        for config, expected in ((agent.config, []), (agent.write("none.toml", ""), [("refused", "allowed")] * 2)):
+            report = json.loads(agent.hookfold("rehearse", agent.path / traffic, "--config", config, "--json"))
+            assert [(change["before"], change["after"]) for change in report["changed"]] == expected, traffic
