@@ -1,70 +1,104 @@
-"""Finds what a census lacks: records missing from a run, and dispatches that a guard should have judged."""
+"""Finds the dispatches that a guard should have judged, and did not."""
 
 import fnmatch
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from hookfold.host.census.reader import Row, is_of_a_command
 from hookfold.host.census.records import MISSED
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
 
+_OVERRIDDEN = "it was overridden"
 
-class Gaps:
-    """A run's records are in order within a census, so the last `seq` of each is all that has to be kept."""
 
-    def __init__(self, is_truncated: bool) -> None:
-        self._is_truncated = is_truncated
-        self.last_seqs: dict[str, int] = {}
+@dataclass(slots=True)
+class _Verdicts:
+    """What the guard did in one dispatch. A hook settles more than once if one above it tries again."""
 
-    def take(self, row: Row) -> Iterator[str]:
-        last = self.last_seqs.get(row.run, row.seq - 1 if self._is_truncated else 0)
-        if row.seq > last + 1:
-            missing = f"records {last + 1} to {row.seq - 1} are" if row.seq > last + 2 else f"record {last + 1} is"
-            yield f"gap: in run {row.run}, {missing} missing"
-        elif row.seq <= last:
-            yield f"damaged: in run {row.run}, record {row.seq} is repeated or out of order"
-        if row.kind == "lost":
-            yield f"gap: in run {row.run}, from record {row.seq}: {row.msg}"
-        self.last_seqs[row.run] = max(last, row.seq + max(row.count - 1, 0) if row.kind == "lost" else row.seq)
+    failure: str | None = None
+    #: For each hook, whether it refused every time.
+    refusals: dict[str | None, bool] = field(default_factory=dict)
+    passed_a_retry: bool = False
+
+    def take(self, settle: Row) -> None:
+        if settle.hook in self.refusals:
+            self.passed_a_retry = settle.outcome == "passed"
+        self.refusals[settle.hook] = self.refusals.get(settle.hook, True) and settle.refused
 
 
 class Expectation:
-    """That a plugin gave its verdict whenever an action went ahead. A call that its matcher passes over is exempt."""
+    """That a plugin's verdict stood whenever an action went ahead. A call that its matcher passes over is exempt."""
 
     def __init__(self, plugin: str, event: str) -> None:
         self.plugin, self.event = plugin, event
         self.was_seen = False
-        self.has_just_held = False
-        #: For each dispatch whose record is still to come: None if the guard gave a verdict, or else why it did not.
-        self._settled: dict[str | None, str | None] = {}
+        #: What the last record adds to the times that it held.
+        self.just_held = 0
+        #: By run and dispatch, for those whose record is still to come.
+        self._settled: dict[tuple[str, str | None], _Verdicts] = {}
+        self._refused_by_command: set[tuple[str, str | None]] = set()
         #: For each run, whether its next dispatch may have lost its settles to rotation.
         self._may_be_cut: dict[str, bool] = {}
+        self._shadowed_runs: set[str] = set()
 
     def take(self, row: Row) -> Iterator[str]:
-        self.has_just_held = False
+        self.just_held = 0
         self._may_be_cut.setdefault(row.run, row.seq > 1)
-        is_own = row.plugin == self.plugin
-        if is_own and row.kind == "load":
+        is_own, key = row.plugin == self.plugin, (row.run, row.dispatch)
+        if is_own and row.shadow:
+            self._shadowed_runs.add(row.run)
+        elif is_own and row.kind == "load":
+            self._shadowed_runs.discard(row.run)
             self.was_seen |= any(map(self._selects, row.hooks))
+        elif row.kind == "dispatch" and key in self._refused_by_command:
+            self._refused_by_command.remove(key)
+            if row.event == self.event and not (row.refused or row.error):
+                self.just_held = -1
+                yield self._unguarded(row, _OVERRIDDEN)
         elif row.event != self.event:
             return
         elif is_own and row.kind in ("settle", "bypass"):
-            self.was_seen = True
-            failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
-            why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
-            if not is_of_a_command(row):
-                self._settled[row.dispatch] = self._settled.get(row.dispatch) or why
-            elif why:  # a command hook has no dispatch record of its own to wait for
-                yield self._unguarded(row, why)
-            else:
-                self.has_just_held = True
+            yield from self._take_settle(row)
         elif row.kind == "dispatch" and not self.plugin.endswith(".json"):
-            why = self._why_no_verdict(row)
-            self._may_be_cut[row.run] = False
-            # Where core only decides, what the event guards goes ahead unless it is refused.
-            if not (row.refused or row.error) if spec_of(self.event).decides else row.core_ran:
-                self.has_just_held = why is None
-                if why:
-                    yield self._unguarded(row, why)
+            yield from self._take_dispatch(row)
+
+    def never_seen(self) -> str:
+        shadow = ", except in shadow" if self._shadowed_runs else ""
+        return f"unguarded: the census has no sign that {self.plugin} ever had a hook on {self.event}{shadow}"
+
+    def _take_settle(self, row: Row) -> Iterator[str]:
+        self.was_seen = True
+        failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
+        why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
+        if not is_of_a_command(row):
+            verdicts = self._settled.setdefault((row.run, row.dispatch), _Verdicts())
+            verdicts.failure = verdicts.failure or why
+            verdicts.take(row)
+        elif why:  # a command hook may have no dispatch record to wait for
+            yield self._unguarded(row, why)
+        else:
+            self.just_held = 1
+            if row.refused:
+                self._refused_by_command.add((row.run, row.dispatch))
+
+    def _take_dispatch(self, row: Row) -> Iterator[str]:
+        spec, verdicts = spec_of(self.event), self._settled.pop((row.run, row.dispatch), None)
+        why = self._why_no_verdict(row, verdicts)
+        self._may_be_cut[row.run] = False
+        is_allowed = not (row.refused or row.error)
+        # Where core only decides, what the event guards goes ahead unless it is refused.
+        went_ahead = is_allowed if spec.decides else row.core_ran
+        if is_allowed and (went_ahead or not spec.runs_tool) and self._was_overridden(row, verdicts):
+            yield self._unguarded(row, why or _OVERRIDDEN)
+        elif went_ahead and why:
+            yield self._unguarded(row, why)
+        elif went_ahead:
+            self.just_held = 1
+
+    def _was_overridden(self, row: Row, verdicts: _Verdicts | None) -> bool:
+        if verdicts is not None and any(verdicts.refusals.values()):
+            return True
+        return self.plugin in row.overridden and not (verdicts and verdicts.passed_a_retry)
 
     def _selects(self, pattern: str) -> bool:
         is_named = fnmatch.fnmatchcase(self.event, pattern.removeprefix("!"))
@@ -73,13 +107,16 @@ class Expectation:
     def _unguarded(self, row: Row, why: str) -> str:
         call = " ".join(filter(None, (row.event, row.tool, row.tool_use_id)))
         when = row.time.isoformat(timespec="seconds")
-        return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} gave no verdict ({why})"
+        what = "gave a verdict that was overridden" if why == _OVERRIDDEN else f"gave no verdict ({why})"
+        return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} {what}"
 
-    def _why_no_verdict(self, row: Row) -> str | None:
-        has_settled = row.dispatch in self._settled
+    def _why_no_verdict(self, row: Row, verdicts: _Verdicts | None) -> str | None:
         reasons = [link.reason for link in row.not_run if link.plugin == self.plugin]
         self.was_seen |= bool(reasons)
-        settled = self._settled.pop(row.dispatch, None)
-        if why := next((why for why in reasons if why != MISSED), settled):
+        if why := next((why for why in reasons if why != MISSED), verdicts.failure if verdicts else None):
             return why
-        return None if has_settled or reasons or self._may_be_cut[row.run] else "it has no hook on this event"
+        if verdicts or reasons:
+            return None
+        if row.run in self._shadowed_runs:
+            return "it is in shadow"
+        return None if self._may_be_cut[row.run] else "it has no hook on this event"

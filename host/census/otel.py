@@ -1,19 +1,24 @@
-"""OpenTelemetry: a span for each dispatch, a child span for each hook, and metrics. Imported only when asked for."""
+"""OpenTelemetry: a span for each dispatch and hook, metrics, and logs. Imported only when asked for."""
 
 import contextlib
 import os
 import threading
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from hookfold.host.base.extras import needs_extra
-from hookfold.host.census.log import Census, logger
+from hookfold.host.census import otel_logs
+from hookfold.host.census.log import WARNINGS, Census, logger
 
 with needs_extra("otel"):
-    from opentelemetry import metrics, trace
+    from opentelemetry import logs, metrics, trace
+    from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.logs import LoggerProvider
+    from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
     from opentelemetry.sdk.trace import TracerProvider
@@ -23,13 +28,20 @@ _CLOSE_SECONDS = 2.0
 _BUCKETS_MS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000)
 _WORKER_KINDS = ("wedge", "crash", "stall", "violation", "quarantine")
 _FAILED = ("skipped", "kept", "expired", "caught", "rejected")
+_OTLP = {"otlp", "otlp_proto_http"}
+
+
+def _is_unset(provider: object) -> bool:
+    """The API stands a proxy in until a provider is set, and exports that class only for traces."""
+    kind = type(provider)
+    return kind.__module__.startswith("opentelemetry.") and kind.__name__.lstrip("_").startswith("Proxy")
 
 
 def _exports(signal: str) -> bool:
     wanted = {name.strip() for name in (os.environ.get(f"OTEL_{signal}_EXPORTER") or "otlp").split(",")}
-    if others := wanted - {"otlp", "none"}:
+    if others := wanted - _OTLP - {"none"}:
         logger.warning("hookfold exports only otlp by itself; for %s, set a global provider", ", ".join(sorted(others)))
-    return "otlp" in wanted
+    return bool(wanted & _OTLP)
 
 
 def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -40,14 +52,19 @@ class Telemetry:
     """Uses the embedder's providers if it has set any, and otherwise its own, configured by the OTEL_* variables."""
 
     def __init__(self, census: Census) -> None:
-        self._own: list[TracerProvider | MeterProvider] = []
+        self._own: list[TracerProvider | MeterProvider | LoggerProvider] = []
         tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
-        if isinstance(tracers, trace.ProxyTracerProvider) and _exports("TRACES"):
+        if _is_unset(tracers) and _exports("TRACES"):
             self._own.append(tracers := TracerProvider(shutdown_on_exit=False))
             tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        if not isinstance(meters, MeterProvider) and _exports("METRICS"):
+        if _is_unset(meters) and _exports("METRICS"):
             reader = PeriodicExportingMetricReader(OTLPMetricExporter())
             self._own.append(meters := MeterProvider([reader], shutdown_on_exit=False))
+        if _is_unset(loggers := logs.get_logger_provider()) and _exports("LOGS"):
+            self._own.append(loggers := LoggerProvider(shutdown_on_exit=False))
+            loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+        self._logger, self._with_contents = loggers.get_logger("hookfold"), census.tells_contents
+        self._identity: dict[str, Any] = {}
         self._tracer, meter = tracers.get_tracer("hookfold"), meters.get_meter("hookfold")
         self._dispatches = meter.create_counter("hookfold.dispatches", "{dispatch}")
         self._settles = meter.create_counter("hookfold.settles", "{hook}")
@@ -66,6 +83,7 @@ class Telemetry:
             yield
 
     def _observe(self, record: dict[str, Any]) -> None:
+        self._log(record)
         if record["kind"] == "settle":
             self._settle(record)
         elif record["kind"] == "dispatch":
@@ -73,6 +91,7 @@ class Telemetry:
             if (span := self._spans.pop(record["dispatch"], None)) is not None:
                 span.set_attributes(
                     _attributes(record, "dispatch", "event", "session", "tool", "tool_use_id", "core_ran", "refused")
+                    | _attributes(record, "refused_by", "rewritten_by")
                 )
                 if record.get("error"):
                     span.set_status(trace.StatusCode.ERROR, record["error"])
@@ -80,9 +99,24 @@ class Telemetry:
         elif record["kind"] in _WORKER_KINDS:
             self._incidents.add(1, _attributes(record, "kind", "tier", "plugin"))
 
+    def _log(self, record: dict[str, Any]) -> None:
+        if record["kind"] == "open":
+            self._identity = otel_logs.identity(record)
+        span = self._spans.get(record.get("dispatch", ""))
+        severity = logs.SeverityNumber.WARN if record["kind"] in WARNINGS else logs.SeverityNumber.INFO
+        self._logger.emit(
+            timestamp=round(datetime.fromisoformat(record["time"]).timestamp() * 1e6) * 1000,
+            context=trace.set_span_in_context(span or trace.INVALID_SPAN),
+            severity_number=severity,
+            severity_text=severity.name,
+            body=otel_logs.body(record, self._with_contents),
+            attributes=self._identity | otel_logs.attributes(record, self._with_contents),
+            event_name=f"hookfold.{record['kind']}",
+        )
+
     def _settle(self, record: dict[str, Any]) -> None:
-        hook = _attributes(record, "plugin", "tier", "event")
-        verdict = hook | _attributes({"failed_open": False} | record, "outcome", "refused", "failed_open")
+        hook = _attributes(record, "plugin", "tier", "event", "shadow")
+        verdict = hook | _attributes({"failed_open": False} | record, "outcome", "refused", "failed_open", "would")
         self._settles.add(1, verdict)
         self._self_time.record(record["self_ms"], hook)
         parent, now = self._spans.get(record["dispatch"]), time.time_ns()

@@ -2,26 +2,27 @@
 
 import contextlib
 import os
-import time
+import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
 
 import msgspec
 
 from hookfold.host.census.records import VERSION, NotRun
 from hookfold.host.census.writer import rotated
 
-_BLOCK_BYTES = 1 << 20
-_POLL_SECONDS = 0.05
+_BLOCK_BYTES = 1 << 16
+_MAX_LINE_BYTES = 1 << 28
+_RUN_AND_SEQ = re.compile(rb'\{"v":\d+,"time":"[^"]*","run":"(\w+)","seq":(\d{1,18})[^\n]*')
 
 
 class Row(msgspec.Struct, gc=False):
     """The fields that the tools use, of a record of any kind."""
 
     v: int
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
     run: str
     seq: int
     kind: str
@@ -49,6 +50,15 @@ class Row(msgspec.Struct, gc=False):
     parent: str | None = None
     hooks: tuple[str, ...] = ()
     not_run: tuple[NotRun, ...] = ()
+    refused_by: str | None = None
+    refusal: str | None = None
+    asked_by: str | None = None
+    rewritten_by: tuple[str, ...] = ()
+    overridden: tuple[str, ...] = ()
+    shadow: bool = False
+    would: str | None = None
+    hostname: str | None = None
+    simulated: bool = False
 
 
 def is_of_a_command(settle: Row) -> bool:
@@ -62,62 +72,81 @@ OnDamage = Callable[[str, int, str], None]
 _decode = msgspec.json.Decoder(Row).decode
 
 
+def resolved(path: Path) -> Path:
+    return path if path.is_fifo() else Path(os.path.realpath(path))
+
+
 class Reader:
     """Holds the files open, so that a rotation meanwhile neither hides nor repeats a record."""
 
     def __init__(self, path: Path, on_damage: OnDamage) -> None:
-        self._path, self._on_damage = path if path.is_fifo() else Path(os.path.realpath(path)), on_damage
-        self._files = _open_all(self._path)
+        self.path, self._on_damage = resolved(path), on_damage
+        self._files = _open_all(self.path)
         self.exists = bool(self._files)
         #: Whether older records may have been rotated away.
-        self.is_truncated = rotated(self._path)[0].exists()
+        self.is_truncated = rotated(self.path)[0].exists()
         self.size = sum(os.fstat(file.fileno()).st_size for file in self._files)
         self.on_progress: Callable[[int], None] = lambda size: None
-        self._partial = b""
-        self._line_number = 0
+        #: Where the last record was.
+        self.file_name, self.line_number = str(self.path), 0
+        self._partial = bytearray()
 
     def close(self) -> None:
         for file in self._files:
             file.close()
 
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """The first and last `seq` of each run, by a quick look ahead. A pipe allows none."""
+        firsts: dict[bytes, bytes] = {}
+        lasts: dict[bytes, bytes] = {}
+        for file in self._files:
+            if file.seekable():
+                with open(file.fileno(), "rb", closefd=False) as buffered:
+                    while block := buffered.read(_BLOCK_BYTES):
+                        found = _RUN_AND_SEQ.findall(block + buffered.readline(_MAX_LINE_BYTES))
+                        for run, seq in dict(reversed(found)).items():
+                            firsts.setdefault(run, seq)
+                        lasts.update(found)
+                file.seek(0)
+        return {run.decode(): (int(first), int(lasts[run])) for run, first in firsts.items()}
+
     def read(self, *, is_final: bool = True) -> Iterator[tuple[Row, bytes]]:
         """Each record, with its line. Unless `is_final`, a last line with no end is left for the next call."""
         while self._files:
             file = self._files[0]
+            self.file_name = file.name
             while block := file.read(_BLOCK_BYTES):
                 self.on_progress(len(block))
-                *lines, self._partial = (self._partial + block).split(b"\n")
-                self._partial = self._partial[: 256 * _BLOCK_BYTES]
-                yield from self._rows(file, lines)
+                *lines, rest = block.split(b"\n")
+                if lines:
+                    lines[0] = bytes(self._partial) + lines[0]
+                    self._partial.clear()
+                if len(self._partial) < _MAX_LINE_BYTES:
+                    self._partial += rest
+                yield from self._rows(lines)
             if len(self._files) == 1 and not is_final:
                 return
-            yield from self._rows(file, [self._partial])
-            self._partial, self._line_number = b"", 0
+            yield from self._rows([bytes(self._partial)])
+            self._partial, self.line_number = bytearray(), 0
             self._files.pop(0).close()
 
-    def _rows(self, file: IO[bytes], lines: list[bytes]) -> Iterator[tuple[Row, bytes]]:
-        for number, line in enumerate(lines, self._line_number + 1):
+    def _rows(self, lines: list[bytes]) -> Iterator[tuple[Row, bytes]]:
+        for number, line in enumerate(lines, self.line_number + 1):
+            self.line_number = number
             try:
                 row = _decode(line.removeprefix(b"\xef\xbb\xbf") if number == 1 else line)
             except (ValueError, RecursionError) as error:
                 if line.strip():
-                    self._on_damage(file.name, number, str(error))
+                    self._on_damage(self.file_name, number, str(error))
                 continue
             if row.v > VERSION:
-                self._on_damage(file.name, number, f"it has version {row.v}, and this hookfold reads version {VERSION}")
+                why = f"it has version {row.v}, and this hookfold reads version {VERSION}"
+                self._on_damage(self.file_name, number, why)
             else:
                 yield row, line
-        self._line_number += len(lines)
 
-    def follow(self, on_idle: Callable[[], None]) -> Iterator[tuple[Row, bytes]]:
-        while True:
-            self._find_successors()
-            yield from self.read(is_final=False)
-            on_idle()
-            time.sleep(_POLL_SECONDS)
-
-    def _find_successors(self) -> None:
-        present = _open_all(self._path)
+    def find_successors(self) -> None:
+        present = _open_all(self.path)
         known = [
             at
             for at, file in enumerate(present)
@@ -128,11 +157,11 @@ class Reader:
             file.close()
         if self._files and not known and len(present) > 1:
             self._on_damage(
-                str(self._path), 0, "it was rotated faster than it was read, so records may have been missed"
+                str(self.path), 0, "it was rotated faster than it was read, so records may have been missed"
             )
         elif known and (file := self._files[-1]).seekable() and os.fstat(file.fileno()).st_size < file.tell():
             file.seek(0)  # someone has truncated it
-            self._partial, self._line_number = b"", 0
+            self._partial, self.line_number = bytearray(), 0
         self._files += present[start:]
 
 

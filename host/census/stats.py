@@ -16,11 +16,12 @@ _INCIDENTS = ("wedge", "crash", "stall", "violation", "quarantine", "refused")
 
 
 class _Hook:
-    __slots__ = ("outcomes", "buckets", "refused", "failed_open", "max_ms", "budget_share", "near_budget")
+    __slots__ = ("outcomes", "buckets", "refused", "would", "failed_open", "max_ms", "budget_share", "near_budget")
 
     def __init__(self) -> None:
         self.outcomes: dict[str | None, int] = defaultdict(int)
         self.buckets: dict[int, int] = defaultdict(int)
+        self.would: dict[str, int] = defaultdict(int)
         self.refused = self.failed_open = self.near_budget = 0
         self.max_ms = self.budget_share = 0.0
 
@@ -43,19 +44,23 @@ def _middle_ms(bucket: int) -> float:
 
 
 def summarise(rows: Iterable[tuple[Row, bytes]]) -> dict[str, Any]:
-    """Hooks that failed open come first, and then the busiest."""
-    hooks: dict[tuple[str | None, ...], _Hook] = defaultdict(_Hook)
+    """Hooks that failed open come first, and then the busiest. A hook's time in shadow is summed apart."""
+    hooks: dict[tuple[str | bool | None, ...], _Hook] = defaultdict(_Hook)
     incidents: Counter[tuple[str, str | None]] = Counter()
     records = dispatches = restarts = lost = 0
     log = math.log
     for row, _ in rows:
         records += 1
         if (kind := row.kind) == "settle":
-            hook, ms = hooks[row.plugin, row.hook, row.event], row.self_ms
+            hook, ms = hooks[row.plugin, row.hook, row.event, row.shadow], row.self_ms
             hook.outcomes[row.outcome] += 1
             hook.buckets[int(log(ms / _FLOOR_MS) * _BUCKETS_PER_E) if _FLOOR_MS < ms < 1e15 else 0] += 1
-            hook.refused += row.refused
-            hook.failed_open += row.failed_open
+            if row.refused:
+                hook.refused += 1
+            if row.failed_open:
+                hook.failed_open += 1
+            if row.would:
+                hook.would[row.would] += 1
             if ms > hook.max_ms:
                 hook.max_ms = ms
             if row.budget_ms and (share := ms / row.budget_ms) > 0:
@@ -72,10 +77,11 @@ def summarise(rows: Iterable[tuple[Row, bytes]]) -> dict[str, Any]:
             lost += row.count
     described = [
         {
-            **dict(zip(("plugin", "hook", "event"), key, strict=True)),
+            **dict(zip(("plugin", "hook", "event", "shadow"), key, strict=True)),
             "count": sum(hook.outcomes.values()),
             "outcomes": {str(outcome): count for outcome, count in hook.outcomes.items()},
             "refused": hook.refused,
+            "would": dict(hook.would),
             "failed_open": hook.failed_open,
             **{f"p{rank}_ms": round(hook.percentile(rank / 100), 3) for rank in (50, 95, 99)},
             "max_ms": hook.max_ms,

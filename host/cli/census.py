@@ -2,18 +2,24 @@
 
 import contextlib
 import re
+import resource
 import sys
+import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from hookfold.host.census.check import Expectation, Gaps
-from hookfold.host.census.reader import OnDamage, Reader, Row
+from hookfold.host.census.calls import Record, Refusals, unfinished
+from hookfold.host.census.check import Expectation
+from hookfold.host.census.integrity import Integrity
+from hookfold.host.census.merge import Merged
+from hookfold.host.census.reader import OnDamage, Row
 from hookfold.host.census.stats import summarise
+from hookfold.host.census.writer import FILES
 from hookfold.host.cli import census_views, common
 from hookfold.host.cli.common import CannotRun
 from hookfold.host.config.config import Arguments, Config
@@ -25,29 +31,44 @@ _DEFAULT_LINES = 100
 _AGO = re.compile(r"(\d+(?:\.\d+)?)\s*([smhd])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
-_file_argument = click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+_file_argument = click.argument("files", nargs=-1, type=click.Path(dir_okay=False, path_type=Path))
 _config_option = click.option("--config", metavar="FILE", help="Read the census that this hookfold.toml names.")
 
 
 @click.group("census")
 def command() -> None:
-    """Read the census. FILE is read with its rotated predecessors; the default is the one that a host would write."""
+    """Read the census.
+
+    FILES are merged by time, each with its rotated predecessors. The default is the one that a host would write.
+    """
 
 
 def _warn_of_damage(file: str, line: int, why: str) -> None:
     click.echo(printable(f"{file}{f', line {line} is skipped' if line else ''}: {why}"), err=True)
 
 
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and count > soft // 2:
+        with contextlib.suppress(ValueError, OSError):
+            wanted = soft + count
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
 @contextlib.contextmanager
-def _reading(file: Path | None, config: str | None, on_damage: OnDamage, *, may_wait: bool = False) -> Iterator[Reader]:
+def _reading(
+    files: Sequence[Path], config: str | None, on_damage: OnDamage, *, may_wait: bool = False
+) -> Iterator[Merged]:
     with common.failing_clearly():
-        path = file or Path(str(Config(Arguments(config=[absolute(config)] if config else [])).census_files()[0].path))
-        with contextlib.closing(Reader(path, on_damage)) as reader:
-            if not reader.exists and not may_wait:
-                raise CannotRun(f"there is no census at {path}")
-            if not reader.exists:
+        if not files:
+            files = [Path(str(Config(Arguments(config=[absolute(config)] if config else [])).census_files()[0].path))]
+        _allow_open_files(FILES * len(files))
+        with contextlib.closing(Merged(files, on_damage)) as census:
+            for path in (reader.path for reader in census.readers if not reader.exists):
+                if not may_wait:
+                    raise CannotRun(f"there is no census at {path}")
                 click.echo(printable(f"waiting for {path}"), err=True)
-            yield reader
+            yield census
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -68,6 +89,10 @@ def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> 
     def has(row: Row, name: str, value: Any) -> bool:
         if name == "plugin" and any(link.plugin == value for link in row.not_run):
             return True
+        if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by):
+            return True
+        if name == "would":
+            return row.would is not None
         if name == "event" and value.endswith(".*"):
             return (row.event or "").startswith(value[:-1])
         return bool(getattr(row, name) == value) and (name != "outcome" or row.kind == "settle")
@@ -80,16 +105,16 @@ def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> 
     return selects
 
 
-def _draw(file: Path | None, config: str | None, dispatch: str) -> None:
+def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
     """With the dispatches that it led to, such as its `tool.check`. Only their last records name it."""
-    with _reading(file, config, _warn_of_damage) as reader:
-        rows = [row for row, _ in reader.read() if dispatch in (row.dispatch, row.parent)]
+    with _reading(files, config, _warn_of_damage) as census:
+        rows = [row for row, _ in census.read() if dispatch in (row.dispatch, row.parent)]
     children: dict[str | None, list[Row]] = {row.dispatch: [] for row in rows if row.parent == dispatch}
     if not (own := [row for row in rows if row.dispatch == dispatch]) and not children:
         raise click.ClickException(printable(f"the census has no dispatch {dispatch}"))
     if children:
-        with _reading(file, config, lambda *damage: None) as reader:
-            for row, _ in reader.read():
+        with _reading(files, config, lambda *damage: None) as census:
+            for row, _ in census.read():
                 children.get(row.dispatch, []).append(row)
     for drawn in filter(None, (own, *children.values())):
         census_views.draw_dispatch(drawn)
@@ -102,7 +127,7 @@ def _draw(file: Path | None, config: str | None, dispatch: str) -> None:
     "-n", "--lines", type=click.IntRange(0), help=f"The last N. Default: {_DEFAULT_LINES}, or all that match a filter."
 )
 @click.option("--all", "show_all", is_flag=True, help="From the first record.")
-@click.option("--plugin", metavar="NAME", help="Its records, and the dispatches in which it did not run.")
+@click.option("--plugin", metavar="NAME", help="Its records, and the dispatches that it refused, rewrote or missed.")
 @click.option("--event", metavar="NAME", help="An event, or noun.*")
 @click.option("--outcome", type=click.Choice(get_args(Outcome)))
 @click.option("--kind", metavar="KIND", help="settle, dispatch, failure, wedge, ...")
@@ -113,34 +138,50 @@ def _draw(file: Path | None, config: str | None, dispatch: str) -> None:
 )
 @click.option("--until", metavar="TIME", callback=_moment)
 @click.option("--failed-open", is_flag=True, help="Only gating hooks that failed and let the action through.")
+@click.option("--refused", is_flag=True, help="One record for each refusal, with who refused and why.")
+@click.option("--unfinished", "only_unfinished", is_flag=True, help="Dispatches that were in flight, and have no end.")
+@click.option("--would", is_flag=True, help="What plugins in shadow would have done.")
 @click.option("--dispatch", metavar="ID", help="Draw that dispatch's onion.")
 @_config_option
 @common.json_option
 def tail(
-    file: Path | None,
+    files: Sequence[Path],
     config: str | None,
     follow: bool,
     lines: int | None,
     show_all: bool,
+    refused: bool,
+    only_unfinished: bool,
     as_json: bool,
     **filters: Any,
 ) -> None:
     """Print the latest records."""
-    if filters["dispatch"] and not as_json and not follow:
-        _draw(file, config, filters["dispatch"])
+    if only_unfinished and (follow or refused):
+        raise click.UsageError("--unfinished goes with neither --follow nor --refused")
+    if filters["dispatch"] and not (as_json or follow or refused or only_unfinished):
+        _draw(files, config, filters["dispatch"])
         return
-    selects = _selector(**filters)
-    if lines is None and selects is None and not show_all:
+    selects, refusals = _selector(**filters), Refusals()
+    if lines is None and not (selects or show_all or refused or only_unfinished):
         lines = _DEFAULT_LINES
+
+    def wanted(records: Iterable[Record]) -> Iterable[Record]:
+        if only_unfinished:
+            records = unfinished(records)
+        elif refused and (filters["event"] or filters["dispatch"]):  # these may ask for a step of a call
+            records = (record for record in records if record[0].kind == "dispatch" and record[0].refused)
+        elif refused:
+            records = refusals.among(records, is_final=not follow)
+        return (record for record in records if not selects or selects(record[0]))
+
     show = census_views.print_json if as_json else census_views.line_printer()
-    with _reading(file, config, _warn_of_damage, may_wait=follow) as reader:
-        records = (record for record in reader.read(is_final=not follow) if not selects or selects(record[0]))
+    with _reading(files, config, _warn_of_damage, may_wait=follow) as census:
+        records = wanted(census.read(is_final=not follow))
         for row, line in records if lines is None else deque(records, lines):
             show(row, line)
         with contextlib.suppress(KeyboardInterrupt):
-            for row, line in reader.follow(sys.stdout.flush) if follow else ():
-                if not selects or selects(row):
-                    show(row, line)
+            for row, line in wanted(census.follow(sys.stdout.flush)) if follow else ():
+                show(row, line)
 
 
 @command.command()
@@ -148,7 +189,7 @@ def tail(
 @click.option("--since", metavar="TIME", callback=_moment, help="An age (15m, 2h, 7d) or a time.")
 @_config_option
 @common.json_option
-def stats(file: Path | None, since: datetime | None, config: str | None, as_json: bool) -> None:
+def stats(files: Sequence[Path], since: datetime | None, config: str | None, as_json: bool) -> None:
     """Outcomes and self times for each hook, with those that failed open first."""
     selects, damaged = _selector(since, None), 0
 
@@ -157,11 +198,9 @@ def stats(file: Path | None, since: datetime | None, config: str | None, as_json
         damaged += 1
         _warn_of_damage(file, line, why)
 
-    with (
-        _reading(file, config, on_damage) as reader,
-        common.progress("reading", reader.size) as reader.on_progress,
-    ):
-        summary = summarise((record for record in reader.read() if selects(record[0])) if selects else reader.read())
+    with _reading(files, config, on_damage) as census, common.progress("reading", census.size) as on_progress:
+        census.report_progress(on_progress)
+        summary = summarise((record for record in census.read() if selects(record[0])) if selects else census.read())
     summary["damaged"] = damaged
     if as_json:
         click.echo(common.to_json(summary))
@@ -175,40 +214,57 @@ def stats(file: Path | None, since: datetime | None, config: str | None, as_json
     "--expect", multiple=True, metavar="PLUGIN:EVENT", help="List the dispatches where core ran without its verdict."
 )
 @click.option("--since", metavar="TIME", callback=_moment, help="Report only what is newer: an age (24h) or a time.")
+@click.option("--strict", is_flag=True, help="Also report a run with no chain, or with no close and no live host.")
 @_config_option
-def check(file: Path | None, expect: tuple[str, ...], since: datetime | None, config: str | None) -> None:
-    """Look for gaps and damaged records. Exits 1 if there is one, or if an expected guard gave no verdict."""
+def check(
+    files: Sequence[Path], expect: tuple[str, ...], since: datetime | None, strict: bool, config: str | None
+) -> None:
+    """Look for edited, removed and inserted records. Exits 1 if there is one, or if an expected guard did not hold."""
     pairs = [text.rpartition(":") for text in expect]
     if not all(plugin and event and "*" not in event for plugin, _, event in pairs):
         raise click.BadParameter("give PLUGIN:EVENT, as in guard:tool.call", param_hint="--expect")
-    held = {Expectation(plugin, event): 0 for plugin, _, event in pairs}
+    real, simulated = ({Expectation(plugin, event): 0 for plugin, _, event in pairs} for _ in range(2))
+    simulated_runs: set[str] = set()
     problems = records = 0
     found: list[str] = []  # damage has no time of its own, and takes that of the next record
 
-    def report() -> None:
+    def report(lines: Iterable[str]) -> None:
         nonlocal problems
-        problems += len(found)
-        for problem in found:
-            click.echo(printable(problem))
+        for line in lines:
+            problems += 1
+            click.echo(printable(line))
 
-    with _reading(file, config, lambda name, line, why: found.append(f"damaged: {name}, line {line}: {why}")) as reader:
-        gaps = Gaps(reader.is_truncated)
-        for row, _ in reader.read():
-            records += 1
-            for take in (gaps.take, *(expected.take for expected in held)):
-                found += take(row)
-            if since is None or row.time.astimezone() >= since:
-                report()
+    with (
+        _reading(files, config, lambda name, line, why: found.append(f"damaged: {name}, line {line}: {why}")) as census,
+        # What simulated runs show counts only if no real run follows.
+        tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as deferred,
+    ):
+        integrity = Integrity(census, is_strict=strict)
+        for row, line in census.read(with_copies=True):
+            is_wanted = since is None or row.time >= since
+            found += integrity.take(row, line)
+            if not census.is_copy:
+                records += 1
+                if row.simulated:
+                    simulated_runs.add(row.run)
+                held = simulated if row.run in simulated_runs else real
                 for expected in held:
-                    held[expected] += expected.has_just_held
+                    unguarded = list(expected.take(row))
+                    held[expected] += is_wanted * expected.just_held
+                    if held is real:
+                        found += unguarded
+                    elif is_wanted:
+                        deferred.writelines(f"{printable(problem)}\n" for problem in unguarded)
+            if is_wanted:
+                report(found)
             found.clear()
-    found += [
-        f"unguarded: the census has no sign that {expected.plugin} ever had a hook on {expected.event}"
-        for expected in held
-        if not expected.was_seen
-    ]
-    report()
+        report([*found, *integrity.unproven(since)])
+        held = simulated if len(simulated_runs) == len(integrity.runs) else real
+        if held is simulated:
+            deferred.seek(0)
+            report(problem.removesuffix("\n") for problem in deferred)
+    report(expected.never_seen() for expected in held if not expected.was_seen)
     for expected, times in held.items():
         click.echo(printable(f"{expected.plugin}:{expected.event} held: {times:,}"))
-    click.echo(f"records: {records:,}, runs: {len(gaps.last_seqs):,}, problems: {problems:,}")
+    click.echo(f"records: {records:,}, runs: {len(integrity.runs):,}, problems: {problems:,}")
     raise SystemExit(1 if problems else 0)

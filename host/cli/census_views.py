@@ -30,6 +30,20 @@ def _not_run(row: Row) -> str:
     return f"; not run: {', '.join(named)}{more}" if named else ""
 
 
+def _would(row: Row) -> str:
+    return f"would {row.would}{f': {row.refusal}' if row.refusal else ''}" if row.would else ""
+
+
+def _authors(row: Row) -> list[str]:
+    said = [
+        row.refused_by and f"refused by {row.refused_by}{f': {row.refusal}' if row.refusal else ''}",
+        row.asked_by and f"asked by {row.asked_by}",
+        ", ".join(row.rewritten_by) and f"rewritten by {', '.join(row.rewritten_by)}",
+        ", ".join(row.overridden) and f"overrode {', '.join(row.overridden)}",
+    ]
+    return [part for part in said if part]
+
+
 def line_printer() -> Callable[[Row, bytes], None]:
     """A terminal gets the time of day, under a line for each date. A pipe gets whole timestamps, and no colour."""
     is_terminal, last_date = sys.stdout.isatty(), None
@@ -42,9 +56,11 @@ def line_printer() -> Callable[[Row, bytes], None]:
             label, style = str(row.outcome), OUTCOME_STYLES.get(str(row.outcome), "")
             flag = " FAILED OPEN" if row.failed_open else " refused" if row.refused else ""
             text = f"{row.plugin} {row.event} {duration(row.self_ms)}{flag}{f': {row.reason}' if row.reason else ''}"
-        elif row.kind == "dispatch":
+            if row.shadow:
+                text += f"{f' [{row.tool_use_id}]' if row.tool_use_id else ''} in shadow {_would(row)}".rstrip()
+        elif row.kind in ("dispatch", "waiting"):
             call = " ".join(filter(None, (row.tool, row.tool_use_id)))
-            text = f"{row.msg}{f' [{call}]' if call else ''}{_not_run(row)}"
+            text = "; ".join([f"{row.msg}{f' [{call}]' if call else ''}", *_authors(row)]) + _not_run(row)
         if not is_terminal:
             print(printable(f"{row.time.isoformat(timespec='milliseconds')} {row.dispatch or '-'} {label} {text}"))
             return
@@ -60,6 +76,11 @@ def line_printer() -> Callable[[Row, bytes], None]:
             out.print(Text.assemble(" " * head.cell_len if number else head, part))
 
     return show
+
+
+def _notes(settle: Row) -> list[str]:
+    flags = {"failed open": settle.failed_open, "refused": settle.refused, "in shadow": settle.shadow}
+    return [note for note in (*(name for name in flags if flags[name]), _would(settle), settle.reason) if note]
 
 
 def draw_dispatch(rows: Sequence[Row]) -> None:
@@ -79,7 +100,7 @@ def draw_dispatch(rows: Sequence[Row]) -> None:
             str(row.tier),
             str(row.outcome),
             row.self_ms,
-            [note for note in (row.failed_open and "failed open", row.refused and "refused", row.reason) if note],
+            _notes(row),
             depths.setdefault((row.plugin, row.hook), len(depths)) if row.event == first.event else 0,
         )
         for row in sorted(settles, key=lambda row: row.event == first.event)  # command hooks run beside the chain
@@ -88,6 +109,8 @@ def draw_dispatch(rows: Sequence[Row]) -> None:
         layers.append(onion.Layer("engine", "core", "ran", None, depth=len(depths)))
     ending = plain(whole.msg, "bold red" if whole.refused else "bold") if whole else Text("it has no dispatch record")
     onion.draw(out, layers, ending)
+    for said in _authors(whole) if whole else ():
+        out.print(plain(said))
     for link in whole.not_run if whole else ():
         out.print(plain(f"not run: {link.plugin}.{link.hook} ({link.tier}): {link.reason}", "yellow"))
 
@@ -114,17 +137,23 @@ def show_stats(summary: dict[str, Any]) -> None:
     table.columns[0].overflow = "fold"
     for heading in ("p50", "p95", "p99", "µs  ms  s ", "budget"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for hook in hooks:
+    for hook in sorted(hooks, key=lambda hook: hook["shadow"]):
         outcomes = sorted(hook["outcomes"].items(), key=lambda item: -item[1])
         counts = Text(", ").join(plain(f"{count:,} {name}", OUTCOME_STYLES.get(name, "")) for name, count in outcomes)
         if hook["refused"]:
             counts.append(f"\n  {hook['refused']:,} refused")
+        for would, count in hook["would"].items():
+            counts.append(Text.assemble("\n  ", plain(f"{count:,} would {would}", "yellow")))
         if hook["near_budget"]:
             counts.append(f"\n  {hook['near_budget']:,} past {NEAR_BUDGET:.0%} of budget", "red")
         share = hook["max_budget_share"]
         table.add_row(
             Text.assemble(
-                plain(f"{hook['plugin']}.{hook['hook']}", "bold"), plain(f" {hook['event']}"), "\n  ", counts
+                plain(f"{hook['plugin']}.{hook['hook']}", "bold"),
+                plain(f" {hook['event']}"),
+                (" in shadow" if hook["shadow"] else "", "yellow"),
+                "\n  ",
+                counts,
             ),
             *(duration(hook[f"p{rank}_ms"]) for rank in (50, 95, 99)),
             _histogram(hook["histogram"]),

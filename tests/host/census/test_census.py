@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from support import LS, PASS, gather, hookfold, until
+from census_cli import census
+from support import LS, PASS, gather, until
 
 from hookfold.host import ConfigError
 from hookfold.host.census import writer
@@ -25,9 +26,9 @@ async def test_records_have_the_promised_fields_and_no_contents(lab):
     records = lab.written()
     assert records == lab.live
     assert [(record["seq"], record["kind"]) for record in records] == list(
-        enumerate(["worker", "load", "load", "settle", "dispatch"], 1)
+        enumerate(["open", "worker", "load", "load", "settle", "dispatch", "close"], 1)
     )
-    _, load, _, settle, dispatch = records
+    _, _, load, _, settle, dispatch, _ = records
     assert all(record.keys() >= {"v", "time", "run", "msg"} for record in records)
     assert len(load["hash"]) == 64
     assert (
@@ -61,7 +62,7 @@ async def test_records_have_the_promised_fields_and_no_contents(lab):
 
 async def test_by_default_it_goes_to_the_state_folder_and_has_contents_only_if_asked(lab):
     await lab.once(lab.hook("p"), config=lab.write("c.toml", "[census]\ncontents = true"), census=None)
-    last = json.loads(hookfold("census", "tail", "--json", "-n", "1").stdout)
+    last = json.loads(census("tail", "--json", "--kind", "dispatch").stdout)
     assert (last["input"], last["result"]) == (LS, {"result": "ran ls"})
 
 
@@ -72,23 +73,23 @@ async def test_a_plugins_text_stays_text(lab):
         ["tail"],
         ["tail", "--json"],
         ["stats"],
-        ["tail", "--dispatch", lab.live[-1]["dispatch"]],
+        ["tail", "--dispatch", lab.records("dispatch")[0]["dispatch"]],
         ["check", "--expect", "p:tool.call"],
     ]
-    for text in (lab.census.read_text(), *(hookfold("census", *view, lab.census).stdout for view in views)):
+    for text in (lab.census.read_text(), *(census(*view, lab.census).stdout for view in views)):
         assert text and text.replace("\n", "").isprintable()
-    assert len(lab.written()) == len(lab.live) == len(hookfold("census", "tail", lab.census).stdout.splitlines())
-    assert "[bold red]x" in hookfold("census", "tail", lab.census).stdout
+    assert len(lab.written()) == len(lab.live) == len(census("tail", lab.census).stdout.splitlines())
+    assert "[bold red]x" in census("tail", lab.census).stdout
 
 
 async def test_a_torn_last_line_hides_nothing_else(lab):
     lab.census.write_text('{"v":1,"ti')
     await lab.once(lab.hook("p"))
     assert lab.census.stat().st_mode & 0o777 == 0o600
-    done = hookfold("census", "tail", "--json", lab.census)
+    done = census("tail", "--json", lab.census)
     assert [json.loads(line) for line in done.stdout.splitlines()] == lab.live
     assert "line 1 is skipped" in done.stderr
-    assert hookfold("census", "check", lab.census).returncode == 1
+    assert census("check", lab.census).returncode == 1
 
 
 async def test_rotation_bounds_the_total_and_is_no_gap(lab):
@@ -98,7 +99,7 @@ async def test_rotation_bounds_the_total_and_is_no_gap(lab):
     files = list(lab.folder.glob("census.jsonl*"))
     assert len(files) == writer.FILES
     assert sum(file.stat().st_size for file in files) <= 0.02 * 2**20
-    assert hookfold("census", "check", lab.census, "--expect", "p:tool.call").returncode == 0
+    assert census("check", lab.census, "--expect", "p:tool.call").returncode == 0
 
 
 async def test_a_stalled_disk_stalls_no_dispatch_and_what_is_lost_is_reported(lab, monkeypatch):
@@ -115,7 +116,8 @@ async def test_a_stalled_disk_stalls_no_dispatch_and_what_is_lost_is_reported(la
     lost = [record for record in lab.written() if record["kind"] == "lost"]
     assert len(lab.written()) - len(lost) + sum(record["count"] for record in lost) == len(lab.live)
     assert lab.written()[-1] == lab.live[-1]
-    assert "too slow" in hookfold("census", "check", lab.census).stdout
+    gap, total = census("check", "--strict", lab.census).stdout.splitlines()
+    assert gap.startswith("gap") and "too slow" in gap and total.endswith("problems: 1")
 
 
 FULL_DISK = """
@@ -140,7 +142,7 @@ def test_a_full_disk_stops_no_dispatch_and_leaves_no_torn_line(lab):
     subprocess.run([sys.executable, "-c", FULL_DISK, lab.hook("p"), lab.census], check=True, timeout=60)
     records = lab.written()
     (lost,) = [record for record in records if record["kind"] == "lost"]
-    assert len(records) - 1 + lost["count"] == records[-1]["seq"] == 202
+    assert len(records) - 1 + lost["count"] == records[-1]["seq"] == 204
 
 
 async def test_a_census_that_cannot_be_opened_is_an_error(lab):

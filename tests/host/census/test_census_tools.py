@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import trio
+from census_cli import census
 from support import HOOKFOLD, LS, PASS, hookfold, wait_until
 
 GUARD = """
@@ -39,7 +40,7 @@ def story(lab):
 
 
 def tail(lab, *options):
-    return [json.loads(line) for line in hookfold("census", "tail", "--json", lab.census, *options).stdout.splitlines()]
+    return [json.loads(line) for line in census("tail", "--json", lab.census, *options).stdout.splitlines()]
 
 
 def test_filters(lab, story):
@@ -53,12 +54,12 @@ def test_filters(lab, story):
     assert {record["dispatch"] for record in tail(lab, "--session", "jump", "--since", "1h")} == {story["jump"]}
     assert tail(lab, "--until", "2001-01-01") == []
     assert tail(lab, "-n", "2") == lab.live[-2:]
-    assert hookfold("census", "tail", lab.census, "--since", "soon").returncode == 2
-    assert hookfold("census", "tail", lab.folder / "absent").returncode == 2
+    assert census("tail", lab.census, "--since", "soon").returncode == 2
+    assert census("tail", lab.folder / "absent").returncode == 2
 
 
 def test_a_dispatch_is_drawn_from_the_outside_in(lab, story):
-    lines = hookfold("census", "tail", lab.census, "--dispatch", story["bug"]).stdout.splitlines()
+    lines = census("tail", lab.census, "--dispatch", story["bug"]).stdout.splitlines()
     assert [line.partition("╭ ")[2].split()[:3] for line in lines if "╭" in line] == [
         ["outer.hook", "user", "passed"],
         ["guard.hook", "user", "skipped"],
@@ -68,34 +69,34 @@ def test_a_dispatch_is_drawn_from_the_outside_in(lab, story):
 
 
 def test_stats_put_fail_opens_first(lab, story):
-    guard = json.loads(hookfold("census", "stats", "--json", lab.census).stdout)["hooks"][0]
+    guard = json.loads(census("stats", "--json", lab.census).stdout)["hooks"][0]
     assert (guard["plugin"], guard["failed_open"], guard["refused"]) == ("guard", 1, 1)
     assert guard["outcomes"] == {"passed": 2, "returned": 1, "skipped": 1}
     times = sorted(record["self_ms"] for record in lab.records("settle", plugin="guard"))
     assert (guard["p50_ms"], guard["p99_ms"]) == pytest.approx((times[1], times[3]), rel=0.02, abs=0.001)
     assert (sum(guard["histogram"]), guard["max_budget_share"]) == (4, pytest.approx(times[3] / 10_000, abs=1e-4))
-    assert hookfold("census", "stats", lab.census).stdout.startswith("Failed open\n  guard.hook on tool.call: 1 of 4")
+    assert census("stats", lab.census).stdout.startswith("Failed open\n  guard.hook on tool.call: 1 of 4")
 
 
 def test_expect_lists_the_dispatches_that_ran_without_the_guards_verdict(lab, story):
-    assert hookfold("census", "check", lab.census).returncode == 0
-    done = hookfold("census", "check", lab.census, "--expect", "guard:tool.call")
+    assert census("check", lab.census).returncode == 0
+    done = census("check", lab.census, "--expect", "guard:tool.call")
     listed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("unguarded")]
     assert (done.returncode, listed) == (1, [story["bug"], story["jump"]])
-    assert hookfold("census", "check", lab.census, "--expect", "jumper:tool.call").returncode == 0
-    assert hookfold("census", "check", lab.census, "--expect", "gaurd:prompt.submit").returncode == 1
+    assert census("check", lab.census, "--expect", "jumper:tool.call").returncode == 0
+    assert census("check", lab.census, "--expect", "gaurd:prompt.submit").returncode == 1
 
 
 async def test_expect_catches_a_guard_that_did_not_load(lab):
     await lab.once(lab.hook("guard", top="1 / 0"))
-    assert "its plugin did not load" in hookfold("census", "check", lab.census, "--expect", "guard:tool.call").stdout
+    assert "its plugin did not load" in census("check", lab.census, "--expect", "guard:tool.call").stdout
 
 
 @pytest.mark.parametrize(("lost", "why"), [(0, "record 1 is missing"), (7, "record 8 is missing")])
 def test_check_finds_a_gap(lab, story, lost, why):
     lines = lab.census.read_text().splitlines(keepends=True)
     lab.census.write_text("".join(lines[:lost] + lines[lost + 1 :]))
-    done = hookfold("census", "check", lab.census)
+    done = census("check", lab.census)
     assert (done.returncode, why in done.stdout) == (1, True)
 
 
@@ -116,9 +117,10 @@ trio.run(main)
 def test_following_four_hosts_across_rotations_sees_every_record_once(lab):
     lab.hook("p")
     config = lab.write("c.toml", "[plugins]\nuser = ['plugins/p']\n[census]\npath = 'census.jsonl'\nmax_mb = 0.2")
-    seen = lab.folder / "seen"
+    seen, twin = lab.folder / "seen", lab.folder / "twin.jsonl"
+    trio.run(lambda: lab.once(census=twin))
     with contextlib.ExitStack() as stack:
-        argv = [*HOOKFOLD, "census", "tail", "-f", "--all", "--json", "--config", config]
+        argv = [*HOOKFOLD, "census", "tail", "-f", "--all", "--json", lab.census, f"{lab.census}.1", twin]
         follower = stack.enter_context(subprocess.Popen(argv, stdout=stack.enter_context(seen.open("w"))))
         stack.callback(follower.kill)
         hosts = [
@@ -130,18 +132,23 @@ def test_following_four_hosts_across_rotations_sees_every_record_once(lab):
         for rounds in range(1, 9):  # each round fills more than one file
             for host in hosts:
                 host.stdin.write(b"\n")
-            wait_until(lambda: seen.read_text().count("\n") >= 4 * (2 + 50 * rounds))  # noqa: B023
+            wait_until(lambda: seen.read_text().count("\n") >= len(lab.live) + 4 * (3 + 50 * rounds))  # noqa: B023
+        for host in hosts:
+            host.stdin.close()
+        wait_until(lambda: seen.read_text().count('"kind":"close"') == 5)
     records = [json.loads(line) for line in seen.read_text().splitlines()]
     by_run = {
         run: [record["seq"] for record in records if record["run"] == run]
-        for run in {record["run"] for record in records}
+        for run in {record["run"] for record in records} - {lab.live[0]["run"]}
     }
-    assert list(by_run.values()) == [list(range(1, 403))] * 4
+    assert len(by_run) == 4
+    assert all(seqs == list(range(1, len(seqs) + 1)) and len(seqs) >= 404 for seqs in by_run.values())
+    assert census("check", "--strict", *lab.folder.glob("census.jsonl*")).returncode == 0
     assert len(lab.written()) < len(records) / 8
 
 
 def expect(lab, pair):
-    done = hookfold("census", "check", lab.census, "--expect", pair)
+    done = census("check", lab.census, "--expect", pair)
     return done.returncode, done.stdout.count("gave no verdict")
 
 
@@ -165,7 +172,7 @@ async def test_on_the_tool_path_a_check_that_was_not_reached_and_a_failed_comman
     async with lab.open(prepend=[lenient], user=[lab.hook("guard", on='"tool.check"')], settings=[settings]) as host:
         settled = await host.call_tool(LS, run=lab.core)
     assert expect(lab, "guard:tool.check") == expect(lab, "s.json:classic.PreToolUse") == (1, 1)
-    assert "not run: guard.hook" in hookfold("census", "tail", lab.census, "--dispatch", settled.id).stdout
+    assert "not run: guard.hook" in census("tail", lab.census, "--dispatch", settled.id).stdout
 
 
 async def test_rotation_exempts_no_whole_run_and_a_mistyped_event_fails(lab):
@@ -178,7 +185,7 @@ async def test_rotation_exempts_no_whole_run_and_a_mistyped_event_fails(lab):
 
 def test_old_damage_is_outside_the_window_and_stats_own_up_to_it(lab, story):
     lab.census.write_text("junk\n" + lab.census.read_text())
-    assert hookfold("census", "check", lab.census, "--since", "2999-01-01").returncode == 0
+    assert census("check", lab.census, "--since", "2999-01-01").returncode == 0
     assert hookfold("census", "stats", "/dev/stdin", input=lab.census.read_text()).stdout.startswith(
         "Incomplete: 1 lines"
     )

@@ -1,0 +1,121 @@
+"""Finds records that were edited, removed or inserted, and runs that cannot show that none was."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import psutil
+
+from hookfold.host.census import chain
+from hookfold.host.census.merge import Merged
+from hookfold.host.census.reader import Reader, Row
+
+_ENDS_IN_PID = re.compile(r"[0-9a-f]{12}([0-9a-f]{6})")
+#: A process's start is reckoned from the time of boot, which is known only to the second.
+_START_SLACK_SECONDS = 2
+
+
+@dataclass(slots=True)
+class _Strand:
+    """One run in one census. Each is checked by itself, since a census with contents has other hashes."""
+
+    seq: int
+    file: str
+    hash: bytes | None = None
+
+
+@dataclass(slots=True)
+class _Run:
+    is_alive: bool
+    last_time: datetime
+    last_place: tuple[str, int] = ("", 0)
+    is_chained: bool | None = None
+    closed_at: int | None = None
+    strands: dict[Reader, _Strand] = field(default_factory=dict)
+
+
+def _is_alive(first: Row) -> bool:
+    """Whether the process that wrote it runs on this machine, and not a later one with its pid."""
+    if first.kind == "open" and first.hostname != os.uname().nodename:
+        return False
+    if not (found := _ENDS_IN_PID.fullmatch(first.run)):
+        return False
+    try:
+        process = psutil.Process(int(found[1], 16))
+        is_older = process.create_time() <= first.time.timestamp() + _START_SLACK_SECONDS
+        return is_older and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Integrity:
+    """Takes every record that `census` reads, copies too."""
+
+    def __init__(self, census: Merged, *, is_strict: bool) -> None:
+        self._census, self._is_strict = census, is_strict
+        self.runs: dict[str, _Run] = {}
+
+    def take(self, row: Row, line: bytes) -> Iterator[str]:
+        reader = self._census.reader
+        if (run := self.runs.get(row.run)) is None:
+            # Asked now, since a host may close between the end of the reading and the report.
+            run = self.runs[row.run] = _Run(self._is_strict and _is_alive(row), row.time)
+        run.last_time, run.last_place = row.time, (reader.file_name, reader.line_number)
+        for kind, what in self._problems(run, row, line):
+            yield f"{kind}: {reader.file_name}, line {reader.line_number}: in run {row.run}, {what}"
+
+    def _problems(self, run: _Run, row: Row, line: bytes) -> Iterator[tuple[str, str]]:
+        reader = self._census.reader
+        if run.closed_at is not None and row.seq > run.closed_at:
+            yield "tampered", f"record {row.seq} comes after the run's close"
+            return
+        own = run.strands.get(reader)
+        if own is not None and row.seq <= own.seq:
+            yield "damaged", f"record {row.seq} is repeated or out of order"
+            return
+        last, previous = self._before(run, own, row)
+        if row.seq > last + 1:
+            missing = f"records {last + 1} to {row.seq - 1} are" if row.seq > last + 2 else f"record {last + 1} is"
+            yield "gap", f"{missing} missing"
+            previous = []
+        body, found = chain.split(line)
+        if row.kind == "lost" and found is None:
+            if not self._census.is_copy:
+                yield "gap", f"from record {row.seq}: {row.msg}"
+            run.strands[reader] = _Strand(row.seq + max(row.count - 1, 0), reader.file_name)
+            return
+        run.strands[reader] = _Strand(row.seq, reader.file_name, found)
+        if found is None and run.is_chained:
+            yield "tampered", f"record {row.seq} has no hash"
+        elif found is not None and run.is_chained is False:
+            yield "tampered", f"the records before {row.seq} have no hash"
+        elif found is not None and previous and all(chain.link(one, body) != found for one in previous):
+            yield "tampered", f"record {row.seq} does not match its hash"
+        run.is_chained = run.is_chained or found is not None
+        if row.kind == "close":
+            run.closed_at = row.seq
+
+    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[bytes]]:
+        """The last `seq` that is accounted for, and the hashes that this record may follow, if they are known."""
+        reader, spans = self._census.reader, self._census.spans.get(row.run, {})
+        if row.seq == 1:
+            return 0, [b""]
+        if own is not None and (own.seq == row.seq - 1 or own.file == reader.file_name):
+            return own.seq, [own.hash] if own.hash else []
+        if not run.strands:
+            return row.seq - 1 if any(one.is_truncated for one in (reader, *spans)) else 0, []
+        # A census that goes on past this record is a copy or a twin with contents, and not the part before it.
+        ended = [run.strands.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
+        return max(strand.seq for strand in run.strands.values()), [one.hash for one in ended if one and one.hash]
+
+    def unproven(self, since: datetime | None) -> Iterator[str]:
+        """The runs from which records could have been taken without a trace."""
+        for name, run in self.runs.items() if self._is_strict else ():
+            if since is None or run.last_time >= since:
+                place = "{}, line {}".format(*run.last_place)
+                if not run.is_chained:
+                    yield f"unchained: {place}: run {name} has no hashes"
+                elif run.closed_at is None and not run.is_alive:
+                    yield f"unclosed: {place}: run {name} ends with no close, and its host is not alive on this machine"

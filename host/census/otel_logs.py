@@ -1,0 +1,37 @@
+"""What a census record is as an OpenTelemetry log record."""
+
+from typing import Any
+
+import msgspec
+
+#: The fields that may quote an event or a result.
+_CONTENTS = frozenset({"refusal", "input", "result", "reason", "traceback", "stderr"})
+#: The kinds whose `msg` cannot.
+_PLAIN_KINDS = frozenset({"open", "close", "dispatch", "waiting", "load", "worker"})
+_ELSEWHERE = frozenset({"time", "msg", "labels"})
+
+
+def identity(opened: dict[str, Any]) -> dict[str, Any]:
+    """It goes on each record, since the resource is the embedder's if the provider is."""
+    return {
+        "host.name": opened["hostname"],
+        "user.name": opened["user"],
+        "process.pid": opened["pid"],
+        **{f"hookfold.{name}": opened[name] for name in ("config", "simulated") if name in opened},
+        **{f"hookfold.labels.{name}": value for name, value in opened["labels"].items()},
+    }
+
+
+def body(record: dict[str, Any], with_contents: bool) -> str:
+    if with_contents or record["kind"] in _PLAIN_KINDS:
+        return str(record["msg"])
+    return " ".join(filter(None, map(record.get, ("kind", "plugin", "event", "outcome"))))
+
+
+def attributes(record: dict[str, Any], with_contents: bool) -> dict[str, Any]:
+    """Lists and maps become JSON, which every backend can store."""
+    return {
+        f"hookfold.{name}": msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value
+        for name, value in record.items()
+        if value is not None and name not in _ELSEWHERE and (with_contents or name not in _CONTENTS)
+    }

@@ -1,0 +1,115 @@
+"""Whether a census is whole, and who refused what, in one file or several."""
+
+import json
+import re
+import subprocess
+import sys
+
+import trio
+from census_cli import census
+from support import LS, until
+
+from hookfold.host.testing import open_kit
+
+RM = {**LS, "command": "rm"}
+
+
+def tail(*arguments):
+    return [json.loads(line) for line in census("tail", "--json", *arguments).stdout.splitlines()]
+
+
+def status(*arguments):
+    return census("check", *arguments).returncode
+
+
+async def test_every_edit_removal_and_insertion_is_placed_and_copies_are_not(lab):
+    await lab.once(lab.hook("guard"))
+    text, run = lab.census.read_text(), lab.live[0]["run"]
+    lines, bare = text.splitlines(True), re.sub(r',"chain":"\w+"', "", text)
+    for at, line in enumerate(lines):
+        for changed in ([line.replace('"msg":"', '"msg":"x')], [], [line, line], [bare.splitlines(True)[at]]):
+            lab.census.write_text("".join(lines[:at] + changed + lines[at + 1 :]))
+            done = census("check", "--strict", lab.census)
+            if changed or at < len(lines) - 1:  # with no close, it passes for this live process's
+                assert done.returncode == 1 and re.search(rf"census.jsonl, line \d+: in run {run}", done.stdout)
+    lab.census.write_text(text + lines[-1].replace(f'"seq":{len(lines)}', f'"seq":{len(lines) + 1}'))
+    assert "after the run's close" in census("check", lab.census).stdout
+    lab.census.write_text("\ufeff" + text, newline="\r\n")
+    assert status("--strict", lab.census) == 0
+    lab.census.write_text(bare)
+    assert (status(lab.census), status("--strict", lab.census)) == (0, 1)
+
+
+async def test_a_run_that_is_split_or_copied_is_read_once_and_checked_across_the_cut(lab):
+    await lab.once(lab.hook("guard"))
+    lines = lab.census.read_text().splitlines(True)
+    for cut in range(1, len(lines)):
+        parts = lab.write("late", "".join(lines[cut:])), lab.write("early", "".join(lines[:cut]))
+        for files in (parts, (*parts, lab.census)):
+            assert tail(*files) == lab.live
+            assert status("--strict", "--expect", "guard:tool.call", *files) == 0
+        lab.write("late", "".join(lines[cut:]).replace('"msg":"', '"msg":"x', 1))
+        assert status(*parts) == status(*parts, lab.census) == 1
+
+
+async def test_strict_spares_a_live_host_whose_open_is_gone_but_not_a_dead_one(lab):
+    async with lab.open(lab.write("c.toml", "[census]\nmax_mb = 0.02"), user=[lab.hook("p")]) as host:
+        for _ in range(40):
+            await lab.call(host)
+        await until(lambda: lab.census.exists() and lab.live[-1]["chain"] in lab.census.read_text())
+        assert (tail(lab.census, "--kind", "open"), status("--strict", *lab.folder.glob("census.jsonl*"))) == ([], 0)
+    killed = lab.folder / "killed"
+    code = """
+import os, sys, time
+from hookfold.host.blocking import open_host
+def tool(e):
+    while '"core_ran":true' not in open(sys.argv[1]).read():
+        time.sleep(0.01)
+    os._exit(0)
+with open_host(user=sys.argv[2:], census=sys.argv[1]) as host:
+    host.call_tool({"tool": "T", "tool_use_id": "cut"}, run=tool)
+"""
+    await trio.to_thread.run_sync(
+        lambda: subprocess.run([sys.executable, "-c", code, killed, lab.hook("p")], timeout=60)
+    )
+    assert (status(killed), status("--strict", killed)) == (0, 1)
+    assert [record["tool_use_id"] for record in tail(killed, lab.census, "--unfinished")] == ["cut"]
+
+
+async def test_a_refusal_is_one_line_and_a_shadow_is_no_guard(lab):
+    guard = lab.hook("guard", "return {'decision': 'deny', 'reason': 'not today'}", on='"tool.check"')
+    trial = lab.hook("trial", "return {'deny': 'never'}")
+    async with lab.open(user=[trial, guard], plugin_settings={"trial": {"mode": "shadow"}}) as host:
+        await host.call_tool(RM, run=lab.core)
+        await lab.call(host)
+        await until(lambda: len(lab.records("settle", would="refuse")) == 2)
+    (line,) = census("tail", lab.census, "--refused").stdout.splitlines()
+    assert "tool.call" in line and "refused by guard: not today" in line
+    assert census("tail", lab.census, "--would").stdout.count("in shadow would refuse: never") == 2
+    assert "2 would refuse" in census("stats", lab.census).stdout
+    assert "(it is in shadow)" in census("check", lab.census, "--expect", "trial:tool.call").stdout
+
+
+async def test_an_overridden_verdict_does_not_count_but_a_retry_that_passed_does(lab):
+    once = "seen.append(1)\nreturn {'decision': 'ask'} if len(seen) == 1 else await next(e)"
+    guard = lab.hook("guard", once, on='"tool.check"', top="seen = []")
+    for then, expected in (("{'decision': 'allow'}", 1), ("await next(e)", 0)):
+        outer = lab.hook("outer", f"await next(e)\nreturn {then}", on='"tool.check"')
+        async with lab.open(prepend=[outer], user=[guard], census=(file := lab.folder / str(expected))) as host:
+            assert "result" in (await host.call_tool(RM, run=lab.core)).result
+        assert status(file, "--expect", "guard:tool.check") == expected
+
+
+async def test_a_simulated_run_counts_only_if_all_are(lab):
+    def simulate():
+        with open_kit(user=[lab.hook("guard", "1 / 0")], census=lab.folder / "simulated") as kit:
+            kit.call_tool(LS)
+
+    await trio.to_thread.run_sync(simulate)
+    await lab.once(lab.hook("guard"))
+    assert status(lab.folder / "simulated", "--expect", "guard:tool.call") == 1
+    assert (
+        "held: 1\n"
+        in (done := census("check", lab.folder / "simulated", lab.census, "--expect", "guard:tool.call")).stdout
+    )
+    assert done.returncode == 0
