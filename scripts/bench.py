@@ -1,13 +1,10 @@
 """The benchmark, for Linux. Each figure is the median of interleaved rounds; `docs/performance.md` has the method.
 
-python scripts/bench.py [SECTION]... [--rounds 5] [--floor FILE]
+python scripts/bench.py [SECTION]... [--rounds 5]
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from functools import partial
@@ -47,11 +44,12 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("dispatch", "floor, 1 hook", "floor 1"),
-    Row("dispatch", "floor, 25 hooks", "floor 25"),
-    Row("dispatch", "no hook matches, of 25", "no match", baseline="floor 1", target="0.1x floor"),
-    Row("dispatch", "1 plugin", "1", baseline="floor 1", target="1.5x floor"),
-    Row("dispatch", "25 plugins", "25", baseline="floor 25", target="2.5x floor"),
+    Row("dispatch", "the limit, 1 hook", "limit 1"),
+    Row("dispatch", "the limit, 25 hooks", "limit 25"),
+    Row("dispatch", "no hook matches, of 25", "no match", baseline="limit 1", target="0.15x the limit"),
+    Row("dispatch", "1 plugin", "1", baseline="limit 1", target="3.5x the limit"),
+    Row("dispatch", "25 plugins", "25", baseline="limit 25", target="4.5x the limit"),
+    Row("dispatch", "25 plugins in 25 workers, for each", "apart", baseline="limit 1", target="2.5x the limit"),
     Row("dispatch", "25 plugins, p99", "25 p99", baseline="25", target="3x the median"),
     Row("dispatch", "250 plugins", "250", baseline="25", target="10x 25 plugins"),
     Row("dispatch", "25 plugins, a 100 KB string", "string", baseline="25", target="1.3x the small event"),
@@ -61,7 +59,10 @@ ROWS = [
     Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "10x 1 MB"),
     Row("concurrency", "64 at once, 1 plugin", "64, 1", "/s", "serial, 1", "at least 2x serial"),
     Row("concurrency", "64 at once, 25 plugins", "64, 25", "/s", "serial, 25", "at least 2x serial"),
-    Row("start", "`open_host`, 1 plugin", "open 1", baseline="import"),
+    Row(
+        "start", "a whole process: import, open, dispatch, close", "whole", baseline="bare", target="2x a bare process"
+    ),
+    Row("start", "`open_host` to the first answer, 1 plugin", "open 1", baseline="import", target="1.4x the imports"),
     Row("start", "`open_host`, 25 plugins", "open 25", baseline="import"),
     Row("start", 'the same, `isolation="plugin"`', "open apart", baseline="import", target="3x the imports"),
     Row("start", "those workers and their template, PSS", "pss", "MB", target="150 MB"),
@@ -102,18 +103,10 @@ ROWS = [
     Row("others", "pluggy, 25 wrappers (in-process)", "pluggy"),
     Row("others", "a `sh` command hook", "sh"),
     Row("others", "a Python command hook", "python"),
-    Row("others", '25 plugins, `isolation="plugin"`', "isolated"),
     Row("others", "8 command hooks of 300 ms", "8 commands"),
     Row("others", "8 function hooks of 300 ms", "8 functions"),
 ]
 SECTIONS = list(dict.fromkeys(row.section for row in ROWS))
-
-
-def measure_floor(script: Path) -> dict[str, float]:
-    if not script.exists():
-        return {}
-    output = subprocess.run([sys.executable, script, "1", "25"], capture_output=True, check=True).stdout
-    return {f"floor {hooks}": us for hooks, us in json.loads(output)["trio"].items()}
 
 
 def cell(row: Row, figures: dict[str, list[float]]) -> str:
@@ -130,7 +123,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--floor", type=Path, default=Path(__file__).resolve().parents[2] / "shared/bench/floor.py")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)}")
@@ -141,9 +133,8 @@ def main() -> None:
             figures: dict[str, dict[str, list[float]]] = {loop: defaultdict(list) for loop in LOOPS}
             measure = partial(OWN_FILE[section], cases.folder) if section in OWN_FILE else getattr(cases, section)
             for _ in range(1 if section in RUN_ONCE else options.rounds):
-                floor = measure_floor(options.floor) if section == "dispatch" else {}
                 for loop in LOOPS:
-                    for name, value in (floor | anyio.run(measure, backend=loop)).items():
+                    for name, value in anyio.run(measure, backend=loop).items():
                         figures[loop][name].append(value)
             for row in (row for row in ROWS if row.section == section):
                 print(

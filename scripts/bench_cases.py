@@ -17,6 +17,7 @@ import anyio
 import msgspec
 import pluggy
 import psutil
+from bench_floor import limit_us
 from bench_neighbours import beside_bad_neighbours
 
 from hookfold.host import Host, open_host
@@ -32,6 +33,18 @@ HOOKS = {
     "        await api.clock.sleep(300)\n        return await next(e)",
     "relay": "@on('turn.step')\n    async def hook(api, e, next):\n"
     "        async for chunk in next(e):\n            yield chunk",
+}
+PROGRAMS = {
+    "import": "import msgspec, RestrictedPython",
+    "bare": "import asyncio, anyio, msgspec",
+    "whole": """
+import asyncio
+from hookfold.host import open_host
+async def main():
+    async with open_host(user=["pass0.py"], census="census.jsonl", data_dir="data") as host:
+        await host.dispatch("tool.call", {"tool": "Bash"}, lambda e: {"result": "ok"})
+asyncio.run(main())
+""",
 }
 
 
@@ -69,7 +82,9 @@ class Cases:
         return open_host(user=paths, **{"census": self.census, "data_dir": self.folder / "data"} | arguments)
 
     async def dispatch(self) -> Figures:
-        figures = {}
+        figures = {f"limit {hooks}": limit_us(hooks) for hooks in (1, 25)}
+        async with self.open("pass", 25, isolation="plugin") as host:
+            figures["apart"] = await median_us(host, SMALL, 50) / 25
         for name, kind, count, times in (
             ("no match", "miss", 25, 3000),
             ("1", "pass", 1, 1200),
@@ -122,14 +137,17 @@ class Cases:
         return figures
 
     async def start(self) -> Figures:
-        began = time.perf_counter()
-        await anyio.run_process([sys.executable, "-c", "import msgspec, RestrictedPython"])
-        figures = {"import": time.perf_counter() - began}
+        self.open("pass", 1)  # which writes the plugin
+        figures = {}
+        for name, program in PROGRAMS.items():
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", program], cwd=self.folder, check=True)
+            figures[name] = time.perf_counter() - began
         for count in (25, 1):
             opening, began = self.open("pass", count), time.perf_counter()
             async with opening as host:
-                figures[f"open {count}"] = time.perf_counter() - began
                 await host.dispatch("tool.call", SMALL, core=core)
+                figures[f"open {count}"] = time.perf_counter() - began
                 began = time.perf_counter()
                 os.kill(host.workers[0].pid or 2**22, signal.SIGKILL)
                 await host.dispatch("tool.call", SMALL, core=core)
@@ -146,8 +164,7 @@ class Cases:
         return await beside_bad_neighbours(self.folder)
 
     async def others(self) -> Figures:
-        async with self.open("pass", 25, isolation="plugin") as host:
-            figures = {"isolated": await median_us(host, SMALL, 50)}
+        figures = {}
         commands = {
             "sh": ["cat >/dev/null"],
             "python": [f"{sys.executable} -c 'import json, sys; json.load(sys.stdin)'"],
