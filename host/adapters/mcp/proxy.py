@@ -1,12 +1,13 @@
-"""A relay of MCP messages. `tools/call` and `tools/list` take the chain, and the rest pass as they are."""
+"""A relay of MCP messages. Tools, resources and prompts take the chain, and text that no hook can see is withheld."""
 
 import itertools
+import json
 import logging
 import math
 import re
 import signal
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,15 +21,17 @@ from mcp.shared.dispatcher import coerce_request_id
 from mcp.types import ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 from pydantic import ValidationError
 
-from hookfold.host import HookfoldError, open_host
+from hookfold.host import HookfoldError, Host, open_host
+from hookfold.host.adapters.mcp.reads import read
 from hookfold.host.adapters.mcp.results import Json, Reply
 from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
-from hookfold.host.adapters.mcp.tools import Tools
+from hookfold.host.adapters.mcp.tools import Request, Tools
 from hookfold.host.base.startup import working_folder
 
 logger = logging.getLogger("hookfold")
 
 _CANCELLED = "notifications/cancelled"
+_READS = {"resources": "resources/read", "prompts": "prompts/get"}
 _SERVER_GONE = ErrorData(code=types.CONNECTION_CLOSED, message="the MCP server closed the connection")
 #: For the client's last messages to reach the server.
 _FLUSH_SECONDS = 0.5
@@ -36,10 +39,12 @@ _FLUSH_SECONDS = 0.5
 _WIND_DOWN_SECONDS = 5
 
 
-async def serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
+async def serve(
+    argv: Sequence[str], host_options: Mapping[str, Any], name: str | None = None, passed: Collection[str] = ()
+) -> bool:
     """Relay between this process's stdio and the server that `argv` starts. True if the server left first."""
     try:
-        return await _serve(argv, host_options)
+        return await _serve(argv, host_options, name, passed)
     except BaseExceptionGroup as group:  # the transports' task groups wrap even a server that cannot start
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
@@ -47,7 +52,9 @@ async def serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
         raise error from None
 
 
-async def _serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
+async def _serve(
+    argv: Sequence[str], host_options: Mapping[str, Any], name: str | None, passed: Collection[str]
+) -> bool:
     session, server_left = f"mcp-{uuid.uuid4().hex}", False
     async with open_client() as client:
         # Held until the server has gone: it is in a session of its own, and would outlive a proxy that a signal ended.
@@ -55,7 +62,7 @@ async def _serve(argv: Sequence[str], host_options: Mapping[str, Any]) -> bool:
             async with open_host(**host_options) as host:
                 await host.dispatch("session.start", {"cwd": str(working_folder())}, _nothing, session=session)
                 async with open_server(argv) as server:
-                    server_left = await _Relay(client, server, Tools(host, session)).run(signals)
+                    server_left = await _Relay(client, server, host, session, name, passed).run(signals)
                 with anyio.move_on_after(_WIND_DOWN_SECONDS), suppress(HookfoldError):
                     await host.dispatch("session.end", {}, _nothing, session=session)
     return server_left
@@ -71,12 +78,25 @@ class _Intercepted:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     #: The parameters of the client's cancellation, if it sent one.
     cancellation: Json = field(default_factory=dict)
+    #: The most that the client has heard.
+    progress: float = -math.inf
 
 
 class _Relay:
-    def __init__(self, client: Peer, server: Peer, tools: Tools) -> None:
-        self._client, self._server, self._tools = client, server, tools
-        self._handlers = {"tools/call": tools.call, "tools/list": tools.list}
+    def __init__(
+        self, client: Peer, server: Peer, host: Host, session: str, name: str | None, passed: Collection[str]
+    ) -> None:
+        self._client, self._server, self._passed = client, server, passed
+        self._tools = Tools(host, session, name)
+        self._handlers: dict[str, Callable[[Json, Request], Awaitable[Reply]]] = {
+            "tools/call": self._tools.call,
+            "tools/list": self._tools.list,
+            **{method: partial(read, host, session, method) for kind, method in _READS.items() if kind not in passed},
+        }
+        #: Each unanswered `initialize`. Calls wait for it, since its reply names the server.
+        self._greetings: dict[str, anyio.Event] = {}
+        #: By the token that the server was given: the call, and the client's token.
+        self._reporting: dict[str, tuple[_Intercepted, object]] = {}
         # Unbounded, so that a server that has stopped reading cannot hide a cancellation, or the client's leaving.
         self._to_server, self._queued = anyio.create_memory_object_stream[JSONRPCMessage](math.inf)
         self._intercepted: set[_Intercepted] = set()
@@ -121,6 +141,8 @@ class _Relay:
             elif isinstance(message, JSONRPCNotification) and message.method in self._handlers:
                 logger.warning("dropped a %s that has no id", message.method)
             elif not self._cancel_intercepted(message):
+                if isinstance(message, JSONRPCRequest) and message.method == "initialize":
+                    self._greetings[str(message.id)] = anyio.Event()
                 self._to_server.send_nowait(message)
 
     async def _refuse_malformed(self, error: Exception) -> None:
@@ -151,17 +173,51 @@ class _Relay:
             message = item.message
             if isinstance(message, JSONRPCResponse | JSONRPCError) and str(message.id).startswith(self._id_prefix):
                 # A reply that nobody waits for is dropped: no hook has seen it.
+                self._reporting.pop(str(message.id), None)
                 if waiter := self._waiting.pop(str(message.id), None):
                     waiter.send_nowait(message.error if isinstance(message, JSONRPCError) else message.result)
                 continue
-            if isinstance(message, JSONRPCNotification) and message.method == "notifications/tools/list_changed":
-                self._tools.forget_schemas()
+            if isinstance(message, JSONRPCNotification):
+                await self._notify(message)
+                continue
+            if isinstance(message, JSONRPCResponse):
+                self._tools.note_server_name(message.result)
+            if not isinstance(message, JSONRPCRequest) and (greeted := self._greetings.pop(str(message.id), None)):
+                greeted.set()
             await self._client.send(message)
         self._server_left = True
+        while self._greetings:
+            self._greetings.popitem()[1].set()
         while self._waiting:
             self._waiting.popitem()[1].send_nowait(_SERVER_GONE)
         listening.cancel()
         requests.deadline = anyio.current_time() + _WIND_DOWN_SECONDS
+
+    async def _notify(self, message: JSONRPCNotification) -> None:
+        params = message.params or {}
+        if message.method == "notifications/tools/list_changed":
+            self._tools.forget_listing()
+        elif message.method == "notifications/message" and "logs" not in self._passed:
+            logger.warning("the server logged: %s", json.dumps(params))
+            return
+        elif message.method == "notifications/progress" and str(params.get("progressToken")).startswith(
+            self._id_prefix
+        ):
+            if (progress := self._progress(params)) is None:
+                return
+            message = JSONRPCNotification(jsonrpc="2.0", method=message.method, params=progress)
+        await self._client.send(message)
+
+    def _progress(self, params: Json) -> Json | None:
+        """MCP's progress only increases, and ends with its request. A retry starts again from nothing."""
+        intercepted, token = self._reporting.get(str(params["progressToken"]), (None, None))
+        done = params.get("progress")
+        if intercepted is None or not isinstance(done, int | float) or not done > intercepted.progress:
+            return None
+        intercepted.progress = done
+        if "progress" not in self._passed:
+            params = {name: params[name] for name in ("progress", "total") if isinstance(params.get(name), int | float)}
+        return {**params, "progressToken": token}
 
     def _fail_waiter_of(self, error: Exception) -> None:
         """The id of a reply that cannot be parsed is still in the text of what failed."""
@@ -173,6 +229,8 @@ class _Relay:
     async def _answer(self, intercepted: _Intercepted) -> None:
         request = intercepted.request
         with intercepted.scope:
+            for greeted in list(self._greetings.values()):
+                await greeted.wait()
             try:
                 reply = await self._handlers[request.method](request.params or {}, partial(self._ask, intercepted))
             except Exception as error:
@@ -188,6 +246,10 @@ class _Relay:
         if self._server_left:
             return _SERVER_GONE
         own_id = f"{self._id_prefix}{next(self._numbers)}"
+        match params:
+            case {"_meta": {"progressToken": int() | float() | str() as token} as meta}:
+                self._reporting[own_id] = intercepted, token
+                params = {**params, "_meta": {**meta, "progressToken": own_id}}
         waiter, replies = anyio.create_memory_object_stream[Reply](1)
         with waiter, replies:
             self._waiting[own_id] = waiter
@@ -195,6 +257,7 @@ class _Relay:
             try:
                 return await replies.receive()
             finally:
+                self._reporting.pop(own_id, None)
                 if self._waiting.pop(own_id, None):  # cancelled by the client, or by a hook that answered first
                     told = {**intercepted.cancellation, "requestId": own_id}
                     self._to_server.send_nowait(JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params=told))

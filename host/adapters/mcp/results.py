@@ -1,9 +1,11 @@
 """Between an MCP tool result and the result of `tool.call`.
 
 MCP often says one thing twice, as text and as `structuredContent`. Hooks get it once, in `result`, and both copies are
-made again from what they return, so that nothing a hook removed survives in the other.
+made again from what they return, so that nothing a hook removed survives in the other. The rest of the
+reply, such as `_meta`, is in `extra`.
 """
 
+import base64
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,7 +13,8 @@ from typing import Any
 
 import msgspec
 from jsonschema.validators import Draft202012Validator, validator_for  # type: ignore[import-untyped]
-from mcp.types import CallToolResult, ErrorData
+from mcp import types
+from mcp.types import SERVER_INFO_META_KEY, CallToolResult, ErrorData
 from referencing import Registry
 
 from hookfold.protocol.data import same
@@ -22,6 +25,7 @@ Reply = Json | ErrorData
 
 _STRUCTURED = "structuredContent"
 _PAYLOAD = ("content", _STRUCTURED)
+_HOLD_RESOURCES = ("content", "contents", "messages", "resource")
 _NOT_JSON = object()
 _MISFIT = "A hook supplied or changed this result, and it does not fit the tool's output schema."
 
@@ -30,12 +34,46 @@ def for_hooks(reply: Reply) -> Json:
     if isinstance(reply, ErrorData):
         told = reply.message if reply.data in (None, "") else {"message": reply.message, "data": reply.data}
         return {"result": told, "is_error": True}
-    return {"result": _value(reply), **({"is_error": True} if reply.get("isError") else {})}
+    shown = {"result": _value(reply), **({"is_error": True} if reply.get("isError") else {})}
+    return shown | ({"extra": extra} if (extra := _extra(reply)) else {})
 
 
-def is_untouched(result: Json, reply: Reply) -> bool:
-    shown = for_hooks(reply)
-    return same(result["result"], shown["result"]) and bool(result.get("is_error")) == ("is_error" in shown)
+def is_untouched(result: Json, shown: Json) -> bool:
+    return (
+        same(result["result"], shown["result"])
+        and bool(result.get("is_error")) == ("is_error" in shown)
+        and same(result.get("extra"), shown.get("extra"))
+    )
+
+
+def unstamped(reply: Json) -> Json:
+    """Without what the protocol puts on every result, which says nothing of the call."""
+    rest = {name: field for name, field in reply.items() if name != "resultType"}
+    if isinstance(rest.get("_meta"), dict):
+        meta = {key: field for key, field in rest.pop("_meta").items() if key != SERVER_INFO_META_KEY}
+        rest |= {"_meta": meta} if meta else {}
+    return rest
+
+
+def stamped(answer: Json, reply: Json) -> Json:
+    match reply, answer.get("_meta", {}):
+        case {"_meta": {types.SERVER_INFO_META_KEY: info}}, dict(meta):
+            answer = {**answer, "_meta": {**meta, SERVER_INFO_META_KEY: info}}
+    return answer | ({"resultType": reply["resultType"]} if "resultType" in reply else {})
+
+
+def readable(value: Any) -> Any:
+    """A resource whose `blob` is text has it as `text`, since no redactor reads base64."""
+    match value:
+        case list():
+            return [readable(item) for item in value]
+        case {"uri": _, "blob": str(blob)} if "text" not in value:
+            with suppress(ValueError):
+                if "\0" not in (text := base64.b64decode(blob).decode()):
+                    return {name: field for name, field in value.items() if name != "blob"} | {"text": text}
+        case dict():
+            return {name: readable(field) if name in _HOLD_RESOURCES else field for name, field in value.items()}
+    return value
 
 
 def tool_error(text: str) -> Json:
@@ -47,7 +85,7 @@ def with_context(reply: Reply, context: Iterable[str]) -> Reply:
     if not notes:
         return reply
     if isinstance(reply, ErrorData):
-        reply = tool_error(_as_text(for_hooks(reply)["result"]))
+        reply = tool_error(as_text(for_hooks(reply)["result"]))
     return {**reply, "content": [*(reply.get("content") or ()), *notes]}
 
 
@@ -55,13 +93,16 @@ def rebuilt(result: Json, reply: Reply | None, output_schema: Json | None) -> Js
     """The MCP result for what a hook changed, or made up. `reply` is the server's last, if it was called."""
     original = reply if isinstance(reply, dict) else {}
     value = msgspec.to_builtins(result["result"])  # bytes become base64
-    answer = {name: field for name, field in original.items() if name not in _PAYLOAD}
+    # A hook that changed `result` may not know of `extra`, where a copy of what it removed could be.
+    is_kept = isinstance(result.get("extra"), dict) and same(result["result"], _value(original))
+    extra = msgspec.to_builtins(result["extra"]) if is_kept else {}
+    answer = stamped({name: field for name, field in extra.items() if name not in _PAYLOAD}, original)
     answer["isError"] = bool(result.get("is_error"))
     if _is_payload(value):
         answer["content"] = value["content"]
         candidates = [value[_STRUCTURED]] if _STRUCTURED in value else []
     else:
-        answer["content"] = [{**(_only_text_block(original) or {}), **_text_block(_as_text(value))}]
+        answer["content"] = [{**_beside_the_text(extra, original), **_text_block(as_text(value))}]
         candidates = _structured_forms(value, original) if output_schema or _STRUCTURED in original else []
         if not output_schema:
             candidates = [form for form in candidates if isinstance(form, dict)]
@@ -81,7 +122,32 @@ def _value(reply: Json) -> Any:
         parsed = _parsed(block["text"])
         if (same(structured, parsed) or same(structured, {"result": parsed})) and not _is_payload(parsed):
             return parsed
-    return {name: reply[name] for name in _PAYLOAD if name in reply}
+    return readable({name: reply[name] for name in _PAYLOAD if name in reply})
+
+
+def _extra(reply: Json) -> Json:
+    """What `_value` leaves out."""
+    extra = {name: field for name, field in unstamped(reply).items() if name not in (*_PAYLOAD, "isError")}
+    block = _only_text_block(reply) or {}
+    if (rest := {name: field for name, field in block.items() if name not in ("type", "text")}) and not _is_payload(
+        _value(reply)
+    ):
+        extra["content"] = [rest]
+    return extra
+
+
+def _beside_the_text(extra: Json, original: Json) -> Json:
+    match extra.get("content"), _only_text_block(original):
+        case [dict(fields)], _:
+            return fields
+        case _, {"annotations": dict(annotations)}:  # or text that is for the user alone would reach the model
+            kept: Json = {}
+            if isinstance(audience := annotations.get("audience"), list):
+                kept["audience"] = [role for role in audience if role in ("user", "assistant")]
+            if isinstance(annotations.get("priority"), int | float):
+                kept["priority"] = annotations["priority"]
+            return {"annotations": kept} if kept else {}
+    return {}
 
 
 def _structured_forms(value: Any, original: Json) -> list[Any]:
@@ -123,7 +189,7 @@ def _parsed(text: str) -> Any:
         return _NOT_JSON
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -1,21 +1,26 @@
-"""The proxy's two ends: the SDK's stdio transports, made to end when either peer does."""
+"""The proxy's two ends: stdio transports that mend broken text, and end when either peer does."""
 
+import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import anyio
 import anyio.to_thread
-import psutil
-from mcp.client.stdio import StdioServerParameters, stdio_client
+from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCMessage
+from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
-_POLL_SECONDS = 0.25
+from hookfold.host.adapters.surrogates import mended
+
+logger = logging.getLogger("hookfold")
+
+#: For the server to exit once its input is closed, and again after SIGTERM.
+_EXIT_SECONDS = 2
 
 
 class Peer(NamedTuple):
@@ -37,7 +42,8 @@ class _Stdin(anyio.AsyncFile[str]):
     async def readline(self) -> str:
         if not self._reading.cancel_called:
             with anyio.CancelScope() as self._reading:
-                return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+                line = await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+                return mended(line.encode()).decode()
         return ""
 
     def hang_up(self) -> None:
@@ -59,29 +65,72 @@ async def open_client() -> AsyncIterator[Peer]:
 
 @asynccontextmanager
 async def open_server(argv: Sequence[str]) -> AsyncIterator[Peer]:
-    # Not validated, since an environment or a file name need not be valid Unicode.
-    parameters = StdioServerParameters.model_construct(command=argv[0], args=list(argv[1:]), env=dict(os.environ))
-    earlier = set(psutil.Process().children())
-    async with AsyncExitStack() as after_the_transport, stdio_client(parameters, sys.stderr) as (incoming, outgoing):
-        started = set(psutil.Process().children()) - earlier  # the SDK does not say which process it is
-        async with anyio.create_task_group() as watchers:
-            if len(started) == 1:
-                server = started.pop()
-                after_the_transport.callback(_kill_leftovers, server)
-                watchers.start_soon(_kill_leftovers_on_exit, server)
-            yield Peer(incoming, outgoing)
-            watchers.cancel_scope.cancel()
+    """Not the SDK's transport, which parses a line before it can be mended, and logs one that it cannot parse."""
+    server = await anyio.open_process(argv, stderr=None, start_new_session=True)
+    assert server.stdin and server.stdout
+    try:
+        async with anyio.create_task_group() as watcher, aclosing(_messages(server.stdout)) as incoming:
+            watcher.start_soon(_kill_leftovers_on_exit, server)
+            yield Peer(incoming, _ServerInput(server.stdin))
+            watcher.cancel_scope.cancel()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await _stop(server)
 
 
-async def _kill_leftovers_on_exit(server: psutil.Process) -> None:
+class _ServerInput(NamedTuple):
+    pipe: ByteSendStream
+
+    async def send(self, item: SessionMessage) -> None:
+        await self.pipe.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+
+async def _messages(pipe: ByteReceiveStream) -> AsyncGenerator[SessionMessage | Exception]:
+    pending = bytearray()
+    async for data in pipe:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, pending = bytes(pending + end), bytearray()
+            if line.strip():
+                yield _parsed(line)
+        pending += rest
+
+
+def _parsed(line: bytes) -> SessionMessage | Exception:
+    text = mended(line).decode("utf-8-sig", errors="replace")
+    try:
+        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+    except ValueError as error:
+        logger.warning("dropped a line from the server that is not one JSON-RPC message")
+        return error
+
+
+async def _kill_leftovers_on_exit(server: Process) -> None:
     """A child of the server's may hold its stdout open, and so hide that it has gone."""
-    with suppress(psutil.NoSuchProcess):
-        while server.status() != psutil.STATUS_ZOMBIE:
-            await anyio.sleep(_POLL_SECONDS)
-    _kill_leftovers(server)
+    await server.wait()
+    _signal_group(server, signal.SIGKILL)
 
 
-def _kill_leftovers(server: psutil.Process) -> None:
-    """The SDK gives the server its own process group, but ends the group only if the server itself lingers."""
+async def _stop(server: Process) -> None:
+    assert server.stdin and server.stdout
+    async with anyio.create_task_group() as draining:
+        draining.start_soon(_drain, server.stdout)
+        await server.stdin.aclose()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with anyio.move_on_after(_EXIT_SECONDS):
+                await server.wait()
+            _signal_group(server, number)
+        draining.cancel_scope.cancel()
+    with anyio.move_on_after(_EXIT_SECONDS):
+        await server.aclose()
+
+
+async def _drain(pipe: ByteReceiveStream) -> None:
+    """A server that is stuck writing would not see its input close."""
+    async for _ in pipe:
+        pass
+
+
+def _signal_group(server: Process, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(server.pid, signal.SIGKILL)
+        os.killpg(server.pid, number)

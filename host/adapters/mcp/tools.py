@@ -1,8 +1,9 @@
 """The two MCP requests that take the chain: `tools/call` and `tools/list`."""
 
 import logging
+import re
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -32,12 +33,20 @@ class InputNeeded(Exception):
 
 
 class Tools:
-    def __init__(self, host: Host, session: str) -> None:
-        self._host, self._session = host, session
+    def __init__(self, host: Host, session: str, server_name: str | None) -> None:
+        self._host, self._session, self._server_name = host, session, server_name
         self._output_schemas: dict[str, Json | None] = {}
+        #: The tools that hooks left in the latest listing.
+        self._shown: set[str] = set()
 
-    def forget_schemas(self) -> None:
+    def forget_listing(self) -> None:
         self._output_schemas.clear()
+        self._shown.clear()
+
+    def note_server_name(self, result: Json) -> None:
+        match result:
+            case {"serverInfo": {"name": str(name)}} | {"_meta": {types.SERVER_INFO_META_KEY: {"name": str(name)}}}:
+                self._server_name = self._server_name or name
 
     async def call(self, params: Json, request: Request) -> Reply:
         if (objection := _objection(params)) is not None:
@@ -48,32 +57,63 @@ class Tools:
         async def run(e: Json) -> Json:
             arguments = msgspec.to_builtins(tool_arguments(e))
             sent = {**params, "arguments": arguments} if arguments or params.get("arguments") else params
-            replies.append(reply := _finished(await request("tools/call", sent)))
+            replies.append(reply := finished(await request("tools/call", sent)))
             return results.for_hooks(reply)
 
+        async def check(e: Json) -> Json:
+            if await self._is_hidden(name, params, request):
+                return {"decision": "deny", "reason": "a hook has hidden this tool"}
+            return {"decision": "allow"}
+
         e = tool_event(name, params.get("arguments") or {}, tool_use_id=f"mcp-{uuid.uuid4().hex}")
+        told = {"tool_aliases": await self._aliases(name, params, request), "response_as_blocks": True}
         try:
-            result = (await self._host.call_tool(e, run=run, session=self._session)).result
+            settled = await self._host.call_tool(e, run=run, check=check, session=self._session, command_input=told)
         except InputNeeded as interruption:
             return interruption.reply
         except HookfoldError as error:
             logger.warning("a call of %r failed: %s", name, error)
             return results.tool_error(f"hookfold could not complete the call: {error}")
+        result = settled.result
+        untouched = (reply for reply in replies[::-1] if results.is_untouched(result, results.for_hooks(reply)))
         answer: Reply | None
         if "deny" in result:
             answer = results.tool_error(f"The call was denied: {result['deny']}")
-        elif (answer := next((reply for reply in replies[::-1] if results.is_untouched(result, reply)), None)) is None:
+        elif (answer := next(untouched, None)) is None:
             schema = None if result.get("is_error") else await self._output_schema(name, params, request)
             answer = results.rebuilt(result, replies[-1] if replies else None, schema)
         return results.with_context(answer, result.get("context") or ())
+
+    async def _aliases(self, name: str, call: Json, request: Request) -> Sequence[str]:
+        """The tool's name in Claude Code."""
+        if self._server_name is None and types.PROTOCOL_VERSION_META_KEY in (call.get("_meta") or {}):
+            # In these revisions a client may call with no handshake.
+            if isinstance(found := await request("server/discover", _own_params(call)), dict):
+                self.note_server_name(found)
+            self._server_name = self._server_name or ""
+        return [re.sub(r"[^\w-]", "_", f"mcp__{self._server_name}__{name}", flags=re.A)] if self._server_name else []
+
+    async def _is_hidden(self, name: str, call: Json, request: Request) -> bool:
+        """A client may call a tool that it has not listed, and hooks may have changed their minds since it did."""
+        if name in self._shown or not self._host.is_hooked("tool.list"):
+            return False
+        page = await self._page_with(name, call, request)
+        await self._listed({tool["name"]: tool for tool in page["tools"]} if page else {name: {}})
+        return name not in self._shown
+
+    async def _listed(self, offered: dict[str, Json]) -> Any:
+        entries = [{"name": name, "description": tool.get("description") or ""} for name, tool in offered.items()]
+        listed = await self._dispatch("tool.list", {}, {"value": entries})
+        self._shown -= offered.keys()
+        self._shown |= offered.keys() & {entry["name"] for entry in listed.get("value", ())}
+        return listed
 
     async def list(self, params: Json, request: Request) -> Reply:
         page = await self._page(params, request)
         if isinstance(page, ErrorData):
             return page
         offered = {tool["name"]: tool for tool in page["tools"]}
-        entries = [{"name": name, "description": tool.get("description") or ""} for name, tool in offered.items()]
-        listed = await self._dispatch("tool.list", {}, {"value": entries})
+        listed = await self._listed(offered)
         if "deny" in listed:  # not an error, since clients also list in the middle of a call
             logger.warning("the listing of tools was denied: %s", listed["deny"])
             return {name: field for name, field in page.items() if name != "nextCursor"} | {"tools": []}
@@ -118,16 +158,28 @@ class Tools:
 
     async def _output_schema(self, name: str, call: Json, request: Request) -> Json | None:
         """A client may call first, and list afterwards to validate the result."""
-        meta = {key: field for key, field in (call.get("_meta") or {}).items() if key != "progressToken"}
-        params: Json = {"_meta": meta} if meta else {}
+        if name not in self._output_schemas:
+            await self._page_with(name, call, request)
+        return self._output_schemas.get(name)
+
+    async def _page_with(self, name: str, call: Json, request: Request) -> Json | None:
+        params = _own_params(call)
         for _ in range(_MAX_PAGES):
-            if name in self._output_schemas:
-                break
             page = await self._page(params, request)
-            if isinstance(page, ErrorData) or page.get("nextCursor") is None:
+            if isinstance(page, ErrorData):
+                break
+            if any(tool["name"] == name for tool in page["tools"]):
+                return page
+            if page.get("nextCursor") is None:
                 break
             params = {**params, "cursor": page["nextCursor"]}
-        return self._output_schemas.get(name)
+        return None
+
+
+def _own_params(call: Json) -> Json:
+    """For a request that the proxy makes in the course of a call."""
+    meta = {key: field for key, field in (call.get("_meta") or {}).items() if key != "progressToken"}
+    return {"_meta": meta} if meta else {}
 
 
 def _is_tool(tool: object) -> bool:
@@ -140,9 +192,13 @@ def _objection(params: Json) -> ErrorData | None:
     has_maps = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
     if not isinstance(params.get("name"), str) or not has_maps:
         return ErrorData(code=types.INVALID_PARAMS, message="name must be a string, and arguments and _meta objects")
+    return miscased(params, ("name", "arguments", "task"))
+
+
+def miscased(params: Json, names: Sequence[str]) -> ErrorData | None:
     for name in params:
         # Some JSON decoders ignore case, and would run a `Name` that no guard has read.
-        if name != name.casefold() and name.casefold() in ("name", "arguments", "task"):
+        if name != name.casefold() and name.casefold() in names:
             return ErrorData(code=types.INVALID_PARAMS, message=f"{name} must be spelled {name.casefold()}")
     return None
 
@@ -157,7 +213,7 @@ def _without_tasks(params: Json) -> Json:
     return params
 
 
-def _finished(reply: Reply) -> Reply:
+def finished(reply: Reply) -> Reply:
     if isinstance(reply, ErrorData):
         if reply.code == types.URL_ELICITATION_REQUIRED:
             raise InputNeeded(reply)

@@ -1,8 +1,10 @@
 """An MCP server for the proxy's tests, which appends what it does to the file that MCP_JOURNAL names.
 
-By default it is built on the SDK. With `raw` it journals every line, and answers a request with its `reply` argument.
+By default it is built on the SDK. With `raw` it journals every line, and answers a request with its `reply` argument,
+after the notifications in `before`.
 """
 
+import base64
 import json
 import os
 import subprocess
@@ -89,6 +91,13 @@ def serve_with_the_sdk():
     server.run()
 
 
+def send(**message):
+    """It fills in what a test could not send through the hooks."""
+    line = json.dumps({"jsonrpc": "2.0", **message}).replace("<secret>", SECRET).replace("<half>", "\\ud83d")
+    sys.stdout.buffer.write(line.encode().replace(b"<byte>", b"\xff") + b"\n")
+    sys.stdout.flush()
+
+
 def serve_raw():
     pages = {
         None: {
@@ -103,10 +112,22 @@ def serve_raw():
         arguments = params.get("arguments") or {}
         if arguments.get("spawn"):
             note({"child": subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"]).pid})
+        token = params.get("_meta", {}).get("progressToken")
+        for step in arguments.get("progress", ()):
+            send(method="notifications/progress", params={"progressToken": token, **step})
+        for notification in arguments.get("before", ()):
+            send(**notification)
         if "id" in message and "method" in message and not arguments.get("silent"):
-            result = pages[params.get("cursor")] if message["method"] == "tools/list" else {}
-            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **arguments.get("reply", {"result": result})}))
-            sys.stdout.flush()
+            results = {
+                "initialize": {"serverInfo": {"name": "raw notes"}},
+                "server/discover": {"_meta": {"io.modelcontextprotocol/serverInfo": {"name": "found"}}},
+                "tools/list": pages[params.get("cursor")],
+                "resources/read": {"contents": [{"uri": "n:", "blob": base64.b64encode(SECRET.encode()).decode()}]},
+                "prompts/get": {"messages": [{"role": "user", "content": {"type": "text", "text": SECRET}}]},
+            }
+            send(id=message["id"], **arguments.get("reply", {"result": results.get(message["method"], {})}))
+        for step in arguments.get("late", ()):
+            send(method="notifications/progress", params={"progressToken": token, **step})
         if arguments.get("exit"):
             return
         if arguments.get("hang"):

@@ -1,0 +1,51 @@
+"""`resources/read` and `prompts/get` give a model text as a tool does, so they take the tool path under those names."""
+
+import uuid
+
+import msgspec
+from mcp import types
+from mcp.types import ErrorData
+
+from hookfold.host import Host, tool_arguments, tool_event
+from hookfold.host.adapters.mcp import results
+from hookfold.host.adapters.mcp.results import Json, Reply
+from hookfold.host.adapters.mcp.tools import InputNeeded, Request, finished, miscased
+
+#: The parameters that hooks see, and the list that the result must have.
+_METHODS = {"resources/read": (("uri",), "contents"), "prompts/get": (("name", "arguments"), "messages")}
+
+
+async def read(host: Host, session: str, method: str, params: Json, request: Request) -> Reply:
+    names, listed = _METHODS[method]
+    if (objection := miscased(params, names)) is not None:
+        return objection
+    replies: list[Reply] = []
+
+    async def run(e: Json) -> Json:
+        sent = {name: field for name, field in params.items() if name not in names}
+        sent |= {name: field for name, field in msgspec.to_builtins(tool_arguments(e)).items() if name in names}
+        replies.append(reply := finished(await request(method, sent)))
+        return _for_hooks(reply)
+
+    arguments = {name: params[name] for name in names if name in params}
+    e = tool_event(method, arguments, tool_use_id=f"mcp-{uuid.uuid4().hex}")
+    try:
+        result = (await host.call_tool(e, run=run, session=session)).result
+    except InputNeeded as interruption:
+        return interruption.reply
+    if "deny" in result:
+        return ErrorData(code=types.INTERNAL_ERROR, message=f"The call was denied: {result['deny']}")
+    for reply in replies[::-1]:
+        if results.is_untouched(result, _for_hooks(reply)):
+            return reply
+    value, last = msgspec.to_builtins(result["result"]), replies[-1] if replies else {}
+    if result.get("is_error") or not isinstance(value, dict) or not isinstance(value.get(listed), list):
+        code = last.code if isinstance(last, ErrorData) else types.INTERNAL_ERROR
+        return ErrorData(code=code, message=results.as_text(value))
+    return results.stamped(value, last if isinstance(last, dict) else {})
+
+
+def _for_hooks(reply: Reply) -> Json:
+    if isinstance(reply, ErrorData):
+        return results.for_hooks(reply)
+    return {"result": results.readable(results.unstamped(reply))}
