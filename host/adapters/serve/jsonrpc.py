@@ -5,25 +5,21 @@ import contextlib
 import contextvars
 import itertools
 import os
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 import trio
 
+from hookfold.host.adapters.serve.envelope import END_BYTES, envelope
+from hookfold.host.adapters.surrogates import mended
+
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 CANCELLED = -32800
 _GRACE_SECONDS = 2.0
-#: A backslash, a surrogate pair, or half of one, which JavaScript makes when it cuts a string.
-_ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
 
 Id = int | float | str | None
 Handler = Callable[[Id, str, Any], Awaitable[object]]
-
-
-def _whole_character(escape: re.Match[bytes]) -> bytes:
-    return rb"\ufffd" if escape[1] else escape[0]
 
 
 class RpcError(Exception):
@@ -104,18 +100,33 @@ class Connection:
 
     async def _read(self, receive: Callable[[bytes], None], max_bytes: int) -> None:
         """In threads, because stdin may be a file or a terminal, and must stay in blocking mode."""
-        pending, is_too_long = bytearray(), False
+        too_long = f"a line is over {max_bytes:,} bytes, as set by the limit value_mb"
+        pending, is_reported = bytearray(), False
+        head: bytes | None = None  # of a line that is too long, of which `pending` is then only the tail
         while data := await trio.to_thread.run_sync(os.read, 0, 1 << 20, abandon_on_cancel=True):
             *ends, rest = data.split(b"\n")
             for end in ends:
-                if not is_too_long:
+                if head is None:
                     receive(bytes(pending + end))
-                pending, is_too_long = bytearray(), False
-            pending += b"" if is_too_long else rest
-            if len(pending) > max_bytes:
-                self._refuse(None, INVALID_REQUEST, f"a line is over {max_bytes:,} bytes, as set by the limit value_mb")
-                pending, is_too_long = bytearray(), True
-        receive(bytes(pending))
+                elif "id" in (found := envelope(head, bytes(pending + end))) or not is_reported:
+                    self._give_up(found, INVALID_REQUEST, too_long)
+                pending, head = bytearray(), None
+            pending += rest
+            if head is None and len(pending) > max_bytes:
+                head = bytes(pending[:END_BYTES])
+                if is_reported := not envelope(head):  # it may be no message, and never end
+                    self._give_up({}, INVALID_REQUEST, too_long)
+            if head is not None:
+                del pending[:-END_BYTES]
+        if head is None:
+            receive(bytes(pending))
+
+    def _give_up(self, found: dict[str, Any], code: int, message: str) -> None:
+        """Ends the request that an unreadable line makes, or answers."""
+        named = found.get("id")
+        if "method" not in found and named in self._asked:
+            self._answer(_Message("2.0", named, error=_Error(code, f"the response is malformed: {message}")))
+        self._refuse(named if "method" in found and named not in self._serving else None, code, message)
 
     async def _write(self, scope: trio.CancelScope) -> None:
         with contextlib.suppress(OSError):
@@ -134,9 +145,9 @@ class Connection:
         if not line.strip():
             return
         try:
-            parsed = msgspec.json.decode(_ESCAPES.sub(_whole_character, line.removeprefix(codecs.BOM_UTF8)))
+            parsed = msgspec.json.decode(mended(line := line.removeprefix(codecs.BOM_UTF8)))
         except (ValueError, RecursionError) as error:
-            return self._refuse(None, PARSE_ERROR, str(error))
+            return self._give_up(envelope(line, line), PARSE_ERROR, str(error))
         try:
             message = msgspec.convert(parsed, _Message)
             if message.jsonrpc != "2.0" or (
@@ -163,7 +174,7 @@ class Connection:
             if message.id is not msgspec.UNSET:
                 self._send(id=message.id, result=None)
         elif message.id is msgspec.UNSET:
-            self._refuse(None, INVALID_REQUEST, f"{message.method} needs an id")
+            pass  # JSON-RPC forbids a reply to a notification
         elif message.id in self._serving:
             self._refuse(None, INVALID_REQUEST, f"the id {message.id!r} is in use")
         else:

@@ -16,7 +16,7 @@ from hookfold.host.adapters.serve.jsonrpc import (
     Id,
     RpcError,
 )
-from hookfold.host.base.errors import HookFailed, InvalidEvent
+from hookfold.host.base.errors import HookFailed, InvalidEvent, NotAnAnswer
 from hookfold.host.base.values import Settled
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host
@@ -40,15 +40,15 @@ class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     session: str | None = None
     cwd: str | None = None
     parent: str | None = None
+    origin: str | None = None
     contents: bool = False
+
+    def options(self) -> dict[str, Any]:
+        return {"session": self.session, "origin": self.origin, "cwd": self.cwd}
 
 
 class _Dispatch(_Call):
     event: str
-    origin: str | None = None
-
-    def options(self) -> dict[str, Any]:
-        return {"session": self.session, "origin": self.origin, "cwd": self.cwd}
 
 
 class _CallTool(_Call):
@@ -87,14 +87,18 @@ class _Server:
     async def core(self, event: str, e: dict[str, Any]) -> Any:
         return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e})
 
-    async def check(self, e: dict[str, Any]) -> Any:
-        return await self.core("tool.check", e) if self._checks else {"decision": "allow"}
+    async def served(self, event: str, e: dict[str, Any]) -> Any:
+        """A plugin's own call. It is marked, since it may have the event of the request that led to it."""
+        return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e, "api": True})
 
-    async def ask(self, e: dict[str, Any], reason: str | None) -> bool:
-        return (
-            self._asks
-            and await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason}) is True
-        )
+    async def check(self, e: dict[str, Any]) -> Any:
+        return await self.served("tool.check", e) if self._checks else {"decision": "allow"}
+
+    async def ask(self, e: dict[str, Any], reason: str | None) -> Any:
+        if not self._asks:
+            return False
+        answer = await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason})
+        return answer if isinstance(answer, str) else answer is True  # the tool path raises on text
 
     async def _chunks(self, event: str, e: dict[str, Any]) -> AsyncIterator[Any]:
         which: dict[str, object] = {"request": _request.get(), "stream": next(self._streams)}
@@ -125,6 +129,8 @@ class _Server:
             return await methods[method](params)
         except RpcError:
             raise
+        except NotAnAnswer as error:
+            raise RpcError(INVALID_PARAMS, str(error), {"type": "TypeError"}) from None
         except Exception as error:
             raise RpcError(_CODES.get(type(error), INTERNAL_ERROR), str(error)) from None
 
@@ -140,11 +146,10 @@ class _Server:
         settled = await self.host.call_tool(
             call.input,
             run=functools.partial(self.core, "tool.call"),
-            check=self.check if call.check else lambda e: {"decision": "allow"},
+            check=functools.partial(self.core, "tool.check") if call.check else lambda e: {"decision": "allow"},
             ask=self.ask if call.ask else lambda e, reason: False,
             command_input=call.command_input,
-            session=call.session,
-            cwd=call.cwd,
+            **call.options(),
         )
         return _outcome(settled, call)
 
@@ -175,7 +180,7 @@ async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, A
         elif connection.backlog < _MAX_CENSUS_BACKLOG:
             connection.notify("census", record)
 
-    cores = {event: functools.partial(server.core, event) for event in served}
+    cores = {event: functools.partial(server.served, event) for event in served}
     options: dict[str, Any] = {
         "cores": cores,
         "check": server.check,

@@ -1,17 +1,21 @@
 """`hookfold serve`, spoken to as docs/serve.md says."""
 
 import json
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
-from support import EXAMPLES, HOOKFOLD, LS, PASS, is_gone, wait_until
+from support import EXAMPLES, HOOKFOLD, LS, PASS, Lab, is_gone, wait_until
 
 
 class Client:
-    def __init__(self, *options):
-        self.process = subprocess.Popen([*HOOKFOLD, "serve", *options], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, *options, env=None):
+        self.process = subprocess.Popen(
+            [*HOOKFOLD, "serve", *options], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
+        )
         self.census = []
         assert self.read()["method"] == "ready"
 
@@ -40,8 +44,18 @@ def connect():
             client.process.kill()
 
 
-def test_dispatches_run_at_once_with_core_as_a_request(connect):
-    client = connect("--plugin", EXAMPLES / "guard")
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """Each test that uses it leaves nothing in flight."""
+    lab = Lab(tmp_path_factory.mktemp("serve").resolve())
+    env = os.environ | dict.fromkeys(("XDG_STATE_HOME", "XDG_DATA_HOME"), str(lab.folder / "xdg"))
+    shared = Client("--plugin", EXAMPLES / "guard", "--config", lab.write("c.toml", "[limits]\nvalue_mb = 1"), env=env)
+    with shared.process:
+        yield shared
+        shared.process.kill()
+
+
+def test_dispatches_run_at_once_with_core_as_a_request(client):
     client.dispatch(1)
     client.dispatch("two", {**LS, "command": "pwd"})
     cores = {message["params"]["request"]: message for message in (client.read(), client.read())}
@@ -55,8 +69,7 @@ def test_dispatches_run_at_once_with_core_as_a_request(connect):
     assert client.read() == {"jsonrpc": "2.0", "id": 1, "error": error}
 
 
-def test_cancelling_a_request_cancels_its_core(connect):
-    client = connect("--plugin", EXAMPLES / "guard")
+def test_cancelling_a_request_cancels_its_core(client):
     client.dispatch(1)
     core = client.read()
     client.send(method="cancel", params={"id": 1})
@@ -64,8 +77,7 @@ def test_cancelling_a_request_cancels_its_core(connect):
     assert client.read()["error"]["code"] == -32800
 
 
-def test_the_tool_path_asks_the_client_to_check_and_to_prompt(connect):
-    client = connect()
+def test_the_tool_path_asks_the_client_to_check_and_to_prompt(client):
     client.send(id=1, method="call_tool", params={"input": LS, "check": True, "ask": True})
     check = client.read()
     client.send(id=check["id"], result={"decision": "ask", "reason": "why"})
@@ -94,9 +106,8 @@ def test_a_dispatch_made_inside_a_served_call_is_a_re_entry(lab, connect):
                 b"1",
                 b'{"id": 1}',
                 b'{"jsonrpc": "2.0", "id": {}, "method": "status"}',
-                b'{"jsonrpc": "2.0", "method": "status"}',
             ],
-            [-32600] * 5,
+            [-32600] * 4,
         ),
         ([b'{"jsonrpc": "2.0", "id": 1, "method": "dispach"}'], [-32601]),
         (
@@ -109,23 +120,47 @@ def test_a_dispatch_made_inside_a_served_call_is_a_re_entry(lab, connect):
     ],
     ids=["parse", "request", "method", "params"],
 )
-def test_a_malformed_line_gets_an_error_and_the_server_goes_on(connect, lines, codes):
-    client = connect()
+def test_a_malformed_line_gets_an_error_and_the_server_goes_on(client, lines, codes):
     for line, code in zip(lines, codes, strict=True):
         client.write(line)
         assert client.read()["error"]["code"] == code
     client.send(id=9, method="status")
-    assert client.read()["result"]["plugins"] == []
+    assert client.read()["result"]["in_flight"] == []
 
 
-def test_a_line_past_the_limit_is_refused_before_it_ends(lab, connect):
-    client = connect("--config", lab.write("c.toml", "[limits]\nvalue_mb = 1"))
+def test_no_notification_is_answered(client):
+    for method in ("$/cancelRequest", "status", "cancel", "dispatch"):
+        client.send(method=method, params={"id": 7})
+    client.send(id=1, method="status")
+    assert client.read()["id"] == 1
+
+
+UNREADABLE = {"long": b'"%s"' % (b"x" * (8 << 20)), "nan": b"NaN", "bytes": b'"\xff"', "deep": b"[" * 100_000}
+
+
+@pytest.mark.parametrize("kind", UNREADABLE)
+@pytest.mark.parametrize("shape", [b'{"jsonrpc": "2.0", %(id)s, %(body)s}', b'{%(body)s, %(id)s, "jsonrpc": "2.0"}'])
+def test_an_unreadable_line_ends_the_request_that_it_makes_or_answers(client, shape, kind):
+    def ending(wanted):
+        while (message := client.read())["id"] != wanted:
+            assert message["id"] is None
+        return message["error"]["code"]
+
+    value = b'{"id": 5, "result": %s}' % UNREADABLE[kind]
+    client.dispatch(1)
+    client.write(shape % {b"id": b'"id": "%s"' % client.read()["id"].encode(), b"body": b'"result": ' + value})
+    assert ending(1) == (-32600 if kind == "long" else -32700)
+    client.write(shape % {b"id": b'"id": 2', b"body": b'"method": "dispatch", "params": ' + value})
+    assert ending(2) == (-32600 if kind == "long" else -32700)
+
+
+def test_a_line_past_the_limit_is_refused_before_it_ends(client):
     client.process.stdin.write(b"x" * (8 << 20))
     client.process.stdin.flush()
     assert "value_mb" in client.read()["error"]["message"]
     client.write(b"")
     client.send(id=1, method="reload")
-    assert client.read()["result"] == {"plugins": []}
+    assert [plugin["name"] for plugin in client.read()["result"]["plugins"]] == ["guard"]
 
 
 def test_a_client_that_vanishes_mid_dispatch_leaves_no_process(connect):
@@ -146,6 +181,37 @@ def test_the_node_example_completes_a_guarded_call_and_a_stream():
         "",
         ['{"result":"pretended to run ls"}', '{"deny":"rm -rf is not allowed"}', "the key is [redacted], I think"],
     )
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_the_node_client(lab):
+    source = """
+    def register(on, options):
+        @on("tool.call", fail="open")
+        async def call(api, e, next):
+            if e.command == "origin":
+                return {"result": repr(next.origin)}
+            if e.command == "own":
+                return {"deny": (await api.tool.call({"tool": "Own", "command": "ls"}))["result"]}
+            try:
+                return await next(e)
+            except Exception:
+                return {"result": "swallowed"}
+
+        @on("turn.start")
+        @on("turn.complete")
+        @on("session.compact")
+        @on("prompt.command")
+        @on("prompt.context")
+        async def mark(api, e, next):
+            return await next({**e, "marked": True})
+    """
+    plugin = lab.plugin("p", source, "[permissions]\nengine = ['tool.call']")
+    argv = [*HOOKFOLD, "serve", "--plugin", plugin, "--serves", "tool.call"]
+    argv += ["--config", lab.write("c.toml", "[limits]\nvalue_mb = 1")]
+    program = Path(__file__).with_name("node_client_cases.mjs")
+    done = subprocess.run(["node", program, *argv], capture_output=True, text=True, timeout=60, cwd=lab.project)
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 
 def test_each_method_takes_a_cwd(lab, connect):
@@ -169,8 +235,7 @@ def test_each_method_takes_a_cwd(lab, connect):
     assert client.read()["error"]["code"] == -32602
 
 
-def test_half_an_emoji_in_a_result_is_replaced_and_the_call_ends(connect):
-    client = connect()
+def test_half_an_emoji_in_a_result_is_replaced_and_the_call_ends(client):
     client.dispatch(1)
     client.send(id=client.read()["id"], result={"result": "\ud83c \U0001f389 \\ud83c"})
     assert client.read()["result"]["result"] == {"result": "\ufffd \U0001f389 \\ud83c"}
