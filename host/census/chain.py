@@ -1,4 +1,8 @@
-"""The hash chain. A record's last field, `chain`, is a hash of the one before it and of its own line up to there."""
+"""The hash chain. A record's last field, `chain`, is a hash of the one before it and of the run's lines since.
+
+The settles of one segment are written together, and only the last has one: a hash for each would cost a dispatch a
+tenth of its time.
+"""
 
 import json
 import re
@@ -11,9 +15,20 @@ _TAIL = len(_FIELD) + _DIGITS + len(_END)
 _ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
-def link(previous: bytes, body: bytes) -> bytes:
-    """`previous` is empty for a run's first record."""
-    return sha256(previous + body).hexdigest()[:_DIGITS].encode()
+class Link:
+    """A hash in the making. `previous` is empty at a run's start."""
+
+    def __init__(self, previous: bytes) -> None:
+        self._hash = sha256(previous)
+
+    def after(self, text: bytes) -> "Link":
+        longer = Link(b"")
+        longer._hash = self._hash.copy()
+        longer._hash.update(text)
+        return longer
+
+    def digits(self) -> bytes:
+        return self._hash.hexdigest()[:_DIGITS].encode()
 
 
 def split(line: bytes) -> tuple[bytes, bytes | None]:
@@ -31,9 +46,6 @@ class Chain:
     def seal(self, lines: bytes) -> bytes:
         if not lines.isascii():
             lines = _ACTIVE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), lines)
-        last, sealed = self._last, []
-        for body in lines[:-2].split(b"}\n"):
-            last = link(last, body)
-            sealed.append(b'%b,"chain":"%b"}\n' % (body, last))
-        self._last = last
-        return b"".join(sealed)
+        body = lines[:-2]
+        self._last = sha256(self._last + body).hexdigest()[:_DIGITS].encode()
+        return b'%b,"chain":"%b"}\n' % (body, self._last)

@@ -23,7 +23,10 @@ class _Strand:
 
     seq: int
     file: str
-    hash: bytes | None = None
+    #: What the next hash may be made from, if that is known.
+    links: list[chain.Link] = field(default_factory=list)
+    #: How many settles await that hash.
+    unsealed: int = 0
 
 
 @dataclass(slots=True)
@@ -61,7 +64,7 @@ class Integrity:
         reader = self._census.reader
         if (run := self.runs.get(row.run)) is None:
             # Asked now, since a host may close between the end of the reading and the report.
-            run = self.runs[row.run] = _Run(self._is_strict and _is_alive(row), row.time)
+            run = self.runs[row.run] = _Run(_is_alive(row), row.time)
         run.last_time, run.last_place = row.time, (reader.file_name, reader.line_number)
         for kind, what in self._problems(run, row, line):
             yield f"{kind}: {reader.file_name}, line {reader.line_number}: in run {row.run}, {what}"
@@ -86,35 +89,46 @@ class Integrity:
                 yield "gap", f"from record {row.seq}: {row.msg}"
             run.strands[reader] = _Strand(row.seq + max(row.count - 1, 0), reader.file_name)
             return
-        run.strands[reader] = _Strand(row.seq, reader.file_name, found)
+        unsealed = own.unsealed if own else 0
+        if found is None and row.kind == "settle" and run.is_chained is not False:
+            links = [link.after(body + b"\n") for link in previous]
+            run.strands[reader] = _Strand(row.seq, reader.file_name, links, unsealed + 1)
+            return
+        run.strands[reader] = _Strand(row.seq, reader.file_name, [chain.Link(found)] if found else [])
         if found is None and run.is_chained:
             yield "tampered", f"record {row.seq} has no hash"
         elif found is not None and run.is_chained is False:
             yield "tampered", f"the records before {row.seq} have no hash"
-        elif found is not None and previous and all(chain.link(one, body) != found for one in previous):
-            yield "tampered", f"record {row.seq} does not match its hash"
+        elif found is not None and previous and all(link.after(body).digits() != found for link in previous):
+            others = f", or one of the {unsealed} before it," if unsealed else ""
+            yield "tampered", f"record {row.seq}{others} does not match its hash"
         run.is_chained = run.is_chained or found is not None
         if row.kind == "close":
             run.closed_at = row.seq
 
-    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[bytes]]:
+    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[chain.Link]]:
         """The last `seq` that is accounted for, and the hashes that this record may follow, if they are known."""
         reader, spans = self._census.reader, self._census.spans.get(row.run, {})
         if row.seq == 1:
-            return 0, [b""]
+            return 0, [chain.Link(b"")]
         if own is not None and (own.seq == row.seq - 1 or own.file == reader.file_name):
-            return own.seq, [own.hash] if own.hash else []
+            return own.seq, own.links
         if not run.strands:
             return row.seq - 1 if any(one.is_truncated for one in (reader, *spans)) else 0, []
         # A census that goes on past this record is a copy or a twin with contents, and not the part before it.
         ended = [run.strands.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
-        return max(strand.seq for strand in run.strands.values()), [one.hash for one in ended if one and one.hash]
+        return max(strand.seq for strand in run.strands.values()), [link for one in ended if one for link in one.links]
 
     def unproven(self, since: datetime | None) -> Iterator[str]:
         """The runs from which records could have been taken without a trace."""
-        for name, run in self.runs.items() if self._is_strict else ():
+        for name, run in self.runs.items():
             if since is None or run.last_time >= since:
                 place = "{}, line {}".format(*run.last_place)
+                last = max(run.strands.values(), key=lambda strand: strand.seq)
+                if run.is_chained and last.unsealed and not run.is_alive:
+                    yield f"tampered: {place}: run {name} ends in settles that no hash covers"
+                if not self._is_strict:
+                    continue
                 if not run.is_chained:
                     yield f"unchained: {place}: run {name} has no hashes"
                 elif run.closed_at is None and not run.is_alive:

@@ -100,7 +100,7 @@ def test_spans_metrics_and_logs_arrive_and_quote_no_call(lab, collector):
     }
     batches = ExportLogsServiceRequest.FromString(collector.bodies["/v1/logs"]).resource_logs
     logs = [log for batch in batches for scope in batch.scope_logs for log in scope.log_records]
-    assert [attributes(log)["hookfold.chain"] for log in logs] == [record["chain"] for record in lab.written()]
+    assert [attributes(log).get("hookfold.chain") for log in logs] == [record.get("chain") for record in lab.written()]
     assert {(attributes(log)["host.name"], attributes(log)["hookfold.labels.team"]) for log in logs} == {
         (os.uname().nodename, "web")
     }

@@ -113,3 +113,17 @@ async def test_a_simulated_run_counts_only_if_all_are(lab):
         in (done := census("check", lab.folder / "simulated", lab.census, "--expect", "guard:tool.call")).stdout
     )
     assert done.returncode == 0
+
+
+async def test_settles_that_share_a_hash_are_each_covered_by_it(lab):
+    await lab.once(*(lab.hook(name) for name in "abc"))
+    lines = lab.census.read_text().splitlines(True)
+    first, second, last = (at for at, line in enumerate(lines) if '"kind":"settle"' in line)
+    assert ["chain" in lines[at] for at in (first, second, last)] == [False, False, True]
+
+    def exit_code(*edited):
+        return status(lab.write("edited.jsonl", "".join(edited)))
+
+    assert exit_code(*lines) == 0
+    assert exit_code(*lines[:first], lines[first].replace("passed", "kept"), *lines[second:]) == 1
+    assert exit_code(*lines[:last], lines[last].replace('"chain"', '"other"'), *lines[last + 1 :]) == 1
