@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
-from hookfold.host.adapters.surrogates import mended
+from hookfold.host.adapters.common.surrogates import mended
 
 logger = logging.getLogger("hookfold")
 

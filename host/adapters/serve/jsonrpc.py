@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import trio
 
+from hookfold.host.adapters.common.surrogates import mended
 from hookfold.host.adapters.serve.envelope import END_BYTES, envelope
-from hookfold.host.adapters.surrogates import mended
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 CANCELLED = -32800
