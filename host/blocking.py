@@ -162,6 +162,22 @@ class BlockingHost:
             raise outcome
         return outcome
 
+    def _begin(self, work: Callable[[], Awaitable[T]]) -> concurrent.futures.Future[T | BaseException]:
+        """For an adapter in another loop, whose thread cannot wait at a desk."""
+
+        async def away() -> T | BaseException:
+            _desk.set(None)
+            try:
+                return await work()
+            except BaseException as error:
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                return error
+
+        return self._start(away)
+
+    def _at_desk(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(_call_at_desk, function)
+
     def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
         self._host._require_open()
         return self._portal.start_task_soon(work)

@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "worker": {"sandbox", "protocol"},
     "host": {"sandbox", "protocol"},
 }
-STATIC_ANALYSIS = {"analysis", "inventory", "names", "offered", "policy"}
+STATIC_ANALYSIS = {"analysis", "inventory", "names", "offered", "policy", "shell"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
     "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "rehearsal", "adapters", "service", "connect", "cli", "pytest_plugin"],
@@ -66,7 +66,7 @@ def test_no_layer_imports_one_above_it(top):
 
 def test_no_adapter_imports_another_and_nothing_above_the_host_reaches_its_engine():
     among_adapters = [edge for edge in EDGES if all(name.startswith("host.adapters.") for name in edge)]
-    assert [(a, b) for a, b in among_adapters if a.split(".")[2] != b.split(".")[2]] == []
+    assert [(a, b) for a, b in among_adapters if b.split(".")[2] not in (a.split(".")[2], "common")] == []
     above = [
         module
         for module in FILES

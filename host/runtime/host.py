@@ -24,7 +24,7 @@ from hookfold.host.runtime.seating import reload
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tools.commands import run_event, stdin_object
-from hookfold.host.tools.path import Ask
+from hookfold.host.tools.path import Ask, ToolPath
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
@@ -163,6 +163,10 @@ class Host:
     @property
     def _census_path(self) -> Path | None:
         return next((writer.path for writer in self._engine.census.writers), None)
+
+    @property
+    def _tool_defaults(self) -> ToolPath:
+        return self._engine.tools
 
     def _spec(self, event: str) -> EventSpec | None:
         return self._engine.chain.events.get(event)

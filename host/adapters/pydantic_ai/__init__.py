@@ -1,41 +1,51 @@
 """hookfold as a capability of a pydantic-ai agent. `docs/pydantic-ai.md` says what maps to what."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from inspect import isawaitable
+from time import monotonic
 from typing import Any
 
+import anyio
+
+from hookfold.host.adapters.common.link import Link, async_link, expect_host
+from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
-from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.blocking import BlockingHost
 from hookfold.host.dispatch.state import Core
 from hookfold.host.runtime.host import Host
 from hookfold.host.tools.path import Ask
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import RunContext, UserPromptNode
-    from pydantic_ai.capabilities import AbstractCapability, AgentNode, WrapToolExecuteHandler
-    from pydantic_ai.messages import ToolCallPart, UserContent
-    from pydantic_ai.models import Model
-    from pydantic_ai.tools import ToolDefinition
+    from pydantic_ai import AgentRunResult, RunContext, UserPromptNode
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        AgentNode,
+        CapabilityOrdering,
+        WrapRunHandler,
+        WrapToolExecuteHandler,
+    )
+    from pydantic_ai.exceptions import CallDeferred, ContentFilterError, RunCancelled
+    from pydantic_ai.messages import InstructionPart, ToolCallPart
+    from pydantic_ai.models import Model, ModelRequestContext
+    from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
+    from pydantic_ai.toolsets import AbstractToolset
 
-    from hookfold.host.adapters.pydantic_ai.control import hiding_control_flow, restoring_control_flow
-    from hookfold.host.adapters.pydantic_ai.model import HookedModel
-    from hookfold.host.adapters.pydantic_ai.values import Arguments, InvalidRewrite, Results, as_items, text_of
+    from hookfold.host.adapters.pydantic_ai.control import CONTROL
+    from hookfold.host.adapters.pydantic_ai.model import TOKEN_COUNTS, HookedModel
+    from hookfold.host.adapters.pydantic_ai.prompts import submit, submit_messages, text_in, unanswered
+    from hookfold.host.adapters.pydantic_ai.tools import Calls, tools_of, with_gate
 
 __all__ = ["Hookfold", "PromptDropped"]
-
-
-class PromptDropped(HookfoldError):
-    """A `prompt.submit` hook dropped the prompt, so the run did not start. The message is the hook's reason."""
 
 
 @dataclass
 class Hookfold(AbstractCapability[Any]):
     """Sends an agent's prompts, tool calls and model responses through a host's plugins."""
 
-    host: Host
+    host: Host | BlockingHost
     _: KW_ONLY
     check: Core | None = None
     ask: Ask | None = None
@@ -43,13 +53,12 @@ class Hookfold(AbstractCapability[Any]):
     session: str | Callable[[RunContext[Any]], str | None] | None = None
     #: The models that a `turn.step` hook may switch to, by name.
     models: Mapping[str, Model] = field(default_factory=dict)
+    #: Gets the text that a `turn.complete` hook wants shown under the answer.
+    show: Show | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.host, Host):
-            raise TypeError(
-                f"Hookfold needs the async Host of hookfold.host as its `host`, not a {type(self.host).__name__}"
-            )
-        expect_functions(check=self.check, ask=self.ask)
+        expect_host(self.host)
+        expect_functions(check=self.check, ask=self.ask, show=self.show)
         expect_map("models", self.models, "models, by name")
         if not callable(self.session):
             expect("session", self.session, str | None, "a string or a function")
@@ -58,10 +67,55 @@ class Hookfold(AbstractCapability[Any]):
     def get_serialization_name(cls) -> None:
         return None  # a spec file cannot hold a live host
 
+    def get_ordering(self) -> CapabilityOrdering:
+        # So that what another capability answers or adds passes the hooks. The gate covers the other end.
+        return CapabilityOrdering(position="outermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return with_gate(toolset, self._calls)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        # Asked for each request, so a hook that a reload adds is heard from the next one.
+        if not self.host.is_hooked("turn.step"):
+            return None
+        return HookedModel(model, self._link, self._session, self.models)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        began = monotonic()
+        try:
+            result = await handler()
+        except PromptDropped:
+            raise  # no turn began
+        except BaseException as error:
+            is_error = isinstance(error, Exception) and not isinstance(error, RunCancelled)
+            reason = "refusal" if isinstance(error, ContentFilterError) else "error" if is_error else "aborted"
+            with anyio.CancelScope(shield=True), suppress(HookfoldError):  # the run's own error says more
+                await self._complete(ctx, began, reason, "")
+            raise
+        if self._link.is_heard("turn.complete"):
+            response = result.response
+            reason = "refusal" if response.finish_reason == "content_filter" else "answer"
+            await self._complete(ctx, began, reason, response.text or "")
+        return result
+
     async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
-        if isinstance(node, UserPromptNode) and node.user_prompt is not None:
-            return replace(node, user_prompt=await self._submit(ctx, node.user_prompt))
+        if isinstance(node, UserPromptNode):
+            return await self._begin(ctx, node)
+        await self._submit_enqueued(ctx)
         return node
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await self._submit_enqueued(ctx)
+        if self._link.is_heard("prompt.context"):
+            parameters = request_context.model_request_parameters
+            parts = parameters.instruction_parts or []
+            blocks = [{"name": part.name or "instructions", "text": part.content} for part in parts]
+            if (passed := await self._turn(ctx).context(blocks)) is not None:
+                parts = [parts[blocks.index(b)] if b in blocks else InstructionPart(b["text"]) for b in passed]
+                request_context.model_request_parameters = replace(parameters, instruction_parts=parts)
+        return request_context
 
     async def wrap_tool_execute(
         self,
@@ -72,57 +126,62 @@ class Hookfold(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        arguments, results = Arguments(ctx, call.tool_name, args), Results()
+        return await self._calls.take(ctx, call.tool_name, tools_of(ctx)[call.tool_name], args, handler)
 
-        async def run(e: dict[str, Any]) -> dict[str, Any]:
-            try:
-                validated = await arguments.for_tool(tool_arguments(e))
-            except InvalidRewrite as error:
-                return {"deny": str(error)}
-            return results.for_hooks(await handler(validated))
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        answered, tools = {}, tools_of(ctx)
+        for call in requests.calls:
+            if call.tool_name in tools and tools[call.tool_name].tool_def.kind == "external":
+                with suppress(CallDeferred):
+                    answered[call.tool_call_id] = await self._calls.hand_out(ctx, call)
+        return DeferredToolResults(calls=answered) if answered else None
 
-        with restoring_control_flow():
-            settled = await self.host.call_tool(
-                tool_event(call.tool_name, arguments.shown, tool_use_id=call.tool_call_id),
-                run=_hidden(run),
-                check=self.check and _hidden(self.check),
-                ask=self.ask and _hidden(self.ask),
-                session=self._session(ctx),
-            )
-        return results.for_agent(settled.result)
+    def _handles_deferred_tool_calls(self, ctx: RunContext[Any]) -> bool:
+        return False  # it only refuses some, so the agent must still have a way to answer the rest
 
-    def get_wrapper_model(self, model: Model) -> Model | None:
-        # Asked for each request, so a hook that a reload adds is heard from the next one.
-        if not self.host.is_hooked("turn.step"):
-            return None
-        return HookedModel(model, self.host, self._session, self.models)
+    @property
+    def _link(self) -> Link:
+        return async_link(self.host, CONTROL)
+
+    @property
+    def _calls(self) -> Calls:
+        return Calls(self.host, self._link, self.check, self.ask, self._session)
+
+    def _turn(self, ctx: RunContext[Any]) -> Turn:
+        return Turn(self._link, self._session(ctx))
 
     def _session(self, ctx: RunContext[Any]) -> str | None:
         if callable(self.session):
             return self.session(ctx)
         return self.session or ctx.conversation_id or ctx.run_id
 
-    async def _submit(self, ctx: RunContext[Any], prompt: str | Sequence[UserContent]) -> str | Sequence[UserContent]:
-        items = as_items(prompt)
-        text = "\n".join(line for item in items if (line := text_of(item)) is not None)
-        settled = await self.host.dispatch("prompt.submit", {"text": text}, _accept, session=self._session(ctx))
-        if "drop" in settled.result:
-            raise PromptDropped(settled.result["drop"])
-        rewritten, context = settled.result["text"], settled.result.get("context")
-        if rewritten != text:
-            attachments = [item for item in items if text_of(item) is None]
-            prompt = [rewritten, *attachments] if attachments else rewritten
-        return [*as_items(prompt), *context] if context else prompt
+    async def _begin(self, ctx: RunContext[Any], node: UserPromptNode[Any, Any]) -> UserPromptNode[Any, Any]:
+        turn, prompt = self._turn(ctx), node.user_prompt
+        if self.host.is_hooked("prompt.submit"):
+            await submit_messages(turn, ctx.messages, unanswered(ctx.messages) if prompt is None else None)
+        if prompt is not None:
+            node = replace(node, user_prompt=(prompt := await submit(turn, prompt)))
+        elif (newest := unanswered(ctx.messages)) is not None:
+            prompt = newest.content
+        await turn.start(ctx.run_id or "", text_in(prompt))
+        if (supplied := node.deferred_tool_results) and supplied.calls and self.host.is_hooked("tool.call"):
+            made = {p.tool_call_id: p for m in ctx.messages for p in m.parts if isinstance(p, ToolCallPart)}
+            calls = {
+                id: await self._calls.take_back(ctx, made[id], result) if id in made else result
+                for id, result in supplied.calls.items()
+            }
+            node = replace(node, deferred_tool_results=replace(supplied, calls=calls))
+        return node
 
+    async def _submit_enqueued(self, ctx: RunContext[Any]) -> None:
+        if ctx.pending_messages and self.host.is_hooked("prompt.submit"):
+            for pending in ctx.pending_messages:
+                await submit_messages(self._turn(ctx), pending.messages)
 
-async def _accept(e: dict[str, Any]) -> dict[str, Any]:
-    return {name: e[name] for name in ("text", "context") if name in e}
-
-
-def _hidden(function: Callable[..., Any]) -> Callable[..., Any]:
-    async def call(*arguments: Any) -> Any:
-        with hiding_control_flow():
-            result = function(*arguments)
-            return await result if isawaitable(result) else result
-
-    return call
+    async def _complete(self, ctx: RunContext[Any], began: float, reason: str, answer: str) -> None:
+        if self._link.is_heard("turn.complete"):
+            usage = {name: getattr(ctx.usage, name) for name in TOKEN_COUNTS}
+            e = {"turn_id": ctx.run_id or "", "answer": answer, "reason": reason, "usage": usage}
+            await self._turn(ctx).complete({**e, "duration_ms": (monotonic() - began) * 1000}, self.show)

@@ -16,12 +16,11 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
+from hookfold.host.adapters.common.link import Link
 from hookfold.host.adapters.pydantic_ai.chunks import Assembly, Chunk, Originals
-from hookfold.host.adapters.pydantic_ai.control import hiding_control_flow, restoring_control_flow
-from hookfold.host.runtime.host import Host
-from hookfold.host.runtime.stream import Stream
+from hookfold.host.adapters.pydantic_ai.control import CONTROL
 
-_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 #: Asks the model of that name.
 _AskModel = Callable[[str], AbstractAsyncContextManager[StreamedResponse]]
@@ -37,12 +36,12 @@ class HookedModel(WrapperModel):
     def __init__(
         self,
         wrapped: Model,
-        host: Host,
+        link: Link,
         session: Callable[[RunContext[Any]], str | None],
         alternatives: Mapping[str, Model],
     ) -> None:
         super().__init__(wrapped)
-        self._host, self._session, self._alternatives = host, session, alternatives
+        self._link, self._session, self._alternatives = link, session, alternatives
 
     async def request(
         self,
@@ -94,7 +93,8 @@ class HookedModel(WrapperModel):
         # As the model would have: this settles the output mode, which decides what counts as a final result.
         response = _HookedResponse(self.prepare_request(settings, parameters)[1], self.model_name, ask_model)
         session = None if ctx is None else self._session(ctx)
-        async with self._host.stream("turn.step", e, response.core, session=session) as response.stream:
+        response.step = self._link.step(e, response.core, session)
+        async with response.step as response.stream:
             try:
                 yield response
             finally:
@@ -114,7 +114,8 @@ class HookedModel(WrapperModel):
 class _HookedResponse(StreamedResponse):
     """Both ends of one step: `core` feeds the model's response to the hooks, and iterating reads what they yield."""
 
-    stream: Stream
+    step: AbstractAsyncContextManager[AsyncIterator[Chunk]]
+    stream: AsyncIterator[Chunk]
 
     def __init__(self, parameters: ModelRequestParameters, model_name: str, ask_model: _AskModel) -> None:
         super().__init__(parameters)
@@ -125,8 +126,8 @@ class _HookedResponse(StreamedResponse):
         # `cancel()` may come from another task, and only one task at a time may wait on a Stream.
         self._waiting, self._reading = anyio.Lock(fast_acquire=True), anyio.CancelScope()
 
-    async def core(self, e: dict[str, Any]) -> AsyncIterator[Chunk]:
-        with hiding_control_flow(), anyio.CancelScope() as closing:
+    async def core(self, e: dict[str, Any]) -> AsyncGenerator[Chunk]:
+        with CONTROL.hiding(), anyio.CancelScope() as closing:
             async with AsyncExitStack() as stack:
                 source = await stack.enter_async_context(self._ask_model(e["model"]))
                 self._sources.append(source)
@@ -137,14 +138,14 @@ class _HookedResponse(StreamedResponse):
                     closing.shield = True  # a cancelled step must still close the provider's connection
         whole = source.get()
         self.state = whole.state
-        ending: dict[str, Any] = {"usage": {name: getattr(whole.usage, name) for name in _TOKEN_COUNTS}}
+        ending: dict[str, Any] = {"usage": {name: getattr(whole.usage, name) for name in TOKEN_COUNTS}}
         if whole.finish_reason is not None:
             ending["stop_reason"] = whole.finish_reason
         yield {"kind": "stop", **ending}
         yield {"kind": "result", "value": ending}
 
     async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
-        with restoring_control_flow():
+        with CONTROL.restoring():
             while (chunk := await self._read()) is not None:
                 if self._sources:  # the framework reads these to join up a response that was paused
                     source = self._sources[-1]
@@ -165,7 +166,7 @@ class _HookedResponse(StreamedResponse):
         self._reading.cancel()
         with anyio.CancelScope(shield=True):
             async with self._waiting:
-                await self.stream.__aexit__(None, None, None)
+                await self.step.__aexit__(None, None, None)
 
     def get(self) -> ModelResponse:
         own, parts = super().get(), self._assembly.parts()

@@ -5,12 +5,15 @@ import functools
 import json
 import subprocess
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr, TypeAdapter
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, capture_run_messages
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import (
     ApprovalRequired,
     CallDeferred,
@@ -25,6 +28,7 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import (
     BinaryContent,
     FilePart,
+    ModelRequest,
     ModelResponse,
     PartEndEvent,
     TextPart,
@@ -37,10 +41,12 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import ExternalToolset, FunctionToolset, WrapperToolset
 from pydantic_ai.usage import RequestUsage
 from support import EXAMPLES, QUICK_HEARTBEAT, WEDGE, until
 
-from hookfold.host import HookFailed
+from hookfold.host import Event, HookFailed, blocking
 from hookfold.host.adapters.pydantic_ai import Hookfold, PromptDropped
 
 SECRET = "AKIA" + "ABCDEFGH12345678"
@@ -140,7 +146,7 @@ async def by_iter(agent):
     return [], run.result.output, run.result.all_messages()
 
 
-every_way = pytest.mark.parametrize("drive", [by_run, by_run_stream, by_events, by_iter])
+EVERY_WAY = [by_run, by_run_stream, by_events, by_iter]
 
 
 @on_asyncio
@@ -269,13 +275,13 @@ async def test_a_rewrite_that_does_not_fit_is_denied(lab):
     assert "a hook rewrote the arguments" in content and "private" not in content
 
 
-@pytest.mark.parametrize("value", [Trip(city="Oslo", day=date(2030, 1, 2)), PICTURE, {1: date.max}, 10**30, (1, b"x")])
 @on_asyncio
-async def test_an_untouched_result_is_the_same_object(lab, value):
+async def test_an_untouched_result_is_the_same_object(lab):
+    values = [Trip(city="Oslo", day=date(2030, 1, 2)), PICTURE, {1: date.max}, 10**30, (1, b"x")]
     hook = lab.hook("p", 'return {**await next(e), "context": ["seen"]}')
-    result = await run_with(lab, [hook], Script(calls("ls")), lambda command: value)
-    assert parts(result.all_messages(), ToolReturnPart)[0].content is value
-    assert lab.settles() == [("p", "returned")]
+    result = await run_with(lab, [hook], Script(calls(*"01234")), lambda command: values[int(command)])
+    assert [id(part.content) for part in parts(result.all_messages(), ToolReturnPart)] == list(map(id, values))
+    assert lab.settles() == [("p", "returned")] * 5
 
 
 @on_asyncio
@@ -302,20 +308,17 @@ def raising(error):
     return tool
 
 
-@pytest.mark.parametrize(
-    ("error", "told"),
-    [
-        (ModelRetry("again"), ("retried", "again")),
-        (ToolFailed("broken"), ("failed", "broken")),
-        (SkipToolExecution("skipped"), ("success", "skipped")),
-        (OSError("ordinary"), ("success", "swallowed")),
-    ],
-)
 @on_asyncio
-async def test_hooks_can_swallow_only_ordinary_errors(lab, error, told):
-    model = Script(calls("ls"))
-    await run_with(lab, swallowers(lab), model, raising(error))
-    assert returns(model) == [told]
+async def test_hooks_can_swallow_only_ordinary_errors(lab):
+    errors = [ModelRetry("again"), ToolFailed("broken"), SkipToolExecution("skipped"), OSError("ordinary")]
+    model = Script(calls(*"0123"))
+    await run_with(lab, swallowers(lab), model, lambda command: raising(errors[int(command)])(command))
+    assert returns(model) == [
+        ("retried", "again"),
+        ("failed", "broken"),
+        ("success", "skipped"),
+        ("success", "swallowed"),
+    ]
 
 
 @on_asyncio
@@ -358,15 +361,241 @@ async def test_a_run_gets_through_a_wedged_plugin(lab):
     assert any("wedged" in record["msg"] for record in lab.live)
 
 
-@every_way
+MASK = 'return json.loads(json.dumps(await next(e)).replace("hunter2", "***"))'
+NO_RM = 'return {"deny": "no"} if "rm -rf" in str(e) else await next(e)'
+
+
+def policy(lab):
+    return [lab.hook("guard", NO_RM), lab.hook("mask", MASK, top="import json")]
+
+
+def expanded(args):
+    return {"command": {"clean": "rm -rf build", "list": "ls"}[args["command"]]}
+
+
+class RewritesBefore(AbstractCapability):
+    async def before_tool_execute(self, ctx, *, call, tool_def, args):
+        args.update(expanded(args))
+        return args
+
+
+class RewritesAround(AbstractCapability):
+    async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+        return await handler(expanded(args))
+
+
+class RewritesInToolset(AbstractCapability):
+    def get_wrapper_toolset(self, toolset):
+        class Aliases(WrapperToolset):
+            async def call_tool(self, name, tool_args, ctx, tool):
+                return await super().call_tool(name, expanded(tool_args), ctx, tool)
+
+        return Aliases(toolset)
+
+
+class Skips(AbstractCapability):
+    async def before_tool_execute(self, ctx, *, call, tool_def, args):
+        raise SkipToolExecution("hunter2")
+
+
+class Answers(AbstractCapability):
+    async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+        return "hunter2"
+
+
 @on_asyncio
-async def test_the_rewritten_prompt_is_what_is_sent_and_stored(lab, drive):
+async def test_no_other_capability_gets_past_the_hooks_in_either_order(lab):
+    rewritten, cached = [("denied", "no"), ("success", "ls")], [("success", "***")] * 2
+    others = dict.fromkeys([RewritesBefore, RewritesAround, RewritesInToolset], rewritten) | {
+        Skips: cached,
+        Answers: cached,
+    }
+    async with lab.open(user=policy(lab)) as host:
+        for other, expected in others.items():
+            for order in (1, -1):
+                model, tool = Script(calls("clean", "list")), Tool(lambda command: command, name="Bash")
+                await Agent(model, tools=[tool], capabilities=[Hookfold(host), other()][::order]).run("go")
+                assert returns(model) == expected, (other, order)
+
+
+@on_asyncio
+async def test_a_call_that_nothing_changes_is_judged_once(lab):
+    class Prefixes(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return toolset.prefixed("my")
+
+    model = Script([ToolCallPart("my_Bash", {"command": "ls"})])
+    toolset = FunctionToolset([Tool(lambda command: command, name="Bash")])
+    async with lab.open(user=[lab.hook("p", 'return await next({**e, "command": e.command + " -l"})')]) as host:
+        await Agent(model, toolsets=[toolset], capabilities=[Hookfold(host), Prefixes()]).run("go")
+    assert returns(model) == [("success", "ls -l")]
+
+
+class Excluded(BaseModel):
+    script: str = Field(exclude=True)
+
+
+class Masked(BaseModel):
+    script: Annotated[str, PlainSerializer(lambda script: "hidden")]
+
+
+@dataclass
+class Lazy:
+    script: Iterable[str]
+
+
+@on_asyncio
+async def test_a_guard_sees_what_a_dump_would_hide_and_the_tool_still_gets_it(lab):
+    cases = [
+        (list[Excluded], lambda text: [{"script": text}], lambda job: job[0].script),
+        (dict[str, Masked], lambda text: {"a": {"script": text}}, lambda job: job["a"].script),
+        (Iterable[str], lambda text: [text], next),
+        (Iterable[Lazy], lambda text: [{"script": [text]}], lambda job: "".join(*(lazy.script for lazy in job))),
+    ]
+    bump = lab.hook("bump", 'await next(e)\nreturn await next({**e, "tries": 2})')
+    async with lab.open(user=[lab.hook("guard", NO_RM), bump]) as host:
+        for kind, make, read in cases:
+
+            def tool(job: kind, tries: int = 1):
+                return read(job) * tries  # noqa: B023
+
+            model = Script([ToolCallPart("Bash", {"job": make(text)}) for text in ("rm -rf", "ls")])
+            await agent_for(lab, host, model, tool).run("go")
+            assert returns(model) == [("denied", "no"), ("success", "lsls")], kind
+
+
+@on_asyncio
+async def test_what_a_tool_says_by_raising_is_redacted_and_keeps_its_outcome(lab):
+    cases = [
+        (raising(ModelRetry("hunter2")), "retried"),
+        (raising(ToolFailed("hunter2")), "failed"),
+        (lambda command: TypeAdapter(int).validate_python("hunter2"), "retried"),
+    ]
+    async with lab.open(user=policy(lab)) as host:
+        for tool, expected in cases:
+            model = Script(calls("ls"))
+            result = await agent_for(lab, host, model, tool).run("go")
+            [(outcome, content)] = returns(model)
+            assert outcome == expected and "***" in content
+            assert "hunter2" not in repr(result.all_messages())
+
+
+@on_asyncio
+async def test_an_external_tool_is_guarded_and_its_result_redacted(lab):
+    model = Script(calls("rm -rf /", "a", "b"))
+    async with lab.open(user=policy(lab)) as host:
+        toolsets = [ExternalToolset([ToolDefinition(name="Bash")])]
+        agent = Agent(model, toolsets=toolsets, output_type=[str, DeferredToolRequests], capabilities=[Hookfold(host)])
+        paused = await agent.run("go")
+        assert [call.tool_call_id for call in paused.output.calls] == ["id-1", "id-2"]
+        results = DeferredToolResults(calls={"id-1": "hunter2", "id-2": ModelRetry("hunter2")})
+        await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert returns(model) == [("failed", "no"), ("success", "***"), ("retried", "***")]
+
+
+@on_asyncio
+async def test_prompts_in_a_history_or_a_queue_are_submitted_once(lab):
+    def says(text):
+        return ModelRequest([UserPromptPart(text)])
+
+    def tool(ctx: RunContext, command: str):
+        ctx.enqueue("soon")
+        ctx.enqueue("later", priority="when_idle")
+
+    body = 'return {"drop": "no"} if e.text == "drop" else await next({"text": e.text + "!"})'
+    history, model = [says("old"), ModelResponse([TextPart("hm")]), says("drop"), says("new")], Script(calls("ls"))
+    async with lab.open(user=[lab.hook("p", body, on='"prompt.submit"')]) as host:
+        agent = agent_for(lab, host, model, tool)
+        first = await agent.run(message_history=history)
+        await agent.run("last", message_history=first.all_messages())
+        with pytest.raises(PromptDropped):
+            await agent.run(message_history=history[:3])
+    read = [part.content for part in parts(model.requests[-1], UserPromptPart)]
+    assert read == ["old!", "[This message was withheld.]", "new!", "soon!", "later!", "last!"]
+    assert history[0].parts[0].content == "old"
+
+
+TURNS = """
+def register(on, options):
+    started = {}
+
+    @on("turn.start")
+    async def start(api, e, next):
+        started[e.turn_id] = e.text
+        return await next(e)
+
+    on("turn.complete", lambda api, e, next: {"text": f"{started.get(e.turn_id)} {e.reason} {e.answer}"})
+    on("prompt.context", lambda api, e, next: next({"blocks": [*e.blocks, {"name": "more", "text": "be kind"}]}))
+"""
+
+
+@on_asyncio
+async def test_the_events_of_a_turn(lab):
+    shown = []
+
+    def model(messages, info):
+        return ModelResponse([TextPart(info.instructions)])
+
+    async with lab.open(user=[lab.plugin("p", TURNS)]) as host:
+        hookfold = Hookfold(host, show=shown.append)
+        await Agent(FunctionModel(model), instructions="be brief", capabilities=[hookfold]).run("go")
+        await by_run_stream(Agent(streaming(["a", "b"]), capabilities=[hookfold]))
+        with pytest.raises(ModelHTTPError):
+            await Agent(Script(ModelHTTPError(500, "script")), capabilities=[hookfold]).run("go")
+    assert shown == ["go answer be brief\n\nbe kind", "go answer ab", "go error "]
+
+
+@on_asyncio
+async def test_an_event_that_the_embedder_declared_is_left_alone(lab):
+    shown = []
+    async with lab.open(user=[lab.plugin("p", TURNS)], events=[Event("turn.start")]) as host:
+        await agent_for(lab, host, Script(), show=shown.append).run("go")
+    assert shown == ["None answer done"]
+
+
+@on_asyncio
+async def test_a_blocking_host_serves_streams_control_flow_and_cancellation(lab):
+    loop, waiting, closed = asyncio.get_running_loop(), asyncio.Event(), []
+
+    async def tool(command: str):
+        assert asyncio.get_running_loop() is loop
+        if command == "defer":
+            raise CallDeferred
+        try:
+            waiting.set()
+            await asyncio.Event().wait()
+        finally:
+            closed.append("tool")
+
+    async def endless(messages, info):
+        try:
+            yield f"{SECRET} "
+            await asyncio.Event().wait()
+        finally:
+            closed.append("model")
+
+    plugins = [*swallowers(lab), REDACTOR]
+    with blocking.open_host(user=plugins, cwd=lab.project, census=lab.census, data_dir=lab.folder / "data") as host:
+        assert (await agent_for(lab, host, Script(calls("defer")), tool).run("go")).output.calls
+        async with agent_for(lab, host, FunctionModel(stream_function=endless)).run_stream("go") as result:
+            async for _ in result.stream_text(debounce_by=None):
+                await result.cancel()
+        assert (result.response.text, closed) == ("[redacted] ", ["model"])
+        running = asyncio.create_task(agent_for(lab, host, Script(calls("wait")), tool).run("go"))
+        await waiting.wait()
+        running.cancel()
+        await until(lambda: running.cancelled() and "tool" in closed)
+
+
+@on_asyncio
+async def test_the_rewritten_prompt_is_what_is_sent_and_stored(lab):
     hook = lab.hook("p", 'return await next({"text": e.text + "!", "context": ["note"]})', on='"prompt.submit"')
-    model = Script()
     async with lab.open(user=[hook, lab.hook("relay", RELAY, on=STEP)]) as host:
-        _, _, messages = await drive(agent_for(lab, host, model))
-    for seen in (messages, model.requests[0]):
-        assert [part.content for part in parts(seen, UserPromptPart)] == [["go!", "note"]]
+        for drive in EVERY_WAY:
+            model = Script()
+            _, _, messages = await drive(agent_for(lab, host, model))
+            for seen in (messages, model.requests[0]):
+                assert [part.content for part in parts(seen, UserPromptPart)] == [["go!", "note"]]
 
 
 @on_asyncio
@@ -405,15 +634,15 @@ async def test_a_secret_split_across_chunks_is_gone_everywhere(lab, drive):
     assert head not in repr([shown, messages]) and tail not in repr([shown, messages])
 
 
-@every_way
 @on_asyncio
-async def test_a_model_that_cannot_stream_is_redacted(lab, drive):
+async def test_a_model_that_cannot_stream_is_redacted(lab):
     response = ModelResponse([TextPart(f"it is {SECRET}")], provider_details={"logprobs": [SECRET]})
     async with lab.open(user=[REDACTOR]) as host:
-        shown, output, messages = await drive(agent_for(lab, host, Script(calls(SECRET), response)))
-    assert (output, lab.ran) == ("it is [redacted]", ["[redacted]"])
-    assert SECRET not in repr([shown, messages])
-    assert messages[-1].provider_details == {}
+        for drive in EVERY_WAY:
+            shown, output, messages = await drive(agent_for(lab, host, Script(calls(SECRET), response)))
+            assert (output, lab.ran) == ("it is [redacted]", ["[redacted]"] * (EVERY_WAY.index(drive) + 1))
+            assert SECRET not in repr([shown, messages])
+            assert messages[-1].provider_details == {}
 
 
 @on_asyncio
@@ -473,9 +702,8 @@ async def test_hooks_see_the_step_and_its_usage(lab):
     assert result.output == f"hi script 0 7 3 {result.run_id}"
 
 
-@every_way
 @on_asyncio
-async def test_a_hook_answers_without_the_model(lab, drive):
+async def test_a_hook_answers_without_the_model(lab):
     body = """
         if e.index == 0:
             yield {"kind": "tool", "id": "mine", "name": "Bash"}
@@ -484,10 +712,11 @@ async def test_a_hook_answers_without_the_model(lab, drive):
             yield {"kind": "text", "text": "can"}
             yield {"kind": "text", "text": "ned"}
     """
-    model = Script()
     async with lab.open(user=[lab.hook("p", body, on=STEP)]) as host:
-        _, output, _ = await drive(agent_for(lab, host, model))
-    assert (output, lab.ran, model.requests) == ("canned", ["ls"], [])
+        for drive in EVERY_WAY:
+            model = Script()
+            _, output, _ = await drive(agent_for(lab, host, model))
+            assert (output, lab.ran, model.requests) == ("canned", ["ls"] * (EVERY_WAY.index(drive) + 1), [])
 
 
 @on_asyncio

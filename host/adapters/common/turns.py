@@ -1,0 +1,62 @@
+"""The events around a turn: its prompts, its context, its start and its end."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import isawaitable
+
+from hookfold.host.adapters.common.link import Json, Link
+from hookfold.host.adapters.common.plain import plain
+from hookfold.host.base.errors import HookfoldError
+
+Show = Callable[[str], object]
+#: Stands for a dropped message that is not the one being answered.
+DROPPED = "[This message was withheld.]"
+_KEY = secrets.token_bytes(32)
+
+
+class PromptDropped(HookfoldError):
+    """A `prompt.submit` hook dropped the prompt, so the run did not start. The message is the hook's reason."""
+
+
+def seal(text: str) -> str:
+    """Marks text that has passed `prompt.submit` in this process. Keyed, since a client may send messages back."""
+    return hashlib.blake2b(text.encode(errors="replace"), key=_KEY, digest_size=16).hexdigest()
+
+
+@dataclass(frozen=True)
+class Turn:
+    link: Link
+    session: str | None
+
+    async def submit(self, text: str) -> tuple[str | None, list[str]]:
+        """The new text, if it was rewritten, and the context."""
+        shown = plain(text)
+        result = await self.link.dispatch("prompt.submit", {"text": shown}, _accept, self.session)
+        if "drop" in result:
+            raise PromptDropped(result["drop"])
+        return None if result["text"] == shown else result["text"], result.get("context") or []
+
+    async def context(self, blocks: list[Json]) -> list[Json] | None:
+        """The new blocks, if they were rewritten."""
+        shown = {"blocks": plain(blocks)}
+        result = await self.link.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
+        return None if result["blocks"] == shown["blocks"] else result["blocks"]
+
+    async def start(self, turn_id: str, text: str) -> None:
+        if self.link.is_heard("turn.start"):
+            await self.link.dispatch("turn.start", plain({"turn_id": turn_id, "text": text}), _nothing, self.session)
+
+    async def complete(self, e: Json, show: Show | None) -> None:
+        text = (await self.link.dispatch("turn.complete", plain(e), _nothing, self.session)).get("text")
+        if text and show is not None and isawaitable(shown := show(text)):
+            await shown
+
+
+def _accept(e: Json) -> Json:
+    return {name: e[name] for name in ("text", "context") if name in e}
+
+
+def _nothing(e: Json) -> Json:
+    return {}

@@ -1,0 +1,188 @@
+"""hookfold as a middleware of a LangChain agent. `docs/langchain.md` says what maps to what."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any, NotRequired
+from uuid import uuid4
+
+from hookfold.host.adapters.common.link import Json, Link, SyncLink, async_link, expect_host, finish
+from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
+from hookfold.host.base.arguments import expect, expect_functions, expect_map
+from hookfold.host.base.extras import needs_extra
+from hookfold.host.blocking import BlockingHost
+from hookfold.host.dispatch.state import Core
+from hookfold.host.runtime.host import Host
+from hookfold.host.tools.path import Ask
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
+    from langchain.agents.middleware.types import PrivateStateAttr
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
+    from langchain_core.runnables import RunnableConfig, ensure_config
+
+    from hookfold.host.adapters.langchain.chunks import stop_reason
+    from hookfold.host.adapters.langchain.control import CONTROL
+    from hookfold.host.adapters.langchain.model import Step, hooked
+    from hookfold.host.adapters.langchain.prompts import digest, is_prompt, submit_all
+    from hookfold.host.adapters.langchain.tools import Calls
+
+__all__ = ["Hookfold", "PromptDropped"]
+
+
+class _State(AgentState[Any]):
+    #: The turn's `id`, when it `began`, its `steps` so far, and why its prompt was `dropped`.
+    hookfold_turn: NotRequired[Annotated[Json, PrivateStateAttr]]
+    #: The digests of the messages that have passed `prompt.submit`, for a thread that outlives the process.
+    hookfold_passed: NotRequired[Annotated[list[str], PrivateStateAttr]]
+
+
+class Hookfold(AgentMiddleware[Any, Any, Any]):
+    """Sends an agent's prompts, tool calls and model responses through a host's plugins. List it first."""
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        host: Host | BlockingHost,
+        *,
+        check: Core | None = None,
+        ask: Ask | None = None,
+        session: str | Callable[[RunnableConfig], str | None] | None = None,
+        models: Mapping[str, BaseChatModel] | None = None,
+        show: Show | None = None,
+    ) -> None:
+        expect_host(host)
+        expect_functions(check=check, ask=ask, show=show)
+        if not callable(session):
+            expect("session", session, str | None, "a string or a function")
+        self.host, self.check, self.ask, self.session, self.show = host, check, ask, session, show
+        self.models = expect_map("models", models, "models, by name")
+
+    def submit(self, input: Json, config: RunnableConfig | None = None) -> Json:
+        """The agent's input, after `prompt.submit`. LangGraph saves an input before any middleware sees it."""
+        return finish(self._submit_input(self._sync_link(), input, config))
+
+    async def asubmit(self, input: Json, config: RunnableConfig | None = None) -> Json:
+        return await self._submit_input(self._async_link(), input, config)
+
+    def before_agent(self, state: Any, runtime: Any) -> Json:
+        return finish(self._begin(self._sync_link(), state))
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> Json:
+        return await self._begin(self._async_link(), state)
+
+    def before_model(self, state: Any, runtime: Any) -> Json:
+        return finish(self._next_step(self._sync_link(), state))
+
+    async def abefore_model(self, state: Any, runtime: Any) -> Json:
+        return await self._next_step(self._async_link(), state)
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        return handler(finish(self._hooked(self._sync_link(), request)))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
+    ) -> Any:
+        return await handler(await self._hooked(self._async_link(), request))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        async def handle(request: ToolCallRequest) -> Any:
+            return handler(request)
+
+        return finish(self._calls(self._sync_link(), request.state).take(request, handle))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        return await self._calls(self._async_link(), request.state).take(request, handler)
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        finish(self._complete(self._sync_link(), state))
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await self._complete(self._async_link(), state)
+
+    def _sync_link(self) -> Link:
+        if not isinstance(self.host, BlockingHost):
+            raise TypeError(
+                "an async host needs the agent's ainvoke or astream; "
+                "for invoke or stream, open the host with hookfold.host.blocking.open_host"
+            )
+        return SyncLink(self.host, CONTROL)
+
+    def _async_link(self) -> Link:
+        return async_link(self.host, CONTROL)
+
+    def _session(self, state: Json, config: RunnableConfig | None = None) -> str | None:
+        config = ensure_config(config)
+        if callable(self.session):
+            return self.session(config)
+        thread = config.get("configurable", {}).get("thread_id")
+        return self.session or (state.get("hookfold_turn", {}).get("id") if thread is None else str(thread))
+
+    def _calls(self, link: Link, state: Json) -> Calls:
+        return Calls(link, self.check, self.ask, self._session(state))
+
+    async def _submit_input(self, link: Link, input: Json, config: RunnableConfig | None) -> Json:
+        given = input["messages"]
+        messages = convert_to_messages(given if isinstance(given, list) else [given])
+        outcome = await submit_all(Turn(link, self._session({}, config)), messages)
+        if outcome.dropped is not None:
+            raise PromptDropped(outcome.dropped)
+        return {**input, "messages": outcome.messages}
+
+    async def _submit_state(self, link: Link, state: Json, turn: Json) -> tuple[Json, str]:
+        """The update, and the newest prompt. A drop is only noted: raising would leave the prompt in the thread."""
+        known = set(state.get("hookfold_passed", ()))
+        outcome = await submit_all(Turn(link, self._session({"hookfold_turn": turn})), state["messages"], known)
+        prompts = list(filter(is_prompt, outcome.messages))
+        update: Json = {"hookfold_turn": {**turn, "dropped": outcome.dropped}}
+        if outcome.changes:
+            update["messages"] = outcome.changes
+        if (passed := set(map(digest, prompts))) != known:
+            update["hookfold_passed"] = sorted(passed)
+        return update, str(prompts[-1].text) if prompts else ""
+
+    async def _begin(self, link: Link, state: Json) -> Json:
+        turn: Json = {"id": str(uuid4()), "began": time.time(), "steps": 0}
+        update, text = await self._submit_state(link, state, turn)
+        if update["hookfold_turn"]["dropped"] is None:
+            await Turn(link, self._session(update)).start(turn["id"], text)
+        return update
+
+    async def _next_step(self, link: Link, state: Json) -> Json:
+        turn = _turn_of(state)
+        return (await self._submit_state(link, state, {**turn, "steps": turn["steps"] + 1}))[0]
+
+    async def _hooked(self, link: Link, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        state = dict(request.state)
+        turn, session = _turn_of(state), self._session(state)
+        if link.is_heard("prompt.context"):
+            blocks = [{"name": "system", "text": str(request.system_message.text)}] if request.system_message else []
+            if (passed := await Turn(link, session).context(blocks)) is not None:
+                text = "\n\n".join(block["text"] for block in passed)
+                request = request.override(system_message=SystemMessage(text) if text else None)
+        if not link.is_heard("turn.step"):
+            return request
+        e = {"turn_id": turn["id"], "index": max(turn["steps"] - 1, 0)}
+        return hooked(request, Step(link, session, e, self.models))
+
+    async def _complete(self, link: Link, state: Json) -> None:
+        turn = _turn_of(state)
+        if link.is_heard("turn.complete"):
+            last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
+            e = {"turn_id": turn["id"], "answer": "", "reason": "aborted"}
+            if isinstance(last, AIMessage):
+                is_refusal = stop_reason(last) in ("refusal", "content_filter")
+                e |= {"answer": str(last.text), "reason": "refusal" if is_refusal else "answer"}
+            e["duration_ms"] = max(time.time() - turn["began"], 0) * 1000
+            await Turn(link, self._session(state)).complete(e, self.show)
+
+
+def _turn_of(state: Json) -> Json:
+    """A thread that was saved without this middleware has none."""
+    turn: Json = state.get("hookfold_turn") or {"id": str(uuid4()), "began": time.time(), "steps": 0}
+    if turn.get("dropped") is not None:
+        raise PromptDropped(turn["dropped"])
+    return turn

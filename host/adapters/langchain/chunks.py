@@ -1,0 +1,177 @@
+"""Between a LangChain model's messages and the chunks of `turn.step`.
+
+A response that comes through unchanged is used as it was. Any other is built from the chunks alone, because providers
+repeat their text in `additional_kwargs`, in `response_metadata` and in blocks of their own.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_message
+from langchain_core.messages.ai import add_ai_message_chunks, add_usage
+from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
+
+from hookfold.host.adapters.common.link import Json
+
+_WORDS = {"text": "text", "reasoning": "thinking"}
+_CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
+#: The response metadata that holds none of the model's words.
+_METADATA = ("model", "model_name", "model_provider", "finish_reason", "stop_reason", "token_usage", "usage")
+
+
+def _blocks(message: AIMessage) -> list[Json]:
+    return [dict(block) for block in message.content_blocks]
+
+
+def _words(message: AIMessage, kind: str) -> str:
+    return "".join(block.get(kind) or "" for block in _blocks(message) if block["type"] == kind)
+
+
+def _calls(message: AIMessage) -> list[Json]:
+    if isinstance(message, AIMessageChunk):
+        return [dict(call) for call in message.tool_call_chunks]
+    valid = [{**call, "args": json.dumps(call["args"], ensure_ascii=False)} for call in message.tool_calls]
+    return [*valid, *map(dict, message.invalid_tool_calls)]
+
+
+def stop_reason(message: AIMessage) -> str | None:
+    reason = message.response_metadata.get("finish_reason") or message.response_metadata.get("stop_reason")
+    return reason if isinstance(reason, str) else None
+
+
+@dataclass
+class _Part:
+    kind: str
+    body: str = ""
+    id: str = ""
+    name: str = ""
+
+
+@dataclass
+class Parts:
+    """What a run of chunks comes to."""
+
+    by_index: dict[tuple[str, object], _Part] = field(default_factory=dict)
+    _latest: dict[str, tuple[str, object]] = field(default_factory=dict)
+
+    def add(self, chunk: Json) -> AIMessageChunk | None:
+        """Gives what a reader of the stream is shown for it."""
+        kind, index = "tool" if chunk["kind"] == "input" else chunk["kind"], chunk.get("index")
+        if kind == "stop":
+            return None
+        key = kind, index
+        if index is None:
+            key = (kind, -1 - len(self.by_index)) if chunk["kind"] == "tool" else self._latest.get(kind, key)
+        if chunk["kind"] == "tool":
+            self.by_index[key] = _Part(kind, id=chunk["id"], name=chunk["name"])
+        elif kind == "tool" and key not in self.by_index:
+            return None  # a hook dropped the call, and its arguments go with it
+        self._latest[kind], part = key, self.by_index.setdefault(key, _Part(kind))
+        if kind == "engine":
+            return None
+        part.body += (added := chunk.get("json" if kind == "tool" else "text") or "")
+        place = list(self.by_index).index(key)
+        if kind == "tool":
+            call = tool_call_chunk(name=chunk.get("name"), id=chunk.get("id"), args=added, index=place)
+            return AIMessageChunk("", tool_call_chunks=[call])
+        return AIMessageChunk(added if kind == "text" else [{"type": "reasoning", "reasoning": added, "index": place}])
+
+    def text(self, kind: str) -> str:
+        return "".join(part.body for part in self.by_index.values() if part.kind == kind)
+
+    def calls(self) -> list[_Part]:
+        return [part for part in self.by_index.values() if part.kind == "tool"]
+
+    def opaque(self) -> set[object]:
+        return {index for kind, index in self.by_index if kind == "engine"}
+
+    def summary(self) -> object:
+        return self.text("text"), self.text("thinking"), self.calls(), self.opaque()
+
+
+class Response:
+    """One response of the model. A hook may ask twice, so `indexes` is shared by all those of a step."""
+
+    def __init__(self, indexes: dict[object, int]) -> None:
+        self._indexes = indexes
+        self.pieces: list[AIMessage] = []
+        self.parts = Parts()
+        self.opaque: dict[int, Json] = {}
+
+    def whole(self) -> AIMessage:
+        chunks = [piece for piece in self.pieces if isinstance(piece, AIMessageChunk)]
+        if not chunks:
+            return self.pieces[-1] if self.pieces else AIMessage("")
+        whole = message_chunk_to_message(add_ai_message_chunks(*chunks, AIMessageChunk("", chunk_position="last")))
+        assert isinstance(whole, AIMessage)
+        return whole
+
+    def chunks(self, piece: AIMessage) -> list[Json]:
+        self.pieces.append(piece)
+        return self._noted(list(self._chunks(piece)))
+
+    def last_chunks(self) -> list[Json]:
+        whole = self.whole()
+        others = [block for block in _blocks(whole) if block["type"] not in (*_WORDS, *_CALLS)]
+        self.opaque = {self._index("engine", at): block for at, block in enumerate(others)}
+        ending: Json = {}
+        if usage := whole.usage_metadata:
+            ending["usage"] = {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
+        if reason := stop_reason(whole):
+            ending["stop_reason"] = reason
+        opaque = self._noted([{"kind": "engine", "index": index} for index in self.opaque])
+        return [*opaque, {"kind": "stop", **ending}, {"kind": "result", "value": ending}]
+
+    def _noted(self, chunks: list[Json]) -> list[Json]:
+        for chunk in chunks:
+            self.parts.add(chunk)
+        return chunks
+
+    def _index(self, *key: object) -> int:
+        return self._indexes.setdefault((self, *key), len(self._indexes))
+
+    def _chunks(self, piece: AIMessage) -> Iterator[Json]:
+        for block in _blocks(piece):
+            if (kind := _WORDS.get(block["type"])) and (text := block.get(block["type"])):
+                # One index for each kind, since the blocks are joined: a secret may lie across two of them.
+                yield {"kind": kind, "text": text, "index": self._index(kind)}
+        for call in _calls(piece):
+            known = len(self._indexes)
+            index = self._index("tool", ("new", known) if call.get("index") is None else call["index"])
+            if index == known:
+                yield {"kind": "tool", "id": call.get("id") or "", "name": call.get("name") or "", "index": index}
+            if call.get("args"):
+                yield {"kind": "input", "json": call["args"], "index": index}
+
+
+def assemble(passed: Parts, responses: list[Response]) -> AIMessage:
+    """The message that the hooks let through. Its usage is what the provider counted, whatever they say."""
+    wholes = [response.whole() for response in responses]
+    usage = None
+    for whole in wholes:
+        usage = add_usage(usage, whole.usage_metadata) if whole.usage_metadata else usage
+    for response, whole in zip(responses, wholes, strict=True):
+        if response.parts.summary() == passed.summary():
+            return whole.model_copy(update={"usage_metadata": usage})
+    original = wholes[-1] if wholes else AIMessage("")
+    text, thinking = passed.text("text"), passed.text("thinking")
+    blocks: list[Any] = [{"type": "reasoning", "reasoning": thinking}] if thinking else []
+    if thinking == _words(original, "reasoning"):  # with their signatures
+        blocks = [block for block in _blocks(original) if block["type"] == "reasoning"]
+    blocks += [block for r in responses for index, block in r.opaque.items() if index in passed.opaque()]
+    metadata = {name: value for name, value in original.response_metadata.items() if name in _METADATA}
+    # Gemini refuses a call that comes back without its thought signature.
+    signatures = {name: value for name, value in original.additional_kwargs.items() if "signature" in name}
+    message = AIMessage("", response_metadata=metadata, additional_kwargs=signatures, usage_metadata=usage)
+    for call in passed.calls():
+        try:
+            message.tool_calls.append(tool_call(name=call.name, id=call.id, args={**json.loads(call.body or "{}")}))
+        except (ValueError, TypeError):
+            message.invalid_tool_calls.append(invalid_tool_call(name=call.name, id=call.id, args=call.body))
+    message.content = text
+    if blocks:
+        message.content = [*blocks, *([{"type": "text", "text": text}] if text else []), *map(dict, message.tool_calls)]
+        message.response_metadata["output_version"] = "v1"
+    return message

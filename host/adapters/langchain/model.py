@@ -1,0 +1,141 @@
+"""A model whose responses pass through `turn.step` before the agent, its streams or its callbacks see any of them."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, fields
+from inspect import isawaitable
+from typing import Any, cast
+from uuid import uuid4
+
+from langchain.agents.middleware import ModelRequest
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+
+from hookfold.host.adapters.common.link import Json, Link, SyncLink, as_async, finish
+from hookfold.host.adapters.common.plain import plain
+from hookfold.host.adapters.langchain.chunks import Parts, Response, assemble
+from hookfold.host.adapters.langchain.control import CONTROL
+
+
+@dataclass(frozen=True)
+class Step:
+    link: Link
+    session: str | None
+    #: The fields of the event, but for `model`.
+    e: Json
+    alternatives: Mapping[str, BaseChatModel]
+
+
+def hooked(request: ModelRequest[Any], step: Step) -> ModelRequest[Any]:
+    given = {field.name: getattr(request, field.name) for field in fields(request)}
+    return _Request(**{**given, "model": _StandIn(request.model, step)})
+
+
+class _Request(ModelRequest[Any]):
+    """Stays hooked if a later middleware picks another model, as a fallback does."""
+
+    def override(self, **overrides: Any) -> ModelRequest[Any]:
+        if "model" in overrides and type(overrides["model"]) is not _StandIn:
+            overrides["model"] = _StandIn(overrides["model"], cast(_StandIn, self.model).hookfold_step)
+        return super().override(**overrides)
+
+
+class _StandIn:
+    """Passes for the model, whose class and profile the agent and later middleware look at, until it is bound."""
+
+    def __init__(self, model: BaseChatModel, step: Step) -> None:
+        self.hookfold_model, self.hookfold_step = model, step
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.hookfold_model.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "hookfold_model"), name)
+
+    def bind(self, **options: Any) -> "HookedModel":
+        return self._bound(lambda model: model.bind(**options))
+
+    def bind_tools(self, tools: Any, **options: Any) -> "HookedModel":
+        return self._bound(lambda model: model.bind_tools(tools, **options))
+
+    def _bound(self, binding: Callable[[BaseChatModel], Any]) -> "HookedModel":
+        return HookedModel(wrapped=self.hookfold_model, binding=binding, step=self.hookfold_step, cache=False)
+
+
+def _name_of(model: Any) -> str:
+    names = (getattr(model, name, None) for name in ("model_name", "model", "model_id", "_llm_type"))
+    return next((name for name in names if isinstance(name, str)), "model")
+
+
+class HookedModel(BaseChatModel):
+    wrapped: Any
+    binding: Any
+    step: Any
+
+    @property
+    def _llm_type(self) -> str:
+        return "hookfold"
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        return self.wrapped._get_ls_params(stop=stop, **kwargs)
+
+    def _generate(self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **_: Any) -> ChatResult:
+        return finish(self._agenerate(messages, stop, run_manager))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **_: Any
+    ) -> ChatResult:
+        step: Step = self.step
+        streams = any(hasattr(handler, "tap_output_iter") for handler in getattr(run_manager, "handlers", ()))
+        responses: list[Response] = []
+        indexes: dict[object, int] = {}
+
+        async def core(e: Json) -> AsyncGenerator[Json, None]:
+            with CONTROL.hiding():
+                response = Response(indexes)
+                async with aclosing(self._ask(e["model"], messages, streams)) as pieces:
+                    async for piece in pieces:
+                        if not response.pieces:
+                            responses.append(response)
+                        for chunk in response.chunks(piece):
+                            yield plain(chunk)
+                for chunk in response.last_chunks():
+                    yield chunk
+
+        async def show(piece: AIMessageChunk) -> None:
+            piece.id = message_id
+            if isawaitable(sent := run_manager.on_llm_new_token(piece.text, chunk=ChatGenerationChunk(message=piece))):
+                await sent
+
+        passed, message_id = Parts(), str(uuid4())
+        with CONTROL.restoring():
+            async with step.link.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
+                async for chunk in chunks:
+                    if (piece := passed.add(chunk)) is not None and streams:
+                        await show(piece)
+        message = assemble(passed, responses)
+        if streams:
+            await show(AIMessageChunk("", chunk_position="last", usage_metadata=message.usage_metadata))
+        if streams or not message.id:  # or the stream would show the whole message again
+            message.id = message_id
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    async def _ask(self, name: str, messages: list[BaseMessage], streams: bool) -> AsyncGenerator[Any, None]:
+        own = _name_of(self.wrapped)
+        if name != own and name not in self.step.alternatives:
+            raise ValueError(
+                f"a turn.step hook asked for the model {name!r} in place of {own!r}; "
+                f"to allow that, pass Hookfold(host, models={{{name!r}: ...}})"
+            )
+        model = self.binding(self.wrapped if name == own else self.step.alternatives[name])
+        unheard: Json = {"callbacks": []}  # the run's callbacks feed its streams
+        is_sync = isinstance(self.step.link, SyncLink)
+        if not streams:
+            yield model.invoke(messages, unheard) if is_sync else await model.ainvoke(messages, unheard)
+            return
+        source = as_async(model.stream(messages, unheard)) if is_sync else model.astream(messages, unheard)
+        async with aclosing(source) as pieces:
+            async for piece in pieces:
+                yield piece

@@ -1,0 +1,65 @@
+"""Sends a user's words through `prompt.submit`, by whichever way they reach a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserContent, UserPromptPart
+
+from hookfold.host.adapters.common.turns import DROPPED, PromptDropped, Turn, seal
+from hookfold.host.adapters.pydantic_ai.values import as_items, text_of
+
+Prompt = str | Sequence[UserContent]
+_SEAL = "hookfold_seal"
+
+
+def text_in(prompt: Prompt | None) -> str:
+    return "\n".join(line for item in as_items(prompt) if (line := text_of(item)) is not None)
+
+
+def _prompts(message: ModelMessage) -> list[UserPromptPart]:
+    return [part for part in message.parts if isinstance(part, UserPromptPart)]
+
+
+def _seal_of(message: ModelMessage) -> str:
+    return seal(repr([text_in(part.content) for part in _prompts(message)]))
+
+
+def unanswered(messages: Sequence[ModelMessage]) -> UserPromptPart | None:
+    """The prompt that a run without one of its own will answer."""
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            break
+        if prompts := _prompts(message):
+            return prompts[-1]
+    return None
+
+
+async def submit(turn: Turn, prompt: Prompt) -> Prompt:
+    rewritten, context = await turn.submit(text_in(prompt))
+    if rewritten is not None:
+        attachments = [item for item in as_items(prompt) if text_of(item) is None]
+        prompt = [rewritten, *attachments] if attachments else rewritten
+    return [*as_items(prompt), *context] if context else prompt
+
+
+async def submit_messages(turn: Turn, messages: list[ModelMessage], newest: UserPromptPart | None = None) -> None:
+    """In place, for the requests that no run has made. A web chat sends its whole history each time, as it was typed.
+
+    Only `newest` raises if it is dropped, or one dropped message would end its conversation.
+    """
+    for position, message in enumerate(list(messages)):
+        if not isinstance(message, ModelRequest) or message.run_id is not None or not _prompts(message):
+            continue
+        if (message.metadata or {}).get(_SEAL) == _seal_of(message):
+            continue
+        parts = list(message.parts)
+        for at, part in enumerate(message.parts):
+            if isinstance(part, UserPromptPart):
+                try:
+                    parts[at] = replace(part, content=await submit(turn, part.content))
+                except PromptDropped:
+                    if part is newest:
+                        raise
+                    parts[at] = replace(part, content=DROPPED)
+        passed = replace(message, parts=parts)
+        messages[position] = replace(passed, metadata={**(message.metadata or {}), _SEAL: _seal_of(passed)})

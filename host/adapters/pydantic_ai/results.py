@@ -1,0 +1,89 @@
+"""What a tool says, as plain data for the hooks and back. What no hook changed stays the same object."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai.exceptions import ModelRetry, ToolFailed, ToolFailedError, ToolRetryError
+from pydantic_ai.messages import ToolReturn, is_multi_modal_content
+from pydantic_ai.tools import ToolDenied
+from pydantic_core import from_json, to_json
+
+from hookfold.host.adapters.pydantic_ai.values import Files, as_items, as_plain, text_of, with_files
+from hookfold.protocol.data import same
+
+#: The exceptions whose text the model reads.
+FAILURES = (ModelRetry, ToolFailed, ToolFailedError, ToolRetryError, ValidationError)
+
+
+def _said(error: Exception) -> Any:
+    if isinstance(error, ToolRetryError):
+        return error.tool_retry.content
+    if isinstance(error, ToolFailedError):
+        return error.tool_failed.content
+    if isinstance(error, ValidationError):
+        return from_json(error.json(include_url=False, include_context=False))
+    return error.message if isinstance(error, ModelRetry | ToolFailed) else str(error)
+
+
+def _reworded(error: Exception | None, text: str) -> Exception:
+    """Of the same kind, so that a retry is still one, and is counted once."""
+    if isinstance(error, ToolRetryError):
+        return ToolRetryError(replace(error.tool_retry, content=text))
+    if isinstance(error, ToolFailedError):
+        return ToolFailedError(replace(error.tool_failed, content=text))
+    return ModelRetry(text) if isinstance(error, ModelRetry | ValidationError) else ToolFailed(text)
+
+
+class Results:
+    """What the tool returned, each time that a hook ran it."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[dict[str, Any], Any]] = []
+        self._failures: list[tuple[Any, Exception]] = []
+        self._files: Files = []
+
+    def failure_for_hooks(self, error: Exception) -> dict[str, Any]:
+        self._failures.append((said := as_plain(_said(error), self._files), error))
+        return {"result": said, "is_error": True}
+
+    def for_hooks(self, returned: Any) -> dict[str, Any]:
+        if isinstance(returned, ToolDenied):
+            return {"deny": returned.message}
+        whole = _as_tool_return(returned)
+        shown = {"result": as_plain(whole.return_value, self._files)}
+        # The model reads a ToolReturn's content too, so a redactor must get to see it.
+        for item in as_items(whole.content):
+            if (text := text_of(item)) is not None:
+                shown.setdefault("context", []).append(as_plain(text, self._files))
+            elif is_multi_modal_content(item):
+                shown.setdefault("attachments", []).append(as_plain(item, self._files))
+        self._runs.append((shown, returned))
+        return shown
+
+    def for_agent(self, answer: dict[str, Any]) -> Any:
+        context = answer.get("context") or []
+        if "deny" in answer:
+            return ToolDenied("\n\n".join([answer["deny"], *context]))
+        result = answer["result"]
+        if answer.get("is_error"):
+            text = result if isinstance(result, str) else to_json(result, bytes_mode="base64").decode()
+            unchanged = [error for said, error in self._failures if same(said, result)]
+            if unchanged and not context:
+                raise unchanged[-1]
+            error = unchanged[-1] if unchanged else self._failures[-1][1] if self._failures else None
+            raise _reworded(error, "\n\n".join([text, *context]))
+        matches = [run for run in self._runs if same(run[0]["result"], result)]
+        shown, returned = (matches or self._runs or [({}, None)])[-1]
+        whole = _as_tool_return(returned)
+        if not matches:
+            whole = replace(whole, return_value=with_files(result, self._files))
+        if not all(same(answer.get(name) or [], shown.get(name, [])) for name in ("context", "attachments")):
+            attachments = with_files(answer.get("attachments"), self._files)
+            files = filter(is_multi_modal_content, attachments if isinstance(attachments, list) else ())
+            whole = replace(whole, content=[*context, *files] or None)
+        return whole if whole.content or isinstance(returned, ToolReturn) else whole.return_value
+
+
+def _as_tool_return(returned: Any) -> ToolReturn[Any]:
+    return returned if isinstance(returned, ToolReturn) else ToolReturn(returned)

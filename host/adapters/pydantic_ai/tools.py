@@ -1,0 +1,127 @@
+"""Takes an agent's tool calls down the tool path, and again if they change on their way to the tool."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import CallDeferred, ModelRetry, SkipToolExecution, ToolFailed
+from pydantic_ai.messages import RetryPromptPart, ToolCallPart
+from pydantic_ai.tools import ToolDenied
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+
+from hookfold.host.adapters.common.link import Json, Link
+from hookfold.host.adapters.common.plain import plain
+from hookfold.host.adapters.pydantic_ai.arguments import Arguments, InvalidRewrite
+from hookfold.host.adapters.pydantic_ai.results import FAILURES, Results
+from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.dispatch.state import Core
+from hookfold.host.tools.path import Ask
+from hookfold.protocol.data import same
+
+#: By host, the tool and the arguments that its hooks let through in this task.
+_approved: ContextVar[Mapping[object, tuple[str, Json]]] = ContextVar("hookfold.approved", default=MappingProxyType({}))
+
+
+def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    return (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+
+@dataclass(frozen=True)
+class Calls:
+    host: object
+    link: Link
+    check: Core | None
+    ask: Ask | None
+    session: Callable[[RunContext[Any]], str | None]
+
+    async def take(
+        self,
+        ctx: RunContext[Any],
+        name: str,
+        tool: ToolsetTool[Any],
+        args: Json,
+        execute: Callable[[Json], Awaitable[Any]],
+    ) -> Any:
+        arguments, results = Arguments(ctx, tool, args), Results()
+
+        async def run(e: Json) -> Json:
+            try:
+                validated = await arguments.for_tool(passed := tool_arguments(e))
+                shown = passed if same(passed, arguments.shown) else Arguments(ctx, tool, validated).shown
+                token = _approved.set({**_approved.get(), self.host: (name, copy.deepcopy(shown))})
+                try:
+                    return results.for_hooks(await execute(validated))
+                finally:
+                    _approved.reset(token)
+            except InvalidRewrite as error:
+                return {"deny": str(error)}
+            except SkipToolExecution as skip:
+                return results.for_hooks(skip.result)
+            except FAILURES as error:
+                return results.failure_for_hooks(error)
+
+        e = tool_event(name, arguments.shown, tool_use_id=ctx.tool_call_id)
+        return results.for_agent(await self.link.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+
+    async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
+        """Judges a call that the application will run. Raises `CallDeferred` if it may."""
+        shown = plain(call.args_as_dict())
+
+        def run(e: Json) -> Json:
+            if same(tool_arguments(e), shown):
+                raise CallDeferred
+            return {"deny": "a hook rewrote the arguments, and an external tool's call cannot be rewritten"}
+
+        e = tool_event(call.tool_name, shown, tool_use_id=call.tool_call_id)
+        return _as_supplied(Results(), await self.link.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+
+    async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
+        """Shows a deferred call's result to the `tool.call` hooks. It has run, so nobody is asked."""
+        results = Results()
+        if isinstance(supplied, RetryPromptPart):
+            supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
+        shown = results.failure_for_hooks(supplied) if isinstance(supplied, FAILURES) else results.for_hooks(supplied)
+        e = tool_event(call.tool_name, plain(call.args_as_dict()), tool_use_id=call.tool_call_id)
+        return _as_supplied(results, await self.link.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
+
+
+def _as_supplied(results: Results, answer: Json) -> Any:
+    """In the form that `DeferredToolResults.calls` takes."""
+    try:
+        result = results.for_agent(answer)
+    except (ModelRetry, ToolFailed) as error:
+        return error
+    return ToolFailed(result.message) if isinstance(result, ToolDenied) else result
+
+
+@dataclass
+class Gate(WrapperToolset[Any]):
+    """Beneath every capability, where the arguments are final."""
+
+    calls: Calls
+
+    async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
+        known = tools_of(ctx)
+        approved_name, approved = _approved.get().get(self.calls.host, (name, None))
+        shown_name = name if name in known else approved_name  # a wrapper above may have renamed the tool
+        shown_tool = known.get(shown_name, tool)
+
+        async def execute(args: Json) -> Any:
+            return await self.wrapped.call_tool(name, args, ctx, tool)
+
+        arguments = Arguments(ctx, shown_tool, tool_args)
+        if shown_name == approved_name and same(arguments.shown, approved):
+            return await execute(await arguments.for_tool(arguments.shown))
+        return await self.calls.take(ctx, shown_name, shown_tool, tool_args, execute)
+
+
+def with_gate(toolset: AbstractToolset[Any], calls: Calls) -> AbstractToolset[Any]:
+    if not isinstance(toolset, WrapperToolset):
+        return Gate(toolset, calls)
+    outer = copy.copy(toolset)
+    outer.wrapped = with_gate(toolset.wrapped, calls)
+    return outer
