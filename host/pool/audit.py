@@ -15,7 +15,8 @@ import anyio
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import python_environment
-from hookfold.host.pool.spawner import Spawner, command
+from hookfold.host.pool.launch import command
+from hookfold.host.pool.spawner import Spawner
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.template import Settings
 

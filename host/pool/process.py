@@ -14,7 +14,8 @@ import anyio
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.forks import kept_from_children
 from hookfold.host.base.loop import Loop
-from hookfold.host.pool.spawner import STDERR_TAIL, Spawner, describe_exit
+from hookfold.host.pool.launch import STDERR_TAIL
+from hookfold.host.pool.spawner import Spawner, describe_exit
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.framing import FrameReader, ProtocolError, append_frame
 from hookfold.protocol.limits import TierLimits

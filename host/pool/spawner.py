@@ -1,62 +1,21 @@
 """Makes workers' processes, by having a template fork them. A template that is lost is replaced when next needed."""
 
-import contextlib
-import functools
-import importlib.util
 import itertools
 import os
 import signal
 import socket
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 
 import anyio
 import msgspec
 
-from hookfold.host.base.forks import kept_from_children
-from hookfold.host.base.startup import python_environment, zone_environment
+from hookfold.host.pool.launch import WORKER, Launch
 from hookfold.protocol.template import ENDED, FORK, FORKED, KILL, NEWS, ORDER, Settings
 
-STDERR_TAIL = 2_000
-_BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[3:]; from {0} import {1}; {1}()"
-_WORKER_NEEDS = ("msgspec",)
 #: Each holds descriptors for both ends of its pipes until the template has them.
 _STARTS_AT_ONCE = 16
 _PATIENCE_STEPS = 10
-_EXIT_SECONDS = 0.5
-
-
-@functools.cache
-def _import_paths() -> list[str]:
-    """A worker gets neither PYTHONPATH nor the user's site folder, where these may have been installed."""
-    specs = map(importlib.util.find_spec, _WORKER_NEEDS)
-    folders = [Path(__file__).parents[3], *(Path(spec.origin).parents[1] for spec in specs if spec and spec.origin)]
-    return list(dict.fromkeys(map(str, folders)))
-
-
-def command(module: str, first: object, second: object, function: str = "main") -> list[str]:
-    code = _BOOTSTRAP.format(module, function)
-    # `site` takes time, and is needed only where an editable install's import hook must find hookfold.
-    flags = "-PsS" if Path(__file__).parents[2].name == "hookfold" else "-Ps"
-    return [sys.executable, flags, "-X", "utf8", "-c", code, str(first), str(second), *_import_paths()]
-
-
-def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
-    """Die-with-parent follows the spawning thread, so call this from one that lasts."""
-    null = subprocess.DEVNULL
-    return subprocess.Popen(
-        argv,
-        stdin=null,
-        stdout=null,
-        stderr=subprocess.PIPE,
-        pass_fds=[descriptor],
-        env=python_environment() | zone_environment(),
-        cwd="/",
-        start_new_session=True,
-    )
 
 
 def describe_exit(code: int) -> str:
@@ -99,21 +58,16 @@ class Spawner:
     #: Its owner sets this before the first `prepare`.
     start_task: Callable[[Callable[[], Awaitable[None]]], None]
 
-    def __init__(self, module: str = "hookfold.worker.main") -> None:
+    def __init__(self, module: str = WORKER, launched: Launch | None = None) -> None:
         self._module = module
-        self._template: _Template | None = None
+        self._template = _Template(launched) if launched else None
         self._served: _Template | None = None
         self.starts = anyio.Semaphore(_STARTS_AT_ONCE)
-
-    def launch(self) -> None:
-        """Gives the template a head start. If that fails, a worker will meet the same error, and report it."""
-        with contextlib.suppress(OSError):
-            self._template = _Template(self._module)
 
     def prepare(self) -> "_Template":
         """Raises OSError if no process can be started."""
         if self._template is None or self._template.is_lost:
-            self._template = _Template(self._module)
+            self._template = _Template(Launch(self._module))
         if self._served is not self._template:
             self._served = self._template
             self.start_task(self._template.serve)
@@ -131,26 +85,18 @@ class Spawner:
 
     def close(self) -> None:
         """Blocks until every process has gone."""
-        if self._template is not None and self._template.owner == os.getpid():
+        if self._template is not None and self._template.launch.is_ours:
             self._template.close()
 
 
 class _Template:
-    def __init__(self, module: str) -> None:
-        self.is_lost, self.owner = False, os.getpid()
+    def __init__(self, launch: Launch) -> None:
+        self.is_lost, self.launch, self._socket = False, launch, launch.socket
         self._why_abandoned: str | None = None
         self._numbers = itertools.count(1)
         self._children: dict[int, Child] = {}
         self._orders: deque[tuple[bytes, list[int]]] = deque()
         self._backlogged = anyio.Event()
-        with contextlib.ExitStack() as resources:
-            self._socket, theirs = socket.socketpair()
-            resources.enter_context(self._socket)
-            resources.enter_context(kept_from_children(self._socket.fileno()))
-            with theirs:
-                self._process = spawn(command(module, theirs.fileno(), os.getpid()), theirs.fileno())
-            self._resources = resources.pop_all()
-        self._socket.setblocking(False)
 
     def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
         number = next(self._numbers)
@@ -188,8 +134,8 @@ class _Template:
 
     def abandon(self, why: str) -> None:
         self._why_abandoned = self._why_abandoned or why
-        if os.getpid() == self.owner:
-            self._process.kill()
+        if self.launch.is_ours:
+            self.launch.process.kill()
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -198,7 +144,7 @@ class _Template:
                 pass
             tasks.cancel_scope.cancel()
         stderr = self.close()
-        code = self._process.returncode
+        code = self.launch.process.returncode
         for child in self._children.values():
             child.end(code, self._why_abandoned or f"the workers' template {describe_exit(code)}", stderr)
 
@@ -221,17 +167,10 @@ class _Template:
         return bool(news)
 
     def close(self) -> str:
-        """At the end of its socket it kills and reaps its workers, and exits. Gives what it wrote to stderr."""
+        """Gives what it wrote to stderr."""
         if self.is_lost:
             return ""
         self.is_lost = True
         while self._orders:
             self._drop_order()
-        self._resources.close()
-        with self._process as process:
-            assert process.stderr is not None
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_EXIT_SECONDS)
-            process.kill()
-            os.set_blocking(process.stderr.fileno(), False)
-            return (process.stderr.read() or b"")[-STDERR_TAIL:].decode(errors="replace").strip()
+        return self.launch.close()

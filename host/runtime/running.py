@@ -3,36 +3,45 @@
 import errno
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
+from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.folders import home_folder
 from hookfold.host.base.forks import abandon
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, default_census
+from hookfold.host.pool.launch import HeadStart
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.seating import load
 from hookfold.host.tools.path import ToolPath
 
-__all__ = ["Engine", "ToolPath", "hosting"]
+__all__ = ["Arguments", "Clock", "Engine", "ToolPath", "home_folder", "hosting"]
 
 
 @asynccontextmanager
 async def hosting(
     new_engine: Callable[..., Engine],
     arguments: Arguments,
-    config: Config,
+    head_start: HeadStart,
     on_census: OnCensus | None,
     *,
     may_watch: bool,
 ) -> AsyncIterator[Host]:
+    config = Config(arguments)
+    if not config.listings:
+        head_start.cancel()
     async with AsyncExitStack() as exits:
+        exits.callback((spawner := Spawner(launched=head_start.take())).close)
         log = await exits.enter_async_context(_open_census(config, on_census))
-        engine = await exits.enter_async_context(_running(new_engine, config, log))
+        engine = await exits.enter_async_context(_running(partial(new_engine, spawner=spawner), config, log))
         try:
             await load(engine, config)
             host = Host(engine, arguments)

@@ -14,7 +14,7 @@ import pytest
 from support import EXAMPLES, ROOT, hookfold, linux_only
 
 from hookfold.host import Limits
-from hookfold.host.pool import audit, spawner
+from hookfold.host.pool import audit, launch
 
 pytestmark = linux_only
 NOBODY = 65534
@@ -51,14 +51,14 @@ def test_audit_says_who_shares_a_worker(lab):
 
 
 def sabotaged(monkeypatch, code):
-    real = spawner.command
+    real = launch.command
 
     def command(*arguments):
         argv = real(*arguments)
         argv[5] = argv[5].replace("from hookfold", f"import hookfold.sandbox.linux as linux; {code}; from hookfold")
         return argv
 
-    monkeypatch.setattr(spawner, "command", command)
+    monkeypatch.setattr(launch, "command", command)
     return audit.try_limits(Limits())
 
 
@@ -75,7 +75,7 @@ def test_the_audit_fails_if_a_worker_inherits_from_the_host(monkeypatch):
         os.set_inheritable(descriptor, True)
         return subprocess.Popen(argv, stderr=subprocess.PIPE, close_fds=False)
 
-    monkeypatch.setattr(spawner, "spawn", spawn)
+    monkeypatch.setattr(launch, "spawn", spawn)
     failing = [finding.limit for finding in audit.try_limits(Limits()).findings if finding.verdict == "fails"]
     assert failing == ["inherit a variable", "inherit a descriptor"]
 
@@ -98,7 +98,7 @@ def test_the_limits_hold_for_a_user_who_is_not_root():
         for name in ("host", "worker", "protocol", "sandbox"):
             shutil.copytree(ROOT / name, Path(folder, "hookfold", name))
         for name in (
-            *spawner._WORKER_NEEDS,
+            *launch._WORKER_NEEDS,
             "RestrictedPython",
             "sniffio",
             "idna",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import LS
 
-from hookfold.host.pool import spawner
+from hookfold.host.pool import launch
 
 TOP = """
 import contextlib, csv, datetime, difflib, enum, hashlib, io, ipaddress, json, pathlib, re, time, tomllib
@@ -52,8 +52,8 @@ HOOK = """
     ("e", "expected"), [(LS, []), ({**LS, "leak": True}, ["leak[]", "leak[]"])], ids=["clean", "control"]
 )
 async def test_nothing_reachable_is_a_module_a_frame_or_an_unlisted_callable(lab, monkeypatch, e, expected):
-    real, walker = spawner.command, Path(__file__).with_name("reach.py")
-    monkeypatch.setattr(spawner, "command", lambda *arguments: [sys.executable, "-I", walker, *real(*arguments)[6:8]])
+    real, walker = launch.command, Path(__file__).with_name("reach.py")
+    monkeypatch.setattr(launch, "command", lambda *arguments: [sys.executable, "-I", walker, *real(*arguments)[6:8]])
     plugin = lab.hook("p", HOOK, top=TOP)
     async with lab.open(user=[plugin], require_sandbox=False) as host:
         assert (await host.dispatch("tool.call", e)).result == {"result": 8}

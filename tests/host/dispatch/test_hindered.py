@@ -10,7 +10,7 @@ import pytest
 from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, kill_worker, outcomes, until, worker_of
 
 from hookfold.host import Event, HookFailed, Limits
-from hookfold.host.pool import spawner
+from hookfold.host.pool import launch
 
 FAIL = {"unsaid": "", "open": ', fail="open"', "closed": ', fail="closed"'}
 #: Each event's input, core's result, and what becomes of it when a hook with no `fail=` is kept from its verdict.
@@ -28,7 +28,7 @@ ASKS = "rules = await api.%s\nreturn {'deny': 'guarded'} if rules.upper() in e.c
 
 
 def stop_workers_starting(monkeypatch, host):
-    monkeypatch.setattr(spawner, "command", lambda *arguments: ["/bin/sh", "-c", "exit 3"])
+    monkeypatch.setattr(launch, "command", lambda *arguments: ["/bin/sh", "-c", "exit 3"])
     psutil.Process(host.workers[0].pid).parent().kill()
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import linux_only
 
 from hookfold.host import Limits, LoadError
-from hookfold.host.pool import spawner
+from hookfold.host.pool import launch
 
 FAKE = Path(__file__).with_name("fake_worker.py")
 SINS = runpy.run_path(FAKE)["SINS"].keys() - {"unlisted call"}
@@ -16,9 +16,7 @@ LIMITS = Limits(heartbeat_ms=60)
 @pytest.fixture
 def misbehave(monkeypatch):
     def install(sin):
-        monkeypatch.setattr(
-            spawner, "command", lambda module, *both: [sys.executable, "-I", FAKE, *map(str, both), sin]
-        )
+        monkeypatch.setattr(launch, "command", lambda module, *both: [sys.executable, "-I", FAKE, *map(str, both), sin])
 
     return install
 

@@ -9,7 +9,7 @@ import pytest
 from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
 
 from hookfold.host import HookFailed, Limits
-from hookfold.host.pool import spawner
+from hookfold.host.pool import launch
 
 REDACT = "r = await next({**e, 'command': e.command.replace('key', '***')})\nreturn {**r, 'context': ['redacted']}"
 CLOSED = '"tool.call", fail="closed"'
@@ -177,7 +177,7 @@ async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_
     plugins = [lab.hook("closed", on='"tool.call", {"tool": "Write"}, fail="closed"'), lab.hook("open", on=OBSERVER)]
     async with lab.open(user=plugins, isolation="tier", limits=Limits(wait_ms=1_000)) as host:
         with monkeypatch.context() as patch:
-            patch.setattr(spawner, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
+            patch.setattr(launch, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
             psutil.Process(host.workers[0].pid).parent().kill()
             await until(
                 lambda: lab.records("crash")
