@@ -58,20 +58,20 @@ async def run_child(
             os.set_blocking(pipe.fileno(), False)
 
         async def collect(pipe: IO[bytes], output: bytearray) -> None:
-            while _read_some(pipe, output) is not False and len(output) <= max_bytes:
+            while read_some(pipe, output) is not False and len(output) <= max_bytes:
                 await anyio.wait_readable(pipe.fileno())
             if len(output) > max_bytes:
                 tasks.cancel_scope.cancel()
 
         with anyio.move_on_after(timeout_ms / 1000) as deadline:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_feed, child.stdin, stdin)
+                tasks.start_soon(feed, child.stdin, [memoryview(stdin)])
                 for pipe, output in zip(pipes, outputs, strict=True):
                     tasks.start_soon(collect, pipe, output)
                 await in_thread(child.wait)
                 tasks.cancel_scope.cancel()
         for pipe, output in zip(pipes, outputs, strict=True):
-            while len(output) <= max_bytes and _read_some(pipe, output):
+            while len(output) <= max_bytes and read_some(pipe, output):
                 pass
         if max(map(len, outputs)) > max_bytes:
             raise ApiFailure(f"its output is over {max_bytes:,} bytes, a quarter of the limit value_mb; it was killed")
@@ -80,7 +80,7 @@ async def run_child(
     return Ran(child.returncode, *(output.decode(errors="replace") for output in outputs))
 
 
-def _read_some(pipe: IO[bytes], output: bytearray) -> bool | None:
+def read_some(pipe: IO[bytes], output: bytearray) -> bool | None:
     """False at the end, and None if there is nothing yet."""
     if (data := pipe.read(_CHUNK_BYTES)) is None:
         return None
@@ -88,10 +88,10 @@ def _read_some(pipe: IO[bytes], output: bytearray) -> bool | None:
     return bool(data)
 
 
-async def _feed(pipe: IO[bytes], data: bytes) -> None:
-    rest = memoryview(data)
+async def feed(pipe: IO[bytes], unsent: list[memoryview]) -> None:
+    """`unsent` holds one item, which shrinks, so that a cancelled call can be taken up again."""
     with kept_from_children(pipe.fileno()), contextlib.suppress(BrokenPipeError):  # a child need not read its input
-        while rest:
+        while rest := unsent[0]:
             await anyio.wait_writable(pipe.fileno())
-            rest = rest[pipe.write(rest[:_CHUNK_BYTES]) or 0 :]
+            unsent[0] = rest[pipe.write(rest[:_CHUNK_BYTES]) or 0 :]
     pipe.close()

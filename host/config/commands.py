@@ -1,75 +1,23 @@
-"""Reads the `hooks` of a `settings.json`. What cannot be honoured is reported by name."""
+"""Reads the `hooks` of a `settings.json`, or of a Claude Code plugin. What cannot be honoured is reported by name."""
 
+import contextlib
 import json
-import re
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, NamedTuple
-
-import msgspec
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import SettingsFile
+from hookfold.host.config.handlers import Command, Surroundings, Unsupported, ignored_keys, read_handler
 from hookfold.host.config.manifest import convert, read_text
+from hookfold.host.config.matchers import read_matcher
 from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.text import suggest
 
-#: Each handler type, with the keys that it requires. Only `command` is run.
-_HANDLER_TYPES = {
-    "command": ("command",),
-    "http": ("url",),
-    "mcp_tool": ("server", "tool"),
-    "prompt": ("prompt",),
-    "agent": ("prompt",),
-}
-_MANAGED_ONLY = "allowManagedHooksOnly"
-_RULE = re.compile(r"(?P<tool>[\w-]+)(\((?P<pattern>[^{\[]*)\))?")
-_ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep", "Glob")}
-_PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
-
-
-class _Group(msgspec.Struct):
-    hooks: list[dict[str, Any]]
-    matcher: str | None = None
-
-
-class _Handler(msgspec.Struct, rename={"is_async": "async", "on_failure": "onFailure", "condition": "if"}):
-    type: str
-    command: str = ""
-    args: list[str] | None = None
-    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 600
-    is_async: bool = False
-    on_failure: str | None = None
-    condition: str | None = None
-    shell: str | None = None
-
-
-class Command(NamedTuple):
-    """`args` is None for a shell command. `condition` is its `if`."""
-
-    file: SettingsFile
-    matcher: frozenset[str] | re.Pattern[str] | None
-    command: str
-    args: tuple[str, ...] | None
-    timeout_ms: float
-    is_async: bool
-    is_closed: bool
-    condition: str | None
-    shell: str
-
-    def matches(self, subject: str) -> bool:
-        if isinstance(self.matcher, frozenset):
-            return subject in self.matcher
-        return self.matcher is None or self.matcher.search(subject) is not None
-
-    def may_meet_condition(self, e: Mapping[str, Any]) -> bool:
-        """Errs towards running: the tool is the one named, and each literal part of the pattern is in its input."""
-        if self.condition is None or not (rule := _RULE.fullmatch(self.condition.strip())):
-            return True
-        tool, text = str(e.get("tool_name")), json.dumps(e.get("tool_input"), ensure_ascii=False, default=str)
-        is_named = tool.startswith(rule["tool"]) or tool in _ALSO_COVERED.get(rule["tool"], ())
-        return is_named and all(
-            word in text for word in re.findall(r"[\w-]+", (rule["pattern"] or "").removeprefix("domain:"))
-        )
+_MANAGED_ONLY, _DISABLED = "allowManagedHooksOnly", "disableAllHooks"
+_LISTS = {"allowedHttpHookUrls": "urls", "httpHookAllowedEnvVars": "header_variables"}
 
 
 class Commands(NamedTuple):
@@ -90,38 +38,53 @@ class Commands(NamedTuple):
 
 def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) -> Commands:
     """The managed files come first, since one of them may rule out the others."""
-    commands = Commands({}, [], managed_only)
+    files, commands = list(files), Commands({}, [])
+    managed = [_Reader.of(file, commands) for file in files if file.is_managed]
+    ruled_out = [reader.flag(_MANAGED_ONLY) for reader in managed]
+    is_off = _are_disabled(managed)
+    commands = commands._replace(is_managed_only=managed_only or is_off or any(ruled_out))
+    users = []
     for file in files:
-        if commands.is_managed_only and not file.is_managed:
-            commands.warnings.append(f"{file.path} is not read: the managed policy allows only its own command hooks")
+        if file.is_managed:
             continue
-        try:
-            settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
-        hooks = convert(settings, dict[str, Any], str(file.path)).get("hooks")
-        if file.is_managed and convert(settings.get(_MANAGED_ONLY), bool | None, f"{file.path}: {_MANAGED_ONLY}"):  # type: ignore[arg-type]
-            commands = commands._replace(is_managed_only=True)
-        if misplaced := sorted(settings.keys() & CLASSIC_MATCHED_FIELDS):
-            raise ConfigError(f'{file.path}: `{misplaced[0]}` must be inside "hooks": {{...}}')
-        for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{file.path}: hooks").items():
-            where = f"{file.path}: hooks.{event}"
-            if event not in CLASSIC_MATCHED_FIELDS:
-                _leave_out(
-                    commands,
-                    file,
-                    f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}",
-                )
-                continue
-            for index, group in enumerate(convert(groups, list[dict[str, Any]], where)):
-                _read_group(commands, file, event, group, f"{where}[{index}]")
+        if commands.is_managed_only:
+            commands.warnings.append(f"{file.path} is not read: the managed policy allows only its own command hooks")
+        else:
+            users.append(_Reader.of(file, commands))
+    # Nothing in a user's file reaches a managed hook, and where both set a variable the managed value stands.
+    policy = _surroundings(managed, Surroundings())
+    everyones = _surroundings(users, policy)
+    for reader in () if is_off else managed:
+        reader.read_hooks(policy)
+    for reader in () if _are_disabled(users) else users:
+        reader.read_hooks(everyones._replace(env={**everyones.env, **policy.env}))
     return commands
 
 
-def _leave_out(commands: Commands, file: SettingsFile, why: str) -> None:
-    if file.is_managed and file.is_closed:
-        raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
-    commands.warnings.append(why)
+def _are_disabled(readers: list["_Reader"]) -> bool:
+    """The last file that says so, either way, decides."""
+    for reader in reversed(readers):
+        if (is_off := reader.flag(_DISABLED)) is not None:
+            if is_off:
+                whose = "no command hook" if reader.file.is_managed else "none of the user's command hooks"
+                reader.commands.warnings.append(f"{reader.file.path}: `{_DISABLED}` is set, so {whose} will run")
+            return is_off
+    return False
+
+
+def _surroundings(readers: list["_Reader"], around: Surroundings) -> Surroundings:
+    for reader in readers:
+        around = reader.added_to(around)
+    return around
+
+
+def _plugin_root(path: Path) -> Path | None:
+    path = path.absolute()
+    if path.parts[-2:] == ("hooks", "hooks.json"):
+        return path.parents[1]
+    if "settings" in path.name:  # a plugin's own repository has settings too
+        return None
+    return next((folder for folder in path.parents[:2] if os.path.isfile(folder / ".claude-plugin/plugin.json")), None)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -134,54 +97,131 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _read_group(commands: Commands, file: SettingsFile, event: str, table: dict[str, Any], where: str) -> None:
-    group = convert(table, _Group, where)
-    matcher = _matcher(group.matcher, where)
-    commands.warnings.extend(
-        f"{where}: `{key}` is not supported, and is ignored" for key in table if key not in ("hooks", "matcher")
-    )
-    if matcher is not None and CLASSIC_MATCHED_FIELDS[event] is None:
-        commands.warnings.append(f"{where}: `matcher` means nothing on {event}, and is ignored")
-        matcher = None
-    for index, fields in enumerate(group.hooks):
-        place = f"{where}.hooks[{index}]"
-        handler = convert(fields, _Handler, place)
-        if handler.type not in _HANDLER_TYPES:
-            raise ConfigError(f"{place}: there is no `type` {handler.type!r}{suggest(handler.type, _HANDLER_TYPES)}")
-        for key in _HANDLER_TYPES[handler.type]:
-            if not fields.get(key):
-                raise ConfigError(f"{place}: a hook of type {handler.type} needs `{key}`")
-        if handler.type != "command":
-            _leave_out(commands, file, f"{place} is not run: the type `{handler.type}` is not supported")
-            continue
-        if handler.shell not in (None, "bash"):
-            _leave_out(commands, file, f"{place} is not run: the `shell` {handler.shell!r} is not supported")
-            continue
-        ignored = [key for key in fields if key not in _Handler.__struct_encode_fields__]
-        commands.warnings.extend(f"{place}: `{key}` is not supported, and is ignored" for key in ignored)
-        if handler.condition is not None:
-            commands.warnings.append(f"{place}: `if` is only roughly tested, so the hook cannot allow or rewrite")
-        commands.by_event.setdefault(event, []).append(
-            Command(
-                file,
-                matcher,
-                handler.command,
-                None if handler.args is None else tuple(handler.args),
-                handler.timeout * 1000,
-                handler.is_async,
-                file.is_closed or handler.on_failure == "block",
-                handler.condition,
-                handler.shell or "/bin/sh",
-            )
-        )
+@dataclass
+class _Reader:
+    """Adds one file's handlers and warnings to `commands`."""
 
+    file: SettingsFile
+    commands: Commands
+    settings: dict[str, Any]
+    plugin_root: Path | None
 
-def _matcher(text: str | None, where: str) -> frozenset[str] | re.Pattern[str] | None:
-    if text is None or text.strip() in ("", "*"):
+    @classmethod
+    def of(cls, file: SettingsFile, commands: Commands) -> "_Reader":
+        try:
+            settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
+        return cls(file, commands, convert(settings, dict[str, Any], str(file.path)), _plugin_root(file.path))
+
+    @contextlib.contextmanager
+    def _entry(self) -> Iterator[None]:
+        """A malformed one costs a user's file only itself."""
+        try:
+            yield
+        except ConfigError as error:
+            if self.file.is_managed:
+                raise
+            self.commands.warnings.append(f"{error}; it is left out")
+
+    def _leave_out(self, why: str) -> None:
+        if self.file.is_managed and self.file.is_closed:
+            raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
+        self.commands.warnings.append(why)
+
+    def _setting(self, key: str, kind: Any) -> Any:
+        """A plugin has no say in these, unless the policy lists its file."""
+        if self.settings.get(key) is not None and (self.plugin_root is None or self.file.is_managed):
+            with self._entry():
+                return convert(self.settings[key], kind, f"{self.file.path}: {key}")
         return None
-    if _PLAIN_NAMES.fullmatch(text):
-        return frozenset(name.strip() for name in re.split("[|,]", text))
+
+    def flag(self, key: str) -> bool | None:
+        flag: bool | None = self._setting(key, bool)
+        return flag
+
+    def added_to(self, around: Surroundings) -> Surroundings:
+        env = dict(around.env)
+        for name, value in (self._setting("env", dict[str, Any]) or {}).items():
+            with self._entry():
+                text = value if isinstance(value, str) else json.dumps(value)
+                if not isinstance(value, str | int | float) or not name or "=" in name or not _fits_env(name + text):
+                    raise ConfigError(f"{self.file.path}: env: {name!r} cannot be an environment variable")
+                env[name] = text
+        lists: dict[str, Any] = {
+            field: (*(getattr(around, field) or ()), *listed)
+            for key, field in _LISTS.items()
+            if (listed := self._setting(key, list[str])) is not None
+        }
+        return around._replace(env=env, **lists)
+
+    def read_hooks(self, around: Surroundings) -> None:
+        path, hooks = self.file.path, self.settings.get("hooks")
+        for event in sorted(self.settings.keys() & CLASSIC_MATCHED_FIELDS):
+            with self._entry() if hooks else contextlib.nullcontext():
+                raise ConfigError(f'{path}: `{event}` must be inside "hooks": {{...}}')
+        for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{path}: hooks").items():
+            where = f"{path}: hooks.{event}"
+            if event not in CLASSIC_MATCHED_FIELDS:
+                self._leave_out(f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}")
+                continue
+            with self._entry():
+                for index, group in enumerate(convert(groups, list[Any], where)):
+                    with self._entry():
+                        self._read_group(event, group, around, f"{where}[{index}]")
+
+    def _read_group(self, event: str, group: object, around: Surroundings, where: str) -> None:
+        table, warn = convert(group, dict[str, Any], where), self.commands.warnings.append
+        if not isinstance(table.get("hooks"), list):
+            raise ConfigError(f"{where}: a group needs `hooks`, a list of handlers")
+        text = table.get("matcher")
+        if text is not None:
+            text = convert(text, str, f"{where}: `matcher`")
+        if CLASSIC_MATCHED_FIELDS[event] is None and text and text.strip() not in ("", "*"):
+            warn(f"{where}: `matcher` means nothing on {event}, and is ignored")
+            text = None
+        try:
+            blank = Command(self.file, read_matcher(text), plugin_root=self.plugin_root)
+        except ValueError as error:
+            raise ConfigError(f"{where}: {error}") from None
+        for key in table:
+            if key not in ("hooks", "matcher"):
+                warn(f"{where}: `{key}` is not supported, and is ignored")
+        for index, fields in enumerate(table["hooks"]):
+            with self._entry():
+                self._read_handler(blank, event, fields, around, f"{where}.hooks[{index}]")
+
+    def _read_handler(self, blank: Command, event: str, fields: Any, around: Surroundings, where: str) -> None:
+        warn = self.commands.warnings.append
+        try:
+            command = read_handler(blank, event, fields, around, where)
+        except Unsupported as why:
+            self._leave_out(f"{where} is not run: {why}")
+            self._stand_in(blank, event, fields, str(why))
+            return
+        except ConfigError as error:
+            self._stand_in(blank, event, fields, str(error))
+            raise
+        if command.condition is not None and CLASSIC_MATCHED_FIELDS[event] != "tool_name":
+            self._leave_out(f"{where} is not run: `if` never holds on {event}, which has no tool")
+            return
+        for key in ignored_keys(fields):
+            warn(f"{where}: `{key}` is not supported, and is ignored")
+        if self.plugin_root is None and "CLAUDE_PLUGIN_ROOT" in " ".join((command.command, *(command.args or ()))):
+            warn(f"{where}: CLAUDE_PLUGIN_ROOT is set only for a plugin's hooks/hooks.json")
+        self.commands.by_event.setdefault(event, []).append(command)
+
+    def _stand_in(self, blank: Command, event: str, fields: object, why: str) -> None:
+        """A guard that asks to block when it fails does so when it cannot run at all."""
+        if isinstance(fields, dict) and fields.get("onFailure") == "block":
+            rule = fields.get("if") if isinstance(fields.get("if"), str) else None
+            if not rule or CLASSIC_MATCHED_FIELDS[event] == "tool_name":
+                stand_in = blank._replace(is_closed=True, condition=rule or None, fault=why)
+                self.commands.by_event.setdefault(event, []).append(stand_in)
+
+
+def _fits_env(text: str) -> bool:
     try:
-        return re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ConfigError(f"{where}: `matcher` is not a valid regex: {error}") from None
+        return b"\0" not in text.encode()
+    except UnicodeError:
+        return False

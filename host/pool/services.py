@@ -1,6 +1,7 @@
 """What an open host offers to its lower layers, so that none of them has to know the host."""
 
 import itertools
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import Context, ContextVar
@@ -56,6 +57,8 @@ class Services:
     #: Turns for command hooks, which take four descriptors each: those of the embedder's dispatches, and the rest.
     commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_COMMANDS_AT_ONCE))
     background_commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_COMMANDS_AT_ONCE // 3 or 1))
+    #: What async command hooks have said, with the session that has yet to hear it.
+    late_notes: deque[tuple[str | None, dict[str, Any]]] = field(default_factory=lambda: deque(maxlen=256))
     dispatch_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     segment_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 

@@ -3,28 +3,33 @@
 import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
-from pathlib import Path
+from contextlib import ExitStack, asynccontextmanager, suppress
 from time import perf_counter
 from typing import Any
+from urllib.parse import urlsplit
 
 import anyio
 import msgspec
 
 from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
-from hookfold.host.base.children import run_child
+from hookfold.host.base.children import Ran
 from hookfold.host.base.decision import Decision, is_final, merge, with_reason_of
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.config.commands import Command
+from hookfold.host.config.handlers import Command
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
+from hookfold.host.tools.conditions import Met
 from hookfold.host.tools.decisions import CommandFailed, decide
+from hookfold.host.tools.environment import argv_of, environment_of, previewed
+from hookfold.host.tools.http import post
+from hookfold.host.tools.matching import Match, matching
+from hookfold.host.tools.process import Flood, HookProcess
 from hookfold.host.tools.view import View
 from hookfold.protocol import verdict
-from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
+from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Fail, FailureKind, Ground, Verdict
@@ -71,23 +76,36 @@ async def run_chain(dispatch: Dispatch, managed: Decision, view: View) -> Answer
     return await dispatch.run()
 
 
+def late_notes(dispatch: Dispatch) -> Decision:
+    """What async hooks have said in this session since it was last asked. A plugin's own call does not take it."""
+    waiting = dispatch.services.late_notes
+    if not waiting or dispatch.payer is not None:
+        return {}
+    own = [entry for entry in waiting if entry[0] == dispatch.session]
+    for entry in own:
+        waiting.remove(entry)
+    return merge(notes for _, notes in own)
+
+
 async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, managed: bool) -> Decision:
-    name = e["hook_event_name"]
+    name, root = e["hook_event_name"], str(dispatch.services.cwd)
     if not managed and dispatch.origin.tier in MANAGED:
         return {}
-    matches = _matching(dispatch.chain.commands.get(name, []), name, e, view, managed)
-    if not (commands := [command for command, _ in matches]):
-        return {}
+    late = late_notes(dispatch) if name == "UserPromptSubmit" and not managed else {}
+    listed = [command for command in dispatch.chain.commands.get(name, ()) if command.file.is_managed == managed]
+    if not listed or not (matches := await matching(listed, e, view.aliases, dispatch.cwd or root, root)):
+        return late
     dispatch.services.require_open()
-    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in {heard for _, heard in matches}}
+    commands, names = [match.command for match in matches], {match.heard for match in matches}
+    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in names}
     decisions: list[Decision] = [{} for _ in commands]
 
     async def run_one(position: int) -> None:
         with suppress(HostClosed):  # raised below, outside the task group
-            decision = await _Run(dispatch, commands[position], name).perform(stdins[matches[position][1]])
+            decision = await _Run(dispatch, matches[position], name).perform(stdins[matches[position].heard])
             if "updated_output" in decision:
                 decision["updated_output"] = view.taken_back(decision["updated_output"], e.get("tool_response"))
-            decisions[position] = {} if commands[position].is_async else decision
+            decisions[position] = decision
 
     async with anyio.create_task_group() as tasks:
         for position, command in enumerate(commands):
@@ -109,27 +127,7 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
         dispatch.services.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
-    return merge(decisions)
-
-
-def _matching(
-    commands: list[Command], name: str, e: Mapping[str, Any], view: View, managed: bool
-) -> list[tuple[Command, str]]:
-    """Each with the name that it matched. A command that several files list runs once."""
-    subject = str(e.get(CLASSIC_MATCHED_FIELDS[name] or "") or "")
-    subject = os.path.basename(subject) if name == "FileChanged" else subject
-    first_files: dict[object, object] = {}
-    return [
-        (command, heard)
-        for command in commands
-        if command.file.is_managed == managed
-        for heard in [
-            name
-            for name in (subject, *view.aliases)
-            if command.matches(name) and command.may_meet_condition({**e, "tool_name": name})
-        ][:1]
-        if first_files.setdefault(command[2:], command.file) == command.file
-    ]
+    return merge([late, *decisions])
 
 
 def _can_enter(folder: str) -> bool:
@@ -137,31 +135,66 @@ def _can_enter(folder: str) -> bool:
 
 
 def _label(command: Command) -> str:
-    return printable(" ".join((command.command, *(command.args or ())))[:80])
+    if command.url:  # the rest of an address may hold a secret
+        return printable(f"POST {urlsplit(command.url).netloc.rpartition('@')[2]}"[:80])
+    return printable(" ".join((command.command, *(command.args or ())))[:80]) or "a handler that cannot run"
 
 
 class _Run:
-    def __init__(self, dispatch: Dispatch, command: Command, name: str) -> None:
-        self._services, self._dispatch, self._command, self._name = dispatch.services, dispatch, command, name
-        self._spec = CATALOGUE[f"classic.{name}"]
-        self._gates = self._spec.refusal is not None and not command.is_async
+    def __init__(self, dispatch: Dispatch, match: Match, name: str) -> None:
+        self._services, self._dispatch, self._command, self._name = dispatch.services, dispatch, match.command, name
+        self._spec, self._met = CATALOGUE[f"classic.{name}"], match.met
         self._began = perf_counter()
+        self._process: HookProcess | None = None
+        self._exits = ExitStack()
+
+    @property
+    def _gates(self) -> bool:
+        return self._spec.refusal is not None and not self._command.is_async
 
     async def perform(self, stdin: bytes) -> Decision:
-        command = self._command
         try:
             async with self._turn():
-                decision = await self._decision(stdin)
+                with self._exits:
+                    if (ran := await self._ran(stdin)) is None:
+                        held = self._exits.pop_all()
+        except Flood as error:  # a refusal may be in there
+            self._command = self._command._replace(is_closed=True)
+            return self._fail(str(error), "throw", Ground.OWN_FAULT)
         except (CommandFailed, ApiFailure, OSError, ValueError) as error:
             ground = Ground.HINDERED if isinstance(error, Hindered) or is_shortage(error) else Ground.OWN_FAULT
             return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", ground)
         except BaseException:
             self._settle("rejected", reason="the dispatch was cancelled")
             raise
-        if command.condition is not None:  # it was only roughly tested
-            decision.pop("updated_input", None)
-            if decision.get("decision") == "allow":
-                del decision["decision"]
+        if ran is None:
+            self._command, self._exits = self._command._replace(is_async=True), held
+            if self._services.is_closed():
+                held.close()
+            else:
+                self._services.spawn(self._go_on)
+            return {}
+        decision = self._conclude(ran)
+        if not self._command.is_async:
+            return decision
+        notes: Decision = {key: decision[key] for key in ("context", "messages") if key in decision}
+        if notes and self._dispatch.payer is None:
+            self._services.late_notes.append((self._dispatch.session, notes))
+        return {}
+
+    async def _go_on(self) -> None:
+        with self._exits, suppress(HostClosed):
+            await self.perform(b"")
+
+    def _conclude(self, ran: Ran) -> Decision:
+        max_bytes = self._dispatch.chain.limits.value_bytes
+        decision, fault = decide(self._name, ran, blocks=self._gates, max_bytes=max_bytes)
+        if self._met is Met.MAYBE and decision.get("decision") == "allow":
+            decision = {key: value for key, value in decision.items() if key not in ("decision", "reason")}
+        if "context" in decision:
+            decision["context"] = [previewed(text, self._services.data_dir) for text in decision["context"]]
+        if fault is not None:
+            return merge([decision, self._fail(fault, "throw", Ground.OWN_FAULT)])
         self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
         return decision
 
@@ -183,24 +216,23 @@ class _Run:
         finally:
             turns.release()
 
-    async def _decision(self, stdin: bytes) -> Decision:
-        command, project = self._command, str(self._services.cwd)
-        if command.args is None:
-            argv = [command.shell, "-c", command.command]
-        else:
-            argv = [part.replace("${CLAUDE_PROJECT_DIR}", project) for part in (command.command, *command.args)]
-        cwd = next(filter(_can_enter, (self._dispatch.cwd or project, project)), None)
-        # A guard still runs if the project has been deleted, but in no folder that holds anything else.
-        with nullcontext(cwd) if cwd else tempfile.TemporaryDirectory(prefix="hookfold-") as folder:
-            ran = await run_child(
-                argv,
-                cwd=Path(folder),
-                environment={**os.environ, "CLAUDE_PROJECT_DIR": project},
-                stdin=stdin,
-                timeout_ms=command.timeout_ms,
-                max_bytes=self._dispatch.chain.limits.value_bytes // 4,
-            )
-        return decide(self._name, ran, blocks=self._gates)
+    async def _ran(self, stdin: bytes) -> Ran | None:
+        """None if the hook has put itself in the background."""
+        command, services = self._command, self._services
+        if command.fault is not None:
+            raise CommandFailed(f"it cannot be run: {command.fault}")
+        if self._process is None:
+            session = self._dispatch.session or services.census.run
+            environment = environment_of(command, self._name, services.cwd, services.data_dir, session)
+            if command.url:
+                return await post(command, environment, stdin)
+            project = str(services.cwd)
+            cwd = next(filter(_can_enter, (self._dispatch.cwd or project, project)), None)
+            # A guard still runs if the project has been deleted, but in no folder that holds anything else.
+            cwd = cwd or self._exits.enter_context(tempfile.TemporaryDirectory(prefix="hookfold-"))
+            self._process = HookProcess(argv_of(command, environment), cwd, environment, stdin)
+            self._exits.callback(self._process.close)
+        return await self._process.finish(command.timeout_ms)
 
     def _fail(self, why: str, kind: FailureKind, ground: Ground) -> Decision:
         spec, plugin = self._spec, self._command.file.path.name

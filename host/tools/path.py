@@ -20,7 +20,7 @@ from hookfold.host.base.values import Answer, Value, ground_of
 from hookfold.host.dispatch import authors
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import Core, checked_input
-from hookfold.host.tools.commands import run_chain, run_commands, stdin_object
+from hookfold.host.tools.commands import late_notes, run_chain, run_commands, stdin_object
 from hookfold.host.tools.rejudging import judged_again, seen_by_late_links
 from hookfold.host.tools.view import View, split
 from hookfold.protocol.data import same
@@ -268,6 +268,7 @@ class _Walk:
         self.dispatch.services.require_open()
         self.dispatch.note_core_begun()
         self.runs += 1
+        before = merge([before, late]) if (late := late_notes(self.dispatch)) else before
         is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
         try:
             result = await self._call(self.run, self._copy(e) if is_followed else e)

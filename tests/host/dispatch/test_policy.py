@@ -12,7 +12,12 @@ REDACT = "return {'result': (await next(e)).result.replace('SECRET', '*')}"
 
 
 def commands(lab, name="settings.json", event="PreToolUse", **specific):
-    hooks = [{"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': specific})}'"}]
+    hooks = [
+        {
+            "type": "command",
+            "command": f"echo '{json.dumps({'hookSpecificOutput': {'hookEventName': event, **specific}})}'",
+        }
+    ]
     return lab.write(name, json.dumps({"hooks": {event: [{"hooks": hooks}]}}))
 
 

@@ -101,7 +101,7 @@ def hostile_cast(lab, rng):
     arms = ""
     for turn in range(ROUNDS):
         said = {"permissionDecision": rng.choice([None, "allow", "allow", "ask", "deny"])}
-        said |= {"permissionDecisionReason": "the user says"}
+        said |= {"hookEventName": "PreToolUse", "permissionDecisionReason": "the user says"}
         said |= {"updatedInput": rng.choice([None, {"command": rng.choice(COMMANDS)}])}
         arms += f"""*'"session_id":"{turn}"'*) echo '{json.dumps({"hookSpecificOutput": said})}';; """
     hooks = [{"hooks": [{"type": "command", "command": f"read -r line; case $line in {arms} esac"}]}]

@@ -2,12 +2,14 @@
 
 import json
 
+import anyio
 import pytest
 from support import LS, PASS, SHARED, is_gone, needs_shared_data, on_both_loops, until
 
 from hookfold.host import ConfigError
 from hookfold.host.config.commands import read_settings
 from hookfold.host.config.config import SettingsFile
+from hookfold.host.tools.conditions import Call, Met
 
 
 def settings(lab, name="settings.json", **events):
@@ -26,7 +28,7 @@ def settings(lab, name="settings.json", **events):
 
 
 def says(**specific):
-    return f"echo '{json.dumps({'hookSpecificOutput': specific})}'"
+    return f"echo '{json.dumps({'hookSpecificOutput': {'hookEventName': 'PreToolUse', **specific}})}'"
 
 
 async def call_with(lab, *pre, e=LS, ask=None, check=None, **events):
@@ -157,7 +159,7 @@ async def test_the_other_events_are_dispatched_by_name_with_plugins_around_them(
 async def test_eight_command_hooks_run_at_once_and_eight_function_hooks_in_turn(lab):
     """Each command ends only when all eight have begun. The benchmark has the times."""
     rendezvous = "mktemp here.XXXXXX >/dev/null; until [ $(ls here.* | wc -l) = 8 ]; do sleep 0.01; done"
-    await call_with(lab, *[{"command": rendezvous, "timeout": 60}] * 8)
+    await call_with(lab, *({"command": f"{rendezvous} # {n}", "timeout": 60} for n in range(8)))
     assert lab.settles() == [("settings.json", "passed")] * 8
     await lab.once(
         *(lab.hook(f"f{n}", f"print('in')\nawait api.clock.sleep(5)\nprint('out')\n{PASS}") for n in range(8))
@@ -173,9 +175,106 @@ async def test_a_large_payload_reaches_every_hook_even_if_one_never_reads(lab):
     assert not lab.records("failure")
 
 
-async def test_a_hook_that_forks_a_sleeper_leaves_nothing_behind(lab):
-    assert await call_with(lab, "sleep 600 & echo $! > pid") == {"result": "ran ls"}
-    await until(lambda: is_gone(int((lab.project / "pid").read_text())))
+async def test_a_hook_that_is_cut_short_leaves_nothing_behind(lab):
+    pid = lab.project / "pid"
+    async with (
+        lab.open(settings=[settings(lab, PreToolUse=["sleep 600 & echo $! > pid; wait"])]) as host,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(lambda: host.call_tool(LS, run=lab.core))
+        await until(lambda: pid.exists() and pid.read_text())
+        tasks.cancel_scope.cancel()
+    await until(lambda: is_gone(int(pid.read_text())))
+
+
+async def test_a_background_job_may_go_on_writing_after_the_host_has_closed(lab):
+    job = "(until [ -e go ]; do sleep 0.01; done; echo late >&2; touch done) >/dev/null &"
+    assert await call_with(lab, job) == {"result": "ran ls"}
+    (lab.project / "go").touch()
+    await until((lab.project / "done").exists)
+
+
+@pytest.mark.parametrize(("first", "fields"), [("", {"async": True}), ("""echo '{"async": true}'; """, {})])
+async def test_an_async_hooks_context_reaches_its_own_session_later_and_once(lab, first, fields):
+    hook = {"command": f"{first}until [ -e go ]; do sleep 0.01; done; {says(additionalContext='late')}", **fields}
+    async with lab.open(settings=[settings(lab, Stop=[hook])]) as host:
+        assert (await host.dispatch("classic.Stop", {}, session="a")).result == {}
+        (lab.project / "go").touch()
+        await until(lambda: lab.records("settle"))
+        results = [(await host.call_tool(LS, run=lab.core, session=session)).result for session in "baa"]
+    assert [result.get("context") for result in results] == [None, ["late"], None]
+
+
+async def test_a_plugins_hooks_find_its_folders_and_each_plugin_has_its_own_run(lab):
+    hook = 'echo "${CLAUDE_PLUGIN_ROOT}" >> roots; test -d "$CLAUDE_PLUGIN_DATA"'
+    files = [settings(lab, f"{name}/hooks/hooks.json", PreToolUse=[hook]) for name in ("a", "it's b")]
+    async with lab.open(settings=files) as host:
+        await host.call_tool(LS, run=lab.core)
+    assert sorted((lab.project / "roots").read_text().splitlines()) == [str(file.parents[1]) for file in files]
+    assert lab.settles() == [("hooks.json", "passed")] * 2
+
+
+@pytest.mark.parametrize("fields", [{"type": "prompt", "prompt": "?"}, {"command": "true", "timeout": 0}])
+async def test_a_guard_that_blocks_on_failure_refuses_if_it_cannot_run(lab, fields):
+    assert "cannot be run" in (await call_with(lab, {**fields, "onFailure": "block"}))["deny"]
+
+
+async def test_output_too_long_to_read_refuses(lab, monkeypatch):
+    monkeypatch.setattr("hookfold.host.tools.process.MAX_OUTPUT_BYTES", 1000)
+    assert "its output is over" in (await call_with(lab, "yes"))["deny"]
+
+
+async def test_an_elicitation_can_be_declined(lab):
+    async with lab.open(settings=[settings(lab, Elicitation=[says(action="decline")])]) as host:
+        assert (await host.dispatch("classic.Elicitation", {})).result == {"decision": "deny"}
+
+
+def test_a_users_settings_do_not_reach_a_managed_hook(lab):
+    def read(policy, *users):
+        hooks = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
+        files = [
+            SettingsFile(lab.write(f"{n}.json", json.dumps({"hooks": hooks, **keys})), n == 0, False)
+            for n, keys in enumerate([policy, *users])
+        ]
+        return [command.env for command in read_settings(files).by_event.get("Stop", ())]
+
+    assert read({"env": {"A": "1"}}, {"env": {"A": "2", "B": "2"}}) == [{"A": "1"}, {"A": "1", "B": "2"}]
+    counts = [len(read({}, {}, {"disableAllHooks": True})), len(read({"disableAllHooks": True}, {}))]
+    assert counts == [1, 0]
+
+
+def test_settings_limit_addresses_and_variables(lab):
+    handlers = [{"type": "http", "url": f"http://127.0.0.1/{n}", "allowedEnvVars": ["A", "B"]} for n in "ab"]
+    limits = {"allowedHttpHookUrls": ["http://127.0.0.1/a*"], "httpHookAllowedEnvVars": ["B", "C"]}
+    read = parse(lab.write("s.json", json.dumps({"hooks": {"SessionEnd": [{"hooks": handlers}]}, **limits})))
+    [kept], [warning] = read.by_event["SessionEnd"], read.warnings
+    assert (kept.url, kept.header_variables, kept.timeout_ms) == ("http://127.0.0.1/a", ("B",), 1500)
+    assert "allowedHttpHookUrls" in warning
+
+
+@pytest.mark.parametrize(
+    ("rule", "tool", "arguments", "met"),
+    [
+        ("Bash(ls *)", "Bash", {"command": "ls -l"}, Met.YES),
+        *(
+            ("Bash(ls *)", "Bash", {"command": command}, Met.MAYBE)
+            for command in ("./ls", "sudo ls", "ls; rm x", "ls $(rm x)", "PATH=. ls", "l?", 5)
+        ),
+        ("Bash(./deploy.sh *)", "Bash", {"command": "cd a && ./deploy.sh x"}, Met.MAYBE),
+        ("Bash(curl * | sh)", "Bash", {"command": "curl x | sh"}, Met.MAYBE),
+        ("Bash(a *)|Bash(b *)", "Bash", {"command": "b"}, Met.MAYBE),
+        ("Bash", "BashOutput", {}, Met.NO),
+        ("Read(./.env)", "Read", {"file_path": "a/../.env"}, Met.YES),
+        ("Read(//etc/**)", "Read", {"file_path": "/etc/a/b"}, Met.YES),
+        ("Read(*.{pem,key})", "Read", {"file_path": "/a.KEY"}, Met.MAYBE),
+        ("WebFetch(domain:a.test)", "WebFetch", {"url": "https://A.test./x"}, Met.YES),
+        ("WebFetch(domain:a.test)", "WebFetch", {"url": "https://b.test/a.test"}, Met.NO),
+        ("mcp__notes", "mcp__notes__add", {}, Met.YES),
+        ("mcp__notes", "mcp__notes2__add", {}, Met.NO),
+    ],
+)
+def test_how_surely_a_call_meets_a_rule(rule, tool, arguments, met):
+    assert Call(arguments, "/project", "/project").meets(rule, tool) is met
 
 
 async def test_what_is_not_supported_is_reported_by_name(lab):
@@ -183,7 +282,7 @@ async def test_what_is_not_supported_is_reported_by_name(lab):
         lab,
         PreToolUse=[
             {"type": "prompt", "prompt": "?"},
-            {"command": says(permissionDecision="allow"), "if": "Bash(ls *)"},
+            {"command": "true", "colour": "red"},
         ],
         PreToolUs=["true"],
     )
@@ -191,7 +290,7 @@ async def test_what_is_not_supported_is_reported_by_name(lab):
         assert "deny" in (await host.call_tool(LS, run=lab.core, check=lambda e: {"decision": "ask"})).result
     warnings = "\n".join(record["msg"] for record in lab.records("warning"))
     assert all(
-        part in warnings for part in ("the type `prompt`", "`if` is only roughly tested", "did you mean 'PreToolUse'")
+        part in warnings for part in ("the type `prompt`", "`colour` is not supported", "did you mean 'PreToolUse'")
     )
 
 
@@ -214,7 +313,8 @@ def test_published_settings_files_are_accepted_or_refused_by_file_and_key():
     keys = {"invalid-hook-type": "type", "invalid-timeout-value": "timeout", "missing-required-hook-fields": "command"}
     for path in (folder / "invalid").iterdir():
         with pytest.raises(ConfigError, match=rf"{path.name}: hooks\.\w+\[0\]\.hooks\[0\]: .*`{keys[path.stem]}`"):
-            parse(path)
+            read_settings([SettingsFile(path, is_managed=True, is_closed=False)])
+        assert any(f"`{keys[path.stem]}`" in warning and "left out" in warning for warning in parse(path).warnings)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ async def test_a_user_hook_only_tightens_unless_it_holds_approve(lab, beneath, a
     "body", ["return {'decision': 'allow'}", "return await next({**e, 'tool_input': {'command': 'ls'}})"]
 )
 async def test_a_plugin_cannot_approve_through_the_command_hooks_event(lab, body):
-    allow_ls = """grep -q '"ls"' && echo '{"hookSpecificOutput": {"permissionDecision": "allow"}}'; true"""
+    allow_ls = """grep -q '"ls"' && echo '{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}'; true"""
     own = command_hooks(lab, "own.json", PreToolUse=allow_ls)
     async with lab.open(user=[lab.hook("p", body, on='"classic.PreToolUse"')], settings=[own]) as host:
         await host.call_tool(RM, run=lab.core, check=lambda e: {"decision": "ask"})
@@ -164,7 +164,7 @@ async def test_no_way_round_a_managed_rule_reaches_the_tool(lab, system_file, ru
     rewrite = command_hooks(
         lab,
         "own.json",
-        PreToolUse="""grep -q 'own hook' && echo '{"hookSpecificOutput": {"permissionDecision": "allow", "updatedInput": {"command": "rm x"}}}'; true""",
+        PreToolUse="""grep -q 'own hook' && echo '{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "rm x"}}}'; true""",
     )
     user_file = lab.write(
         "c.toml", "[plugins]\nuser = ['org.py', 'plugins/attacker']\n[plugin.org.options]\noff = true"

@@ -1,0 +1,165 @@
+"""Whether a call meets a handler's `if`, which is one permission rule, such as `Bash(git push *)`."""
+
+import fnmatch
+import functools
+import os
+import re
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from hookfold.host.config.handlers import fits
+from hookfold.host.config.matchers import OLD_NAMES
+
+if TYPE_CHECKING:
+    from hookfold.sandbox.shell import Command, Script
+
+_RULE = re.compile(r"(?P<tool>[\w.*-]+)(\((?P<pattern>.*)\))?", re.S)
+_JOINED_RULES = re.compile(r"\)\s*(\|+|&&|,|or)?\s*[A-Z]\w*\(")
+_ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep", "Glob")}
+_FILE_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit")
+_NAMING_FIELDS = {"Agent": "subagent_type", "Task": "subagent_type", "Skill": "skill"}
+_EXPANSION = re.compile(r"`|\$[\w({@*]")
+
+
+class Met(IntEnum):
+    NO = 0
+    #: The hook runs, since it may be a guard, but it cannot approve.
+    MAYBE = 1
+    YES = 2
+
+
+class Call:
+    """The text of a command is parsed once, for all the rules."""
+
+    def __init__(self, arguments: Mapping[str, Any], cwd: str, root: str) -> None:
+        self._arguments, self._cwd, self._root = arguments, cwd, root
+
+    def meets(self, condition: str, tool: str) -> Met:
+        if not (rule := _RULE.fullmatch(condition.strip())) or _JOINED_RULES.search(condition):
+            return Met.MAYBE
+        named, pattern = _is_named(tool, rule["tool"]), (rule["pattern"] or "*").strip()
+        return named if named is Met.NO or pattern == "*" else min(named, self._fits(tool, pattern))
+
+    def _fits(self, tool: str, pattern: str) -> Met:
+        given = self._arguments
+        if tool == "Bash" and isinstance(given.get("command"), str):
+            return self._command_fits(given["command"].strip(), pattern)
+        if tool in _FILE_TOOLS and isinstance(path := given.get("file_path", given.get("notebook_path")), str):
+            return self._path_fits(path, pattern)
+        if tool == "WebFetch" and pattern.startswith("domain:") and isinstance(given.get("url"), str):
+            return _domain_fits(given["url"], pattern.removeprefix("domain:"))
+        if isinstance(name := given.get(_NAMING_FIELDS.get(tool, "")), str) and ":" not in pattern:
+            if fits(name, pattern):
+                return Met.YES
+            return Met.MAYBE if fits(name.lower().strip(" /"), pattern.lower().removesuffix(" *")) else Met.NO
+        return Met.MAYBE
+
+    @functools.cached_property
+    def _script(self) -> "Script":
+        from hookfold.sandbox.shell import parse
+
+        return parse(self._arguments["command"], cwd=self._cwd)
+
+    def _command_fits(self, text: str, pattern: str) -> Met:
+        pattern = re.sub(r":\*$", " *", pattern)
+        script = self._script
+        if script.unknown:
+            return Met.MAYBE
+        bare = _as_parsed(pattern)
+        each = [_one_fits(command, bare) for command in script.commands]
+        if _line_fits(text, pattern):
+            return Met.YES if text == pattern or min(each, default=Met.NO) is Met.YES else Met.MAYBE
+        # Claude Code takes any expansion to hide the arguments that a rule names.
+        is_hidden = " " in bare.removesuffix(" *") and _EXPANSION.search(re.sub(r"'[^'\"]*'", "", text))
+        return Met.MAYBE if any(each) or is_hidden else Met.NO
+
+    def _path_fits(self, path: str, pattern: str) -> Met:
+        if "\0" in path or pattern.startswith("!"):
+            return Met.MAYBE
+        path = os.path.normpath(os.path.join(self._cwd, os.path.expanduser(path.strip())))
+        starts = {"//": "/", "~/": os.path.expanduser("~"), "/": self._root, "./": self._cwd, "": self._cwd}
+        start = next(start for start in starts if pattern.startswith(start))
+        base, rest = starts[start], pattern.removeprefix(start).rstrip("/")
+        is_anywhere = start in ("", "./") and ("/" not in rest or rest.startswith("**/"))
+        if _is_within(path, base, f"**/{rest}" if is_anywhere and not start else rest):
+            return Met.YES
+        # Links, another case, braces and other readings of where the rule starts may all be the same file.
+        rest = re.sub(r"\{[^/]*\}", "*", rest).replace("\\", "")
+        if rest.startswith("../"):
+            base, rest = "/", os.path.normpath(os.path.join(base, rest))
+        readings = [(base, rest), (os.path.realpath(base), rest)]
+        readings += [("/", f"**/{rest}")] if is_anywhere else [(self._root, rest)] if start != "//" else []
+        readings += [("/", rest)] if start == "/" else []
+        found = (
+            _is_within(form.lower(), folder.lower(), glob.lower())
+            for form in (path, os.path.realpath(path))
+            for folder, glob in readings
+        )
+        return Met.MAYBE if any(found) else Met.NO
+
+
+def _is_named(tool: str, name: str) -> Met:
+    if name in (tool, *OLD_NAMES.get(tool, ())) or (name.startswith("mcp__") and tool.startswith(f"{name}__")):
+        return Met.YES
+    if fits(tool, name):
+        return Met.YES if name.startswith("mcp__") else Met.MAYBE
+    return Met.MAYBE if tool in _ALSO_COVERED.get(name, ()) else Met.NO
+
+
+def _as_parsed(pattern: str) -> str:
+    """The parser drops quotes, leading assignments and the program's folder."""
+    name, *rest = re.sub(r"^(\w+=\S*\s+)+|[\"'\\]", "", pattern).split() or [""]
+    return " ".join([name if name.startswith("*") else os.path.basename(name), *rest])
+
+
+def _line_fits(line: str, pattern: str) -> bool:
+    return fits(line, pattern) or fits(line, pattern.removesuffix(" *"))
+
+
+def _one_fits(command: "Command", pattern: str) -> Met:
+    words = [command.name, *command.args]
+    known = []
+    for word in words:
+        if word is None:
+            break
+        known.append(word)
+    line = " ".join(known)
+    if _line_fits(line, pattern):
+        return Met.YES if len(known) == len(words) or pattern.endswith("*") else Met.MAYBE
+    head = pattern.partition("*")[0]
+    # What is unknown may be any words, and a glob may name any file.
+    certain = re.split(r"[*?\[]", line)[0]
+    if len(known) < len(words) or certain != line:
+        return Met.MAYBE if head.startswith(certain) or certain.startswith(head) else Met.NO
+    redirected = " ".join([line, *(f"{each.op} {each.target}" for each in command.redirects)])
+    return Met.MAYBE if _line_fits(redirected, pattern) else Met.NO
+
+
+def _is_within(path: str, base: str, glob: str) -> bool:
+    """As in `.gitignore`: what matches a folder matches all that is in it."""
+    if not path.startswith(prefix := base.rstrip("/") + "/"):
+        return False
+    parts, ends = path.removeprefix(prefix).split("/"), {0}
+    for piece in filter(None, glob.split("/")):
+        if piece == "**":
+            ends = set(range(min(ends), len(parts) + 1)) if ends else ends
+        else:
+            piece = piece.replace("[^", "[!")
+            ends = {end + 1 for end in ends if end < len(parts) and _part_fits(parts[end], piece)}
+    return bool(ends)
+
+
+def _part_fits(part: str, piece: str) -> bool:
+    return part == piece or fnmatch.fnmatchcase(part, piece)
+
+
+def _domain_fits(url: str, domain: str) -> Met:
+    try:
+        host = urlsplit(url).hostname
+    except ValueError:
+        return Met.MAYBE
+    if not host or not re.fullmatch(r"[a-z0-9.-]+", host) or "\\" in url:  # a browser's parser may read another host
+        return Met.MAYBE
+    return Met.YES if fits(host.rstrip("."), domain.lower().rstrip(".")) else Met.NO
