@@ -3,6 +3,7 @@
 import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from hookfold.host.census.reader import Row, is_of_a_command
 from hookfold.host.census.records import MISSED
@@ -37,13 +38,13 @@ class Expectation:
         #: By run and dispatch, for those whose record is still to come.
         self._settled: dict[tuple[str, str | None], _Verdicts] = {}
         self._refused_by_command: set[tuple[str, str | None]] = set()
-        #: For each run, whether its next dispatch may have lost its settles to rotation.
-        self._may_be_cut: dict[str, bool] = {}
+        #: For each run that has lost its start, its first record's time. A dispatch from before may have lost settles.
+        self._cut_at: dict[str, datetime | None] = {}
         self._shadowed_runs: set[str] = set()
 
     def take(self, row: Row) -> Iterator[str]:
         self.just_held = 0
-        self._may_be_cut.setdefault(row.run, row.seq > 1)
+        self._cut_at.setdefault(row.run, row.time if row.seq > 1 else None)
         is_own, key = row.plugin == self.plugin, (row.run, row.dispatch)
         if is_own and row.shadow:
             self._shadowed_runs.add(row.run)
@@ -84,7 +85,6 @@ class Expectation:
     def _take_dispatch(self, row: Row) -> Iterator[str]:
         spec, verdicts = spec_of(self.event), self._settled.pop((row.run, row.dispatch), None)
         why = self._why_no_verdict(row, verdicts)
-        self._may_be_cut[row.run] = False
         is_allowed = not (row.refused or row.error)
         # Where core only decides, what the event guards goes ahead unless it is refused.
         went_ahead = is_allowed if spec.decides else row.core_ran
@@ -119,4 +119,5 @@ class Expectation:
             return None
         if row.run in self._shadowed_runs:
             return "it is in shadow"
-        return None if self._may_be_cut[row.run] else "it has no hook on this event"
+        cut_at, began = self._cut_at[row.run], row.time - timedelta(milliseconds=row.total_ms)
+        return None if cut_at is not None and began <= cut_at else "it has no hook on this event"

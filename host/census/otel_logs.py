@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 #: The fields that may quote an event or a result.
-_CONTENTS = frozenset({"refusal", "input", "result", "reason", "traceback", "stderr"})
+_CONTENTS = frozenset({"refusal", "input", "result", "reason", "traceback", "stderr", "cwd", "root"})
 #: The kinds whose `msg` cannot.
 _PLAIN_KINDS = frozenset({"open", "close", "dispatch", "waiting", "load", "worker"})
 _ELSEWHERE = frozenset({"time", "msg", "labels"})

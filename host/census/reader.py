@@ -54,6 +54,7 @@ class Row(msgspec.Struct, gc=False):
     refusal: str | None = None
     asked_by: str | None = None
     rewritten_by: tuple[str, ...] = ()
+    result_rewritten_by: tuple[str, ...] = ()
     overridden: tuple[str, ...] = ()
     shadow: bool = False
     would: str | None = None

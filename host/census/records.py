@@ -66,6 +66,7 @@ class DispatchRecord(Record):
     refusal: str | None = None
     asked_by: str | None = None
     rewritten_by: list[str] | None = None
+    result_rewritten_by: list[str] | None = None
     overridden: list[str] | None = None
     input: Any = None
     result: Any = None

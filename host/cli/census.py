@@ -89,7 +89,7 @@ def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> 
     def has(row: Row, name: str, value: Any) -> bool:
         if name == "plugin" and any(link.plugin == value for link in row.not_run):
             return True
-        if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by):
+        if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by, *row.result_rewritten_by):
             return True
         if name == "would":
             return row.would is not None

@@ -39,6 +39,7 @@ def _authors(row: Row) -> list[str]:
         row.refused_by and f"refused by {row.refused_by}{f': {row.refusal}' if row.refusal else ''}",
         row.asked_by and f"asked by {row.asked_by}",
         ", ".join(row.rewritten_by) and f"rewritten by {', '.join(row.rewritten_by)}",
+        ", ".join(row.result_rewritten_by) and f"result rewritten by {', '.join(row.result_rewritten_by)}",
         ", ".join(row.overridden) and f"overrode {', '.join(row.overridden)}",
     ]
     return [part for part in said if part]

@@ -9,6 +9,9 @@ from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol.data import same
 from hookfold.protocol.events import STRICTNESS
 
+#: A hook that only adds these has rewritten nothing.
+_NOTES = ("context", "messages")
+
 
 def _results(dispatch: DispatchState) -> Iterator[tuple[TraceEntry, Any]]:
     """Of the links that gave one, outermost first."""
@@ -30,11 +33,12 @@ def author(dispatch: DispatchState, part: Callable[[Any], object], within_core: 
 
 
 def refuser(dispatch: DispatchState) -> str:
-    return author(dispatch, dispatch.spec.refusal_in, dispatch.refused_within)
+    """Not a link that only reworded the refusal."""
+    return author(dispatch, lambda result: dispatch.spec.refusal_in(result) is None, dispatch.refused_within)
 
 
 def asker(dispatch: DispatchState) -> str:
-    return author(dispatch, lambda result: [result.get("decision"), result.get("reason")], dispatch.asked_within)
+    return author(dispatch, lambda result: result.get("decision"), dispatch.asked_within)
 
 
 def rewriters(dispatch: DispatchState) -> list[str]:
@@ -47,6 +51,23 @@ def rewriters(dispatch: DispatchState) -> list[str]:
         if outer.tier != "core" and differ(outer._received, inner._received)
     ]
     return list(dict.fromkeys([*names, *dispatch.rewritten_within]))
+
+
+def result_rewriters(dispatch: DispatchState) -> list[str]:
+    trace = dispatch.answer.trace if dispatch.answer else []
+    if not trace or trace[0]._returned is trace[-1]._returned:
+        return []
+    names = []
+    for (outer, given), (inner, got) in itertools.pairwise(_results(dispatch)):
+        if outer.tier == "core":
+            break
+        if differ(outer._returned, inner._returned) and not same(substance(given), substance(got)):
+            names.append(outer.plugin)
+    return list(dict.fromkeys(names))
+
+
+def substance(result: Any) -> object:
+    return {key: value for key, value in result.items() if key not in _NOTES} if isinstance(result, dict) else result
 
 
 def overridden(dispatch: DispatchState, decision: str) -> list[str]:

@@ -222,6 +222,8 @@ class Ledger:
             decision = result.data.get("decision") or "allow"
             record.asked_by = authors.asker(dispatch) if decision == "ask" else None
             record.overridden = authors.overridden(dispatch, decision) or None
+        elif not (spec.decides or spec.streams):
+            record.result_rewritten_by = authors.result_rewriters(dispatch) or None
         if census.wants_contents:
             contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
             contents |= {"cwd": dispatch.cwd and as_text(dispatch.cwd), "root": as_text(dispatch.services.cwd)}

@@ -21,6 +21,7 @@ from hookfold.host.dispatch.chain import Leg
 from hookfold.host.dispatch.ledger import Ledger
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import Bypass, DispatchState
+from hookfold.protocol.events import STRICTNESS
 from hookfold.protocol.messages import Mark, Settle
 
 #: How long a dispatch waits for a shadow to reach `next`, and again for it to end.
@@ -204,17 +205,17 @@ class Shadow:
         if own.value is None:
             is_passed_up = own.error is real.error
             return ("rewrite" if self._has_rewritten else None, None) if is_passed_up else ("refuse", str(own.error))
-        objection = self._objection(own.value)
-        if objection is not None and objection != (real.value and self._objection(real.value)):
+        strictness, objection = self._objection(own.value)
+        if strictness > (self._objection(real.value)[0] if real.value else 0):
             return "refuse", objection
         if not self._has_called or real.value is None:
             return "answer", None
         is_changed = differ(own.value, real.value) or self._heard.result() != self._said.result()
         return "rewrite" if self._has_rewritten or is_changed else None, None
 
-    def _objection(self, result: Value) -> str | None:
-        """An `ask` counts."""
+    def _objection(self, result: Value) -> tuple[int, str | None]:
+        """How strict it is, and why. An `ask` counts."""
         spec = self._leg.spec
         if spec.refusal == "decision" and result.data.get("decision") == "ask":
-            return f"it asks: {result.data.get('reason') or ''}"
-        return spec.refusal_in(result.data)
+            return STRICTNESS["ask"], f"it asks: {result.data.get('reason') or ''}"
+        return (0, None) if (refusal := spec.refusal_in(result.data)) is None else (STRICTNESS["deny"], refusal)

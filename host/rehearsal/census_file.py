@@ -6,7 +6,7 @@ import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.census.records import VERSION
-from hookfold.host.rehearsal.traffic import ALLOWED, Json, Place, Recorded, Skipped, Verdict, asked
+from hookfold.host.rehearsal.traffic import ALLOWED, Json, Place, Recorded, Skipped, Verdict, asked, result_rewritten
 from hookfold.protocol.catalogue import spec_of
 
 NO_CONTENTS = "the census has no contents for it; set `contents = true` under [census], and record again"
@@ -25,6 +25,7 @@ class _Dispatch(msgspec.Struct):
     refusal: str | None = None
     asked_by: str | None = None
     rewritten_by: list[str] = []
+    result_rewritten_by: list[str] = []
     input: Json | None = None
     result: Any = None
     cwd: str | None = None
@@ -56,7 +57,7 @@ def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
     recorded = Recorded(
         place, record.event, record.input, session=record.session, origin=record.origin.get("surface"), verdict=verdict
     )
-    recorded.cwd, recorded.root = record.cwd, record.root
+    recorded.cwd, recorded.root, recorded.result_rewritten_by = record.cwd, record.root, record.result_rewritten_by
     if verdict.fate == "refused" and not _is_plugin(verdict.plugin):
         if spec.runs_tool:
             recorded.standing_refusal = verdict.reason or "refused"
@@ -78,4 +79,6 @@ def _verdict(record: _Dispatch) -> Verdict:
         return Verdict("refused", record.refused_by, None if reason is None else str(reason))
     if plugins := [name for name in record.rewritten_by if _is_plugin(name)]:
         return Verdict("rewritten", ", ".join(plugins), "it rewrote the event")
+    if record.result_rewritten_by:
+        return result_rewritten(record.result_rewritten_by)
     return ALLOWED if record.core_ran or record.error else Verdict("rewritten", None, "it answered in core's place")

@@ -48,7 +48,7 @@ class Stage:
             failed = (entry.plugin for entry in reversed(played.dispatch.answer.trace) if entry.outcome == "rejected")
             why = str(failure) if isinstance(failure, HookFailed) else f"{type(failure).__name__}: {failure}"
             return Verdict("refused", next(failed, None), why)
-        return verdict_of(played)
+        return verdict_of(played, recorded.result_rewritten_by)
 
     def recorded_verdict(self, recorded: Recorded) -> Verdict:
         return recorded.verdict or without_plugins(recorded, self.host._spec(recorded.event) or spec_of(recorded.event))

@@ -22,6 +22,10 @@ def asked(plugin: str | None, reason: str | None) -> Verdict:
     return Verdict("refused", plugin, f"{ASKS}: {reason}" if reason else ASKS)
 
 
+def result_rewritten(plugins: list[str]) -> Verdict:
+    return Verdict("rewritten", ", ".join(plugins) or None, "it rewrote the result")
+
+
 class Place(msgspec.Struct, frozen=True, gc=False):
     file: str
     line: int
@@ -44,6 +48,8 @@ class Recorded(msgspec.Struct, gc=False):
     verdict: Verdict | None = None
     #: Why something that is not rehearsed, such as the agent's own rules, refused the call. It would do so again.
     standing_refusal: str | None = None
+    #: The plugins that made `core` what it is. What core itself answered is not known.
+    result_rewritten_by: list[str] = []
 
 
 class Skipped(msgspec.Struct, frozen=True, gc=False):

@@ -1,16 +1,14 @@
 """What came of an event that was played, and whose doing it was."""
 
-import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from hookfold.host.dispatch import authors
 from hookfold.host.rehearsal.playing import Played
-from hookfold.host.rehearsal.traffic import ALLOWED, Recorded, Verdict, asked
+from hookfold.host.rehearsal.traffic import ALLOWED, Recorded, Verdict, asked, result_rewritten
 from hookfold.protocol.events import EventSpec
 
 _UNANSWERED = "the call needs approval, and nobody can be asked"
-#: A hook that only adds these has rewritten nothing.
-_NOTES = ("context", "messages")
 
 
 def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
@@ -21,7 +19,7 @@ def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
     return ALLOWED if (reason := spec.refusal_in(core)) is None else Verdict("refused", "engine", str(reason))
 
 
-def verdict_of(played: Played) -> Verdict:
+def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     dispatch = played.dispatch
     spec, answer = dispatch.spec, dispatch.answer
     assert answer and answer.value
@@ -41,26 +39,18 @@ def verdict_of(played: Played) -> Verdict:
         is_overruled = spec.refusal == "decision" and played.given and played.given.get("decision") != "allow"
         return Verdict("allowed", authors.asker(dispatch), "it approves") if is_overruled else ALLOWED
     if played.given is None:
-        return Verdict("rewritten", authors.author(dispatch, _substance, None), "it answered in core's place")
+        return Verdict("rewritten", authors.author(dispatch, authors.substance, None), "it answered in core's place")
     if played.chunks is not None:
         if _said(played.chunks) == _said(played.given):
             return ALLOWED
         hearers = dict.fromkeys(entry.plugin for entry in answer.trace if entry.tier != "core")
         return Verdict("rewritten", ", ".join(hearers), "the stream was rewritten")
-    plugins = [
-        outer.plugin
-        for outer, inner in itertools.pairwise(answer.trace)
-        if outer.tier != "core"
-        and authors.differ(outer._returned, inner._returned)
-        and _substance(outer.returned) != _substance(inner.returned)
-    ]
-    if _substance(result) == _substance(played.given) or not (plugins or spec.runs_tool):
-        return ALLOWED
-    return Verdict("rewritten", ", ".join(dict.fromkeys(plugins)) or None, "it rewrote the result")
-
-
-def _substance(result: Any) -> object:
-    return {key: value for key, value in result.items() if key not in _NOTES} if isinstance(result, dict) else result
+    plugins = authors.result_rewriters(dispatch)
+    if authors.substance(result) != authors.substance(played.given) and (plugins or spec.runs_tool):
+        return result_rewritten(plugins)
+    # A recorded result is already as these plugins left it, so they are taken to rewrite it for as long as they run.
+    plugins = [name for name in already_rewritten_by if any(entry.plugin == name for entry in answer.trace)]
+    return result_rewritten(plugins) if plugins else ALLOWED
 
 
 def _said(chunks: Any) -> object:

@@ -8,7 +8,7 @@ import sys
 import pytest
 import trio
 from census_cli import census
-from support import HOOKFOLD, LS, PASS, hookfold, wait_until
+from support import HOOKFOLD, LS, PASS, hookfold, until, wait_until
 
 GUARD = """
     if e.command == "bug":
@@ -173,6 +173,27 @@ async def test_on_the_tool_path_a_check_that_was_not_reached_and_a_failed_comman
         settled = await host.call_tool(LS, run=lab.core)
     assert expect(lab, "guard:tool.check") == expect(lab, "s.json:classic.PreToolUse") == (1, 1)
     assert "not run: guard.hook" in census("tail", lab.census, "--dispatch", settled.id).stdout
+
+
+async def test_a_slow_dispatch_whose_guards_settle_was_rotated_away_is_not_called_unguarded(lab):
+    released = trio.Event()
+
+    async def answer(e):
+        await released.wait()
+        return {"value": "yes"}
+
+    outer = lab.hook("outer", "r = await next(e)\nif e.command == 'slow': await api.ui.ask('?')\nreturn r")
+    async with lab.open(prepend=[outer], append=[lab.hook("guard")], cores={"ui.ask": answer}) as host:
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(lab.call, host, "slow")
+            await until(lambda: lab.records("settle", plugin="guard"))
+            await lab.call(host)
+            released.set()
+    lines = lab.census.read_text().splitlines(keepends=True)
+    cut = next(at for at, line in enumerate(lines) if '"settle"' in line) + 1
+    lab.write(f"{lab.census.name}.3", "".join(lines[cut:]))
+    lab.census.write_text("")
+    assert expect(lab, "guard:tool.call") == (0, 0)
 
 
 async def test_rotation_exempts_no_whole_run_and_a_mistyped_event_fails(lab):

@@ -239,3 +239,9 @@ async def test_a_user_cannot_put_a_managed_or_required_guard_in_shadow(lab):
     async with lab.open(config, managed=managed) as host:
         assert {plugin.mode for plugin in host.plugins} == {"enforce"}
         assert (await lab.call(host)).result == {"deny": "all"}
+
+
+async def test_one_that_only_rewords_a_real_refusal_would_not_have_refused(lab):
+    async with in_shadow(lab, lab.hook("p", "return {'deny': 'Sorry: ' + (await next(e)).deny}")) as host:
+        await host.dispatch("tool.call", {"tool": "Bash"}, lambda e: {"deny": "no"})
+        assert await would(lab, 1) == [("rewrite", None)]

@@ -74,6 +74,21 @@ async def test_the_calls_own_record_names_whoever_refused_or_rewrote_it_anywhere
     } == expected
 
 
+async def test_rewording_a_refusal_is_not_refusing_and_a_changed_result_names_its_author(lab):
+    user = [
+        lab.hook("polite", "r = await next(e)\nreturn {'deny': 'Sorry: ' + r.deny} if 'deny' in r else r"),
+        lab.hook("noter", "r = await next(e)\nreturn r if 'deny' in r else r | {'context': ['noted']}"),
+        lab.hook("masker", "r = await next(e)\nreturn r if 'deny' in r else r | {'result': 'masked'}"),
+        lab.hook("guard", GUARD),
+    ]
+    async with lab.open(user=user, run=lab.core) as host:
+        await host.call_tool(LS | {"command": "rm"})
+        await host.call_tool(LS, check=lambda e: {"decision": "deny", "reason": "no"})
+        await host.call_tool(LS)
+    told = [(r.get("refused_by"), r.get("result_rewritten_by")) for r in lab.records("dispatch", event="tool.call")]
+    assert told == [("guard", None), ("engine", None), (None, ["masker"])]
+
+
 async def test_a_call_is_recorded_if_only_its_check_is_hooked_and_reasons_can_be_left_out(lab):
     config = lab.write("hookfold.toml", '[census]\nreasons = false\nlabels = {team = "a"}')
     async with lab.open(config, user=[lab.hook("checker", CHECKER, on='"tool.check"')]) as host:

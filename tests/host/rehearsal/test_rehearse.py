@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 from support import SHARED, needs_shared_data
 
@@ -49,6 +50,17 @@ def test_a_transcript_gives_its_root_its_folders_its_results_and_its_refusals(la
     assert changes(report) == [("allowed", "refused", "p"), *[("refused", "allowed", None)] * 2]
     reasons = [change["reason"] for change in report["changed"]]
     assert reasons == ["/home/ada/project /home/ada/project/sub Exit code 128", "json says no", "sure?"]
+
+
+@pytest.mark.parametrize("rewrite", ["'masked'", "r.result + '!'"])
+def test_a_recorded_rewrite_of_a_result_changes_only_when_its_plugin_is_gone(lab, rewrite):
+    lab.hook("masker", f"r = await next(e)\nreturn r | {{'result': {rewrite}}}")
+    config = lab.write("old.toml", '[plugins]\nuser = ["plugins/masker"]\n[census]\ncontents = true')
+    traffic = lab.write("t.jsonl", '{"event": "tool.call", "input": {"tool": "Bash"}, "core": {"result": "raw"}}')
+    cli("run", traffic, "--config", config, "--census", lab.census)
+    assert rehearsed(lab.census, "--config", config)["changed"] == []
+    (change,) = rehearsed(lab.census, "--config", lab.write("new.toml", ""))["changed"]
+    assert (change["before"], change["after"], change["plugin"]) == ("rewritten", "allowed", "masker")
 
 
 def test_a_rotated_census_is_compared_with_what_it_recorded_and_needs_contents(lab):
