@@ -87,6 +87,7 @@ def test_importing_the_host_imports_no_command_line_or_adapter_library():
     [
         ("opentelemetry", "from hookfold.host.blocking import open_host\nwith open_host(otel=True): pass", "otel"),
         ("pydantic_ai", "import hookfold.host.adapters.pydantic_ai", "pydantic-ai"),
+        ("langchain", "import hookfold.host.adapters.langchain", "langchain"),
         ("mcp", "from hookfold.host.cli import main\nmain(['mcp-proxy', '--', 'true'])", "mcp"),
     ],
 )

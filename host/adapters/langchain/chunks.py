@@ -75,8 +75,10 @@ class Parts:
         place = list(self.by_index).index(key)
         if kind == "tool":
             call = tool_call_chunk(name=chunk.get("name"), id=chunk.get("id"), args=added, index=place)
-            return AIMessageChunk("", tool_call_chunks=[call])
-        return AIMessageChunk(added if kind == "text" else [{"type": "reasoning", "reasoning": added, "index": place}])
+            return AIMessageChunk(content="", tool_call_chunks=[call])
+        return AIMessageChunk(
+            content=added if kind == "text" else [{"type": "reasoning", "reasoning": added, "index": place}]
+        )
 
     def text(self, kind: str) -> str:
         return "".join(part.body for part in self.by_index.values() if part.kind == kind)
@@ -104,7 +106,9 @@ class Response:
         chunks = [piece for piece in self.pieces if isinstance(piece, AIMessageChunk)]
         if not chunks:
             return self.pieces[-1] if self.pieces else AIMessage("")
-        whole = message_chunk_to_message(add_ai_message_chunks(*chunks, AIMessageChunk("", chunk_position="last")))
+        whole = message_chunk_to_message(
+            add_ai_message_chunks(*chunks, AIMessageChunk(content="", chunk_position="last"))
+        )
         assert isinstance(whole, AIMessage)
         return whole
 

@@ -117,7 +117,7 @@ class HookedModel(BaseChatModel):
                         await show(piece)
         message = assemble(passed, responses)
         if streams:
-            await show(AIMessageChunk("", chunk_position="last", usage_metadata=message.usage_metadata))
+            await show(AIMessageChunk(content="", chunk_position="last", usage_metadata=message.usage_metadata))
         if streams or not message.id:  # or the stream would show the whole message again
             message.id = message_id
         return ChatResult(generations=[ChatGeneration(message=message)])

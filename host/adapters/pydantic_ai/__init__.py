@@ -26,13 +26,15 @@ with needs_extra("pydantic-ai"):
         CapabilityOrdering,
         WrapRunHandler,
         WrapToolExecuteHandler,
+        WrapToolValidateHandler,
     )
-    from pydantic_ai.exceptions import CallDeferred, ContentFilterError, RunCancelled
-    from pydantic_ai.messages import InstructionPart, ToolCallPart
+    from pydantic_ai.exceptions import CallDeferred, ContentFilterError, ModelRetry, RunCancelled, ToolFailed
+    from pydantic_ai.messages import AgentStreamEvent, CompactionStartEvent, InstructionPart, ToolCallPart
     from pydantic_ai.models import Model, ModelRequestContext
     from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
     from pydantic_ai.toolsets import AbstractToolset
 
+    from hookfold.host.adapters.pydantic_ai.compaction import offer_compaction
     from hookfold.host.adapters.pydantic_ai.control import CONTROL
     from hookfold.host.adapters.pydantic_ai.model import TOKEN_COUNTS, HookedModel
     from hookfold.host.adapters.pydantic_ai.prompts import submit, submit_messages, text_in, unanswered
@@ -116,6 +118,36 @@ class Hookfold(AbstractCapability[Any]):
                 parts = [parts[blocks.index(b)] if b in blocks else InstructionPart(b["text"]) for b in passed]
                 request_context.model_request_parameters = replace(parameters, instruction_parts=parts)
         return request_context
+
+    @property
+    def has_on_event(self) -> bool:
+        return False  # or every run would stream; the one event that it needs is delivered either way
+
+    def listens_to(self, event: AgentStreamEvent) -> bool:
+        return isinstance(event, CompactionStartEvent)
+
+    async def on_event(self, ctx: RunContext[Any], *, event: AgentStreamEvent) -> None:
+        if isinstance(event, CompactionStartEvent) and self._link.is_heard("session.compact"):
+            await offer_compaction(self._turn(ctx), ctx.messages, event)
+
+    async def wrap_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: str | dict[str, Any],
+        handler: WrapToolValidateHandler,
+    ) -> dict[str, Any]:
+        try:
+            return await handler(args)
+        except (ModelRetry, ToolFailed) as error:  # the words of an `args_validator`, which the model reads
+            if not self.host.is_hooked("tool.call"):
+                raise
+            passed = await self._calls.take_back(ctx, call, error)
+            if passed is error:
+                raise
+            raise passed if isinstance(passed, Exception) else type(error)(str(passed)) from None
 
     async def wrap_tool_execute(
         self,

@@ -80,7 +80,7 @@ class Calls:
         return _as_supplied(Results(), await self.link.call_tool(e, run, self.check, self.ask, self.session(ctx)))
 
     async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
-        """Shows a deferred call's result to the `tool.call` hooks. It has run, so nobody is asked."""
+        """Shows the `tool.call` hooks an answer that the tool path did not make. Nothing runs, so nobody is asked."""
         results = Results()
         if isinstance(supplied, RetryPromptPart):
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))

@@ -7,10 +7,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import agents
 import pydantic_ai
 import pytest
-from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool, ToolException
 from pydantic_ai.exceptions import ToolFailed
@@ -101,6 +99,9 @@ def through_langchain(lab, plugins, got):
 
 
 def through_the_openai_recipe(lab, plugins, got):
+    import agents  # here, since it is slow and every test process collects this file
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
     hooked = runpy.run_path(EXAMPLES / "openai-agents/hooked.py")["hooked"]
     asks = [function_call("Bash", {"command": case}, call_id=case) for case in CASES]
     model = ScriptedModel([asks, [assistant_message("done")]])

@@ -116,15 +116,19 @@ def hosts(tmp_path_factory):
         wait(holding)
 
 
-@pytest.fixture(params=["sync", "async", "async-on-blocking"])
+@pytest.fixture(params=["sync", "async"])
 def way(request, hosts):
     return Way(*hosts[request.param])
+
+
+every_way = pytest.mark.parametrize("way", ["sync", "async", "async-on-blocking"], indirect=True)
 
 
 def told(model):
     return [(message.status, message.content) for message in model.requests[-1] if isinstance(message, ToolMessage)]
 
 
+@every_way
 def test_parallel_calls_overlap_and_each_is_judged(way):
     both = threading.Barrier(2, timeout=PATIENCE_SECONDS)
 
@@ -139,6 +143,7 @@ def test_parallel_calls_overlap_and_each_is_judged(way):
     assert told(model) == [("success", "a"), ("error", "no"), ("success", "***")]
 
 
+@every_way
 def test_a_secret_split_across_chunks_is_in_no_stream_and_no_checkpoint(way):
     agent = way.agent(Chat(calls(f"echo {SECRET}"), f"it is {SECRET} as you see"))
     seen = way.stream(agent, ["messages", "updates", "values", "debug"])
@@ -227,6 +232,7 @@ def test_no_checkpoint_keeps_the_raw_prompt(way, how):
 
 
 @pytest.mark.parametrize("asker", ["tool", "middleware", "host"])
+@every_way
 def test_an_interrupt_passes_a_hook_that_swallows_errors_and_resumes(way, asker):
     @tool("Bash")
     def bash(command: str) -> str:

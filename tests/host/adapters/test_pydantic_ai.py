@@ -3,8 +3,6 @@
 import asyncio
 import functools
 import json
-import subprocess
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -470,6 +468,14 @@ async def test_what_a_tool_says_by_raising_is_redacted_and_keeps_its_outcome(lab
         (raising(ModelRetry("hunter2")), "retried"),
         (raising(ToolFailed("hunter2")), "failed"),
         (lambda command: TypeAdapter(int).validate_python("hunter2"), "retried"),
+        (
+            Tool(
+                raising(OSError()),
+                name="Bash",
+                args_validator=lambda ctx, command: raising(ModelRetry("hunter2"))(command),
+            ),
+            "retried",
+        ),
     ]
     async with lab.open(user=policy(lab)) as host:
         for tool, expected in cases:
@@ -543,6 +549,26 @@ async def test_the_events_of_a_turn(lab):
         with pytest.raises(ModelHTTPError):
             await Agent(Script(ModelHTTPError(500, "script")), capabilities=[hookfold]).run("go")
     assert shown == ["go answer be brief\n\nbe kind", "go answer ab", "go error "]
+
+
+@on_asyncio
+async def test_a_hook_can_skip_a_compaction(lab):
+    compacted = []
+
+    class Compacts(AbstractCapability):
+        async def compact_history(self, ctx, request):
+            compacted.append(request.focus)
+
+    def tool(ctx: RunContext, command: str):
+        ctx.request_compaction(focus=command)
+
+    body = 'return {"skip": "no"} if e.instructions == e.messages[0].parts[0].content else await next(e)'
+    async with lab.open(user=[lab.hook("p", body, on='"session.compact"')]) as host:
+        capabilities = [Hookfold(host), Compacts()]
+        await Agent(Script(calls("go"), calls("on")), tools=[Tool(tool, name="Bash")], capabilities=capabilities).run(
+            "go"
+        )
+    assert compacted == ["on"]
 
 
 @on_asyncio
@@ -788,9 +814,3 @@ async def test_cancelling_the_stream_closes_the_model(lab, from_another_task):
 async def test_without_a_step_hook_the_model_is_not_wrapped(lab):
     async with lab.open(user=[lab.hook("p")]) as host:
         assert Hookfold(host).get_wrapper_model(Script()) is None
-
-
-def test_a_missing_extra_says_what_to_install():
-    code = "import sys; sys.modules['pydantic_ai'] = None; import hookfold.host.adapters.pydantic_ai"
-    failed = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
-    assert "pip install 'hookfold[pydantic-ai]'" in failed.stderr

@@ -1,0 +1,23 @@
+"""Lets `session.compact` hooks see a history that is about to be shortened, and keep it whole."""
+
+from collections.abc import Sequence
+
+from pydantic_ai.messages import CompactionStartEvent, ModelMessage
+
+from hookfold.host.adapters.common.turns import Turn
+from hookfold.host.adapters.pydantic_ai.values import as_plain
+
+
+async def offer_compaction(turn: Turn, messages: Sequence[ModelMessage], event: CompactionStartEvent) -> None:
+    """The framework lets a listener cancel a compaction, but not change one, so only `skip` has an effect."""
+    shown = [{"kind": message.kind, "parts": list(map(_shown, message.parts))} for message in messages]
+    e = {"trigger": event.reason, "messages": shown, **({"instructions": event.focus} if event.focus else {})}
+    result = await turn.link.dispatch(
+        "session.compact", as_plain(e, []), lambda e: {"messages": e["messages"]}, turn.session
+    )
+    if "skip" in result:
+        event.cancel(result["skip"])
+
+
+def _shown(part: object) -> dict[str, object]:
+    return {name: getattr(part, name) for name in ("part_kind", "content", "tool_name", "args") if hasattr(part, name)}
