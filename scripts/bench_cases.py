@@ -169,7 +169,7 @@ class Cases:
             "sh": ["cat >/dev/null"],
             "python": [f"{sys.executable} -c 'import json, sys; json.load(sys.stdin)'"],
         }
-        for name, listed in (commands | {"8 commands": ["sleep 0.3"] * 8}).items():
+        for name, listed in (commands | {"8 commands": [f"sleep 0.3 # {n}" for n in range(8)]}).items():
             hooks = [{"hooks": [{"type": "command", "command": command} for command in listed]}]
             (settings := self.folder / "settings.json").write_text(json.dumps({"hooks": {"PreToolUse": hooks}}))
             async with self.open("pass", 0, settings=[settings], run=core) as host:

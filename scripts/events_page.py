@@ -46,7 +46,7 @@ def page() -> str:
             text += f"| `{spec.name}` | `{describe(spec.input)}` | {'yes' if spec.side_effect else 'no'} |\n"
     example = CATALOGUE["classic.PreToolUse"]
     text += (
-        "\n## Events of command hooks\n\nThe input is a [command hook's](tool-path.md#command-hooks) stdin object, "
+        "\n## Events of command hooks\n\nThe input is a [command hook's](command-hooks.md) stdin object, "
         f"with {', '.join(f'`{name}`' for name in example.pinned)} pinned.\nThe result is the merged decision:\n\n"
         f"`{describe(example.result)}`\n\n| Event | A command's matcher tests | Can block |\n|---|---|---|\n"
     )

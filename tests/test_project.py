@@ -19,6 +19,7 @@ PUBLIC = [
     "hookfold.host",
     "hookfold.host.blocking",
     "hookfold.host.testing",
+    "hookfold.host.adapters.langchain",
     "hookfold.host.adapters.pydantic_ai",
     "hookfold.sandbox.shell",
     "hookfold.sandbox.types",

@@ -1,4 +1,4 @@
-"""The census's format. `docs/census.md` describes it; a change that a reader could trip on needs a new `VERSION`."""
+"""The census's format, as in `docs/census-format.md`. A change that a reader could trip on needs a new `VERSION`."""
 
 from datetime import datetime
 from typing import Any

@@ -56,14 +56,14 @@ def rewriters(dispatch: DispatchState) -> list[str]:
 def result_rewriters(dispatch: DispatchState) -> list[str]:
     trace = dispatch.answer.trace if dispatch.answer else []
     if not trace or trace[0]._returned is trace[-1]._returned:
-        return []
+        return list(dispatch.result_rewritten_within)
     names = []
     for (outer, given), (inner, got) in itertools.pairwise(_results(dispatch)):
         if outer.tier == "core":
             break
         if differ(outer._returned, inner._returned) and not same(substance(given), substance(got)):
             names.append(outer.plugin)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *dispatch.result_rewritten_within]))
 
 
 def substance(result: Any) -> object:

@@ -71,6 +71,7 @@ class DispatchState:
     refused_within: str | None = None
     asked_within: str | None = None
     rewritten_within: tuple[str, ...] = ()
+    result_rewritten_within: tuple[str, ...] = ()
     #: Why one of its command hooks was kept from its verdict, if one was.
     command_hindrance: str | None = None
     #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.

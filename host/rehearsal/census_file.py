@@ -57,7 +57,8 @@ def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
     recorded = Recorded(
         place, record.event, record.input, session=record.session, origin=record.origin.get("surface"), verdict=verdict
     )
-    recorded.cwd, recorded.root, recorded.result_rewritten_by = record.cwd, record.root, record.result_rewritten_by
+    recorded.cwd, recorded.root = record.cwd, record.root
+    recorded.result_rewritten_by = [*filter(_is_plugin, record.result_rewritten_by)]
     if verdict.fate == "refused" and not _is_plugin(verdict.plugin):
         if spec.runs_tool:
             recorded.standing_refusal = verdict.reason or "refused"
@@ -79,6 +80,6 @@ def _verdict(record: _Dispatch) -> Verdict:
         return Verdict("refused", record.refused_by, None if reason is None else str(reason))
     if plugins := [name for name in record.rewritten_by if _is_plugin(name)]:
         return Verdict("rewritten", ", ".join(plugins), "it rewrote the event")
-    if record.result_rewritten_by:
-        return result_rewritten(record.result_rewritten_by)
+    if plugins := [name for name in record.result_rewritten_by if _is_plugin(name)]:
+        return result_rewritten(plugins)
     return ALLOWED if record.core_ran or record.error else Verdict("rewritten", None, "it answered in core's place")

@@ -48,8 +48,8 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     plugins = authors.result_rewriters(dispatch)
     if authors.substance(result) != authors.substance(played.given) and (plugins or spec.runs_tool):
         return result_rewritten(plugins)
-    # A recorded result is already as these plugins left it, so they are taken to rewrite it for as long as they run.
-    plugins = [name for name in already_rewritten_by if any(entry.plugin == name for entry in answer.trace)]
+    # A recorded result is already as these plugins left it, so they are taken to rewrite it for as long as they load.
+    plugins = [name for name in already_rewritten_by if any(one.name == name for one in dispatch.chain.plugins)]
     return result_rewritten(plugins) if plugins else ALLOWED
 
 

@@ -123,6 +123,9 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
         command.file.path.name for command, made in zip(commands, decisions, strict=True) if "updated_input" in made
     ]
     dispatch.rewritten_within = tuple(dict.fromkeys([*dispatch.rewritten_within, *files[-1:]]))
+    for command, made in zip(commands, decisions, strict=True):
+        if "updated_output" in made:
+            dispatch.result_rewritten_within = (command.file.path.name,)
     rewriters = [_label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"

@@ -70,6 +70,10 @@ def _ending(decision: Decision) -> list[object]:
     return [decision.get(key) for key in ("decision", "reason", "stop")]
 
 
+def _author_of(field: str, step: Dispatch, within_core: tuple[str, ...]) -> str:
+    return authors.author(step, lambda result: result.get(field), next(iter(within_core), None))
+
+
 def _rewritten(e: Call, decision: Decision) -> Call:
     if decision.get("updated_input") is None:
         return e
@@ -224,8 +228,7 @@ class _Walk:
         elif decision.get("decision") == "ask":
             whole.asked_within = authors.asker(step)
         if decision.get("updated_input") is not None:
-            within = next(iter(step.rewritten_within), None)
-            whole.rewritten_within += (authors.author(step, lambda result: result.get("updated_input"), within),)
+            whole.rewritten_within += (_author_of("updated_input", step, step.rewritten_within),)
 
     async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
         """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
@@ -316,12 +319,17 @@ class _Walk:
             return decision
 
         managed = await self._to_the_end(managed_commands) if name in self.dispatch.chain.commands else {}
+        self.dispatch.result_rewritten_within += dispatch.result_rewritten_within
         others = {}
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed, self.view)).result()
             if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
                 self._credit(dispatch, others)
                 raise _Withheld(others["reason"])
+            if others.get("updated_output") is not None and managed.get("updated_output") is None:
+                self.dispatch.result_rewritten_within += (
+                    _author_of("updated_output", dispatch, dispatch.result_rewritten_within),
+                )
             self._keep_stop(dispatch.managed_decision)
             self.links_after += _as_notes(dict(dispatch.managed_decision)).get("context", ())
         if dispatch.command_hindrance is not None:

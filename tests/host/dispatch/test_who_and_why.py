@@ -89,6 +89,17 @@ async def test_rewording_a_refusal_is_not_refusing_and_a_changed_result_names_it
     assert told == [("guard", None), ("engine", None), (None, ["masker"])]
 
 
+async def test_a_result_that_is_changed_after_the_tool_names_its_author_too(lab):
+    answer = json.dumps({"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": "by a command"}})
+    hooks = {"PostToolUse": [{"hooks": [{"type": "command", "command": f"echo '{answer}'"}]}]}
+    body = "return {'updated_output': 'by a plugin'} if e.tool_input.command == 'pwd' else await next(e)"
+    user = [lab.hook("after", body, on='"classic.PostToolUse"')]
+    async with lab.open(user=user, settings=[lab.write("s.json", json.dumps({"hooks": hooks}))], run=lab.core) as host:
+        results = [(await host.call_tool(LS | {"command": command})).result["result"] for command in ("ls", "pwd")]
+    assert results == ["by a command", "by a plugin"]
+    assert [r["result_rewritten_by"] for r in lab.records("dispatch", event="tool.call")] == [["s.json"], ["after"]]
+
+
 async def test_a_call_is_recorded_if_only_its_check_is_hooked_and_reasons_can_be_left_out(lab):
     config = lab.write("hookfold.toml", '[census]\nreasons = false\nlabels = {team = "a"}')
     async with lab.open(config, user=[lab.hook("checker", CHECKER, on='"tool.check"')]) as host:
