@@ -5,6 +5,7 @@ calls, but not their timing.
 """
 
 import argparse
+import ctypes
 import faulthandler
 import gc
 import json
@@ -94,9 +95,11 @@ class Life:
 
     async def measure(self, early: Usage | None = None) -> Usage:
         """Descriptors are closed a moment after their process or connection has ended."""
-        gc.collect()
         if early is not None:
             await until(lambda: not self._usage().leaks_since(early), 0 if self._chaos.broken else 10)
+        gc.collect()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # or freed events would count as growth
+            trim(0)
         return self._usage()
 
 

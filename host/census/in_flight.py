@@ -30,12 +30,18 @@ class InFlight:
             self._spawn(self._watch)
 
     async def _watch(self) -> None:
-        left = WAITING_SECONDS
-        while True:
+        left: float | None = WAITING_SECONDS
+        while left is not None:
             await anyio.sleep(left)
-            while self.flights and (left := next(iter(self.flights)).began + WAITING_SECONDS - perf_counter()) <= 0:
-                del self.flights[oldest := next(iter(self.flights))]
-                oldest.note_waiting()
-            if not self.flights:
-                self._is_watched = False
-                return
+            left = self._note_overdue()
+        self._is_watched = False
+
+    def _note_overdue(self) -> float | None:
+        """Gives the seconds until the next is due. It is apart from `_watch`, so that no flight is held in a sleep."""
+        while self.flights:
+            oldest = next(iter(self.flights))
+            if (left := oldest.began + WAITING_SECONDS - perf_counter()) > 0:
+                return left
+            del self.flights[oldest]
+            oldest.note_waiting()
+        return None

@@ -2,8 +2,11 @@
 
 import json
 import os
+import time
+import weakref
 
 import pytest
+import trio
 from support import GUARD, LS, until
 
 from hookfold.host import ConfigError
@@ -128,6 +131,23 @@ async def test_a_slow_dispatch_is_recorded_as_it_waits_and_again_when_core_begin
         ("t", False),
         ("t", True),
     ]
+
+
+async def test_the_watcher_does_not_keep_a_flight_that_it_has_noted():
+    class Flight:
+        def __init__(self, seconds_from_now):
+            self.began = time.perf_counter() + seconds_from_now
+
+        def note_waiting(self):
+            pass
+
+    async with trio.open_nursery() as tasks:
+        watcher = in_flight.InFlight(tasks.start_soon)
+        watcher.add(Flight(-1))
+        noted = weakref.ref(next(iter(watcher.flights)))
+        watcher.add(Flight(3600))
+        await until(lambda: noted() is None)
+        tasks.cancel_scope.cancel()
 
 
 def test_the_kit_writes_only_the_census_that_it_is_given_and_never_the_managed_one(lab):
