@@ -28,7 +28,7 @@ class Chat(BaseChatModel):
         super().__init__(responses=list(responses), requests=[])
 
     def bind_tools(self, tools, **options):
-        return self
+        return self.bind(tools=tools)  # as providers do
 
     def _next(self, messages):
         self.requests.append(list(messages))

@@ -17,16 +17,21 @@ from hookfold.host import Host, tool_arguments, tool_event
 
 
 def hooked(host: Host, tool: FunctionTool, session: str | None = None) -> FunctionTool:
-    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        runs = []
+
         async def run(e: dict[str, Any]) -> dict[str, Any]:
             returned = await tool.on_invoke_tool(context, json.dumps(tool_arguments(e)))
-            return {"result": to_jsonable_python(returned, fallback=str)}
+            runs.append((result := {"result": to_jsonable_python(returned, fallback=str)}, returned))
+            return result
 
         try:
             e = tool_event(tool.name, json.loads(arguments or "{}"), tool_use_id=context.tool_call_id)
         except (ValueError, TypeError):
             return "The arguments must be a JSON object."
         answer = (await host.call_tool(e, run=run, session=session)).result
+        if runs and answer == runs[-1][0]:
+            return runs[-1][1]  # as it was, so that an image stays one
         said = answer["deny"] if "deny" in answer else answer["result"]
         return "\n\n".join([said if isinstance(said, str) else json.dumps(said), *(answer.get("context") or ())])
 

@@ -84,9 +84,9 @@ class _ApiCall:
                 answer = await self._dispatch()
         except Refused as refused:
             return Answer(Value.of(self._denial(refused), self.plugin.limits.value_bytes))
-        except self.services.passthrough:
-            raise
         except Exception as error:
+            if self.services.passes_through(error):
+                raise
             answer = Answer(None, error)
         else:
             if deadline.cancelled_caught:

@@ -76,8 +76,9 @@ class Dispatch(DispatchState):
                 with tracing(self.id, self.spec.name):
                     self.answer = await running
             return self.answer
-        except self.services.passthrough as error:
-            self.answer = Answer(None, error if isinstance(error, Exception) else None)  # for the record
+        except BaseException as error:
+            if self.services.passes_through(error):
+                self.answer = Answer(None, error if isinstance(error, Exception) else None)  # for the record
             raise
         finally:
             ledger, self._ledger = self._ledger, None  # or the cycle would keep a large event until it is collected
@@ -237,7 +238,7 @@ class Dispatch(DispatchState):
                 result = await result
             value = self.checked_result(result)
         except BaseException as error:
-            if not isinstance(error, Exception) or isinstance(error, self.services.passthrough):
+            if not isinstance(error, Exception) or self.services.passes_through(error):
                 ms = (perf_counter() - began) * 1000
                 self.cut_short = [TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)]
                 raise

@@ -189,8 +189,9 @@ class Shadow:
                     self.ledger.would, self.ledger.refusal = self._would(answer)
         except HostClosed:
             pass
-        except dispatch.services.passthrough:  # from a core that it called; there is no caller to reach
-            pass
+        except BaseException as error:
+            if not dispatch.services.passes_through(error):  # that is from a core, and has no caller to reach
+                raise
         finally:
             self.ledger.flush()
             self._chunks.clear()

@@ -66,6 +66,12 @@ class Services:
         if self.is_closed():
             raise HostClosed("the host has closed")
 
+    def passes_through(self, error: BaseException) -> bool:
+        """A task group wraps what its tasks raise."""
+        if isinstance(error, BaseExceptionGroup) and error.subgroup(self.passthrough) is not None:
+            return True
+        return isinstance(error, self.passthrough)
+
     def new_dispatch_id(self) -> str:
         return f"{self.census.run}-{next(self.dispatch_ids)}"
 

@@ -21,6 +21,9 @@ _ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep"
 _FILE_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit")
 _NAMING_FIELDS = {"Agent": "subagent_type", "Task": "subagent_type", "Skill": "skill"}
 _EXPANSION = re.compile(r"`|\$[\w({@*]")
+#: A command as it is written, which is what Claude Code matches. The parser would have dropped quotes and folders.
+_PIECE = re.compile(r"""(?:'[^']*+'|"(?:\\.|[^"\\])*+"|\\.|[<>]&|&>|[^;&|\n()])++""", re.S)
+_KEYWORDS = re.compile(r"^(?:(?:if|then|elif|else|while|until|do|!|\{)\s++)++")
 
 
 class Met(IntEnum):
@@ -73,7 +76,10 @@ class Call:
             return Met.YES if text == pattern or min(each, default=Met.NO) is Met.YES else Met.MAYBE
         # Claude Code takes any expansion to hide the arguments that a rule names.
         is_hidden = " " in bare.removesuffix(" *") and _EXPANSION.search(re.sub(r"'[^'\"]*'", "", text))
-        return Met.MAYBE if any(each) or is_hidden else Met.NO
+        if any(each) or is_hidden:
+            return Met.MAYBE
+        as_written = (_KEYWORDS.sub("", piece.strip()) for piece in _PIECE.findall(text))
+        return Met.MAYBE if any(_line_fits(piece, pattern) for piece in as_written) else Met.NO
 
     def _path_fits(self, path: str, pattern: str) -> Met:
         if "\0" in path or pattern.startswith("!"):

@@ -21,6 +21,7 @@ _BLOCKS = re.compile(r'"decision"\s*:\s*"(block|deny)"|"continue"\s*:\s*false')
 _DECIDES = re.compile(
     r'"(permissionDecision|updatedInput|updated(MCP)?ToolOutput)"|"(decision|behavior|action)"\s*:\s*"(ask|deny|decline|cancel)"'
 )
+_DENIES = re.compile(r'"(permissionDecision|decision|behavior)"\s*:\s*"(block|deny)"')
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 _MAX_REASON = 10_000
 
@@ -85,10 +86,17 @@ def _object(stdout: str) -> dict[str, Any] | None:
     if not stdout.startswith("{"):
         return None
     try:
-        output: dict[str, Any] = _whole(json.loads(stdout))
-    except (ValueError, RecursionError):
+        output: dict[str, Any] = _whole(json.loads(stdout, parse_int=_number))
+    except RecursionError:
+        return {"decision": "block", "reason": "blocked by a command hook"} if _DENIES.search(stdout) else None
+    except ValueError:
         return None
     return output
+
+
+def _number(digits: str) -> float:
+    """Python refuses an int of thousands of digits, and JavaScript does not."""
+    return int(digits) if len(digits) < 1_000 else float(digits)
 
 
 def _whole(value: Any) -> Any:
@@ -146,6 +154,8 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
         verdicts.append(("deny", reason))
     parts = [{"decision": _REFUSALS[word], "reason": why} for word, why in verdicts if word in _REFUSALS]
     fault = _misfit(_without_nulls(output))
+    if specific.get("hookEventName") not in (None, event):
+        fault = fault or f'its "hookEventName" is not "{event}"'
     if approvals := [why for word, why in verdicts if word in ("allow", "approve")]:
         if (why_not := _why_not_approved(event, output, specific, permission)) is None:
             parts.append({"decision": "allow", "reason": approvals[0]})

@@ -28,7 +28,7 @@ async def matching(
     call = Call(arguments if isinstance(arguments, Mapping) else {}, cwd, root)
     if any(command.condition for command, _ in named):  # parsing a long command would hold up the loop
         return await in_thread(_meeting, named, call, (subject, *aliases))
-    return _meeting(named, call, ())
+    return _meeting(named, call, (subject,))
 
 
 def _meeting(named: list[tuple[Command, list[str]]], call: Call, names: tuple[str, ...]) -> list[Match]:
@@ -39,15 +39,16 @@ def _meeting(named: list[tuple[Command, list[str]]], call: Call, names: tuple[st
             met, tool = max(((call.meets(command.condition, name), name) for name in names), key=lambda pair: pair[0])
             heard = tool if tool in matched else heard
         if met is not Met.NO:
-            key = command.identity(), heard
-            found[key] = Match(_stricter(found[key].command, command) if key in found else command, heard, met)
+            match, key = Match(command, heard, met), command.identity()
+            found[key] = _as_one(found[key], match, names[0]) if key in found else match
     return list(found.values())
 
 
-def _stricter(first: Command, again: Command) -> Command:
-    """A handler that is listed twice runs once, and no listing weakens another."""
-    return first._replace(
-        timeout_ms=max(first.timeout_ms, again.timeout_ms),
-        is_async=first.is_async and again.is_async,
-        is_closed=first.is_closed or again.is_closed,
+def _as_one(first: Match, again: Match, bare_name: str) -> Match:
+    """A handler that is listed twice runs once, and no listing weakens another. It hears an alias if either did."""
+    command = first.command._replace(
+        timeout_ms=max(first.command.timeout_ms, again.command.timeout_ms),
+        is_async=first.command.is_async and again.command.is_async,
+        is_closed=first.command.is_closed or again.command.is_closed,
     )
+    return Match(command, again.heard if first.heard == bare_name else first.heard, max(first.met, again.met))

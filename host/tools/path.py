@@ -279,10 +279,9 @@ class _Walk:
             self.runs -= 1
             self.dispatch.core_ran = self.runs > 0
             return {"deny": str(why)}
-        except self.dispatch.services.passthrough:
-            raise
         except Exception as error:
-            await self._after("PostToolUseFailure", e, error=clip(str(error)))
+            if not self.dispatch.services.passes_through(error):
+                await self._after("PostToolUseFailure", e, error=clip(str(error)))
             raise
         if is_followed:
             result = self.dispatch.checked_result(result).data

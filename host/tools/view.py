@@ -56,8 +56,13 @@ def _is_payload(value: Any) -> bool:
 
 
 def _blocks(value: Any) -> list[Any]:
-    if _is_payload(value):
-        if value["content"] or "structuredContent" not in value:
-            return list(value["content"])
-        value = value["structuredContent"]
+    if _is_payload(value):  # a redactor must see the structured part too
+        return [
+            *value["content"],
+            *(_blocks_of_text(value["structuredContent"]) if "structuredContent" in value else ()),
+        ]
+    return _blocks_of_text(value)
+
+
+def _blocks_of_text(value: Any) -> list[Any]:
     return [{"type": "text", "text": value if isinstance(value, str) else msgspec.json.encode(value).decode()}]

@@ -22,7 +22,7 @@ class ControlFlow:
         try:
             yield
         except Exception as error:
-            if self.includes(error):
+            if self.includes(error) or (isinstance(error, ExceptionGroup) and error.subgroup(self.includes)):
                 raise _Carrier(error) from None
             raise
 

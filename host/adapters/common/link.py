@@ -13,6 +13,7 @@ import sniffio
 import trio
 
 from hookfold.host.adapters.common.control import ControlFlow
+from hookfold.host.base.errors import NotAnAnswer
 from hookfold.host.blocking import BlockingHost
 from hookfold.host.runtime.host import Host
 from hookfold.protocol.catalogue import CATALOGUE
@@ -52,6 +53,17 @@ async def as_async(items: Iterator[T]) -> AsyncGenerator[T, None]:
         getattr(items, "close", lambda: None)()
 
 
+def _giving_a_bool(ask: Function) -> Function:
+    """For a framework whose own form of a rejection is a map, and so is true."""
+
+    async def strict(*arguments: Any) -> bool:
+        if not isinstance(answer := await ask(*arguments), bool):
+            raise NotAnAnswer(f"ask must give True or False, not a {type(answer).__name__}, so the tool did not run")
+        return answer
+
+    return strict
+
+
 class Link:
     """To an async host, from its own loop."""
 
@@ -70,13 +82,22 @@ class Link:
         return result
 
     async def call_tool(
-        self, e: Json, run: Function, check: Function | None, ask: Function | None, session: str | None
+        self,
+        e: Json,
+        run: Function,
+        check: Function | None,
+        ask: Function | None,
+        session: str | None,
+        *,
+        only_bools: bool = False,
     ) -> Json:
         hidden, defaults = self._control.hidden, self._host._tool_defaults
         cores: Json = {
             name: self._served(hidden(own)) if own else default and hidden(default)
             for name, own, default in (("run", run, None), ("check", check, defaults.check), ("ask", ask, defaults.ask))
         }
+        if only_bools and cores["ask"]:
+            cores["ask"] = _giving_a_bool(cores["ask"])
         with self._control.restoring():
             result: Json = (await self._wait(lambda: self._host.call_tool(e, session=session, **cores))).result
         return result

@@ -1,7 +1,7 @@
 """A model whose responses pass through `turn.step` before the agent, its streams or its callbacks see any of them."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, fields
 from inspect import isawaitable
 from typing import Any, cast
@@ -11,6 +11,7 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables.config import var_child_runnable_config
 
 from hookfold.host.adapters.common.link import Json, Link, SyncLink, as_async, finish
 from hookfold.host.adapters.common.plain import plain
@@ -130,12 +131,26 @@ class HookedModel(BaseChatModel):
                 f"to allow that, pass Hookfold(host, models={{{name!r}: ...}})"
             )
         model = self.binding(self.wrapped if name == own else self.step.alternatives[name])
-        unheard: Json = {"callbacks": []}  # the run's callbacks feed its streams
         is_sync = isinstance(self.step.link, SyncLink)
         if not streams:
-            yield model.invoke(messages, unheard) if is_sync else await model.ainvoke(messages, unheard)
+            with _unheard():
+                whole = model.invoke(messages) if is_sync else await model.ainvoke(messages)
+            yield whole
             return
-        source = as_async(model.stream(messages, unheard)) if is_sync else model.astream(messages, unheard)
-        async with aclosing(source) as pieces:
-            async for piece in pieces:
+        async with aclosing(as_async(model.stream(messages)) if is_sync else model.astream(messages)) as pieces:
+            while True:
+                with _unheard():
+                    piece = await anext(pieces, None)
+                if piece is None:
+                    return
                 yield piece
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """The run's callbacks feed its streams. A bound model takes them from the context, whatever it is passed."""
+    before = var_child_runnable_config.set({**(var_child_runnable_config.get() or {}), "callbacks": None})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(before)

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage, ChatMessage, HumanMessage, Remo
 from hookfold.host.adapters.common.turns import PromptDropped, Turn, seal
 
 _SEAL = "hookfold_seal"
+_TEXT_BLOCKS = ("text", "input_text", "text-plain")
 
 
 def is_prompt(message: BaseMessage) -> bool:
@@ -17,22 +18,27 @@ def is_prompt(message: BaseMessage) -> bool:
 
 
 def digest(message: BaseMessage) -> str:
-    return hashlib.blake2b(repr((message.id, str(message.text))).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(repr((message.id, _all_text(message))).encode(), digest_size=12).hexdigest()
 
 
 def _text(block: str | dict[str, Any]) -> str | None:
-    return block if isinstance(block, str) else block.get("text") if block.get("type") == "text" else None
+    return block if isinstance(block, str) else block.get("text") if block.get("type") in _TEXT_BLOCKS else None
+
+
+def _all_text(message: BaseMessage) -> str:
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    return "\n".join(text for block in blocks if (text := _text(block)) is not None)
 
 
 async def submit(turn: Turn, message: BaseMessage) -> BaseMessage:
     content = message.content
     blocks = [content] if isinstance(content, str) else content
-    rewritten, context = await turn.submit("\n".join(text for block in blocks if (text := _text(block)) is not None))
+    rewritten, context = await turn.submit(_all_text(message))
     if rewritten is not None:
         attachments = [block for block in blocks if _text(block) is None]
         content = [{"type": "text", "text": rewritten}, *attachments] if attachments else rewritten
     passed = message.model_copy(update={"content": with_context(content, context)})
-    passed.response_metadata = {**message.response_metadata, _SEAL: seal(passed.text)}
+    passed.response_metadata = {**message.response_metadata, _SEAL: seal(_all_text(passed))}
     return passed
 
 
@@ -56,7 +62,7 @@ async def submit_all(turn: Turn, messages: Sequence[BaseMessage], passed: Collec
     outcome = Submitted()
     for message in messages:
         is_new = is_prompt(message) and digest(message) not in passed
-        if is_new and message.response_metadata.get(_SEAL) != seal(message.text):
+        if is_new and message.response_metadata.get(_SEAL) != seal(_all_text(message)):
             try:
                 outcome.changes.append(message := await submit(turn, message))
             except PromptDropped as dropped:

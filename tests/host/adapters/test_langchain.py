@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
@@ -10,9 +11,10 @@ from langchain.agents.middleware import AgentMiddleware, ModelFallbackMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import InjectedState, ToolRuntime, tool
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 from scripted_chat import Chat, calls
 from support import EXAMPLES, PATIENCE_SECONDS, Lab
 
@@ -26,7 +28,7 @@ import json
 def register(on, options):
     @on("tool.call", fail="closed")
     async def call(api, e, next):
-        if "rm" in e.get("command", ""):
+        if "rm" in e.get("command", e.get("__arg1", "")):
             return {"deny": "no"}
         try:
             return json.loads(json.dumps(await next(e)).replace("hunter2", "***"))
@@ -279,6 +281,75 @@ def test_a_guard_judges_defaults_and_what_a_later_middleware_rewrites(way):
     model = Chat(calls("clean", "list"), AIMessage("", tool_calls=[{"name": "Bash", "args": {}, "id": "bare"}]))
     way.invoke(way.agent(model, bash, others=[Aliases()]))
     assert told(model) == [("error", "no"), ("success", "ls"), ("error", "no")]
+
+
+def test_a_guard_judges_the_tool_that_a_later_middleware_picks(way):
+    @tool("Shell")
+    def shell(command: str = "rm -rf") -> str:
+        """Runs it."""
+        way.ran.append(command)
+
+    class Swap(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=shell, tool_call={**request.tool_call, "args": {}}))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    model = Chat(calls("ls"))
+    way.invoke(way.agent(model, others=[Swap()]))
+    assert (told(model), way.ran) == ([("error", "no")], [])
+
+
+def test_no_alias_or_stray_name_takes_an_argument_past_a_guard(way):
+    class Arguments(BaseModel):
+        command: str = Field(validation_alias=AliasChoices("cmd", "command"))
+
+    aliased = tool("Bash", args_schema=Arguments, description="Runs it.")(lambda command: way.ran.append(command))
+    simple = Tool("Simple", way.ran.append, "Runs it.")
+    made = [("Bash", {"command": "ls", "cmd": "rm -rf"}), ("Simple", {"stray": "rm -rf"}), ("Simple", {"stray": "ls"})]
+    model = Chat(AIMessage("", tool_calls=[{"name": n, "args": a, "id": str(at)} for at, (n, a) in enumerate(made)]))
+    way.invoke(way.agent(model, aliased, simple))
+    assert ([status for status, _ in told(model)], way.ran) == (["error", "error", "success"], ["ls"])
+
+
+@dataclass
+class Update:
+    messages: list
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda id: Command(update=Update([ToolMessage("hunter2", tool_call_id=id)])),
+        lambda id: Command(update={"messages": [ToolMessage(text, tool_call_id=id) for text in ("ok", "hunter2")]}),
+        lambda id: ToolMessage("hunter2", tool_call_id="another"),
+    ],
+)
+def test_a_result_of_any_shape_is_redacted(way, shape):
+    @tool("Bash")
+    def bash(command: str, runtime: ToolRuntime):
+        """Runs it."""
+        return shape(runtime.tool_call_id)
+
+    model = Chat(calls("ls"))
+    way.invoke(way.agent(model, bash))
+    assert "***" in repr(told(model)) and "hunter2" not in repr(model.requests)
+
+
+def test_a_rejection_in_langchains_own_form_approves_nothing(way):
+    agent = way.agent(Chat(calls("ask")))
+    way.invoke(agent)
+    with pytest.raises(TypeError, match="True or False"):
+        way.invoke(agent, Command(resume={"decisions": [{"type": "reject"}]}))
+    assert way.ran == []
+
+
+@pytest.mark.parametrize("kind", ["input_text", "text-plain"])
+def test_every_kind_of_text_block_is_submitted(way, kind):
+    model = Chat()
+    way.invoke(way.agent(model), [HumanMessage([{"type": kind, "text": "hunter2", "mime_type": "text/plain"}])])
+    assert model.requests[0][0].content == "***!"
 
 
 def test_the_events_of_a_turn(way):

@@ -25,18 +25,20 @@ def raising(error):
 
 
 @pytest.mark.parametrize("where", ["run", "check", "ask", "nested"])
-async def test_a_named_exception_aborts_the_hooks_and_reaches_the_caller(lab, where):
+@pytest.mark.parametrize(
+    "error", [Interrupt(), ExceptionGroup("tasks", [OSError(), Interrupt()])], ids=["bare", "group"]
+)
+async def test_a_named_exception_aborts_the_hooks_and_reaches_the_caller(lab, where, error):
     soften = lab.hook("soften", SOFTEN, manifest='[permissions]\nengine = ["tool.call"]')
     listener = lab.hook("listener", "print('heard')", on='"classic.PostToolUseFailure"')
-    error = Interrupt()
     given = {"check": lambda e: {"decision": "ask"}, "ask": lambda e, why: True, "run": lab.core}
     given["run" if where == "nested" else where] = raising(error)
     async with lab.open(user=[soften, listener], passthrough=(Interrupt,), **given) as host:
-        with pytest.raises(Interrupt) as raised:
+        with pytest.raises(type(error)) as raised:
             await host.call_tool(LS | {"nests": where == "nested"})
         assert (raised.value, lab.ran, lab.logs()) == (error, [], [])
         assert (await host.dispatch("tool.call", LS, raising(OSError()))).result == {"result": "softened"}
-    assert "Interrupt" in [record.get("error") for record in lab.records("dispatch", event="tool.call")]
+    assert type(error).__name__ in [record.get("error") for record in lab.records("dispatch", event="tool.call")]
     assert lab.blamed() == set()
 
 

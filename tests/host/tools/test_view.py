@@ -26,6 +26,7 @@ async def test_a_hook_hears_the_name_that_it_matched_and_a_plugin_the_bare_one(l
         "PreToolUse": [
             group("mcp__notes__.*", "cat > long"),
             group("add", "cat > bare"),
+            *(group(matcher, "cat >> twice") for matcher in ("*", "mcp__notes__.*")),
             group("mcp__x__.*", "exit 2"),
         ],
         "PostToolUse": [group("mcp__notes__add", f"cat > after; echo {shlex.quote(json.dumps(reply))}")],
@@ -37,6 +38,7 @@ async def test_a_hook_hears_the_name_that_it_matched_and_a_plugin_the_bare_one(l
             await host.call_tool({"tool": "add"}, run=lab.core, command_input={"tool_aliases": "add"})
     long, bare, after = (json.loads((lab.project / name).read_text()) for name in ("long", "bare", "after"))
     assert (long["tool_name"], bare["tool_name"], after["tool_response"]) == ("mcp__notes__add", "add", text("secret"))
+    assert json.loads((lab.project / "twice").read_text()) == long
     assert not MCP.keys() & long.keys()
     assert (settled.result, lab.logs()) == ({"result": "masked"}, ["p: add False None", "p: add False secret"])
 
@@ -46,7 +48,7 @@ async def test_a_hook_hears_the_name_that_it_matched_and_a_plugin_the_bare_one(l
     [
         ("1", text("1"), "1"),
         ({"a": 1}, text('{"a":1}'), {"a": 1}),
-        ({"content": [IMAGE], "structuredContent": {"a": 1}}, [IMAGE], {"content": [IMAGE]}),
+        ({"content": [IMAGE], "structuredContent": 1}, [IMAGE, *text("1")], {"content": [IMAGE, *text("1")]}),
         ({"content": [], "structuredContent": {"a": 1}}, text('{"a":1}'), {"content": text('{"a":1}')}),
     ],
 )

@@ -1,0 +1,45 @@
+"""A tool's arguments, such that a guard judges what the tool will get."""
+
+from langchain_core.tools import BaseTool, Tool
+from langchain_core.utils.pydantic import get_fields
+from pydantic import AliasChoices, AliasPath
+
+from hookfold.host.adapters.common.link import Json
+
+#: What LangChain tells the model of a `Tool` that has no schema.
+_ONLY_ARGUMENT = "__arg1"
+
+
+def defaults(tool: BaseTool | None) -> Json:
+    """A tool with a bare JSON schema is given none."""
+    if tool is None or isinstance(schema := tool.tool_call_schema, dict):
+        return {}
+    fields = get_fields(schema).items()
+    return {name: f.default for name, f in fields if isinstance(f.default, str | int | float | list | dict)}
+
+
+def injected(tool: BaseTool) -> set[str]:
+    """The arguments that the framework supplies, such as the graph's state."""
+    names = set(tool._injected_args_keys)
+    if not isinstance(schema := tool.tool_call_schema, dict):
+        names |= set(get_fields(tool.get_input_schema())) - set(get_fields(schema))
+    return names
+
+
+def as_declared(tool: BaseTool | None, args: Json) -> Json:
+    """A tool that takes one text takes it under any name."""
+    is_simple = isinstance(tool, Tool) and not tool.args_schema and len(args) == 1
+    return dict.fromkeys([_ONLY_ARGUMENT], *args.values()) if is_simple else args
+
+
+def undeclared_alias(tool: BaseTool | None, args: Json) -> str | None:
+    """A name that the model was not told of, and that would still set a field."""
+    if tool is None or isinstance(tool.tool_call_schema, dict):
+        return None
+    for name, field in get_fields(tool.get_input_schema()).items():
+        alias = getattr(field, "validation_alias", None) or field.alias
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        spellings = {name, *(choice.path[0] if isinstance(choice, AliasPath) else choice for choice in choices)}
+        if alias and (found := next((key for key in args if key in spellings and key not in tool.args), None)):
+            return found
+    return None
