@@ -1,10 +1,14 @@
-"""Where a dispatch's time goes: each process's CPU, and the host's by part. `python scripts/bench_profile.py`"""
+"""Where the time of a dispatch and of a start goes. `python scripts/bench_profile.py`"""
 
 import cProfile
 import pstats
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +32,40 @@ PARTS = {
     "segments and queues": ("hookfold/",),
 }
 SHOWN = [part for part in PARTS if part != "waiting"]
+
+#: For each process, the steps of its start.
+STARTS = {
+    "host": {
+        "`asyncio`, `anyio`, `msgspec`": "import asyncio, anyio, msgspec",
+        "anyio's backend": "import anyio._backends._asyncio",
+        "other libraries": "import RestrictedPython, dataclasses, hashlib, json, platformdirs.unix, sqlite3, tomllib",
+        "hookfold's modules": "from hookfold.host.runtime import given, opening, running",
+    },
+    "template": {
+        "`msgspec`": "import gc; gc.disable(); import msgspec",
+        "the worker's modules": "from hookfold.worker import main",
+        "the facades": "main.warm_up(); main.build_facades()",
+    },
+}
+
+
+def start_ms(steps: list[str]) -> list[float]:
+    """Python's own start, each step, and the exit: the median of 21 new processes."""
+    program = "; ".join(f"{step}; print(time.perf_counter())" for step in ("import time", *steps))
+    runs = []
+    for _ in range(21):
+        began, printed = time.perf_counter(), subprocess.check_output([sys.executable, "-c", program])
+        runs.append(
+            [late - early for early, late in pairwise([began, *map(float, printed.split()), time.perf_counter()])]
+        )
+    return [statistics.median(seconds) * 1000 for seconds in zip(*runs, strict=True)]
+
+
+def print_starts() -> None:
+    print("\n| Process | Steps of its start, in ms |\n|---|---|")
+    for process, steps in STARTS.items():
+        taken = zip(["Python", *steps, "exit"], start_ms([*steps.values()]), strict=True)
+        print(f"| {process} | {'; '.join(f'{name} {ms:.0f}' for name, ms in taken)} |")
 
 
 def part_of(function: tuple[str, int, str]) -> str | None:
@@ -68,3 +106,4 @@ async def main(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         anyio.run(main, Path(temporary), backend="asyncio")
+    print_starts()

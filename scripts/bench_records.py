@@ -20,6 +20,7 @@ def without_them() -> contextlib.ExitStack:
     patches.enter_context(mock.patch.object(Chain, "seal", lambda self, lines: lines))
     patches.enter_context(mock.patch.object(InFlight, "add", lambda self, flight: None))
     patches.enter_context(mock.patch.object(authors, "rewriters", lambda dispatch: []))
+    patches.enter_context(mock.patch.object(authors, "result_rewriters", lambda dispatch: []))
     return patches
 
 

@@ -10,7 +10,6 @@ import select
 import signal
 import socket
 import sys
-import traceback
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
@@ -120,8 +119,8 @@ class _Template:
             code = 0
         except ConnectionError:
             code = 0
-        except BaseException:
-            traceback.print_exc(limit=-3)
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
             sys.stderr.flush()
         finally:
             os._exit(code)

@@ -29,6 +29,8 @@ from hookfold.protocol.limits import Limits, TierLimits, given_limits
 
 #: Who listed a plugin, or wrote a table. A `user` plugin that the embedder lists is the user's.
 Author = Literal["managed", "embedder", "user", "project"]
+#: The authors whose files the user can change.
+USERS: tuple[Author, ...] = ("user", "project")
 
 MANAGED_FILE = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hookfold/managed.toml")
 _DEFAULTS = msgspec.structs.asdict(Limits()) | {"isolation": "auto", "watch": False, "otel": False, "sandbox": True}

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.base.errors import ConfigError, LoadError
-from hookfold.host.config.config import Config, Listing, PluginTable, merge
+from hookfold.host.config.config import USERS, Config, Listing, PluginTable, merge
 from hookfold.host.config.manifest import Permissions
 from hookfold.host.plugins.plugin import Bound, Grant, Plugin
 from hookfold.host.plugins.reach import Reach
@@ -29,7 +29,7 @@ def _outranks(plugin: Plugin, listing: Listing) -> bool:
 
 
 def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgives_users: bool) -> Plugin:
-    is_forgiven = forgives_users and listing.author in ("user", "project")
+    is_forgiven = forgives_users and listing.author in USERS
     error = None
     try:
         source_kb = config.confinement(listing.tier).limits.source_kb
@@ -124,7 +124,7 @@ def unused_tables(config: Config, plugins: list[Plugin]) -> list[str]:
         named = [plugin for plugin in plugins if table.name in plugin.names]
         if not named:
             why = "no plugin has that name"
-        elif table.author in ("user", "project") and config.is_sealed(named[0].tier, named[0].names):
+        elif table.author in USERS and config.is_sealed(named[0].tier, named[0].names):
             why = "that plugin is managed" if named[0].is_managed else "the managed file requires that plugin"
         elif table.author == "project" and all(plugin.listing.author != "project" for plugin in named):
             why = "a project's file can set only its own plugins"

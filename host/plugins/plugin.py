@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from hookfold.host.config.config import Confinement, Listing
+from hookfold.host.config.config import USERS, Confinement, Listing
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.config.manifest import Permissions
 from hookfold.host.plugins.source import Source
@@ -67,7 +67,7 @@ class Plugin(msgspec.Struct, frozen=True):
 
     @property
     def is_the_users(self) -> bool:
-        return self.listing.author in ("user", "project")
+        return self.listing.author in USERS
 
     @property
     def name(self) -> str:
