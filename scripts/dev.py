@@ -20,7 +20,6 @@ IS_LOWEST = sys.argv[1:2] == ["check"] and "--lowest" in sys.argv
 VENV = ROOT / (os.environ.get("HOOKFOLD_VENV", ".venv") + "-lowest" * IS_LOWEST)
 EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
 PYTEST = "-q", "-rfEs", "-n", str(min(4, (os.cpu_count() or 1) + 1))
-SOURCE = "host", "protocol", "sandbox", "worker"
 AGENTS = ROOT / ".agents"
 AGENT_VERSIONS = "@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0"
 
@@ -39,7 +38,7 @@ def set_up(requirement: str) -> None:
     pins = lowest_versions() if IS_LOWEST else []
     python = str(VENV / "bin/python")
     run("uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, "-e", requirement, *pins)
-    run("python", "-m", "compileall", "-q", *SOURCE)  # as an install would; PYTHONDONTWRITEBYTECODE may be set
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes would compile hookfold again
 
 
 def set_up_agents() -> None:
