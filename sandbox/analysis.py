@@ -3,14 +3,14 @@
 import ast
 import marshal
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.protocol.text import suggest
 from hookfold.sandbox import offered
 from hookfold.sandbox.flow import Flow
-from hookfold.sandbox.inventory import Analysis, Inventory
+from hookfold.sandbox.inventory import Analysis, HookUse, Inventory
 from hookfold.sandbox.names import PACKAGE_FILE, absolute_name, is_dunder, name_refusal
 from hookfold.sandbox.policy import Refusal, Refused, parse, restrict
 from hookfold.sandbox.scopes import Function, Module, parameters, resolve
@@ -48,10 +48,10 @@ def analyse(entry: str, read: ReadSource) -> Analysis:
     return Analysis(reader.sources, inventory, sorted(set(refusals)), code, reader.imports_shell)
 
 
-def check_patterns(inventory: Inventory, events: Mapping[str, EventSpec]) -> list[Refusal]:
+def check_patterns(hooks: Iterable[HookUse], events: Mapping[str, EventSpec]) -> list[Refusal]:
     """Apart from `analyse`, because other plugins and the embedder add to the events."""
     refusals = []
-    for hook in inventory.hooks:
+    for hook in hooks:
         try:
             select(hook.pattern, events, generator=hook.generator)
         except PatternError as error:

@@ -1,5 +1,7 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -40,5 +42,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="hookfold")
 def main() -> None:
     """The hooks backend for agent CLIs."""
+    atexit.register(gc.freeze)  # searching every module for cycles, only to exit, is a sixth of a short command
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

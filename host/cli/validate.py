@@ -16,7 +16,7 @@ from hookfold.protocol.limits import Limits
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.protocol.text import printable
 from hookfold.sandbox.analysis import check_patterns
-from hookfold.sandbox.inventory import HookUse, Inventory
+from hookfold.sandbox.inventory import HookUse
 from hookfold.sandbox.policy import Refusal
 
 _NEEDS = {
@@ -83,7 +83,7 @@ def _report(
             warnings.append(f"{hook.pattern} was not checked; validate this together with {', '.join(unseen)}")
         elif hook.pattern not in declared:  # whether such an event streams is not known here
             checked.append(hook)
-    refusals = [*source.refusals, *check_patterns(Inventory(hooks=checked), events)]
+    refusals = [*source.refusals, *check_patterns(checked, events)]
     gating = [hook for hook in inventory.hooks if _gates(hook, events)]
     remedy = 'add fail="closed", fail="open" or a .catch'
     refusals += [

@@ -33,7 +33,7 @@ def _appends_own(passages: Iterable[Passage]) -> Decision:
     )
 
 
-def _leaves_no_doubt(passage: Passage, result: Decision, is_beneath_the_users: bool) -> bool:
+def _leaves_no_doubt(passage: Passage, result: Decision, has_command_hooks: bool) -> bool:
     """Whether it makes no difference how much of what the tier said was its own."""
     said, own = passage.value.data, _appends_own([passage])
     is_asking = said.get("decision") == "ask"
@@ -41,7 +41,7 @@ def _leaves_no_doubt(passage: Passage, result: Decision, is_beneath_the_users: b
         return False
     if not passage.has_answered:
         return True
-    if is_beneath_the_users and ((is_asking and "decision" not in own) or (said.get("stop") and "stop" not in own)):
+    if has_command_hooks and ((is_asking and "decision" not in own) or (said.get("stop") and "stop" not in own)):
         return False  # a user's command hook may have said the same, so that it would look passed up
     if is_asking and result.get("decision") == "ask" and result.get("reason") != said.get("reason"):
         return False

@@ -92,6 +92,9 @@ class Plugin(msgspec.Struct, frozen=True):
         """A shipped plugin means hookfold's own events, and not an embedder's that has taken the name of one."""
         return {**events, **CATALOGUE} if self.source.path in SHIPPED.values() else events
 
+    def why_name_is_taken(self) -> str:
+        return f"the name {self.name} is taken by the {self.tier} plugin at {self.source.path}"
+
     def refused(self, why: str) -> "Plugin":
         return msgspec.structs.replace(self, refusal=why)
 

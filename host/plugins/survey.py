@@ -10,7 +10,7 @@ from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.catalogue import CATALOGUE, RESERVED_NOUNS, call_spec
 from hookfold.protocol.events import TIERS
-from hookfold.protocol.patterns import PatternError, select
+from hookfold.sandbox.analysis import check_patterns
 
 
 class _Seat:
@@ -26,7 +26,7 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
     refused = []
     for plugin in sorted(plugins, key=lambda plugin: plugin.is_shadow):  # a shadow takes no other's name
         holder = seats.get(plugin.name)
-        taken = holder and f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
+        taken = holder and holder.listed.why_name_is_taken()
         if why := plugin.refusal or taken or _unknown_event(plugin.source, provided):
             refused.append(plugin.refused(why))
         else:
@@ -38,14 +38,12 @@ def survey(config: Config, cwd: Path) -> list[Plugin]:
 
 
 def _unknown_event(source: Source, provided: list[str]) -> str | None:
-    """One with a noun of its own may be the embedder's, unless it is all but one of hookfold's."""
     events = {**{name: call_spec(name) for name in provided}, **CATALOGUE}
-    for hook in source.inventory.hooks:
-        try:
-            select(hook.pattern, events, generator=hook.generator)
-        except PatternError as error:
-            if hook.pattern.removeprefix("!").partition(".")[0] in RESERVED_NOUNS or difflib.get_close_matches(
-                hook.pattern, CATALOGUE, 1, 0.9
-            ):
-                return f"{hook.file}:{hook.line}: {error}"
-    return None
+    hooks = [hook for hook in source.inventory.hooks if not _may_be_the_embedders(hook.pattern)]
+    return next(map(str, check_patterns(hooks, events)), None)
+
+
+def _may_be_the_embedders(pattern: str) -> bool:
+    """It has a noun of its own, and is not all but one of hookfold's events."""
+    noun = pattern.removeprefix("!").partition(".")[0]
+    return noun not in RESERVED_NOUNS and not difflib.get_close_matches(pattern, CATALOGUE, 1, 0.9)

@@ -126,7 +126,7 @@ class Load:
             if not claim.is_name and (not is_free or claim.name in self.engine.events):
                 return f"{claim.name} is provided already"
             if holder is not None and not is_free:
-                return f"the name {plugin.name} is taken by the {holder.tier} plugin at {holder.source.path}"
+                return holder.listed.why_name_is_taken()
         return None
 
     def _mend_dependencies(self, plugins: list[LoadedPlugin]) -> None:
@@ -149,7 +149,7 @@ class Load:
         if plugin.listed.left_out:
             self._leave_out(plugin)
             return None
-        problems = map(str, check_patterns(plugin.inventory, plugin.listed.events_among(self.events)))
+        problems = map(str, check_patterns(plugin.inventory.hooks, plugin.listed.events_among(self.events)))
         if why := "; ".join(filter(None, [plugin.listed.refusal, *problems])):
             return self._refuse(plugin, why)
         return old if old and not old.is_down and old.listed.is_same_as(plugin.listed) else plugin
