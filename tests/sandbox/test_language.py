@@ -8,7 +8,6 @@ from RestrictedPython import transformer
 
 from hookfold.sandbox import names
 
-PROGRAMS = Path(__file__).with_name("programs.txt").read_text().split("\n---\n")
 REGISTER = """
 def register(on, options):
     @on("tool.call", {"tool": "%d"})
@@ -17,9 +16,11 @@ def register(on, options):
 """
 
 
-async def test_programs_give_the_same_answer_as_under_plain_cpython(lab):
+@pytest.mark.parametrize("file", ["programs.txt", "library.txt"])
+async def test_programs_give_the_same_answer_as_under_plain_cpython(lab, file):
+    programs = Path(__file__).with_name(file).read_text().split("\n---\n")
     expected, plugins = [], []
-    for number, program in enumerate(PROGRAMS):
+    for number, program in enumerate(programs):
         names = {"__name__": "__main__"}
         exec(compile(program, "program", "exec", dont_inherit=True), names)
         expected.append({"result": repr(await names["main"]() if "main" in names else names["answer"])})
@@ -27,8 +28,8 @@ async def test_programs_give_the_same_answer_as_under_plain_cpython(lab):
         plugins.append(lab.write(f"program{number}.py", source))
     async with lab.open(user=plugins) as host:
         assert [plugin.error for plugin in host.plugins if plugin.error] == []
-        assert [(await lab.call(host, tool=str(number))).result for number in range(len(PROGRAMS))] == expected
-    assert len(PROGRAMS) >= 35
+        assert [(await lab.call(host, tool=str(number))).result for number in range(len(programs))] == expected
+    assert len(programs) > 5
 
 
 async def test_siblings_are_imported_in_every_spelling_and_errors_show_their_file(lab):

@@ -1,31 +1,7 @@
 """The offered parts of the standard library, where they are hookfold's own code or meet its objects."""
 
-from pathlib import Path
 
 from hookfold.host import Limits
-
-PROGRAMS = Path(__file__).with_name("library.txt").read_text().split("\n---\n")
-REGISTER = """
-def register(on, options):
-    @on("tool.call", {"tool": "%d"})
-    async def hook(api, e, next):
-        return {"result": repr(%s)}
-"""
-
-
-async def test_the_facades_give_the_same_answers_as_the_real_modules(lab):
-    expected, plugins = [], []
-    for number, program in enumerate(PROGRAMS):
-        names = {"__name__": "__main__"}
-        exec(compile(program, "program", "exec", dont_inherit=True), names)
-        expected.append({"result": repr(await names["main"]() if "main" in names else names["answer"])})
-        source = program + REGISTER % (number, "await main()" if "main" in names else "answer")
-        plugins.append(lab.write(f"program{number}.py", source))
-    async with lab.open(user=plugins) as host:
-        assert [plugin.error for plugin in host.plugins if plugin.error] == []
-        for number, answer in enumerate(expected):
-            assert (await lab.call(host, tool=str(number))).result == answer
-
 
 USES = """
     import contextlib, copy, enum, pathlib, time
