@@ -1,6 +1,5 @@
 """The offered parts of the standard library, where they are hookfold's own code or meet its objects."""
 
-
 from hookfold.host import Limits
 
 USES = """
