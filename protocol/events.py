@@ -1,5 +1,6 @@
 """What an event declares, and the checks that host and worker both make from it."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,9 @@ Tier = Literal["prepend", "user", "append", "builtin", "core"]
 TIERS: tuple[Tier, ...] = ("prepend", "user", "append", "builtin", "core")
 MANAGED = frozenset({"prepend", "append"})
 JUMPS: dict[str, tuple[Tier, ...]] = {"prepend": ("append", "builtin", "core"), "append": ("builtin", "core")}
+
+#: What an embedder or a plugin may call an event.
+EVENT_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-zA-Z][a-zA-Z0-9_]*")
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 

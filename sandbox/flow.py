@@ -5,11 +5,10 @@ which is followed in turn. The host still refuses whatever the inventory does no
 """
 
 import ast
-import re
 from typing import Literal
 
 from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, CATALOGUE, OPEN_ENDED_CALLS, RESERVED_NOUNS, spec_of
-from hookfold.protocol.events import TIERS
+from hookfold.protocol.events import EVENT_NAME, TIERS
 from hookfold.protocol.text import suggest
 from hookfold.sandbox.inventory import HookUse, Inventory
 from hookfold.sandbox.policy import Refusal
@@ -17,7 +16,6 @@ from hookfold.sandbox.scopes import Function, Module, parameters, resolve
 
 Role = Literal["on", "api", "next"]
 
-_PROVIDED_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-zA-Z][a-zA-Z0-9_]*")
 _SPELLING = {
     "api": "write each call in full, as api.noun.method(...); a parameter named `api` is always taken to be it",
     "on": "call it where it is named, as on('event', ...)",
@@ -230,7 +228,7 @@ class Flow:
                 self._refuse(module, call, f"`on` has no keyword {word.arg!r}{suggest(word.arg, known)}")
 
     def _provide(self, module: Module, call: ast.Call, name: str) -> None:
-        if not _PROVIDED_NAME.fullmatch(name):
+        if not EVENT_NAME.fullmatch(name):
             self._refuse(module, call, f"{name!r} cannot be provided; name it as noun.method")
         elif (noun := name.partition(".")[0]) in RESERVED_NOUNS:
             self._refuse(module, call, f"the noun {noun!r} is hookfold's own; choose another")

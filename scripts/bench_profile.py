@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -33,39 +33,49 @@ PARTS = {
 }
 SHOWN = [part for part in PARTS if part != "waiting"]
 
-#: For each process, the steps of its start.
+#: Each `mark` ends a step.
 STARTS = {
-    "host": {
-        "`asyncio`, `anyio`, `msgspec`": "import asyncio, anyio, msgspec",
-        "anyio's backend": "import anyio._backends._asyncio",
-        "other libraries": "import RestrictedPython, dataclasses, hashlib, json, platformdirs.unix, sqlite3, tomllib",
-        "hookfold's modules": "from hookfold.host.runtime import given, opening, running",
-    },
-    "template": {
-        "`msgspec`": "import gc; gc.disable(); import msgspec",
-        "the worker's modules": "from hookfold.worker import main",
-        "the facades": "main.warm_up(); main.build_facades()",
-    },
+    "a whole process": """
+import asyncio; mark("`asyncio`")
+from hookfold.host import open_host; mark("importing `open_host`")
+async def main():
+    async with open_host(user=["pass0.py"], census="census.jsonl", data_dir="data") as host:
+        mark("opening")
+        await host.dispatch("tool.call", {"tool": "Bash"}, lambda e: {"result": "ok"}); mark("a dispatch")
+    mark("closing")
+asyncio.run(main())
+""",
+    "the host's imports, which opening does": """
+import asyncio; mark("`asyncio`")
+import anyio, msgspec, anyio._backends._asyncio; mark("`anyio` and `msgspec`")
+import RestrictedPython, dataclasses, hashlib, json, platformdirs.unix, sqlite3, tomllib; mark("other libraries")
+from hookfold.host.runtime import given, opening, running; mark("hookfold's modules")
+""",
+    "the template, meanwhile": """
+import gc; gc.disable(); import msgspec; mark("`msgspec`")
+from hookfold.worker import main; mark("the worker's modules")
+main.warm_up(); main.build_facades(); mark("the facades")
+""",
 }
+MARK = 'import time\ndef mark(step): print(step, time.perf_counter(), sep="=")\nmark("Python")'
 
 
-def start_ms(steps: list[str]) -> list[float]:
-    """Python's own start, each step, and the exit: the median of 21 new processes."""
-    program = "; ".join(f"{step}; print(time.perf_counter())" for step in ("import time", *steps))
-    runs = []
+def start_ms(program: str, folder: Path) -> dict[str, float]:
+    """Of each step, the median over 21 new processes."""
+    times: dict[str, list[float]] = defaultdict(list)
     for _ in range(21):
-        began, printed = time.perf_counter(), subprocess.check_output([sys.executable, "-c", program])
-        runs.append(
-            [late - early for early, late in pairwise([began, *map(float, printed.split()), time.perf_counter()])]
-        )
-    return [statistics.median(seconds) * 1000 for seconds in zip(*runs, strict=True)]
+        began = time.perf_counter()
+        printed = subprocess.check_output([sys.executable, "-c", MARK + program], cwd=folder, text=True)
+        marks = [("", began), *(line.split("=") for line in printed.splitlines()), ("exit", time.perf_counter())]
+        for (_, early), (step, late) in pairwise(marks):
+            times[step].append((float(late) - float(early)) * 1000)
+    return {step: statistics.median(taken) for step, taken in times.items()}
 
 
-def print_starts() -> None:
+def print_starts(folder: Path) -> None:
     print("\n| Process | Steps of its start, in ms |\n|---|---|")
-    for process, steps in STARTS.items():
-        taken = zip(["Python", *steps, "exit"], start_ms([*steps.values()]), strict=True)
-        print(f"| {process} | {'; '.join(f'{name} {ms:.0f}' for name, ms in taken)} |")
+    for process, program in STARTS.items():
+        print(f"| {process} | {'; '.join(f'{step} {ms:.0f}' for step, ms in start_ms(program, folder).items())} |")
 
 
 def part_of(function: tuple[str, int, str]) -> str | None:
@@ -106,4 +116,4 @@ async def main(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         anyio.run(main, Path(temporary), backend="asyncio")
-    print_starts()
+        print_starts(Path(temporary))

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from hookfold.host import open_host
-from hookfold.host.census.chain import Chain
+from hookfold.host.census.chain import HashChain
 from hookfold.host.census.in_flight import InFlight
 from hookfold.host.dispatch import authors
 
@@ -17,7 +17,7 @@ BURSTS, CALLS = 60, 30
 
 def without_them() -> contextlib.ExitStack:
     patches = contextlib.ExitStack()
-    patches.enter_context(mock.patch.object(Chain, "seal", lambda self, lines: lines))
+    patches.enter_context(mock.patch.object(HashChain, "seal", lambda self, lines: lines))
     patches.enter_context(mock.patch.object(InFlight, "add", lambda self, flight: None))
     patches.enter_context(mock.patch.object(authors, "rewriters", lambda dispatch: []))
     patches.enter_context(mock.patch.object(authors, "result_rewriters", lambda dispatch: []))

@@ -1,15 +1,9 @@
-import gc
-
 import pytest
 from hypothesis import settings
 from support import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk all the frameworks that the tests import
 
 
 @pytest.fixture(autouse=True)

@@ -39,7 +39,7 @@ def python_surface():
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (parameters(value) if inspect.isfunction(value) else "")
             if inspect.isclass(value) and module.__name__ != "hookfold.sandbox.types":
-                for member in sorted({*vars(value), *vars(value).get("__annotations__", ())}):
+                for member in sorted({*vars(value), *inspect.get_annotations(value)}):
                     if member[0] != "_":
                         found = vars(value).get(member)
                         yield f"{path}.{member}{parameters(found) if inspect.isfunction(found) else ''}"

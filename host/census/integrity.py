@@ -24,7 +24,7 @@ class _Strand:
     seq: int
     file: str
     #: What the next hash may be made from, if that is known.
-    links: list[chain.Link] = field(default_factory=list)
+    digests: list[chain.Digest] = field(default_factory=list)
     #: How many settles await that hash.
     unsealed: int = 0
 
@@ -91,33 +91,35 @@ class Integrity:
             return
         unsealed = own.unsealed if own else 0
         if found is None and row.kind == "settle" and run.is_chained is not False:
-            links = [link.after(body + b"\n") for link in previous]
-            run.strands[reader] = _Strand(row.seq, reader.file_name, links, unsealed + 1)
+            digests = [digest.after(body + b"\n") for digest in previous]
+            run.strands[reader] = _Strand(row.seq, reader.file_name, digests, unsealed + 1)
             return
-        run.strands[reader] = _Strand(row.seq, reader.file_name, [chain.Link(found)] if found else [])
+        run.strands[reader] = _Strand(row.seq, reader.file_name, [chain.Digest(found)] if found else [])
         if found is None and run.is_chained:
             yield "tampered", f"record {row.seq} has no hash"
         elif found is not None and run.is_chained is False:
             yield "tampered", f"the records before {row.seq} have no hash"
-        elif found is not None and previous and all(link.after(body).digits() != found for link in previous):
+        elif found is not None and previous and all(digest.after(body).digits() != found for digest in previous):
             others = f", or one of the {unsealed} before it," if unsealed else ""
             yield "tampered", f"record {row.seq}{others} does not match its hash"
         run.is_chained = run.is_chained or found is not None
         if row.kind == "close":
             run.closed_at = row.seq
 
-    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[chain.Link]]:
+    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[chain.Digest]]:
         """The last `seq` that is accounted for, and the hashes that this record may follow, if they are known."""
         reader, spans = self._census.reader, self._census.spans.get(row.run, {})
         if row.seq == 1:
-            return 0, [chain.Link(b"")]
+            return 0, [chain.Digest(b"")]
         if own is not None and (own.seq == row.seq - 1 or own.file == reader.file_name):
-            return own.seq, own.links
+            return own.seq, own.digests
         if not run.strands:
             return row.seq - 1 if any(one.is_truncated for one in (reader, *spans)) else 0, []
         # A census that goes on past this record is a copy or a twin with contents, and not the part before it.
         ended = [run.strands.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
-        return max(strand.seq for strand in run.strands.values()), [link for one in ended if one for link in one.links]
+        return max(strand.seq for strand in run.strands.values()), [
+            digest for one in ended if one for digest in one.digests
+        ]
 
     def unproven(self, since: datetime | None) -> Iterator[str]:
         """The runs from which records could have been taken without a trace."""

@@ -11,7 +11,7 @@ import msgspec
 
 from hookfold.host.base import version
 from hookfold.host.base.plainly import plainly
-from hookfold.host.census.chain import Chain
+from hookfold.host.census.chain import HashChain
 from hookfold.host.census.records import MAX_REFUSAL, VERSION
 from hookfold.host.census.writer import Writer
 from hookfold.protocol.text import clip, printable
@@ -40,7 +40,7 @@ class Census:
         #: Whether anyone gets events and results, and whether the listeners do.
         self.wants_contents = self.tells_contents = False
         self.keeps_reasons = True
-        self._bare, self._full, self._is_closed = Chain(), Chain(), False
+        self._bare, self._full, self._is_closed = HashChain(), HashChain(), False
         #: The bytes of all its records so far.
         self.size = 0
 

@@ -69,9 +69,12 @@ class Writer:
             self._is_idle = False
             self._work.set()
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """It still writes what it has been given."""
         self._closing.set()
         self._work.set()
+
+    def join(self) -> None:
         self._thread.join(_CLOSE_SECONDS)
 
     def _serve(self) -> None:

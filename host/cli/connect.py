@@ -21,7 +21,7 @@ _cli_argument = click.argument("cli", type=click.Choice(list(CLIS)))
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 def install(cli: str, dry_run: bool) -> None:
     """Put your plugins behind an agent CLI, for this user."""
-    with consent.failing_clearly():
+    with consent.rejecting_clearly():
         if dry_run:
             _show(effective(CLIS[cli]().installing()))
             return
@@ -46,7 +46,7 @@ def install(cli: str, dry_run: bool) -> None:
 @_cli_argument
 def uninstall(cli: str) -> None:
     """Take out of an agent CLI what `install` put in."""
-    with consent.failing_clearly(), locked():
+    with consent.rejecting_clearly(), locked():
         connection = CLIS[cli]()
         connection.uninstall(changes := effective(connection.uninstalling()))
     _list(changes)

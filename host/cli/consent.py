@@ -16,7 +16,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
 @contextlib.contextmanager
-def failing_clearly() -> Iterator[None]:
+def rejecting_clearly() -> Iterator[None]:
     try:
         with common.failing_clearly():
             yield

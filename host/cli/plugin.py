@@ -76,7 +76,7 @@ def update(name: str | None, yes: bool) -> None:
         status = 0
         for plugin in plugins:
             try:
-                with consent.failing_clearly():
+                with consent.rejecting_clearly():
                     _update(plugin, setup.pin_of(plugin), yes)
             except click.ClickException as error:  # one source that is gone holds up no other
                 say(f"Error: {plugin.name} was not updated: {error.message}", err=True)
@@ -162,7 +162,7 @@ def enforce(name: str) -> None:
 @common.json_option
 def list_plugins(managed: str | None, as_json: bool) -> None:
     """Show every plugin that would load here, outermost first."""
-    with consent.failing_clearly():
+    with consent.rejecting_clearly():
         project = _project()
         setup = Setup.read(project.trusted_file, None if managed is None else absolute(managed))
         rows = [_row(plugin) for plugin in setup.plugins]
@@ -197,7 +197,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 @contextlib.contextmanager
 def _changing() -> Iterator[None]:
     """Afterwards, names the plugins that the change has cost their place, such as those that depend on another."""
-    with _unwinding_on_signals(), consent.failing_clearly():
+    with _unwinding_on_signals(), consent.rejecting_clearly():
         loaded = {plugin.listing for plugin in Setup.read().plugins if not plugin.refusal}
         yield
         for plugin in Setup.read().plugins:

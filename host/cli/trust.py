@@ -21,7 +21,7 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
 
     DIR is by default the git root above the current folder, or else that folder.
     """
-    with consent.failing_clearly():
+    with consent.rejecting_clearly():
         root = folder or trust.project_root(working_folder())
         state, file = trust.project_state(root)
         if revoke:

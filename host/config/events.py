@@ -1,6 +1,5 @@
 """Events that the embedder declares, with their shapes given as msgspec types."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,9 @@ from hookfold.host.base.arguments import expect, expect_list
 from hookfold.host.base.errors import ConfigError
 from hookfold.protocol import shapes
 from hookfold.protocol.catalogue import CATALOGUE
-from hookfold.protocol.events import EventSpec
+from hookfold.protocol.events import EVENT_NAME, EventSpec
 from hookfold.protocol.shapes import Shape
 
-_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-zA-Z][a-zA-Z0-9_]*")
 _SCALARS: dict[type, Shape] = {
     types.AnyType: shapes.ANY,
     types.NoneType: shapes.NONE,
@@ -57,7 +55,7 @@ def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
 
 
 def _spec(event: Event) -> EventSpec:
-    if not _NAME.fullmatch(event.name):
+    if not EVENT_NAME.fullmatch(event.name):
         raise TypeError("name it as noun.verb")
     pinned = tuple(expect_list("`pinned`", event.pinned, "field names", TypeError))
     for name in pinned:

@@ -173,4 +173,6 @@ class _Template:
         self.is_lost = True
         while self._orders:
             self._drop_order()
+        if not self._children:
+            self.launch.process.kill()  # it has nothing to reap, and may be in the middle of its imports
         return self.launch.close()

@@ -80,8 +80,10 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
         failure = group.exceptions[0] if len(group.exceptions) == 1 else group  # Ctrl-C, in a task of the host's
     finally:
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(engine.release)
-            census.close()
+            try:
+                await anyio.to_thread.run_sync(engine.release)
+            finally:  # no shield holds against asyncio's own cancellation
+                census.close()
             if telemetry is not None:
                 await anyio.to_thread.run_sync(telemetry.close)
     if failure is not None:
@@ -109,6 +111,8 @@ async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncItera
     try:
         yield census
     finally:
+        for writer in census.writers:
+            writer.stop()
         with anyio.CancelScope(shield=True):
             for writer in census.writers:
-                await anyio.to_thread.run_sync(writer.close)
+                await anyio.to_thread.run_sync(writer.join)

@@ -87,20 +87,19 @@ def _spawn(folder: str, listener: int) -> None:
     """In a session of its own, and with none of the hook's pipes, for whose end a CLI would wait."""
     import json
     import os
+    import subprocess
 
     try:
         with open(f"{folder}/environment.json", "rb") as record:
             environment = json.load(record)["environment"]
     except FileNotFoundError:
         environment = kept_environment()
-    os.set_inheritable(listener, True)
-    streams = [
-        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-        (os.POSIX_SPAWN_OPEN, 2, f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600),
-    ]
-    argv = [sys.executable, "-P", "-m", "hookfold.host.service", folder, str(listener)]
-    os.posix_spawn(sys.executable, argv, environment, file_actions=streams, setsid=True, setsigmask=())
+    argv, null = [sys.executable, "-P", "-m", "hookfold.host.service", folder, str(listener)], subprocess.DEVNULL
+    with open(f"{folder}/log", "ab", opener=lambda path, flags: os.open(path, flags | os.O_TRUNC, 0o600)) as log:
+        service = subprocess.Popen(
+            argv, stdin=null, stdout=null, stderr=log, pass_fds=[listener], env=environment, start_new_session=True
+        )
+    service.returncode = 0  # it is meant to outlive this process, so there is nothing to warn of
 
 
 def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[int, bytes]:

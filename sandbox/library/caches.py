@@ -14,7 +14,6 @@ _HONEST = frozenset({str, bytes, int, bool, type(None), re.Pattern, re.RegexFlag
 #: Each version of Python has some of these.
 _LRU_CACHED = (
     ("re", "_compile_repl"),
-    ("re", "_compile_template"),
     ("fnmatch", "_compile_pattern"),
     ("fnmatch", "_re_escape"),
     ("pathlib", "_compile_pattern"),
@@ -51,9 +50,24 @@ def _uncache_addresses() -> None:
         version._make_netmask = _forgetful(version._make_netmask.__func__)
 
 
+def _guard_templates() -> None:
+    """From 3.12, C may hold the cached function itself. It meets a TypeError by trying again with an exact copy."""
+    parser = vars(re)["_parser"]
+    parse = parser.parse_template
+
+    def parse_exact(template: object, pattern: object) -> Any:
+        if type(template) not in (str, bytes):
+            raise TypeError(f"a replacement must be text, bytes or a function, not {type(template).__name__}")
+        return parse(template, pattern)
+
+    if sys.version_info >= (3, 12):
+        parser.parse_template = parse_exact
+
+
 def guard_shared_caches() -> None:
     """Call it once the offered modules are imported."""
     _uncache_addresses()
+    _guard_templates()
     for module_name, name in _LRU_CACHED:
         module = sys.modules.get(module_name)
         cached: Any = getattr(module, name, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import isawaitable
 
-from hookfold.host.adapters.common.link import Json, Link
+from hookfold.host.adapters.common.gateway import Gateway, Json
 from hookfold.host.adapters.common.plain import plain
 from hookfold.host.base.errors import HookfoldError
 
@@ -27,13 +27,13 @@ def seal(text: str) -> str:
 
 @dataclass(frozen=True)
 class Turn:
-    link: Link
+    gateway: Gateway
     session: str | None
 
     async def submit(self, text: str) -> tuple[str | None, list[str]]:
         """The new text, if it was rewritten, and the context."""
         shown = plain(text)
-        result = await self.link.dispatch("prompt.submit", {"text": shown}, _accept, self.session)
+        result = await self.gateway.dispatch("prompt.submit", {"text": shown}, _accept, self.session)
         if "drop" in result:
             raise PromptDropped(result["drop"])
         return None if result["text"] == shown else result["text"], result.get("context") or []
@@ -41,15 +41,15 @@ class Turn:
     async def context(self, blocks: list[Json]) -> list[Json] | None:
         """The new blocks, if they were rewritten."""
         shown = {"blocks": plain(blocks)}
-        result = await self.link.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
+        result = await self.gateway.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
         return None if result["blocks"] == shown["blocks"] else result["blocks"]
 
     async def start(self, turn_id: str, text: str) -> None:
-        if self.link.is_heard("turn.start"):
-            await self.link.dispatch("turn.start", plain({"turn_id": turn_id, "text": text}), _nothing, self.session)
+        if self.gateway.is_heard("turn.start"):
+            await self.gateway.dispatch("turn.start", plain({"turn_id": turn_id, "text": text}), _nothing, self.session)
 
     async def complete(self, e: Json, show: Show | None) -> None:
-        text = (await self.link.dispatch("turn.complete", plain(e), _nothing, self.session)).get("text")
+        text = (await self.gateway.dispatch("turn.complete", plain(e), _nothing, self.session)).get("text")
         if text and show is not None and isawaitable(shown := show(text)):
             await shown
 

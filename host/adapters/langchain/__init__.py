@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
 
-from hookfold.host.adapters.common.link import Json, Link, SyncLink, async_link, expect_host, finish
+from hookfold.host.adapters.common.gateway import Gateway, Json, SyncGateway, async_gateway, expect_host, finish
 from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.extras import needs_extra
@@ -61,58 +61,58 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
 
     def submit(self, input: Json, config: RunnableConfig | None = None) -> Json:
         """The agent's input, after `prompt.submit`. LangGraph saves an input before any middleware sees it."""
-        return finish(self._submit_input(self._sync_link(), input, config))
+        return finish(self._submit_input(self._sync_gateway(), input, config))
 
     async def asubmit(self, input: Json, config: RunnableConfig | None = None) -> Json:
-        return await self._submit_input(self._async_link(), input, config)
+        return await self._submit_input(self._async_gateway(), input, config)
 
     def before_agent(self, state: Any, runtime: Any) -> Json:
-        return finish(self._begin(self._sync_link(), state))
+        return finish(self._begin(self._sync_gateway(), state))
 
     async def abefore_agent(self, state: Any, runtime: Any) -> Json:
-        return await self._begin(self._async_link(), state)
+        return await self._begin(self._async_gateway(), state)
 
     def before_model(self, state: Any, runtime: Any) -> Json:
-        return finish(self._next_step(self._sync_link(), state))
+        return finish(self._next_step(self._sync_gateway(), state))
 
     async def abefore_model(self, state: Any, runtime: Any) -> Json:
-        return await self._next_step(self._async_link(), state)
+        return await self._next_step(self._async_gateway(), state)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        return handler(finish(self._hooked(self._sync_link(), request)))
+        return handler(finish(self._hooked(self._sync_gateway(), request)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
-        return await handler(await self._hooked(self._async_link(), request))
+        return await handler(await self._hooked(self._async_gateway(), request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         async def handle(request: ToolCallRequest) -> Any:
             return handler(request)
 
-        return finish(self._calls(self._sync_link(), request.state).take(request, handle))
+        return finish(self._calls(self._sync_gateway(), request.state).take(request, handle))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return await self._calls(self._async_link(), request.state).take(request, handler)
+        return await self._calls(self._async_gateway(), request.state).take(request, handler)
 
     def after_agent(self, state: Any, runtime: Any) -> None:
-        finish(self._complete(self._sync_link(), state))
+        finish(self._complete(self._sync_gateway(), state))
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await self._complete(self._async_link(), state)
+        await self._complete(self._async_gateway(), state)
 
-    def _sync_link(self) -> Link:
+    def _sync_gateway(self) -> Gateway:
         if not isinstance(self.host, BlockingHost):
             raise TypeError(
                 "an async host needs the agent's ainvoke or astream; "
                 "for invoke or stream, open the host with hookfold.host.blocking.open_host"
             )
-        return SyncLink(self.host, CONTROL)
+        return SyncGateway(self.host, CONTROL)
 
-    def _async_link(self) -> Link:
-        return async_link(self.host, CONTROL)
+    def _async_gateway(self) -> Gateway:
+        return async_gateway(self.host, CONTROL)
 
     def _session(self, state: Json, config: RunnableConfig | None = None) -> str | None:
         config = ensure_config(config)
@@ -121,21 +121,21 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         thread = config.get("configurable", {}).get("thread_id")
         return self.session or (state.get("hookfold_turn", {}).get("id") if thread is None else str(thread))
 
-    def _calls(self, link: Link, state: Json) -> Calls:
-        return Calls(link, self.check, self.ask, self._session(state))
+    def _calls(self, gateway: Gateway, state: Json) -> Calls:
+        return Calls(gateway, self.check, self.ask, self._session(state))
 
-    async def _submit_input(self, link: Link, input: Json, config: RunnableConfig | None) -> Json:
+    async def _submit_input(self, gateway: Gateway, input: Json, config: RunnableConfig | None) -> Json:
         given = input["messages"]
         messages = convert_to_messages(given if isinstance(given, list) else [given])
-        outcome = await submit_all(Turn(link, self._session({}, config)), messages)
+        outcome = await submit_all(Turn(gateway, self._session({}, config)), messages)
         if outcome.dropped is not None:
             raise PromptDropped(outcome.dropped)
         return {**input, "messages": outcome.messages}
 
-    async def _submit_state(self, link: Link, state: Json, turn: Json) -> tuple[Json, str]:
+    async def _submit_state(self, gateway: Gateway, state: Json, turn: Json) -> tuple[Json, str]:
         """The update, and the newest prompt. A drop is only noted: raising would leave the prompt in the thread."""
         known = set(state.get("hookfold_passed", ()))
-        outcome = await submit_all(Turn(link, self._session({"hookfold_turn": turn})), state["messages"], known)
+        outcome = await submit_all(Turn(gateway, self._session({"hookfold_turn": turn})), state["messages"], known)
         prompts = list(filter(is_prompt, outcome.messages))
         update: Json = {"hookfold_turn": {**turn, "dropped": outcome.dropped}}
         if outcome.changes:
@@ -144,40 +144,40 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
             update["hookfold_passed"] = sorted(passed)
         return update, str(prompts[-1].text) if prompts else ""
 
-    async def _begin(self, link: Link, state: Json) -> Json:
+    async def _begin(self, gateway: Gateway, state: Json) -> Json:
         turn: Json = {"id": str(uuid4()), "began": time.time(), "steps": 0}
-        update, text = await self._submit_state(link, state, turn)
+        update, text = await self._submit_state(gateway, state, turn)
         if update["hookfold_turn"]["dropped"] is None:
-            await Turn(link, self._session(update)).start(turn["id"], text)
+            await Turn(gateway, self._session(update)).start(turn["id"], text)
         return update
 
-    async def _next_step(self, link: Link, state: Json) -> Json:
+    async def _next_step(self, gateway: Gateway, state: Json) -> Json:
         turn = _turn_of(state)
-        return (await self._submit_state(link, state, {**turn, "steps": turn["steps"] + 1}))[0]
+        return (await self._submit_state(gateway, state, {**turn, "steps": turn["steps"] + 1}))[0]
 
-    async def _hooked(self, link: Link, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    async def _hooked(self, gateway: Gateway, request: ModelRequest[Any]) -> ModelRequest[Any]:
         state = dict(request.state)
         turn, session = _turn_of(state), self._session(state)
-        if link.is_heard("prompt.context"):
+        if gateway.is_heard("prompt.context"):
             blocks = [{"name": "system", "text": str(request.system_message.text)}] if request.system_message else []
-            if (passed := await Turn(link, session).context(blocks)) is not None:
+            if (passed := await Turn(gateway, session).context(blocks)) is not None:
                 text = "\n\n".join(block["text"] for block in passed)
                 request = request.override(system_message=SystemMessage(text) if text else None)
-        if not link.is_heard("turn.step"):
+        if not gateway.is_heard("turn.step"):
             return request
         e = {"turn_id": turn["id"], "index": max(turn["steps"] - 1, 0)}
-        return hooked(request, Step(link, session, e, self.models))
+        return hooked(request, Step(gateway, session, e, self.models))
 
-    async def _complete(self, link: Link, state: Json) -> None:
+    async def _complete(self, gateway: Gateway, state: Json) -> None:
         turn = _turn_of(state)
-        if link.is_heard("turn.complete"):
+        if gateway.is_heard("turn.complete"):
             last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
             e = {"turn_id": turn["id"], "answer": "", "reason": "aborted"}
             if isinstance(last, AIMessage):
                 is_refusal = stop_reason(last) in ("refusal", "content_filter")
                 e |= {"answer": str(last.text), "reason": "refusal" if is_refusal else "answer"}
             e["duration_ms"] = max(time.time() - turn["began"], 0) * 1000
-            await Turn(link, self._session(state)).complete(e, self.show)
+            await Turn(gateway, self._session(state)).complete(e, self.show)
 
 
 def _turn_of(state: Json) -> Json:

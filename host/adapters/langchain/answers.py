@@ -9,7 +9,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
-from hookfold.host.adapters.common.link import Json
+from hookfold.host.adapters.common.gateway import Json
 from hookfold.host.adapters.common.plain import plain
 
 

@@ -4,7 +4,7 @@ from langchain_core.tools import BaseTool, Tool
 from langchain_core.utils.pydantic import get_fields
 from pydantic import AliasChoices, AliasPath
 
-from hookfold.host.adapters.common.link import Json
+from hookfold.host.adapters.common.gateway import Json
 
 #: What LangChain tells the model of a `Tool` that has no schema.
 _ONLY_ARGUMENT = "__arg1"

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_
 from langchain_core.messages.ai import add_ai_message_chunks, add_usage
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
-from hookfold.host.adapters.common.link import Json
+from hookfold.host.adapters.common.gateway import Json
 
 _WORDS = {"text": "text", "reasoning": "thinking"}
 _CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call")

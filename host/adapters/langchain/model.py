@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables.config import var_child_runnable_config
 
-from hookfold.host.adapters.common.link import Json, Link, SyncLink, as_async, finish
+from hookfold.host.adapters.common.gateway import Gateway, Json, SyncGateway, as_async, finish
 from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.langchain.chunks import Parts, Response, assemble
 from hookfold.host.adapters.langchain.control import CONTROL
@@ -21,7 +21,7 @@ from hookfold.host.adapters.langchain.control import CONTROL
 
 @dataclass(frozen=True)
 class Step:
-    link: Link
+    gateway: Gateway
     session: str | None
     #: The fields of the event, but for `model`.
     e: Json
@@ -112,7 +112,7 @@ class HookedModel(BaseChatModel):
 
         passed, message_id = Parts(), str(uuid4())
         with CONTROL.restoring():
-            async with step.link.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
+            async with step.gateway.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
                 async for chunk in chunks:
                     if (piece := passed.add(chunk)) is not None and streams:
                         await show(piece)
@@ -131,7 +131,7 @@ class HookedModel(BaseChatModel):
                 f"to allow that, pass Hookfold(host, models={{{name!r}: ...}})"
             )
         model = self.binding(self.wrapped if name == own else self.step.alternatives[name])
-        is_sync = isinstance(self.step.link, SyncLink)
+        is_sync = isinstance(self.step.gateway, SyncGateway)
         if not streams:
             with _unheard():
                 whole = model.invoke(messages) if is_sync else await model.ainvoke(messages)

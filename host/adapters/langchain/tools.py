@@ -8,7 +8,7 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
-from hookfold.host.adapters.common.link import Json, Link, finish
+from hookfold.host.adapters.common.gateway import Gateway, Json, finish
 from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.langchain import answers, arguments
 from hookfold.host.adapters.langchain.prompts import with_context
@@ -32,7 +32,7 @@ class _Request(ToolCallRequest):
 
 @dataclass(frozen=True)
 class Calls:
-    link: Link
+    gateway: Gateway
     check: Core | None
     ask: Ask | None
     session: str | None
@@ -66,7 +66,7 @@ class Calls:
             return runs[-1][0]
 
         e = tool_event(name, shown, tool_use_id=call_id)
-        answer = await self.link.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
+        answer = await self.gateway.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
         is_error, context = "deny" in answer or bool(answer.get("is_error")), answer.get("context") or []
         content = with_context(answer["deny"] if "deny" in answer else answers.as_content(answer["result"]), context)
         changes: Json = {"content": content, "status": "error" if is_error else "success"}

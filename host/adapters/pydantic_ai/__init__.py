@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.adapters.common.link import Link, async_link, expect_host
+from hookfold.host.adapters.common.gateway import Gateway, async_gateway, expect_host
 from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
@@ -80,7 +80,7 @@ class Hookfold(AbstractCapability[Any]):
         # Asked for each request, so a hook that a reload adds is heard from the next one.
         if not self.host.is_hooked("turn.step"):
             return None
-        return HookedModel(model, self._link, self._session, self.models)
+        return HookedModel(model, self._gateway, self._session, self.models)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         began = monotonic()
@@ -94,7 +94,7 @@ class Hookfold(AbstractCapability[Any]):
             with anyio.CancelScope(shield=True), suppress(HookfoldError):  # the run's own error says more
                 await self._complete(ctx, began, reason, "")
             raise
-        if self._link.is_heard("turn.complete"):
+        if self._gateway.is_heard("turn.complete"):
             response = result.response
             reason = "refusal" if response.finish_reason == "content_filter" else "answer"
             await self._complete(ctx, began, reason, response.text or "")
@@ -110,7 +110,7 @@ class Hookfold(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         await self._submit_enqueued(ctx)
-        if self._link.is_heard("prompt.context"):
+        if self._gateway.is_heard("prompt.context"):
             parameters = request_context.model_request_parameters
             parts = parameters.instruction_parts or []
             blocks = [{"name": part.name or "instructions", "text": part.content} for part in parts]
@@ -127,7 +127,7 @@ class Hookfold(AbstractCapability[Any]):
         return isinstance(event, CompactionStartEvent)
 
     async def on_event(self, ctx: RunContext[Any], *, event: AgentStreamEvent) -> None:
-        if isinstance(event, CompactionStartEvent) and self._link.is_heard("session.compact"):
+        if isinstance(event, CompactionStartEvent) and self._gateway.is_heard("session.compact"):
             await offer_compaction(self._turn(ctx), ctx.messages, event)
 
     async def wrap_tool_validate(
@@ -174,15 +174,15 @@ class Hookfold(AbstractCapability[Any]):
         return False  # it only refuses some, so the agent must still have a way to answer the rest
 
     @property
-    def _link(self) -> Link:
-        return async_link(self.host, CONTROL)
+    def _gateway(self) -> Gateway:
+        return async_gateway(self.host, CONTROL)
 
     @property
     def _calls(self) -> Calls:
-        return Calls(self.host, self._link, self.check, self.ask, self._session)
+        return Calls(self.host, self._gateway, self.check, self.ask, self._session)
 
     def _turn(self, ctx: RunContext[Any]) -> Turn:
-        return Turn(self._link, self._session(ctx))
+        return Turn(self._gateway, self._session(ctx))
 
     def _session(self, ctx: RunContext[Any]) -> str | None:
         if callable(self.session):
@@ -213,7 +213,7 @@ class Hookfold(AbstractCapability[Any]):
                 await submit_messages(self._turn(ctx), pending.messages)
 
     async def _complete(self, ctx: RunContext[Any], began: float, reason: str, answer: str) -> None:
-        if self._link.is_heard("turn.complete"):
+        if self._gateway.is_heard("turn.complete"):
             usage = {name: getattr(ctx.usage, name) for name in TOKEN_COUNTS}
             e = {"turn_id": ctx.run_id or "", "answer": answer, "reason": reason, "usage": usage}
             await self._turn(ctx).complete({**e, "duration_ms": (monotonic() - began) * 1000}, self.show)

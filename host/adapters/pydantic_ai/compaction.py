@@ -12,7 +12,7 @@ async def offer_compaction(turn: Turn, messages: Sequence[ModelMessage], event: 
     """The framework lets a listener cancel a compaction, but not change one, so only `skip` has an effect."""
     shown = [{"kind": message.kind, "parts": list(map(_shown, message.parts))} for message in messages]
     e = {"trigger": event.reason, "messages": shown, **({"instructions": event.focus} if event.focus else {})}
-    result = await turn.link.dispatch(
+    result = await turn.gateway.dispatch(
         "session.compact", as_plain(e, []), lambda e: {"messages": e["messages"]}, turn.session
     )
     if "skip" in result:

@@ -16,7 +16,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from hookfold.host.adapters.common.link import Link
+from hookfold.host.adapters.common.gateway import Gateway
 from hookfold.host.adapters.pydantic_ai.chunks import Assembly, Chunk, Originals
 from hookfold.host.adapters.pydantic_ai.control import CONTROL
 
@@ -36,12 +36,12 @@ class HookedModel(WrapperModel):
     def __init__(
         self,
         wrapped: Model,
-        link: Link,
+        gateway: Gateway,
         session: Callable[[RunContext[Any]], str | None],
         alternatives: Mapping[str, Model],
     ) -> None:
         super().__init__(wrapped)
-        self._link, self._session, self._alternatives = link, session, alternatives
+        self._gateway, self._session, self._alternatives = gateway, session, alternatives
 
     async def request(
         self,
@@ -93,7 +93,7 @@ class HookedModel(WrapperModel):
         # As the model would have: this settles the output mode, which decides what counts as a final result.
         response = _HookedResponse(self.prepare_request(settings, parameters)[1], self.model_name, ask_model)
         session = None if ctx is None else self._session(ctx)
-        response.step = self._link.step(e, response.core, session)
+        response.step = self._gateway.step(e, response.core, session)
         async with response.step as response.stream:
             try:
                 yield response

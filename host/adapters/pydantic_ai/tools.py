@@ -13,7 +13,7 @@ from pydantic_ai.messages import RetryPromptPart, ToolCallPart
 from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from hookfold.host.adapters.common.link import Json, Link
+from hookfold.host.adapters.common.gateway import Gateway, Json
 from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.pydantic_ai.arguments import Arguments, InvalidRewrite
 from hookfold.host.adapters.pydantic_ai.results import FAILURES, Results
@@ -33,7 +33,7 @@ def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
 @dataclass(frozen=True)
 class Calls:
     host: object
-    link: Link
+    gateway: Gateway
     check: Core | None
     ask: Ask | None
     session: Callable[[RunContext[Any]], str | None]
@@ -65,7 +65,7 @@ class Calls:
                 return results.failure_for_hooks(error)
 
         e = tool_event(name, arguments.shown, tool_use_id=ctx.tool_call_id)
-        return results.for_agent(await self.link.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+        return results.for_agent(await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
 
     async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
         """Judges a call that the application will run. Raises `CallDeferred` if it may."""
@@ -77,7 +77,7 @@ class Calls:
             return {"deny": "a hook rewrote the arguments, and an external tool's call cannot be rewritten"}
 
         e = tool_event(call.tool_name, shown, tool_use_id=call.tool_call_id)
-        return _as_supplied(Results(), await self.link.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+        return _as_supplied(Results(), await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
 
     async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
         """Shows the `tool.call` hooks an answer that the tool path did not make. Nothing runs, so nobody is asked."""
@@ -86,7 +86,7 @@ class Calls:
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
         shown = results.failure_for_hooks(supplied) if isinstance(supplied, FAILURES) else results.for_hooks(supplied)
         e = tool_event(call.tool_name, plain(call.args_as_dict()), tool_use_id=call.tool_call_id)
-        return _as_supplied(results, await self.link.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
+        return _as_supplied(results, await self.gateway.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
 
 
 def _as_supplied(results: Results, answer: Json) -> Any:

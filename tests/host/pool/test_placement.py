@@ -12,7 +12,7 @@ from hookfold.host import Limits
 LITTER = """
     import functools
     class Rows:
-        close = functools.partial(sum, range(%s))
+        close = staticmethod(functools.partial(sum, range(%s)))
         def __iter__(self): return self
         def __next__(self): return 1
     def rows():

@@ -138,6 +138,24 @@ def test_asyncios_own_cancellation_reaches_core(lab):
     assert lab.settles() == [("p", "passed"), ("p", "rejected")]
 
 
+def test_a_host_that_asyncio_cancels_again_and_again_still_closes_its_census(lab):
+    async def embedder(opened):
+        async with lab.open(user=[lab.hook("p")]):
+            opened.set()
+            await asyncio.Event().wait()
+
+    async def main():
+        task = asyncio.create_task(embedder(opened := asyncio.Event()))
+        await opened.wait()
+        while task.cancel():
+            await asyncio.sleep(0)
+
+    earlier = set(threading.enumerate())
+    asyncio.run(main())
+    wait_until(lambda: "hookfold-census" not in {thread.name for thread in set(threading.enumerate()) - earlier})
+    assert lab.written()[-1]["kind"] == "close"
+
+
 @on_both_loops
 async def test_closing_the_host_ends_a_dispatch_in_another_task(lab):
     hosts = []

@@ -34,7 +34,7 @@ def expect_host(host: object) -> None:
 
 
 def finish(work: Awaitable[T]) -> T:
-    """Runs, without a loop, a coroutine that awaits only a `SyncLink` and code that blocks."""
+    """Runs, without a loop, a coroutine that awaits only a `SyncGateway` and code that blocks."""
     steps = work.__await__()
     try:
         next(steps)
@@ -64,7 +64,7 @@ def _giving_a_bool(ask: Function) -> Function:
     return strict
 
 
-class Link:
+class Gateway:
     """To an async host, from its own loop."""
 
     def __init__(self, host: Host | BlockingHost, control: ControlFlow) -> None:
@@ -113,7 +113,7 @@ class Link:
         return function
 
 
-class SyncLink(Link):
+class SyncGateway(Gateway):
     """To a blocking host, from code that is not async. Nothing here suspends, so `finish` can run it."""
 
     _given: BlockingHost
@@ -141,7 +141,7 @@ class SyncLink(Link):
                 yield passed
 
 
-class _BridgedLink(Link):
+class _BridgedGateway(Gateway):
     """To a blocking host, from asyncio. Cores run in the agent's loop, and no thread waits on a dispatch."""
 
     _given: BlockingHost
@@ -261,5 +261,5 @@ class _Errand:
             self._token.run_sync_soon(self._ended.set)
 
 
-def async_link(host: Host | BlockingHost, control: ControlFlow) -> Link:
-    return _BridgedLink(host, control) if isinstance(host, BlockingHost) else Link(host, control)
+def async_gateway(host: Host | BlockingHost, control: ControlFlow) -> Gateway:
+    return _BridgedGateway(host, control) if isinstance(host, BlockingHost) else Gateway(host, control)
