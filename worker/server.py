@@ -46,8 +46,10 @@ class Server:
                 port.meter.rest()
                 port.flush()
             # The host keeps all time, so nothing but the pipe can wake this worker.
+            if not (port.active or port.deferred):
+                self._readable.poll()  # in a blocking recv, Linux would also wake it each time that the host reads
             try:
-                size = port.pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT if port.active or port.deferred else 0)
+                size = port.pipe.recv_into(buffer, 0, socket.MSG_DONTWAIT)
             except BlockingIOError:
                 pass
             else:
