@@ -1,7 +1,10 @@
+import gc
+
 import pytest
 from hypothesis import settings
 from support import Lab
 
+gc.set_threshold(50_000)  # the frameworks that the tests import make each collection slow
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

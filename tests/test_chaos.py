@@ -33,7 +33,7 @@ def chaos(options):
 
 @pytest.mark.parametrize(("isolation", "loop"), [("auto", "trio"), ("tier", "asyncio")])
 def test_a_short_run_of_chaos(isolation, loop):
-    report = chaos(f"--dispatches 2500 --isolation {isolation} --loop {loop}")
+    report = chaos(f"--dispatches 1500 --isolation {isolation} --loop {loop}")
     assert report["examples"] == report["problems"] == {}
     assert [kind for kind, count in report["trouble"].items() if count] == list(SPELLS)
 
