@@ -10,7 +10,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -156,6 +156,15 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def count_named(name, processes):
+    """One that has ended since it was listed does not count."""
+    count = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            count += process.name() == name
+    return count
 
 
 async def gather(*calls):

@@ -7,7 +7,7 @@ import socket
 import anyio
 import psutil
 import pytest
-from support import GUARD, LS, PASS, gather, linux_only, on_both_loops, until
+from support import GUARD, LS, PASS, count_named, gather, linux_only, on_both_loops, until
 
 from hookfold.host import Limits
 from hookfold.host.pool import services
@@ -132,7 +132,7 @@ async def test_one_plugins_connections_and_children_wait_their_turn(lab, monkeyp
             me = psutil.Process()
             return (
                 sum(connection.raddr == silent.getsockname() for connection in me.net_connections()),
-                sum(child.name() == "sleep" for child in me.children()),
+                count_named("sleep", me.children()),
             )
 
         async with lab.open(

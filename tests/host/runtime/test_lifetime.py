@@ -12,7 +12,7 @@ import time
 import anyio
 import psutil
 import pytest
-from support import LS, PASS, WEDGE, gather, is_gone, linux_only, on_both_loops, until, wait_until
+from support import LS, PASS, WEDGE, count_named, gather, is_gone, linux_only, on_both_loops, until, wait_until
 
 from hookfold.host import HostClosed, InvalidEvent, NoCore
 
@@ -54,7 +54,7 @@ def test_a_wedged_worker_and_a_plugins_children_die_with_the_host(lab, loop, end
 
         def family():
             found = psutil.Process(host.pid).children(recursive=True)
-            return sum(child.name() == "sleep" for child in found) == 2 and found
+            return count_named("sleep", found) == 2 and found
 
         try:
             descendants = wait_until(family)
