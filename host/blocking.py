@@ -12,7 +12,7 @@ import queue
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import anyio
 import anyio.from_thread
@@ -284,9 +284,10 @@ def open_host(
     require_sandbox: bool | None = None,
     watch: bool | None = None,
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
+    fail: Literal["open", "closed"] = "open",
+    installed: bool = False,
     _clock: Clock | None = None,
     _home: Path | None = None,
-    _project: Path | None = None,
     _may_watch: bool = True,
     _simulation: Simulation | None = None,
 ) -> Iterator[BlockingHost]:
@@ -318,7 +319,8 @@ def open_host(
         passthrough=passthrough,
         _clock=_clock,
         _home=_home,
-        _project=_project,
+        fail=fail,
+        installed=installed,
         _may_watch=_may_watch,
         _simulation=_simulation,
     )

@@ -27,6 +27,7 @@ _ENGINE = [
               record(decision=_DECISION, reason_=STR, rule_=ANY),
               ("tool", "input", "tool_use_id", "agent_id", "ceiling"), "decision",
               decides=True, users_only_tighten=True, guards_tool=True, managed_decision_stands=True,
+              ask_yields_to_denial=True,
               about="May the final call run? A `user` hook may only tighten the decision, unless it holds `approve`."),
     EventSpec("tool.describe", record(tool=STR, description=STR, provider_=_PROVIDER), record(description=STR),
               ("tool", "provider"), about="A tool's description is about to be shown to the model."),

@@ -52,6 +52,8 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     guards_tool: bool = False
     #: A `user` hook needs `approve` to loosen the decision.
     users_only_tighten: bool = False
+    #: The links beneath an `ask` are consulted, and their denial stands.
+    ask_yields_to_denial: bool = False
     #: The final decision is never looser than an `append` link's own.
     managed_decision_stands: bool = False
     #: Its result has its input's fields, and none reaches the embedder that the `append` tier has not seen.

@@ -90,6 +90,11 @@ def only_tightens(spec: EventSpec, tier: str, may_approve: bool) -> bool:
     return spec.users_only_tighten and tier == "user" and not may_approve
 
 
+def must_consult(spec: EventSpec, answer: Any) -> bool:
+    """Whether this answer stands only if nothing beneath it denies."""
+    return spec.ask_yields_to_denial and answer["decision"] == "ask"
+
+
 def loosens(answer: Any, beneath: Any) -> bool:
     """With no decision from beneath, only a denial is sure not to."""
     return STRICTNESS[answer["decision"]] < STRICTNESS["deny" if beneath is None else beneath["decision"]]

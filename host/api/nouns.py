@@ -10,7 +10,7 @@ import anyio
 
 from hookfold.host.api import files, web
 from hookfold.host.api.grants import Grants
-from hookfold.host.api.tables import State, Store
+from hookfold.host.api.tables import LastingState, State, Store
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.threads import in_thread
@@ -22,6 +22,8 @@ DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
 _BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
 _WRITES = ("fs.write", "fs.append")
+#: Nobody can tell whether one of these changes something.
+_REACH_OUTSIDE = ("process.run", "http.fetch")
 
 Turn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 
@@ -29,7 +31,10 @@ Turn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 class Nouns:
     def __init__(self, services: Services) -> None:
         self._services, self._grants = services, Grants(services)
-        self._state, self._store = State(), Store(services.data_dir)
+        self._store = Store(services.data_dir)
+        self._state: State | LastingState = State()
+        if services.keeps_state:
+            self._state = LastingState(services.data_dir, services.cwd)
 
     def is_in_inventory(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> bool:
         inventory = plugin.inventory
@@ -57,6 +62,9 @@ class Nouns:
             what = f"{e['path']}, {len(e['text']):,} characters" if method in _WRITES else e.get("text") or ""
             self._services.log(plugin, f"{method} was not made: {what}")
             return {"value": None}
+        if plugin.is_shadow and method in _REACH_OUTSIDE and not plugin.listed.has_real_api:
+            self.authorise(plugin, method, e)
+            raise ApiFailure(f"in shadow, it needs `real_api = true` under [plugin.{plugin.name}]")
         if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
             self._services.require_open()
@@ -71,10 +79,8 @@ class Nouns:
         services, grants = self._services, self._grants
         noun, _, verb = method.partition(".")
         timeout_ms = DEFAULT_TIMEOUT_MS if e.get("timeout_ms") is None else e["timeout_ms"]
-        if noun == "state":
-            return self._state.perform(plugin, verb, e)
-        if noun == "store":
-            return await in_thread(self._store.perform, plugin, verb, e, limiter=self._store.turn)
+        if noun in ("state", "store"):
+            return await (self._state if noun == "state" else self._store).perform(plugin, verb, e)
         if noun == "fs":
             return await in_thread(files.perform, grants, plugin, verb, e)
         if noun == "http":
@@ -113,3 +119,4 @@ class Nouns:
 
     def close(self) -> None:
         self._store.close()
+        self._state.close()

@@ -11,7 +11,7 @@ from hookfold.host.api.hindrance import hindrance
 from hookfold.host.api.nouns import Nouns
 from hookfold.host.api.timers import Timers
 from hookfold.host.base.api_errors import ApiFailure, Hindered, Refused
-from hookfold.host.base.values import Answer, Cause, Value
+from hookfold.host.base.values import Answer, Cause, Value, calling_session
 from hookfold.host.dispatch.call import Call, Work
 from hookfold.host.dispatch.cause import why_unheard
 from hookfold.host.dispatch.chain import Chain, Lease, Leg, Link, Route
@@ -77,6 +77,7 @@ class _ApiCall:
 
     async def perform(self) -> Answer:
         self.services.cause.set(self.cause)  # so that a dispatch made inside its core knows what led to it
+        calling_session.set(self.session)
         api_ms = self.plugin.limits.api_ms
         try:
             self._admit()

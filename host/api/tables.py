@@ -1,6 +1,11 @@
-"""`api.store` and `api.state`: each plugin's own keys and values, on disk or for the host's life."""
+"""`api.store` and `api.state`: each plugin's own keys and values, on disk or for the host's life.
+
+One rule (`_perform`) serves three kinds of rows. `Store` is on disk for good. `State` is in memory, for an embedder.
+`LastingState` takes its place behind a CLI, where a session outlives any one host.
+"""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import threading
@@ -12,6 +17,7 @@ from typing import Any, Protocol
 import anyio
 
 from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.threads import in_thread
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.data import decode, encode, pack
 from hookfold.protocol.limits import MB
@@ -19,13 +25,20 @@ from hookfold.protocol.limits import MB
 #: The store's `user_version`.
 VERSION = 1
 FILE_NAME = "store.sqlite3"
+STATE_VERSION = 1
+STATE_FILE_NAME = "state.sqlite3"
+STATE_SECONDS = 30 * 24 * 3600
 _MAX_KEY = 1_024
 _ROW_OVERHEAD = 64
 _BUSY_SECONDS = 60
-_SCHEMA = (
+_SCHEMA: tuple[str, ...] = (
     "CREATE TABLE entries (plugin TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (plugin, key))",
     "CREATE TABLE usage (plugin TEXT PRIMARY KEY, bytes INTEGER NOT NULL)",
-    f"PRAGMA user_version = {VERSION}",
+)
+_STATE_SCHEMA = (
+    *_SCHEMA,
+    "CREATE TABLE writes (plugin TEXT, key TEXT, time REAL NOT NULL, PRIMARY KEY (plugin, key))",
+    "CREATE INDEX writes_by_time ON writes (time)",
 )
 
 
@@ -89,8 +102,11 @@ class State:
     def __init__(self) -> None:
         self._rows: dict[str, _MemoryRows] = defaultdict(_MemoryRows)
 
-    def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+    async def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         return _perform(self._rows[plugin.name], plugin, verb, e)
+
+    def close(self) -> None:
+        self._rows.clear()
 
 
 class _StoredRows:
@@ -113,24 +129,46 @@ class _StoredRows:
         return [key for (key,) in self._run("SELECT key FROM entries WHERE plugin = ? ORDER BY key", (self._plugin,))]
 
 
+class _DatedRows(_StoredRows):
+    """Rows that also note when each was written."""
+
+    def put(self, key: str, blob: bytes | None) -> None:
+        super().put(key, blob)
+        if blob is None:
+            self._run("DELETE FROM writes WHERE plugin = ? AND key = ?", (self._plugin, key))
+        else:
+            self._run("INSERT OR REPLACE INTO writes VALUES (?, ?, ?)", (self._plugin, key, time.time()))
+
+
 class Store:
-    """Each call is one transaction. The file is made at the first call."""
+    """One host's connection to the SQLite file that all hosts of a user share.
+
+    Each call is one transaction, in a thread. The file is made at the first call, and closed with the host.
+    """
+
+    _name, _file_name, _version, _schema = "store", FILE_NAME, VERSION, _SCHEMA
 
     def __init__(self, data_dir: Path) -> None:
-        self._path = data_dir / FILE_NAME
+        self._path = data_dir / self._file_name
         self._database: sqlite3.Connection | None = None
         self._lock = threading.Lock()  # a call that was abandoned at its deadline has given up its turn, but not this
-        self.turn = anyio.CapacityLimiter(1)
+        self._turn = anyio.CapacityLimiter(1)
 
-    def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+    async def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+        return await in_thread(self._transact, plugin, verb, e, limiter=self._turn)
+
+    def _transact(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         with self._lock:
             try:
                 database = self._database = self._database or self._open()
                 with database:
-                    database.execute("BEGIN" if verb in ("get", "keys") else "BEGIN IMMEDIATE")
-                    return _perform(_StoredRows(database, plugin.name), plugin, verb, e)
+                    return _perform(self._begin(database, plugin.name, verb), plugin, verb, e)
             except sqlite3.Error as error:
-                raise ApiFailure(f"the store at {self._path} cannot be used: {error}") from None
+                raise ApiFailure(f"the {self._name} at {self._path} cannot be used: {error}") from None
+
+    def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
+        database.execute("BEGIN" if verb in ("get", "keys") else "BEGIN IMMEDIATE")
+        return _StoredRows(database, plugin)
 
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -142,10 +180,11 @@ class Store:
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 (version,) = database.execute("PRAGMA user_version").fetchone()
-                if version > VERSION:
-                    raise sqlite3.Error(f"it has version {version}, and this hookfold reads version {VERSION}")
-                for statement in () if version else _SCHEMA:
-                    database.execute(statement)
+                if version > self._version:
+                    raise sqlite3.Error(f"it has version {version}, and this hookfold reads version {self._version}")
+                if not version:
+                    for statement in (*self._schema, f"PRAGMA user_version = {self._version}"):
+                        database.execute(statement)
         except BaseException:
             database.close()
             raise
@@ -155,6 +194,25 @@ class Store:
         with self._lock:
             if self._database is not None:
                 self._database.close()
+
+
+class LastingState(Store):
+    """`api.state` behind a CLI. Each project has its own, and a key goes 30 days after it was last written."""
+
+    _name, _file_name, _version, _schema = "state", STATE_FILE_NAME, STATE_VERSION, _STATE_SCHEMA
+
+    def __init__(self, data_dir: Path, root: Path) -> None:
+        super().__init__(data_dir)
+        self._project = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
+
+    def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
+        database.execute("BEGIN IMMEDIATE")
+        expired = database.execute("SELECT plugin, key FROM writes WHERE time < ?", (time.time() - STATE_SECONDS,))
+        for owner, key in expired.fetchall():
+            rows = _DatedRows(database, owner)
+            rows.used -= _size(key, rows.get(key))
+            rows.put(key, None)
+        return _DatedRows(database, f"{self._project}/{plugin}")
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:

@@ -1,5 +1,6 @@
 """What passes along a chain in the host: values, answers and trace entries."""
 
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -139,6 +140,9 @@ class Cause(NamedTuple):
 
 
 NO_CAUSE = Cause((), None)
+
+#: Within the core of an `api` call: the session that the calling hook or timer belongs to.
+calling_session: ContextVar[str | None] = ContextVar("hookfold.session", default=None)
 
 
 class Sink(Protocol):

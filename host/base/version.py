@@ -1,3 +1,3 @@
 """Asking the installed metadata for it would take longer than opening a host should."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import logging
 import os
+import shutil
 import stat
 import threading
 from collections import deque
@@ -52,6 +53,15 @@ class Writer:
             if stat.S_ISREG(os.fstat(file).st_mode):
                 os.fchmod(file, 0o600)
         os.close(file)
+
+    def why_unwritable(self) -> str | None:
+        """Return why records are being lost, or would be."""
+        try:
+            self.check()
+            has_room = not self.path.is_file() or shutil.disk_usage(self.path).free > 0
+        except OSError as error:
+            return error.strerror
+        return self._failure if has_room else "the disk is full"
 
     def start(self) -> None:
         self._thread.start()

@@ -16,9 +16,9 @@ from hookfold.host.cli.common import plain
 from hookfold.host.config.commands import read_settings
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.config.files import absolute, absolute_all
+from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.plugins.survey import survey
 from hookfold.host.pool.audit import Audit, try_limits
 from hookfold.host.pool.placement import place_of
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
@@ -75,11 +75,10 @@ def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]
     except LoadError as error:
         return [], Config(Arguments(managed=Path(os.devnull))).limits, [str(error)]
     config = Config(arguments)
-    read_plugins(config, cwd)
-    plugins = survey(config, cwd)
+    plugins = admit(read_plugins(config, cwd), events=None).in_order()
     problems = [why_absent(table) for table in absent_required(config, plugins) if table.author == "managed"]
     for plugin in plugins:
-        is_policy = plugin.listing.author == "managed" or config.is_sealed(plugin.tier, plugin.names)
+        is_policy = plugin.listing.author == "managed" or plugin.is_sealed
         if plugin.refusal and is_policy and (plugin.is_essential or not plugin.left_out):
             problems.append(f"{plugin.name} ({plugin.source.path}): {plugin.refusal}")
     return plugins, config.confinement("user").limits, problems

@@ -4,13 +4,14 @@ import difflib
 import shutil
 
 import click
+from rich.table import Table
 
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
 from hookfold.host.connect import control
 from hookfold.host.connect.connection import Changes, effective, text_of
-from hookfold.host.connect.doctor import CLIS, examine
+from hookfold.host.connect.doctor import CLIS, Finding, examine
 from hookfold.host.manage.storage import locked
 
 _cli_argument = click.argument("cli", type=click.Choice(list(CLIS)))
@@ -64,14 +65,43 @@ def doctor(as_json: bool) -> None:
     if as_json:
         click.echo(common.to_json({"ok": is_ok, "problems": problems, "clis": findings}))
     else:
-        for finding in connected:
-            plugins = ", ".join(finding.plugins) or "none" + ("" if finding.problems else "; see `hookfold plugin add`")
-            say(f"{finding.cli}: {'NOT ok' if finding.problems else 'ok'} (plugins: {plugins})")
-            for problem in finding.problems:
-                say(f"  {problem}")
+        _show_findings(connected)
         for problem in problems:
             say(problem)
     raise SystemExit(0 if is_ok else 1)
+
+
+def _show_findings(findings: list[Finding]) -> None:
+    """Print a line for each CLI, with what is its own. What all of them share is printed once, after the plugins."""
+    remarks = [[*one.problems, *(f"warning: {text}" for text in one.warnings)] for one in findings]
+    shared = [text for first in remarks[:1] for text in first if all(text in own for own in remarks)]
+    for finding, own in zip(findings, remarks, strict=True):
+        say(f"{finding.cli}: {'NOT ok' if finding.problems else 'ok'} (plugins: {_in_brief(finding)})")
+        for text in own:
+            if text not in shared:
+                say(f"  {text}")
+    if states := next((finding.states for finding in findings if finding.states), None):
+        table = Table("plugin", "tier", "mode", "state", box=None, pad_edge=False, header_style="dim")
+        for row in states:
+            table.add_row(*(common.plain(row[column]) for column in ("name", "tier", "mode", "state")))
+        say("")
+        common.console().print(table)
+    if shared:
+        say("")
+    for text in shared:
+        say(text)
+
+
+def _in_brief(finding: Finding) -> str:
+    enforcing, shadows = list(finding.plugins), []
+    for row in finding.states:
+        if row["mode"] == "shadow" and row["state"] == "loaded":
+            enforcing.remove(row["name"])
+            shadows.append(row["name"])
+    brief = ", ".join(enforcing) or "none"
+    if shadows:
+        return f"{brief}; in shadow: {', '.join(shadows)}"
+    return brief if enforcing or finding.problems else "none; see `hookfold plugin add`"
 
 
 def _list(changes: Changes) -> None:

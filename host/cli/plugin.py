@@ -15,19 +15,19 @@ from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.common import plain
 from hookfold.host.cli.consent import say
-from hookfold.host.config.config import users_file
+from hookfold.host.config.config import ProjectFile, users_file
 from hookfold.host.config.files import SHIPPED, absolute
 from hookfold.host.manage import changes, installs
 from hookfold.host.manage.changes import Proposal
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.origin import origin_of
 from hookfold.host.manage.setup import Setup, state_of
-from hookfold.host.manage.trust import Project, project_root, project_state
+from hookfold.host.manage.trust import project_state, why_not_as_trusted
+from hookfold.host.manage.worktrees import project_root
 from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
 
 _STATE_STYLES = {"loaded": "green", "disabled": "yellow", "refused": "red"}
-_WHY_LEFT_OUT = {"untrusted": "is untrusted", "changed": "or one of its plugins has changed since it was trusted"}
 
 
 @click.group("plugin")
@@ -68,7 +68,9 @@ def update(name: str | None, yes: bool) -> None:
         setup = Setup.read()
         if name is None:
             own = [plugin for plugin in setup.plugins if plugin.listing.author == "user"]
-            plugins = [plugin for plugin in own if installs.is_installed(plugin.listing.path)]
+            plugins = [
+                plugin for plugin in own if installs.is_in_a_slot(plugin.listing.path) or plugin.setting("source")
+            ]
         else:
             plugins = [setup.named(name)]
         if not plugins:
@@ -90,25 +92,43 @@ def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
     if plugin.listing.path in SHIPPED.values():
         say(f"{plugin.name} is shipped with hookfold, and is updated with it")
         return
-    if (old := installs.install_at(plugin.listing.path)) is None:
+    if (origin := changes.origin_of_installed(plugin)) is None:
+        if installs.is_in_a_slot(plugin.listing.path):
+            raise Rejected(
+                "its table has no `source`; run `hookfold plugin update` where it is installed, or add it again"
+            )
         raise Rejected(f"it was listed by hand, so it has no source but {plugin.listing.path}")
-    with changes.propose(old.origin, plugin) as proposal:
+    with changes.propose(origin, plugin) as proposal:
         if (installed := _sha256(plugin)) == pin == proposal.plugin.source.sha256():
+            changes.note_source(plugin, origin)
             say(f"{plugin.name} is up to date")
             return
-        assert proposal.install
-        new = proposal.install.offer
         _show(proposal)
-        say(f"changes since {old.offer.name} {old.offer.version or ''}".rstrip() + ":")
-        for line in new.changes_since(old.offer) or ["none in hooks or permissions"]:
-            say(f"  {line}")
-        if more := new.more_than(old.offer, working_folder()):
-            say(f"  it asks for more: {', '.join(more)}")
-        if pin and pin != installed:
+        if changes.is_wanted_back(proposal):
+            changes.commit(proposal)
+            say(f"fetched {plugin.name} again, as your file pins it")
+            return
+        _show_changes(plugin, proposal)
+        if pin and installed and pin != installed:
             say("  the installed copy was edited, and those edits will be lost")
         consent.ask(f"Update {plugin.name}?", yes)
         changes.commit(proposal)
         say(f"updated {plugin.name}")
+
+
+def _show_changes(plugin: Plugin, proposal: Proposal) -> None:
+    old = None
+    with contextlib.suppress(LoadError):
+        old = installs.install_at(plugin.listing.path)
+    if old is None or proposal.install is None:
+        say("the version that you agreed to is not on this machine, so this one cannot be compared with it")
+        return
+    new = proposal.install.offer
+    say(f"changes since {old.offer.name} {old.offer.version or ''}".rstrip() + ":")
+    for line in new.changes_since(old.offer) or ["none in hooks or permissions"]:
+        say(f"  {line}")
+    if more := new.more_than(old.offer, working_folder()):
+        say(f"  it asks for more: {', '.join(more)}")
 
 
 @command.command()
@@ -116,7 +136,7 @@ def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
 def remove(name: str) -> None:
     """Take a plugin and its table out of the user's file, and delete the copy that `add` made."""
     with _changing():
-        say(f"removed {changes.remove(name, _project().trusted_file).name} from {users_file()}")
+        say(f"removed {changes.remove(name, _project()).name} from {users_file()}")
 
 
 @command.command()
@@ -124,7 +144,7 @@ def remove(name: str) -> None:
 def enable(name: str) -> None:
     """Let a disabled plugin load again."""
     with _changing():
-        project = _project().trusted_file
+        project = _project()
         changes.switch(name, project, enabled=True)
         plugin = Setup.read(project).named(name)
         say(f"enabled {plugin.name}" + (f", but it will not load: {plugin.refusal}" if plugin.refusal else ""))
@@ -135,8 +155,9 @@ def enable(name: str) -> None:
 def disable(name: str) -> None:
     """Keep a plugin listed, but do not load it."""
     with _changing():
-        changes.switch(name, _project().trusted_file, enabled=False)
+        changes.switch(name, _project(), enabled=False)
         say(f"disabled {name}")
+        _name_other_copies(name)
 
 
 @command.command()
@@ -144,8 +165,9 @@ def disable(name: str) -> None:
 def shadow(name: str) -> None:
     """Let a plugin see real events, and change nothing."""
     with _changing():
-        changes.set_mode(name, _project().trusted_file, "shadow")
+        changes.set_mode(name, _project(), "shadow")
         say(f"{name} is in shadow; `hookfold census tail --would` shows what it would have done")
+        _name_other_copies(name)
 
 
 @command.command()
@@ -153,7 +175,7 @@ def shadow(name: str) -> None:
 def enforce(name: str) -> None:
     """Take a plugin out of shadow."""
     with _changing():
-        changes.set_mode(name, _project().trusted_file, "enforce")
+        changes.set_mode(name, _project(), "enforce")
         say(f"{name} enforces")
 
 
@@ -164,7 +186,7 @@ def list_plugins(managed: str | None, as_json: bool) -> None:
     """Show every plugin that would load here, outermost first."""
     with consent.rejecting_clearly():
         project = _project()
-        setup = Setup.read(project.trusted_file, None if managed is None else absolute(managed))
+        setup = Setup.read(project, None if managed is None else absolute(managed))
         rows = [_row(plugin) for plugin in setup.plugins]
     if as_json:
         click.echo(common.to_json(rows))
@@ -173,14 +195,20 @@ def list_plugins(managed: str | None, as_json: bool) -> None:
     else:
         say("no plugins; add one with `hookfold plugin add SOURCE`")
     warnings = [*map(why_absent, absent_required(setup.config, setup.plugins))]
-    warnings += unused_tables(setup.config, setup.plugins)
-    if why := _WHY_LEFT_OUT.get(project.state):
-        warnings.append(f"{project.file} {why}, so its plugins stay out; review them with `hookfold trust`")
+    warnings += sorted({str(unused) for unused in unused_tables(setup.config, setup.plugins)})
+    if why := why_not_as_trusted(project):
+        warnings.append(why)
     for warning in warnings:
         say(f"warning: {warning}", err=True)
 
 
-def _project() -> Project:
+def _name_other_copies(name: str) -> None:
+    setup = Setup.read(_project())
+    for other in setup.config.other_copies(setup.named(name).listing):
+        say(f"note: the {other.author} file lists its own copy of {name}, which this does not change")
+
+
+def _project() -> ProjectFile:
     return project_state(project_root(working_folder()))
 
 
@@ -198,11 +226,15 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _changing() -> Iterator[None]:
     """Afterwards, names the plugins that the change has cost their place, such as those that depend on another."""
     with _unwinding_on_signals(), consent.rejecting_clearly():
-        loaded = {plugin.listing for plugin in Setup.read().plugins if not plugin.refusal}
+        project = _project()
+        loaded = {plugin.listing for plugin in Setup.read(project).plugins if not plugin.refusal}
         yield
-        for plugin in Setup.read().plugins:
+        for plugin in Setup.read(project).plugins:
             if plugin.listing in loaded and state_of(plugin) == "refused":
-                say(f"warning: {plugin.name} will no longer load: {plugin.refusal}", err=True)
+                effect = (
+                    "; behind a CLI, calls are refused until it loads or is disabled" if plugin.is_essential else ""
+                )
+                say(f"warning: {plugin.name} will no longer load: {plugin.refusal}{effect}", err=True)
 
 
 def _show(proposal: Proposal) -> None:
@@ -220,7 +252,7 @@ def _sha256(plugin: Plugin) -> str | None:
 
 
 def _row(plugin: Plugin) -> dict[str, str | None]:
-    path = plugin.listing.path
+    path = plugin.shown_path
     source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
     with contextlib.suppress(LoadError):
         if install := installs.install_at(path):

@@ -1,5 +1,6 @@
 """`hookfold trust`: a project's own plugins stay out until the user has seen what they ask for."""
 
+import os
 from pathlib import Path
 
 import click
@@ -10,6 +11,9 @@ from hookfold.host.cli.consent import say
 from hookfold.host.manage import trust
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.setup import Setup
+from hookfold.host.manage.worktrees import project_root
+from hookfold.host.plugins.listed import unused_tables
+from hookfold.host.plugins.plugin import Plugin
 
 
 @click.command("trust")
@@ -19,26 +23,38 @@ from hookfold.host.manage.setup import Setup
 def command(folder: Path | None, yes: bool, revoke: bool) -> None:
     """Trust DIR/.hookfold/hookfold.toml and its plugins, as they are now.
 
+    That version stays in force, in every worktree, until you trust another or revoke it.
     DIR is by default the git root above the current folder, or else that folder.
     """
     with consent.rejecting_clearly():
-        root = folder or trust.project_root(working_folder())
-        state, file = trust.project_state(root)
+        root = folder or project_root(working_folder())
+        file = trust.project_file(root)
         if revoke:
             say(f"{file} is no longer trusted" if trust.revoke(file) else f"{file} was not trusted")
             return
-        if state == "no file":
-            raise common.CannotRun(f"there is no file at {file}")
-        sha256, setup = trust.digest(file), Setup.read(file)
+        before, after = trust.project_state(root), trust.as_it_is(file)
+        if not os.path.isfile(file):
+            remedy = "" if before.state == "no file" else "; to end the trust that it had, use --revoke"
+            raise common.CannotRun(f"there is no file at {file}{remedy}")
+        sha256, setup = trust.digest(after), Setup.read(after)
         plugins = [plugin for plugin in setup.plugins if plugin.listing.author == "project"]
-        say(f"{file} ({state}) adds {len(plugins)} plugin{'' if len(plugins) == 1 else 's'}")
+        say(f"{file} ({before.state}) adds {len(plugins)} plugin{'' if len(plugins) == 1 else 's'}")
         for plugin in plugins:
             consent.show(plugin.source, setup.notes_on(plugin), path=str(plugin.source.path))
-        if (above := trust.project_root(root)) != file.parents[1]:
+        if (above := project_root(root)) != file.parents[1]:
             say(f"warning: in that folder the project is {above}, so this file is not the one looked for", err=True)
-        if state != "trusted":
+        _require_usable(setup, plugins)
+        if before.state != "trusted":
             consent.ask("Trust it?", yes)
-        if trust.digest(file) != sha256:
-            raise Rejected("the project changed meanwhile; run `hookfold trust` again")
         trust.grant(file, sha256)
         say(f"trusted {file}")
+
+
+def _require_usable(setup: Setup, plugins: list[Plugin]) -> None:
+    """Refuse a version that would stop every call, or that sets what it cannot. An earlier one then stays in force."""
+    for plugin in plugins:
+        if plugin.refusal and plugin.is_essential:
+            raise Rejected(f"{plugin.name} would not load, so nothing was changed: {plugin.refusal}")
+    for unused in unused_tables(setup.config, setup.plugins):
+        if unused.table.author == "project":
+            raise Rejected(f"{unused}; list that plugin in {unused.table.where}, or take the table out")

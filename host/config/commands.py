@@ -1,6 +1,7 @@
 """Reads the `hooks` of a `settings.json`, or of a Claude Code plugin. What cannot be honoured is reported by name."""
 
 import contextlib
+import difflib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from hookfold.host.config.config import SettingsFile
 from hookfold.host.config.handlers import Command, Surroundings, Unsupported, ignored_keys, read_handler
 from hookfold.host.config.manifest import convert, read_text
 from hookfold.host.config.matchers import read_matcher
-from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
+from hookfold.protocol.catalogue import CATALOGUE, CLASSIC_MATCHED_FIELDS
 from hookfold.protocol.text import suggest
 
 _MANAGED_ONLY, _DISABLED = "allowManagedHooksOnly", "disableAllHooks"
@@ -25,6 +26,8 @@ class Commands(NamedTuple):
 
     by_event: dict[str, list[Command]]
     warnings: list[str]
+    #: Those of the warnings that tell of a hook which could have refused, and is left out.
+    missing_guards: list[str]
     is_managed_only: bool = False
 
     def with_users_from(self, earlier: "Commands") -> "Commands":
@@ -38,7 +41,7 @@ class Commands(NamedTuple):
 
 def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) -> Commands:
     """The managed files come first, since one of them may rule out the others."""
-    files, commands = list(files), Commands({}, [])
+    files, commands = list(files), Commands({}, [], [])
     managed = [_Reader.of(file, commands) for file in files if file.is_managed]
     ruled_out = [reader.flag(_MANAGED_ONLY) for reader in managed]
     is_off = _are_disabled(managed)
@@ -78,6 +81,20 @@ def _surroundings(readers: list["_Reader"], around: Surroundings) -> Surrounding
     return around
 
 
+def could_refuse(event: str, handler: object = None) -> bool:
+    """Whether a hook under this name could stop anything. An unknown name could, unless it is all but another's."""
+    if isinstance(handler, dict) and handler.get("async") is True:
+        return False
+    if not (meant := difflib.get_close_matches(event[:100], CLASSIC_MATCHED_FIELDS, n=1, cutoff=0.8)):
+        return True
+    spec = CATALOGUE[f"classic.{meant[0]}"]
+    return spec.refusal is not None and not spec.refusal_prolongs
+
+
+def _is_near_hooks(key: str) -> bool:
+    return key != "hooks" and bool(difflib.get_close_matches(key[:100].lower(), ["hooks"], cutoff=0.8))
+
+
 def _plugin_root(path: Path) -> Path | None:
     path = path.absolute()
     if path.parts[-2:] == ("hooks", "hooks.json"):
@@ -115,19 +132,21 @@ class _Reader:
         return cls(file, commands, convert(settings, dict[str, Any], str(file.path)), _plugin_root(file.path))
 
     @contextlib.contextmanager
-    def _entry(self) -> Iterator[None]:
-        """A malformed one costs a user's file only itself."""
+    def _entry(self, *, could_refuse: bool = False) -> Iterator[None]:
+        """Read one entry within this block. A malformed one costs a user's file only itself."""
         try:
             yield
         except ConfigError as error:
             if self.file.is_managed:
                 raise
-            self.commands.warnings.append(f"{error}; it is left out")
+            self._leave_out(f"{error}; it is left out", could_refuse=could_refuse)
 
-    def _leave_out(self, why: str) -> None:
+    def _leave_out(self, why: str, *, could_refuse: bool) -> None:
         if self.file.is_managed and self.file.is_closed:
             raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
         self.commands.warnings.append(why)
+        if could_refuse:
+            self.commands.missing_guards.append(why)
 
     def _setting(self, key: str, kind: Any) -> Any:
         """A plugin has no say in these, unless the policy lists its file."""
@@ -157,17 +176,20 @@ class _Reader:
 
     def read_hooks(self, around: Surroundings) -> None:
         path, hooks = self.file.path, self.settings.get("hooks")
+        if hooks is None and (near := next((key for key in self.settings if _is_near_hooks(key)), None)):
+            self._leave_out(f"{path}: `{near}` is not read; did you mean 'hooks'?", could_refuse=True)
         for event in sorted(self.settings.keys() & CLASSIC_MATCHED_FIELDS):
-            with self._entry() if hooks else contextlib.nullcontext():
+            with self._entry(could_refuse=could_refuse(event)) if hooks else contextlib.nullcontext():
                 raise ConfigError(f'{path}: `{event}` must be inside "hooks": {{...}}')
         for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{path}: hooks").items():
             where = f"{path}: hooks.{event}"
             if event not in CLASSIC_MATCHED_FIELDS:
-                self._leave_out(f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}")
+                why = f"{where} is not run: there is no such event{suggest(event, CLASSIC_MATCHED_FIELDS)}"
+                self._leave_out(why, could_refuse=could_refuse(event))
                 continue
-            with self._entry():
+            with self._entry(could_refuse=could_refuse(event)):
                 for index, group in enumerate(convert(groups, list[Any], where)):
-                    with self._entry():
+                    with self._entry(could_refuse=could_refuse(event)):
                         self._read_group(event, group, around, f"{where}[{index}]")
 
     def _read_group(self, event: str, group: object, around: Surroundings, where: str) -> None:
@@ -188,7 +210,7 @@ class _Reader:
             if key not in ("hooks", "matcher"):
                 warn(f"{where}: `{key}` is not supported, and is ignored")
         for index, fields in enumerate(table["hooks"]):
-            with self._entry():
+            with self._entry(could_refuse=could_refuse(event, fields)):
                 self._read_handler(blank, event, fields, around, f"{where}.hooks[{index}]")
 
     def _read_handler(self, blank: Command, event: str, fields: Any, around: Surroundings, where: str) -> None:
@@ -196,14 +218,15 @@ class _Reader:
         try:
             command = read_handler(blank, event, fields, around, where)
         except Unsupported as why:
-            self._leave_out(f"{where} is not run: {why}")
+            self._leave_out(f"{where} is not run: {why}", could_refuse=could_refuse(event, fields))
             self._stand_in(blank, event, fields, str(why))
             return
         except ConfigError as error:
             self._stand_in(blank, event, fields, str(error))
             raise
         if command.condition is not None and CLASSIC_MATCHED_FIELDS[event] != "tool_name":
-            self._leave_out(f"{where} is not run: `if` never holds on {event}, which has no tool")
+            why_not = f"{where} is not run: `if` never holds on {event}, which has no tool"
+            self._leave_out(why_not, could_refuse=could_refuse(event, fields))
             return
         for key in ignored_keys(fields):
             warn(f"{where}: `{key}` is not supported, and is ignored")

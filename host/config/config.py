@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import platformdirs
 
+from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import home_folder
 from hookfold.host.census.writer import rotated
@@ -26,6 +27,7 @@ from hookfold.host.config.files import (
 )
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits, given_limits
+from hookfold.protocol.verdict import Fail
 
 #: Who listed a plugin, or wrote a table. A `user` plugin that the embedder lists is the user's.
 Author = Literal["managed", "embedder", "user", "project"]
@@ -42,6 +44,37 @@ class Simulation(msgspec.Struct, frozen=True):
     runs_commands: bool = False
     #: If not, every plugin's `api` calls are as in shadow.
     may_act: bool = True
+    #: Whether a user's plugin that does not load is only reported, in `host.plugins`.
+    forgives_users: bool = False
+
+
+class ProjectFile(NamedTuple):
+    """A project's `.hookfold/hookfold.toml`, and how far the user trusts it.
+
+    `changed` means that the project's files are no longer those that were trusted, which stay in force from `copy`.
+    `lost` means the same, with no sound copy left.
+    """
+
+    state: Literal["no file", "untrusted", "trusted", "changed", "lost"]
+    file: Path
+    #: The folder that holds the version that was trusted. Without one, a trusted project loads from where it is.
+    copy: Path | None = None
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.state in ("trusted", "changed")
+
+    def read(self) -> File:
+        """Return the version of the file that is in force."""
+        if not self.is_in_force:
+            return File()
+        return read_project_file(self.file, self.copy / self.file.name if self.copy else None)
+
+    def place_of(self, position: int, listed: Path) -> Path:
+        """Return where the plugin at this position in the file's list loads from."""
+        if self.copy is None or listed in SHIPPED.values():
+            return listed
+        return self.copy / str(position) / (Path(os.path.normpath(listed)).name or "plugin")
 
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,7 +82,17 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
     config: list[Path] = []
     managed: Path | None = None
-    project: Path | None = None
+    project: ProjectFile | None = None
+    #: If set, each load looks for the user's file and for the trust of the project that has this folder.
+    installed_at: Path | None = None
+    #: Files whose coming or going would change what those look-ups find.
+    looked_for: list[Path] = []
+    #: What a hook on a gating event does if neither it nor its plugin's table gives `fail`.
+    fail: Fail = None
+    #: Whether a user's plugin that does not load costs only itself, even where it would have kept the host shut.
+    forgives_users: bool = False
+    #: Whether the host stands behind an agent CLI, for the service.
+    is_behind_cli: bool = False
     lists: dict[Tier, list[Path]] = {}
     plugin_settings: Mapping[str, Mapping[str, Any]] = {}
     limits: Limits | None = None
@@ -83,12 +126,27 @@ class SettingsFile(msgspec.Struct, frozen=True):
     path: Path
     is_managed: bool
     is_closed: bool
+    #: Whether a hook whose program cannot even be started refuses, although one that fails otherwise does not.
+    must_start: bool = False
 
 
 class Listing(NamedTuple):
+    """One entry in a list of plugins."""
+
     path: Path
     tier: Tier
     author: Author
+    #: For a trusted project's plugin, which loads from a copy: where the project keeps it.
+    original: Path | None = None
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path in SHIPPED.values()
+
+    @property
+    def key(self) -> tuple[Tier, Path, Author | None]:
+        """What makes two entries one plugin, in one load or across a reload. Each author has its own shipped ones."""
+        return self.tier, self.path, self.author if self.is_shipped else None
 
 
 class PluginTable(NamedTuple):
@@ -117,9 +175,10 @@ def users_file() -> Path:
 class Config:
     def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
         """With `users_files_from`, only the managed file is read afresh."""
-        self._arguments, self.home, self.given_folders = arguments, arguments.home, arguments.given_folders
+        self.arguments = arguments
+        self.home, self.given_folders = arguments.home, arguments.given_folders
         self.simulation = arguments.simulation
-        self.managed_path = arguments.managed or (MANAGED_FILE if _may_exist(MANAGED_FILE) else None)
+        self.managed_path = arguments.managed or (None if is_absent(MANAGED_FILE) else MANAGED_FILE)
         self.managed = read_file(self.managed_path) if self.managed_path else File()
         self._users: dict[Path, File]
         self._project: File
@@ -127,8 +186,9 @@ class Config:
             self._users, self._project = users_files_from._users, users_files_from._project
         else:
             self._users = {path: read_file(path) for path in arguments.config}
-            self._project = read_project_file(arguments.project) if arguments.project else File()
-        self.files = [path for path in (self.managed_path, *arguments.config, arguments.project) if path]
+            self._project = arguments.project.read() if arguments.project else File()
+        self.project_path = arguments.project.file if arguments.project and arguments.project.is_in_force else None
+        self.files = [path for path in (self.managed_path, *arguments.config, self.project_path) if path]
         for name, table in arguments.plugin_settings.items():
             check_plugin_table(table, f"plugin_settings[{name!r}]")
         lists = arguments.lists
@@ -150,13 +210,13 @@ class Config:
 
     def digest(self) -> str:
         """Of what the files and arguments say, so that neither comments nor layout count."""
-        arguments = self._arguments
+        arguments = self.arguments
         said = self.managed, [*self._users.values()], self._project, self.listings, arguments.plugin_settings
         return hashlib.sha256(ascii((*said, arguments.settings, arguments.given())).encode()).hexdigest()
 
     def _list_plugins(self) -> list[Listing]:
         """In the order of admission. The managed file's plugins get the outermost and the innermost seats."""
-        managed, given = self.managed.plugins, self._arguments.lists.get
+        managed, given = self.managed.plugins, self.arguments.lists.get
         users = [file.plugins for file in self._users.values()]
         prepend = [SHIPPED[SEC_DEFAULT]] if self.managed_path and managed.prepend is None else managed.prepend
         lists: list[tuple[Tier, Author, Iterable[str | Path] | None]] = [
@@ -169,12 +229,16 @@ class Config:
             ("builtin", "embedder", given("builtin")),
             ("user", "managed", managed.user),
             ("user", "user", [*(path for user in users for path in user.user), *given("user", ())]),
-            ("user", "project", self._project.plugins.user),
         ]
-        listings: dict[tuple[Tier, Path], Listing] = {}
+        listings: dict[object, Listing] = {}
         for tier, author, paths in lists:
             for path in map(Path, paths or ()):
-                listings.setdefault((tier, path), Listing(path, tier, author))
+                listing = Listing(path, tier, author)
+                listings.setdefault(listing.key, listing)
+        for position, path in enumerate(map(Path, self._project.plugins.user)):
+            assert self.arguments.project is not None
+            listing = Listing(self.arguments.project.place_of(position, path), "user", "project", path)
+            listings.setdefault(listing._replace(path=path).key, listing)
         return list(listings.values())
 
     def _check_authority(self, path: Path, file: File) -> None:
@@ -194,10 +258,10 @@ class Config:
     def _gather_tables(self) -> list[PluginTable]:
         sources: list[tuple[object, Author, Mapping[str, Mapping[str, Any]]]] = [
             (self.managed_path, "managed", self.managed.plugin),
-            ("plugin_settings", "embedder", self._arguments.plugin_settings),
+            ("plugin_settings", "embedder", self.arguments.plugin_settings),
         ]
         sources += [(path, "user", file.plugin) for path, file in self._users.items()]
-        sources.append((self._arguments.project, "project", self._project.plugin))
+        sources.append((self.project_path, "project", self._project.plugin))
         return [
             PluginTable(str(where), author, name, keys)
             for where, author, tables in sources
@@ -205,7 +269,7 @@ class Config:
         ]
 
     def _merged(self, users: Iterable[File]) -> dict[str, Any]:
-        return merge(self.managed.given(), self._arguments.given(), *(user.given() for user in users), _DEFAULTS)
+        return merge(self.managed.given(), self.arguments.given(), *(user.given() for user in users), _DEFAULTS)
 
     def _confinement(self, users: Iterable[File]) -> Confinement:
         merged = self._merged(users)
@@ -219,11 +283,23 @@ class Config:
         """Whether the plugin that goes by those names takes nothing from the user's files."""
         return tier in MANAGED or any(self.managed.plugin.get(name, {}).get("required") for name in names)
 
+    def other_copies(self, listing: Listing) -> list[Listing]:
+        """Return the entries by which other authors list the same shipped plugin."""
+        if not listing.is_shipped:
+            return []
+        return [other for other in self.listings if other.path == listing.path and other.author != listing.author]
+
     def tables_for(self, listing: Listing, names: Collection[str]) -> list[PluginTable]:
-        """Those that apply to the plugin that goes by those names. The earlier wins."""
-        authors = ["managed", "embedder"]
+        """Return the tables that apply to the plugin that goes by those names. The earlier wins."""
+        authors = {"managed", "embedder"}
         if not self.is_sealed(listing.tier, names):
-            authors += ["user", "project"] if listing.author == "project" else ["user"]
+            authors |= {"user", "project"} if listing.author == "project" else {"user"}
+        # A file that lists its own copy of a shipped plugin speaks of that copy alone.
+        authors -= {other.author for other in self.other_copies(listing)}
+        if self.other_copies(listing) and not names:  # an earlier copy holds the name, and with it any requirement
+            names = {listing.path.name}
+            if self.is_sealed("user", names):
+                authors.discard("managed")
         by_file: dict[str, PluginTable] = {}
         for table in (table for table in self.tables if table.name in names and table.author in authors):
             if (first := by_file.setdefault(table.where, table)) is not table:
@@ -235,7 +311,7 @@ class Config:
 
     def census_files(self) -> list[CensusSettings]:
         """The first is the main one. A user's file is written beside a managed census, never instead of it."""
-        managed, given = CensusSettings(**self.managed.census), self._arguments.census
+        managed, given = CensusSettings(**self.managed.census), self.arguments.census
         user = CensusSettings(**merge(*(file.census for file in self._users.values())))
         if self.has_managed:
             user = msgspec.structs.replace(user, contents=user.contents and managed.contents)
@@ -255,6 +331,10 @@ class Config:
             raise ConfigError(f"the census files {' and '.join(files)} would be rotated over one another")
         return list(files.values())
 
+    def census_settings(self) -> object:
+        """Return all that a host reads only when it opens."""
+        return self.census_files(), self.census, self.wants_contents(), self.otel
+
     def wants_contents(self) -> bool:
         """In the main census, or for the listeners of a host that has none."""
         return (CensusSettings(**self.managed.census) if self.has_managed else self.census).contents
@@ -262,18 +342,13 @@ class Config:
     def settings_files(self) -> list[SettingsFile]:
         """The managed ones first."""
         managed, users = self.managed.classic, [file.classic for file in self._users.values()]
-        others = [*(Path(path) for user in users for path in user.settings), *self._arguments.settings]
+        others = [*(Path(path) for user in users for path in user.settings), *self.arguments.settings]
         fail = next((user.fail for user in users if user.fail), None)
+
+        def settings_file(path: Path, is_managed: bool, fail: Fail) -> SettingsFile:
+            return SettingsFile(path, is_managed, fail == "closed", self.arguments.is_behind_cli and fail is None)
+
         return [
-            *(SettingsFile(Path(path), True, managed.fail == "closed") for path in managed.settings),
-            *(SettingsFile(path, False, fail == "closed") for path in dict.fromkeys(others)),
+            *(settings_file(Path(path), True, managed.fail) for path in managed.settings),
+            *(settings_file(path, False, fail) for path in dict.fromkeys(others)),
         ]
-
-
-def _may_exist(path: Path) -> bool:
-    """A managed file that cannot be looked for must stop the host, not vanish."""
-    try:
-        path.lstat()
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return True

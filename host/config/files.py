@@ -30,6 +30,15 @@ class PluginLists(Table):
     managed_only: bool = False
 
 
+class PluginSource(Table):
+    """Where `hookfold plugin add` fetched a plugin from, so that another machine can fetch it too."""
+
+    location: str
+    git: bool = False
+    ref: str | None = None
+    subdir: str | None = None
+
+
 class PluginSettings(Table):
     options: dict[str, Any] = {}
     permissions: dict[str, Any] = {}
@@ -37,6 +46,9 @@ class PluginSettings(Table):
     enabled: bool = True
     sha256: str | None = None
     mode: Literal["enforce", "shadow"] = "enforce"
+    fail: Literal["open", "closed"] | None = None
+    real_api: bool = False
+    source: PluginSource | None = None
 
     def __post_init__(self) -> None:
         if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
@@ -111,9 +123,12 @@ def read_file(path: Path) -> File:
     return _checked(read_toml(path, File, str(path)), path)
 
 
-def read_project_file(path: Path) -> File:
-    """It may only add `user` plugins, and set their tables."""
-    project = read_toml(path, _ProjectFile, f"{path} (a project's file only adds `user` plugins)")
+def read_project_file(path: Path, copy: Path | None = None) -> File:
+    """Read a project's file, which may only add `user` plugins and set their tables.
+
+    If a `copy` is given, the text comes from there, and its paths still start from `path`.
+    """
+    project = read_toml(copy or path, _ProjectFile, f"{path} (a project's file only adds `user` plugins)")
     if any("required" in table for table in project.plugin.values()):
         raise ConfigError(f"{path}: a project's file cannot mark a plugin `required`")
     return _checked(File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin), path)

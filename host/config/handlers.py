@@ -12,7 +12,7 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import SettingsFile
 from hookfold.host.config.manifest import convert
 from hookfold.host.config.matchers import Matcher
-from hookfold.protocol.text import suggest
+from hookfold.protocol.text import printable, suggest
 
 #: Each handler type, with the keys that it requires.
 _TYPES = {
@@ -72,6 +72,13 @@ class Command(NamedTuple):
 
     def matches(self, subject: str) -> bool:
         return self.matcher is None or self.matcher.matches(subject)
+
+    @property
+    def label(self) -> str:
+        """What records and notices call it."""
+        if self.url:  # the rest of an address may hold a secret
+            return printable(f"POST {urlsplit(self.url).netloc.rpartition('@')[2]}"[:80])
+        return printable(" ".join((self.command, *(self.args or ())))[:80]) or "a handler that cannot run"
 
     def identity(self) -> object:
         """Handlers that are equal in this run once."""

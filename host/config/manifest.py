@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import msgspec.inspect
 
+from hookfold.host.base.absence import why_unreadable
 from hookfold.host.base.errors import ConfigError
 from hookfold.protocol.catalogue import ENGINE_CALLS
 from hookfold.protocol.text import suggest
@@ -122,7 +123,7 @@ def read_bytes(path: Path, where: str) -> bytes:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise _wrong(where, str(error.strerror)) from None
+        raise _wrong(where, why_unreadable(path, error)) from None
     if len(data) > MAX_FILE_BYTES:
         raise _wrong(where, "it is over the limit of 1 MB for a configuration file")
     return data

@@ -15,6 +15,7 @@ from hookfold.host.connect.connection import Connection, service_folder
 from hookfold.host.connect.gemini import Gemini
 
 CLIS: dict[str, Callable[[], Connection]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
+_OLDER_SERVICE = "the service of an earlier hookfold answered, since it still waits for a call; run this again later"
 
 
 class Finding(msgspec.Struct):
@@ -23,6 +24,9 @@ class Finding(msgspec.Struct):
     #: Those that load in the folder that was tried.
     plugins: list[str] = []
     problems: list[str] = []
+    #: For every plugin that is listed there: its `name`, `tier`, `mode` and `state`.
+    states: list[dict[str, str]] = []
+    warnings: list[str] = []
 
 
 def examine(cli: str, cwd: Path) -> Finding:
@@ -45,5 +49,7 @@ def examine(cli: str, cwd: Path) -> Finding:
         finding.problems.append(f"the service cannot be reached, so calls are refused ({cause}); {remedy}")
         return finding
     finding.plugins = reply["plugins"]
-    finding.problems += [problem.removeprefix("hookfold: ") for problem in reply["problems"]]
+    finding.problems += reply["problems"]
+    finding.states = reply.get("states", [])
+    finding.warnings += reply.get("warnings", [_OLDER_SERVICE])
     return finding

@@ -12,6 +12,7 @@ from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
+from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.order import chain_order
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -37,7 +38,9 @@ class Link:
 
     def __init__(self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec) -> None:
         self.plugin, self.index, self.key = plugin, index, (plugin.name, index)
-        self.name, self.fail, self.catches, self.matcher = hook.name, hook.fail, hook.catches, hook.matcher
+        self.name, self.catches, self.matcher = hook.name, hook.catches, hook.matcher
+        takes_default = spec.refusal is not None and not hook.provides and index >= 0
+        self.fail = hook.fail or (plugin.listed.fail if takes_default else None)
         self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.held.approve)
         self.settled_text = f"hooks module {plugin.name} {spec.name} settled in "
 
@@ -143,11 +146,14 @@ class Chain:
         commands: Commands,
         withheld: frozenset[str] = frozenset(),
     ) -> None:
-        self.pool, self.plugins, self.refused = pool, chain_order(plugins), refused
+        loaded = {plugin.listed: plugin for plugin in plugins}
+        self.plugins = [loaded[listed] for listed in chain_order(list(loaded))]
+        self.pool, self.refused = pool, refused
         self.config, self.commands, self.withheld = config, commands.by_event, withheld
         self.read_commands = commands
         #: Where the imports of its listed plugins looked, so that `watch` sees a change there.
         self.sought: frozenset[Path] = frozenset()
+        self.unused_tables: list[UnusedTable] = []
         self.limits, self.value_bytes = config.limits, config.limits.value_bytes
         self._place()
         self.events = {**events, **{name: leg.spec for name, leg in self._providers.items()}}

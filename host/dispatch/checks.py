@@ -112,6 +112,10 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
         decisions = [call.answer.value.data for call in nexts.values() if call.answer and call.answer.value]
         if all(verdict.loosens(result.data, beneath) for beneath in decisions or [None]):
             raise ProtocolError("it loosened a decision without `approve`")
+    if len(links) == 1 and verdict.must_consult(leg.spec, result.data):  # of several, an inner one may have answered
+        answers = [call.answer for call in nexts.values() if call.answer]
+        if all(one.value is not None and verdict.loosens(result.data, one.value.data) for one in answers):
+            raise ProtocolError("it asked without heeding the links beneath it")
     if done.imposed is not None:
         result = Refusal(result, done.imposed)
     return Answer(result, None, trace)

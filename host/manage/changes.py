@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hookfold.host.config.config import users_file
+from hookfold.host.base.errors import LoadError
+from hookfold.host.config.config import ProjectFile, users_file
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.manage import installs
 from hookfold.host.manage.editing import Draft
@@ -17,7 +18,8 @@ from hookfold.host.manage.offer import offer_of
 from hookfold.host.manage.origin import Origin, fetch
 from hookfold.host.manage.setup import Setup
 from hookfold.host.manage.storage import locked
-from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.plugins.observers import only_observes
+from hookfold.host.plugins.plugin import Plugin, table_with
 from hookfold.host.plugins.source import read_source
 from hookfold.protocol.text import suggest
 
@@ -56,7 +58,8 @@ def propose(origin: Origin, replaces: Plugin | None = None) -> Iterator[Proposal
                 )
         path = path.rename(path.with_name(installs.checked_name(name)))
         plugin, notes = _admit(Setup.read(), path, replaces)
-        yield Proposal(plugin, notes, Install(origin, commit, offer_of(plugin.source)), replaces)
+        conduct = only_observes(plugin.source), plugin.source.inventory.declares_closed
+        yield Proposal(plugin, notes, Install(origin, commit, offer_of(plugin.source), *conduct), replaces)
 
 
 def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, list[str]]:
@@ -69,6 +72,8 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
     if any(name.endswith("@builtin") for name in plugin.source.names):
         raise Rejected(f"{plugin.name} is not shipped with hookfold, so its name cannot end in @builtin")
     for other in others:
+        if other.listing in then.config.other_copies(plugin.listing):
+            continue
         if shared := other.source.names & plugin.source.names:
             name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
             remedy = f"; use `hookfold plugin update {name}`, or remove it first" if is_updatable else ""
@@ -98,16 +103,46 @@ def commit(proposal: Proposal, *, in_shadow: bool = False) -> None:
             return
         sha256 = proposal.plugin.source.sha256()
         place = installs.new_place(path.name, sha256)
-        if replaces:
-            draft.replace(replaces.listing.path, str(place))
+        if replaces and is_wanted_back(proposal):
+            place = replaces.listing.path  # the file stays as it is, since other machines may share it
+        elif replaces:
+            draft.replace(replaces.listing.path, installs.entry_for(place))
         else:
-            draft.append(str(place))
+            draft.append(installs.entry_for(place))
         draft.set(now.table_name(plugin), "sha256", sha256)
+        draft.set(now.table_name(plugin), "source", proposal.install.origin.for_table())
         try:
             installs.put(path, place, proposal.install)
             draft.save()
         finally:
             _discard_unlisted(place, *([replaces.listing.path] if replaces else []))
+
+
+def is_wanted_back(proposal: Proposal) -> bool:
+    """Whether this is the very version that the user's file pins, for a place where there is no copy."""
+    old = proposal.replaces
+    if old is None or os.path.lexists(old.listing.path) or not installs.is_in_a_slot(old.listing.path):
+        return False
+    pin = old.setting("sha256")
+    return pin is not None and pin.keys["sha256"].lower() == proposal.plugin.source.sha256()
+
+
+def origin_of_installed(plugin: Plugin) -> Origin | None:
+    """Return where `add` fetched it from. The record beside the copy comes first, since only that has credentials."""
+    with contextlib.suppress(LoadError):
+        if (install := installs.install_at(plugin.listing.path)) is not None:
+            return install.origin
+    table = table_with("source", [table for table in plugin.tables if table.author == "user"])
+    return None if table is None else Origin.from_table(table.keys["source"])
+
+
+def note_source(plugin: Plugin, origin: Origin) -> None:
+    """Write the plugin's source into its table, if that has none."""
+    if plugin.setting("source") is None:
+        with locked():
+            draft = Draft(users_file())
+            draft.set(Setup.read().table_name(plugin), "source", origin.for_table())
+            draft.save()
 
 
 def _discard_unlisted(*paths: Path) -> None:
@@ -118,11 +153,11 @@ def _discard_unlisted(*paths: Path) -> None:
             installs.discard(path)
 
 
-def remove(name: str, project: Path | None) -> Plugin:
+def remove(name: str, project: ProjectFile) -> Plugin:
     with locked():
         now, draft = Setup.read(), Draft(users_file())
         if Setup.read(project).named(name).listing.author == "project":
-            raise Rejected(f"{project} lists {name}; use `hookfold plugin disable`, or `hookfold trust --revoke`")
+            raise Rejected(f"{project.file} lists {name}; use `hookfold plugin disable`, or `hookfold trust --revoke`")
         plugin = now.named(name)
         if plugin.listing.author != "user":
             raise Rejected(f"{plugin.name} is listed by the managed file {now.config.managed_path}, and not by yours")
@@ -132,14 +167,14 @@ def remove(name: str, project: Path | None) -> Plugin:
             raise Rejected(f"{now.config.managed_path} requires {plugin.name}, so no host would open without it")
         draft.replace(plugin.listing.path, None)
         for table in now.tables_of(plugin, "user"):
-            if not any(table.name in other.source.names for other in others):
+            if plugin.is_further_copy or not any(table.name in other.source.names for other in others):
                 draft.drop_table(table.name)
         draft.save()
         _discard_unlisted(plugin.listing.path)
     return plugin
 
 
-def set_mode(name: str, project: Path | None, mode: str) -> None:
+def set_mode(name: str, project: ProjectFile, mode: str) -> None:
     with locked():
         now, draft = Setup.read(project), Draft(users_file())
         plugin = _settable(now, name, "mode", mode)
@@ -157,7 +192,7 @@ def _settable(now: Setup, name: str, key: str, value: object) -> Plugin:
     return plugin
 
 
-def switch(name: str, project: Path | None, *, enabled: bool) -> None:
+def switch(name: str, project: ProjectFile, *, enabled: bool) -> None:
     with locked():
         now, draft = Setup.read(project), Draft(users_file())
         plugin = _settable(now, name, "enabled", enabled)

@@ -14,6 +14,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from hookfold.host.base.absence import is_absent
 from hookfold.host.config.files import File, absolute
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.manage.errors import Rejected
@@ -35,7 +36,7 @@ class Draft:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._saved = read_bytes(path, str(path)) if path.exists() else b""
+        self._saved = read_bytes(path, str(path)) if not is_absent(path) else b""
         parse_toml(self._saved, File, str(path))
         self._text = _LINE_END.sub("\n", self._saved.decode("utf-8-sig"))
         if self._text and not self._text.endswith("\n"):
@@ -64,8 +65,15 @@ class Draft:
 
         self._apply(change)
 
-    def set(self, name: str, key: str, value: str | bool) -> None:
-        self._apply(lambda document, table: _set(document, ("plugin", name, key), value, table))
+    def set(self, name: str, key: str, value: str | bool | dict[str, str | bool]) -> None:
+        def change(document: Any, table: Callable[[], Any]) -> None:
+            written: object = value
+            if isinstance(value, dict) and table is not dict:
+                written = inline = tomlkit.inline_table()
+                inline.update(value)
+            _set(document, ("plugin", name, key), written, table)
+
+        self._apply(change)
 
     def drop_table(self, name: str) -> None:
         def change(document: Any, _: Callable[[], Any]) -> None:

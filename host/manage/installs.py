@@ -14,9 +14,8 @@ import msgspec
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.offer import Offer
 from hookfold.host.manage.origin import Origin
-from hookfold.host.manage.storage import data_folder, read_record, write_record
-
-_RECORD = ".install.json"
+from hookfold.host.manage.storage import data_folder, read_record, sync_tree, write_record
+from hookfold.host.plugins.observers import INSTALL_RECORD
 
 
 class Install(msgspec.Struct, frozen=True):
@@ -25,6 +24,9 @@ class Install(msgspec.Struct, frozen=True):
     origin: Origin
     commit: str | None
     offer: Offer
+    #: What it was when it was sound. `plugins/observers.py` reads these if the copy is damaged.
+    is_observer: bool = False
+    declares_closed: bool = False
 
 
 def _slots() -> Path:
@@ -43,17 +45,26 @@ def new_place(name: str, sha256: str) -> Path:
 
 
 def put(copy: Path, place: Path, install: Install) -> None:
-    write_record(place.with_name(_RECORD), install)
+    write_record(place.with_name(INSTALL_RECORD), install)
     shutil.move(copy, place)
+    sync_tree(place.parent)
+
+
+def is_in_a_slot(path: Path) -> bool:
+    return Path(os.path.realpath(path.parent)).parent == Path(os.path.realpath(_slots())) and path.name != ".."
+
+
+def entry_for(place: Path) -> str:
+    """Return how the user's file lists a copy: from `~` if it can, so that the file also serves in another home."""
+    return f"~/{place.relative_to(Path.home())}" if place.is_relative_to(Path.home()) else str(place)
 
 
 def is_installed(path: Path) -> bool:
-    is_in_a_slot = Path(os.path.realpath(path.parent)).parent == Path(os.path.realpath(_slots()))
-    return is_in_a_slot and path.name != ".." and (path.parent / _RECORD).is_file()
+    return is_in_a_slot(path) and (path.parent / INSTALL_RECORD).is_file()
 
 
 def install_at(path: Path) -> Install | None:
-    return read_record(path.parent / _RECORD, Install) if is_installed(path) else None
+    return read_record(path.parent / INSTALL_RECORD, Install) if is_installed(path) else None
 
 
 def discard(path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from hookfold.host.config.files import absolute
+from hookfold.host.config.files import PluginSource, absolute
 from hookfold.host.manage import git
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.tree import copy_tree, within
@@ -25,15 +25,32 @@ class Origin(msgspec.Struct, frozen=True):
         options = [f"--{name} {value}" for name, value in (("ref", self.ref), ("subdir", self.subdir)) if value]
         return " ".join([git.without_credentials(self.location), *options])
 
+    def for_table(self) -> dict[str, str | bool]:
+        """Return it as the `source` of a plugin's table. People share that file, so credentials are left out."""
+        location = git.without_credentials(self.location).replace("***@", "").removesuffix("?***")
+        keys: dict[str, str | bool | None] = {"location": location if self.is_git else self.location}
+        keys |= {"git": self.is_git, "ref": self.ref, "subdir": self.subdir}
+        return {key: value for key, value in keys.items() if value}
+
+    @classmethod
+    def from_table(cls, keys: object) -> "Origin":
+        source = msgspec.convert(keys, PluginSource)
+        _check_subdir(source.subdir)
+        return cls(source.location, source.git, source.ref, source.subdir)
+
 
 class Copy(NamedTuple):
     path: Path
     commit: str | None
 
 
-def origin_of(source: str, ref: str | None, subdir: str | None) -> Origin:
+def _check_subdir(subdir: str | None) -> None:
     if subdir is not None and (Path(subdir).is_absolute() or ".." in Path(subdir).parts):
         raise Rejected(f"--subdir {subdir} leads out of the source's folder")
+
+
+def origin_of(source: str, ref: str | None, subdir: str | None) -> Origin:
+    _check_subdir(subdir)
     path = absolute(source)
     if not os.path.lexists(path):
         if re.match("[^/]+:", source):

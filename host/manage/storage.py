@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 import platformdirs
 
+from hookfold.host.base.absence import is_absent, why_unreadable
 from hookfold.host.base.errors import ConfigError
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ def locked() -> Iterator[None]:
 def replace_file(path: Path, data: bytes) -> None:
     """Follows a link, and keeps the mode. A new file is private."""
     path = Path(os.path.realpath(path))
+    made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -52,6 +54,33 @@ def replace_file(path: Path, data: bytes) -> None:
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+    for entry in (path, *made):
+        sync(entry.parent)
+
+
+def sync(path: Path) -> None:
+    """Put a file's bytes, or the names in a folder, on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    """Put a new folder on the disk. Do this before any file names it, or a power cut may leave it empty."""
+    for parent, _, names in os.walk(folder):
+        for file in (Path(parent, name) for name in names):
+            if not file.is_symlink():
+                sync(file)
+        sync(Path(parent))
+    for above in folder.parents:
+        if above.is_relative_to(data_folder().parent):
+            sync(above)
+
+
+def has_connected_cli() -> bool:
+    return any((data_folder() / "service/installed").glob("*.json"))
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:
@@ -64,7 +93,9 @@ def read_record(path: Path, kind: type[T]) -> T | None:
         if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
             raise ConfigError(f"{path}: it has format {found}, and this hookfold reads format {FORMAT}")
         return msgspec.json.decode(data, type=kind)
-    except FileNotFoundError:
-        return None
+    except OSError as error:
+        if is_absent(path):
+            return None
+        raise ConfigError(f"{path}: {why_unreadable(path, error)}") from None
     except msgspec.DecodeError as error:
         raise ConfigError(f"{path}: it is damaged: {error}") from None

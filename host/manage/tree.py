@@ -62,6 +62,29 @@ def copy_tree(source: Path, target: Path) -> None:
             (target / name).symlink_to(os.path.relpath(real, (source / name).parent))
 
 
+def freeze(source: Path, target: Path) -> None:
+    """Copy a trusted plugin with all that its links lead to, so that nothing outside the copy can change it."""
+    real = Path(os.path.realpath(source))
+    target.parent.mkdir(parents=True)
+    if real.name != target.name:  # a plugin goes by both names
+        target.symlink_to(Path(".real", real.name))
+        target = target.parent / ".real" / real.name
+        target.parent.mkdir()
+    allowance, waiting = Allowance(), [Path()]
+    while waiting:
+        name = waiting.pop()
+        entry, destination = real / name, Path(os.path.realpath(real / name))
+        allowance.spend(name, entry.stat().st_size if entry.is_file() else 0)
+        if entry.is_file():
+            shutil.copyfile(entry, target / name)
+            (target / name).chmod(0o755 if entry.stat().st_mode & stat.S_IXUSR else 0o644)
+        elif entry.is_symlink() and entry.is_dir() and destination.is_relative_to(real):
+            (target / name).symlink_to(os.path.relpath(destination, entry.parent))
+        elif entry.is_dir():
+            (target / name).mkdir()
+            waiting += [name / child for child in os.listdir(entry)]
+
+
 def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
     """Each entry's name, and where it really is. A folder comes before what is in it."""
     folders = [Path()]

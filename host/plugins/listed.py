@@ -1,12 +1,14 @@
 """Reads each listed plugin, and applies the configuration to it. None of its code runs here."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.config.config import USERS, Config, Listing, PluginTable, merge
 from hookfold.host.config.manifest import Permissions
+from hookfold.host.plugins.observers import as_installed, only_observes
 from hookfold.host.plugins.plugin import Bound, Grant, Plugin
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.plugins.source import Source, absent_source, read_source
@@ -23,6 +25,9 @@ def read_plugins(config: Config, cwd: Path, *, forgives_users: bool = False) -> 
 
 
 def _outranks(plugin: Plugin, listing: Listing) -> bool:
+    """Whether a plugin that was read earlier keeps its names from this listing."""
+    if listing.is_shipped and listing.path == plugin.listing.path:
+        return listing.author != plugin.listing.author
     if listing.author == "project":
         return plugin.listing.author != "project"
     return listing.author == "user" and (plugin.is_managed or plugin.listing.author == "managed")
@@ -52,7 +57,7 @@ def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgi
     plugin = _configured(source, names, listing, tables, config, reach)
     if error and not (plugin.left_out or plugin.is_shadow or is_forgiven):
         raise error
-    return plugin
+    return msgspec.structs.replace(plugin, is_guard=_is_guard(plugin))
 
 
 def _configured(
@@ -65,21 +70,46 @@ def _configured(
         options = pack(source.manifest.resolve_options(given), confinement.limits.value_bytes)[1]
     except (ConfigError, InvalidData) as error:
         refusal = refusal or f"options: {error}"
-    is_required = any(table.keys.get("required") for table in tables)
-    grant = grant_of(source, listing, tables, config, reach)
-    plugin = Plugin(source, listing, names, grant, options, confinement, is_required, refusal, None, None, None)
-    if (mode := _first_with("mode", tables)) and mode.keys["mode"] == "shadow":
-        plugin = msgspec.structs.replace(plugin, is_shadow=True)
+    keys = merge(*({key: value for key, value in table.keys.items() if value is not None} for table in tables))
+    is_policy = listing.author == "managed" or any(t.author == "managed" and t.keys.get("required") for t in tables)
+    plugin = Plugin(
+        source=source,
+        listing=listing,
+        names=names,
+        is_further_copy=_is_further_copy(listing, config),
+        tables=tables,
+        grant=grant_of(source, listing, tables, config, reach),
+        options=options,
+        confinement=confinement,
+        is_marked_required=any(table.keys.get("required") for table in tables),
+        is_sealed=config.is_sealed(listing.tier, names),
+        refusal=refusal,
+        is_shadow=keys.get("mode") == "shadow",
+        has_real_api=bool(keys.get("real_api")),
+        fail=keys.get("fail") or ("closed" if is_policy else config.arguments.fail),
+    )
     if config.managed.plugins.managed_only and plugin.is_the_users:
         why = f"{config.managed_path} says `managed_only`, so no plugin of the user's loads"
         return msgspec.structs.replace(plugin, refusal=why, left_out="refused")
-    if (switch := _first_with("enabled", tables)) and not switch.keys["enabled"]:
+    if (switch := plugin.setting("enabled")) and not switch.keys["enabled"]:
         return msgspec.structs.replace(plugin, refusal=f"it is disabled in {switch.where}", left_out="disabled")
-    return _pinned(plugin, pin) if (pin := _first_with("sha256", tables)) else plugin
+    return _pinned(plugin, pin) if (pin := plugin.setting("sha256")) else plugin
 
 
-def _first_with(key: str, tables: list[PluginTable]) -> PluginTable | None:
-    return next((table for table in tables if table.keys.get(key) is not None), None)
+def _is_further_copy(listing: Listing, config: Config) -> bool:
+    earlier = config.listings[: config.listings.index(listing)]
+    return any(other in earlier for other in config.other_copies(listing))
+
+
+def _is_guard(plugin: Plugin) -> bool:
+    """A source that is damaged, or is not the pinned one, can show that it is a guard, but never that it is not."""
+    source = plugin.source
+    if source.inventory.declares_closed:
+        return True
+    if not source.refusals and plugin.pin == plugin.sha256:
+        return plugin.fail == "closed" and not only_observes(source)
+    installed = as_installed(plugin.listing.path)
+    return installed.declares_closed or (plugin.fail == "closed" and not installed.is_observer)
 
 
 def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
@@ -117,18 +147,28 @@ def why_absent(table: PluginTable) -> str:
     return f"{table.where}: [plugin.{table.name}] says that it is required, but no listed plugin has that name"
 
 
-def unused_tables(config: Config, plugins: list[Plugin]) -> list[str]:
-    """A warning for each `[plugin.NAME]` that has no effect."""
-    warnings = []
+class UnusedTable(NamedTuple):
+    """A `[plugin.NAME]` that has no effect."""
+
+    table: PluginTable
+    why: str
+    #: Whether a setting that somebody wanted is lost, as against overruled by the managed file.
+    is_mistake: bool
+
+    def __str__(self) -> str:
+        return f"[plugin.{self.table.name}] is ignored: {self.why}"
+
+
+def unused_tables(config: Config, plugins: list[Plugin]) -> list[UnusedTable]:
+    unused = []
     for table in config.tables:
-        named = [plugin for plugin in plugins if table.name in plugin.names]
-        if not named:
-            why = "no plugin has that name"
-        elif table.author in USERS and config.is_sealed(named[0].tier, named[0].names):
-            why = "that plugin is managed" if named[0].is_managed else "the managed file requires that plugin"
-        elif table.author == "project" and all(plugin.listing.author != "project" for plugin in named):
-            why = "a project's file can set only its own plugins"
-        else:
+        if any(table in plugin.tables for plugin in plugins):
             continue
-        warnings.append(f"[plugin.{table.name}] is ignored: {why}")
-    return sorted(set(warnings))
+        if not (named := [plugin for plugin in plugins if table.name in plugin.names]):
+            unused.append(UnusedTable(table, "no plugin has that name", is_mistake=True))
+        elif table.author == "project":
+            unused.append(UnusedTable(table, "a project's file can set only its own plugins", is_mistake=True))
+        elif named[0].is_sealed:
+            why = "that plugin is managed" if named[0].is_managed else "the managed file requires that plugin"
+            unused.append(UnusedTable(table, why, is_mistake=False))
+    return unused

@@ -1,70 +1,62 @@
 """The order of the chain: by tier, then as listed, except that a plugin moves outside those that it depends on."""
 
 import graphlib
-from typing import Protocol, TypeVar
 
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.plugins.source import Source
-from hookfold.protocol.events import MANAGED, TIERS, Tier
+from hookfold.protocol.events import TIERS
 
 
-class Seated(Protocol):
-    name: str
-    tier: Tier
-    source: Source
-    listed: Plugin
-
-
-P = TypeVar("P", bound=Seated)
-
-
-def dependency_problems(plugins: list[P]) -> dict[P, str]:
-    """The plugins that a missing dependency or a cycle keeps out, directly or through another."""
-    present = {plugin.name: plugin for plugin in plugins}
-    problems: dict[P, str] = {}
+def dependency_problems(plugins: list[Plugin]) -> dict[Plugin, str]:
+    """Return the plugins that a missing dependency or a cycle keeps out, directly or through another."""
+    present = list(plugins)
+    problems: dict[Plugin, str] = {}
     while found := _missing(present) or _cycle(present):
-        for name, problem in found.items():
-            problems[present.pop(name)] = problem
+        problems |= found
+        present = [plugin for plugin in present if plugin not in found]
     return problems
 
 
-def _missing(present: dict[str, P]) -> dict[str, str]:
+def _missing(present: list[Plugin]) -> dict[Plugin, str]:
+    # Of several copies of a shipped plugin, the one that can serve the most dependents stands for the name.
+    by_name = {one.name: one for one in sorted(present, key=lambda one: (not one.is_shadow, one.tier != "user"))}
     found = {}
-    for name, plugin in present.items():
+    for plugin in present:
         for needed in plugin.source.manifest.dependencies:
-            if needed not in present:
-                found[name] = f"{name} depends on {needed}, which is not loaded"
-            elif present[needed].listed.is_shadow and not plugin.listed.is_shadow:
-                found[name] = f"{name} enforces, so it cannot depend on {needed}, which is in shadow"
-            elif plugin.tier in MANAGED and present[needed].tier == "user":
-                found[name] = f"{name} is managed, so it cannot depend on the user plugin {needed}"
+            if needed not in by_name:
+                found[plugin] = f"{plugin.name} depends on {needed}, which is not loaded"
+            elif by_name[needed].is_shadow and not plugin.is_shadow:
+                found[plugin] = f"{plugin.name} enforces, so it cannot depend on {needed}, which is in shadow"
+            elif plugin.is_managed and by_name[needed].tier == "user":
+                found[plugin] = f"{plugin.name} is managed, so it cannot depend on the user plugin {needed}"
     return found
 
 
-def _cycle(present: dict[str, P]) -> dict[str, str]:
-    graph = {name: plugin.source.manifest.dependencies for name, plugin in present.items()}
+def _cycle(present: list[Plugin]) -> dict[Plugin, str]:
+    graph = {plugin.name: plugin.source.manifest.dependencies for plugin in present}
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
-        return dict.fromkeys(error.args[1], f"a dependency cycle: {' -> '.join(reversed(error.args[1]))}")
+        names = error.args[1]
+        why = f"a dependency cycle: {' -> '.join(reversed(names))}"
+        return {plugin: why for name in names for plugin in present if plugin.name == name}
     return {}
 
 
-def chain_order(plugins: list[P]) -> list[P]:
-    """Outermost first. There must be no cycle. No dependency lifts a project's plugin above one that is not."""
-    dependents: dict[tuple[str, str], list[P]] = {}
+def chain_order(plugins: list[Plugin]) -> list[Plugin]:
+    """Sort plugins that have no cycle, outermost first. No dependency lifts a project's above one that is not."""
+    dependents: dict[tuple[str, str], list[Plugin]] = {}
     for plugin in plugins:
         for needed in plugin.source.manifest.dependencies:
             dependents.setdefault((plugin.tier, needed), []).append(plugin)
-    ordered: dict[P, None] = {}
+    ordered: dict[Plugin, None] = {}
 
-    def seat(plugin: P) -> None:
+    def place(plugin: Plugin) -> None:
         if plugin not in ordered:
             for dependent in dependents.get((plugin.tier, plugin.name), ()):
-                if dependent.listed.listing.author != "project" or plugin.listed.listing.author == "project":
-                    seat(dependent)
+                if dependent.listing.author != "project" or plugin.listing.author == "project":
+                    place(dependent)
             ordered[plugin] = None
 
     for plugin in sorted(plugins, key=lambda plugin: TIERS.index(plugin.tier)):
-        seat(plugin)
+        place(plugin)
     return list(ordered)

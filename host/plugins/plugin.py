@@ -1,16 +1,17 @@
 """One version of one plugin, as it was read from disk and configured."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from hookfold.host.config.config import USERS, Confinement, Listing
-from hookfold.host.config.files import SHIPPED
+from hookfold.host.config.config import USERS, Confinement, Listing, PluginTable
 from hookfold.host.config.manifest import Permissions
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import MANAGED, EventSpec, Tier
+from hookfold.protocol.verdict import Fail
 
 State = Literal["loaded", "refused", "quarantined", "disabled"]
 
@@ -42,24 +43,44 @@ class PluginInfo(msgspec.Struct, frozen=True):
     mode: Literal["enforce", "shadow"] = "enforce"
 
 
-class Plugin(msgspec.Struct, frozen=True):
-    """`refusal` is why it may not load, if it may not."""
+def table_with(key: str, tables: list[PluginTable]) -> PluginTable | None:
+    return next((table for table in tables if table.keys.get(key) is not None), None)
+
+
+class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+    """One version of one listed plugin, with the configuration applied to it.
+
+    Each load reads its own. A reload that finds nothing changed keeps the earlier object, so these compare by identity.
+    """
 
     source: Source
     listing: Listing
-    #: Those of its source's that no plugin of a higher authority has. They choose its tables.
+    #: Those of its source's names that no plugin of a higher authority has.
     names: set[str]
+    #: Whether it is a shipped plugin that a higher authority lists too. Both copies run.
+    is_further_copy: bool
+    #: The tables that apply to it. The earlier wins.
+    tables: list[PluginTable]
     grant: Grant
     options: bytes
     confinement: Confinement
     is_marked_required: bool
+    #: Whether it takes nothing from the user's files, since it is managed or the managed file requires it.
+    is_sealed: bool
+    #: Why it may not load, if it may not.
     refusal: str | None
     #: Set if the configuration leaves it out, however sound it is. No old version is kept for it.
-    left_out: Literal["refused", "disabled"] | None
+    left_out: Literal["refused", "disabled"] | None = None
     #: The hash that the configuration asks for, and the one that it then turned out to have.
-    pin: str | None
-    sha256: str | None
+    pin: str | None = None
+    sha256: str | None = None
     is_shadow: bool = False
+    #: Whether it may run programs and reach hosts even in shadow.
+    has_real_api: bool = False
+    #: What its hooks on gating events do if they give no `fail=`.
+    fail: Fail = None
+    #: Whether it is known to have a hook that fails closed, or cannot be shown to have none where that is the default.
+    is_guard: bool = False
 
     @property
     def tier(self) -> Tier:
@@ -83,17 +104,26 @@ class Plugin(msgspec.Struct, frozen=True):
 
     @property
     def is_essential(self) -> bool:
-        """Whether the host may not open without it."""
+        """Whether nothing may go on without it: an embedder's host does not open, and the service refuses calls."""
         if self.left_out or self.is_shadow:
             return self.is_marked_required
-        return self.is_required or self.source.inventory.declares_closed
+        return self.is_required or self.is_guard
 
     def events_among(self, events: Mapping[str, EventSpec]) -> Mapping[str, EventSpec]:
         """A shipped plugin means hookfold's own events, and not an embedder's that has taken the name of one."""
-        return {**events, **CATALOGUE} if self.source.path in SHIPPED.values() else events
+        return {**events, **CATALOGUE} if self.listing.is_shipped else events
 
     def why_name_is_taken(self) -> str:
-        return f"the name {self.name} is taken by the {self.tier} plugin at {self.source.path}"
+        return f"the name {self.name} is taken by the {self.tier} plugin at {self.shown_path}"
+
+    @property
+    def shown_path(self) -> Path:
+        """Where its author keeps it, which for a trusted project is not where it loads from."""
+        return self.listing.original or self.listing.path
+
+    def setting(self, key: str) -> PluginTable | None:
+        """Return the table that decides this key for it, if any gives it."""
+        return table_with(key, self.tables)
 
     def refused(self, why: str) -> "Plugin":
         return msgspec.structs.replace(self, refusal=why)
@@ -103,7 +133,8 @@ class Plugin(msgspec.Struct, frozen=True):
 
     def _identity(self) -> object:
         settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256, self.is_shadow
-        return self.source.path, self.source.folder, self.source.digest, self.tier, settings
+        conduct = self.fail, self.has_real_api
+        return self.source.path, self.source.folder, self.source.digest, self.tier, settings, conduct
 
     def info(self, state: State, error: str | None) -> PluginInfo:
         about = self.source.manifest.version, self.source.digest

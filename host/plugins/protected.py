@@ -23,7 +23,7 @@ def protected_paths(
 ) -> frozenset[Path]:
     """Each stands for wherever it really leads."""
     files = [*config.files, *(file.path for file in config.settings_files())]
-    listed = [listing.path for listing in config.listings]
+    listed = [path for listing in config.listings for path in (listing.path, listing.original) if path]
     places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
     records = [name for census in censuses for name in rotated(census)]
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])

@@ -90,7 +90,7 @@ def read_source(path: Path, source_kb: int) -> Source:
         hashes[file] = hashlib.sha256(data).hexdigest()
         return data
 
-    if folder and (folder / "plugin.toml").exists():
+    if folder and os.path.lexists(folder / "plugin.toml"):
         try:
             manifest = parse_toml(noted("plugin.toml", read_bytes(folder / "plugin.toml", "")), Manifest, "")
         except ConfigError as error:

@@ -29,6 +29,7 @@ class Budget:
             "http": anyio.CapacityLimiter(limits.connections_per_plugin),
             "fs": anyio.CapacityLimiter(_FILES_AT_ONCE),
             "store": anyio.CapacityLimiter(1),  # so that the plugins take turns at its one connection
+            "state": anyio.CapacityLimiter(1),
         }
         self.max_bytes = limits.values_held * limits.value_bytes
         #: Of its calls that have outlived their dispatch: how many they are, and their size.

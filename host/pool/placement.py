@@ -28,6 +28,7 @@ def _needs_its_own(plugin: Plugin) -> bool:
     """What the analysis cannot rule out counts."""
     return (
         plugin.is_marked_required
+        or (plugin.fail == "closed" and plugin.is_guard)
         or bool(plugin.grant.held.granted())
         or any(hook.fail not in (None, "open") or _may_stream(hook) for hook in plugin.source.inventory.hooks)
     )

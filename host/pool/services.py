@@ -47,6 +47,8 @@ class Services:
     protected: Callable[[], Iterable[Path]]
     #: If not, every plugin's `api` calls are as in shadow.
     may_act: bool
+    #: Whether `api.state` is kept on disk, and so outlives the host.
+    keeps_state: bool
     in_flight: InFlight
     #: The embedder's exceptions that abort the hooks, where others are handed to them.
     passthrough: tuple[type[BaseException], ...]

@@ -67,8 +67,9 @@ async def open_stage(
             warn(f"the project {root} is not on this machine, so plugins find none of its files")
             absent_root, root = Path(os.path.realpath(root)), os.path.join(folder, "project")
             os.mkdir(root)
+        simulation = Simulation(may_act=False, forgives_users=True)
         async with open_host(
-            **options, cores=cores, cwd=root, data_dir=data_dir, _may_watch=False, _simulation=Simulation(may_act=False)
+            **options, fail="closed", cores=cores, cwd=root, data_dir=data_dir, _may_watch=False, _simulation=simulation
         ) as host:
             for plugin in host.plugins:
                 if plugin.mode == "shadow":

@@ -31,7 +31,7 @@ from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.sessions import Sessions
 from hookfold.host.tools.path import ToolPath
-from hookfold.protocol.events import EventSpec, Tier
+from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip
 
 if TYPE_CHECKING:
@@ -66,7 +66,9 @@ class Engine:
         #: Those of the present chain, and of a load that is under way or has failed.
         self.protected_paths: frozenset[Path] = frozenset()
         #: By listing, the last version whose permissions somebody accepted.
-        self.accepted: dict[tuple[Tier, Path], Source] = {}
+        self.accepted: dict[object, Source] = {}
+        #: Why the last reload left the chain as it was, if it did.
+        self.reload_failure: str | None = None
         #: All that the managed policy came to when it was last seated.
         self.policy: object = None
         self.sessions = Sessions(self)
@@ -83,12 +85,13 @@ class Engine:
             tracing=telemetry.tracing if telemetry else None,
             protected=self._protected,
             may_act=config.simulation is None or config.simulation.may_act,
+            keeps_state=config.arguments.is_behind_cli and config.simulation is None,
             in_flight=InFlight(self._spawn),
             passthrough=(*passthrough, NotAnAnswer),
         )
         self.pool = Pool(self.services, spawner)
         self.api = Server(self.services, tools, lambda: self.chain)
-        self.chain = Chain(self.pool, [], [], events, config, Commands({}, []))
+        self.chain = Chain(self.pool, [], [], events, config, Commands({}, [], []))
         self._lease = self.chain.lease()
         #: The chains that have been seated and may still be in use, oldest first.
         self._chains = [self.chain]

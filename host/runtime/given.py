@@ -24,10 +24,12 @@ def check_functions(**functions: object) -> None:
         raise ConfigError("on_census must be a plain function, since it is not awaited")
 
 
-def check_settings(limits: object, isolation: object, **flags: object) -> None:
+def check_settings(limits: object, isolation: object, fail: object, **flags: object) -> None:
     expect("limits", limits, Limits | None, "a hookfold.host.Limits", ConfigError)
     for name, flag in flags.items():
         expect(name, flag, int | None, "True or False", ConfigError)
+    if fail not in ("open", "closed"):
+        raise ConfigError(f"fail must be 'open' or 'closed', not {fail!r}")
     if isolation is not None and isolation not in get_args(Isolation):
         raise ConfigError(f"isolation must be {' or '.join(map(repr, get_args(Isolation)))}, not {isolation!r}")
 

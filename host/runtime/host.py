@@ -14,13 +14,14 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.folders import agents_folder
 from hookfold.host.base.values import Settled, Sink
-from hookfold.host.config.config import Arguments
+from hookfold.host.config.config import Arguments, Config
 from hookfold.host.config.files import StrPath
 from hookfold.host.dispatch.state import EMBEDDER, Core, DispatchState, Origin
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.seating import reload
+from hookfold.host.runtime.standing import Standing, further_findings, standing_of
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tools.commands import run_event, stdin_object
@@ -173,6 +174,23 @@ class Host:
 
     def _warn(self, msg: str, **fields: object) -> None:
         self._engine.census.note("warning", msg, **fields)
+
+    def _standing(self) -> Standing:
+        return standing_of(self._engine)
+
+    def _further_findings(self) -> tuple[list[str], list[str]]:
+        return further_findings(self._engine)
+
+    @property
+    def _config(self) -> Config:
+        return self._engine.chain.config
+
+    def _down_plugins(self) -> list[str]:
+        return [plugin.name for plugin in self._engine.chain.plugins if plugin.is_down]
+
+    def _chain_identity(self) -> object:
+        """Return something that stays equal for as long as the same hooks would hear a call."""
+        return self._engine.chain.plugins, self._engine.chain.commands
 
     def _files_read(self) -> set[Path]:
         chain = self._engine.chain

@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from hookfold.host.pool.launch import HeadStart
 
@@ -49,25 +49,31 @@ async def open_host(
     require_sandbox: bool | None = None,
     watch: bool | None = None,
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
+    fail: Literal["open", "closed"] = "open",
+    installed: bool = False,
     _clock: Clock | None = None,
     _home: Path | None = None,
-    _project: Path | None = None,
+    _is_behind_cli: bool = False,
     _may_watch: bool = True,
     _simulation: Simulation | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     with ExitStack() as exits:
         exits.callback((head_start := HeadStart()).cancel)
-        if config or managed or prepend or user or append or builtin:
+        if config or managed or prepend or user or append or builtin or installed:
             head_start.begin()
         from hookfold.host.runtime import given, running
 
         given.check_functions(run=run, check=check, ask=ask, on_census=on_census)
-        given.check_settings(limits, isolation, otel=otel, watch=watch, require_sandbox=require_sandbox)
+        flags = {"otel": otel, "watch": watch, "require_sandbox": require_sandbox, "installed": installed}
+        given.check_settings(limits, isolation, fail, **flags)
         arguments = running.Arguments(
             config=[] if config is None else list(dict.fromkeys(given.paths("config", config))),
             managed=given.path("managed", managed),
-            project=_project,
+            installed_at=given.cwd(cwd or None) if installed else None,
+            fail="closed" if fail == "closed" else None,
+            forgives_users=_is_behind_cli or (_simulation is not None and _simulation.forgives_users),
+            is_behind_cli=_is_behind_cli,
             simulation=_simulation,
             lists={
                 "prepend": given.paths("prepend", prepend),

@@ -16,6 +16,7 @@ from hookfold.host.base.forks import abandon
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, default_census
+from hookfold.host.manage.installed import with_installed
 from hookfold.host.pool.launch import HeadStart
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.engine import Engine
@@ -35,7 +36,7 @@ async def hosting(
     *,
     may_watch: bool,
 ) -> AsyncIterator[Host]:
-    config = Config(arguments)
+    config = Config(with_installed(arguments))
     if not config.listings:
         head_start.cancel()
     async with AsyncExitStack() as exits:

@@ -12,13 +12,14 @@ from hookfold.host.base.errors import LoadError
 from hookfold.host.config.commands import Commands, read_settings
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.dispatch.chain import Chain
+from hookfold.host.manage.installed import with_installed
 from hookfold.host.plugins import regrant
 from hookfold.host.plugins.listed import absent_required, read_plugins, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.protected import protected_paths, told_of
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.runtime.engine import Engine
-from hookfold.host.runtime.loader import Load
+from hookfold.host.runtime.loader import Loader
 
 
 class _Reading(NamedTuple):
@@ -47,7 +48,7 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         commands = commands._replace(by_event={})
     elif is_partial:
         commands = commands.with_users_from(engine.chain.read_commands)
-    plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial)
+    plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial or config.arguments.is_behind_cli)
     if not is_partial and (absent := absent_required(config, plugins)):
         raise LoadError(why_absent(absent[0]))
     protected = protected_paths(
@@ -70,18 +71,19 @@ async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> No
     """If it fails, all stays as it was; except that nothing of the user's holds up a change in the managed policy."""
     seat = functools.partial(_seat, engine, is_reload=True, may_widen=may_widen)
     try:
-        await seat(await anyio.to_thread.run_sync(lambda: _read(engine, Config(arguments))))
+        await seat(await anyio.to_thread.run_sync(lambda: _read(engine, Config(with_installed(arguments)))))
+        engine.reload_failure = None
     except LoadError as error:
         why = f"the reload failed, and the old version is kept: {error}"
-        stale = engine.chain.plugins
+        engine.reload_failure, stale = str(error), engine.chain.plugins
         with contextlib.suppress(LoadError):
-            reading = await anyio.to_thread.run_sync(_read_managed_part, engine, arguments)
+            reading = await anyio.to_thread.run_sync(_read_managed_part, engine)
             if reading.policy() != engine.policy:
                 await seat(reading)
                 why = f"the managed policy is reloaded, but the user's configuration is kept as it was: {error}"
                 stale = [plugin for plugin in engine.chain.plugins if plugin.listed.is_the_users]
         with contextlib.suppress(LoadError):
-            config = await anyio.to_thread.run_sync(Config, arguments)
+            config = await anyio.to_thread.run_sync(lambda: Config(with_installed(arguments)))
             read = functools.partial(read_plugins, config, engine.services.cwd, forgives_users=True)
             _narrow(engine, config, await anyio.to_thread.run_sync(read))
         engine.census.note("refused", why)
@@ -89,8 +91,9 @@ async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> No
             plugin.reload_error = why
 
 
-def _read_managed_part(engine: Engine, arguments: Arguments) -> _Reading:
-    reading = _read(engine, Config(arguments, users_files_from=engine.chain.config), is_partial=True)
+def _read_managed_part(engine: Engine) -> _Reading:
+    earlier = engine.chain.config
+    reading = _read(engine, Config(earlier.arguments, users_files_from=earlier), is_partial=True)
     for table in absent_required(reading.config, reading.plugins):
         if table.author == "managed" and not engine.chain.config.managed.plugin.get(table.name, {}).get("required"):
             raise LoadError(why_absent(table))
@@ -100,35 +103,39 @@ def _read_managed_part(engine: Engine, arguments: Arguments) -> _Reading:
 async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen: bool) -> None:
     config, old, reach = reading.config, engine.chain, Reach(engine.services.cwd)
     engine.protected_paths |= reading.protected
-    listed = {(plugin.tier, plugin.source.path): plugin for plugin in reading.plugins}
+    listed: dict[object, Plugin] = {plugin.listing.key: plugin for plugin in reading.plugins}
     for key in () if may_widen else listed.keys() & engine.accepted.keys():
         listed[key] = regrant.unless_wider(listed[key], engine.accepted[key], config, reach)
     _narrow(engine, config, listed.values())
-    for warning in unused_tables(config, reading.plugins):
+    unused = unused_tables(config, reading.plugins)
+    for warning in sorted(set(map(str, unused))):
         engine.census.note("warning", warning)
     previous = old.plugins if is_reload else None
-    attempt = Load(engine, config, reading.commands, previous, forgives_users=reading.is_partial)
-    with await attempt.run(list(listed.values())) as lease:
+    forgives_users = reading.is_partial or config.arguments.forgives_users
+    loader = Loader(engine, config, reading.commands, list(listed.values()), previous, forgives_users=forgives_users)
+    with await loader.run() as lease:
         engine.seat(chain := lease.chain)
+    kept, chain.unused_tables = loader.admission.kept, unused
     chain.sought = frozenset(path for plugin in reading.plugins for path in plugin.source.sought)
     engine.policy = reading.policy()
-    if not attempt.errors:  # or old code is kept, whose files may be others
+    if not kept:  # or old code is kept, whose files may be others
         engine.protected_paths = reading.protected
     engine.accepted = {
         key: plugin.source if may_widen else engine.accepted.get(key, plugin.source) for key, plugin in listed.items()
-    } | {(plugin.tier, plugin.source.path): plugin.source for plugin in chain.plugins}
+    } | {plugin.listed.listing.key: plugin.source for plugin in chain.plugins}
     for warning in reading.commands.warnings:
         engine.census.note("warning", warning)
     for plugin in chain.plugins:
-        plugin.reload_error = attempt.errors.get(plugin)
+        why = kept.get(plugin.listed)
+        plugin.reload_error = why and f"the reload failed, and the old version is kept: {why}"
     await _hand_over(engine, old, chain)
 
 
 def _narrow(engine: Engine, config: Config, plugins: Iterable[Plugin]) -> None:
     """At once, whatever becomes of the load."""
-    listed, reach = {(plugin.tier, plugin.source.path): plugin for plugin in plugins}, Reach(engine.services.cwd)
+    listed, reach = {plugin.listing.key: plugin for plugin in plugins}, Reach(engine.services.cwd)
     for running in engine.chain.plugins:
-        if (edited := listed.get((running.tier, running.source.path))) is not None:
+        if (edited := listed.get(running.listed.listing.key)) is not None:
             could_approve = running.grant.held.approve
             running.grant = regrant.for_old_code(running.source, edited, config, reach)
             engine.pool.epoch += running.grant.held.approve != could_approve  # its worker's plans say that

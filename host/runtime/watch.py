@@ -32,7 +32,7 @@ class _Watched(NamedTuple):
 
 def _watched(engine: Engine) -> _Watched:
     config = engine.chain.config
-    paths = [*config.files, *(file.path for file in config.settings_files())]
+    paths = [*config.files, *config.arguments.looked_for, *(file.path for file in config.settings_files())]
     paths += [listing.path for listing in config.listings]
     real = {Path(os.path.realpath(path)) for path in paths}
     folders = {path for path in real if path.is_dir()}

@@ -29,6 +29,8 @@ class Call:
     def __init__(self, project: Project, cli: Dialect, heard: Heard, e: Json) -> None:
         self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
         self._event = heard.event
+        #: Stands for the hooks that hear it.
+        self.chain = project.host._chain_identity()
         self.e = e if heard.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
         #: What each run of the tool gave.
         self.results: list[Json] = []
@@ -111,6 +113,10 @@ class Parked:
         self.groups: list[_Group] = []
 
     def add(self, session: str, key: str, calls: list[Call], size: int) -> None:
+        """Park calls until their result comes. A twin that began under other hooks must not be given that result."""
+        twins = [group for group in self.groups if (group.session, group.key) == (session, key)]
+        outdated = [group for group in twins if group.calls[0].chain != calls[0].chain]
+        self._abandon(outdated, "it was repeated after the configuration had changed")
         self.groups.append(_Group(session, key, calls, size, time.monotonic()))
         while len(self.groups) > 1 and (
             len(self.groups) > MAX_PARKED or sum(group.size for group in self.groups) > MAX_PARKED_BYTES

@@ -82,5 +82,9 @@ def _shaped(e: Json, shape: object, text: str) -> object:
     return [{"type": "text", "text": text}] if tool.startswith("mcp__") else None
 
 
+def is_question(reply: Json) -> bool:
+    return bool(reply.get("ask"))
+
+
 def notify(reply: Json, notices: list[str]) -> Json:
     return {**reply, "notices": notices}

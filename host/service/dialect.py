@@ -57,6 +57,9 @@ class Dialect(Protocol):
     def proceed(self, payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
         """The reply that runs these calls, and the key that their result will have."""
 
+    def is_question(self, reply: Json) -> bool:
+        """Whether the CLI will ask the person about this reply."""
+
     def conclude(self, payload: Json, outcome: Outcome) -> Json: ...
     def notify(self, reply: Json, notices: list[str]) -> Json: ...
 

@@ -7,9 +7,9 @@ import re
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.service import hook_replies
 from hookfold.host.service.dialect import Heard, Json, Kind, Outcome, Unable, as_text
-from hookfold.host.service.hook_replies import notify, refuse, specific, submit
+from hookfold.host.service.hook_replies import is_question, notify, refuse, specific, submit
 
-__all__ = ["CAN_ASK", "IS_ONION", "NAME", "conclude", "hear", "notify", "proceed", "refuse", "submit"]
+__all__ = ["CAN_ASK", "IS_ONION", "NAME", "conclude", "hear", "is_question", "notify", "proceed", "refuse", "submit"]
 
 NAME, CAN_ASK, IS_ONION = "gemini", True, False
 EVENTS: dict[str, Kind] = {

@@ -26,6 +26,10 @@ def conclude(payload: Json, outcome: Outcome) -> Json:
     return refuse(payload, "\n\n".join([outcome.text, *outcome.context]))
 
 
+def is_question(reply: Json) -> bool:
+    return reply.get("decision") == "ask"
+
+
 def notify(reply: Json, notices: list[str]) -> Json:
     return {**reply, "systemMessage": "\n".join(filter(None, [reply.get("systemMessage"), *notices]))}
 

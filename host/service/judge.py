@@ -9,11 +9,13 @@ from anyio.abc import TaskGroup
 
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.tool_event import identity, tool_arguments
-from hookfold.host.manage.trust import project_root
+from hookfold.host.manage.worktrees import project_root
 from hookfold.host.service.calls import Call, Parked, Run
 from hookfold.host.service.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
+from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
-from hookfold.host.service.roots import Roots
+from hookfold.host.service.sessions import Session, Sessions
+from hookfold.protocol.text import printable
 
 _GATED = ("prompt", "mention", "before", "check", "after")
 
@@ -23,19 +25,40 @@ class Message(NamedTuple):
     payload: Json
     heard: Heard
     size: int
+    session: Session
 
     def refusal(self, reason: str) -> Json:
         return self.cli.refuse(self.payload, reason)
 
 
 class Judge:
-    def __init__(self, tasks: TaskGroup, roots: Roots) -> None:
-        self._tasks, self._roots = tasks, roots
-        self.projects, self.parked = Projects(tasks), Parked()
+    """Turns each message of a CLI's into dispatches on its project's host, and their answers into a reply.
+
+    The service has one for its whole life. It owns the projects, and the calls that wait for their tool's result.
+    """
+
+    def __init__(self, tasks: TaskGroup, sessions: Sessions) -> None:
+        self._tasks, self._sessions = tasks, sessions
+        self.projects, self.parked = Projects(tasks, sessions.show), Parked()
         #: What is wrong with the service's own settings, if anything is.
         self.fault: str | None = None
 
     async def answer(self, message: Message) -> Json:
+        reply = await self._reply_to(message)
+        if message.heard.kind == "end":
+            self._sessions.forget(message.heard.session)
+        elif message.heard.kind not in ("gone", "other"):
+            # Beside a question, a plugin's words could pass for the organisation's.
+            own_only = message.cli.is_question(reply) and self._is_managed(message)
+            if notices := message.session.take_notices(own_only=own_only):
+                return message.cli.notify(reply, notices)
+        return reply
+
+    def _is_managed(self, message: Message) -> bool:
+        project = self.projects.by_root.get(message.session.root_for(message.heard))
+        return project is None or project.host._config.has_managed
+
+    async def _reply_to(self, message: Message) -> Json:
         heard = message.heard
         if heard.kind in ("turn_end", "end"):
             self.parked.end_turn(heard.session)
@@ -44,42 +67,40 @@ class Judge:
                 calls[0].abandon("the CLI stopped it")
                 return {}
             calls += [call for key in heard.keys[1:] for call in self.parked.take(heard.session, key)]
-            return _with_notices(message, calls[0].project, await self._resume(message, calls))
+            return await self._resume(message, calls)
         if heard.kind == "relayed" and (calls := self.parked.take(heard.session, heard.keys[0])):
             calls[0].give(heard.fields)
             return await self._relay(message, calls[0])
         if heard.kind in ("relayed", "gone", "other"):
             return {}
         try:
-            async with self._project(self._roots.of(heard)) as project:
+            async with self._project(message.session.root_for(heard)) as project:
+                if project.standing.refusals and heard.kind in (*_GATED, "start"):
+                    return _out_of_order(message, "; and ".join(project.standing.refusals))
+                message.session.take_in(project.standing)
                 await project.know(heard.session, message.cli.NAME, heard.cwd)
-                return _with_notices(message, project, await self._in_project(message, project))
+                return await self._in_project(message, project)
         except (HookfoldError, OSError) as error:
             cause = "its configuration cannot be used" if isinstance(error, LoadError) else "it failed"
-            what = "the result is withheld" if heard.kind == "after" else "tool calls and prompts are refused"
-            reason = f"hookfold: {cause}, so {what}: {error}. Mend that; `hookfold doctor` checks it."
-            if heard.kind in _GATED:
-                return message.refusal(reason)
-            return message.cli.notify({}, [reason]) if heard.kind == "start" else {}
+            return _out_of_order(message, f"{cause}: {error}")
 
-    async def probe(self, cwd: str) -> Json:
-        """For `doctor`: loads a project, and raises no event."""
+    async def probe(self, cwd: str) -> ProbeReport:
+        """Load the project afresh for `doctor`, and raise no event on its host."""
         try:
-            async with self._project(project_root(Path(cwd))) as project:
-                loaded = [plugin.name for plugin in project.host.plugins if plugin.state == "loaded"]
-                return {"plugins": loaded, "problems": project.warnings}
+            async with self._project(project_root(Path(cwd)), in_any_doubt=True) as project:
+                return await probe(project)
         except (HookfoldError, OSError) as error:
-            return {"plugins": [], "problems": [f"the configuration cannot be used, so calls are refused: {error}"]}
+            return ProbeReport(problems=[f"the configuration cannot be used, so calls are refused: {error}"])
 
     @contextlib.asynccontextmanager
-    async def _project(self, root: Path) -> AsyncIterator[Project]:
+    async def _project(self, root: Path, *, in_any_doubt: bool = False) -> AsyncIterator[Project]:
         if self.fault:
             raise ConfigError(self.fault)
-        async with self.projects.use(root) as project:
+        async with self.projects.use(root, in_any_doubt=in_any_doubt) as project:
             yield project
 
     async def _in_project(self, message: Message, project: Project) -> Json:
-        cli, payload, heard, _ = message
+        cli, payload, heard = message.cli, message.payload, message.heard
         host = project.host
 
         async def dispatch(event: str, e: Json, answer: Json | None = None) -> Json:
@@ -95,7 +116,6 @@ class Judge:
 
         match heard.kind:
             case "end":
-                self._roots.forget(heard.session)
                 project.forget(heard.session)
                 await dispatch("session.end", {"reason": heard.text}, {})
             case "prompt":
@@ -116,7 +136,7 @@ class Judge:
                 turn = project.turn_ids.get(heard.session) or next(project.turns)
                 e = {"turn_id": turn, **heard.fields, "answer": heard.text, "reason": "answer"}
                 if text := (await dispatch("turn.complete", e, {})).get("text"):
-                    project.show({"text": text})
+                    self._sessions.show([heard.session], text)
             case "relay" if host.is_hooked(heard.event):
                 await self._tasks.start((call := Call(project, cli, heard, heard.fields)).walk)
                 return await self._relay(message, call)
@@ -211,7 +231,8 @@ async def _decline(message: Message, calls: list[Call], why: str) -> Json:
 
 
 def _ending(message: Message, call: Call, result: Json, runs: list[Json]) -> Json:
-    call.project.notices.extend(result.get("messages") or ())
+    for text in result.get("messages") or ():
+        message.session.show(text)
     if stop := result.get("stop"):
         call.note("a hook told the agent to stop, which the model gets as a refusal")
         return message.refusal(stop)
@@ -222,9 +243,11 @@ def _ending(message: Message, call: Call, result: Json, runs: list[Json]) -> Jso
     return message.cli.conclude(message.payload, Outcome(text, is_error, result.get("context") or [], next(same, None)))
 
 
-def _with_notices(message: Message, project: Project, reply: Json) -> Json:
-    if not project.notices or message.heard.kind == "end":
-        return reply
-    notices = list(project.notices)
-    project.notices.clear()
-    return message.cli.notify(reply, notices)
+def _out_of_order(message: Message, cause: str) -> Json:
+    """Refuse what can be refused, because something that is listed is not in force."""
+    kind = message.heard.kind
+    what = "the result is withheld" if kind == "after" else "tool calls and prompts are refused"
+    reason = printable(f"hookfold: {what}, since {cause}. `hookfold doctor`, in a terminal, checks the mend.")
+    if kind in _GATED:
+        return message.refusal(reason)
+    return message.cli.notify({}, [reason]) if kind == "start" else {}

@@ -1,63 +1,112 @@
-"""One host for each project. When anything that it was loaded from changes, a new one takes over."""
+"""One host for each project, kept in step with the files that it was loaded from.
+
+Before each message, the service looks whether any of those files has changed, and if so calls the host's `reload()`.
+So it keeps every promise that an embedder's reload does. Only the census's settings, which a host reads once, need a
+new host.
+"""
 
 import contextlib
 import itertools
-import os
 import time
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from hookfold.host.base.errors import HookfoldError
-from hookfold.host.config.config import MANAGED_FILE, users_file
+from hookfold.host.base.errors import HookfoldError, LoadError
+from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import SHIPPED
-from hookfold.host.manage import trust
+from hookfold.host.manage.installed import files_looked_for
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host
-from hookfold.protocol.text import clip, printable
+from hookfold.host.runtime.standing import Standing
+from hookfold.host.service.stamps import Stamps
 
 MAX_HOSTS = 16
+#: While calls are refused, the load is tried again this often, since its cause may have passed with no file changing.
+RETRY_SECONDS = 5.0
 _MAX_SESSIONS = 4096
-_UNTRUSTED = {
-    "untrusted": "is not trusted, so its plugins do not run",
-    "changed": "or one of its plugins has changed since it was trusted, so they do not run",
-}
 
-Stamp = tuple[int, int, int] | None
-
-
-def stamp(path: str | Path) -> Stamp:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ctime_ns, found.st_ino, found.st_size
+#: Takes a plugin's notice, and the sessions that it is for.
+Show = Callable[[Iterable[str], str], None]
 
 
 class Project:
-    host: Host
+    """One project's host, and what the service knows about it.
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.used = root, time.monotonic()
-        #: What the user should know of its plugins. Each session is told.
-        self.warnings: list[str] = []
-        #: For the user, with the next reply.
-        self.notices: deque[str] = deque(maxlen=20)
+    `Projects` opens it at the project's first message. It closes once it has been retired and its last call has ended.
+    """
+
+    host: Host
+    #: As of the last load, or the last change in which plugins are down.
+    standing: Standing
+
+    def __init__(self, root: Path, show: Show) -> None:
+        self.root, self._show = root, show
+        self.used = self._loaded_at = time.monotonic()
         #: Each session that it knows, and what is set once the plugins have heard of it.
         self.sessions: dict[str, anyio.Event] = {}
         #: For a CLI that does not number its turns.
         self.turns = itertools.count(1)
         self.turn_ids: dict[str, int] = {}
-        self.stamps: dict[str, Stamp] = {}
-        self.users, self.is_retired, self.unused = 0, False, anyio.Event()
+        self._stamps = Stamps(files_looked_for(root))
+        self._down: list[str] = []
+        self.users = 0
+        self._is_retired = False
+        self._unused = anyio.Event()
 
-    def is_current(self) -> bool:
-        return not self.is_retired and all(stamp(path) == known for path, known in self.stamps.items())
+    async def keep_open(self, *, task_status: TaskStatus[None]) -> None:
+        cores = {"ui.toast": self._notify, "ui.log": self._notify, "ui.status": lambda e: {"value": None}}
+        opened = open_host(
+            installed=True, fail="closed", cwd=self.root, cores=cores, _is_behind_cli=True, _may_watch=False
+        )
+        async with opened as self.host:
+            self._census_settings = self.host._config.census_settings()
+            self._note_load(self._stamps)
+            task_status.started()
+            await self._unused.wait()
+
+    def is_stale(self, *, in_any_doubt: bool = False) -> bool:
+        """Whether it must be reloaded before it judges. Only a change of files ends a quarantine."""
+        if (down := self.host._down_plugins()) != self._down:
+            self._down, self.standing = down, self.host._standing()
+        is_due = in_any_doubt or (self.standing.refusals and time.monotonic() - self._loaded_at > RETRY_SECONDS)
+        return self._stamps.have_changed() or bool(is_due and not down)
+
+    async def reload(self) -> bool:
+        """Reload the host. Return False if a new one must take over."""
+        stamps = Stamps(files_looked_for(self.root))
+        await self.host.reload()
+        self._note_load(stamps)
+        try:
+            return self.host._config.census_settings() == self._census_settings
+        except LoadError:  # which opening a host will report
+            return False
+
+    def _note_load(self, stamps: Stamps) -> None:
+        stamps.add(self._sources())
+        self._stamps, self._loaded_at = stamps, time.monotonic()
+        self._down, self.standing = self.host._down_plugins(), self.host._standing()
+
+    def _sources(self) -> set[Path]:
+        """Return the files to look at. The shipped plugins change only with hookfold."""
+        shipped = set(SHIPPED.values())
+        paths = {path for path in self.host._files_read() if path not in shipped and shipped.isdisjoint(path.parents)}
+        for listing in self.host._config.listings:
+            if listing.original and not listing.is_shipped:  # so that the person hears when the project has moved on
+                paths.add(listing.original)
+                with contextlib.suppress(OSError):
+                    paths.update(path for _, path in itertools.islice(entries(listing.original), MAX_FILES))
+        return paths
+
+    def _notify(self, e: dict[str, Any]) -> dict[str, None]:
+        session = calling_session.get()
+        self._show(self.sessions if session is None else [session], e["text"])
+        return {"value": None}
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -65,24 +114,25 @@ class Project:
         try:
             yield
         finally:
-            self.users, self.used = self.users - 1, time.monotonic()
-            if self.is_retired:
+            self.users -= 1
+            self.used = time.monotonic()
+            if self._is_retired:
                 self.retire()
 
     def retire(self) -> None:
-        """Its host closes when its last call has ended."""
-        self.is_retired = True
+        """Close its host when its last call has ended."""
+        self._is_retired = True
         if not self.users:
-            self.unused.set()
+            self._unused.set()
 
     async def know(self, session: str, cli: str, cwd: str) -> None:
+        """Raise `session.start`, unless this host has heard of the session already."""
         if session in self.sessions:
             await self.sessions[session].wait()
             return
         told = self.sessions[session] = anyio.Event()
         if len(self.sessions) > _MAX_SESSIONS:
             self.forget(next(iter(self.sessions)))
-        self.notices.extend(warning for warning in self.warnings if warning not in self.notices)
         try:
             with anyio.CancelScope(shield=True), contextlib.suppress(HookfoldError):  # the census has it
                 await self.host.dispatch(
@@ -95,31 +145,36 @@ class Project:
         self.sessions.pop(session, None)
         self.turn_ids.pop(session, None)
 
-    def show(self, e: dict[str, Any]) -> dict[str, None]:
-        self.notices.append(printable(clip(e["text"], 2000)))
-        return {"value": None}
-
 
 class Projects:
-    def __init__(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
+    """The open projects, by root. The service has one for its whole life."""
+
+    def __init__(self, tasks: TaskGroup, show: Show) -> None:
+        self._tasks, self._show = tasks, show
         self.by_root: dict[Path, Project] = {}
-        self._opening: dict[Path, anyio.Lock] = defaultdict(anyio.Lock)
+        self._turns: dict[Path, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
     @contextlib.asynccontextmanager
-    async def use(self, root: Path) -> AsyncIterator[Project]:
-        """Raises LoadError if the configuration cannot be used."""
-        if (project := self.by_root.get(root)) is None or not project.is_current():
-            async with self._opening[root]:
-                if (project := self.by_root.get(root)) is None or not project.is_current():
-                    self._retire([project] if project else [])
-                    with anyio.CancelScope(shield=True):
-                        project = self.by_root[root] = await self._tasks.start(_keep_open, Project(root))
-        assert project is not None
+    async def use(self, root: Path, *, in_any_doubt: bool = False) -> AsyncIterator[Project]:
+        """Hold the project, brought up to date. Raises LoadError if no host can be opened for it."""
+        async with self._turns[root]:
+            with anyio.CancelScope(shield=True):
+                project = await self._up_to_date(root, in_any_doubt)
         with project.held():
             idle = sorted((other for other in self.by_root.values() if not other.users), key=lambda other: other.used)
             self._retire(idle[: max(0, len(self.by_root) - MAX_HOSTS)])
             yield project
+
+    async def _up_to_date(self, root: Path, in_any_doubt: bool) -> Project:
+        if (project := self.by_root.get(root)) is not None:
+            with project.held():
+                if not project.is_stale(in_any_doubt=in_any_doubt) or await project.reload():
+                    return project
+            self._retire([project])
+        project = Project(root, self._show)
+        await self._tasks.start(project.keep_open)
+        self.by_root[root] = project
+        return project
 
     def retire_idle(self, seconds: float) -> None:
         now = time.monotonic()
@@ -128,35 +183,3 @@ class Projects:
     def _retire(self, projects: Iterable[Project]) -> None:
         for project in projects:
             self.by_root.pop(project.root).retire()
-
-
-async def _keep_open(project: Project, *, task_status: TaskStatus[Project]) -> None:
-    began, root = time.time_ns(), project.root
-    files = [MANAGED_FILE, users_file(), trust.project_file(root), trust.record_of(trust.project_file(root))]
-    project.stamps = {str(path): stamp(path) for path in files}
-    state = trust.project_state(root)
-    cores = {"ui.toast": project.show, "ui.log": project.show, "ui.status": lambda e: {"value": None}}
-    config = users_file() if os.path.lexists(users_file()) else None
-    async with open_host(config, cwd=root, cores=cores, _project=state.trusted_file, _may_watch=False) as project.host:
-        project.stamps = {str(path): stamp(path) for path in _sources(project.host, state)} | project.stamps
-        if any(found and began < found[0] < time.time_ns() for found in project.stamps.values()):
-            project.stamps["/"] = None  # something changed as it was read, so it is read again next time
-        if state.state in _UNTRUSTED:
-            project.warnings.append(f"hookfold: {state.file} {_UNTRUSTED[state.state]}. See `hookfold trust`.")
-        project.warnings += [
-            printable(f"hookfold: the plugin {plugin.name} is left out: {plugin.error}")
-            for plugin in project.host.plugins
-            if plugin.state == "refused"
-        ]
-        task_status.started(project)
-        await project.unused.wait()
-
-
-def _sources(host: Host, state: trust.Project) -> set[Path]:
-    """The shipped plugins change only with hookfold. A project's are trusted with all of their files."""
-    shipped = set(SHIPPED.values())
-    paths = {path for path in host._files_read() if path not in shipped and shipped.isdisjoint(path.parents)}
-    for plugin in trust.plugins_of(state.file) if state.trusted_file else ():
-        with contextlib.suppress(OSError):
-            paths.update([plugin, *(path for _, path in itertools.islice(entries(plugin), MAX_FILES))])
-    return paths

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.version import VERSION
@@ -20,8 +21,8 @@ from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import claude, client, codex, gemini
 from hookfold.host.service.dialect import Dialect
 from hookfold.host.service.judge import Judge, Message
-from hookfold.host.service.projects import stamp
-from hookfold.host.service.roots import Roots
+from hookfold.host.service.sessions import Sessions
+from hookfold.host.service.stamps import stamp
 from hookfold.host.service.transport import Response, Transport
 
 IDLE_SECONDS = 15 * 60.0
@@ -47,16 +48,17 @@ class Service:
         built_from = client.__file__, __file__, folder / "environment.json", self._environment_file
         self._stamps = {path: stamp(path) for path in built_from}
         self._socket = stamp(self._address)
+        self._sessions = Sessions(folder / "sessions")
         self._began = self._used = time.monotonic()
 
     async def run(self, listener: socket.socket) -> None:
-        self._ending, roots = anyio.Event(), Roots(self._folder / "sessions")
+        self._ending = anyio.Event()
         async with anyio.create_task_group() as tasks:
-            self._judge, self._transport = Judge(tasks, roots), Transport(tasks, self, traceback.print_exc)
+            self._judge, self._transport = Judge(tasks, self._sessions), Transport(tasks, self, traceback.print_exc)
             self._read_environment()
             tasks.start_soon(self._end_on_signal)
             tasks.start_soon(self._transport.serve, listener)
-            tasks.start_soon(self._tidy, roots)
+            tasks.start_soon(self._tidy)
             await self._ending.wait()
             self._judge.projects.retire_idle(-1)
             await anyio.sleep(_FAREWELL_SECONDS)
@@ -64,7 +66,7 @@ class Service:
 
     def _read_environment(self) -> None:
         self._judge.fault = None
-        if os.path.lexists(file := self._environment_file):
+        if not is_absent(file := self._environment_file):
             try:
                 os.environ.update(parse_toml(read_bytes(file, str(file)), _EnvironmentFile, str(file)).env)
             except (ConfigError, ValueError, OSError) as error:
@@ -85,9 +87,9 @@ class Service:
             async for _ in signals:
                 self._end()
 
-    async def _tidy(self, roots: Roots) -> None:
+    async def _tidy(self) -> None:
         await anyio.sleep(TIDY_SECONDS)
-        roots.forget_old()
+        self._sessions.forget_old()
         while True:
             self._transport.forget_stale()
             self._judge.parked.end_older_than(PARKED_SECONDS)
@@ -126,6 +128,8 @@ class Service:
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
         if heard is None:
-            return 200, json.dumps(await self._judge.probe(payload["cwd"])).encode()
-        reply = await self._judge.answer(Message(dialect, payload, heard, len(message)))
+            return 200, json.dumps(msgspec.to_builtins(await self._judge.probe(payload["cwd"]))).encode()
+        reply = await self._judge.answer(
+            Message(dialect, payload, heard, len(message), self._sessions.named(heard.session))
+        )
         return 200, json.dumps(reply).encode()

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from time import perf_counter
 from typing import Any
-from urllib.parse import urlsplit
 
 import anyio
 import msgspec
@@ -17,7 +16,6 @@ from hookfold.host.base.decision import Decision, is_final, merge, with_reason_o
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.config.handlers import Command
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
@@ -31,8 +29,10 @@ from hookfold.host.tools.view import View
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import MANAGED
-from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Fail, FailureKind, Ground, Verdict
+
+#: What a shell exits with when it cannot run a program, and when it cannot find one.
+_CANNOT_START = (126, 127)
 
 
 def stdin_object(
@@ -126,7 +126,7 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
     for command, made in zip(commands, decisions, strict=True):
         if "updated_output" in made:
             dispatch.result_rewritten_within = (command.file.path.name,)
-    rewriters = [_label(command) for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
+    rewriters = [command.label for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
         dispatch.services.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
@@ -135,12 +135,6 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
 
 def _can_enter(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.X_OK)
-
-
-def _label(command: Command) -> str:
-    if command.url:  # the rest of an address may hold a secret
-        return printable(f"POST {urlsplit(command.url).netloc.rpartition('@')[2]}"[:80])
-    return printable(" ".join((command.command, *(command.args or ())))[:80]) or "a handler that cannot run"
 
 
 class _Run:
@@ -165,6 +159,8 @@ class _Run:
             self._command = self._command._replace(is_closed=True)
             return self._fail(str(error), "throw", Ground.OWN_FAULT)
         except (CommandFailed, ApiFailure, OSError, ValueError) as error:
+            if isinstance(error, FileNotFoundError | PermissionError):
+                self._note_not_started()
             ground = Ground.HINDERED if isinstance(error, Hindered) or is_shortage(error) else Ground.OWN_FAULT
             return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", ground)
         except BaseException:
@@ -185,6 +181,11 @@ class _Run:
             self._services.late_notes.append((self._dispatch.session, notes))
         return {}
 
+    def _note_not_started(self) -> None:
+        """Its program is missing or mistyped, so it was never in force. Behind a CLI, that refuses."""
+        if self._command.file.must_start:
+            self._command = self._command._replace(is_closed=True)
+
     async def _go_on(self) -> None:
         with self._exits, suppress(HostClosed):
             await self.perform(b"")
@@ -197,6 +198,8 @@ class _Run:
         if "context" in decision:
             decision["context"] = [previewed(text, self._services.data_dir) for text in decision["context"]]
         if fault is not None:
+            if ran.exit_code in _CANNOT_START:
+                self._note_not_started()
             return merge([decision, self._fail(fault, "throw", Ground.OWN_FAULT)])
         self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
         return decision
@@ -265,7 +268,7 @@ class _Run:
             msg,
             dispatch=dispatch.id,
             plugin=command.file.path.name,
-            hook=_label(command),
+            hook=command.label,
             tier="prepend" if command.file.is_managed else "core",
             event=f"classic.{self._name}",
             session=dispatch.session,

@@ -32,8 +32,8 @@ def fold(run: Run) -> Waiting:
             answer = stand_in(run)
         else:
             answer = yield from attempt(run, link.hook)
-            if link.tightens_only:
-                answer = yield from _tighten(run, answer)
+            if segment.plan.event.ask_yields_to_denial:
+                answer = yield from _held_to_beneath(run, answer)
         if isinstance(answer, Value):
             run.settle("passed" if run.last is not None and answer is run.last.result else "returned", answer)
         else:
@@ -62,8 +62,8 @@ def _fail(run: Run, failure: Failure) -> Waiting:
 
     if link.handler is not None and (failure.kind != "re-entry" or segment.asks_handler(run.position)):
         answer = yield from attempt(run, link.handler, handling=failure)
-        if link.tightens_only:
-            answer = yield from _tighten(run, answer)
+        if segment.plan.event.ask_yields_to_denial:
+            answer = yield from _held_to_beneath(run, answer)
         if isinstance(answer, Value):
             run.settle("caught", answer, called=called)
             return
@@ -108,16 +108,26 @@ def _refuse(run: Run, stands: Verdict, ground: Ground, failure: Failure, called:
     run.settle(outcome, answer, called=called)
 
 
-def _tighten(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
-    """Anything short of a denial has to be at least as strict as what is beneath."""
-    if isinstance(answer, Failure) or not verdict.loosens(answer.data, None):
+def _held_to_beneath(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
+    """Consult the links beneath where a decision may not hide theirs.
+
+    Any link's `ask` gives way to a denial. A link that only tightens fails if it is looser in any other way.
+    """
+    if isinstance(answer, Failure):
+        return answer
+    is_asking = verdict.must_consult(run.segment.plan.event, answer.data)
+    if not (is_asking or (run.link.tightens_only and verdict.loosens(answer.data, None))):
         return answer
     beneath = run.call_next(run.e) if run.last is None else run.last
     run.start_calls()
     yield from run.wait_for(beneath)
     if beneath.result is None:
+        if not run.link.tightens_only and beneath.error is not None and beneath.error.kind == "NoCore":
+            return answer  # every link passed it on, and the embedder has no check of its own
         return Failure("throw", "core raised, so there is no decision to tighten", beneath)
     if not verdict.loosens(answer.data, beneath.result.data):
         return answer
+    if is_asking:
+        return beneath.result
     decision, below = answer.data["decision"], beneath.result.data["decision"]
     return Failure("throw", f"it may not loosen {below!r} to {decision!r} without `approve = true` in [permissions]")

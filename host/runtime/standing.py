@@ -1,0 +1,136 @@
+"""Says whether all that is listed is in force.
+
+A plugin that is listed, enabled and not in shadow is in force, or else the service refuses calls. This module states
+that rule for a running host. The service acts on the answer and tells each session of it, and `doctor` prints it.
+"""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+import msgspec
+
+from hookfold.host.config.commands import could_refuse
+from hookfold.host.config.files import SHIPPED
+from hookfold.host.config.handlers import Command
+from hookfold.host.dispatch.chain import Chain
+from hookfold.host.manage import installs, trust
+from hookfold.host.plugins.listed import UnusedTable
+from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.runtime.engine import Engine
+
+
+class Standing(msgspec.Struct):
+    """How a host stands to its configuration at one moment. Each text gives a cause, and any remedy."""
+
+    #: The plugins that enforce, with the files of command hooks; and the plugins in shadow.
+    in_force: list[str] = []
+    in_shadow: list[str] = []
+    #: Each thing in force that could refuse a call. One that leaves this list has been taken away.
+    guards: list[str] = []
+    #: Why calls must be refused.
+    refusals: list[str] = []
+    #: What is wrong although calls go on: an observer that is left out, or an old version that stays.
+    problems: list[str] = []
+    #: What is as somebody wanted it, but might be taken for more: an untrusted project, or an excluded plugin.
+    warnings: list[str] = []
+
+
+def standing_of(engine: Engine) -> Standing:
+    chain, standing = engine.chain, Standing()
+    if engine.reload_failure is not None:
+        standing.refusals.append(f"its configuration cannot be used: {engine.reload_failure}")
+        return standing
+    for loaded in chain.plugins:
+        plugin = loaded.listed
+        if loaded.is_down:
+            remedy = "mend it, or start it again with `hookfold service stop`"
+            _note_absent(standing, plugin, f"it is {loaded.why}" if not plugin.is_required else loaded.why, remedy)
+            continue
+        (standing.in_shadow if plugin.is_shadow else standing.in_force).append(_label(plugin))
+        if plugin.is_essential and not plugin.is_shadow:
+            standing.guards.append(_label(plugin))
+        if loaded.reload_error is not None:
+            standing.problems.append(f"the plugin {plugin.name} has a faulty edit: {loaded.reload_error}")
+    for plugin in chain.refused:
+        switch = plugin.setting("enabled")
+        if plugin.is_essential and (not plugin.left_out or plugin.is_marked_required):
+            _note_absent(standing, plugin, plugin.refusal, _remedy(plugin))
+        elif plugin.left_out == "refused" or (plugin.left_out and switch and switch.author == "managed"):
+            standing.warnings.append(f"the managed configuration excludes the plugin {plugin.name}: {plugin.refusal}")
+        elif not plugin.left_out:
+            _note_absent(standing, plugin, plugin.refusal, _remedy(plugin))
+    _add_command_hooks(standing, chain)
+    if (project := chain.config.arguments.project) and (why := trust.why_not_as_trusted(project)):
+        standing.warnings.append(why)
+    return standing
+
+
+def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
+    """Return the problems and the warnings that only `doctor` looks for, since they take a look at the disk."""
+    chain = engine.chain
+    problems, warnings = list(_missing_programs(chain)), []
+    for unused in chain.unused_tables:
+        if not unused.is_mistake:
+            warnings.append(f"{unused.table.where}: {unused}")
+        elif not _is_for_elsewhere(unused):
+            problems.append(f"{unused.table.where}: {unused}; mend its name, or take the table out")
+    for writer in engine.census.writers:
+        if (why := writer.why_unwritable()) is not None:
+            problems.append(f"the census cannot be written to {writer.path}: {why}")
+    return problems, warnings
+
+
+def _label(plugin: Plugin) -> str:
+    """Return its name, and whose it is if it is not the user's own, since two files may list one shipped plugin."""
+    return plugin.name if plugin.listing.author == "user" else f"{plugin.name} ({plugin.listing.author})"
+
+
+def _note_absent(standing: Standing, plugin: Plugin, why: str | None, remedy: str) -> None:
+    if plugin.is_essential:
+        standing.refusals.append(f"the plugin {plugin.name} is not in force: {why}; {remedy}")
+    else:
+        standing.problems.append(f"the plugin {plugin.name} is left out: {why}; {remedy}")
+
+
+def _remedy(plugin: Plugin) -> str:
+    if plugin.is_sealed or plugin.listing.author == "managed":
+        return "ask whoever keeps the managed file to mend it"
+    if plugin.listing.author == "project":
+        mend = "mend it and run `hookfold trust`"
+    elif installs.is_in_a_slot(plugin.listing.path) or plugin.setting("source"):
+        mend = f"fetch it again with `hookfold plugin update {plugin.name}`"
+    else:
+        mend = f"mend {plugin.shown_path}" if not plugin.listing.is_shipped else "mend its table"
+    return mend if plugin.is_marked_required else f"{mend}, or turn it off with `hookfold plugin disable {plugin.name}`"
+
+
+def _refusing_commands(chain: Chain) -> Iterator[tuple[str, Command]]:
+    for event, commands in chain.commands.items():
+        if could_refuse(event):
+            yield from ((event, command) for command in commands if not command.is_async)
+
+
+def _add_command_hooks(standing: Standing, chain: Chain) -> None:
+    files = dict.fromkeys(command.file.path.name for commands in chain.commands.values() for command in commands)
+    standing.in_force += [f"the command hooks of {name}" for name in files]
+    standing.guards += [f"the {event} hook `{command.label}`" for event, command in _refusing_commands(chain)]
+    missing = chain.read_commands.missing_guards
+    standing.refusals += [f"a command hook is not in force: {why}; mend it, or take it out" for why in missing]
+    standing.warnings += [why for why in chain.read_commands.warnings if why not in missing]
+
+
+def _missing_programs(chain: Chain) -> Iterator[str]:
+    """Name each command hook that could refuse, and plainly runs a file that cannot be run."""
+    for event, command in _refusing_commands(chain):
+        program = command.command if command.args is not None else command.command.strip().partition(" ")[0]
+        if os.path.isabs(program) and shlex.quote(program) == program and not os.access(program, os.X_OK):
+            yield f"{command.file.path}: a {event} hook runs {program}, which is not a program; mend its path"
+
+
+def _is_for_elsewhere(unused: UnusedTable) -> bool:
+    """Whether a table that names no plugin here is meant for another project, or for another user's plugins."""
+    table = unused.table
+    if table.author == "managed":
+        return table.keys.get("enabled") is False or f"{table.name}@builtin" in SHIPPED
+    return table.author == "user" and table.name in trust.trusted_names()

@@ -1,0 +1,66 @@
+"""What the service tells `doctor` about one project."""
+
+import msgspec
+
+from hookfold.host.plugins.plugin import PluginInfo
+from hookfold.host.rehearsal.stage import open_stage
+from hookfold.host.rehearsal.traffic import Place, Recorded, Verdict
+from hookfold.host.service.projects import Project
+
+_SESSION = "hookfold-doctor"
+_HARMLESS = {
+    "session.start": {},
+    "prompt.submit": {"text": "hello"},
+    "tool.call": {"tool": "Bash", "tool_use_id": _SESSION, "command": "ls"},
+}
+
+
+class PluginRow(msgspec.Struct):
+    name: str
+    tier: str
+    mode: str
+    state: str
+
+
+class ProbeReport(msgspec.Struct):
+    """`plugins` names those that have loaded, and `states` has a row for every one that is listed."""
+
+    plugins: list[str] = []
+    states: list[PluginRow] = []
+    problems: list[str] = []
+    warnings: list[str] = []
+
+
+async def probe(project: Project) -> ProbeReport:
+    standing, infos = project.standing, project.host.plugins
+    problems, warnings = project.host._further_findings()
+    report = ProbeReport(
+        plugins=[plugin.name for plugin in infos if plugin.state == "loaded"],
+        states=[_row(plugin) for plugin in infos],
+        problems=[*(f"calls are refused, since {why}" for why in standing.refusals), *standing.problems, *problems],
+        warnings=[*standing.warnings, *warnings],
+    )
+    if standing.guards and not report.problems:
+        report.problems += await _try_harmless_events(project)
+    return report
+
+
+def _row(plugin: PluginInfo) -> PluginRow:
+    return PluginRow(plugin.name, plugin.tier, plugin.mode, plugin.state)
+
+
+async def _try_harmless_events(project: Project) -> list[str]:
+    """Find a guard that loads, and then fails on every call. This is a rehearsal, so nothing acts or is recorded."""
+    root, problems = str(project.root), []
+    async with open_stage({"installed": True}, root, real_api=False, warn=lambda text: None) as stage:
+        for event, e in _HARMLESS.items():
+            fields = {"cwd": root} if event == "session.start" else e
+            verdict = await stage.judge(Recorded(Place(_SESSION, 0), event, fields, session=_SESSION, cwd=root))
+            if isinstance(verdict, Verdict) and _is_failure(verdict.reason or ""):
+                problems.append(f"a harmless {event} is refused: {verdict.reason}; mend that plugin, or disable it")
+    return problems
+
+
+def _is_failure(reason: str) -> bool:
+    """A plugin's own refusal is its right, and a call that only a rehearsal denies shows nothing."""
+    return ("failed closed: " in reason or "could not give its verdict: " in reason) and "rehearsal" not in reason

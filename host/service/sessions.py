@@ -1,0 +1,145 @@
+"""What the service keeps for each session of a CLI: its project, and what its person has been told or is yet to be.
+
+The project and the last word on what is in force are kept on disk too. After a restart the agent may be in any folder,
+and a guard may have gone meanwhile.
+"""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.base.errors import ConfigError
+from hookfold.host.manage.storage import read_record, write_record
+from hookfold.host.manage.trust import project_file
+from hookfold.host.manage.worktrees import project_root
+from hookfold.host.runtime.standing import Standing
+from hookfold.host.service.dialect import Heard
+from hookfold.protocol.text import clip, printable
+
+_KEPT_SECONDS = 30 * 24 * 3600
+_MAX_IN_MEMORY = 4096
+_MAX_FROM_PLUGINS = 20
+
+
+class _Record(msgspec.Struct):
+    root: bytes
+    #: Set once the session's first folder has been deleted. From then on it follows the agent.
+    is_adrift: bool = False
+    #: The line that last told of what is in force, and the guards that it stood for.
+    summary: str = ""
+    guards: list[str] = []
+
+
+class Session:
+    """One session of a CLI. `Sessions` makes it at its first message, and drops it at its end."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._record = file, _Record(b"")
+        with contextlib.suppress(ConfigError):
+            self._record = read_record(file, _Record) or self._record
+        self._standing: Standing | None = None
+        self._told: set[str] = set()
+        #: Two queues, so that nothing a plugin says pushes out one of hookfold's own notices.
+        self._own: list[str] = []
+        self._from_plugins: deque[str] = deque(maxlen=_MAX_FROM_PLUGINS)
+
+    def root_for(self, heard: Heard) -> Path:
+        """Return the project that judges this message: the one in which the session began, while that exists."""
+        record = self._record
+        root = Path(os.fsdecode(record.root))
+        if heard.kind == "start" or not record.root:
+            self._standing, self._told = None, set()
+            root, is_adrift = _project_at(heard.first_cwd, heard.cwd), not os.path.isdir(heard.first_cwd)
+            self._save(root=os.fsencode(root), is_adrift=is_adrift, summary="")
+        elif not os.path.isdir(root):
+            self._save(root=os.fsencode(root := _project_at(heard.cwd)), is_adrift=True)
+        elif record.is_adrift and _is_project(now := _project_at(heard.cwd)):
+            self._save(root=os.fsencode(root := now))
+        return root
+
+    def take_in(self, standing: Standing) -> None:
+        """Queue what this person has not yet been told of how things stand. While calls are refused, that says it."""
+        if standing is self._standing or standing.refusals:
+            return
+        self._standing, record = standing, self._record
+        summary = f"in force: {', '.join(standing.in_force) or 'nothing'}"
+        if standing.in_shadow:
+            summary += f"; in shadow: {', '.join(standing.in_shadow)}"
+        if gone := [guard for guard in record.guards if guard not in standing.guards]:
+            self._tell(f"{summary}; no longer guarding: {', '.join(gone)}")
+        elif summary != record.summary:
+            self._tell(summary)
+        self._save(summary=summary, guards=standing.guards)
+        news = [*standing.problems, *standing.warnings]
+        for text in news:
+            if text not in self._told:
+                self._tell(text)
+        self._told = set(news)
+
+    def show(self, text: str) -> None:
+        """Queue a notice of a plugin's or a command hook's."""
+        self._from_plugins.append(text)
+
+    def take_notices(self, *, own_only: bool) -> list[str]:
+        notices, self._own = self._own, []
+        while self._from_plugins and not own_only:
+            notices.append(self._from_plugins.popleft())
+        return notices
+
+    def _tell(self, text: str) -> None:
+        self._own.append(printable(f"hookfold: {text}"))
+
+    def _save(self, **changes: object) -> None:
+        if (record := msgspec.structs.replace(self._record, **changes)) != self._record:
+            self._record = record
+            with contextlib.suppress(OSError):  # a full disk must not stop the agent that could clear it
+                write_record(self._file, record)
+
+
+class Sessions:
+    """The sessions that have spoken to this service, by their CLI's id."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._known: dict[str, Session] = {}
+
+    def named(self, name: str) -> Session:
+        self._known[name] = session = self._known.pop(name, None) or Session(self._file(name))
+        if len(self._known) > _MAX_IN_MEMORY:
+            del self._known[next(iter(self._known))]
+        return session
+
+    def show(self, names: Iterable[str], text: str) -> None:
+        """Queue a plugin's notice for those of these sessions that are still open."""
+        for name in self._known.keys() & names:
+            self._known[name].show(printable(clip(text, 2000)))
+
+    def forget(self, name: str) -> None:
+        self._known.pop(name, None)
+        with contextlib.suppress(OSError):
+            self._file(name).unlink()
+
+    def forget_old(self) -> None:
+        with contextlib.suppress(OSError):
+            for file in self._folder.iterdir():
+                if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
+                    file.unlink()
+
+    def _file(self, name: str) -> Path:
+        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"
+
+
+def _project_at(*folders: str) -> Path:
+    """Return the project of the first folder that exists, or else of what is left above the last."""
+    candidates = [*map(Path, folders), *Path(folders[-1]).parents]
+    return project_root(next((folder for folder in candidates if os.path.isdir(folder)), candidates[0]))
+
+
+def _is_project(root: Path) -> bool:
+    return os.path.lexists(root / ".git") or os.path.lexists(project_file(root))
