@@ -288,6 +288,7 @@ def open_host(
     installed: bool = False,
     _clock: Clock | None = None,
     _home: Path | None = None,
+    _is_behind_cli: bool = False,
     _may_watch: bool = True,
     _simulation: Simulation | None = None,
 ) -> Iterator[BlockingHost]:
@@ -319,6 +320,7 @@ def open_host(
         passthrough=passthrough,
         _clock=_clock,
         _home=_home,
+        _is_behind_cli=_is_behind_cli,
         fail=fail,
         installed=installed,
         _may_watch=_may_watch,

@@ -98,7 +98,8 @@ class Home:
     def kill_service(self, how=signal.SIGKILL):
         if status := self.status():
             os.kill(status["pid"], how)
-            wait_until(lambda: is_gone(status["pid"]))
+            # A process counts as gone before its last thread has let go of the socket.
+            wait_until(lambda: is_gone(status["pid"]) and self.status() is None)
 
     def close(self):
         self.kill_service(signal.SIGTERM)

@@ -54,7 +54,7 @@ def test_plugins_stop_rewrite_and_mask(agent, cli):
     sent = json.dumps(outcome.requests)
     assert SECRET not in sent
     assert "a note for the prompt" in sent and "a note for the tool" in sent
-    assert agent.hookfold("doctor") == f"{cli}: ok (plugins: mine, secrets, shell-guard)\n"
+    assert agent.hookfold("doctor").startswith(f"{cli}: ok (plugins: mine, secrets, shell-guard)\n")
     calls = agent.census("dispatch", event="tool.call")
     assert [call["core_ran"] for call in calls] == [number not in (0, 4, 6) for number in range(len(steps))]
     [start], [end] = (agent.census("dispatch", event=f"session.{name}") for name in ("start", "end"))

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import socket
 
 import anyio
 import pytest
@@ -178,7 +179,6 @@ async def test_its_writes_and_notices_are_recorded_and_it_cannot_make_the_agent_
     body = """
     await api.fs.write("a.txt", "text")
     await api.ui.toast("hello")
-    print((await api.process.run(["echo", "real"])).stdout.strip())
     for call in (api.ui.ask("?"), api.tool.call({"tool": "Bash"}), api.fs.write("/outside", "")):
         try:
             await call
@@ -186,7 +186,7 @@ async def test_its_writes_and_notices_are_recorded_and_it_cannot_make_the_agent_
             print("denied")
     return await next(e)
     """
-    plugin = lab.hook("p", body, manifest='[permissions]\nwrite = ["**"]\nrun = ["echo"]\nengine = ["tool.call"]')
+    plugin = lab.hook("p", body, manifest='[permissions]\nwrite = ["**"]\nengine = ["tool.call"]')
     async with in_shadow(lab, plugin, cores={"ui.toast": lab.core, "ui.ask": lab.core}) as host:
         await lab.call(host)
         await would(lab, 1)
@@ -194,10 +194,31 @@ async def test_its_writes_and_notices_are_recorded_and_it_cannot_make_the_agent_
     assert lab.logs() == [
         "p: fs.write was not made: a.txt, 4 characters",
         "p: ui.toast was not made: hello",
-        "p: real",
         *["p: denied"] * 3,
     ]
     assert (lab.ran, list(lab.project.iterdir())) == (["ls"], [])
+
+
+@pytest.mark.parametrize("real_api", [False, True])
+async def test_it_runs_programs_and_fetches_only_if_its_table_says_so(lab, real_api):
+    body = """
+    for call in (api.process.run(["touch", "made"]), api.http.fetch(options.url)):
+        try:
+            await call
+        except ApiError as error:
+            print("held back" if "real_api" in str(error) else "tried")
+    return await next(e)
+    """
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host_and_port = f"127.0.0.1:{closed.getsockname()[1]}"
+        manifest = f'[permissions]\nrun = ["touch"]\nnet = ["{host_and_port}"]'
+        plugin = lab.hook("p", body.replace("options.url", repr(f"http://{host_and_port}/")), manifest=manifest)
+        async with lab.open(user=[plugin], plugin_settings={"p": {"mode": "shadow", "real_api": real_api}}) as host:
+            await lab.call(host)
+            await would(lab, 1)
+    assert lab.logs() == (["p: tried"] if real_api else ["p: held back"] * 2)
+    assert (lab.project / "made").exists() == real_api
 
 
 async def test_one_that_is_far_behind_is_left_out_and_nobody_waits(lab, monkeypatch):

@@ -139,7 +139,12 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
     home.use()
     for cli in CLIS:
         run("install", cli)
-    assert run("doctor") == "".join(f"{cli}: ok (plugins: mine)\n" for cli in CLIS)
+    assert [line.split() for line in run("doctor").splitlines()] == [
+        *([f"{cli}:", "ok", "(plugins:", "mine)"] for cli in CLIS),
+        [],
+        ["plugin", "tier", "mode", "state"],
+        ["mine", "user", "enforce", "loaded"],
+    ]
     for name, old, new, problem in [
         (".codex/config.toml", "sha256:", "sha256:0", "does not trust"),
         (".codex/config.toml", "[hooks", "features.hooks = false\n[hooks", "turned off"),

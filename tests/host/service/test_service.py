@@ -16,7 +16,6 @@ from homes import SECRET
 from support import is_gone, wait_until
 
 from hookfold.host.connect import control
-from hookfold.host.manage import trust
 from hookfold.host.service import calls, client, service, transport
 
 BEFORE = {"codex": "PreToolUse-Bash", "gemini": "BeforeTool-run_shell_command"}
@@ -26,13 +25,20 @@ STOP = {"codex": "Stop", "gemini": "AfterAgent"}
 DENY_ALL = 'def register(on, options):\n    on("tool.call", lambda api, e, next: {"deny": "%s"})\n'
 
 
+def but_summary(reply):
+    """Take out the notice of what is in force, which `test_in_force.py` looks at."""
+    lines = reply.pop("systemMessage", "").splitlines()
+    others = [line for line in lines if not line.startswith("hookfold: in force: ")]
+    return reply | {"systemMessage": "\n".join(others)} if others else reply
+
+
 def before(home, cli, command="ls", **changes):
-    return home.hook(cli, BEFORE[cli], tool_input={"command": command}, **changes)
+    return but_summary(home.hook(cli, BEFORE[cli], tool_input={"command": command}, **changes))
 
 
 def after(home, cli, command="ls", text="", **changes):
     response = text if cli == "codex" else {"llmContent": text}
-    return home.hook(cli, AFTER[cli], tool_input={"command": command}, tool_response=response, **changes)
+    return but_summary(home.hook(cli, AFTER[cli], tool_input={"command": command}, tool_response=response, **changes))
 
 
 def blocked(reply):
@@ -66,6 +72,7 @@ def test_one_plugin_behind_a_clis_command_hooks(connected, cli):
 
 def test_the_mods_messages(connected):
     home, e = connected, {"tool": "Bash", "tool_use_id": "1", "command": "TWICE OLD ASK"}
+    assert home.mod("start") == {"notices": ["hookfold: in force: mine"]}
     assert home.mod("prompt", text="NOTE") == {"text": "NOTE", "context": ["a note for the prompt"]}
     assert home.mod("before", e=e) == {"run": None, "ask": "are you sure"}
     assert home.mod("after", e=e, text="first") == {"run": e | {"command": "TWICE new ASK"}, "ask": "are you sure"}
@@ -102,7 +109,7 @@ def test_after_a_kill_a_session_keeps_its_project_and_a_lost_result_is_withheld(
 
 def test_a_session_goes_on_after_its_project_is_deleted(connected):
     (gone := connected.path / "gone").mkdir()
-    assert connected.hook("codex", "SessionStart", cwd=str(gone)) == {}
+    assert connected.hook("codex", "SessionStart", cwd=str(gone)) == {"systemMessage": "hookfold: in force: mine"}
     gone.rmdir()
     connected.kill_service()
     assert blocked(before(connected, "codex", "STOP")) == "that command is not allowed"
@@ -117,7 +124,7 @@ def test_many_at_once_start_one_service_that_only_the_user_can_reach_and_stop_en
         hook.stdin.close()
     for hook in hooks:
         with hook:
-            assert hook.stdout.read() == b"{}"
+            assert but_summary(json.loads(hook.stdout.read())) == {}
     status = json.loads(home.hookfold("service", "status", "--json"))
     assert status["calls"] == 8
     folder = Path(status["socket"]).parent
@@ -152,18 +159,21 @@ def test_a_change_holds_from_the_next_call_and_a_parked_call_ends_as_it_began(co
         "hookfold.toml: it is not valid TOML" in cli["problems"][0] for cli in report["clis"]
     )
     home.use(source="def register(on, options): 1 / 0")
-    assert "the plugin mine is left out" in before(home, "gemini")["systemMessage"]
+    assert blocked(before(home, "gemini")) == "again"
+    home.kill_service()
+    assert "the plugin mine is not in force" in blocked(before(home, "gemini"))
 
 
-def test_a_projects_plugins_run_only_while_they_are_trusted_and_the_user_is_told(connected):
+def test_a_projects_plugins_run_only_once_they_are_trusted_and_the_user_is_told(connected):
     home = connected
-    file = home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["own"]')
+    home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["own"]')
     home.write(home.project / ".hookfold/own/hooks.py", DENY_ALL % "the project's")
     assert "is not trusted" in before(home, "gemini")["systemMessage"] and before(home, "gemini") == {}
-    trust.grant(file, trust.digest(file))
+    home.hookfold("trust", "--yes")
     assert blocked(before(home, "gemini")) == "the project's"
     home.write(home.project / ".hookfold/own/data.txt", "new")
-    assert before(home, "gemini").keys() == {"systemMessage"}
+    reply = before(home, "gemini")
+    assert blocked(reply) == "the project's" and "has changed since it was trusted" in reply["systemMessage"]
 
 
 def test_the_environment_is_the_installers_and_service_toml_adds_to_it(connected):
