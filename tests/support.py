@@ -195,3 +195,11 @@ def on_both_loops(test):
 def hookfold(*arguments, **options):
     argv = [*HOOKFOLD, *map(str, arguments)]
     return subprocess.run(argv, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS, **options)
+
+
+def template_of(host):
+    """An orphan's parent is init, so only a child of this process will do."""
+    (pid,) = {psutil.Process(worker.pid).ppid() for worker in host.workers}
+    template = psutil.Process(pid)
+    assert template.ppid() == os.getpid(), "the workers have lost their template"
+    return template

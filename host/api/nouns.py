@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -14,6 +15,7 @@ from hookfold.host.api.tables import LastingState, State, Store
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import run_child
 from hookfold.host.base.threads import in_thread
+from hookfold.host.base.values import calling_session
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS, spec_of
@@ -33,8 +35,18 @@ class Nouns:
         self._services, self._grants = services, Grants(services)
         self._store = Store(services.data_dir)
         self._state: State | LastingState = State()
+        #: For each session that has come from another project, that one's root, under which its state is kept.
+        self.state_roots: dict[str, Path] = {}
         if services.keeps_state:
-            self._state = LastingState(services.data_dir, services.cwd)
+            self._state = LastingState(services.data_dir, self._state_root)
+
+    def _state_root(self) -> Path:
+        return self.state_roots.get(calling_session.get() or "", self._services.cwd)
+
+    def why_unusable(self) -> list[str]:
+        """Return what is wrong with the files of `api.store` and `api.state`, if anything is."""
+        stores = [store for store in (self._store, self._state) if isinstance(store, Store)]
+        return [why for store in stores if (why := store.why_unusable())]
 
     def is_in_inventory(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> bool:
         inventory = plugin.inventory

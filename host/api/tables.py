@@ -11,6 +11,7 @@ import sqlite3
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -155,14 +156,28 @@ class Store:
         self._turn = anyio.CapacityLimiter(1)
 
     async def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
-        return await in_thread(self._transact, plugin, verb, e, limiter=self._turn)
+        return await in_thread(self._transact, self._owner(plugin), plugin, verb, e, limiter=self._turn)
 
-    def _transact(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+    def why_unusable(self) -> str | None:
+        if not os.path.lexists(self._path):
+            return None
+        try:
+            with contextlib.closing(self._open()) as database:
+                (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        except (OSError, sqlite3.Error) as error:
+            verdict = str(error)
+        remedy = "mend it, or move it away and run `hookfold service stop`"
+        return None if verdict == "ok" else f"the {self._name} at {self._path} cannot be used: {verdict}; {remedy}"
+
+    def _owner(self, plugin: LoadedPlugin) -> str:
+        return plugin.name
+
+    def _transact(self, owner: str, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         with self._lock:
             try:
                 database = self._database = self._database or self._open()
                 with database:
-                    return _perform(self._begin(database, plugin.name, verb), plugin, verb, e)
+                    return _perform(self._begin(database, owner, verb), plugin, verb, e)
             except sqlite3.Error as error:
                 raise ApiFailure(f"the {self._name} at {self._path} cannot be used: {error}") from None
 
@@ -201,9 +216,12 @@ class LastingState(Store):
 
     _name, _file_name, _version, _schema = "state", STATE_FILE_NAME, STATE_VERSION, _STATE_SCHEMA
 
-    def __init__(self, data_dir: Path, root: Path) -> None:
+    def __init__(self, data_dir: Path, root: Callable[[], Path]) -> None:
         super().__init__(data_dir)
-        self._project = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
+        self._root = root
+
+    def _owner(self, plugin: LoadedPlugin) -> str:
+        return f"{hashlib.sha256(os.fsencode(self._root())).hexdigest()[:32]}/{plugin.name}"
 
     def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
         database.execute("BEGIN IMMEDIATE")
@@ -212,7 +230,7 @@ class LastingState(Store):
             rows = _DatedRows(database, owner)
             rows.used -= _size(key, rows.get(key))
             rows.put(key, None)
-        return _DatedRows(database, f"{self._project}/{plugin}")
+        return _DatedRows(database, plugin)
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:

@@ -22,8 +22,7 @@ from hookfold.host.manage.changes import Proposal
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.origin import origin_of
 from hookfold.host.manage.setup import Setup, state_of
-from hookfold.host.manage.trust import project_state, why_not_as_trusted
-from hookfold.host.manage.worktrees import project_root
+from hookfold.host.manage.trust import project_root, project_state, why_not_as_trusted
 from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
 
@@ -175,8 +174,13 @@ def shadow(name: str) -> None:
 def enforce(name: str) -> None:
     """Take a plugin out of shadow."""
     with _changing():
-        changes.set_mode(name, _project(), "enforce")
-        say(f"{name} enforces")
+        project = _project()
+        changes.set_mode(name, project, "enforce")
+        plugin = Setup.read(project).named(name)
+        if state_of(plugin) == "refused":
+            say(f"{name} is out of shadow, but it will not load: {plugin.refusal}{_effect_of_losing(plugin)}")
+        else:
+            say(f"{name} enforces")
 
 
 @command.command("list")
@@ -204,7 +208,10 @@ def list_plugins(managed: str | None, as_json: bool) -> None:
 
 def _name_other_copies(name: str) -> None:
     setup = Setup.read(_project())
-    for other in setup.config.other_copies(setup.named(name).listing):
+    listing = setup.named(name).listing
+    if listing.author == "project":
+        say(f"note: that is set in your own file, so it holds for every project's plugin named {name}")
+    for other in setup.config.other_copies(listing):
         say(f"note: the {other.author} file lists its own copy of {name}, which this does not change")
 
 
@@ -231,10 +238,12 @@ def _changing() -> Iterator[None]:
         yield
         for plugin in Setup.read(project).plugins:
             if plugin.listing in loaded and state_of(plugin) == "refused":
-                effect = (
-                    "; behind a CLI, calls are refused until it loads or is disabled" if plugin.is_essential else ""
-                )
+                effect = _effect_of_losing(plugin)
                 say(f"warning: {plugin.name} will no longer load: {plugin.refusal}{effect}", err=True)
+
+
+def _effect_of_losing(plugin: Plugin) -> str:
+    return "; behind a CLI, calls are refused until it loads or is disabled" if plugin.is_essential else ""
 
 
 def _show(proposal: Proposal) -> None:

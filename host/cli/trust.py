@@ -11,7 +11,7 @@ from hookfold.host.cli.consent import say
 from hookfold.host.manage import trust
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.setup import Setup
-from hookfold.host.manage.worktrees import project_root
+from hookfold.host.manage.worktrees import git_root
 from hookfold.host.plugins.listed import unused_tables
 from hookfold.host.plugins.plugin import Plugin
 
@@ -27,7 +27,7 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
     DIR is by default the git root above the current folder, or else that folder.
     """
     with consent.rejecting_clearly():
-        root = folder or project_root(working_folder())
+        root = folder or trust.project_root(working_folder())
         file = trust.project_file(root)
         if revoke:
             say(f"{file} is no longer trusted" if trust.revoke(file) else f"{file} was not trusted")
@@ -41,8 +41,9 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
         say(f"{file} ({before.state}) adds {len(plugins)} plugin{'' if len(plugins) == 1 else 's'}")
         for plugin in plugins:
             consent.show(plugin.source, setup.notes_on(plugin), path=str(plugin.source.path))
-        if (above := project_root(root)) != file.parents[1]:
-            say(f"warning: in that folder the project is {above}, so this file is not the one looked for", err=True)
+        if (above := git_root(root)) != file.parents[1]:
+            only = "it counts only for sessions that begin in that very folder, and only while that root is not trusted"
+            say(f"warning: this file is beneath the git root {above}, so {only}", err=True)
         _require_usable(setup, plugins)
         if before.state != "trusted":
             consent.ask("Trust it?", yes)

@@ -82,12 +82,13 @@ def _surroundings(readers: list["_Reader"], around: Surroundings) -> Surrounding
 
 
 def could_refuse(event: str, handler: object = None) -> bool:
-    """Whether a hook under this name could stop anything. An unknown name could, unless it is all but another's."""
+    """Whether a hook under this name could stop anything. An unknown name counts as the one that it is closest to."""
     if isinstance(handler, dict) and handler.get("async") is True:
         return False
-    if not (meant := difflib.get_close_matches(event[:100], CLASSIC_MATCHED_FIELDS, n=1, cutoff=0.8)):
-        return True
-    spec = CATALOGUE[f"classic.{meant[0]}"]
+    known = {name.lower(): name for name in CLASSIC_MATCHED_FIELDS}
+    if not (meant := difflib.get_close_matches(event[:100].lower(), known, n=1)):
+        return False
+    spec = CATALOGUE[f"classic.{known[meant[0]]}"]
     return spec.refusal is not None and not spec.refusal_prolongs
 
 
@@ -145,7 +146,7 @@ class _Reader:
         if self.file.is_managed and self.file.is_closed:
             raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
         self.commands.warnings.append(why)
-        if could_refuse:
+        if could_refuse and self.file.fail != "open":
             self.commands.missing_guards.append(why)
 
     def _setting(self, key: str, kind: Any) -> Any:
@@ -218,7 +219,7 @@ class _Reader:
         try:
             command = read_handler(blank, event, fields, around, where)
         except Unsupported as why:
-            self._leave_out(f"{where} is not run: {why}", could_refuse=could_refuse(event, fields))
+            self._leave_out(f"{where} is not run: {why}", could_refuse=False)  # no mistake: it may be the CLI's own
             self._stand_in(blank, event, fields, str(why))
             return
         except ConfigError as error:

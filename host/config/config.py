@@ -125,9 +125,18 @@ class SettingsFile(msgspec.Struct, frozen=True):
 
     path: Path
     is_managed: bool
-    is_closed: bool
-    #: Whether a hook whose program cannot even be started refuses, although one that fails otherwise does not.
-    must_start: bool = False
+    #: As `[classic]` gives it.
+    fail: Fail
+    is_behind_cli: bool = False
+
+    @property
+    def is_closed(self) -> bool:
+        return self.fail == "closed"
+
+    @property
+    def must_start(self) -> bool:
+        """Whether a hook whose program cannot even be started refuses, although one that fails otherwise does not."""
+        return self.is_behind_cli and self.fail is None
 
 
 class Listing(NamedTuple):
@@ -146,7 +155,7 @@ class Listing(NamedTuple):
     @property
     def key(self) -> tuple[Tier, Path, Author | None]:
         """What makes two entries one plugin, in one load or across a reload. Each author has its own shipped ones."""
-        return self.tier, self.path, self.author if self.is_shipped else None
+        return self.tier, self.original or self.path, self.author if self.is_shipped else None
 
 
 class PluginTable(NamedTuple):
@@ -238,7 +247,7 @@ class Config:
         for position, path in enumerate(map(Path, self._project.plugins.user)):
             assert self.arguments.project is not None
             listing = Listing(self.arguments.project.place_of(position, path), "user", "project", path)
-            listings.setdefault(listing._replace(path=path).key, listing)
+            listings.setdefault(listing.key, listing)
         return list(listings.values())
 
     def _check_authority(self, path: Path, file: File) -> None:
@@ -344,11 +353,8 @@ class Config:
         managed, users = self.managed.classic, [file.classic for file in self._users.values()]
         others = [*(Path(path) for user in users for path in user.settings), *self.arguments.settings]
         fail = next((user.fail for user in users if user.fail), None)
-
-        def settings_file(path: Path, is_managed: bool, fail: Fail) -> SettingsFile:
-            return SettingsFile(path, is_managed, fail == "closed", self.arguments.is_behind_cli and fail is None)
-
+        is_behind_cli = self.arguments.is_behind_cli
         return [
-            *(settings_file(Path(path), True, managed.fail) for path in managed.settings),
-            *(settings_file(path, False, fail) for path in dict.fromkeys(others)),
+            *(SettingsFile(Path(path), True, managed.fail, is_behind_cli) for path in managed.settings),
+            *(SettingsFile(path, False, fail, is_behind_cli) for path in dict.fromkeys(others)),
         ]

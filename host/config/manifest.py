@@ -157,6 +157,8 @@ def convert(table: object, kind: type[T], where: str) -> T:
         problem = re.sub(r"`\$\.?", "`", str(error)).replace("Object contains unknown field", "unknown key")
         if unknown := re.match("unknown key `(.*?)`", problem):
             problem += suggest(unknown[1], _keys(msgspec.inspect.type_info(kind)))
+        elif problem.startswith("Invalid enum value") and problem.endswith("fail`"):
+            problem += '; it is "open" or "closed"'
         raise _wrong(where, problem) from None
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from hookfold.host.base.errors import LoadError
 from hookfold.host.config.config import ProjectFile, users_file
 from hookfold.host.config.files import SHIPPED
-from hookfold.host.manage import installs
+from hookfold.host.manage import installs, trust
 from hookfold.host.manage.editing import Draft
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.installs import Install
 from hookfold.host.manage.offer import offer_of
 from hookfold.host.manage.origin import Origin, fetch
 from hookfold.host.manage.setup import Setup
-from hookfold.host.manage.storage import locked
+from hookfold.host.manage.storage import from_home, locked
 from hookfold.host.plugins.observers import only_observes
 from hookfold.host.plugins.plugin import Plugin, table_with
 from hookfold.host.plugins.source import read_source
@@ -78,6 +78,9 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
             name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
             remedy = f"; use `hookfold plugin update {name}`, or remove it first" if is_updatable else ""
             raise Rejected(f"the name {name} is taken by the {other.tier} plugin at {other.source.path}{remedy}")
+    is_new_name = not plugin.listing.is_shipped and not (replaces and plugin.name in replaces.source.names)
+    if is_new_name and plugin.name in trust.trusted_names():
+        raise Rejected(f"the name {plugin.name} is taken by a plugin of a project that you trust; give it another")
     if plugin.refusal and plugin.left_out != "disabled":
         raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
     for table in now.tables_of(replaces) if replaces else ():
@@ -106,9 +109,9 @@ def commit(proposal: Proposal, *, in_shadow: bool = False) -> None:
         if replaces and is_wanted_back(proposal):
             place = replaces.listing.path  # the file stays as it is, since other machines may share it
         elif replaces:
-            draft.replace(replaces.listing.path, installs.entry_for(place))
+            draft.replace(replaces.listing.path, from_home(place))
         else:
-            draft.append(installs.entry_for(place))
+            draft.append(from_home(place))
         draft.set(now.table_name(plugin), "sha256", sha256)
         draft.set(now.table_name(plugin), "source", proposal.install.origin.for_table())
         try:

@@ -8,7 +8,6 @@ from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import MANAGED_FILE, Arguments, users_file
 from hookfold.host.manage import trust
-from hookfold.host.manage.worktrees import project_root
 
 
 def users_files() -> list[Path]:
@@ -18,7 +17,7 @@ def users_files() -> list[Path]:
 
 def files_looked_for(folder: Path) -> list[Path]:
     """Return the files that decide what is installed for this folder, whether or not they exist."""
-    file = trust.project_file(project_root(folder))
+    file = trust.project_file(trust.project_root(folder))
     return [MANAGED_FILE, users_file(), file, *trust.records_of(file)]
 
 
@@ -26,7 +25,7 @@ def with_installed(arguments: Arguments) -> Arguments:
     """Add what is installed now, if the arguments ask for that. Raises ConfigError if a trusted version is lost."""
     if (folder := arguments.installed_at) is None:
         return arguments
-    project = trust.project_state(project_root(folder))
+    project = trust.project_state(trust.project_root(folder))
     if project.state == "lost":
         raise ConfigError(trust.why_not_as_trusted(project))
     config = list(dict.fromkeys([*arguments.config, *users_files()]))

@@ -54,11 +54,6 @@ def is_in_a_slot(path: Path) -> bool:
     return Path(os.path.realpath(path.parent)).parent == Path(os.path.realpath(_slots())) and path.name != ".."
 
 
-def entry_for(place: Path) -> str:
-    """Return how the user's file lists a copy: from `~` if it can, so that the file also serves in another home."""
-    return f"~/{place.relative_to(Path.home())}" if place.is_relative_to(Path.home()) else str(place)
-
-
 def is_installed(path: Path) -> bool:
     return is_in_a_slot(path) and (path.parent / INSTALL_RECORD).is_file()
 

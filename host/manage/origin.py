@@ -10,6 +10,7 @@ import msgspec
 from hookfold.host.config.files import PluginSource, absolute
 from hookfold.host.manage import git
 from hookfold.host.manage.errors import Rejected
+from hookfold.host.manage.storage import from_home
 from hookfold.host.manage.tree import copy_tree, within
 
 
@@ -27,8 +28,11 @@ class Origin(msgspec.Struct, frozen=True):
 
     def for_table(self) -> dict[str, str | bool]:
         """Return it as the `source` of a plugin's table. People share that file, so credentials are left out."""
-        location = git.without_credentials(self.location).replace("***@", "").removesuffix("?***")
-        keys: dict[str, str | bool | None] = {"location": location if self.is_git else self.location}
+        if os.path.isabs(self.location):
+            location = from_home(Path(self.location))
+        else:
+            location = git.without_credentials(self.location).replace("***@", "").removesuffix("?***")
+        keys: dict[str, str | bool | None] = {"location": location}
         keys |= {"git": self.is_git, "ref": self.ref, "subdir": self.subdir}
         return {key: value for key, value in keys.items() if value}
 
@@ -36,7 +40,7 @@ class Origin(msgspec.Struct, frozen=True):
     def from_table(cls, keys: object) -> "Origin":
         source = msgspec.convert(keys, PluginSource)
         _check_subdir(source.subdir)
-        return cls(source.location, source.git, source.ref, source.subdir)
+        return cls(os.path.expanduser(source.location), source.git, source.ref, source.subdir)
 
 
 class Copy(NamedTuple):

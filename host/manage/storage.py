@@ -99,3 +99,8 @@ def read_record(path: Path, kind: type[T]) -> T | None:
         raise ConfigError(f"{path}: {why_unreadable(path, error)}") from None
     except msgspec.DecodeError as error:
         raise ConfigError(f"{path}: it is damaged: {error}") from None
+
+
+def from_home(path: Path) -> str:
+    """Return a path as the user's file has it: from `~` if it can, so that the file also serves in another home."""
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

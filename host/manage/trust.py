@@ -24,7 +24,7 @@ from hookfold.host.config.manifest import read_bytes
 from hookfold.host.manage.errors import Rejected
 from hookfold.host.manage.storage import data_folder, locked, read_record, sync, sync_tree, write_record
 from hookfold.host.manage.tree import freeze
-from hookfold.host.manage.worktrees import main_checkout
+from hookfold.host.manage.worktrees import git_root, main_checkout
 from hookfold.host.plugins.pin import fingerprint
 from hookfold.host.plugins.source import read_source
 from hookfold.protocol.limits import Limits
@@ -38,6 +38,20 @@ class _Record(msgspec.Struct):
     copy_sha256: str | None = None
     #: Every name by which a table can mean one of its plugins.
     names: list[str] = []
+
+
+def project_root(folder: Path) -> Path:
+    """Return the git root above the folder, or else the folder.
+
+    A folder that was trusted by itself stays a project when `git init` is run above it, or its guards would go.
+    """
+    folder = Path(os.path.realpath(folder))
+    root = git_root(folder)
+    return folder if root != folder and _has_record(folder) and not _has_record(root) else root
+
+
+def _has_record(root: Path) -> bool:
+    return any(map(os.path.lexists, records_of(project_file(root))))
 
 
 def project_file(root: Path) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 _MAX_BYTES = 1 << 20
 
 
-def project_root(folder: Path) -> Path:
+def git_root(folder: Path) -> Path:
     """Return the git root above the folder, or else the folder."""
     folder = Path(os.path.realpath(folder))
     return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)

@@ -73,6 +73,7 @@ class Admission:
         self._is_reload = running is not None
         self._previous = {plugin.listing.key: plugin for plugin in running.plugins} if running else {}
         self._down = running.down if running else ()
+        self._further_copies = {plugin.listing.key for plugin in listed if plugin.is_further_copy}
         self._knows_events = events is not None
         self._own_events = events or CATALOGUE
         provided = {name: call_spec(name) for plugin in listed for name in plugin.source.inventory.provides}
@@ -102,7 +103,7 @@ class Admission:
             while plugin and (why := self._conflict(plugin, holders)):
                 plugin = self._fall_back(plugin, why)
             if plugin:
-                holders.update(dict.fromkeys(_claims(plugin), plugin))
+                holders.update(dict.fromkeys(self._claims(plugin), plugin))
                 self.admitted.append(plugin)
         positions = {plugin.listing.key: at for at, plugin in enumerate(self._listed)}
         self.admitted.sort(key=lambda plugin: positions[plugin.listing.key])
@@ -122,11 +123,11 @@ class Admission:
         """After refusals, refuse in turn whatever has lost a dependency or clashes with an old version that stays."""
         while True:
             self._mend_dependencies()
-            counts = Counter(claim for plugin in self.admitted for claim in _claims(plugin))
+            counts = Counter(claim for plugin in self.admitted for claim in self._claims(plugin))
             if (twice := next((claim for claim, count in counts.items() if count > 1), None)) is None:
                 return
             why = f"an old version that is kept and another plugin both claim {twice.name}"
-            claimants = [plugin for plugin in self.admitted if twice in _claims(plugin)]
+            claimants = [plugin for plugin in self.admitted if twice in self._claims(plugin)]
             loser = min(reversed(claimants), key=lambda plugin: (_rank(plugin), self.is_running(plugin)))
             if not self.is_forgiven(loser):
                 self.fatal.append(why)
@@ -139,6 +140,12 @@ class Admission:
 
     def is_forgiven(self, plugin: Plugin) -> bool:
         return self._forgives_users and plugin.is_the_users and not plugin.is_sealed
+
+    def _claims(self, plugin: Plugin) -> list[_Claim]:
+        """Whether it is a further copy is as this load lists it, also for an old version that stays."""
+        copy_for = plugin.listing.author if plugin.listing.key in self._further_copies else None
+        calls = (_Claim(call, is_name=False) for call in plugin.source.inventory.provides)
+        return [_Claim(plugin.name, is_name=True, copy_for=copy_for), *calls]
 
     def _old(self, plugin: Plugin) -> Plugin | None:
         return self._previous.get(plugin.listing.key)
@@ -188,10 +195,10 @@ class Admission:
     def _standing_claims(self, versions: list[Plugin]) -> dict[_Claim, Plugin]:
         """A running plugin keeps its name and its calls, wherever a newcomer is listed."""
         olds = ((plugin, old) for plugin in versions if (old := self._old(plugin)))
-        return {claim: plugin for plugin, old in olds for claim in _claims(plugin) if claim in _claims(old)}
+        return {claim: plugin for plugin, old in olds for claim in self._claims(plugin) if claim in self._claims(old)}
 
     def _conflict(self, plugin: Plugin, holders: dict[_Claim, Plugin]) -> str | None:
-        for claim in _claims(plugin):
+        for claim in self._claims(plugin):
             holder = holders.get(claim)
             is_free = holder is None or holder.listing.key == plugin.listing.key or _rank(plugin) > _rank(holder)
             if not claim.is_name and (not is_free or claim.name in self._own_events):
@@ -223,18 +230,13 @@ def _may_stand_for(old: Plugin, faulty: Plugin) -> bool:
     return old.fail == "closed" or faulty.fail != "closed"
 
 
-def _claims(plugin: Plugin) -> list[_Claim]:
-    name = _Claim(plugin.name, is_name=True, copy_for=plugin.listing.author if plugin.is_further_copy else None)
-    return [name, *(_Claim(call, is_name=False) for call in plugin.source.inventory.provides)]
-
-
 def _rank(plugin: Plugin) -> int:
     """A plugin of a higher rank takes a claim even from one that is running."""
     if plugin.is_shadow:
         return -1
     if plugin.is_managed:
-        return 2
-    return 1 if plugin.listing.author == "managed" else 0
+        return 3
+    return {"managed": 2, "project": 0}.get(plugin.listing.author, 1)
 
 
 def _may_be_the_embedders(pattern: str) -> bool:

@@ -1,5 +1,6 @@
 """Reads each listed plugin, and applies the configuration to it. None of its code runs here."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +16,20 @@ from hookfold.host.plugins.source import Source, absent_source, read_source
 from hookfold.protocol.data import InvalidData, pack
 
 
-def read_plugins(config: Config, cwd: Path, *, forgives_users: bool = False) -> list[Plugin]:
-    """In the order of admission. With `forgives_users`, a fault in a user's listing costs only that plugin."""
+def read_plugins(
+    config: Config, cwd: Path, *, forgives_users: bool = False, previous: Iterable[Plugin] = ()
+) -> list[Plugin]:
+    """Return the listed plugins, in the order of admission.
+
+    With `forgives_users`, a fault in a user's listing costs only that plugin. One whose manifest cannot be read goes
+    by the names that it had among the `previous` ones, so that its table still applies.
+    """
     plugins: list[Plugin] = []
+    known_names = {plugin.listing.key: plugin.names for plugin in previous}
     for listing in config.listings:
         taken = {name for earlier in plugins if _outranks(earlier, listing) for name in earlier.names}
-        plugins.append(_read(listing, taken, config, Reach(cwd), forgives_users))
+        known = known_names.get(listing.key, set())
+        plugins.append(_read(listing, known, taken, config, Reach(cwd), forgives_users))
     return plugins
 
 
@@ -33,7 +42,9 @@ def _outranks(plugin: Plugin, listing: Listing) -> bool:
     return listing.author == "user" and (plugin.is_managed or plugin.listing.author == "managed")
 
 
-def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgives_users: bool) -> Plugin:
+def _read(
+    listing: Listing, known: set[str], taken: set[str], config: Config, reach: Reach, forgives_users: bool
+) -> Plugin:
     is_forgiven = forgives_users and listing.author in USERS
     error = None
     try:
@@ -43,7 +54,7 @@ def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgi
             source = read_source(listing.path, own_kb)
     except LoadError as absent:
         error, source = absent, absent_source(listing.path, str(absent))
-    names = source.names - taken
+    names = (source.names if source.has_sound_manifest else source.names | known) - taken
     try:
         tables = config.tables_for(listing, names)
     except ConfigError as twice:
@@ -57,7 +68,7 @@ def _read(listing: Listing, taken: set[str], config: Config, reach: Reach, forgi
     plugin = _configured(source, names, listing, tables, config, reach)
     if error and not (plugin.left_out or plugin.is_shadow or is_forgiven):
         raise error
-    return msgspec.structs.replace(plugin, is_guard=_is_guard(plugin))
+    return msgspec.structs.replace(plugin, is_guard=_is_guard(plugin, config))
 
 
 def _configured(
@@ -101,7 +112,7 @@ def _is_further_copy(listing: Listing, config: Config) -> bool:
     return any(other in earlier for other in config.other_copies(listing))
 
 
-def _is_guard(plugin: Plugin) -> bool:
+def _is_guard(plugin: Plugin, config: Config) -> bool:
     """A source that is damaged, or is not the pinned one, can show that it is a guard, but never that it is not."""
     source = plugin.source
     if source.inventory.declares_closed:
@@ -109,7 +120,9 @@ def _is_guard(plugin: Plugin) -> bool:
     if not source.refusals and plugin.pin == plugin.sha256:
         return plugin.fail == "closed" and not only_observes(source)
     installed = as_installed(plugin.listing.path)
-    return installed.declares_closed or (plugin.fail == "closed" and not installed.is_observer)
+    # A table's `fail = "open"` shows nothing either, since a hook that says "closed" would have overruled it.
+    is_strict = "closed" in (plugin.fail, config.arguments.fail)
+    return installed.declares_closed or (is_strict and not installed.is_observer)
 
 
 def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
@@ -119,10 +132,9 @@ def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
     except LoadError as error:
         why = f"its sha256 cannot be checked: {error}"
     if sha256 not in (pin, None):
-        why = (
-            f"its files are not the ones that are pinned; to accept them as they are, "
-            f'set sha256 = "{sha256}" under [plugin.{table.name}] in {table.where}'
-        )
+        why = "its files are not the ones that are pinned"
+        if not plugin.refusal:  # nobody should be led to pin a damaged copy
+            why += f'; to accept them as they are, set sha256 = "{sha256}" under [plugin.{table.name}] in {table.where}'
         if table.author == "user":
             why += f" (if it was installed, `hookfold plugin update {table.name}` puts back its source's files)"
     refusal = "; ".join(filter(None, [why, plugin.refusal])) or None

@@ -109,12 +109,18 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             return self.is_marked_required
         return self.is_required or self.is_guard
 
+    @property
+    def has_lost_its_name(self) -> bool:
+        """Whether a different plugin, of a higher authority, goes by its name."""
+        return self.name not in self.names and not self.is_further_copy
+
     def events_among(self, events: Mapping[str, EventSpec]) -> Mapping[str, EventSpec]:
         """A shipped plugin means hookfold's own events, and not an embedder's that has taken the name of one."""
         return {**events, **CATALOGUE} if self.listing.is_shipped else events
 
     def why_name_is_taken(self) -> str:
-        return f"the name {self.name} is taken by the {self.tier} plugin at {self.shown_path}"
+        whose = "project's" if self.listing.author == "project" else self.tier
+        return f"the name {self.name} is taken by the {whose} plugin at {self.shown_path}"
 
     @property
     def shown_path(self) -> Path:
@@ -133,7 +139,7 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
 
     def _identity(self) -> object:
         settings = self.options, self.grant, self.is_marked_required, self.confinement, self.sha256, self.is_shadow
-        conduct = self.fail, self.has_real_api
+        conduct = self.fail, self.has_real_api, self.is_sealed
         return self.source.path, self.source.folder, self.source.digest, self.tier, settings, conduct
 
     def info(self, state: State, error: str | None) -> PluginInfo:

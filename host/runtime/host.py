@@ -185,6 +185,10 @@ class Host:
     def _config(self) -> Config:
         return self._engine.chain.config
 
+    @property
+    def _state_roots(self) -> dict[str, Path]:
+        return self._engine.api.nouns.state_roots
+
     def _down_plugins(self) -> list[str]:
         return [plugin.name for plugin in self._engine.chain.plugins if plugin.is_down]
 

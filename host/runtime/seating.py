@@ -48,7 +48,9 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         commands = commands._replace(by_event={})
     elif is_partial:
         commands = commands.with_users_from(engine.chain.read_commands)
-    plugins = read_plugins(config, engine.services.cwd, forgives_users=is_partial or config.arguments.is_behind_cli)
+    forgives_users = is_partial or config.arguments.is_behind_cli
+    previous = [*(plugin.listed for plugin in engine.chain.plugins), *engine.chain.refused]
+    plugins = read_plugins(config, engine.services.cwd, forgives_users=forgives_users, previous=previous)
     if not is_partial and (absent := absent_required(config, plugins)):
         raise LoadError(why_absent(absent[0]))
     protected = protected_paths(

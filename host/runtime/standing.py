@@ -4,9 +4,8 @@ A plugin that is listed, enabled and not in shadow is in force, or else the serv
 that rule for a running host. The service acts on the answer and tells each session of it, and `doctor` prints it.
 """
 
-import os
-import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -18,6 +17,7 @@ from hookfold.host.manage import installs, trust
 from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.runtime.engine import Engine
+from hookfold.host.tools.environment import missing_program
 
 
 class Standing(msgspec.Struct):
@@ -34,6 +34,8 @@ class Standing(msgspec.Struct):
     problems: list[str] = []
     #: What is as somebody wanted it, but might be taken for more: an untrusted project, or an excluded plugin.
     warnings: list[str] = []
+    #: Whether a guard is quarantined, which no retry of the load may undo.
+    has_quarantined_guard: bool = False
 
 
 def standing_of(engine: Engine) -> Standing:
@@ -45,10 +47,13 @@ def standing_of(engine: Engine) -> Standing:
         plugin = loaded.listed
         if loaded.is_down:
             remedy = "mend it, or start it again with `hookfold service stop`"
+            standing.has_quarantined_guard |= plugin.is_essential
             _note_absent(standing, plugin, f"it is {loaded.why}" if not plugin.is_required else loaded.why, remedy)
             continue
         (standing.in_shadow if plugin.is_shadow else standing.in_force).append(_label(plugin))
-        if plugin.is_essential and not plugin.is_shadow:
+        if not loaded.hooks:
+            standing.warnings.append(f"the plugin {plugin.name} registers no hook, so it guards nothing")
+        elif plugin.is_essential and not plugin.is_shadow:
             standing.guards.append(_label(plugin))
         if loaded.reload_error is not None:
             standing.problems.append(f"the plugin {plugin.name} has a faulty edit: {loaded.reload_error}")
@@ -69,7 +74,7 @@ def standing_of(engine: Engine) -> Standing:
 def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
     """Return the problems and the warnings that only `doctor` looks for, since they take a look at the disk."""
     chain = engine.chain
-    problems, warnings = list(_missing_programs(chain)), []
+    problems, warnings = [*_missing_programs(chain, engine.services.cwd), *engine.api.nouns.why_unusable()], []
     for unused in chain.unused_tables:
         if not unused.is_mistake:
             warnings.append(f"{unused.table.where}: {unused}")
@@ -96,10 +101,16 @@ def _note_absent(standing: Standing, plugin: Plugin, why: str | None, remedy: st
 def _remedy(plugin: Plugin) -> str:
     if plugin.is_sealed or plugin.listing.author == "managed":
         return "ask whoever keeps the managed file to mend it"
+    if plugin.has_lost_its_name:  # no table can name it, so it cannot be disabled
+        if plugin.listing.author == "project":
+            return "give it another name and run `hookfold trust`, or end the trust with `hookfold trust --revoke`"
+        return f"give it another name, or take it out with `hookfold plugin remove {plugin.name}`"
     if plugin.listing.author == "project":
         mend = "mend it and run `hookfold trust`"
     elif installs.is_in_a_slot(plugin.listing.path) or plugin.setting("source"):
-        mend = f"fetch it again with `hookfold plugin update {plugin.name}`"
+        is_as_installed = plugin.pin is not None and plugin.pin == plugin.sha256
+        first = "mend it at its source, and " if is_as_installed else ""
+        mend = f"{first}fetch it again with `hookfold plugin update {plugin.name}`"
     else:
         mend = f"mend {plugin.shown_path}" if not plugin.listing.is_shipped else "mend its table"
     return mend if plugin.is_marked_required else f"{mend}, or turn it off with `hookfold plugin disable {plugin.name}`"
@@ -120,11 +131,10 @@ def _add_command_hooks(standing: Standing, chain: Chain) -> None:
     standing.warnings += [why for why in chain.read_commands.warnings if why not in missing]
 
 
-def _missing_programs(chain: Chain) -> Iterator[str]:
-    """Name each command hook that could refuse, and plainly runs a file that cannot be run."""
+def _missing_programs(chain: Chain, root: Path) -> Iterator[str]:
+    """Name each command hook that could refuse, and plainly starts with a program that cannot be run."""
     for event, command in _refusing_commands(chain):
-        program = command.command if command.args is not None else command.command.strip().partition(" ")[0]
-        if os.path.isabs(program) and shlex.quote(program) == program and not os.access(program, os.X_OK):
+        if (program := missing_program(command, root)) is not None:
             yield f"{command.file.path}: a {event} hook runs {program}, which is not a program; mend its path"
 
 

@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.tool_event import identity, tool_arguments
-from hookfold.host.manage.worktrees import project_root
+from hookfold.host.manage.trust import project_root
 from hookfold.host.service.calls import Call, Parked, Run
 from hookfold.host.service.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
 from hookfold.host.service.probe import ProbeReport, probe
@@ -78,7 +78,7 @@ class Judge:
                 if project.standing.refusals and heard.kind in (*_GATED, "start"):
                     return _out_of_order(message, "; and ".join(project.standing.refusals))
                 message.session.take_in(project.standing)
-                await project.know(heard.session, message.cli.NAME, heard.cwd)
+                await project.know(heard.session, message.cli.NAME, heard.cwd, message.session.first_root)
                 return await self._in_project(message, project)
         except (HookfoldError, OSError) as error:
             cause = "its configuration cannot be used" if isinstance(error, LoadError) else "it failed"

@@ -71,11 +71,12 @@ class Project:
             await self._unused.wait()
 
     def is_stale(self, *, in_any_doubt: bool = False) -> bool:
-        """Whether it must be reloaded before it judges. Only a change of files ends a quarantine."""
+        """Whether it must be reloaded before it judges. Only a change of files ends a guard's quarantine."""
         if (down := self.host._down_plugins()) != self._down:
             self._down, self.standing = down, self.host._standing()
-        is_due = in_any_doubt or (self.standing.refusals and time.monotonic() - self._loaded_at > RETRY_SECONDS)
-        return self._stamps.have_changed() or bool(is_due and not down)
+        may_retry = bool(self.standing.refusals) and not self.standing.has_quarantined_guard
+        is_due = may_retry and time.monotonic() - self._loaded_at > RETRY_SECONDS
+        return self._stamps.have_changed() or is_due or (in_any_doubt and not down)
 
     async def reload(self) -> bool:
         """Reload the host. Return False if a new one must take over."""
@@ -125,12 +126,17 @@ class Project:
         if not self.users:
             self._unused.set()
 
-    async def know(self, session: str, cli: str, cwd: str) -> None:
-        """Raise `session.start`, unless this host has heard of the session already."""
+    async def know(self, session: str, cli: str, cwd: str, first_root: Path) -> None:
+        """Raise `session.start`, unless this host has heard of the session already.
+
+        A session that came from a deleted project goes on with the `api.state` that it had there.
+        """
         if session in self.sessions:
             await self.sessions[session].wait()
             return
         told = self.sessions[session] = anyio.Event()
+        if first_root != self.root:
+            self.host._state_roots[session] = first_root
         if len(self.sessions) > _MAX_SESSIONS:
             self.forget(next(iter(self.sessions)))
         try:
@@ -144,6 +150,7 @@ class Project:
     def forget(self, session: str) -> None:
         self.sessions.pop(session, None)
         self.turn_ids.pop(session, None)
+        self.host._state_roots.pop(session, None)
 
 
 class Projects:

@@ -16,8 +16,7 @@ import msgspec
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.manage.storage import read_record, write_record
-from hookfold.host.manage.trust import project_file
-from hookfold.host.manage.worktrees import project_root
+from hookfold.host.manage.trust import project_file, project_root
 from hookfold.host.runtime.standing import Standing
 from hookfold.host.service.dialect import Heard
 from hookfold.protocol.text import clip, printable
@@ -31,6 +30,7 @@ class _Record(msgspec.Struct):
     root: bytes
     #: Set once the session's first folder has been deleted. From then on it follows the agent.
     is_adrift: bool = False
+    first_root: bytes = b""
     #: The line that last told of what is in force, and the guards that it stood for.
     summary: str = ""
     guards: list[str] = []
@@ -49,16 +49,22 @@ class Session:
         self._own: list[str] = []
         self._from_plugins: deque[str] = deque(maxlen=_MAX_FROM_PLUGINS)
 
+    @property
+    def first_root(self) -> Path:
+        return Path(os.fsdecode(self._record.first_root or self._record.root))
+
     def root_for(self, heard: Heard) -> Path:
         """Return the project that judges this message: the one in which the session began, while that exists."""
         record = self._record
-        root = Path(os.fsdecode(record.root))
+        root, first_root = Path(os.fsdecode(record.root)), record.first_root or record.root
         if heard.kind == "start" or not record.root:
             self._standing, self._told = None, set()
             root, is_adrift = _project_at(heard.first_cwd, heard.cwd), not os.path.isdir(heard.first_cwd)
-            self._save(root=os.fsencode(root), is_adrift=is_adrift, summary="")
+            self._save(
+                root=os.fsencode(root), is_adrift=is_adrift, first_root=first_root if is_adrift else b"", summary=""
+            )
         elif not os.path.isdir(root):
-            self._save(root=os.fsencode(root := _project_at(heard.cwd)), is_adrift=True)
+            self._save(root=os.fsencode(root := _project_at(heard.cwd)), is_adrift=True, first_root=first_root)
         elif record.is_adrift and _is_project(now := _project_at(heard.cwd)):
             self._save(root=os.fsencode(root := now))
         return root

@@ -5,6 +5,9 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
+import string
+import subprocess
 import time
 from pathlib import Path
 
@@ -45,6 +48,24 @@ def argv_of(command: Command, environment: dict[str, str]) -> list[str]:
         return [_PLACEHOLDER.sub(filled, _native(part)) for part in (command.command, *command.args)]
     text = _native(command.command)
     return [command.shell, "-c", _PLACEHOLDER.sub(filled, text) if command.plugin_root else text]
+
+
+def missing_program(command: Command, root: Path) -> str | None:
+    """Return the program that the hook begins with, if that is plainly written and cannot be run. No hook runs."""
+    known = {"CLAUDE_PROJECT_DIR": root, "CLAUDE_PLUGIN_ROOT": command.plugin_root, "HOME": Path.home()}
+    try:
+        first = command.command if command.args is not None else next(iter(shlex.split(command.command)), "")
+    except ValueError:
+        return None
+    program = string.Template(first).safe_substitute({name: path for name, path in known.items() if path})
+    if not re.fullmatch(r"[\w ~/.+@-]+", program):
+        return None
+    if "/" in program:
+        return None if shutil.which(root / os.path.expanduser(program)) else program
+    # Only the shell knows its builtins and keywords.
+    look_up = [command.shell, "-c", 'command -v -- "$1"', "hookfold", program]
+    found = subprocess.run(look_up, env={**os.environ, **command.env}, stdin=subprocess.DEVNULL, capture_output=True)
+    return program if found.returncode else None
 
 
 def _native(text: str) -> str:

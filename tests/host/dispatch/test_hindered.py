@@ -5,9 +5,20 @@ import os
 import signal
 
 import anyio
-import psutil
 import pytest
-from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, kill_worker, outcomes, until, worker_of
+from support import (
+    GUARD,
+    LS,
+    PASS,
+    QUICK_HEARTBEAT,
+    WEDGE,
+    gather,
+    kill_worker,
+    outcomes,
+    template_of,
+    until,
+    worker_of,
+)
 
 from hookfold.host import Event, HookFailed, Limits
 from hookfold.host.pool import launch
@@ -29,7 +40,7 @@ ASKS = "rules = await api.%s\nreturn {'deny': 'guarded'} if rules.upper() in e.c
 
 def stop_workers_starting(monkeypatch, host):
     monkeypatch.setattr(launch, "command", lambda *arguments: ["/bin/sh", "-c", "exit 3"])
-    psutil.Process(host.workers[0].pid).parent().kill()
+    template_of(host).kill()
 
 
 async def ending(host, event):

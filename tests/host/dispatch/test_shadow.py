@@ -212,7 +212,7 @@ async def test_it_runs_programs_and_fetches_only_if_its_table_says_so(lab, real_
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         host_and_port = f"127.0.0.1:{closed.getsockname()[1]}"
-        manifest = f'[permissions]\nrun = ["touch"]\nnet = ["{host_and_port}"]'
+        manifest = f'[permissions]\nrun = ["touch"]\nhosts = ["{host_and_port}"]'
         plugin = lab.hook("p", body.replace("options.url", repr(f"http://{host_and_port}/")), manifest=manifest)
         async with lab.open(user=[plugin], plugin_settings={"p": {"mode": "shadow", "real_api": real_api}}) as host:
             await lab.call(host)

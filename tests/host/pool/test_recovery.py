@@ -6,7 +6,19 @@ import signal
 import anyio
 import psutil
 import pytest
-from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, gather, linux_only, on_both_loops, outcomes, until
+from support import (
+    GUARD,
+    LS,
+    PASS,
+    QUICK_HEARTBEAT,
+    WEDGE,
+    gather,
+    linux_only,
+    on_both_loops,
+    outcomes,
+    template_of,
+    until,
+)
 
 from hookfold.host import HookFailed, Limits
 from hookfold.host.pool import launch
@@ -178,7 +190,7 @@ async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_
     async with lab.open(user=plugins, isolation="tier", limits=Limits(wait_ms=1_000)) as host:
         with monkeypatch.context() as patch:
             patch.setattr(launch, "command", lambda *arguments: ["/bin/sh", "-c", "echo no interpreter >&2; exit 3"])
-            psutil.Process(host.workers[0].pid).parent().kill()
+            template_of(host).kill()
             await until(
                 lambda: lab.records("crash")
             )  # the worker outlives its template by a moment, and could still judge

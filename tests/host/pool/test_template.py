@@ -6,17 +6,24 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import GUARD, LS, PASS, QUICK_HEARTBEAT, WEDGE, is_gone, kill_worker, linux_only, on_both_loops, until
+from support import (
+    GUARD,
+    LS,
+    PASS,
+    QUICK_HEARTBEAT,
+    WEDGE,
+    is_gone,
+    kill_worker,
+    linux_only,
+    on_both_loops,
+    template_of,
+    until,
+)
 
 from hookfold.host import Limits
 from hookfold.host.pool import process
 
 pytestmark = linux_only
-
-
-def template_of(host):
-    (pid,) = {psutil.Process(worker.pid).ppid() for worker in host.workers}
-    return psutil.Process(pid)
 
 
 def memory_holds(pid, text):

@@ -164,6 +164,12 @@ def test_a_silent_hook_fails_closed_unless_its_table_says_open(home):
         ("PreToolUse", {"type": "comand", "command": "true"}, True),
         ("PreToolUsed", {"type": "command", "command": "true"}, True),
         ("PreToolUse", {"type": "command", "command": "/no/such/guard"}, True),
+        ("PreToolUse", {"type": "command", "command": "no-such-guard --strict"}, True),
+        ("PreToolUse", {"type": "command", "command": '"$CLAUDE_PROJECT_DIR"/guard.sh'}, True),
+        ("pre_tool_use", {"type": "command", "command": "true"}, True),
+        ("PreToolUse", {"type": "command", "command": "if true; then :; fi"}, False),
+        ("PreToolUse", {"type": "prompt", "prompt": "Is this safe?"}, False),
+        ("Heartbeat", {"type": "command", "command": "true"}, False),
         ("SessionEnd", {"type": "comand", "command": "true"}, False),
     ],
 )
@@ -237,9 +243,7 @@ def test_state_outlives_a_change_and_a_restart_until_thirty_days_after_it_was_wr
 
 def test_a_session_whose_first_folder_is_deleted_gets_the_guards_of_the_project_that_it_is_in(home):
     home.use(source=GUARD)
-    home.write(home.project / ".hookfold/house.py", refusing("deploy"))
-    home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["house.py"]')
-    run("trust", "--yes")
+    trust_house(home)
     (first := home.path / "first").mkdir()
     home.mod("start", cwd=str(first))
     assert refusal(home, "deploy") is None
@@ -265,3 +269,78 @@ def test_doctor_shows_modes_and_fails_for_a_table_of_nobodys_or_a_census_that_ca
     assert "[plugin.mien] is ignored" in run("doctor", code=1)
     home.use(source=GUARD, more=f"[census]\npath = {json.dumps(str(home.config / 'census.jsonl'))}")
     assert "census" in run("doctor", code=1)
+
+
+def trust_house(home, source=None):
+    home.write(home.project / ".hookfold/house.py", source or refusing("deploy"))
+    home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["house.py"]')
+    run("trust", "--yes")
+
+
+def test_a_copy_of_a_running_shipped_guard_unseats_nobody(home, managed):
+    home.use("shell-guard@builtin", source=None)
+    assert refusal(home, "ls") is None
+    home.write(managed, '[plugins]\nappend = ["shell-guard@builtin"]')
+    assert refusal(home, "ls") is None and "reset" in refusal(home, "git reset --hard")
+    run("doctor")
+
+
+def test_a_clash_of_names_is_refused_at_add_and_otherwise_has_a_remedy_that_works(home):
+    trust_house(home)
+    assert refusal(home, "deploy") == "no deploy"
+    own = home.write("sources/house.py", GUARD)
+    assert "a project that you trust" in run("plugin", "add", "--yes", own, code=1)
+    home.use(str(own), source=None)
+    assert "`hookfold trust --revoke`" in refusal(home, "ls")
+    run("trust", "--revoke")
+    assert [refusal(home, command) for command in ("rm x", "ls")] == ["no rm", None]
+
+
+@pytest.mark.parametrize("setting", ["enabled = false", 'mode = "shadow"'])
+def test_a_plugin_that_is_off_stays_off_when_its_manifest_breaks(home, setting):
+    manifest = home.write(home.write("plugins/folder/hooks.py", GUARD).with_name("plugin.toml"), 'name = "guard"')
+    home.use(str(manifest.parent), source=None, more=f"[plugin.guard]\n{setting}")
+    assert refusal(home, "rm x") is None
+    manifest.write_text("name = ")
+    assert refusal(home, "ls") is None
+
+
+def test_a_table_that_fails_open_does_not_make_a_damaged_guard_an_observer(home):
+    home.use(source="oops(", more='[plugin.mine]\nfail = "open"')
+    assert "mine is not in force" in refusal(home, "ls")
+
+
+def test_a_trusted_folder_keeps_its_guards_when_a_repository_is_made_above_it(home):
+    (home.project / ".git").rmdir()
+    trust_house(home)
+    (home.project.parent / ".git").mkdir()
+    assert refusal(home, "deploy") == "no deploy"
+
+
+def test_a_trusted_version_that_fails_as_it_loads_leaves_the_running_one(home):
+    trust_house(home)
+    assert refusal(home, "deploy") == "no deploy"
+    trust_house(home, refusing("deploy") + "    1 / 0\n")
+    assert [refusal(home, command) for command in ("deploy", "ls")] == ["no deploy", None]
+    assert "faulty edit" in run("doctor", code=1)
+
+
+def test_state_follows_a_session_out_of_a_deleted_folder_and_no_other(home):
+    home.use(source=hook("return {'deny': str(await api.state.incr('count'))}"))
+    (first := home.path / "first").mkdir()
+    assert [refusal(home, "ls", cwd=str(first)) for _ in range(2)] == ["1", "2"]
+    first.rmdir()
+    assert (refusal(home, "ls"), refusal(home, "ls", session_id="other")) == ("3", "1")
+
+
+def test_a_guard_that_is_cut_down_to_no_hooks_is_reported_gone(home):
+    home.use(source=GUARD)
+    notices(home)
+    home.use(source="def register(on, options):\n    pass\n")
+    assert "no longer guarding: mine" in notices(home)[0]
+
+
+def test_doctor_names_a_damaged_state_file(home):
+    home.use(source=GUARD)
+    (home.service.parent / "state.sqlite3").write_text("not a database, " * 20)
+    assert "state.sqlite3 cannot be used" in run("doctor", code=1)
