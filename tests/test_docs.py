@@ -14,12 +14,13 @@ from homes import Home
 from support import EXAMPLES, ROOT
 
 from hookfold.host import Limits
+from hookfold.host.base.version import VERSION
 from hookfold.host.config.files import File
 from hookfold.host.config.manifest import Manifest, convert
 from hookfold.host.testing import Inline, open_kit
 from hookfold.sandbox.offered import MODULES
 
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -89,6 +90,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_events_page_is_up_to_date():
     assert events_page.PAGE.read_text() == events_page.page(), "run scripts/events_page.py"
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[0] == VERSION
 
 
 def test_every_limit_and_module_is_listed():
