@@ -178,7 +178,8 @@ class Admission:
             self.kept[old] = why
             return old
         self.notes.append((plugin, f"{plugin.name} did not load: {why}"))
-        refused = plugin.refused(why)
+        listed = next(listed for listed in self._listed if listed.listing.key == plugin.listing.key)
+        refused = msgspec.structs.replace(plugin, refusal=why, names=listed.names)
         if old is not None and old.is_essential and not plugin.is_shadow:
             refused = msgspec.structs.replace(refused, is_guard=True)
         # A reload does not fail for a newcomer, unless it may be meant to replace a required plugin.

@@ -57,9 +57,10 @@ def missing_program(command: Command, root: Path) -> str | None:
         first = command.command if command.args is not None else next(iter(shlex.split(command.command)), "")
     except ValueError:
         return None
-    program = string.Template(first).safe_substitute({name: path for name, path in known.items() if path})
-    if not re.fullmatch(r"[\w ~/.+@-]+", program):
+    paths = {name: path for name, path in known.items() if path}
+    if not re.fullmatch(r"[\w ~/.+@-]+", string.Template(first).safe_substitute(dict.fromkeys(paths, "/"))):
         return None
+    program = string.Template(first).safe_substitute(paths)
     if "/" in program:
         return None if shutil.which(root / os.path.expanduser(program)) else program
     # Only the shell knows its builtins and keywords.

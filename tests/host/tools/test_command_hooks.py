@@ -233,7 +233,7 @@ def test_a_users_settings_do_not_reach_a_managed_hook(lab):
     def read(policy, *users):
         hooks = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
         files = [
-            SettingsFile(lab.write(f"{n}.json", json.dumps({"hooks": hooks, **keys})), n == 0, False)
+            SettingsFile(lab.write(f"{n}.json", json.dumps({"hooks": hooks, **keys})), n == 0, None)
             for n, keys in enumerate([policy, *users])
         ]
         return [command.env for command in read_settings(files).by_event.get("Stop", ())]
@@ -295,7 +295,7 @@ async def test_what_is_not_supported_is_reported_by_name(lab):
 
 
 def parse(path):
-    return read_settings([SettingsFile(path, False, False)])
+    return read_settings([SettingsFile(path, False, None)])
 
 
 def test_an_event_given_twice_is_refused_rather_than_half_lost(lab):
@@ -313,7 +313,7 @@ def test_published_settings_files_are_accepted_or_refused_by_file_and_key():
     keys = {"invalid-hook-type": "type", "invalid-timeout-value": "timeout", "missing-required-hook-fields": "command"}
     for path in (folder / "invalid").iterdir():
         with pytest.raises(ConfigError, match=rf"{path.name}: hooks\.\w+\[0\]\.hooks\[0\]: .*`{keys[path.stem]}`"):
-            read_settings([SettingsFile(path, is_managed=True, is_closed=False)])
+            read_settings([SettingsFile(path, is_managed=True, fail=None)])
         assert any(f"`{keys[path.stem]}`" in warning and "left out" in warning for warning in parse(path).warnings)
 
 
@@ -346,4 +346,4 @@ def test_hooks_outside_their_key_and_a_closed_managed_hook_that_cannot_run_are_r
     with pytest.raises(ConfigError, match='must be inside "hooks"'):
         parse(lab.write("s.json", '{"PreToolUse": []}'))
     with pytest.raises(ConfigError, match="may not be left out"):
-        read_settings([SettingsFile(settings(lab, PreTooluse=["exit 2"]), is_managed=True, is_closed=True)])
+        read_settings([SettingsFile(settings(lab, PreTooluse=["exit 2"]), is_managed=True, fail="closed")])
