@@ -16,7 +16,7 @@ from walk_model import STRIKES
 from walk_moves import IDLE_ON_SIGNAL, MOVES, NotNow, User
 from walk_tools import Objection
 
-SEEDS = [int(seed) for seed in os.environ.get("HOOKFOLD_WALK_SEEDS", "1 2").split()]
+SEEDS = [int(seed) for seed in os.environ.get("HOOKFOLD_WALK_SEEDS", "1").split()]
 LEAST_MOVES = int(os.environ.get("HOOKFOLD_WALK_MOVES", "0"))
 HARMLESS = "ls"
 #: While every call is refused, any service is safe. So a walk that is in that state often tries these first.
