@@ -40,7 +40,9 @@ class Nouns:
         if services.keeps_state:
             self._state = LastingState(services.data_dir, self._state_root)
 
-    def _state_root(self) -> Path:
+    def _state_root(self, plugin: LoadedPlugin) -> Path:
+        if plugin.listed.listing.author == "project":  # it did not come along with the session
+            return self._services.cwd
         return self.state_roots.get(calling_session.get() or "", self._services.cwd)
 
     def why_unusable(self) -> list[str]:

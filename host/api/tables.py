@@ -216,12 +216,12 @@ class LastingState(Store):
 
     _name, _file_name, _version, _schema = "state", STATE_FILE_NAME, STATE_VERSION, _STATE_SCHEMA
 
-    def __init__(self, data_dir: Path, root: Callable[[], Path]) -> None:
+    def __init__(self, data_dir: Path, root: Callable[[LoadedPlugin], Path]) -> None:
         super().__init__(data_dir)
         self._root = root
 
     def _owner(self, plugin: LoadedPlugin) -> str:
-        return f"{hashlib.sha256(os.fsencode(self._root())).hexdigest()[:32]}/{plugin.name}"
+        return f"{hashlib.sha256(os.fsencode(self._root(plugin))).hexdigest()[:32]}/{plugin.name}"
 
     def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
         database.execute("BEGIN IMMEDIATE")

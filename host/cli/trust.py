@@ -49,6 +49,8 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
             consent.ask("Trust it?", yes)
         trust.grant(file, sha256)
         say(f"trusted {file}")
+        for why in trust.why_displaced(file.parents[1]):
+            say(f"warning: {why}", err=True)
 
 
 def _require_usable(setup: Setup, plugins: list[Plugin]) -> None:

@@ -219,7 +219,9 @@ class _Reader:
         try:
             command = read_handler(blank, event, fields, around, where)
         except Unsupported as why:
-            self._leave_out(f"{where} is not run: {why}", could_refuse=False)  # no mistake: it may be the CLI's own
+            # That is no mistake, since the CLI may run it. So it stops calls only where the user asked for that.
+            is_missed = self.file.is_closed and could_refuse(event, fields)
+            self._leave_out(f"{where} is not run: {why}", could_refuse=is_missed)
             self._stand_in(blank, event, fields, str(why))
             return
         except ConfigError as error:

@@ -311,7 +311,10 @@ class Config:
                 authors.discard("managed")
         by_file: dict[str, PluginTable] = {}
         for table in (table for table in self.tables if table.name in names and table.author in authors):
-            if (first := by_file.setdefault(table.where, table)) is not table:
+            first = by_file.setdefault(table.where, table)
+            # `hookfold plugin disable` adds such a twin if the manifest, and so the other name, cannot be read.
+            is_twin = bool(table.keys) and table.keys.items() <= first.keys.items()
+            if first is not table and not is_twin:
                 raise ConfigError(
                     f"{table.where}: [plugin.{first.name}] and [plugin.{table.name}] both name "
                     f"the plugin at {listing.path}; merge the two"

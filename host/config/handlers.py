@@ -108,8 +108,10 @@ def read_handler(blank: Command, event: str, fields: object, around: Surrounding
         return _request(common, handler, around, where)
     if handler.type != "command":
         raise Unsupported(f"the type `{handler.type}` is not supported")
-    if handler.args is None and handler.shell not in (None, "bash"):
+    if handler.args is None and handler.shell == "powershell":
         raise Unsupported(f"the `shell` {handler.shell!r} is not supported")
+    if handler.args is None and handler.shell not in (None, "bash"):
+        raise ConfigError(f"{where}: there is no `shell` {handler.shell!r}; give 'bash', or leave it out")
     if blank.plugin_root and any("${user_config." in part for part in (handler.command, *(handler.args or ()))):
         raise Unsupported("a plugin's `user_config` is not supported")
     return common._replace(

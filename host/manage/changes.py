@@ -78,9 +78,9 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
             name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
             remedy = f"; use `hookfold plugin update {name}`, or remove it first" if is_updatable else ""
             raise Rejected(f"the name {name} is taken by the {other.tier} plugin at {other.source.path}{remedy}")
-    is_new_name = not plugin.listing.is_shipped and not (replaces and plugin.name in replaces.source.names)
-    if is_new_name and plugin.name in trust.trusted_names():
-        raise Rejected(f"the name {plugin.name} is taken by a plugin of a project that you trust; give it another")
+    is_new_name = not (replaces and plugin.name in replaces.source.names)
+    if is_new_name and trust.would_clash(plugin.name, is_shipped=plugin.listing.is_shipped):
+        raise Rejected(f"the name {plugin.name} is taken by a plugin of a project that you trust; rename one")
     if plugin.refusal and plugin.left_out != "disabled":
         raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
     for table in now.tables_of(replaces) if replaces else ():

@@ -13,6 +13,7 @@ import hashlib
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -38,6 +39,9 @@ class _Record(msgspec.Struct):
     copy_sha256: str | None = None
     #: Every name by which a table can mean one of its plugins.
     names: list[str] = []
+    #: Those of the names that are shipped plugins'.
+    shipped: list[str] = []
+    root: bytes = b""
 
 
 def project_root(folder: Path) -> Path:
@@ -142,11 +146,30 @@ def records_of(file: Path) -> list[Path]:
 
 def trusted_names() -> set[str]:
     """Return the names of the plugins of all trusted projects."""
-    names: set[str] = set()
+    return {name for record in _records() for name in record.names}
+
+
+def would_clash(name: str, *, is_shipped: bool) -> bool:
+    """Whether a new plugin of the user's would take the name of a different one in a trusted project."""
+    return any(name in record.names and not (is_shipped and name in record.shipped) for record in _records())
+
+
+def why_displaced(root: Path) -> list[str]:
+    """Return a warning for each trusted folder within this repository, whose file the root's has displaced."""
+    folders = (Path(os.fsdecode(record.root)) for record in _records() if record.root)
+    return [
+        f"{project_file(folder)} is trusted, but its plugins do not run, since the project there is now {root}; "
+        f"list them in {project_file(root)}, or run `hookfold trust --revoke {folder}`"
+        for folder in folders
+        if root in folder.parents and project_root(folder) == root
+    ]
+
+
+def _records() -> Iterator[_Record]:
     for place in _folder().glob("*.json"):
         with contextlib.suppress(LoadError):
-            names.update((read_record(place, _Record) or _Record("")).names)
-    return names
+            if (record := read_record(place, _Record)) is not None:
+                yield record
 
 
 def _folder() -> Path:
@@ -183,7 +206,8 @@ def _keep(place: Path, file: Path, sha256: str) -> ProjectFile:
                 names |= read_source(kept.place_of(position, listed), Limits().source_kb).names
         if digest(as_it_is(file)) != sha256:
             raise Rejected("the project changed meanwhile; run `hookfold trust` again")
-        record = _Record(sha256, copy.name, digest(kept), sorted(names))
+        shipped = [path.name for path in map(Path, kept.read().plugins.user) if path in SHIPPED.values()]
+        record = _Record(sha256, copy.name, digest(kept), sorted(names), shipped, os.fsencode(file.parents[1]))
         sync_tree(copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)

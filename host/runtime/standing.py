@@ -50,11 +50,14 @@ def standing_of(engine: Engine) -> Standing:
             standing.has_quarantined_guard |= plugin.is_essential
             _note_absent(standing, plugin, f"it is {loaded.why}" if not plugin.is_required else loaded.why, remedy)
             continue
-        (standing.in_shadow if plugin.is_shadow else standing.in_force).append(_label(plugin))
         if not loaded.hooks:
             standing.warnings.append(f"the plugin {plugin.name} registers no hook, so it guards nothing")
-        elif plugin.is_essential and not plugin.is_shadow:
-            standing.guards.append(_label(plugin))
+        elif plugin.is_shadow:
+            standing.in_shadow.append(_label(plugin))
+        else:
+            standing.in_force.append(_label(plugin))
+            if plugin.is_essential:
+                standing.guards.append(_label(plugin))
         if loaded.reload_error is not None:
             standing.problems.append(f"the plugin {plugin.name} has a faulty edit: {loaded.reload_error}")
     for plugin in chain.refused:
@@ -66,8 +69,9 @@ def standing_of(engine: Engine) -> Standing:
         elif not plugin.left_out:
             _note_absent(standing, plugin, plugin.refusal, _remedy(plugin))
     _add_command_hooks(standing, chain)
-    if (project := chain.config.arguments.project) and (why := trust.why_not_as_trusted(project)):
-        standing.warnings.append(why)
+    if project := chain.config.arguments.project:
+        standing.warnings += filter(None, [trust.why_not_as_trusted(project)])
+        standing.warnings += trust.why_displaced(project.file.parents[1])
     return standing
 
 

@@ -64,8 +64,11 @@ def missing_program(command: Command, root: Path) -> str | None:
     if "/" in program:
         return None if shutil.which(root / os.path.expanduser(program)) else program
     # Only the shell knows its builtins and keywords.
+    environment = {**os.environ, **command.env}
+    if not shutil.which(command.shell, path=environment.get("PATH")):
+        return command.shell
     look_up = [command.shell, "-c", 'command -v -- "$1"', "hookfold", program]
-    found = subprocess.run(look_up, env={**os.environ, **command.env}, stdin=subprocess.DEVNULL, capture_output=True)
+    found = subprocess.run(look_up, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     return program if found.returncode else None
 
 

@@ -166,6 +166,7 @@ def test_a_silent_hook_fails_closed_unless_its_table_says_open(home):
         ("PreToolUse", {"type": "command", "command": "/no/such/guard"}, True),
         ("PreToolUse", {"type": "command", "command": "no-such-guard --strict"}, True),
         ("PreToolUse", {"type": "command", "command": '"$CLAUDE_PROJECT_DIR"/guard.sh'}, True),
+        ("PreToolUse", {"type": "command", "command": "true", "shell": "/bin/bash"}, True),
         ("pre_tool_use", {"type": "command", "command": "true"}, True),
         ("PreToolUse", {"type": "command", "command": "if true; then :; fi"}, False),
         ("PreToolUse", {"type": "prompt", "prompt": "Is this safe?"}, False),
@@ -303,6 +304,9 @@ def test_a_plugin_that_is_off_stays_off_when_its_manifest_breaks(home, setting):
     assert refusal(home, "rm x") is None
     manifest.write_text("name = ")
     assert refusal(home, "ls") is None
+    run("plugin", "disable" if "enabled" in setting else "shadow", "folder")
+    manifest.write_text('name = "guard"')
+    assert refusal(home, "rm x") is None
 
 
 def test_a_table_that_fails_open_does_not_make_a_damaged_guard_an_observer(home):
@@ -315,6 +319,10 @@ def test_a_trusted_folder_keeps_its_guards_when_a_repository_is_made_above_it(ho
     trust_house(home)
     (home.project.parent / ".git").mkdir()
     assert refusal(home, "deploy") == "no deploy"
+    home.write(home.project.parent / ".hookfold/hookfold.toml", "")
+    displaced = "is trusted, but its plugins do not run"
+    assert displaced in run("trust", "--yes", home.project.parent)
+    assert displaced in notices(home, session_id="new")[1] and displaced in run("doctor")
 
 
 def test_a_trusted_version_that_fails_as_it_loads_leaves_the_running_one(home):
@@ -344,3 +352,19 @@ def test_doctor_names_a_damaged_state_file(home):
     home.use(source=GUARD)
     (home.service.parent / "state.sqlite3").write_text("not a database, " * 20)
     assert "state.sqlite3 cannot be used" in run("doctor", code=1)
+
+
+def test_a_projects_guard_keeps_its_own_state_for_a_session_that_drifts_in(home):
+    trust_house(home, hook("return {'deny': str(await api.state.incr('count'))}"))
+    (first := home.path / "first").mkdir()
+    assert (refusal(home, "ls", session_id="other"), refusal(home, "ls", cwd=str(first))) == ("1", None)
+    first.rmdir()
+    assert refusal(home, "ls") == "2"
+
+
+def test_a_shipped_plugin_is_not_added_over_a_projects_own_of_that_name(home):
+    home.write(home.project / ".hookfold/secrets.py", GUARD)
+    home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["secrets.py", "shell-guard@builtin"]')
+    run("trust", "--yes")
+    assert "a project that you trust" in run("plugin", "add", "--yes", "secrets@builtin", code=1)
+    run("plugin", "add", "--yes", "shell-guard@builtin")
