@@ -85,10 +85,12 @@ def could_refuse(event: str, handler: object = None) -> bool:
     """Whether a hook under this name could stop anything. An unknown name counts as the one that it is closest to."""
     if isinstance(handler, dict) and handler.get("async") is True:
         return False
-    known = {name.lower(): name for name in CLASSIC_MATCHED_FIELDS}
-    if not (meant := difflib.get_close_matches(event[:100].lower(), known, n=1)):
-        return False
-    spec = CATALOGUE[f"classic.{known[meant[0]]}"]
+    if event not in CLASSIC_MATCHED_FIELDS:
+        known = {name.lower(): name for name in CLASSIC_MATCHED_FIELDS}
+        if not (meant := difflib.get_close_matches(event[:100].lower(), known, n=1)):
+            return False
+        event = known[meant[0]]
+    spec = CATALOGUE[f"classic.{event}"]
     return spec.refusal is not None and not spec.refusal_prolongs
 
 

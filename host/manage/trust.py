@@ -199,15 +199,17 @@ def _keep(place: Path, file: Path, sha256: str) -> ProjectFile:
         copy.mkdir(0o700, parents=True)
         (copy / file.name).write_bytes(read_bytes(file, str(file)))
         names: set[str] = set()
-        for position, listed in enumerate(map(Path, kept.read().plugins.user)):
+        entries = [Path(entry) for entry in kept.read().plugins.user]
+        shipped = [listed for listed in entries if listed in SHIPPED.values()]
+        for position, listed in enumerate(entries):
             if listed.exists():
-                if listed not in SHIPPED.values():
+                if listed not in shipped:
                     freeze(listed, kept.place_of(position, listed))
                 names |= read_source(kept.place_of(position, listed), Limits().source_kb).names
         if digest(as_it_is(file)) != sha256:
             raise Rejected("the project changed meanwhile; run `hookfold trust` again")
-        shipped = [path.name for path in map(Path, kept.read().plugins.user) if path in SHIPPED.values()]
-        record = _Record(sha256, copy.name, digest(kept), sorted(names), shipped, os.fsencode(file.parents[1]))
+        shipped_names, root = [listed.name for listed in shipped], os.fsencode(file.parents[1])
+        record = _Record(sha256, copy.name, digest(kept), sorted(names), shipped_names, root)
         sync_tree(copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)
