@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from chaos_oracle import Problem
 from chaos_traffic import Traffic
 
-from hookfold.host.dispatch import recovery
-from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.replay import log as recovery
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.pool import blame
 from hookfold.host.pool.worker import Worker

@@ -18,7 +18,7 @@ from hookfold.host.base.version import VERSION
 from hookfold.host.config.files import File
 from hookfold.host.config.manifest import Manifest, convert
 from hookfold.host.testing import Inline, open_kit
-from hookfold.sandbox.offered import MODULES
+from hookfold.sandbox.analysis.offered import MODULES
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

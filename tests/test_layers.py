@@ -14,10 +14,10 @@ MAY_IMPORT = {
     "worker": {"sandbox", "protocol"},
     "host": {"sandbox", "protocol"},
 }
-STATIC_ANALYSIS = {"analysis", "inventory", "names", "offered", "policy", "shell"}
+STATIC_ANALYSIS = {"analysis", "shell"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
-    "host": ["base", "census", "config", "plugins", "manage", "pool", "dispatch", "tools", "api", "runtime", ".", "testing", "rehearsal", "adapters", "service", "connect", "cli", "pytest_plugin"],
+    "host": ["base", "census", "config", "plugins", "plugin_store", "pool", "dispatch", "command_hooks", "tool_path", "api", "runtime", ".", "simulation", "testing", "adapters", "agents", "service", "audit", "cli", "pytest_plugin"],
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3
@@ -70,7 +70,7 @@ def test_no_adapter_imports_another_and_nothing_above_the_host_reaches_its_engin
     above = [
         module
         for module in FILES
-        if module.startswith(("host.testing", "host.rehearsal", "host.adapters", "host.service", "host.cli"))
+        if module.startswith(("host.testing", "host.simulation", "host.adapters", "host.service", "host.cli"))
     ]
     assert [module for module in above if "._engine" in FILES[module].read_text()] == []
 

@@ -11,10 +11,10 @@ from hookfold.protocol import matchers
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.messages import Load, Loaded, Registration
 from hookfold.protocol.text import clip
-from hookfold.sandbox.awaiting import undecorated
-from hookfold.sandbox.facades import add_shell
-from hookfold.sandbox.guards import Exposed
-from hookfold.sandbox.namespace import Namespace
+from hookfold.sandbox.guards.attributes import Exposed
+from hookfold.sandbox.guards.awaiting import undecorated
+from hookfold.sandbox.guards.facades import add_shell
+from hookfold.sandbox.guards.namespace import Namespace
 from hookfold.worker.base.loaded import Function, LoadedPlugin
 from hookfold.worker.base.meter import Loading
 from hookfold.worker.base.port import Port

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from hookfold.protocol.messages import PAGE, VERSION, Hello
 from hookfold.protocol.template import MANUAL_TIME
-from hookfold.sandbox.facades import build_facades
-from hookfold.sandbox.guards import Facade
+from hookfold.sandbox.guards.attributes import Facade
+from hookfold.sandbox.guards.facades import build_facades
 from hookfold.sandbox.library.clocks import follow_clock
 from hookfold.worker import template
 from hookfold.worker.base.port import Port

@@ -19,7 +19,7 @@ from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import DispatchState, Origin
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
-from hookfold.host.tools.path import ToolPath
+from hookfold.host.tool_path.path import ToolPath
 from hookfold.protocol.catalogue import API_CALLS, ENGINE_CALLS, spec_of
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi

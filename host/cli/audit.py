@@ -9,6 +9,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from hookfold.host.audit.probes import Audit, try_limits
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common
@@ -19,7 +20,6 @@ from hookfold.host.config.files import absolute, absolute_all
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.pool.audit import Audit, try_limits
 from hookfold.host.pool.placement import place_of
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
 from hookfold.protocol.events import TIERS

@@ -6,13 +6,13 @@ import shutil
 import click
 from rich.table import Table
 
+from hookfold.host.agents.connection import Changes, effective, text_of
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
-from hookfold.host.connect import control
-from hookfold.host.connect.connection import Changes, effective, text_of
-from hookfold.host.connect.doctor import CLIS, Finding, examine
-from hookfold.host.manage.storage import locked
+from hookfold.host.plugin_store.storage import locked
+from hookfold.host.service import control
+from hookfold.host.service.doctor import CLIS, Finding, examine
 
 _cli_argument = click.argument("cli", type=click.Choice(list(CLIS)))
 

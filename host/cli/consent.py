@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import click
 
 from hookfold.host.cli import common
-from hookfold.host.manage.errors import Rejected
-from hookfold.host.manage.offer import offer_of
+from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.offer import offer_of
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.text import clip, printable
 

@@ -17,12 +17,12 @@ from hookfold.host.cli.common import plain
 from hookfold.host.cli.consent import say
 from hookfold.host.config.config import ProjectFile, users_file
 from hookfold.host.config.files import SHIPPED, absolute
-from hookfold.host.manage import changes, installs
-from hookfold.host.manage.changes import Proposal
-from hookfold.host.manage.errors import Rejected
-from hookfold.host.manage.origin import origin_of
-from hookfold.host.manage.setup import Setup, state_of
-from hookfold.host.manage.trust import project_root, project_state, why_not_as_trusted
+from hookfold.host.plugin_store import changes, installs
+from hookfold.host.plugin_store.changes import Proposal
+from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.origin import origin_of
+from hookfold.host.plugin_store.setup import Setup, state_of
+from hookfold.host.plugin_store.trust import project_root, project_state, why_not_as_trusted
 from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
 

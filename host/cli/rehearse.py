@@ -9,10 +9,10 @@ import click
 
 from hookfold.host.cli import common
 from hookfold.host.cli.common import to_json
-from hookfold.host.rehearsal import files, summary
-from hookfold.host.rehearsal.census_file import NO_CONTENTS
-from hookfold.host.rehearsal.rehearsal import IN_FLIGHT, Plan, rehearse
-from hookfold.host.rehearsal.report import Change, Report
+from hookfold.host.simulation import files, summary
+from hookfold.host.simulation.census_file import NO_CONTENTS
+from hookfold.host.simulation.rehearsal import IN_FLIGHT, Plan, rehearse
+from hookfold.host.simulation.report import Change, Report
 
 
 @click.command("rehearse")

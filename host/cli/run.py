@@ -15,11 +15,11 @@ from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
 from hookfold.host.config.config import Simulation
-from hookfold.host.rehearsal.events_file import Line, as_line, decode
-from hookfold.host.rehearsal.playing import DRY_CORES, play
-from hookfold.host.rehearsal.traffic import Json, Place, Recorded
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host
+from hookfold.host.simulation.events_file import Line, as_line, decode
+from hookfold.host.simulation.playing import DRY_CORES, play
+from hookfold.host.simulation.traffic import Json, Place, Recorded
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.

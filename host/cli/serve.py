@@ -6,9 +6,9 @@ import click
 import trio
 
 from hookfold.host.adapters.serve.server import serve
-from hookfold.host.base.dry_cores import SERVED_BY_THE_EMBEDDER
 from hookfold.host.cli import common
 from hookfold.host.config.events import Event
+from hookfold.host.simulation.dry_cores import SERVED_BY_THE_EMBEDDER
 
 _SERVABLE = click.Choice([*SERVED_BY_THE_EMBEDDER, "tool.check"])
 

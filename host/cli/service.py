@@ -4,7 +4,7 @@ import click
 
 from hookfold.host.cli import common
 from hookfold.host.cli.consent import say
-from hookfold.host.connect import control
+from hookfold.host.service import control
 
 
 @click.group("service")

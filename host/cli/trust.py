@@ -8,10 +8,10 @@ import click
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
-from hookfold.host.manage import trust
-from hookfold.host.manage.errors import Rejected
-from hookfold.host.manage.setup import Setup
-from hookfold.host.manage.worktrees import git_root
+from hookfold.host.plugin_store import trust
+from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.setup import Setup
+from hookfold.host.plugin_store.worktrees import git_root
 from hookfold.host.plugins.listed import unused_tables
 from hookfold.host.plugins.plugin import Plugin
 

@@ -15,9 +15,9 @@ from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits
 from hookfold.protocol.patterns import PatternError, select
 from hookfold.protocol.text import printable
-from hookfold.sandbox.analysis import check_patterns
-from hookfold.sandbox.inventory import HookUse
-from hookfold.sandbox.policy import Refusal
+from hookfold.sandbox.analysis.inventory import HookUse
+from hookfold.sandbox.analysis.policy import Refusal
+from hookfold.sandbox.analysis.source import check_patterns
 
 _NEEDS = {
     **dict.fromkeys(("fs.write", "fs.append"), "write"),

@@ -9,7 +9,7 @@ import anyio
 from hookfold.host.base.loop import Bell
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.dispatch.chain import Lease
-from hookfold.host.dispatch.recovery import Place
+from hookfold.host.dispatch.replay.log import Place
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages
 

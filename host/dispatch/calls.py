@@ -10,7 +10,7 @@ from hookfold.host.base.values import Answer, Value
 from hookfold.host.dispatch import checks
 from hookfold.host.dispatch.call import Call, Feed
 from hookfold.host.dispatch.chain import Link
-from hookfold.host.dispatch.recovery import NEXT_VALUES, Place
+from hookfold.host.dispatch.replay.log import NEXT_VALUES, Place
 from hookfold.host.dispatch.state import Stage
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages, verdict

@@ -17,13 +17,13 @@ from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry,
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.cause import reentry, why_unheard
 from hookfold.host.dispatch.chain import Lease, Leg, Route
-from hookfold.host.dispatch.deciding import Deciding
-from hookfold.host.dispatch.ledger import Ledger
-from hookfold.host.dispatch.screening import Screening
+from hookfold.host.dispatch.managed.deciding import Deciding
+from hookfold.host.dispatch.managed.screening import Screening
+from hookfold.host.dispatch.managed.tiers import Stretches, without_stand_in
+from hookfold.host.dispatch.recorder import Ledger
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
 from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
-from hookfold.host.dispatch.stretches import Stretches, without_stand_in
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk

@@ -14,10 +14,16 @@ from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.call import Call
 from hookfold.host.dispatch.calls import Calls
 from hookfold.host.dispatch.chain import Leg, Link
-from hookfold.host.dispatch.fallback import fall_back, links_in_play, reconcile, reject_unsettled, trace_of_aborted
-from hookfold.host.dispatch.ledger import Ledger
-from hookfold.host.dispatch.parts import Heritage, Parts
-from hookfold.host.dispatch.recovery import Memory
+from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.replay.fallback import (
+    fall_back,
+    links_in_play,
+    reconcile,
+    reject_unsettled,
+    trace_of_aborted,
+)
+from hookfold.host.dispatch.replay.log import Memory
+from hookfold.host.dispatch.replay.split import Heritage, Parts
 from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.pool.job import Loss
 from hookfold.host.pool.loaded import LoadedPlugin, Readiness

@@ -18,7 +18,7 @@ from hookfold.host.census.records import SettleRecord
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.authors import differ
 from hookfold.host.dispatch.chain import Leg
-from hookfold.host.dispatch.ledger import Ledger
+from hookfold.host.dispatch.recorder import Ledger
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import Bypass, DispatchState
 from hookfold.protocol.events import STRICTNESS

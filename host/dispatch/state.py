@@ -9,7 +9,7 @@ from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.dispatch.call import Call
 from hookfold.host.dispatch.chain import Chain, Lease, Leg, Route
-from hookfold.host.dispatch.recovery import Memory
+from hookfold.host.dispatch.replay.log import Memory
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData

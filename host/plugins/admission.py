@@ -21,7 +21,7 @@ from hookfold.host.plugins.order import chain_order, dependency_problems
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.protocol.catalogue import CATALOGUE, RESERVED_NOUNS, call_spec
 from hookfold.protocol.events import TIERS, EventSpec
-from hookfold.sandbox.analysis import check_patterns
+from hookfold.sandbox.analysis.source import check_patterns
 
 
 class Running(NamedTuple):

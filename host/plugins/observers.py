@@ -11,7 +11,7 @@ import msgspec
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.patterns import PatternError, select
-from hookfold.sandbox.inventory import HookUse
+from hookfold.sandbox.analysis.inventory import HookUse
 
 #: The file in which `hookfold plugin add` describes an installed copy. It stands beside that copy.
 INSTALL_RECORD = ".install.json"

@@ -13,10 +13,10 @@ from hookfold.host.config.manifest import Manifest, parse_toml, read_bytes
 from hookfold.host.plugins.pin import fingerprint
 from hookfold.protocol.data import encode
 from hookfold.protocol.text import clip, printable
-from hookfold.sandbox.analysis import analyse
-from hookfold.sandbox.inventory import Inventory
-from hookfold.sandbox.names import PACKAGE_FILE
-from hookfold.sandbox.policy import Refusal, Refused
+from hookfold.sandbox.analysis.inventory import Inventory
+from hookfold.sandbox.analysis.names import PACKAGE_FILE
+from hookfold.sandbox.analysis.policy import Refusal, Refused
+from hookfold.sandbox.analysis.source import analyse
 
 _RESERVED_NAMES = ("engine", "client")
 _MAX_NAME = 100

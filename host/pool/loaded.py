@@ -19,7 +19,7 @@ from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.data import encode
 from hookfold.protocol.messages import Load, Registration
 from hookfold.protocol.text import printable
-from hookfold.sandbox import offered
+from hookfold.sandbox.analysis import offered
 
 _ids = itertools.count(1)
 
@@ -138,6 +138,6 @@ class LoadedPlugin:
 
 @functools.cache
 def _shell_code() -> dict[str, bytes]:
-    files = Path(offered.__file__).with_name("shell").glob("*.py")
+    files = Path(offered.__file__).parents[1].joinpath("shell").glob("*.py")
     modules = {f"{offered.SHELL}.{file.stem}".removesuffix(".__init__"): str(file) for file in files}
     return {name: marshal.dumps(SourceFileLoader(name, file).get_code(name)) for name, file in modules.items()}

@@ -6,7 +6,7 @@ from hookfold.host.config.config import Confinement
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import Tier
-from hookfold.sandbox.inventory import HookUse
+from hookfold.sandbox.analysis.inventory import HookUse
 
 
 class Place(NamedTuple):

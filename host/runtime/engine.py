@@ -30,7 +30,7 @@ from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.sessions import Sessions
-from hookfold.host.tools.path import ToolPath
+from hookfold.host.tool_path.path import ToolPath
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip
 

@@ -14,6 +14,7 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.folders import agents_folder
 from hookfold.host.base.values import Settled, Sink
+from hookfold.host.command_hooks.running import run_event, stdin_object
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.config.files import StrPath
 from hookfold.host.dispatch.state import EMBEDDER, Core, DispatchState, Origin
@@ -24,8 +25,7 @@ from hookfold.host.runtime.seating import reload
 from hookfold.host.runtime.standing import Standing, further_findings, standing_of
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
-from hookfold.host.tools.commands import run_event, stdin_object
-from hookfold.host.tools.path import Ask, ToolPath
+from hookfold.host.tool_path.path import Ask, ToolPath
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.limits import Limits

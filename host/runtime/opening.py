@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hookfold.host.config.files import Isolation, StrPath
     from hookfold.host.dispatch.state import Core
     from hookfold.host.runtime.host import Host
-    from hookfold.host.tools.path import Ask
+    from hookfold.host.tool_path.path import Ask
     from hookfold.protocol.limits import Limits
 
 

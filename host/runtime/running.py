@@ -16,13 +16,13 @@ from hookfold.host.base.forks import abandon
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
 from hookfold.host.config.config import Arguments, Config, default_census
-from hookfold.host.manage.installed import with_installed
+from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.pool.launch import HeadStart
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.seating import load
-from hookfold.host.tools.path import ToolPath
+from hookfold.host.tool_path.path import ToolPath
 
 __all__ = ["Arguments", "Clock", "Engine", "ToolPath", "home_folder", "hosting"]
 

@@ -12,7 +12,7 @@ from hookfold.host.base.errors import LoadError
 from hookfold.host.config.commands import Commands, read_settings
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.dispatch.chain import Chain
-from hookfold.host.manage.installed import with_installed
+from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.plugins import regrant
 from hookfold.host.plugins.listed import absent_required, read_plugins, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
+from hookfold.host.command_hooks.environment import missing_program
 from hookfold.host.config.commands import could_refuse
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.config.handlers import Command
 from hookfold.host.dispatch.chain import Chain
-from hookfold.host.manage import installs, trust
+from hookfold.host.plugin_store import installs, trust
 from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.runtime.engine import Engine
-from hookfold.host.tools.environment import missing_program
 
 
 class Standing(msgspec.Struct):

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import msgspec
 
-from hookfold.host.dispatch.fallback import links_in_play
+from hookfold.host.dispatch.replay.fallback import links_in_play
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import anyio
 from anyio.abc import TaskStatus
 
+from hookfold.host.agents.dialect import Dialect, Heard, Json
 from hookfold.host.base.values import Settled
-from hookfold.host.service.dialect import Dialect, Heard, Json
 from hookfold.host.service.projects import Project
-from hookfold.host.tools.path import NotStarted
+from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.limits import MB
 
 MAX_PARKED, MAX_PARKED_BYTES = 256, 16 * MB

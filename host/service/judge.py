@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from anyio.abc import TaskGroup
 
+from hookfold.host.agents.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.tool_event import identity, tool_arguments
-from hookfold.host.manage.trust import project_root
+from hookfold.host.plugin_store.trust import project_root
 from hookfold.host.service.calls import Call, Parked, Run
-from hookfold.host.service.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.sessions import Session, Sessions

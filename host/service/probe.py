@@ -3,9 +3,9 @@
 import msgspec
 
 from hookfold.host.plugins.plugin import PluginInfo
-from hookfold.host.rehearsal.stage import open_stage
-from hookfold.host.rehearsal.traffic import Place, Recorded, Verdict
 from hookfold.host.service.projects import Project
+from hookfold.host.simulation.stage import open_stage
+from hookfold.host.simulation.traffic import Place, Recorded, Verdict
 
 _SESSION = "hookfold-doctor"
 _HARMLESS = {

@@ -19,7 +19,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from hookfold.host.base.errors import HookfoldError, LoadError
 from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import SHIPPED
-from hookfold.host.manage.installed import files_looked_for
+from hookfold.host.plugin_store.installed import files_looked_for
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host

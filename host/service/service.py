@@ -12,14 +12,17 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from hookfold.host.agents.claude import messages as claude
+from hookfold.host.agents.codex import messages as codex
+from hookfold.host.agents.dialect import Dialect
+from hookfold.host.agents.gemini import messages as gemini
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
-from hookfold.host.service import claude, client, codex, gemini
-from hookfold.host.service.dialect import Dialect
+from hookfold.host.service import client
 from hookfold.host.service.judge import Judge, Message
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import msgspec
 
+from hookfold.host.agents.dialect import Heard
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.manage.storage import read_record, write_record
-from hookfold.host.manage.trust import project_file, project_root
+from hookfold.host.plugin_store.storage import read_record, write_record
+from hookfold.host.plugin_store.trust import project_file, project_root
 from hookfold.host.runtime.standing import Standing
-from hookfold.host.service.dialect import Heard
 from hookfold.protocol.text import clip, printable
 
 _KEPT_SECONDS = 30 * 24 * 3600

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 from hookfold.host import blocking
 from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
-from hookfold.host.base.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.records import traceback_text
 from hookfold.host.config.config import Simulation
 from hookfold.host.config.files import StrPath
+from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.events import EventSpec

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hookfold.sandbox.guards import Facade, replace_class_methods
+from hookfold.sandbox.guards.attributes import Facade, replace_class_methods
 
 
 def follow_clock(facades: dict[str, Facade], now_ms: Callable[[], float]) -> None:

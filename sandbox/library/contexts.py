@@ -6,7 +6,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from hookfold.sandbox.errors import Stopped
-from hookfold.sandbox.guards import read
+from hookfold.sandbox.guards.attributes import read
 
 
 class suppress:

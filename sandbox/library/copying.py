@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
-from hookfold.sandbox.guards import NAMED_TUPLES, is_own
+from hookfold.sandbox.guards.attributes import NAMED_TUPLES, is_own
 from hookfold.sandbox.library.enums import Enum
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})

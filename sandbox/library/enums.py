@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from hookfold.sandbox.names import PLUGIN_MODULE, is_dunder
+from hookfold.sandbox.analysis.names import PLUGIN_MODULE, is_dunder
 
 _DATA_TYPES = (str, int, float, bytes)
 

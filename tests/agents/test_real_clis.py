@@ -9,9 +9,9 @@ import pytest
 from homes import CLIS, SECRET
 from scripted_cli import Raw, Shell, Write
 
-from hookfold.host.connect.claude import Claude
-from hookfold.host.connect.codex import _hash
-from hookfold.host.connect.command_hooks import Entry
+from hookfold.host.agents.claude.installer import Claude
+from hookfold.host.agents.codex.installer import _hash
+from hookfold.host.agents.hook_settings import Entry
 
 each_cli = pytest.mark.parametrize("cli", CLIS)
 READ = {"claude": "Read", "gemini": "read_file"}

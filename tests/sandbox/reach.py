@@ -11,8 +11,11 @@ import sys
 import types
 
 from hookfold.protocol.messages import Log
-from hookfold.sandbox import guards, namespace, offered, stand_ins
-from hookfold.sandbox.names import PLUGIN_FILE
+from hookfold.sandbox.analysis import offered
+from hookfold.sandbox.analysis.names import PLUGIN_FILE
+from hookfold.sandbox.guards import attributes as guards
+from hookfold.sandbox.guards import namespace
+from hookfold.sandbox.library import stand_ins
 from hookfold.worker import loader, main, template
 
 DANGEROUS = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType, enum.Enum)

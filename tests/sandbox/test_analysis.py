@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import EXAMPLES, ROOT, hookfold
 
-from hookfold.sandbox.analysis import analyse
+from hookfold.sandbox.analysis.source import analyse
 
 WORDS = (EXAMPLES / "stream-redactor/hooks.py").read_text().split(" ")
 LINES = [

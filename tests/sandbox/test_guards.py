@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hookfold.sandbox.policy import Policy, Refused, parse, restrict
+from hookfold.sandbox.analysis.policy import Policy, Refused, parse, restrict
 
 REFUSED_IN_SOURCE = {
     "generator frame": "(x for x in ()).gi_frame.f_back",

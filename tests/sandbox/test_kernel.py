@@ -14,7 +14,8 @@ import pytest
 from support import EXAMPLES, ROOT, hookfold, linux_only
 
 from hookfold.host import Limits
-from hookfold.host.pool import audit, launch
+from hookfold.host.audit import probes as audit
+from hookfold.host.pool import launch
 
 pytestmark = linux_only
 NOBODY = 65534
@@ -109,7 +110,7 @@ def test_the_limits_hold_for_a_user_who_is_not_root():
         ):
             if (site / name).exists():
                 (shutil.copytree if (site / name).is_dir() else shutil.copy)(site / name, Path(folder, name))
-        code = "import os, hookfold.host as h, hookfold.host.pool.audit as a\n"
+        code = "import os, hookfold.host as h, hookfold.host.audit.probes as a\n"
         code += "print(os.getuid(), *{finding.verdict for finding in a.try_limits(h.Limits()).findings})"
         done = subprocess.run(
             [python, "-c", code],

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from RestrictedPython import transformer
 
-from hookfold.sandbox import names
+from hookfold.sandbox.analysis import names
 
 REGISTER = """
 def register(on, options):

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from hookfold.protocol.messages import AFTER_STEP, COLLECTING, IN_STEP, PAGE
 from hookfold.protocol.template import Settings
+from hookfold.sandbox.analysis.names import PLUGIN_FILE
 from hookfold.sandbox.errors import Stopped
-from hookfold.sandbox.names import PLUGIN_FILE
 from hookfold.worker.base.memory import Accounts
 
 A = TypeVar("A")

@@ -8,7 +8,7 @@ from typing import Protocol
 from hookfold.protocol.framing import append_frame
 from hookfold.protocol.messages import Abort, Chunk, Credit, Message, Reply
 from hookfold.protocol.template import Settings
-from hookfold.sandbox.guards import Facade
+from hookfold.sandbox.guards.attributes import Facade
 from hookfold.worker.base.meter import Meter
 
 

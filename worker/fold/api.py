@@ -10,9 +10,9 @@ from typing import Any
 from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, OPEN_ENDED_CALLS
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi, CancelTimer, Reply
-from hookfold.sandbox.awaiting import undecorated
 from hookfold.sandbox.errors import ApiError, Denied
-from hookfold.sandbox.guards import Exposed
+from hookfold.sandbox.guards.attributes import Exposed
+from hookfold.sandbox.guards.awaiting import undecorated
 from hookfold.worker.base.loaded import LoadedPlugin
 from hookfold.worker.fold.calls import Call, Value
 from hookfold.worker.fold.run import Run

@@ -9,7 +9,7 @@ from hookfold.protocol.events import Tier
 from hookfold.protocol.frozen import freeze
 from hookfold.protocol.messages import Error, Imposed, Reply
 from hookfold.sandbox.errors import Aborted, CoreError
-from hookfold.sandbox.guards import Exposed
+from hookfold.sandbox.guards.attributes import Exposed
 
 if TYPE_CHECKING:
     from hookfold.worker.fold.run import Run

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from hookfold.protocol.messages import MAX_FRAMES, Frame
 from hookfold.protocol.text import clip
 from hookfold.protocol.verdict import FailureKind
-from hookfold.sandbox.names import PLUGIN_FILE
+from hookfold.sandbox.analysis.names import PLUGIN_FILE
 
 if TYPE_CHECKING:
     from hookfold.worker.fold.calls import NextCall

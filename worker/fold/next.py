@@ -5,7 +5,7 @@ from typing import Any
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import JUMPS, Tier
 from hookfold.protocol.frozen import FrozenMap
-from hookfold.sandbox.guards import Exposed
+from hookfold.sandbox.guards.attributes import Exposed
 from hookfold.worker.fold.calls import AbortWait, NextCall, Stream, StreamCall, Value
 from hookfold.worker.fold.failure import Failure
 from hookfold.worker.fold.run import Run

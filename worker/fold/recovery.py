@@ -1,4 +1,4 @@
-"""The worker's share of a replay: failing where the host remembers a failure. See `host/dispatch/recovery.py`."""
+"""The worker's share of a replay: failing where the host remembers a failure. See `host/dispatch/replay/log.py`."""
 
 from hookfold.protocol.messages import Fault
 from hookfold.worker.fold.failure import Failure

@@ -11,8 +11,8 @@ from typing import Any
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import check_chunk
 from hookfold.protocol.matchers import Search, matches
-from hookfold.sandbox.awaiting import Pending
 from hookfold.sandbox.errors import Aborted, Denied, Stopped
+from hookfold.sandbox.guards.awaiting import Pending
 from hookfold.worker.base.meter import interruptible
 from hookfold.worker.fold.api import ApiCall
 from hookfold.worker.fold.calls import Call, NextCall, Stream, Value

@@ -12,7 +12,7 @@ from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
 from hookfold.host.dispatch.state import Core
 from hookfold.host.runtime.host import Host
-from hookfold.host.tools.path import Ask
+from hookfold.host.tool_path.path import Ask
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest

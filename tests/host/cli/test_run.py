@@ -4,7 +4,7 @@ import os
 import pytest
 from support import EXAMPLES, hookfold
 
-from hookfold.host.base.dry_cores import least
+from hookfold.host.simulation.dry_cores import least
 from hookfold.host.testing import open_kit
 from hookfold.protocol.catalogue import CATALOGUE
 

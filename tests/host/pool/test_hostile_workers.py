@@ -23,7 +23,9 @@ def misbehave(monkeypatch):
 
 @pytest.mark.parametrize("sin", sorted(SINS))
 async def test_the_host_ends_the_worker_and_its_closed_hook_refuses(lab, misbehave, monkeypatch, sin):
-    monkeypatch.setattr("hookfold.host.dispatch.recovery.MAX_LOSSES", dict.fromkeys(("own", "blameless", "unruly"), 1))
+    monkeypatch.setattr(
+        "hookfold.host.dispatch.replay.log.MAX_LOSSES", dict.fromkeys(("own", "blameless", "unruly"), 1)
+    )
     misbehave(sin)
     async with lab.open(user=[lab.hook("p")], limits=LIMITS, violations=True) as host:
         settled = await lab.call(host, "x" * 1_000_000)

@@ -1,9 +1,9 @@
 import pytest
 from homes import Home
 
-from hookfold.host.connect import control
-from hookfold.host.connect.connection import effective
-from hookfold.host.connect.doctor import CLIS
+from hookfold.host.agents.connection import effective
+from hookfold.host.service import control
+from hookfold.host.service.doctor import CLIS
 
 
 @pytest.fixture

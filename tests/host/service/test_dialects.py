@@ -5,8 +5,11 @@ import json
 import pytest
 from homes import PAYLOADS
 
-from hookfold.host.service import claude, codex, gemini, patches
-from hookfold.host.service.dialect import Outcome, Unable
+from hookfold.host.agents.claude import messages as claude
+from hookfold.host.agents.codex import messages as codex
+from hookfold.host.agents.codex import patches
+from hookfold.host.agents.dialect import Outcome, Unable
+from hookfold.host.agents.gemini import messages as gemini
 
 NOTES = "/home/user/project/notes.txt"
 

@@ -11,7 +11,7 @@ from homes import SECRET
 from support import WEDGE
 
 from hookfold.host.cli import main
-from hookfold.host.connect import control
+from hookfold.host.service import control
 
 
 def hook(body, on='"tool.call"'):

@@ -160,7 +160,7 @@ MUTANTS = {
         "safety",
         ["edit_a_project", "switch_branch"],
         """
-        from hookfold.host.manage import trust
+        from hookfold.host.plugin_store import trust
         def forgetful(root, real=trust.project_state):
             project = real(root)
             return trust.ProjectFile("untrusted", project.file) if project.state == "changed" else project
@@ -171,7 +171,7 @@ MUTANTS = {
         "safety",
         ["add_a_worktree", "remove_a_worktree"],
         """
-        from hookfold.host.manage import trust
+        from hookfold.host.plugin_store import trust
         trust.main_checkout = lambda root: root
         """,
     ),

@@ -15,8 +15,7 @@ import pytest
 from homes import SECRET
 from support import is_gone, wait_until
 
-from hookfold.host.connect import control
-from hookfold.host.service import calls, client, service, transport
+from hookfold.host.service import calls, client, control, service, transport
 
 BEFORE = {"codex": "PreToolUse-Bash", "gemini": "BeforeTool-run_shell_command"}
 AFTER = {"codex": "PostToolUse-Bash", "gemini": "AfterTool-run_shell_command"}

@@ -1,0 +1,1 @@
+"""The agent CLIs that hookfold can stand behind, one folder for each."""

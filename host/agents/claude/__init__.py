@@ -1,0 +1,1 @@
+"""Claude Code, which hookfold reaches through a mod."""

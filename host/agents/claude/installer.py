@@ -1,0 +1,90 @@
+"""Claude Code: a mod in its skills folder, which loads with no setting."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from hookfold.host.agents.claude import messages as claude
+from hookfold.host.agents.connection import (
+    Changes,
+    Connection,
+    client_argv,
+    effective,
+    service_folder,
+    text_of,
+    untouched,
+)
+from hookfold.host.service import client
+
+_MOD = Path(__file__).with_name("mod.js")
+_MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
+_ASKING_SECONDS = 60
+
+
+class Claude(Connection):
+    name, title = claude.NAME, "Claude Code"
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"))
+        self._mod = self.folder / "skills/hookfold"
+        self._code = self._mod / "hooks/register.js"
+
+    def _files(self) -> Changes:
+        code = _MOD.read_text(encoding="utf-8").replace("START = []", f"START = {json.dumps(client_argv('start'))}")
+        return {
+            self._code: code,
+            self._mod / "hooks/hooks.json": json.dumps({"modules": ["./register.js"]}) + "\n",
+            self._mod / ".claude-plugin/plugin.json": json.dumps(_MANIFEST, indent=2) + "\n",
+        }
+
+    def installing(self) -> Changes:
+        is_taken = self._mod.is_dir() and any(path.is_file() for path in self._mod.rglob("*"))
+        if is_taken and not (self.is_present() or self.is_recorded):
+            raise untouched(self._mod, "something else is there; move it away")
+        return self._files()
+
+    def uninstalling(self) -> Changes:
+        return dict.fromkeys(self._files()) if self.is_present() or self.is_recorded else {}
+
+    def is_present(self) -> bool:
+        return (text_of(self._code) or "").startswith("// hookfold's mod")
+
+    def problems(self) -> list[str]:
+        if effective(self._files()):
+            return [f"the mod in {self._mod} is missing, edited or another installation's; {self.reinstall()}"]
+        return [*self._switched_off(), *self._refused_by_claude()]
+
+    def _switched_off(self) -> list[str]:
+        file = self.folder / "settings.json"
+        try:
+            settings = json.loads((text_of(file) or "").encode().strip() or b"{}")
+            if settings.get("enabledPlugins", {}).get("hookfold@skills-dir") is False:
+                return ["the mod is turned off; run `claude plugin enable hookfold@skills-dir`"]
+        except (ValueError, AttributeError, RecursionError):
+            return []  # Claude Code says so itself, and goes on without that file
+        return (
+            [f"hooks are turned off; remove `disableAllHooks` from {file}"] if settings.get("disableAllHooks") else []
+        )
+
+    def _refused_by_claude(self) -> list[str]:
+        """It says nothing of a mod that does not load. An old version passes the folder without reading the code."""
+        if not (program := shutil.which("claude")):
+            return []
+        with tempfile.TemporaryDirectory() as scratch:
+            environment = {**os.environ, "CLAUDE_CONFIG_DIR": scratch, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+            argv = [program, "plugin", "validate", str(self._mod)]
+            done = subprocess.run(
+                argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASKING_SECONDS
+            )
+        if done.returncode or b"tool.call" not in done.stdout:
+            return [f"this Claude Code does not load the mod; upgrade it, and see `claude plugin validate {self._mod}`"]
+        return []
+
+    def probe(self, message: bytes) -> bytes:
+        done = subprocess.run(client_argv("start"), capture_output=True, timeout=_ASKING_SECONDS)
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        return client.exchange(str(service_folder()), self.name, message)

@@ -1,0 +1,1 @@
+"""Codex, which hookfold reaches through its command hooks."""

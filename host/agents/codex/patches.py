@@ -1,0 +1,79 @@
+"""A Codex patch as `Write` and `Edit` calls, one for each file that it touches, and back."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from hookfold.host.agents.dialect import Json, Unable
+
+#: Codex trims a line before it looks for a header, at least outside a hunk. Here every such line counts as one.
+_HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.DOTALL)
+
+
+class _Section(NamedTuple):
+    action: str
+    name: str
+    #: The header, and what follows it.
+    lines: list[str]
+
+    def text(self, marks: str) -> str:
+        body = [line for line in self.lines[1:] if not line.startswith(("@@", "***"))]
+        return "".join(f"{line[1:]}\n" for line in body if (line[:1] or " ") in marks)
+
+
+def _sections(patch: str) -> list[_Section]:
+    sections = [_Section("", "", [])]
+    for line in patch.strip().split("\n"):
+        if header := _HEADER.fullmatch(line.strip()):
+            sections.append(_Section(header[1], header[2].strip(), []))
+        sections[-1].lines.append(line)
+    return sections
+
+
+def _call(section: _Section, cwd: str, moved: _Section | None) -> tuple[str, Json]:
+    path = posixpath.normpath(posixpath.join(cwd, section.name))
+    if section.action == "Update File":
+        hunks = moved or section
+        return "Edit", {"file_path": path, "old_string": hunks.text(" -"), "new_string": hunks.text(" +")}
+    return "Write", {"file_path": path, "content": section.text(" +")} | (
+        {"delete": True} if section.action == "Delete File" else {}
+    )
+
+
+def calls_in(patch: str, cwd: str) -> list[tuple[str, Json]]:
+    sections = _sections(patch)[1:]
+    moves = [section if section.action == "Move to" else None for section in sections]
+    return [_call(section, cwd, moved) for section, moved in zip(sections, [*moves[1:], None], strict=False)]
+
+
+def rewritten(patch: str, cwd: str, wanted: list[Json]) -> str:
+    opening, *sections = _sections(patch)
+    lines = list(opening.lines)
+    for section, (_, given), arguments in zip(sections, calls_in(patch, cwd), wanted, strict=True):
+        lines += section.lines if arguments == given else _written(section, arguments, given)
+    result = "\n".join(lines) + "\n"
+    # What Codex will read must be just what was judged.
+    if [_ended(arguments) for _, arguments in calls_in(result, cwd)] != list(map(_ended, wanted)):
+        raise Unable("a hook changed a patch in a way that cannot be written as one")
+    return result
+
+
+def _written(section: _Section, arguments: Json, given: Json) -> list[str]:
+    starts = [line for line in section.lines if line.startswith("@@")]
+    is_plain = section.lines[0].startswith("***") and section.action in ("Add File", "Update File") and len(starts) < 2
+    if (
+        not is_plain
+        or arguments.keys() != given.keys()
+        or not all(isinstance(text, str) for text in arguments.values())
+    ):
+        raise Unable("a hook changed a patch's move, deletion or edit in several places, which cannot be applied")
+    lines = [f"*** {section.action}: {arguments['file_path']}", *starts]
+    for field, mark in (("content", "+"), ("old_string", "-"), ("new_string", "+")):
+        lines += [mark + line for line in _ended(arguments).get(field, "").split("\n")[:-1]]
+    return [*lines, *(line for line in section.lines if line.startswith("*** End"))]
+
+
+def _ended(arguments: Json) -> Json:
+    """A patch has only whole lines."""
+    texts = {field: arguments[field] for field in ("content", "old_string", "new_string") if arguments.get(field)}
+    return arguments | {field: text.removesuffix("\n") + "\n" for field, text in texts.items()}

@@ -1,0 +1,1 @@
+"""Gemini CLI, which hookfold reaches through its command hooks."""

@@ -1,0 +1,29 @@
+"""Gemini CLI: command hooks in its settings.json."""
+
+import os
+from pathlib import Path
+
+from hookfold.host.agents.dialect import Json, Kind
+from hookfold.host.agents.gemini import messages as gemini
+from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHooks
+
+
+class Gemini(CommandHooks):
+    name, title, events, allows_comments = gemini.NAME, "Gemini CLI", gemini.EVENTS, True
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini"))
+        self.file = self.folder / "settings.json"
+
+    def handler(self, kind: Kind) -> Json:
+        handler = super().handler(kind)
+        command = handler["command"].replace("$", "$''")  # it expands $NAME in its settings, even within quotes
+        return {"name": "hookfold", **handler, "command": command, "timeout": TIMEOUT_SECONDS * 1000}
+
+    def problems(self) -> list[str]:
+        problems, switches = super().problems(), self.read().value.get("hooksConfig")
+        if isinstance(switches, dict) and switches.get("enabled") is False:
+            problems.append(f"hooks are turned off; remove `hooksConfig.enabled` from {self.file}")
+        if isinstance(switches, dict) and "hookfold" in (switches.get("disabled") or ()):
+            problems.append(f"hookfold's hooks are turned off; take it out of `hooksConfig.disabled` in {self.file}")
+        return problems

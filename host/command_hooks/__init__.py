@@ -1,0 +1,1 @@
+"""Matches and runs the command hooks of `settings.json` files, and reads their replies."""

@@ -1,1 +1,0 @@
-"""Connects an agent CLI to the service, checks that connection, and takes it out again."""

@@ -1,0 +1,1 @@
+"""Every rule by which a managed link's answer stands."""

@@ -1,0 +1,1 @@
+"""What happens to a segment whose worker is lost."""

@@ -1,0 +1,97 @@
+"""A segment whose plugins have been parted is run again as one segment for each, with nothing happening twice.
+
+Each part is an ordinary segment, but for its `Heritage`: the calls and settles of the whole, in the part's own terms.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import msgspec
+
+from hookfold.host.base.values import Answer, Sink, Value
+from hookfold.host.census.records import MISSED
+from hookfold.host.dispatch.call import Call
+from hookfold.host.dispatch.chain import Leg
+from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.replay.log import Place
+from hookfold.host.dispatch.state import Bypass, Descend, SegmentState
+from hookfold.protocol.messages import HIDDEN, Fault, Mark, Settle
+
+_POSITION = re.compile(r"(?<=/)\d{1,9}(?=\.)")
+
+
+class Heritage(NamedTuple):
+    """`offset` is the position in the whole of the part's first link, and `path` is the one that leads to it."""
+
+    whole: SegmentState
+    offset: int
+    path: str
+
+    def path_in_whole(self, path: str) -> str:
+        return self.path + _POSITION.sub(lambda position: str(int(position[0]) + self.offset), path)
+
+    def recall_api(self, place: Place, digest: int) -> Call | None:
+        place = place._replace(path=self.path_in_whole(place.path), link=place.link + self.offset)
+        return self.whole.memory.recall_api(place, digest)
+
+    def is_first(self, settle: Settle) -> bool:
+        """Whether the census has yet to hear of that run."""
+        key = self.path_in_whole(settle.path), settle.link + self.offset
+        return self.whole.settles.setdefault(key, settle) is settle
+
+    def faults(self, links: int) -> list[Fault]:
+        """A path is known to a fault only by its key, so those beneath a retry have to happen once more."""
+        return [
+            msgspec.structs.replace(fault, link=fault.link - self.offset)
+            for fault in (() if self.path else self.whole.memory.faults)
+            if not fault.path_key and 0 <= fault.link - self.offset < links
+        ]
+
+
+#: Gives the part's answer, or None if none of its links wanted the event.
+RunPart = Callable[[Leg, Descend, Value, dict[int, Mark], Bypass, Sink | None, Heritage], Awaitable[Answer | None]]
+
+
+class Parts:
+    def __init__(self, whole: SegmentState, ledger: Ledger, beneath: Descend, run_part: RunPart) -> None:
+        self._whole, self._ledger, self._beneath, self._run_part = whole, ledger, beneath, run_part
+        leg, worker_of = whole.leg, whole.dispatch.chain.pool.worker_of
+        self._legs = [
+            Leg(worker, leg.spec, list(links), leg.role)
+            for worker, links in itertools.groupby(leg.links, lambda link: worker_of(link.plugin))
+        ]
+        self._offsets = [0, *itertools.accumulate(len(leg.links) for leg in self._legs)]
+
+    async def run(self, sink: Sink | None) -> Answer:
+        try:
+            return await self._descend(0, None, self._whole.e, self._whole.bypass, sink, "")
+        finally:
+            for leg in self._legs:
+                leg.worker.jobs.forget(leg.id)
+
+    async def _descend(
+        self, start: int, above: Heritage | None, e: Value, bypass: Bypass, sink: Sink | None, path: str
+    ) -> Answer:
+        whole, path = self._whole, above.path_in_whole(path) if above else path
+        for index in range(start, len(self._legs)):
+            leg, offset = self._legs[index], self._offsets[index]
+            marks = {at - offset: mark for at, mark in whole.marks.items() if 0 <= at - offset < len(leg.links)}
+            heard = [link for at, link in enumerate(leg.links) if marks.get(at) is not HIDDEN]
+            if any(link.could_match(e.data) for link in heard):
+                heritage = Heritage(whole, offset, path)
+                descend = functools.partial(self._descend, index + 1, heritage)
+                if (answer := await self._run_part(leg, descend, e, marks, bypass, sink, heritage)) is not None:
+                    return answer
+            else:
+                self._ledger.reasons.update(dict.fromkeys(heard, MISSED))
+            whole.passed_over.update(range(offset, offset + len(leg.links)))
+        if (earlier := whole.memory.recall_next(path, e)) is None:
+            return await self._beneath(e, bypass, sink, path)
+        try:
+            return await earlier.outcome()
+        except BaseException:
+            earlier.cancel()
+            raise

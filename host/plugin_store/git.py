@@ -1,0 +1,142 @@
+"""Reads one commit's files from a git URL. Nothing is checked out, so no hook, filter or submodule comes into play."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.tree import Allowance, is_gits
+from hookfold.host.plugins.pin import MAX_MB
+from hookfold.protocol.text import clip
+
+#: More than a plugin may hold, since it may be one folder of a larger repository.
+MAX_DOWNLOAD_MB = 4 * MAX_MB
+MAX_SECONDS = 300
+_MAX_LISTING_MB = 4
+_LINK, _EXECUTABLE = b"120000", b"100755"
+_SETTINGS = ("core.hooksPath=/dev/null", "fetch.unpackLimit=1", "gc.auto=0", "maintenance.auto=false")
+_ENVIRONMENT = {
+    "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
+#: Set inside a git hook, where they point at the user's own repository.
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
+
+
+class _GitFailed(Rejected):
+    """As against being stopped at a limit."""
+
+
+def without_credentials(text: str) -> str:
+    """A token may stand as the user's name, or in the query. An ssh login with no password is no secret."""
+    text = re.sub(r"(?<=://)(?!/|git@)[^\n]*@", "***@", text)
+    return re.sub(r"(://[^\s?]*\?)[^\s']+", r"\1***", text)
+
+
+def export(url: str, ref: str | None, subdir: Path, scratch: Path) -> tuple[Path, str]:
+    """Gives a folder under `scratch` that holds `subdir`, and the commit. Its links are not yet checked."""
+    if url.startswith("-") or not url.isprintable():
+        raise Rejected(f"{without_credentials(url)!r} is not a git URL")
+    if ref is not None and not re.fullmatch(r"[^-+^\s:*\0][^\s:*\0]*", ref):
+        raise Rejected(f"{ref!r} is not a branch, a tag or a commit")
+    if not shutil.which("git"):
+        raise Rejected("a URL needs the `git` program, which is not on PATH")
+    repository = _Repository(scratch / "git")
+    try:
+        commit = repository.fetch(url, ref or "HEAD")
+        repository.write_files(commit, subdir, scratch / "files")
+    except _GitFailed as error:
+        raise Rejected(f"git could not read {without_credentials(url)}: {error}") from None
+    return scratch / "files", commit
+
+
+class _Repository:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir()
+
+    def fetch(self, url: str, ref: str) -> str:
+        self._run("init", "--bare", "--template=")
+        fetch = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules"
+        try:
+            self._run(*fetch, "--depth=1", "--", url, ref)
+            found = "FETCH_HEAD"
+        except _GitFailed:
+            if not re.fullmatch("[0-9a-f]{4,40}", ref):
+                raise
+            self._run(*fetch, "--", url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+            found = ref  # a server does not look up an abbreviated commit
+        return self._run("rev-parse", "--verify", f"{found}^{{commit}}").decode().strip()
+
+    def write_files(self, commit: str, subdir: Path, target: Path) -> None:
+        listing = self._run("ls-tree", "-rlz", commit, "--", subdir.as_posix(), most_output_mb=_MAX_LISTING_MB)
+        allowance, blobs = Allowance(), []
+        for entry in listing.split(b"\0")[:-1]:
+            about, _, path = entry.partition(b"\t")
+            (mode, kind, blob, size), name = about.split(), Path(os.fsdecode(path))
+            if name.is_absolute() or ".." in name.parts:
+                raise Rejected(f"{name} leads out of the source's folder")
+            if kind == b"blob" and not is_gits(name):
+                if not size.isdigit():
+                    raise _GitFailed(f"it lacks the contents of {name}")
+                allowance.spend(name, int(size))
+                blobs.append((target / name, mode, blob, int(size)))
+        for folder in {target, *(file.parent for file, *_ in blobs)}:  # first, so that no link can stand in for one
+            folder.mkdir(parents=True, exist_ok=True)
+        contents, end = self._run("cat-file", "--batch", given=b"".join(blob[2] + b"\n" for blob in blobs)), -1
+        for file, mode, _, length in blobs:
+            start = contents.index(b"\n", end + 1) + 1
+            data = contents[start : (end := start + length)]
+            if mode == _LINK:
+                file.symlink_to(os.fsdecode(data.partition(b"\0")[0]))
+            else:
+                with file.open("xb") as opened:
+                    opened.write(data)
+                file.chmod(0o755 if mode == _EXECUTABLE else 0o644)
+
+    def _run(self, *arguments: str, given: bytes = b"", most_output_mb: int = 2 * MAX_MB) -> bytes:
+        """In a session of its own, so that ssh has no terminal to ask at, and all of it can be stopped."""
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        argv = ["git", f"--git-dir={self._folder / 'objects.git'}", "--literal-pathspecs", *settings, *arguments]
+        inherited = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+        stdin, stdout, stderr = (self._folder / name for name in ("stdin", "stdout", "stderr"))
+        stdin.write_bytes(given)
+        deadline = time.monotonic() + MAX_SECONDS
+        with stdin.open("rb") as into, stdout.open("wb") as out, stderr.open("wb") as err:
+            git = subprocess.Popen(
+                argv, stdin=into, stdout=out, stderr=err, env=inherited | _ENVIRONMENT, start_new_session=True
+            )
+        try:
+            while git.returncode is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    git.wait(0.05)
+                if stdout.stat().st_size > most_output_mb << 20:
+                    raise Rejected("the source is over the limit: it holds too many files")
+                if self._size() > (MAX_DOWNLOAD_MB << 20) + stdout.stat().st_size:
+                    raise Rejected(f"the repository is over the limit of {MAX_DOWNLOAD_MB} MB")
+                if time.monotonic() > deadline:
+                    raise Rejected(f"git did not finish in {MAX_SECONDS} s")
+        finally:
+            if git.returncode is None:
+                os.killpg(git.pid, signal.SIGKILL)
+                git.wait()
+        if git.returncode:
+            said = clip(stderr.read_text(errors="replace"), 100_000)
+            raise _GitFailed(clip(" ".join(without_credentials(said).split())))
+        return stdout.read_bytes()
+
+    def _size(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self._folder):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):  # git renames what it has finished
+                    total += os.lstat(os.path.join(folder, name)).st_size
+        return total

@@ -1,0 +1,73 @@
+"""The service, from outside."""
+
+import contextlib
+import json
+import os
+import time
+from typing import Any
+
+import msgspec
+import psutil
+
+from hookfold.host.agents.connection import service_folder
+from hookfold.host.base.startup import python_environment
+from hookfold.host.plugin_store.storage import write_record
+from hookfold.host.service import client
+
+_ENDING_SECONDS = 10
+
+
+class _Environment(msgspec.Struct):
+    environment: dict[str, str]
+
+
+def record_environment() -> None:
+    """So that the service is the same whichever CLI starts it, in whichever project. It restarts if this changes."""
+    file, environment = service_folder() / "environment.json", client.kept_environment() | python_environment()
+    with contextlib.suppress(OSError, ValueError, LookupError):
+        if json.loads(file.read_bytes())["environment"] == environment:
+            return
+    write_record(file, _Environment(environment))
+
+
+def status() -> dict[str, Any]:
+    """This does not start it."""
+    try:
+        facts: dict[str, Any] = json.loads(client.request(client.connect(str(service_folder())), "/status")[1])
+    except (FileNotFoundError, ConnectionError):
+        return {"running": False}
+    return facts
+
+
+def stop() -> bool:
+    """Whether it was running. It is found by its command line, since a wedged one cannot be asked."""
+    ours = ["-m", "hookfold.host.service", str(service_folder())]
+    services = [
+        process
+        for process in psutil.process_iter(["cmdline", "uids"])
+        if (process.info["cmdline"] or [])[2:5] == ours and process.info["uids"].real == os.getuid()
+    ]
+    for service in services:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = [service, *service.children(recursive=True)]
+            service.terminate()
+            deadline = time.monotonic() + _ENDING_SECONDS
+            while _is_running(service) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            for process in filter(_is_running, family):
+                process.kill()
+    return bool(services)
+
+
+def last_words() -> str:
+    """The end of what the service wrote to stderr: why it crashed, if it did."""
+    with contextlib.suppress(OSError):
+        return (service_folder() / "log").read_bytes()[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
+    return ""
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,55 @@
+"""Tries the whole way from each connected CLI to the plugins."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.agents.claude.installer import Claude
+from hookfold.host.agents.codex.installer import Codex
+from hookfold.host.agents.connection import Connection, service_folder
+from hookfold.host.agents.gemini.installer import Gemini
+from hookfold.host.base.errors import HookfoldError
+from hookfold.host.service import control
+
+CLIS: dict[str, Callable[[], Connection]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
+_OLDER_SERVICE = "the service of an earlier hookfold answered, since it still waits for a call; run this again later"
+
+
+class Finding(msgspec.Struct):
+    cli: str
+    installed: bool = True
+    #: Those that load in the folder that was tried.
+    plugins: list[str] = []
+    problems: list[str] = []
+    #: For every plugin that is listed there: its `name`, `tier`, `mode` and `state`.
+    states: list[dict[str, str]] = []
+    warnings: list[str] = []
+
+
+def examine(cli: str, cwd: Path) -> Finding:
+    finding, connection = Finding(cli), None
+    try:
+        connection = CLIS[cli]()
+        if not (connection.is_recorded or connection.is_present()):
+            return Finding(cli, installed=False)
+        finding.problems += connection.problems()
+    except (HookfoldError, OSError, subprocess.TimeoutExpired) as error:
+        is_installed = connection is None or connection.is_recorded
+        return Finding(cli, is_installed, problems=[f"{error}; mend it"] if is_installed else [])
+    try:
+        reply = json.loads(connection.probe(json.dumps({"hookfold_probe": True, "cwd": str(cwd)}).encode()))
+        if "reason" in reply:
+            raise OSError(reply["reason"].partition("refused: ")[2].rpartition(". Run")[0])
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        cause = "; ".join(filter(None, [str(error), control.last_words()]))
+        remedy = f"run `hookfold service stop` and `hookfold install {cli}`, and see {service_folder() / 'log'}"
+        finding.problems.append(f"the service cannot be reached, so calls are refused ({cause}); {remedy}")
+        return finding
+    finding.plugins = reply["plugins"]
+    finding.problems += reply["problems"]
+    finding.states = reply.get("states", [])
+    finding.warnings += reply.get("warnings", [_OLDER_SERVICE])
+    return finding

@@ -1,0 +1,85 @@
+"""Finds the files of some traffic, and reads each line as the kind that it is."""
+
+import codecs
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from hookfold.host.base.errors import ConfigError, InvalidEvent
+from hookfold.host.census.writer import rotated
+from hookfold.host.simulation.census_file import is_record, read_record
+from hookfold.host.simulation.events_file import as_line, decode
+from hookfold.host.simulation.traffic import Place, Recorded, Skipped
+from hookfold.host.simulation.transcript import Transcript
+
+_FORM = "each line must be an event, a census record or a line of a Claude Code transcript"
+
+
+def find(given: Sequence[str]) -> list[str]:
+    """Each once, with a census's rotated files before it."""
+    files: dict[str, str] = {}
+    for name in given:
+        found = list(_within(name)) if os.path.isdir(name) else [name]
+        if not found:
+            raise ConfigError(f"{name} has no .jsonl file in it")
+        for file in found:
+            older = [str(path) for path in rotated(Path(file))[:-1] if _is_census(path)]
+            for each in (*older, file):
+                files.setdefault(os.path.realpath(each), each)
+    return list(files.values())
+
+
+def _within(top: str) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, folders, names in os.walk(top, onerror=fail):
+        folders.sort()
+        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(".jsonl"))
+
+
+def _is_census(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return any(b'"seq"' in line and b'"kind"' in line for line in itertools.islice(file, 5))
+
+
+def size(files: Iterable[str]) -> int:
+    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+
+
+def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[Recorded | Skipped]:
+    for name in files:
+        transcript = Transcript()
+        try:
+            with open(name, "rb") as file:
+                for number, text in enumerate(file, 1):
+                    advance(len(text))
+                    if text.removeprefix(codecs.BOM_UTF8).strip():
+                        yield from _read_line(Place(name, number), text, transcript)
+        except OSError as error:
+            yield Skipped(Place(name, 0), "damaged", f"it cannot be read: {error.strerror}")
+        yield from transcript.rest()
+
+
+def _read_line(place: Place, text: bytes, transcript: Transcript) -> Iterator[Recorded | Skipped]:
+    try:
+        data = decode(text, _FORM)
+        if not isinstance(data, dict):
+            raise InvalidEvent(f"it is not a JSON object; {_FORM}")
+        if is_record(data):
+            if (item := read_record(place, data)) is not None:
+                yield item
+        elif isinstance(data.get("type"), str):
+            yield from transcript.read(place, data)
+        elif "event" in data or "input" in data:
+            line = as_line(data)
+            yield Recorded(place, line.event, line.input, line.core, line.session, line.cwd)
+        else:
+            raise InvalidEvent(f"it is of no known kind; {_FORM}")
+    except (InvalidEvent, msgspec.ValidationError, UnicodeError) as error:
+        yield Skipped(place, "damaged", str(error))

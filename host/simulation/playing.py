@@ -1,0 +1,63 @@
+"""Sends one event to a core that executes nothing."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hookfold.host.base.values import Value
+from hookfold.host.dispatch.state import Core, DispatchState
+from hookfold.host.runtime.host import Host
+from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
+from hookfold.host.simulation.traffic import Json, Recorded
+from hookfold.protocol.catalogue import CATALOGUE, spec_of
+
+DRY_CORES: dict[str, Core] = {
+    name: lambda e, name=name: default_result(CATALOGUE[name], e)  # type: ignore[misc]
+    for name in SERVED_BY_THE_EMBEDDER
+}
+
+
+class Played(NamedTuple):
+    #: It has ended, and has its `answer`.
+    dispatch: DispatchState
+    #: What core gave, if it was reached: a result, or a stream's chunks.
+    given: Any
+    chunks: list[Any] | None
+
+
+class _Collector(list[Any]):
+    async def send(self, chunk: Value) -> None:
+        self.append(chunk.copy())
+
+
+async def play(host: Host, recorded: Recorded, absent_root: Path | None = None) -> Played:
+    spec, core = host._spec(recorded.event) or spec_of(recorded.event), recorded.core
+    given: Any = None
+
+    async def chunks(e: object) -> AsyncIterator[object]:
+        nonlocal given
+        given = DEFAULT_CHUNKS if core is None else core if isinstance(core, list) else [core]
+        for chunk in given:
+            yield chunk
+
+    def answered(e: Json) -> object:
+        nonlocal given
+        given = default_result(spec, e) if core is None else core
+        return given
+
+    def refused(e: Json) -> Json:
+        return {"decision": "deny", "reason": recorded.standing_refusal}
+
+    collected = _Collector() if spec.streams else None
+    dispatch = await host._simulate(
+        recorded.event,
+        recorded.input,
+        chunks if spec.streams else answered,
+        session=recorded.session,
+        cwd=recorded.cwd,
+        origin=recorded.origin,
+        check=None if recorded.standing_refusal is None else refused,
+        sink=collected,
+        absent_root=absent_root,
+    )
+    return Played(dispatch, given, collected)

@@ -1,0 +1,145 @@
+"""Keeps many events in flight, each session's one at a time, and reports them in the traffic's order."""
+
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+from hookfold.host.simulation.report import Report
+from hookfold.host.simulation.stage import NEEDS_REAL_API, Stage, open_stage
+from hookfold.host.simulation.traffic import Recorded, Skipped, Verdict
+
+IN_FLIGHT = 64
+MAX_SESSIONS = 1024
+Traffic = Iterator[Recorded | Skipped]
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """`new` and `old` are arguments of `open_host`. `root` is for the traffic that records none."""
+
+    new: Mapping[str, Any]
+    old: Mapping[str, Any] | None = None
+    root: str | None = None
+    real_api: bool = False
+    in_flight: int = IN_FLIGHT
+
+
+class _Warnings(logging.Handler):
+    """A listener on the census would have to decode every record to find these few."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(logging.WARNING)
+        self._report = report
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if NEEDS_REAL_API not in (message := record.getMessage()):
+            self._report.warn(message)
+
+
+def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
+    logger, warnings = logging.getLogger("hookfold"), _Warnings(report)
+    logger.addHandler(warnings)
+    try:
+        anyio.run(_rehearse, traffic, plan, report, backend="asyncio")  # trio would shuffle the tasks that are ready
+    except BaseExceptionGroup as group:
+        raise group.exceptions[0] from None
+    finally:
+        logger.removeHandler(warnings)
+
+
+async def _rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
+    """A host has one root, so each project has its own, and only one project is open at a time."""
+    first = next(traffic, None)
+    while isinstance(first, Skipped):
+        report.skip(first)
+        first = next(traffic, None)
+    while True:
+        root = (first and first.root) or plan.root
+        async with contextlib.AsyncExitStack() as stack:
+            stages = [
+                await stack.enter_async_context(open_stage(options, root, real_api=plan.real_api, warn=report.warn))
+                for options in (plan.new, plan.old)
+                if options is not None
+            ]
+            report.not_loaded.update(plugin.name for stage in stages for plugin in stage.host.plugins if plugin.error)
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            first = first and await _Project(stages, tasks, report, plan.in_flight).take(first, traffic)
+        if first is None:
+            return
+
+
+class _Flight:
+    def __init__(self, item: Recorded | Skipped) -> None:
+        self.item, self.landed = item, anyio.Event()
+        self.outcomes: list[Verdict | Skipped] = []
+
+
+class _Project:
+    def __init__(self, stages: Sequence[Stage], tasks: TaskGroup, report: Report, in_flight: int) -> None:
+        self._stages, self._tasks, self._report, self._in_flight = stages, tasks, report, in_flight
+        self._flights: deque[_Flight] = deque()
+        #: For each open session, what is set when its last event has ended. The least recently used is first.
+        self._sessions: dict[str | None, anyio.Event | None] = {}
+
+    async def take(self, first: Recorded, traffic: Traffic) -> Recorded | None:
+        """Gives the first event of the next project."""
+        item: Recorded | Skipped | None = first
+        while isinstance(item, Skipped) or (item is not None and item.root == first.root):
+            if len(self._flights) >= self._in_flight:  # in batches, so that the host and its workers wake less often
+                await self._land(down_to=self._in_flight // 2)
+            await self._start(item)
+            item = next(traffic, None)
+        await self._land(down_to=0)
+        return item
+
+    async def _start(self, item: Recorded | Skipped) -> None:
+        flight = _Flight(item)
+        if isinstance(item, Skipped):
+            flight.outcomes.append(item)
+            flight.landed.set()
+            self._flights.append(flight)
+            return
+        is_boundary = item.event in ("session.start", "session.end")
+        if item.session not in self._sessions and not is_boundary:
+            await self._tell(item, "session.start", item.session, {"cwd": item.cwd} if item.cwd else {})
+        if is_boundary and item.session is None:
+            await self._land(down_to=0)
+        earlier = self._sessions.pop(item.session, None)
+        if item.event != "session.end":
+            self._sessions[item.session] = None if item.session is None else flight.landed
+        self._flights.append(flight)
+        self._tasks.start_soon(self._fly, flight, item, earlier)
+        if is_boundary and (item.session is None or item.event == "session.end"):
+            await flight.landed.wait()
+        if len(self._sessions) > MAX_SESSIONS:
+            del self._sessions[oldest := next(iter(self._sessions))]
+            await self._tell(item, "session.end", oldest, {})
+
+    async def _tell(self, near: Recorded, event: str, session: str | None, e: dict[str, Any]) -> None:
+        """Of a boundary that the traffic does not have. It is not counted as an event."""
+        told = Recorded(near.place, event, e, session=session, cwd=e.get("cwd"), origin=near.origin)
+        for stage in self._stages:
+            if isinstance(outcome := await stage.judge(told), Skipped) and outcome.kind == "not_rehearsed":
+                self._report.warn(f"on {event}, {outcome.why}; the plugin may judge that session differently")
+
+    async def _fly(self, flight: _Flight, recorded: Recorded, earlier: anyio.Event | None) -> None:
+        if earlier is not None and not earlier.is_set():
+            await earlier.wait()
+        flight.outcomes = [await stage.judge(recorded) for stage in self._stages]
+        flight.landed.set()
+
+    async def _land(self, down_to: int) -> None:
+        while len(self._flights) > down_to:
+            if not (flight := self._flights.popleft()).landed.is_set():
+                await flight.landed.wait()
+            verdicts = [outcome for outcome in flight.outcomes if isinstance(outcome, Verdict)]
+            if skipped := next((outcome for outcome in flight.outcomes if isinstance(outcome, Skipped)), None):
+                self._report.skip(skipped)
+            elif isinstance(recorded := flight.item, Recorded):
+                before = verdicts[1] if len(verdicts) > 1 else self._stages[0].recorded_verdict(recorded)
+                self._report.add(recorded, before, verdicts[0])

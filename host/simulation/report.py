@@ -1,0 +1,99 @@
+"""Counts and groups what a rehearsal finds, in memory that does not grow with the traffic."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from hookfold.host.base.tool_event import tool_arguments
+from hookfold.host.simulation.traffic import Fate, Place, Recorded, Skipped, Verdict
+from hookfold.protocol.text import clip
+
+EXAMPLES = 3
+OTHER_REASONS = "(other reasons)"
+_MAX_GROUPS = 500
+#: What a reason quotes of the call, and would keep it from being grouped with its like.
+_PARTICULARS = re.compile(r"`[^`]*`|\"[^\"]*\"|(?<!\w)'[^']*'(?!\w)|(?<![\w.])~?/[^\s,;:]+|\b\d+(?:\.\d+)?\b")
+
+
+class Change(msgspec.Struct):
+    file: str
+    line: int
+    before: Fate
+    after: Fate
+    plugin: str | None
+    reason: str | None
+
+
+class Kind(NamedTuple):
+    before: Fate
+    after: Fate
+    plugin: str | None
+
+
+class Group:
+    def __init__(self, reason: str) -> None:
+        self.reason, self.count = reason, 0
+        self.examples: list[tuple[Place, str]] = []
+
+
+class Groups(dict[tuple[object, str], Group]):
+    """By a heading and the gist of a reason."""
+
+    def add(self, heading: object, reason: str, place: Place | None = None, example: Callable[[], str] = str) -> Group:
+        reason = clip(reason, 400)
+        gist = _PARTICULARS.sub("…", reason)
+        if (heading, gist) not in self and len(self) >= _MAX_GROUPS:
+            gist = reason = OTHER_REASONS
+        if (group := self.get((heading, gist))) is None:
+            group = self[heading, gist] = Group(reason)
+        group.count += 1
+        if group.reason != reason:
+            group.reason = gist
+        if place is not None and len(group.examples) < EXAMPLES:
+            group.examples.append((place, example()))
+        return group
+
+
+class Report:
+    def __init__(self, on_change: Callable[[Change], None] = lambda change: None) -> None:
+        self._on_change = on_change
+        #: Those that got a verdict or were not rehearsed. Damaged and unknown lines are not events.
+        self.events = 0
+        self.standing_refusals = 0
+        self.changed: Counter[Fate] = Counter()
+        self.skipped: Counter[str] = Counter()
+        self.changes, self.skips, self.warnings = Groups(), Groups(), Groups()
+        self.not_loaded: set[str] = set()
+
+    def add(self, recorded: Recorded, before: Verdict, after: Verdict) -> None:
+        self.events += 1
+        if before.fate == after.fate:
+            self.standing_refusals += recorded.standing_refusal is not None
+            return
+        cause = before if after.fate == "allowed" and after.plugin is None else after
+        place = recorded.place
+        self.changed[after.fate] += 1
+        self._on_change(Change(place.file, place.line, before.fate, after.fate, cause.plugin, cause.reason))
+        self.changes.add(
+            Kind(before.fate, after.fate, cause.plugin), cause.reason or "", place, lambda: _brief(recorded)
+        )
+
+    def skip(self, skipped: Skipped) -> None:
+        self.events += skipped.kind == "not_rehearsed"
+        self.skipped[skipped.kind] += 1
+        self.skips.add(skipped.kind, skipped.why, skipped.place)
+
+    def warn(self, message: str) -> None:
+        self.warnings.add(None, message)
+
+
+def _brief(recorded: Recorded) -> str:
+    is_call = recorded.event == "tool.call"
+    e = tool_arguments(recorded.input) if is_call else recorded.input
+    main = next((e[key] for key in ("command", "file_path", "url", "text") if isinstance(e.get(key), str)), None)
+    shown = json.dumps(e, ensure_ascii=False) if main is None else main
+    return clip(f"{recorded.input['tool'] if is_call else recorded.event}: {shown}", 160)

@@ -1,0 +1,77 @@
+"""One configuration, open on one project, with nothing that can act."""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from hookfold.host.base.api_errors import ApiFailure
+from hookfold.host.base.errors import HookFailed, InvalidEvent
+from hookfold.host.config.config import Simulation
+from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.opening import open_host
+from hookfold.host.simulation.playing import DRY_CORES, play
+from hookfold.host.simulation.traffic import Json, Recorded, Skipped, Verdict
+from hookfold.host.simulation.verdicts import verdict_of, without_plugins
+from hookfold.protocol.catalogue import spec_of
+
+NEEDS_REAL_API = "needs --real-api"
+#: The calls that the present event's hooks were refused. A hook may swallow the error, so it is noted here.
+_withheld: ContextVar[list[str]] = ContextVar("withheld")
+
+
+def _withhold(method: str, e: Json) -> None:
+    _withheld.get([]).append(method)
+    raise ApiFailure(f"in a rehearsal, it {NEEDS_REAL_API}")
+
+
+class Stage:
+    def __init__(self, host: Host, absent_root: Path | None) -> None:
+        self.host, self._absent_root = host, absent_root
+
+    async def judge(self, recorded: Recorded) -> Verdict | Skipped:
+        _withheld.set(withheld := list[str]())
+        try:
+            played = await play(self.host, recorded, self._absent_root)
+        except InvalidEvent as error:
+            return Skipped(recorded.place, "damaged", str(error))
+        assert played.dispatch.answer is not None
+        if withheld:
+            return Skipped(recorded.place, "not_rehearsed", f"a hook called api.{withheld[0]}, which {NEEDS_REAL_API}")
+        if isinstance(failure := played.dispatch.answer.error, InvalidEvent):
+            return Skipped(recorded.place, "damaged", str(failure))
+        if failure is not None:
+            failed = (entry.plugin for entry in reversed(played.dispatch.answer.trace) if entry.outcome == "rejected")
+            why = str(failure) if isinstance(failure, HookFailed) else f"{type(failure).__name__}: {failure}"
+            return Verdict("refused", next(failed, None), why)
+        return verdict_of(played, recorded.result_rewritten_by)
+
+    def recorded_verdict(self, recorded: Recorded) -> Verdict:
+        return recorded.verdict or without_plugins(recorded, self.host._spec(recorded.event) or spec_of(recorded.event))
+
+
+@contextlib.asynccontextmanager
+async def open_stage(
+    options: Mapping[str, Any], root: str | None, *, real_api: bool, warn: Callable[[str], None]
+) -> AsyncIterator[Stage]:
+    """`options` are `open_host`'s."""
+    outside = () if real_api else ("process.run", "http.fetch")
+    cores = DRY_CORES | {method: functools.partial(_withhold, method) for method in outside}
+    with tempfile.TemporaryDirectory(prefix="hookfold-") as folder:
+        data_dir, absent_root = Path(folder, "data"), None
+        if root is not None and not os.path.isdir(root):  # a host needs a folder, but hooks judge paths as text
+            warn(f"the project {root} is not on this machine, so plugins find none of its files")
+            absent_root, root = Path(os.path.realpath(root)), os.path.join(folder, "project")
+            os.mkdir(root)
+        simulation = Simulation(may_act=False, forgives_users=True)
+        async with open_host(
+            **options, fail="closed", cores=cores, cwd=root, data_dir=data_dir, _may_watch=False, _simulation=simulation
+        ) as host:
+            for plugin in host.plugins:
+                if plugin.mode == "shadow":
+                    warn(f'{plugin.name} is in shadow, so it changes nothing here; rehearse it with mode = "enforce"')
+            yield Stage(host, absent_root)

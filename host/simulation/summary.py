@@ -1,0 +1,75 @@
+"""A report, as lines for a person."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rich.text import Text
+
+from hookfold.host.simulation.report import Group, Groups, Report
+from hookfold.protocol.text import printable
+
+SKIPS = {"not_rehearsed": "not rehearsed", "damaged": "damaged", "unknown": "unknown"}
+_FATES = {"refused": ("refused", "red"), "allowed": ("let through", "yellow"), "rewritten": ("rewritten", "cyan")}
+_SHOWN_REASONS = 12
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _by_heading(groups: Groups) -> list[tuple[Any, int, list[Group]]]:
+    headed: dict[object, list[Group]] = defaultdict(list)
+    for (heading, _), group in sorted(groups.items(), key=lambda item: -item[1].count):
+        headed[heading].append(group)
+    totals = [(heading, sum(group.count for group in within), within) for heading, within in headed.items()]
+    return sorted(totals, key=lambda total: -total[1])
+
+
+def _reasons(groups: list[Group]) -> Iterator[Text]:
+    for group in groups[:_SHOWN_REASONS]:
+        yield Text.assemble((f"{group.count:>7,}  ", "bold"), _text(group.reason or "(no reason was recorded)"))
+        for place, example in group.examples:
+            yield Text.assemble(" " * 11, _text(str(place), "dim"), _text(example and f"  {example}"))
+    if rest := groups[_SHOWN_REASONS:]:
+        yield Text(f"{sum(group.count for group in rest):>7,}  for {_count(len(rest), 'other reason')}", "dim")
+
+
+def problems(report: Report) -> Iterable[Text]:
+    for kind, total, groups in _by_heading(report.skips):
+        noun = "event" if kind == "not_rehearsed" else "line"
+        yield Text(f"{SKIPS[kind].capitalize()}: {_count(total, noun)}", "bold yellow")
+        yield from _reasons(groups)
+    for _, total, groups in _by_heading(report.warnings):
+        yield Text(f"Warnings: {total:,}", "bold yellow")
+        yield from _reasons(groups)
+    if report.not_loaded:
+        yield _text(f"Not loaded: {', '.join(sorted(report.not_loaded))}", "bold red")
+
+
+def lines(report: Report) -> Iterable[Text]:
+    for kind, total, groups in _by_heading(report.changes):
+        words, colour = _FATES[kind.after]
+        who = kind.plugin or "a hook"
+        if kind.after == "allowed":
+            heading = f"Now let through, {kind.before} before ({who})"
+        else:
+            heading = f"Now {words} by {who}, {kind.before} before"
+        yield _text(f"{heading}: {_count(total, 'event')}", f"bold {colour}")
+        yield from _reasons(groups)
+        yield Text()
+    if listed := list(problems(report)):
+        yield from (*listed, Text())
+    if standing := report.standing_refusals:
+        yield Text(f"{_count(standing, 'refusal')} by the agent's rules, its user or a command hook would stand.")
+    counts = [f"{report.changed[fate]:,} now {words}" for fate, (words, _) in _FATES.items()]  # type: ignore[index]
+    counts.append(f"{report.events - report.changed.total() - report.skipped['not_rehearsed']:,} unchanged")
+    if report.skipped["not_rehearsed"]:
+        counts.append(f"{report.skipped['not_rehearsed']:,} not rehearsed")
+    yield Text(f"{_count(report.events, 'event')}: {', '.join(counts)}", "bold")
+    if report.changed:
+        yield Text("--json lists every change.", "dim")

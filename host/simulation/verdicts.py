@@ -1,0 +1,64 @@
+"""What came of an event that was played, and whose doing it was."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hookfold.host.dispatch import authors
+from hookfold.host.simulation.playing import Played
+from hookfold.host.simulation.traffic import ALLOWED, Recorded, Verdict, asked, result_rewritten
+from hookfold.protocol.events import EventSpec
+
+_UNANSWERED = "the call needs approval, and nobody can be asked"
+
+
+def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
+    if not isinstance(core := recorded.core, dict):
+        return ALLOWED
+    if spec.refusal == "decision" and core.get("decision") == "ask":
+        return asked("engine", core.get("reason"))
+    return ALLOWED if (reason := spec.refusal_in(core)) is None else Verdict("refused", "engine", str(reason))
+
+
+def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
+    dispatch = played.dispatch
+    spec, answer = dispatch.spec, dispatch.answer
+    assert answer and answer.value
+    result = answer.value.data
+    if spec.refusal and (reason := spec.refusal_in(result)) is not None:
+        refuser = authors.refuser(dispatch)
+        if dispatch.asked_within and reason.startswith(_UNANSWERED):
+            return asked(dispatch.asked_within, reason.removeprefix(_UNANSWERED).removeprefix(": "))
+        return Verdict("refused", refuser, reason)
+    if spec.refusal == "decision" and result.get("decision") == "ask":
+        return asked(authors.asker(dispatch), result.get("reason"))
+    if plugins := authors.rewriters(dispatch):
+        return Verdict(
+            "rewritten", ", ".join(plugins), _what_changed(answer.trace[0].received, answer.trace[-1].received)
+        )
+    if spec.decides:
+        is_overruled = spec.refusal == "decision" and played.given and played.given.get("decision") != "allow"
+        return Verdict("allowed", authors.asker(dispatch), "it approves") if is_overruled else ALLOWED
+    if played.given is None:
+        return Verdict("rewritten", authors.author(dispatch, authors.substance, None), "it answered in core's place")
+    if played.chunks is not None:
+        if _said(played.chunks) == _said(played.given):
+            return ALLOWED
+        hearers = dict.fromkeys(entry.plugin for entry in answer.trace if entry.tier != "core")
+        return Verdict("rewritten", ", ".join(hearers), "the stream was rewritten")
+    plugins = authors.result_rewriters(dispatch)
+    if authors.substance(result) != authors.substance(played.given) and (plugins or spec.runs_tool):
+        return result_rewritten(plugins)
+    # A recorded result is already as these plugins left it, so they are taken to rewrite it for as long as they load.
+    plugins = [name for name in already_rewritten_by if any(one.name == name for one in dispatch.chain.plugins)]
+    return result_rewritten(plugins) if plugins else ALLOWED
+
+
+def _said(chunks: Any) -> object:
+    """However the text was cut."""
+    text = "".join(chunk["text"] for chunk in chunks if chunk["kind"] == "text")
+    return text, [chunk for chunk in chunks if chunk["kind"] not in ("text", "result")]
+
+
+def _what_changed(before: Any, after: Any) -> str:
+    keys = [key for key in before | after if before.get(key) != after.get(key)] if before and after else []
+    return f"it rewrote {', '.join(keys) or 'the event'}"

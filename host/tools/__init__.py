@@ -1,1 +1,0 @@
-"""The tool path, and the command hooks of `settings.json`."""

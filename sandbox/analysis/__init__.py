@@ -1,0 +1,1 @@
+"""What the host does to a plugin's source before any of it runs."""

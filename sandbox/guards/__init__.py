@@ -1,0 +1,1 @@
+"""What plugin code runs against in a worker."""
