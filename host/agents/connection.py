@@ -11,10 +11,11 @@ import msgspec
 
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import data_folder, read_record, replace_file, write_record
-from hookfold.host.service import client
 
 #: None removes the file.
 Changes = dict[Path, str | None]
+#: Users' settings hold this path, so it never moves.
+CLIENT = Path(__file__).parents[1] / "service/client.py"
 _MAX_BYTES = 8 << 20
 
 
@@ -40,7 +41,7 @@ def client_argv(*arguments: str) -> list[str]:
         str(python) if is_virtual else sys.executable,
         "-I",
         "-S",
-        client.__file__,
+        str(CLIENT),
         str(service_folder()),
         *arguments,
     ]

@@ -7,14 +7,15 @@ import click
 from rich.table import Table
 
 from hookfold.host.agents.connection import Changes, effective, text_of
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
 from hookfold.host.plugin_store.storage import locked
 from hookfold.host.service import control
-from hookfold.host.service.doctor import CLIS, Finding, examine
+from hookfold.host.service.doctor import Finding, examine
 
-_cli_argument = click.argument("cli", type=click.Choice(list(CLIS)))
+_cli_argument = click.argument("cli", type=click.Choice(list(AGENTS)))
 
 
 @click.command("install")
@@ -24,10 +25,10 @@ def install(cli: str, dry_run: bool) -> None:
     """Put your plugins behind an agent CLI, for this user."""
     with consent.rejecting_clearly():
         if dry_run:
-            _show(effective(CLIS[cli]().installing()))
+            _show(effective(AGENTS[cli].connection().installing()))
             return
         with locked():
-            connection = CLIS[cli]()
+            connection = AGENTS[cli].connection()
             connection.install(changes := effective(connection.installing()))
             control.record_environment()
         if changes:
@@ -48,7 +49,7 @@ def install(cli: str, dry_run: bool) -> None:
 def uninstall(cli: str) -> None:
     """Take out of an agent CLI what `install` put in."""
     with consent.rejecting_clearly(), locked():
-        connection = CLIS[cli]()
+        connection = AGENTS[cli].connection()
         connection.uninstall(changes := effective(connection.uninstalling()))
     _list(changes)
     say(f"{connection.title} {'is no longer' if changes else 'was not'} connected.")
@@ -58,9 +59,9 @@ def uninstall(cli: str) -> None:
 @common.json_option
 def doctor(as_json: bool) -> None:
     """Try the whole way from each connected CLI to the plugins for this folder. Exits 1 if anything is wrong."""
-    findings = [examine(cli, working_folder()) for cli in CLIS]
+    findings = [examine(cli, working_folder()) for cli in AGENTS]
     connected = [finding for finding in findings if finding.installed]
-    problems = [] if connected else [f"no CLI is connected; run `hookfold install {'|'.join(CLIS)}`"]
+    problems = [] if connected else [f"no CLI is connected; run `hookfold install {'|'.join(AGENTS)}`"]
     is_ok = not (problems or any(finding.problems for finding in connected))
     if as_json:
         click.echo(common.to_json({"ok": is_ok, "problems": problems, "clis": findings}))

@@ -2,19 +2,15 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from hookfold.host.agents.claude.installer import Claude
-from hookfold.host.agents.codex.installer import Codex
-from hookfold.host.agents.connection import Connection, service_folder
-from hookfold.host.agents.gemini.installer import Gemini
+from hookfold.host.agents.connection import service_folder
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.service import control
 
-CLIS: dict[str, Callable[[], Connection]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
 _OLDER_SERVICE = "the service of an earlier hookfold answered, since it still waits for a call; run this again later"
 
 
@@ -32,7 +28,7 @@ class Finding(msgspec.Struct):
 def examine(cli: str, cwd: Path) -> Finding:
     finding, connection = Finding(cli), None
     try:
-        connection = CLIS[cli]()
+        connection = AGENTS[cli].connection()
         if not (connection.is_recorded or connection.is_present()):
             return Finding(cli, installed=False)
         finding.problems += connection.problems()

@@ -12,10 +12,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from hookfold.host.agents.claude import messages as claude
-from hookfold.host.agents.codex import messages as codex
-from hookfold.host.agents.dialect import Dialect
-from hookfold.host.agents.gemini import messages as gemini
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
@@ -36,7 +33,6 @@ TIDY_SECONDS = 2.0
 _UPGRADE_SECONDS = 5 * 60.0
 #: For those that connected just before the socket was removed to be told to start another.
 _FAREWELL_SECONDS = 0.1
-_DIALECTS: dict[str, Dialect] = {"claude": claude, "codex": codex, "gemini": gemini}
 
 
 class _EnvironmentFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -126,7 +122,7 @@ class Service:
 
     async def answer(self, cli: str, message: bytes) -> Response:
         try:
-            dialect, payload = _DIALECTS[cli], plainly(json.loads(message))
+            dialect, payload = AGENTS[cli].dialect, plainly(json.loads(message))
             heard = None if "hookfold_probe" in payload else dialect.hear(payload)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")

@@ -13,11 +13,10 @@ from hookfold.host.agents.connection import (
     Connection,
     client_argv,
     effective,
-    service_folder,
     text_of,
     untouched,
 )
-from hookfold.host.service import client
+from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
 
 _MOD = Path(__file__).with_name("mod.js")
 _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
@@ -87,4 +86,5 @@ class Claude(Connection):
         done = subprocess.run(client_argv("start"), capture_output=True, timeout=_ASKING_SECONDS)
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-        return client.exchange(str(service_folder()), self.name, message)
+        argv = client_argv(self.name, "gate")
+        return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout

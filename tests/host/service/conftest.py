@@ -2,8 +2,8 @@ import pytest
 from homes import Home
 
 from hookfold.host.agents.connection import effective
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.service import control
-from hookfold.host.service.doctor import CLIS
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def connected(home):
     home.use()
-    for make in CLIS.values():
-        connection = make()
+    for agent in AGENTS.values():
+        connection = agent.connection()
         connection.install(effective(connection.installing()))
     control.record_environment()
     return home
