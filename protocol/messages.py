@@ -13,7 +13,7 @@ import msgspec
 
 from hookfold.protocol.events import EventSpec, Tier
 from hookfold.protocol.matchers import Fields
-from hookfold.protocol.verdict import Fail, FailureKind, Ground, Outcome
+from hookfold.protocol.verdict import Fail, FailureCause, FailureKind, Outcome
 
 VERSION = 1
 
@@ -67,7 +67,7 @@ class Fault(Part):
 class Imposed(Part):
     """Of a refusal that hookfold made for a hook. `acted`: it says that the action had already run."""
 
-    ground: Ground
+    failure_cause: FailureCause
     acted: bool
 
 
@@ -107,7 +107,7 @@ Frames = Annotated[tuple[Frame, ...], msgspec.Meta(max_length=MAX_FRAMES)]
 
 
 class Settle(Part):
-    """`failure` and `ground` are set if it failed, `called` if it had called `next`, and `ran` if core acted."""
+    """`failure` and `failure_cause` are set if it failed, `called` if it had called `next`, and `ran` if core acted."""
 
     path: Text
     link: Index
@@ -120,7 +120,7 @@ class Settle(Part):
     reason: Text | None = None
     failure: FailureKind | None = None
     handler_failure: Text | None = None
-    ground: Ground | None = None
+    failure_cause: FailureCause | None = None
     slept_ms: Millis = 0.0
     frames: Frames = ()
     handler_frames: Frames = ()
@@ -148,9 +148,9 @@ class EntryBeneath(Part):
 
 
 class Mark(Part):
-    """A link that is not simply run: with no `ground` it does not hear the dispatch, and with one it is re-entered."""
+    """A link that is not simply run. With a `failure_cause` it is re-entered, and without one it is hidden."""
 
-    ground: Ground | None = None
+    failure_cause: FailureCause | None = None
     #: A handler is asked about the first re-entry only, or its own calls would go round for ever.
     is_first: bool = False
 

@@ -11,7 +11,7 @@ FailureKind = Literal["throw", "timeout", "re-entry"]
 Fail = Literal["open", "closed"] | None
 
 
-class Ground(Enum):
+class FailureCause(Enum):
     """Why there is no answer."""
 
     #: It raised, overran, spun, returned the wrong shape or used up its own budget, or is quarantined for that.
@@ -34,13 +34,17 @@ class Verdict(Enum):
     RAISE = auto()
 
 
-def verdict(spec: EventSpec, fail: Fail, ground: Ground) -> Verdict:
+def verdict(spec: EventSpec, fail: Fail, failure_cause: FailureCause) -> Verdict:
     """Failing open covers a hook's own fault, and nothing else. For a hook whose handler, if any, gave no answer."""
-    if fail == "open" or spec.refusal_prolongs or ground in (Ground.CORE_RAISED, Ground.OWN_REENTRY):
+    if fail == "open" or spec.refusal_prolongs or failure_cause in (FailureCause.CORE_RAISED, FailureCause.OWN_REENTRY):
         return Verdict.BENEATH
     if fail is None:
         matters = spec.refusal or spec.streams or spec.side_effect
-        is_owed = matters if ground is Ground.HINDERED else ground is Ground.FOREIGN_REENTRY and spec.guards_tool
+        is_owed = (
+            matters
+            if failure_cause is FailureCause.HINDERED
+            else failure_cause is FailureCause.FOREIGN_REENTRY and spec.guards_tool
+        )
         if not is_owed:
             return Verdict.BENEATH
     return Verdict.REFUSE if spec.refusal else Verdict.RAISE
@@ -55,12 +59,18 @@ def outcome(stands: Verdict, kind: FailureKind, *, called: bool, raised: bool = 
     return "skipped" if not called else "rejected" if raised else "kept"
 
 
-def went_on_unjudged(spec: EventSpec, fail: Fail, ground: Ground | None, settled: Outcome, called: bool) -> bool:
+def went_on_unjudged(
+    spec: EventSpec, fail: Fail, failure_cause: FailureCause | None, settled: Outcome, called: bool
+) -> bool:
     """Whether a gating event went beneath a hook that had failed: the census's `failed_open`."""
-    if not spec.refusal or ground in (Ground.CORE_RAISED, Ground.OWN_REENTRY, Ground.FOREIGN_REENTRY):
+    if not spec.refusal or failure_cause in (
+        FailureCause.CORE_RAISED,
+        FailureCause.OWN_REENTRY,
+        FailureCause.FOREIGN_REENTRY,
+    ):
         return False
     if settled == "rejected":  # an error or an abort came afterwards
-        return ground is not None and called and verdict(spec, fail, ground) is Verdict.BENEATH
+        return failure_cause is not None and called and verdict(spec, fail, failure_cause) is Verdict.BENEATH
     return settled in ("skipped", "kept", "expired")
 
 

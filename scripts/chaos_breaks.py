@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from chaos_oracle import Problem
 from chaos_traffic import Traffic
 
-from hookfold.host.dispatch.recorder import Ledger
-from hookfold.host.dispatch.replay import log as recovery
+from hookfold.host.dispatch.recorder import DispatchRecorder
+from hookfold.host.dispatch.replay import log
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.pool import blame
 from hookfold.host.pool.worker import Worker
@@ -41,14 +41,16 @@ def _before(owner: object, name: str, first: Callable[..., object]) -> None:
 
 
 def _never_replay() -> None:
-    recovery.MAX_LOSSES.update(dict.fromkeys(recovery.MAX_LOSSES, 0))
+    log.MAX_LOSSES.update(dict.fromkeys(log.MAX_LOSSES, 0))
 
 
 def _fail_open() -> None:
     """As if any failure were the hook's own. The host decides only where there is no replay."""
     _never_replay()
     true_verdict = verdict.verdict
-    _replace(verdict, "verdict", lambda spec, fail, ground: true_verdict(spec, fail, verdict.Ground.OWN_FAULT))
+    _replace(
+        verdict, "verdict", lambda spec, fail, failure_cause: true_verdict(spec, fail, verdict.FailureCause.OWN_FAULT)
+    )
 
 
 def _judge_unready() -> None:
@@ -56,11 +58,11 @@ def _judge_unready() -> None:
 
 
 def _forget_nexts() -> None:
-    _replace(recovery.Memory, "recall_next", lambda memory, path, e: None)
+    _replace(log.ReplayLog, "recall_next", lambda replay_log, path, e: None)
 
 
 def _forget_api_calls() -> None:
-    _replace(recovery.Memory, "recall_api", lambda memory, place, digest: None)
+    _replace(log.ReplayLog, "recall_api", lambda replay_log, place, digest: None)
 
 
 def _drop_settles() -> None:
@@ -68,7 +70,7 @@ def _drop_settles() -> None:
     record = Segment.record
 
     def record_unless_replayed(segment: Segment, *arguments: Any, **keywords: Any) -> None:
-        if not segment.memory.losses:
+        if not segment.replay_log.losses:
             record(segment, *arguments, **keywords)
 
     _replace(Segment, "record", record_unless_replayed)
@@ -87,8 +89,8 @@ def _never_recover() -> None:
 
 
 def _keep_dispatches() -> None:
-    kept: list[Ledger] = []
-    _before(Ledger, "close", kept.append)
+    kept: list[DispatchRecorder] = []
+    _before(DispatchRecorder, "close", kept.append)
 
 
 def _keep_descriptors() -> None:
@@ -100,7 +102,7 @@ def _refuse_all() -> None:
     submit = Worker.submit
 
     def submit_or_give_up(worker: Worker, job: Segment) -> None:
-        if job.leg.spec.guards_tool:
+        if job.plan.spec.guards_tool:
             job.give_up("its worker is overloaded")
         else:
             submit(worker, job)

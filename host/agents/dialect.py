@@ -15,7 +15,7 @@ class Unable(Exception):
     """The CLI has no way to do what a hook asked for."""
 
 
-class Heard(Struct):
+class AgentMessage(Struct):
     kind: Kind
     session: str
     cwd: str
@@ -51,7 +51,7 @@ class Dialect(Protocol):
     #: Whether a hook may call `next` twice, or answer without it.
     IS_ONION: bool
 
-    def hear(self, payload: Json) -> Heard: ...
+    def hear(self, payload: Json) -> AgentMessage: ...
     def refuse(self, payload: Json, reason: str) -> Json: ...
     def submit(self, payload: Json, text: str, context: list[str]) -> Json: ...
     def proceed(self, payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:

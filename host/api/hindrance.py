@@ -2,9 +2,9 @@
 
 from hookfold.host.base.api_errors import Hindered, is_shortage
 from hookfold.host.base.errors import HookFailed
-from hookfold.host.base.values import Answer, Value, ground_of
+from hookfold.host.base.values import Answer, Value, failure_cause_of
 from hookfold.protocol.events import EventSpec
-from hookfold.protocol.verdict import Ground
+from hookfold.protocol.verdict import FailureCause
 
 #: The outcomes of a hook that let what is beneath it stand.
 _HANDS_OFF = frozenset({"passed", "skipped", "kept", "expired", "rejected"})
@@ -12,10 +12,10 @@ _HANDS_OFF = frozenset({"passed", "skipped", "kept", "expired", "rejected"})
 
 def hindrance(caller: str, hooked: EventSpec, spec: EventSpec, answer: Answer) -> str | None:
     """`hooked` is the event that the calling hook is hearing; `spec` is its call's."""
-    ground = ground_of(answer.value)
-    if ground is Ground.FOREIGN_REENTRY and hooked.is_notice:
+    failure_cause = failure_cause_of(answer.value)
+    if failure_cause is FailureCause.FOREIGN_REENTRY and hooked.is_notice:
         return None  # or a hook on a guard's notice that tried to get round that guard would break the notice too
-    if ground is Ground.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
+    if failure_cause is FailureCause.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
         return f"api.{spec.name} failed through no fault of its own"
     if spec.is_notice and answer.value is not None and spec.refusal_in(answer.value.data) is None:
         return None  # it has nothing to be misled by

@@ -12,9 +12,9 @@ from hookfold.host.api.nouns import Nouns
 from hookfold.host.api.timers import Timers
 from hookfold.host.base.api_errors import ApiFailure, Hindered, Refused
 from hookfold.host.base.values import Answer, Cause, Value, calling_session
-from hookfold.host.dispatch.call import Call, Work
+from hookfold.host.dispatch.call import HostCall, Work
 from hookfold.host.dispatch.cause import why_unheard
-from hookfold.host.dispatch.chain import Chain, Lease, Leg, Link, Route
+from hookfold.host.dispatch.chain import Chain, Lease, Link, Route, SegmentPlan
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.state import DispatchState, Origin
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -35,12 +35,10 @@ class Server:
         self.ever_provided: set[str] = set()
         self.nouns, self.timers = Nouns(services), Timers(services, present_chain)
 
-    def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: Call) -> Work:
+    def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: HostCall) -> Work:
         self.timers.end_turn(parent.id)
         hooks = parent.cause.hooks if link.index < 0 else (*parent.cause.hooks, link.key)
-        return _ApiCall(
-            self, parent, link.plugin, message, call, Cause(hooks, parent.id, parent.cause.readying)
-        ).perform
+        return _ApiCall(self, parent, link.plugin, message, call, Cause(hooks, parent.id, parent.cause.priming)).perform
 
     def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
         """Another plugin that hooks the call may be what keeps the earlier ones from ending."""
@@ -66,7 +64,13 @@ def _other_hearer(lease: Lease, caller: LoadedPlugin, method: str) -> str | None
 
 class _ApiCall:
     def __init__(
-        self, server: Server, parent: DispatchState, plugin: LoadedPlugin, message: CallApi, call: Call, cause: Cause
+        self,
+        server: Server,
+        parent: DispatchState,
+        plugin: LoadedPlugin,
+        message: CallApi,
+        call: HostCall,
+        cause: Cause,
     ) -> None:
         assert call.input is not None
         self.server, self.services, self.chain, self.session = server, server.services, parent.chain, parent.session
@@ -148,7 +152,7 @@ class _ApiCall:
     def _new_dispatch(self, lease: Lease, route: Route, e: Value) -> Dispatch:
         origin = Origin(self.plugin.name, self.plugin.tier)
         dispatch = Dispatch(self.services, self.server, lease, route, e, None, origin, self.session, self.cause)
-        dispatch.payer, dispatch.cwd = self.plugin, self.cwd
+        dispatch.charged_plugin, dispatch.cwd = self.plugin, self.cwd
         return dispatch
 
     async def _dispatch(self) -> Answer:
@@ -196,13 +200,13 @@ class _ApiCall:
             self.is_waiting = False
             yield
 
-    def _alone(self, lease: Lease, leg: Leg, e: object) -> Dispatch:
+    def _alone(self, lease: Lease, plan: SegmentPlan, e: object) -> Dispatch:
         """A provider or a timer: one link, with nothing beneath."""
-        dispatch = self._new_dispatch(lease, Route(leg.spec, [leg], []), Value.of(e, leg.limits.value_bytes))
+        dispatch = self._new_dispatch(lease, Route(plan.spec, [plan], []), Value.of(e, plan.limits.value_bytes))
         dispatch.core_ran = True
         return dispatch
 
-    def _firing(self, lease: Lease, leg: Leg) -> Dispatch:
-        firing = self._alone(lease, leg, {"timer": self.timer})
-        firing.cause = self.cause._replace(readying=None)
+    def _firing(self, lease: Lease, plan: SegmentPlan) -> Dispatch:
+        firing = self._alone(lease, plan, {"timer": self.timer})
+        firing.cause = self.cause._replace(priming=None)
         return firing

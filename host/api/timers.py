@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.dispatch.call import Call
-from hookfold.host.dispatch.chain import Chain, Lease, Leg, timer_leg
+from hookfold.host.dispatch.call import HostCall
+from hookfold.host.dispatch.chain import Chain, Lease, SegmentPlan, timer_plan
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
@@ -14,7 +14,7 @@ from hookfold.host.pool.services import Services
 _MIN_PERIOD_MS = 1.0
 
 #: Makes the dispatch of one firing.
-MakeFiring = Callable[[Lease, Leg], Dispatch]
+MakeFiring = Callable[[Lease, SegmentPlan], Dispatch]
 
 
 class Timers:
@@ -23,7 +23,9 @@ class Timers:
         #: By its id, the plugin of each firing that holds that plugin's turn.
         self._turns: dict[str, LoadedPlugin] = {}
 
-    def set(self, plugin: LoadedPlugin, number: int, ms: float, repeats: bool, call: Call, make: MakeFiring) -> None:
+    def set(
+        self, plugin: LoadedPlugin, number: int, ms: float, repeats: bool, call: HostCall, make: MakeFiring
+    ) -> None:
         if len(plugin.timers) >= (limit := plugin.limits.timers_per_plugin):
             raise ApiFailure(f"over the limit timers_per_plugin of {limit}")
         if plugin.timers.is_open and number not in plugin.timers:
@@ -36,7 +38,7 @@ class Timers:
         number: int,
         ms: float,
         repeats: bool,
-        call: Call,
+        call: HostCall,
         make: MakeFiring,
         scope: anyio.CancelScope,
     ) -> None:
@@ -66,14 +68,14 @@ class Timers:
     async def _fire(self, plugin: LoadedPlugin, make: MakeFiring) -> None:
         with self._present_chain().lease() as lease:
             pool = lease.chain.pool
-            firing = make(lease, leg := timer_leg(pool.worker_of(plugin), plugin))
+            firing = make(lease, plan := timer_plan(pool.worker_of(plugin), plugin))
             self._turns[firing.id] = plugin
             pool.hold(plugin)  # one that is still loading is on no chain yet
             try:
                 await firing.run_unattended()
             finally:
                 self.end_turn(firing.id)
-                leg.worker.jobs.forget(leg.id)
+                plan.worker.jobs.forget(plan.id)
                 pool.release(plugin)
 
     def end_turn(self, dispatch: str) -> None:

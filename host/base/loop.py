@@ -9,15 +9,15 @@ import anyio
 import sniffio
 
 
-class Bell(Protocol):
+class Waker(Protocol):
     """Wakes the one task that waits on it, if any. The waiter tests its own condition in a loop."""
 
     def wait(self) -> Awaitable[object]: ...
-    def ring(self) -> None: ...
+    def wake(self) -> None: ...
 
 
 class Loop(Protocol):
-    def bell(self) -> Bell: ...
+    def waker(self) -> Waker: ...
 
     def cancel_scope(self) -> anyio.CancelScope: ...
 
@@ -43,7 +43,7 @@ class _Trio:
         scope: anyio.CancelScope = self._scope()
         return scope
 
-    def bell(self) -> Bell:
+    def waker(self) -> Waker:
         return _TrioBell(self.lowlevel)
 
     def identify_in(self, context: Context) -> None:
@@ -71,7 +71,7 @@ class _TrioBell:
         self._task = None
         return self._lowlevel.Abort.SUCCEEDED
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if (task := self._task) is not None:
             self._task = None
             self._lowlevel.reschedule(task)
@@ -87,7 +87,7 @@ class _Asyncio:
     def cancel_scope(self) -> anyio.CancelScope:
         return self._scope()
 
-    def bell(self) -> Bell:
+    def waker(self) -> Waker:
         return _AsyncioBell(self.loop.create_future)
 
     def identify_in(self, context: Context) -> None:
@@ -114,6 +114,6 @@ class _AsyncioBell:
         self._future = waiting
         return waiting
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if self._future is not None and not self._future.done():
             self._future.set_result(None)

@@ -8,7 +8,7 @@ import msgspec
 from hookfold.host.base.plainly import plainly
 from hookfold.protocol.data import InvalidData, decode, pack, unpack_untrusted
 from hookfold.protocol.messages import Imposed
-from hookfold.protocol.verdict import Ground
+from hookfold.protocol.verdict import FailureCause
 
 _UNREAD: Any = object()
 
@@ -62,9 +62,9 @@ class Refusal(Value):
         self.imposed = imposed
 
 
-def ground_of(value: Value | None) -> Ground | None:
+def failure_cause_of(value: Value | None) -> FailureCause | None:
     """Why hookfold made this refusal, if it did."""
-    return value.imposed.ground if isinstance(value, Refusal) else None
+    return value.imposed.failure_cause if isinstance(value, Refusal) else None
 
 
 class TraceEntry(msgspec.Struct, gc=False):
@@ -136,7 +136,7 @@ class Cause(NamedTuple):
     #: The one that made the last.
     dispatch: str | None
     #: The id of the plugin that is being told of a session again, if it began with that.
-    readying: int | None = None
+    priming: int | None = None
 
 
 NO_CAUSE = Cause((), None)

@@ -20,7 +20,7 @@ from hookfold.host.config.files import absolute, absolute_all
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.pool.placement import place_of
+from hookfold.host.pool.placement import placement_of
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
 from hookfold.protocol.events import TIERS
 from hookfold.protocol.limits import TierLimits
@@ -113,7 +113,9 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         "shares_worker_with": [
             other.name
             for other in plugins
-            if other is not plugin and place_of(other) == place_of(plugin) and not (other.refusal or plugin.refusal)
+            if other is not plugin
+            and placement_of(other) == placement_of(plugin)
+            and not (other.refusal or plugin.refusal)
         ],
     }
 

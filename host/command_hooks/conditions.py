@@ -33,7 +33,7 @@ class Met(IntEnum):
     YES = 2
 
 
-class Call:
+class ToolUse:
     """The text of a command is parsed once, for all the rules."""
 
     def __init__(self, arguments: Mapping[str, Any], cwd: str, root: str) -> None:

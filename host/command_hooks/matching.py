@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hookfold.host.base.threads import in_thread
-from hookfold.host.command_hooks.conditions import Call, Met
+from hookfold.host.command_hooks.conditions import Met, ToolUse
 from hookfold.host.config.handlers import Command
 from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
 
@@ -25,13 +25,13 @@ async def matching(
     subject = os.path.basename(subject) if name == "FileChanged" else subject
     named = [(command, heard) for command in commands if (heard := [*filter(command.matches, (subject, *aliases))])]
     arguments = e.get("tool_input")
-    call = Call(arguments if isinstance(arguments, Mapping) else {}, cwd, root)
+    call = ToolUse(arguments if isinstance(arguments, Mapping) else {}, cwd, root)
     if any(command.condition for command, _ in named):  # parsing a long command would hold up the loop
         return await in_thread(_meeting, named, call, (subject, *aliases))
     return _meeting(named, call, (subject,))
 
 
-def _meeting(named: list[tuple[Command, list[str]]], call: Call, names: tuple[str, ...]) -> list[Match]:
+def _meeting(named: list[tuple[Command, list[str]]], call: ToolUse, names: tuple[str, ...]) -> list[Match]:
     found: dict[object, Match] = {}
     for command, matched in named:
         met, heard = Met.YES, matched[0]

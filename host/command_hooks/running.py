@@ -29,7 +29,7 @@ from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.decisions import Decision, is_final, merge, with_reason_of
 from hookfold.protocol.events import MANAGED
-from hookfold.protocol.verdict import Fail, FailureKind, Ground, Verdict
+from hookfold.protocol.verdict import Fail, FailureCause, FailureKind, Verdict
 
 #: What a shell exits with when it cannot run a program, and when it cannot find one.
 _CANNOT_START = (126, 127)
@@ -79,7 +79,7 @@ async def run_chain(dispatch: Dispatch, managed: Decision, view: View) -> Answer
 def late_notes(dispatch: Dispatch) -> Decision:
     """What async hooks have said in this session since it was last asked. A plugin's own call does not take it."""
     waiting = dispatch.services.late_notes
-    if not waiting or dispatch.payer is not None:
+    if not waiting or dispatch.charged_plugin is not None:
         return {}
     own = [entry for entry in waiting if entry[0] == dispatch.session]
     for entry in own:
@@ -157,12 +157,14 @@ class _Run:
                         held = self._exits.pop_all()
         except Flood as error:  # a refusal may be in there
             self._command = self._command._replace(is_closed=True)
-            return self._fail(str(error), "throw", Ground.OWN_FAULT)
+            return self._fail(str(error), "throw", FailureCause.OWN_FAULT)
         except (CommandFailed, ApiFailure, OSError, ValueError) as error:
             if isinstance(error, FileNotFoundError | PermissionError):
                 self._note_not_started()
-            ground = Ground.HINDERED if isinstance(error, Hindered) or is_shortage(error) else Ground.OWN_FAULT
-            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", ground)
+            failure_cause = (
+                FailureCause.HINDERED if isinstance(error, Hindered) or is_shortage(error) else FailureCause.OWN_FAULT
+            )
+            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", failure_cause)
         except BaseException:
             self._settle("rejected", reason="the dispatch was cancelled")
             raise
@@ -177,7 +179,7 @@ class _Run:
         if not self._command.is_async:
             return decision
         notes: Decision = {key: decision[key] for key in ("context", "messages") if key in decision}
-        if notes and self._dispatch.payer is None:
+        if notes and self._dispatch.charged_plugin is None:
             self._services.late_notes.append((self._dispatch.session, notes))
         return {}
 
@@ -200,7 +202,7 @@ class _Run:
         if fault is not None:
             if ran.exit_code in _CANNOT_START:
                 self._note_not_started()
-            return merge([decision, self._fail(fault, "throw", Ground.OWN_FAULT)])
+            return merge([decision, self._fail(fault, "throw", FailureCause.OWN_FAULT)])
         self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
         return decision
 
@@ -208,7 +210,7 @@ class _Run:
     async def _turn(self) -> AsyncIterator[None]:
         """Each takes descriptors, so only so many run at once. Those that nobody waits for have turns of their own."""
         services, wait_ms = self._services, self._dispatch.chain.limits.wait_ms
-        is_background = self._command.is_async or self._dispatch.payer is not None
+        is_background = self._command.is_async or self._dispatch.charged_plugin is not None
         turns = services.background_commands if is_background else services.commands
         with anyio.move_on_after(wait_ms / 1000) as waiting:
             await turns.acquire()
@@ -240,17 +242,17 @@ class _Run:
             self._exits.callback(self._process.close)
         return await self._process.finish(command.timeout_ms)
 
-    def _fail(self, why: str, kind: FailureKind, ground: Ground) -> Decision:
+    def _fail(self, why: str, kind: FailureKind, failure_cause: FailureCause) -> Decision:
         spec, plugin = self._spec, self._command.file.path.name
         fail: Fail = "closed" if self._command.is_closed else None
         # One that cannot block has nobody to raise to either.
-        stands = verdict.verdict(spec, fail, ground) if self._gates else Verdict.BENEATH
+        stands = verdict.verdict(spec, fail, failure_cause) if self._gates else Verdict.BENEATH
         outcome, refuses = verdict.outcome(stands, kind, called=False), stands is Verdict.REFUSE
         self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
         msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False, fail=fail)})"
         self._note("failure", msg, error=kind, outcome=outcome)
         reason = verdict.reason(f"a command hook in {plugin}", fail, why)
-        if refuses and ground is Ground.HINDERED:
+        if refuses and failure_cause is FailureCause.HINDERED:
             self._dispatch.command_hindrance = reason
         return spec.refuse(reason) if refuses else {}
 
@@ -263,7 +265,7 @@ class _Run:
     def _note(self, kind: str, msg: str, **fields: object) -> None:
         dispatch, command = self._dispatch, self._command
         tool_use_id = dispatch.e.data.get("tool_use_id")
-        (dispatch.payer.budget.census if dispatch.payer else self._services.census).note(
+        (dispatch.charged_plugin.budget.census if dispatch.charged_plugin else self._services.census).note(
             kind,
             msg,
             dispatch=dispatch.id,

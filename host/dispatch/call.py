@@ -6,10 +6,10 @@ from typing import Literal
 
 import anyio
 
-from hookfold.host.base.loop import Bell
+from hookfold.host.base.loop import Waker
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.dispatch.chain import Lease
-from hookfold.host.dispatch.replay.log import Place
+from hookfold.host.dispatch.replay.log import CallSite
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages
 
@@ -18,7 +18,7 @@ Kind = Literal["next", "quick", "long", "wait"]
 Work = Callable[[], Awaitable[Answer]]
 
 
-class Call:
+class HostCall:
     """`id` is the worker's number for it while the worker awaits it, and otherwise 0."""
 
     id = 0
@@ -33,7 +33,7 @@ class Call:
     # The rest are for `api` calls.
     plugin: LoadedPlugin | None = None
     lease: Lease
-    place: Place | None = None
+    site: CallSite | None = None
     digest = size = 0
     is_detached = False
     #: Whether a replay must make it afresh: a read that was forgotten, or a timer that has not had its one firing.
@@ -60,7 +60,7 @@ class Call:
 class Feed:
     """The chunks of a streaming `next`, kept until the worker is done with them in case it is lost."""
 
-    def __init__(self, send: Callable[[Value], None], room: Bell) -> None:
+    def __init__(self, send: Callable[[Value], None], room: Waker) -> None:
         self._send, self._room = send, room
         self.chunks: deque[Value] = deque()
         self.consumed = 0
@@ -73,5 +73,5 @@ class Feed:
 
     def take(self) -> Value:
         self.consumed += 1
-        self._room.ring()
+        self._room.wake()
         return self.chunks.popleft()

@@ -8,9 +8,9 @@ import anyio
 from hookfold.host.base.errors import HookFailed, HostClosed
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.dispatch import checks
-from hookfold.host.dispatch.call import Call, Feed
+from hookfold.host.dispatch.call import Feed, HostCall
 from hookfold.host.dispatch.chain import Link
-from hookfold.host.dispatch.replay.log import NEXT_VALUES, Place
+from hookfold.host.dispatch.replay.log import NEXT_VALUES, CallSite
 from hookfold.host.dispatch.state import Stage
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages, verdict
@@ -29,7 +29,7 @@ class Calls:
 
     def __init__(self, segment: "Segment") -> None:
         self._segment = segment
-        self._running: set[Call] = set()
+        self._running: set[HostCall] = set()
         self._last_id = 0
         #: By link, the `api` calls made so far; and by plugin, the size of those that are running.
         self._api_calls: dict[int, int] = {}
@@ -38,7 +38,7 @@ class Calls:
         self.hindered: set[int] = set()
         self._last_quick: dict[int, anyio.Event] = {}
         #: By the worker's number, the calls that it is waiting for.
-        self.awaited: dict[int, Call] = {}
+        self.awaited: dict[int, HostCall] = {}
         #: How many `next` calls are running, and how many of those and of quick ones.
         self.descending = self.blocking = 0
 
@@ -48,47 +48,47 @@ class Calls:
         self._take_id(message.call)
         if segment.is_aborted:
             return
-        if segment.memory.has_claimed(message.path):
+        if segment.replay_log.has_claimed(message.path):
             raise ProtocolError("it called next twice on one path")
-        if (call := segment.memory.recall_next(message.path, e)) is None:
-            call = Call("next", e)
-            call.is_firm = segment.leg.spec.is_always_stored
-            segment.dispatch.has_passed_append |= segment.leg.tier == "append"
+        if (call := segment.replay_log.recall_next(message.path, e)) is None:
+            call = HostCall("next", e)
+            call.is_firm = segment.plan.spec.is_always_stored
+            segment.dispatch.has_passed_append |= segment.plan.tier == "append"
             call.feed = (
                 None
                 if segment.sink is None
-                else Feed(functools.partial(self._send_chunk, call), segment.services.loop.bell())
+                else Feed(functools.partial(self._send_chunk, call), segment.services.loop.waker())
             )
             call.work = functools.partial(segment.descend, e, bypass, call.feed, message.path)
             if why := checks.disguise(segment, e):
                 call.work = functools.partial(_failed, why)
-            elif not segment.memory.has_room_for_next():
+            elif not segment.replay_log.has_room_for_next():
                 call.work = functools.partial(
                     _over_limit, f"of {NEXT_VALUES} times value_mb, in one segment's next calls"
                 )
                 call.input = e = segment.e
             elif (
-                (payer := segment.dispatch.payer)
+                (charged_plugin := segment.dispatch.charged_plugin)
                 and message.path
-                and not segment.memory.charge(payer.budget, len(e.blob))
+                and not segment.replay_log.charge(charged_plugin.budget, len(e.blob))
             ):
-                call.work = functools.partial(_over_limit, f"values_held of {payer.limits.values_held}")
+                call.work = functools.partial(_over_limit, f"values_held of {charged_plugin.limits.values_held}")
                 call.input = e = segment.e
-            segment.memory.next_bytes += len(e.blob) if e is not segment.e else 0
-            segment.memory.remember_next(message.path, call)
+            segment.replay_log.next_bytes += len(e.blob) if e is not segment.e else 0
+            segment.replay_log.remember_next(message.path, call)
             self._start(call)
         elif call.input is not None and call.input.blob != e.blob:
             segment.diverged(None, "it passed another event to next(), and got the result of the first")
         segment.nexts[message.call] = call
-        if segment.memory.has_room_for_next():
+        if segment.replay_log.has_room_for_next():
             segment.held[message.call] = e
         self._await(message.call, call)
 
-    def _send_chunk(self, call: Call, chunk: Value) -> None:
+    def _send_chunk(self, call: HostCall, chunk: Value) -> None:
         if call.id:
             self._segment.send(messages.Chunk(self._segment.id, call.id, chunk.blob))
         else:
-            self._segment.bell.ring()
+            self._segment.waker.wake()
 
     def call_api(self, message: messages.CallApi) -> None:
         segment = self._segment
@@ -96,35 +96,37 @@ class Calls:
         self._take_id(message.call)
         spec = segment.dispatch.chain.events.get(message.method)
         digest, is_read = hash(message.input), spec is None or not spec.side_effect
-        place = Place(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
-        if (call := segment.memory.recall_api(place, digest)) is None:
-            if (earlier := segment.heritage and segment.heritage.recall_api(place, digest)) is not None:
-                call = Call("wait", e, earlier.outcome)
+        site = CallSite(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
+        if (call := segment.replay_log.recall_api(site, digest)) is None:
+            if (earlier := segment.parent and segment.parent.recall_api(site, digest)) is not None:
+                call = HostCall("wait", e, earlier.outcome)
             else:
                 call = self._new_api_call(message, link, e)
-            call.place, call.digest = place, digest
-            segment.memory.remember_api(place, call)
+            call.site, call.digest = site, digest
+            segment.replay_log.remember_api(site, call)
             self._start(call)
         elif call.digest != digest:
             segment.diverged(
                 message.link, f"it called api.{message.method} with other arguments; the first call stands"
             )
         if call.id:  # a replay has come to it twice
-            self._start(call := Call("wait", None, call.outcome))
+            self._start(call := HostCall("wait", None, call.outcome))
         self._await(message.call, call)
 
-    def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> Call:
+    def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> HostCall:
         segment = self._segment
-        dispatch, call = segment.dispatch, Call(spec_of(message.method).pace, e)
+        dispatch, call = segment.dispatch, HostCall(spec_of(message.method).pace, e)
         call.plugin, call.is_stale = link.plugin, bool(message.timer)
         call.lease, call.size, budget = dispatch.chain.lease(), len(e.blob), link.plugin.budget
         self._api_calls[message.link] = count = self._api_calls.get(message.link, 0) + 1
         self._api_bytes[link.plugin] = held = self._api_bytes.get(link.plugin, 0) + call.size
         # Its first few calls for another's dispatch are that one's load, which must not use up its budget.
-        is_own_load = dispatch.payer is link.plugin or any(name == link.plugin.name for name, _ in dispatch.cause.hooks)
+        is_own_load = dispatch.charged_plugin is link.plugin or any(
+            name == link.plugin.name for name, _ in dispatch.cause.hooks
+        )
         is_rationed = is_own_load or count > _FREE_CALLS
         previous = self._last_quick.get(message.link)
-        if is_timer := segment.leg.role == "timer":
+        if is_timer := segment.plan.role == "timer":
             self.charge_timer(message.spent_ms)
         if excess := _excess(link.plugin, call, held):
             work = segment.api.refuse(dispatch, link, message, excess)
@@ -154,18 +156,18 @@ class Calls:
         self._charge_up_to(self._spent_ms if has_ended else max(self._spent_ms, self._charged_ms))
 
     def _charge_up_to(self, ms: float) -> None:
-        self._segment.leg.links[0].plugin.budget.timer_cpu.take(ms - self._charged_ms)
+        self._segment.plan.links[0].plugin.budget.timer_cpu.take(ms - self._charged_ms)
         self._charged_ms = ms
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
         self._take_id(alarm.call)
         clock = self._segment.services.clock
 
-        async def ring() -> Answer:
+        async def wake() -> Answer:
             await clock.sleep(alarm.ms)
             return Answer(None)
 
-        self._start(call := Call("wait", None, ring))
+        self._start(call := HostCall("wait", None, wake))
         self._await(alarm.call, call)
 
     def cancel(self, cancel: messages.Cancel) -> None:
@@ -183,7 +185,7 @@ class Calls:
         if credit.consumed > call.feed.consumed + len(call.feed.chunks):
             raise ProtocolError("it gave credit for chunks that it was not sent")
         while call.feed.consumed < credit.consumed:
-            self._segment.memory.is_complete = False
+            self._segment.replay_log.is_complete = False
             call.feed.take()
 
     def _take_id(self, call_id: int) -> None:
@@ -191,10 +193,10 @@ class Calls:
             raise ProtocolError("it used a call's number twice")
         self._last_id = call_id
 
-    def _start(self, call: Call) -> None:
+    def _start(self, call: HostCall) -> None:
         segment = self._segment
-        limit = segment.leg.limits.calls_in_flight
-        if len(self._running) > 2 * limit * len(segment.leg.links):
+        limit = segment.plan.limits.calls_in_flight
+        if len(self._running) > 2 * limit * len(segment.plan.links):
             call.work = functools.partial(_over_limit, f"calls_in_flight of {limit}")
         self._running.add(call)
         self.descending += call.kind == "next"
@@ -202,7 +204,7 @@ class Calls:
         if not (call.kind == "next" and segment.offer_inline(call)):
             segment.services.spawn(self._perform_in_child, call, context=segment.dispatch.context)
 
-    def _await(self, call_id: int, call: Call) -> None:
+    def _await(self, call_id: int, call: HostCall) -> None:
         call.id = call_id
         self.awaited[call_id] = call
         for chunk in call.feed.chunks if call.feed else ():
@@ -210,7 +212,7 @@ class Calls:
         if call.answer is not None:
             self._reply(call)
 
-    async def perform(self, call: Call) -> None:
+    async def perform(self, call: HostCall) -> None:
         answer, depth = None, self._segment.services.depth
         outside = depth.set(self._segment.depth + 1)
         try:
@@ -225,7 +227,7 @@ class Calls:
             depth.reset(outside)
             self.finish(call, answer)
 
-    async def _perform_in_child(self, call: Call) -> None:
+    async def _perform_in_child(self, call: HostCall) -> None:
         try:
             await self.perform(call)
         except BaseException as error:
@@ -233,7 +235,7 @@ class Calls:
             if call.is_detached and isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
 
-    def finish(self, call: Call, answer: Answer | None) -> None:
+    def finish(self, call: HostCall, answer: Answer | None) -> None:
         if call not in self._running:
             return
         segment = self._segment
@@ -257,31 +259,31 @@ class Calls:
             call.ended.set()
         if call.id and not (segment.is_aborted and answer is None):
             self._reply(call)
-        if call.place is not None:
-            segment.memory.weigh_api(call.place, call, segment.leg.links[call.place.link].plugin.budget)
+        if call.site is not None:
+            segment.replay_log.weigh_api(call.site, call, segment.plan.links[call.site.link].plugin.budget)
         elif answer is not None and answer.value is not None:
-            segment.memory.next_bytes += len(answer.value.blob)
+            segment.replay_log.next_bytes += len(answer.value.blob)
         if segment.stage is not Stage.RUNNING or segment.is_aborted:
-            segment.bell.ring()
+            segment.waker.wake()
 
-    def _reply(self, call: Call) -> None:
+    def _reply(self, call: HostCall) -> None:
         segment, call_id, answer = self._segment, call.id, call.answer
         assert answer is not None
         del self.awaited[call_id]
         call.id = 0
         reply = messages.Reply(segment.id, call_id, answer.value.blob if answer.value else None)
         if answer.error is not None:
-            reply.error = checks.error_for_worker(segment.leg, answer, call_id if call.kind == "next" else 0)
+            reply.error = checks.error_for_worker(segment.plan, answer, call_id if call.kind == "next" else 0)
         if answer.hindrance is not None and call.kind != "next":
             reply.hindrance = answer.hindrance
-            self.hindered.update([call.place.link] if call.place else ())
+            self.hindered.update([call.site.link] if call.site else ())
         if call.kind == "next":
-            reply.ran = verdict.has_acted(segment.leg.spec, segment.dispatch.core_ran)
+            reply.ran = verdict.has_acted(segment.plan.spec, segment.dispatch.core_ran)
             reply.held = call_id in segment.held
             if reply.held and answer.value is not None:
                 segment.held[-call_id] = answer.value
-            if segment.leg.reads_trace:
-                reply.trace, reply.values = checks.trace_for_worker(segment.leg, answer.trace)
+            if segment.plan.reads_trace:
+                reply.trace, reply.values = checks.trace_for_worker(segment.plan, answer.trace)
         segment.send(reply)
 
     def cancel_all(self) -> None:
@@ -316,7 +318,7 @@ class Calls:
             del self._segment
 
 
-def _excess(plugin: LoadedPlugin, call: Call, held_bytes: int) -> str | None:
+def _excess(plugin: LoadedPlugin, call: HostCall, held_bytes: int) -> str | None:
     """Waiting would not help: the host holds a call from the moment that it is made."""
     budget, limits = plugin.budget, plugin.limits
     may_outlive = call.kind == "long"

@@ -4,7 +4,7 @@ from hookfold.host.base.values import Cause
 from hookfold.host.dispatch.chain import Link
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.messages import Mark
-from hookfold.protocol.verdict import Ground
+from hookfold.protocol.verdict import FailureCause
 
 
 def why_unheard(
@@ -28,4 +28,4 @@ def reentry(link: Link, cause: Cause, origin_plugin: str, origin_tier: str) -> M
         return None
     callers = {name for name, _ in cause.hooks[cause.hooks.index(link.key) :]}
     is_own = callers == {link.plugin.name} and (origin_tier == "core" or origin_plugin == link.plugin.name)
-    return Mark(Ground.OWN_REENTRY if is_own else Ground.FOREIGN_REENTRY, is_first=times == 1)
+    return Mark(FailureCause.OWN_REENTRY if is_own else FailureCause.FOREIGN_REENTRY, is_first=times == 1)

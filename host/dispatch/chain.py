@@ -56,7 +56,7 @@ class Link:
         return NotRun(self.plugin.name, self.name, self.plugin.tier, reason)
 
 
-class Leg:
+class SegmentPlan:
     """The plan of a segment: neighbouring links in one worker."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Leg:
                 break
         return bool(candidates) and any(link.could_match(e) for link in candidates)
 
-    def plan(self) -> Plan:
+    def message(self) -> Plan:
         links = [
             PlannedLink(
                 link.plugin.id,
@@ -115,22 +115,25 @@ class Leg:
 class Route:
     """`absent` lists the hooks that refused plugins would have had here, so that the census shows the hole."""
 
-    def __init__(self, spec: EventSpec, seats: list[Leg], absent: list[NotRun]) -> None:
-        #: Only `seats` and `all_links` have the shadows, so that no rule can come to depend on one.
-        self.seats, self.all_links = seats, [link for leg in seats for link in leg.links]
-        self.spec, self.legs, self.absent = spec, [leg for leg in seats if not leg.is_shadow], absent
-        self.links = [link for leg in self.legs for link in leg.links]
-        self.is_hooked = bool(seats or absent)
+    def __init__(self, spec: EventSpec, plans_with_shadows: list[SegmentPlan], absent: list[NotRun]) -> None:
+        #: Only `plans_with_shadows` and `all_links` have the shadows, so that no rule can come to depend on one.
+        self.plans_with_shadows, self.all_links = (
+            plans_with_shadows,
+            [link for plan in plans_with_shadows for link in plan.links],
+        )
+        self.spec, self.plans, self.absent = spec, [plan for plan in plans_with_shadows if not plan.is_shadow], absent
+        self.links = [link for plan in self.plans for link in plan.links]
+        self.is_hooked = bool(plans_with_shadows or absent)
         has_rule = spec.managed_decision_stands or spec.answer_is_screened
-        self.is_policed = spec.is_always_stored or (has_rule and bool(self.legs_of(*MANAGED)))
+        self.is_policed = spec.is_always_stored or (has_rule and bool(self.plans_of(*MANAGED)))
         #: Encoded once: it is most of the work of an event that no hook matches.
         self.all_missed = msgspec.Raw(msgspec.json.encode([link.not_run(MISSED) for link in self.links] + absent))
 
-    def legs_of(self, *tiers: str) -> list[Leg]:
-        return [leg for leg in self.legs if leg.tier in tiers]
+    def plans_of(self, *tiers: str) -> list[SegmentPlan]:
+        return [plan for plan in self.plans if plan.tier in tiers]
 
-    def seats_of(self, *tiers: str) -> list[Leg]:
-        return [leg for leg in self.seats if leg.tier in tiers]
+    def plans_with_shadows_of(self, *tiers: str) -> list[SegmentPlan]:
+        return [plan for plan in self.plans_with_shadows if plan.tier in tiers]
 
 
 class Chain:
@@ -156,7 +159,7 @@ class Chain:
         self.unused_tables: list[UnusedTable] = []
         self.limits, self.value_bytes = config.limits, config.limits.value_bytes
         self._place()
-        self.events = {**events, **{name: leg.spec for name, leg in self._providers.items()}}
+        self.events = {**events, **{name: plan.spec for name, plan in self._providers.items()}}
         self._selections: dict[tuple[str, bool | None], frozenset[str]] = {}
         self._leases = 0
         self.is_retired = False
@@ -168,8 +171,8 @@ class Chain:
         pool = self.pool
         self._epoch = pool.epoch
         self._routes: dict[str, Route] = {}
-        self._providers: dict[str, Leg] = {
-            hook.pattern: Leg(
+        self._providers: dict[str, SegmentPlan] = {
+            hook.pattern: SegmentPlan(
                 pool.worker_of(plugin), spec := call_spec(hook.pattern), [Link(plugin, index, hook, spec)], "provide"
             )
             for plugin in self.plugins
@@ -182,7 +185,7 @@ class Chain:
         self._place()
 
     @property
-    def providers(self) -> dict[str, Leg]:
+    def providers(self) -> dict[str, SegmentPlan]:
         if self._epoch != self.pool.epoch:
             self._follow_workers()
         return self._providers
@@ -224,7 +227,7 @@ class Chain:
         groups = itertools.groupby(
             links, lambda link: (self.pool.worker_of(link.plugin), link.plugin.is_shadow and link)
         )
-        return Route(spec, [Leg(worker, spec, list(group)) for (worker, _), group in groups], absent)
+        return Route(spec, [SegmentPlan(worker, spec, list(group)) for (worker, _), group in groups], absent)
 
     def _selected(self, pattern: str, generator: bool | None) -> frozenset[str]:
         if (pattern, generator) not in self._selections:
@@ -235,8 +238,11 @@ class Chain:
         return self._selections[pattern, generator]
 
     def _forget_plans(self) -> None:
-        for leg in (*self._providers.values(), *(leg for route in self._routes.values() for leg in route.seats)):
-            leg.worker.jobs.forget(leg.id)
+        for plan in (
+            *self._providers.values(),
+            *(plan for route in self._routes.values() for plan in route.plans_with_shadows),
+        ):
+            plan.worker.jobs.forget(plan.id)
 
     def _retire(self) -> None:
         self.is_retired = True
@@ -278,5 +284,5 @@ class Lease:
     __exit__ = release
 
 
-def timer_leg(worker: Worker, plugin: LoadedPlugin) -> Leg:
-    return Leg(worker, TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER)], "timer")
+def timer_plan(worker: Worker, plugin: LoadedPlugin) -> SegmentPlan:
+    return SegmentPlan(worker, TIMER, [Link(plugin, -1, Registration(TIMER.name, "timer"), TIMER)], "timer")

@@ -3,7 +3,7 @@
 from hookfold.host.base.api_errors import ApiFailure, Hindered
 from hookfold.host.base.errors import HookFailed
 from hookfold.host.base.values import Answer, Refusal, TraceEntry, Value
-from hookfold.host.dispatch.chain import Leg, Link
+from hookfold.host.dispatch.chain import Link, SegmentPlan
 from hookfold.host.dispatch.state import Bypass, SegmentState
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
@@ -16,13 +16,13 @@ _WITHHELD = "(its message is withheld, since a managed plugin hooks this call)"
 
 
 def _link(segment: SegmentState, position: int) -> Link:
-    if position >= len(segment.leg.links) or segment.marks.get(position) is messages.HIDDEN:
+    if position >= len(segment.plan.links) or segment.marks.get(position) is messages.HIDDEN:
         raise ProtocolError("it named a link that is not in the segment")
-    return segment.leg.links[position]
+    return segment.plan.links[position]
 
 
 def sized(segment: SegmentState, blob: bytes) -> Value:
-    if len(blob) > segment.leg.limits.value_bytes:
+    if len(blob) > segment.plan.limits.value_bytes:
         raise ProtocolError("it sent a value that is over the limit value_mb")
     return Value(blob)
 
@@ -36,19 +36,19 @@ def _value(segment: SegmentState, sent: int | bytes) -> Value:
 
 
 def call_next(segment: SegmentState, call: messages.CallNext) -> tuple[Value, Bypass]:
-    leg, bypass = segment.leg, segment.bypass
-    if leg.role != "hooks":
+    plan, bypass = segment.plan, segment.bypass
+    if plan.role != "hooks":
         raise ProtocolError("it called next from a provider or a timer")
     if (e := _value(segment, call.input)) is not segment.e:
-        leg.spec.check_input(e.data)
-        if leg.spec.dropped_pins(segment.e.data, e.data):
+        plan.spec.check_input(e.data)
+        if plan.spec.dropped_pins(segment.e.data, e.data):
             raise ProtocolError("it dropped a pinned field")
     for position, tier in call.jumps:
-        if tier not in JUMPS.get(leg.tier, ()):
-            raise ProtocolError(f"a hook in the {leg.tier} tier may not jump to {tier}")
+        if tier not in JUMPS.get(plan.tier, ()):
+            raise ProtocolError(f"a hook in the {plan.tier} tier may not jump to {tier}")
         if tier not in _link(segment, position).plugin.inventory.jumps:
             raise ProtocolError(f"a hook made a jump to {tier} that is not in its inventory")
-        between = TIERS[TIERS.index(leg.tier) + 1 : TIERS.index(tier)]
+        between = TIERS[TIERS.index(plan.tier) + 1 : TIERS.index(tier)]
         bypass = {**dict.fromkeys(between, _link(segment, position).plugin.name), **bypass}
     return e, bypass
 
@@ -57,9 +57,9 @@ def disguise(segment: SegmentState, passed: Value) -> str | None:
     """The worker checks each hook's step. Two hooks could still drop some text, and then put bytes in its place."""
     try:
         if passed is not segment.e:
-            segment.leg.spec.check_passed(segment.dispatch.e.data, passed.data)
+            segment.plan.spec.check_passed(segment.dispatch.e.data, passed.data)
     except InvalidData as error:
-        return f"the {segment.leg.tier} tier passed on a malformed event: {error}"
+        return f"the {segment.plan.tier} tier passed on a malformed event: {error}"
     return None
 
 
@@ -71,24 +71,26 @@ def call_api(segment: SegmentState, call: messages.CallApi) -> tuple[Link, Value
 
 
 def report(segment: SegmentState, report: messages.Report) -> None:
-    count = len(segment.leg.links)
+    count = len(segment.plan.links)
     for settle in report.settles:
         if settle.link >= count:
             raise ProtocolError("it settled a link that is not in the segment")
     for position in (*report.missed, *report.reentered, *(fault.link for fault in report.faults)):
         _link(segment, position)
-    if len(segment.settles) + len(segment.memory.faults) > 3 * count * count * (segment.leg.limits.calls_per_hook + 1):
+    if len(segment.settles) + len(segment.replay_log.faults) > 3 * count * count * (
+        segment.plan.limits.calls_per_hook + 1
+    ):
         raise ProtocolError("it settled more links than the limit calls_per_hook allows")
 
 
 def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
     """None if no link wanted the event."""
-    leg, nexts = segment.leg, segment.nexts
+    plan, nexts = segment.plan, segment.nexts
     if done.error is not None and done.error.kind == "Unheard" and not done.error.call:
-        if segment.memory.last_next is not None or segment.emitted or leg.role != "hooks":
+        if segment.replay_log.last_next is not None or segment.emitted or plan.role != "hooks":
             raise ProtocolError("it passed over an event that it had acted on")
         return None
-    links, tier, event = leg.links, leg.tier, leg.spec.name
+    links, tier, event = plan.links, plan.tier, plan.spec.name
     values = [*(_value(segment, sent) for sent in done.values), None]
     try:
         trace = [
@@ -107,12 +109,12 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
     if done.result is None:
         raise ProtocolError("it gave neither a result nor an error")
     result = _value(segment, done.result)
-    leg.spec.check_result(result.data)
-    if leg.spec.users_only_tighten and all(link.tightens_only for link in links):
+    plan.spec.check_result(result.data)
+    if plan.spec.users_only_tighten and all(link.tightens_only for link in links):
         decisions = [call.answer.value.data for call in nexts.values() if call.answer and call.answer.value]
         if all(verdict.loosens(result.data, beneath) for beneath in decisions or [None]):
             raise ProtocolError("it loosened a decision without `approve`")
-    if len(links) == 1 and verdict.must_consult(leg.spec, result.data):  # of several, an inner one may have answered
+    if len(links) == 1 and verdict.must_consult(plan.spec, result.data):  # of several, an inner one may have answered
         answers = [call.answer for call in nexts.values() if call.answer]
         if all(one.value is not None and verdict.loosens(result.data, one.value.data) for one in answers):
             raise ProtocolError("it asked without heeding the links beneath it")
@@ -123,7 +125,7 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
 
 def _error(segment: SegmentState, error: messages.Error) -> Exception:
     if not error.call:
-        if segment.leg.role == "hooks":
+        if segment.plan.role == "hooks":
             return HookFailed(error.message)
         return (Hindered if error.kind == "Hindered" else ApiFailure)(error.message)
     call = segment.nexts.get(error.call)
@@ -132,27 +134,27 @@ def _error(segment: SegmentState, error: messages.Error) -> Exception:
     return call.answer.error
 
 
-def _is_screen(leg: Leg, entry: TraceEntry) -> bool:
+def _is_screen(plan: SegmentPlan, entry: TraceEntry) -> bool:
     """Whether that leg may not read the text of errors from that link or beneath."""
     return (
-        leg.tier == "user" and entry.tier == "append" and not entry._is_bypassed and spec_of(entry.event).hides_errors
+        plan.tier == "user" and entry.tier == "append" and not entry._is_bypassed and spec_of(entry.event).hides_errors
     )
 
 
-def error_for_worker(leg: Leg, answer: Answer, call: int) -> messages.Error:
+def error_for_worker(plan: SegmentPlan, answer: Answer, call: int) -> messages.Error:
     error = answer.error
     try:
-        text = _WITHHELD if any(_is_screen(leg, entry) for entry in answer.trace) else str(error)
+        text = _WITHHELD if any(_is_screen(plan, entry) for entry in answer.trace) else str(error)
     except Exception:
         text = "(its message could not be read)"
     return messages.Error(clip(type(error).__name__, 200), clip(text), call)
 
 
-def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.EntryBeneath], list[bytes]]:
+def trace_for_worker(plan: SegmentPlan, trace: list[TraceEntry]) -> tuple[list[messages.EntryBeneath], list[bytes]]:
     """A user's hook may not read what an `append` link removed. Contents that would not fit a frame are left out."""
     blobs: list[bytes] = []
     places: dict[Value | None, int] = {None: -1}
-    room = leg.limits.value_bytes
+    room = plan.limits.value_bytes
 
     def place(value: Value | None) -> int:
         nonlocal room
@@ -163,11 +165,11 @@ def trace_for_worker(leg: Leg, trace: list[TraceEntry]) -> tuple[list[messages.E
                 blobs.append(value.blob)
         return places[value]
 
-    rows, is_hidden, is_screened = [], False, any(_is_screen(leg, entry) for entry in trace)
+    rows, is_hidden, is_screened = [], False, any(_is_screen(plan, entry) for entry in trace)
     for entry in trace:
         contents = (-1, -1) if is_hidden else (place(entry._received), place(entry._returned))
         is_safe = not (is_hidden or (is_screened and entry.tier != "user")) or entry._is_bypassed
         reason = entry.reason if is_safe else None
         rows.append(messages.EntryBeneath(entry.plugin, entry.tier, entry.outcome, reason, entry.ms, *contents))
-        is_hidden |= leg.tier == "user" and entry.tier == "append"
+        is_hidden |= plan.tier == "user" and entry.tier == "append"
     return rows, blobs

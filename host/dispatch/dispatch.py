@@ -16,11 +16,11 @@ from hookfold.host.base.errors import HookFailed, HostClosed, InvalidEvent, NoCo
 from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.cause import reentry, why_unheard
-from hookfold.host.dispatch.chain import Lease, Leg, Route
+from hookfold.host.dispatch.chain import Lease, Route, SegmentPlan
 from hookfold.host.dispatch.managed.deciding import Deciding
 from hookfold.host.dispatch.managed.screening import Screening
-from hookfold.host.dispatch.managed.tiers import Stretches, without_stand_in
-from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.managed.tiers import TierRunner, without_stand_in
+from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
 from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
@@ -36,7 +36,7 @@ _CLEAN_UP_SECONDS = 1.0
 
 class Dispatch(DispatchState):
     #: While it runs.
-    _ledger: Ledger | None = None
+    _recorder: DispatchRecorder | None = None
 
     def __init__(
         self,
@@ -61,15 +61,15 @@ class Dispatch(DispatchState):
         if not (route.is_hooked or self.is_recorded):
             self.answer = await self._run_core(self.e, _NO_BYPASS, sink)
             return self.answer
-        self._ledger, self.context = Ledger(self), copy_context()
-        if self.payer is None or self.spec.runs_tool:
-            self.services.in_flight.add(self._ledger)
+        self._recorder, self.context = DispatchRecorder(self), copy_context()
+        if self.charged_plugin is None or self.spec.runs_tool:
+            self.services.in_flight.add(self._recorder)
         try:
             if route.is_policed:
                 rule = Deciding if self.spec.managed_decision_stands else Screening
-                running = rule(Stretches(self, self._fold, self._run_core)).run()
+                running = rule(TierRunner(self, self._fold, self._run_core)).run()
             else:
-                running = self._descend(route.seats, self._run_core, 0, self.e, _NO_BYPASS, sink)
+                running = self._descend(route.plans_with_shadows, self._run_core, 0, self.e, _NO_BYPASS, sink)
             if (tracing := self.services.tracing) is None:
                 self.answer = await running
             else:
@@ -81,8 +81,11 @@ class Dispatch(DispatchState):
                 self.answer = Answer(None, error if isinstance(error, Exception) else None)  # for the record
             raise
         finally:
-            ledger, self._ledger = self._ledger, None  # or the cycle would keep a large event until it is collected
-            ledger.close()
+            recorder, self._recorder = (
+                self._recorder,
+                None,
+            )
+            recorder.close()
 
     async def judge_again(self, e: object, give: Callable[[Value], object], *, only_late: bool = False) -> Answer:
         """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it.
@@ -92,19 +95,19 @@ class Dispatch(DispatchState):
         judge = self
         if only_late:
             judge = copy.copy(self)
-            late = self._ledger.reached_late(self.route.legs_of("append")) if self._ledger else []
+            late = self._recorder.reached_late(self.route.plans_of("append")) if self._recorder else []
             if not late:
                 return Answer(Value.of(give(self.e), self.chain.limits.frame_bytes))
             judge.audience = [link.plugin for link in late]
-        answer = await Stretches(judge, judge._fold, self._run_core).judge(
+        answer = await TierRunner(judge, judge._fold, self._run_core).judge(
             checked_input(self.chain, self.spec, e), give
         )
         if not only_late:
             self.judged_again = without_stand_in(answer.trace)
         return answer
 
-    def _fold(self, legs: list[Leg], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
-        return self._descend(legs, bottom, 0, e, bypass, None)
+    def _fold(self, plans: list[SegmentPlan], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
+        return self._descend(plans, bottom, 0, e, bypass, None)
 
     async def run_unattended(self) -> None:
         """No caller is there to take what a core raises past the hooks, and it must not end the host."""
@@ -123,9 +126,9 @@ class Dispatch(DispatchState):
         self.answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
         if self.route.is_hooked or self.is_recorded:
             with self.services.tracing(self.id, self.spec.name) if self.services.tracing else nullcontext():
-                ledger = Ledger(self)
-            ledger.reasons = dict.fromkeys(self.route.links, why)
-            ledger.close()
+                recorder = DispatchRecorder(self)
+            recorder.reasons = dict.fromkeys(self.route.links, why)
+            recorder.close()
         return self.answer
 
     def moved_to(self, lease: Lease) -> "Dispatch":
@@ -140,35 +143,42 @@ class Dispatch(DispatchState):
         route, cause = self.lease.route(event), self.cause._replace(dispatch=self.id)
         value = checked_input(self.chain, route.spec, e)
         beside = Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
-        beside.payer, beside.cwd = self.payer, self.cwd
+        beside.charged_plugin, beside.cwd = self.charged_plugin, self.cwd
         return beside
 
     async def _descend(
-        self, legs: list[Leg], bottom: Bottom, start: int, e: Value, bypass: Bypass, sink: Sink | None, path: str = ""
+        self,
+        plans: list[SegmentPlan],
+        bottom: Bottom,
+        start: int,
+        e: Value,
+        bypass: Bypass,
+        sink: Sink | None,
+        path: str = "",
     ) -> Answer:
         """Everything from the leg `start` down, once."""
         jumped: list[TraceEntry] = []
         answer: Answer | None
-        if (ledger := self._ledger) is None:
+        if (recorder := self._recorder) is None:
             return Answer(None, HookFailed("the dispatch has ended"))
-        for index in range(start, len(legs)):
-            leg = legs[index]
-            if leg.is_shadow:
-                if (shadow := self._shadow(leg, e, bypass)) is None:
+        for index in range(start, len(plans)):
+            plan = plans[index]
+            if plan.is_shadow:
+                if (shadow := self._shadow(plan, e, bypass)) is None:
                     continue
                 answer = await shadow.beside(
-                    partial(self._descend, legs, bottom, index + 1, e, bypass, path=path), sink
+                    partial(self._descend, plans, bottom, index + 1, e, bypass, path=path), sink
                 )
                 break
-            if not leg.could_match(e.data):
-                ledger.missed_whole(leg)
+            if not plan.could_match(e.data):
+                recorder.missed_whole(plan)
                 continue
-            marks = self._marks(ledger, leg)
-            if leg.tier in bypass:
-                jumped += ledger.bypassed(leg, e, marks, bypass[leg.tier])
-            elif not marks or self._is_heard(ledger, leg, e, marks):
-                beneath = partial(self._descend, legs, bottom, index + 1)
-                segment = Segment(self, ledger, self.api, leg, beneath, e, marks, bypass, sink)
+            marks = self._marks(recorder, plan)
+            if plan.tier in bypass:
+                jumped += recorder.bypassed(plan, e, marks, bypass[plan.tier])
+            elif not marks or self._is_heard(recorder, plan, e, marks):
+                beneath = partial(self._descend, plans, bottom, index + 1)
+                segment = Segment(self, recorder, self.api, plan, beneath, e, marks, bypass, sink)
                 if (answer := await segment.run()) is not None:
                     break
         else:
@@ -176,55 +186,55 @@ class Dispatch(DispatchState):
         assert answer is not None
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
 
-    def _shadow(self, leg: Leg, e: Value, bypass: Bypass) -> Shadow | None:
-        if leg.tier in bypass or not leg.could_match(e.data):
+    def _shadow(self, plan: SegmentPlan, e: Value, bypass: Bypass) -> Shadow | None:
+        if plan.tier in bypass or not plan.could_match(e.data):
             return None
-        shadow = Shadow(self, self.api, leg, e)
-        shadow.marks = self._marks(shadow.ledger, leg)
+        shadow = Shadow(self, self.api, plan, e)
+        shadow.marks = self._marks(shadow.recorder, plan)
         return shadow if shadow.marks.get(0) is not HIDDEN and shadow.is_admitted() else None
 
     def note_core_begun(self) -> None:
         was_run, self.core_ran = self.core_ran, True
-        if not was_run and self._ledger is not None and self._ledger.is_waiting:
-            self._ledger.note_waiting()
+        if not was_run and self._recorder is not None and self._recorder.is_waiting:
+            self._recorder.note_waiting()
 
-    def _marks(self, ledger: Ledger, leg: Leg) -> dict[int, Mark]:
+    def _marks(self, recorder: DispatchRecorder, plan: SegmentPlan) -> dict[int, Mark]:
         if self.origin.tier == "core" and not (
-            self.cause.hooks or leg.worker.has_down_plugins or self.audience is not None
+            self.cause.hooks or plan.worker.has_down_plugins or self.audience is not None
         ):
             return _NO_MARKS
         marks: dict[int, Mark] = {}
-        for position, link in enumerate(leg.links if leg.role == "hooks" else ()):
-            by_shadow = self.payer is not None and self.payer.is_shadow
+        for position, link in enumerate(plan.links if plan.role == "hooks" else ()):
+            by_shadow = self.charged_plugin is not None and self.charged_plugin.is_shadow
             why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier, by_shadow)
             if link.plugin.is_down and link.fail != "closed":
                 why = f"its plugin is {link.plugin.info().state}"
             if (
-                self.cause.readying
+                self.cause.priming
                 and self.spec.is_notice
                 and link.plugin.tier == "user"
-                and self.payer is not link.plugin
+                and self.charged_plugin is not link.plugin
             ):
                 why = "the caller was being told of the open sessions"  # and a broken hook here would keep it unready
             if self.audience is not None and link.plugin not in self.audience:
                 why = self.why_not_audience
             if why:
                 marks[position] = HIDDEN
-                ledger.reasons[link] = why
+                recorder.reasons[link] = why
             elif (mark := reentry(link, self.cause, self.origin.plugin, self.origin.tier)) is not None:
                 marks[position] = mark
         return marks
 
-    def _is_heard(self, ledger: Ledger, leg: Leg, e: Value, marks: dict[int, Mark]) -> bool:
-        if any(marks.get(at) is not HIDDEN and link.could_match(e.data) for at, link in enumerate(leg.links)):
+    def _is_heard(self, recorder: DispatchRecorder, plan: SegmentPlan, e: Value, marks: dict[int, Mark]) -> bool:
+        if any(marks.get(at) is not HIDDEN and link.could_match(e.data) for at, link in enumerate(plan.links)):
             return True
-        ledger.missed_whole(leg)
+        recorder.missed_whole(plan)
         return False
 
     async def _run_core(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         spec, began = self.spec, perf_counter()
         value = failure = None
-        if self.payer is None and self.services.is_closed():  # a plugin's call checks as it reaches the embedder
+        if self.charged_plugin is None and self.services.is_closed():
             raise HostClosed("the host closed during this dispatch")
         try:
             if self.core is None:

@@ -10,7 +10,7 @@ from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import TraceEntry, Value
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.dispatch import authors
-from hookfold.host.dispatch.chain import Lease, Leg, Link
+from hookfold.host.dispatch.chain import Lease, Link, SegmentPlan
 from hookfold.host.dispatch.state import DispatchState
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import HIDDEN, Frame, Mark, Settle
@@ -23,13 +23,13 @@ def _label(value: object) -> str | None:
     return value[:200] if type(value) is str else None
 
 
-class Ledger:
+class DispatchRecorder:
     __slots__ = (
         "_dispatch",
         "began",
         "_tool_use_id",
         "_settled",
-        "_missed_legs",
+        "_missed_plans",
         "reasons",
         "_holders",
         "_late_lease",
@@ -42,11 +42,11 @@ class Ledger:
         self._dispatch, self.began = dispatch, perf_counter()
         self._tool_use_id = _label(dispatch.e.data.get("tool_use_id"))
         self._settled: set[Link] = set()
-        self._missed_legs: set[Leg] = set()
+        self._missed_plans: set[SegmentPlan] = set()
         #: Why a link did not run, where that is known.
         self.reasons: dict[Link, str] = {}
         self._holders = 1
-        self._share = None if dispatch.payer is None else dispatch.payer.budget.census
+        self._share = None if dispatch.charged_plugin is None else dispatch.charged_plugin.budget.census
         self._is_muted = self.is_waiting = False
         self._late_lease: Lease | None = None
 
@@ -84,24 +84,27 @@ class Ledger:
             core_ran=dispatch.core_ran,
         )
 
-    def missed_whole(self, leg: Leg) -> None:
-        self._missed_legs.add(leg)
+    def missed_whole(self, plan: SegmentPlan) -> None:
+        self._missed_plans.add(plan)
 
-    def reached_late(self, legs: list[Leg]) -> list[Link]:
+    def reached_late(self, plans: list[SegmentPlan]) -> list[Link]:
         """Those that have run, although their matcher turned the event away on another pass."""
         missed = (
-            link for leg in legs for link in leg.links if leg in self._missed_legs or self.reasons.get(link) == MISSED
+            link
+            for plan in plans
+            for link in plan.links
+            if plan in self._missed_plans or self.reasons.get(link) == MISSED
         )
         return [link for link in missed if link in self._settled]
 
-    def bypassed(self, leg: Leg, e: Value, marks: Mapping[int, Mark], by: str) -> list[TraceEntry]:
+    def bypassed(self, plan: SegmentPlan, e: Value, marks: Mapping[int, Mark], by: str) -> list[TraceEntry]:
         event, reason = self._dispatch.spec.name, f"bypassed by {by}"
-        links = [link for at, link in enumerate(leg.links) if marks.get(at) is not HIDDEN and link.could_match(e.data)]
-        self.missed_whole(leg)
+        links = [link for at, link in enumerate(plan.links) if marks.get(at) is not HIDDEN and link.could_match(e.data)]
+        self.missed_whole(plan)
         for link in links:
             self.reasons[link] = reason
             self.note("bypass", link, f"{link.plugin.name} {event} skipped: {reason}", by=by)
-        return [TraceEntry(link.plugin.name, leg.tier, event, "skipped", reason, 0.0, e, None, True) for link in links]
+        return [TraceEntry(link.plugin.name, plan.tier, event, "skipped", reason, 0.0, e, None, True) for link in links]
 
     def reentered(self, link: Link) -> None:
         dispatch = self._dispatch
@@ -109,12 +112,12 @@ class Ledger:
         why = f"re-entry (its own frame is being dispatched; origin {dispatch.origin.plugin})"
         self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
 
-    def settle(self, leg: Leg, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
+    def settle(self, plan: SegmentPlan, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
         """`abandoned`: their worker is lost, and the dispatch goes on without them."""
         if self._share is not None and not self._may_write(len(settles)):
             return
-        dispatch, links = self._dispatch, leg.links
-        census, spec, budget_ms = dispatch.services.census, dispatch.spec, leg.limits.hook_ms
+        dispatch, links = self._dispatch, plan.links
+        census, spec, budget_ms = dispatch.services.census, dispatch.spec, plan.limits.hook_ms
         now, run, seq = datetime.now(UTC), census.run, census.seq
         records, notable = [], []
         for settle in settles:
@@ -125,7 +128,7 @@ class Ledger:
             record = SettleRecord(
                 VERSION, now, run, seq, "settle",
                 f"{link.settled_text}{settle.total_ms:.1f}ms (worker hop, next() included)",
-                dispatch.id, link.plugin.name, link.name, leg.tier, spec.name, settle.outcome,
+                dispatch.id, link.plugin.name, link.name, plan.tier, spec.name, settle.outcome,
                 settle.refused and settle.outcome in _OWN_ANSWER,
                 settle.self_ms * 1000 // 1 / 1000, settle.total_ms * 1000 // 1 / 1000, budget_ms,
                 dispatch.session, self._tool_use_id,
@@ -133,9 +136,11 @@ class Ledger:
             # fmt: on
             if settle.outcome != "passed":
                 record.reason = settle.reason and printable(settle.reason)
-                is_unjudged = verdict.went_on_unjudged(spec, link.fail, settle.ground, settle.outcome, settle.called)
+                is_unjudged = verdict.went_on_unjudged(
+                    spec, link.fail, settle.failure_cause, settle.outcome, settle.called
+                )
                 is_unjudged |= abandoned and spec.refusal is not None
-                record.failed_open = is_unjudged and leg.role == "hooks" and not settle.refused
+                record.failed_open = is_unjudged and plan.role == "hooks" and not settle.refused
                 notable.append((link, settle))
             records.append(self._finished(record) if link.plugin.is_shadow else record)
         census.seq = seq
@@ -143,19 +148,19 @@ class Ledger:
         if self._share is not None:
             self._share.charge()
         for link, settle in notable:
-            self._explain(leg, link, settle)
+            self._explain(plan, link, settle)
 
     def _finished(self, record: SettleRecord) -> SettleRecord:
         """Of a shadow, which refuses nothing and lets nothing through."""
         record.shadow, record.refused, record.failed_open = True, False, False
         return record
 
-    def _explain(self, leg: Leg, link: Link, settle: Settle) -> None:
+    def _explain(self, plan: SegmentPlan, link: Link, settle: Settle) -> None:
         name, spec = link.plugin.name, self._dispatch.spec
         if settle.failure == "re-entry" and settle.outcome != "caught":
             self.reentered(link)
         elif settle.failure:
-            msg = f"hook failed: {name}: {settle.reason} ({spec.name}; {_consequence(leg, link, settle)})"
+            msg = f"hook failed: {name}: {settle.reason} ({spec.name}; {_consequence(plan, link, settle)})"
             self.note(
                 "failure", link, msg, error=settle.failure, outcome=settle.outcome, **_traceback(link, settle.frames)
             )
@@ -163,7 +168,7 @@ class Ledger:
             msg = f"handler failed: {name}: {settle.handler_failure} ({spec.name}; it counts as absent)"
             frames = _traceback(link, settle.handler_frames)
             self.note("failure", link, msg, error="handler", outcome=settle.outcome, **frames)
-        if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect and not leg.is_shadow:
+        if settle.outcome == "returned" and settle.refused and settle.ran and spec.side_effect and not plan.is_shadow:
             self.note(
                 "warning", link, f"{name} refused {spec.name} after next(): core had already run, and is not undone"
             )
@@ -237,12 +242,12 @@ class Ledger:
         route = self._dispatch.route
         if len(self._settled) == len(route.links):
             return route.absent
-        if len(self._missed_legs) == len(route.legs) and not self._settled and not self.reasons:
+        if len(self._missed_plans) == len(route.plans) and not self._settled and not self.reasons:
             return route.all_missed
         return [
-            link.not_run(self.reasons.get(link) or (MISSED if leg in self._missed_legs else "it was not reached"))
-            for leg in route.legs
-            for link in leg.links
+            link.not_run(self.reasons.get(link) or (MISSED if plan in self._missed_plans else "it was not reached"))
+            for plan in route.plans
+            for link in plan.links
             if link not in self._settled
         ] + route.absent
 
@@ -254,10 +259,10 @@ def _traceback(link: Link, frames: Sequence[Frame]) -> dict[str, list[str]]:
     return {"traceback": lines} if lines else {}
 
 
-def _consequence(leg: Leg, link: Link, settle: Settle) -> str:
-    if leg.is_shadow:
+def _consequence(plan: SegmentPlan, link: Link, settle: Settle) -> str:
+    if plan.is_shadow:
         return "it is in shadow, so nothing changes"
-    if leg.role != "hooks":
-        return "its caller gets the error" if leg.role == "provide" else "this firing of its timer is lost"
+    if plan.role != "hooks":
+        return "its caller gets the error" if plan.role == "provide" else "this firing of its timer is lost"
     by_handler = link.catches and not settle.handler_failure
     return verdict.consequence(settle.outcome, called=settle.called, fail=link.fail, by_handler=by_handler)

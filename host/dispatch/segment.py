@@ -9,12 +9,13 @@ import anyio
 from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.census.records import MISSED
-from hookfold.host.dispatch import checks, readiness
+from hookfold.host.dispatch import checks
+from hookfold.host.dispatch import unprimed as readiness
 from hookfold.host.dispatch.api_server import ApiServer
-from hookfold.host.dispatch.call import Call
+from hookfold.host.dispatch.call import HostCall
 from hookfold.host.dispatch.calls import Calls
-from hookfold.host.dispatch.chain import Leg, Link
-from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.chain import Link, SegmentPlan
+from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.replay.fallback import (
     fall_back,
     links_in_play,
@@ -22,8 +23,8 @@ from hookfold.host.dispatch.replay.fallback import (
     reject_unsettled,
     trace_of_aborted,
 )
-from hookfold.host.dispatch.replay.log import Memory
-from hookfold.host.dispatch.replay.split import Heritage, Parts
+from hookfold.host.dispatch.replay.log import ReplayLog
+from hookfold.host.dispatch.replay.split import ParentSegment, SplitReplay
 from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState, Stage
 from hookfold.host.pool.job import Loss
 from hookfold.host.pool.loaded import LoadedPlugin, Readiness
@@ -32,7 +33,7 @@ from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.messages import Mark
-from hookfold.protocol.verdict import Ground
+from hookfold.protocol.verdict import FailureCause
 
 #: What a worker holds for a segment: its event, encoded and as data, and a hook's copy; and so much for each link.
 _COPIES, _LINK_BYTES = 3, 4_096
@@ -47,45 +48,45 @@ class Segment(SegmentState):
     is_aborted = False
     _forwarded = 0
     _answer: Answer | None = None
-    _beneath: Call | None = None
+    _beneath: HostCall | None = None
     _why_given_up = ""
     _interruption: BaseException | None = None
     #: The dispatch's own task runs a call if it is free, so that core usually runs where `dispatch` was called.
-    _inline: Call | None = None
+    _inline: HostCall | None = None
 
     def __init__(
         self,
         dispatch: DispatchState,
-        ledger: Ledger,
+        recorder: DispatchRecorder,
         api: ApiServer,
-        leg: Leg,
+        plan: SegmentPlan,
         descend: Descend,
         e: Value,
         marks: dict[int, Mark],
         bypass: Bypass,
         sink: Sink | None,
-        heritage: Heritage | None = None,
+        parent: ParentSegment | None = None,
     ) -> None:
-        self.dispatch, self.ledger, self.descend, self.api = dispatch, ledger, descend, api
+        self.dispatch, self.recorder, self.descend, self.api = dispatch, recorder, descend, api
         self.services = services = dispatch.services
-        self.leg, self.e, self.marks, self.bypass, self.sink, self.heritage = leg, e, marks, bypass, sink, heritage
-        self.depth, self.weight = services.depth.get(), _COPIES * len(e.blob) + _LINK_BYTES * (1 + len(leg.links))
+        self.plan, self.e, self.marks, self.bypass, self.sink, self.parent = plan, e, marks, bypass, sink, parent
+        self.depth, self.weight = services.depth.get(), _COPIES * len(e.blob) + _LINK_BYTES * (1 + len(plan.links))
         self.session, self.streams = dispatch.session, sink is not None
-        self.id, self.plan_id, self.worker = next(services.segment_ids), leg.id, leg.worker
-        self.bell = services.loop.bell()
-        self.memory = Memory(leg.limits)
+        self.id, self.plan_id, self.worker = next(services.segment_ids), plan.id, plan.worker
+        self.waker = services.loop.waker()
+        self.replay_log = ReplayLog(plan.limits)
         self.settles, self.nexts, self.held = {}, {}, {0: e}
         self.calls: Calls = Calls(self)
         self.passed_over = set()
         self.outbox: deque[Value] = deque()
-        if heritage is not None:
-            self.memory.faults = heritage.faults(len(leg.links))
+        if parent is not None:
+            self.replay_log.faults = parent.faults(len(plan.links))
 
     async def run(self) -> Answer | None:
         """None if no link wanted the event after all."""
         if self.worker.state is WorkerState.RETIRED:
             self.services.require_open()
-        self.ledger.hold()
+        self.recorder.hold()
         self.worker.submit(self)
         try:
             while True:
@@ -100,68 +101,68 @@ class Segment(SegmentState):
                     return await fall_back(self, self._why_given_up)
                 elif self.stage is Stage.DONE and not self.calls.blocking:
                     break
-                elif self.stage is Stage.PARTED:
-                    return await self._run_in_parts()
+                elif self.stage is Stage.SPLIT:
+                    return await self._run_split()
                 elif self.id in self.worker.jobs.waiting:
                     await self._wait_to_start()
                 else:
-                    await self.bell.wait()
+                    await self.waker.wait()
         except BaseException:
             self._abort("the dispatch was cancelled")
             with anyio.CancelScope(shield=True):
                 while self.calls.descending:
-                    await self.bell.wait()
+                    await self.waker.wait()
             self.dispatch.cut_short = trace_of_aborted(self)
             raise
         finally:
-            self.memory.release()
+            self.replay_log.release()
         answer = self._answer
         if answer is not None and self._beneath is not None and self._beneath.is_cancelled:
             answer.trace += () if self._beneath.answer and self._beneath.answer.trace else self.dispatch.cut_short
-        if answer is not None and self.memory.losses:
+        if answer is not None and self.replay_log.losses:
             answer = reconcile(self, answer)
-        if answer is not None and self.leg.spec.shapes_load and self.leg.tier not in MANAGED:
+        if answer is not None and self.plan.spec.shapes_load and self.plan.tier not in MANAGED:
             answer = await self._only_observed(answer)
         self.calls.unlink()
         return answer
 
     async def _wait_to_start(self) -> None:
-        wait_ms, waiting, dispatch = self.leg.limits.wait_ms, self.worker.jobs.waiting, self.dispatch
+        wait_ms, waiting, dispatch = self.plan.limits.wait_ms, self.worker.jobs.waiting, self.dispatch
         plugin = self.unready_plugin() if self.worker.jobs.has_unready_plugins else None
         if plugin is not None and plugin.readiness is Readiness.STUCK:
             del waiting[self.id]
-            self.give_up(f"{plugin.name} is kept from hearing session.start: {plugin.why_untold}")
+            self.give_up(f"{plugin.name} is kept from hearing session.start: {plugin.why_unprimed}")
             return
         began, waited = anyio.current_time(), dispatch.waited
         with anyio.move_on_after(max(wait_ms / 1000 - waited, wait_ms / 1000 * _LEAST_WAIT)) as waited_out:
-            await self.bell.wait()
+            await self.waker.wait()
         dispatch.waited = max(dispatch.waited, waited + anyio.current_time() - began)
         if waited_out.cancelled_caught and self.id in waiting:
             why = self.worker.why_waiting(waiting.pop(self.id))
             self.give_up(f"{why}, and the limit wait_ms of {wait_ms:g}ms has passed")
 
-    async def _run_in_parts(self) -> Answer:
-        def run_part(leg: Leg, *arguments: Any) -> Awaitable[Answer | None]:
-            return Segment(self.dispatch, self.ledger, self.api, leg, *arguments).run()
+    async def _run_split(self) -> Answer:
+        def run_part(plan: SegmentPlan, *arguments: Any) -> Awaitable[Answer | None]:
+            return Segment(self.dispatch, self.recorder, self.api, plan, *arguments).run()
 
         try:
             while self.calls.blocking > self.calls.descending:  # a hook's quick calls run in order
-                await self.bell.wait()
-            answer = await Parts(self, self.ledger, self.descend, run_part).run(self.sink)
+                await self.waker.wait()
+            answer = await SplitReplay(self, self.recorder, self.descend, run_part).run(self.sink)
         finally:
             reject_unsettled(self, _NOT_REACHED, all_in_play=False)
             self.calls.end()
         while self.calls.blocking:
-            await self.bell.wait()
+            await self.waker.wait()
         return reconcile(self, answer)
 
     async def _only_observed(self, answer: Answer) -> Answer:
         """If a user's hook could hide a noun from a managed one above it, that one could not withhold it."""
-        last = self.memory.last_next
+        last = self.replay_log.last_next
         beneath = last and last.answer
         if not (beneath and beneath.value):
             beneath = await self.descend(self.e, self.bypass, None, "")
-        own = [entry for entry in answer.trace if entry.tier == self.leg.tier and entry not in beneath.trace]
+        own = [entry for entry in answer.trace if entry.tier == self.plan.tier and entry not in beneath.trace]
         return Answer(beneath.value, beneath.error, own + beneath.trace)
 
     async def _forward(self) -> None:
@@ -172,11 +173,11 @@ class Segment(SegmentState):
         if self.stage is Stage.RUNNING and not (self.outbox and self._forwarded % (messages.WINDOW // 2)):
             self.send(messages.Credit(self.id, 0, self._forwarded))
 
-    def offer_inline(self, call: Call) -> bool:
+    def offer_inline(self, call: HostCall) -> bool:
         if self._inline is not None or self.sink is not None:
             return False
         self._inline = call
-        self.bell.ring()
+        self.waker.wake()
         return True
 
     def send(self, message: messages.Message) -> None:
@@ -196,37 +197,37 @@ class Segment(SegmentState):
         return all(link.fail == "open" for link in links_in_play(self).values())
 
     def note_waiting(self) -> None:
-        self.bell.ring()
+        self.waker.wake()
 
     def link_at(self, position: int) -> Link | None:
-        return self.leg.links[position] if 0 <= position < len(self.leg.links) else None
+        return self.plan.links[position] if 0 <= position < len(self.plan.links) else None
 
     def was_hindered(self, position: int) -> bool:
         return position in self.calls.hindered
 
-    def suspect(self, place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
-        self.memory.suspects.append(place)
-        return self.memory.suspects
+    def suspect(self, site: tuple[int, int, int]) -> list[tuple[int, int, int]]:
+        self.replay_log.suspects.append(site)
+        return self.replay_log.suspects
 
     def fail_at(self, fault: messages.Fault) -> None:
-        self.memory.faults.append(fault)
+        self.replay_log.faults.append(fault)
 
     def plan_message(self) -> messages.Plan:
-        plan = self.leg.plan()
-        plan.root, plan.home = as_text(self.services.cwd), as_text(self.dispatch.chain.config.home)
-        return plan
+        message = self.plan.message()
+        message.root, message.home = as_text(self.services.cwd), as_text(self.dispatch.chain.config.home)
+        return message
 
     def start_message(self) -> messages.Start:
-        dispatch, memory = self.dispatch, self.memory
-        start = messages.Start(self.id, self.leg.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
+        dispatch, replay_log = self.dispatch, self.replay_log
+        start = messages.Start(self.id, self.plan.id, self.e.blob, dispatch.origin, dispatch.session, self.marks)
         if dispatch.cwd is not None:
             start.cwd = as_text(dispatch.cwd)
         if self.worker.has_down_plugins:
-            start.down = {at: link.plugin.why for at, link in enumerate(self.leg.links) if link.plugin.is_down}
+            start.down = {at: link.plugin.why for at, link in enumerate(self.plan.links) if link.plugin.is_down}
         if self.worker.jobs.has_unready_plugins:
             start.down = dict.fromkeys(readiness.unready_links(self), _UNREADY) | start.down
-        if memory.losses or self.heritage is not None:
-            start.faults, start.called, start.is_replay = memory.faults, memory.next_paths(), True
+        if replay_log.losses or self.parent is not None:
+            start.faults, start.called, start.is_replay = replay_log.faults, replay_log.next_paths(), True
         return start
 
     # From the worker.
@@ -236,16 +237,16 @@ class Segment(SegmentState):
         _HANDLERS[type(message)](self, message)
 
     def _report(self, report: messages.Report) -> None:
-        leg, ledger = self.leg, self.ledger
+        plan, recorder = self.plan, self.recorder
         checks.report(self, report)
         self.record(report.settles)
         for position in report.missed:
-            ledger.reasons[leg.links[position]] = MISSED
+            recorder.reasons[plan.links[position]] = MISSED
         for position in report.reentered:
             if position not in self.passed_over:
-                ledger.reentered(leg.links[position])
+                recorder.reentered(plan.links[position])
         self.passed_over.update(report.missed, report.reentered)
-        self.memory.faults += report.faults
+        self.replay_log.faults += report.faults
 
     def record(self, settles: list[messages.Settle], *, abandoned: bool = False) -> None:
         fresh = []
@@ -255,21 +256,21 @@ class Segment(SegmentState):
                 fresh.append(settle)
             elif not self.is_aborted and (earlier.outcome, earlier.refused) != (settle.outcome, settle.refused):
                 self.diverged(settle.link, f"it had settled {earlier.outcome}, and now {settle.outcome}")
-        if self.heritage is not None:
-            fresh = list(filter(self.heritage.is_first, fresh))
+        if self.parent is not None:
+            fresh = list(filter(self.parent.is_first, fresh))
         if fresh:
-            self.ledger.settle(self.leg, fresh, abandoned=abandoned)
-            if self.leg.role == "timer":
+            self.recorder.settle(self.plan, fresh, abandoned=abandoned)
+            if self.plan.role == "timer":
                 self.calls.charge_timer(fresh[0].self_ms - fresh[0].slept_ms, has_ended=True)
 
     def diverged(self, position: int | None, how: str) -> None:
-        links = self.leg.links
-        who = links[position].plugin.name if position is not None else f"a hook of the {self.leg.tier} tier"
-        msg = f"{who} behaved differently in a replay of {self.leg.spec.name}: {how}"
+        links = self.plan.links
+        who = links[position].plugin.name if position is not None else f"a hook of the {self.plan.tier} tier"
+        msg = f"{who} behaved differently in a replay of {self.plan.spec.name}: {how}"
         if position is not None:
-            self.ledger.note("diverged", links[position], msg)
+            self.recorder.note("diverged", links[position], msg)
         else:
-            self.services.census.note("diverged", msg, dispatch=self.dispatch.id, tier=self.leg.tier)
+            self.services.census.note("diverged", msg, dispatch=self.dispatch.id, tier=self.plan.tier)
 
     def _chunk(self, chunk: messages.Chunk) -> None:
         if self.sink is None or chunk.call or len(self.outbox) >= messages.WINDOW:
@@ -279,17 +280,17 @@ class Segment(SegmentState):
         if value.data["kind"] == "result":
             raise ProtocolError("it sent a result as a chunk")
         self.emitted += 1
-        self.memory.is_complete = False
+        self.replay_log.is_complete = False
         if not self.is_aborted:
             self.outbox.append(value)
-            self.bell.ring()
+            self.waker.wake()
 
     def _done(self, done: messages.Done) -> None:
         if not self.is_aborted:
             self._answer = checks.answer(self, done)
             self._beneath = self.nexts.get(done.beneath)
         self.worker.jobs.finish(self)
-        if self.memory.losses:
+        if self.replay_log.losses:
             reject_unsettled(self, _NOT_REACHED, all_in_play=False)
         if (heard := self.dispatch.heard) is not None:
             self._note_hearers(heard)
@@ -298,18 +299,18 @@ class Segment(SegmentState):
 
     def _note_hearers(self, heard: dict[LoadedPlugin, int | str]) -> None:
         """A hook has heard if it finished, or failed by its own fault."""
-        links = self.leg.links
+        links = self.plan.links
         for at in {*self.passed_over, *(at for _, at in self.settles)}:
             heard.setdefault(links[at].plugin, links[at].plugin.losses)
         for (_, at), settle in self.settles.items():
-            is_cut_short = settle.outcome == "rejected" and settle.ground is not Ground.OWN_FAULT
-            if (is_cut_short or settle.ground is Ground.HINDERED) and links[at].fail != "open":
+            is_cut_short = settle.outcome == "rejected" and settle.failure_cause is not FailureCause.OWN_FAULT
+            if (is_cut_short or settle.failure_cause is FailureCause.HINDERED) and links[at].fail != "open":
                 heard[links[at].plugin] = settle.reason or "it was cut short"
 
     def _end(self, stage: Stage) -> None:
         self.stage = stage
-        self.bell.ring()
-        self.ledger.release()
+        self.waker.wake()
+        self.recorder.release()
 
     # Endings that the worker did not choose.
 
@@ -323,7 +324,7 @@ class Segment(SegmentState):
         self.calls.cancel_all()
         if self.worker.jobs.waiting.pop(self.id, None):
             self.give_up(reason)
-        elif self.stage is Stage.PARTED:
+        elif self.stage is Stage.SPLIT:
             reject_unsettled(self, reason, all_in_play=False)
         elif self.stage is Stage.RUNNING:
             self.send(messages.Abort(self.id, reason))
@@ -332,14 +333,14 @@ class Segment(SegmentState):
         if self._interruption is None:
             self._interruption = error
         self._abort(f"the dispatch was cut short by {type(error).__name__}")
-        self.bell.ring()
+        self.waker.wake()
 
     def can_replay(self) -> bool:
-        return self.memory.is_complete and self.leg.role != "timer" and not self.is_aborted
+        return self.replay_log.is_complete and self.plan.role != "timer" and not self.is_aborted
 
     def recover(self, why: str, loss: Loss) -> None:
         self.calls.disown()
-        if self.memory.survives(loss) and self.can_replay():
+        if self.replay_log.survives(loss) and self.can_replay():
             self.worker.jobs.submit(self)
         else:
             self.give_up(why)
@@ -347,15 +348,15 @@ class Segment(SegmentState):
     def give_up(self, why: str) -> None:
         self.calls.disown()
         self._why_given_up = why
-        if self.memory.losses or not self.is_aborted or self.worker.state is WorkerState.RETIRED:
+        if self.replay_log.losses or not self.is_aborted or self.worker.state is WorkerState.RETIRED:
             reject_unsettled(self, why, all_in_play=True, falls_back=not self.is_aborted)
         self._end(Stage.GIVEN_UP)
 
-    def part(self) -> None:
-        if self.sink is not None and self.memory.nexts():  # its hook hid from the analysis that it streams
+    def split(self) -> None:
+        if self.sink is not None and self.replay_log.nexts():  # its hook hid from the analysis that it streams
             self.give_up("its worker was lost")
         else:
-            self._end(Stage.PARTED)
+            self._end(Stage.SPLIT)
 
     def is_owed_a_frame(self) -> bool:
         return not self.calls.awaited and not self.outbox

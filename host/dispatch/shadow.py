@@ -17,8 +17,8 @@ from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.census.records import SettleRecord
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.authors import differ
-from hookfold.host.dispatch.chain import Leg
-from hookfold.host.dispatch.recorder import Ledger
+from hookfold.host.dispatch.chain import SegmentPlan
+from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import Bypass, DispatchState
 from hookfold.protocol.events import STRICTNESS
@@ -49,20 +49,20 @@ class _Digest:
         return {key: part.digest() for key, part in self._parts.items()}
 
 
-class _ShadowLedger(Ledger):
+class _ShadowRecorder(DispatchRecorder):
     """It writes settles alone, and not before it is known what the hook would have done."""
 
     __slots__ = ("_held", "would", "refusal", "_is_decided")
 
     def __init__(self, dispatch: DispatchState) -> None:
         super().__init__(dispatch)
-        self._held: list[tuple[Leg, Sequence[Settle]]] = []
+        self._held: list[tuple[SegmentPlan, Sequence[Settle]]] = []
         self.would: str | None = None
         self.refusal: str | None = None
         self._is_decided = False
 
-    def settle(self, leg: Leg, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
-        self._held.append((leg, settles))
+    def settle(self, plan: SegmentPlan, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
+        self._held.append((plan, settles))
         if self._is_decided:
             self.flush()
 
@@ -84,12 +84,12 @@ class _ShadowLedger(Ledger):
 class Shadow:
     marks: dict[int, Mark]
 
-    def __init__(self, real: DispatchState, api: ApiServer, leg: Leg, e: Value) -> None:
-        self._plugin, self._api, self._leg, self._e = leg.links[0].plugin, api, leg, e
+    def __init__(self, real: DispatchState, api: ApiServer, plan: SegmentPlan, e: Value) -> None:
+        self._plugin, self._api, self._plan, self._e = plan.links[0].plugin, api, plan, e
         # On a copy, whatever its segment notes is lost; and it draws on no other plugin's budget.
         self._dispatch = copy.copy(real)
-        self._dispatch.payer = real.payer and self._plugin
-        self.ledger = _ShadowLedger(self._dispatch)
+        self._dispatch.charged_plugin = real.charged_plugin and self._plugin
+        self.recorder = _ShadowRecorder(self._dispatch)
         self._scope = anyio.CancelScope()
         self._at_next, self._answered, self._ended = anyio.Event(), anyio.Event(), anyio.Event()
         self._real: Answer | None = None
@@ -135,7 +135,7 @@ class Shadow:
 
     async def _wait_for(self, event: anyio.Event) -> None:
         plugin = self._plugin
-        is_its_own = self._dispatch.cause.readying == plugin.id
+        is_its_own = self._dispatch.cause.priming == plugin.id
         if not event.is_set() and (is_its_own or not plugin.shadow_runs_behind):
             with anyio.move_on_after(None if is_its_own else PATIENCE_SECONDS):
                 await event.wait()
@@ -180,20 +180,20 @@ class Shadow:
         self._is_behind &= not (self._real is None or self._ended.is_set())
 
     async def _run(self) -> None:
-        dispatch, leg = self._dispatch, self._leg
+        dispatch, plan = self._dispatch, self._plan
         try:
             with dispatch.lease, self._scope:
                 sink = self._sink and self._said
-                segment = Segment(dispatch, self.ledger, self._api, leg, self._next, self._e, self.marks, {}, sink)
+                segment = Segment(dispatch, self.recorder, self._api, plan, self._next, self._e, self.marks, {}, sink)
                 if (answer := await segment.run()) is not None:
-                    self.ledger.would, self.ledger.refusal = self._would(answer)
+                    self.recorder.would, self.recorder.refusal = self._would(answer)
         except HostClosed:
             pass
         except BaseException as error:
             if not dispatch.services.passes_through(error):  # that is from a core, and has no caller to reach
                 raise
         finally:
-            self.ledger.flush()
+            self.recorder.flush()
             self._chunks.clear()
             self._hold(-self._bytes)
             self._plugin.shadow_runs -= 1
@@ -216,7 +216,7 @@ class Shadow:
 
     def _objection(self, result: Value) -> tuple[int, str | None]:
         """How strict it is, and why. An `ask` counts."""
-        spec = self._leg.spec
+        spec = self._plan.spec
         if spec.refusal == "decision" and result.data.get("decision") == "ask":
             return STRICTNESS["ask"], f"it asks: {result.data.get('reason') or ''}"
         return (0, None) if (refusal := spec.refusal_in(result.data)) is None else (STRICTNESS["deny"], refusal)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
-from hookfold.host.dispatch.call import Call
-from hookfold.host.dispatch.chain import Chain, Lease, Leg, Route
-from hookfold.host.dispatch.replay.log import Memory
+from hookfold.host.dispatch.call import HostCall
+from hookfold.host.dispatch.chain import Chain, Lease, Route, SegmentPlan
+from hookfold.host.dispatch.replay.log import ReplayLog
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.data import InvalidData
@@ -62,7 +62,7 @@ class DispatchState:
     #: On an event whose managed decision stands: what the managed links themselves said, as far as it stood.
     managed_decision: Mapping[str, Any] = {}
     #: The plugin whose `api` call or timer it is, and whose budget it draws on.
-    payer: LoadedPlugin | None = None
+    charged_plugin: LoadedPlugin | None = None
     #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.
     heard: dict[LoadedPlugin, int | str] | None = None
     #: Whether it gets a record even if nothing hooks it, because a later step of the same action is hooked.
@@ -105,21 +105,21 @@ class Stage(Enum):
     #: No worker will run it again.
     GIVEN_UP = auto()
     #: It is being run again, a plugin at a time.
-    PARTED = auto()
+    SPLIT = auto()
 
 
 class SegmentState:
     stage = Stage.RUNNING
     dispatch: DispatchState
-    leg: Leg
+    plan: SegmentPlan
     e: Value
     marks: dict[int, Mark]
     bypass: Bypass
-    memory: Memory
+    replay_log: ReplayLog
     #: Each (path, link) that has settled. A replay settles them again, and only the first counts.
     settles: dict[tuple[str, int], Settle]
     #: By the worker's number, every `next` that it has made.
-    nexts: dict[int, Call]
+    nexts: dict[int, HostCall]
     #: What a `Ref` can name.
     held: dict[int, Value]
     passed_over: set[int]

@@ -29,7 +29,7 @@ def protected_paths(
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
 
 
-def told_of(protected: Iterable[Path], folders: Iterable[Path], plugin: Plugin) -> Plugin:
+def with_host_options(protected: Iterable[Path], folders: Iterable[Path], plugin: Plugin) -> Plugin:
     """With the host's options filled in, if it declares them. `folders` are the root and the home, as given."""
     if not ((wanted := plugin.source.manifest.filled_by_host) and plugin.options):
         return plugin

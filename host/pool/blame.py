@@ -60,9 +60,9 @@ def account_for_loss(worker: "Worker", process: Process, *, is_mended: bool) -> 
     if is_fault and page.phase == COLLECTING and not worker.sweeps:
         worker.sweeps = is_mended = True
     is_explained = is_mended or has_evidence or (process.ending == "crash" and process.was_killed)
-    others: Loss = "blameless" if is_explained else "unruly"
+    others: Loss = "explained" if is_explained else "unexplained"
     for job in jobs:
-        job.recover(why, "own" if link and job is struck else others)
+        job.recover(why, "own_step" if link and job is struck else others)
 
 
 def _is_to_blame(process: Process, job: Job, link: JobLink, page: Page) -> bool:
@@ -89,9 +89,9 @@ def _culprit_outside_hooks(
         return next(iter(worker.plugins.values())) if is_alone and process.ending == "wedge" else None
     if plugin is None:
         return None
-    ground = "load" if plugin.id in worker.loading else "memory"
-    plugin.suspicions[ground] += 1
-    return plugin if process.ending == "wedge" or plugin.suspicions[ground] >= 2 else None
+    failure_cause = "load" if plugin.id in worker.loading else "memory"
+    plugin.suspicions[failure_cause] += 1
+    return plugin if process.ending == "wedge" or plugin.suspicions[failure_cause] >= 2 else None
 
 
 def _give_up_hopeless_loads(worker: "Worker", why: str) -> None:

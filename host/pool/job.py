@@ -6,7 +6,7 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.messages import Fault, Plan, Start
 
 #: A worker was lost in the job's own step, in another's, or in a way that a replay is unlikely to mend.
-Loss = Literal["own", "blameless", "unruly"]
+Loss = Literal["own_step", "explained", "unexplained"]
 
 
 class JobLink(Protocol):
@@ -58,7 +58,7 @@ class Job(Protocol):
     def was_hindered(self, position: int) -> bool:
         """Whether another plugin has had a hand in an answer that this link was given."""
 
-    def suspect(self, place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
+    def suspect(self, placement: tuple[int, int, int]) -> list[tuple[int, int, int]]:
         """Note a crash at this link, path and step. Gives the places of all its crashes so far."""
 
     def fail_at(self, fault: Fault) -> None:
@@ -70,7 +70,7 @@ class Job(Protocol):
     def give_up(self, why: str) -> None:
         """No worker will run it again."""
 
-    def part(self) -> None:
+    def split(self) -> None:
         """Its plugins have each been given a worker of their own."""
 
     def interrupt(self, error: BaseException) -> None:

@@ -83,7 +83,7 @@ class LoadedPlugin:
         self.losses = 0
         self.readiness = Readiness.READY
         #: What kept it from hearing of a session the last time.
-        self.why_untold = ""
+        self.why_unprimed = ""
         self.environment: dict[str, str] = {}
         self.log_allowance = LogAllowance(self.limits.log_kb)
 

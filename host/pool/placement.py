@@ -9,7 +9,7 @@ from hookfold.protocol.events import Tier
 from hookfold.sandbox.analysis.inventory import HookUse
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Plugins with equal places share a worker. `owner` is None in the one that a tier shares."""
 
     tier: Tier
@@ -17,11 +17,11 @@ class Place(NamedTuple):
     owner: str | None = None
 
 
-def place_of(plugin: Plugin) -> Place:
+def placement_of(plugin: Plugin) -> Placement:
     isolation = plugin.confinement.isolation
     if plugin.is_shadow or isolation == "plugin" or (isolation == "auto" and _needs_its_own(plugin)):
-        return Place(plugin.tier, plugin.confinement, plugin.name)
-    return Place(plugin.tier, plugin.confinement)
+        return Placement(plugin.tier, plugin.confinement, plugin.name)
+    return Placement(plugin.tier, plugin.confinement)
 
 
 def _needs_its_own(plugin: Plugin) -> bool:

@@ -7,7 +7,7 @@ import anyio
 
 from hookfold.host.pool.job import Job
 from hookfold.host.pool.loaded import LoadedPlugin
-from hookfold.host.pool.placement import Place, place_of
+from hookfold.host.pool.placement import Placement, placement_of
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.pool.worker import Worker, WorkerState
@@ -17,16 +17,16 @@ class Pool:
     def __init__(self, services: Services, spawner: Spawner) -> None:
         self._services, self._spawner = services, spawner
         spawner.start_task = services.spawn
-        self._by_place: dict[Place, Worker] = {}
+        self._by_placement: dict[Placement, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
-        self._parted: set[Place] = set()
+        self._split_placements: set[Placement] = set()
         self._is_loading = False
         #: It changes whenever a plugin moves to another worker.
         self.epoch = 0
 
     @property
     def workers(self) -> list[Worker]:
-        return list(self._by_place.values())
+        return list(self._by_placement.values())
 
     def worker_of(self, plugin: LoadedPlugin) -> Worker:
         return self._by_plugin[plugin]
@@ -42,35 +42,35 @@ class Pool:
 
     def load(self, plugin: LoadedPlugin) -> anyio.Event:
         """The event is set once the plugin is no longer new. It stays loaded for as long as it is held."""
-        self._seat(plugin).load(plugin, loaded := anyio.Event())
+        self._assign_worker(plugin).load(plugin, loaded := anyio.Event())
         return loaded
 
-    def _seat(self, plugin: LoadedPlugin) -> Worker:
-        place = place_of(plugin.listed)
-        if place.owner is not None or place in self._parted:
+    def _assign_worker(self, plugin: LoadedPlugin) -> Worker:
+        placement = placement_of(plugin.listed)
+        if placement.owner is not None or placement in self._split_placements:
             # Each version has its own, so that a faulty edit cannot take down the one that is running.
-            place = place._replace(owner=f"{plugin.name} {plugin.id}")
-        if (worker := self._by_place.get(place)) is None:
-            can_be_parted = place.owner is None and place.confinement.isolation == "auto"
-            worker = Worker(self._services, self._spawner, place, self._part if can_be_parted else None)
-            self._by_place[place] = worker
+            placement = placement._replace(owner=f"{plugin.name} {plugin.id}")
+        if (worker := self._by_placement.get(placement)) is None:
+            can_be_split = placement.owner is None and placement.confinement.isolation == "auto"
+            worker = Worker(self._services, self._spawner, placement, self._split if can_be_split else None)
+            self._by_placement[placement] = worker
             self._services.spawn(worker.supervise)
         self._by_plugin[plugin] = worker
         return worker
 
-    def _part(self, shared: Worker) -> None:
+    def _split(self, shared: Worker) -> None:
         """For the rest of the host's life, each plugin that would have shared that worker has its own."""
-        self._parted.add(shared.place)
-        self._by_place.pop(shared.place).retire(WorkerState.PARTED)
+        self._split_placements.add(shared.placement)
+        self._by_placement.pop(shared.placement).retire(WorkerState.SPLIT)
         self.epoch += 1
         names = ", ".join(dict.fromkeys(plugin.name for plugin in shared.plugins.values()))
         shared.note("warning", f"the plugins that shared the {shared.tier} worker now have one each: {names}")
         for plugin in shared.plugins.values():
-            worker = self._seat(plugin)
+            worker = self._assign_worker(plugin)
             worker.restarts = shared.restarts + 1
             worker.load(plugin, shared.first_loads.pop(plugin.id, None))
         for job in shared.jobs.take_waiting():
-            job.part()
+            job.split()
 
     def hold(self, plugin: LoadedPlugin) -> None:
         plugin.holders += 1
@@ -93,6 +93,6 @@ class Pool:
             self._retire_empty()
 
     def _retire_empty(self) -> None:
-        for place, worker in [] if self._is_loading else [*self._by_place.items()]:
+        for placement, worker in [] if self._is_loading else [*self._by_placement.items()]:
             if not worker.plugins:
-                self._by_place.pop(place).retire()
+                self._by_placement.pop(placement).retire()

@@ -60,7 +60,7 @@ class Process:
         self._max_backlog = max(_MAX_BACKLOG_FRAMES * limits.frame_bytes, _MIN_BACKLOG_BYTES)
         self._buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))
         self._outgoing = bytearray()
-        self._backlogged, self._ended = loop.bell(), loop.bell()
+        self._backlogged, self._ended = loop.waker(), loop.waker()
         self._stderr_tail = b""
         self.ending: Ending | None = None
         self.why = ""
@@ -116,7 +116,7 @@ class Process:
         except OSError:
             self._outgoing.clear()  # the reader will meet the end of the pipe
         if self._outgoing:
-            self._backlogged.ring()
+            self._backlogged.wake()
 
     def _read(self) -> None:
         try:
@@ -140,7 +140,7 @@ class Process:
             self.ending, self.why = ending, why
             if ending != "crash":
                 self._child.kill()
-            self._ended.ring()
+            self._ended.wake()
 
     async def serve(self) -> None:
         """Carry frames until the process is lost, and wait for it to be gone."""

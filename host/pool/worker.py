@@ -14,7 +14,7 @@ from hookfold.host.pool.heartbeat import Heartbeat
 from hookfold.host.pool.job import Job
 from hookfold.host.pool.jobs import Jobs
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
-from hookfold.host.pool.placement import Place
+from hookfold.host.pool.placement import Placement
 from hookfold.host.pool.process import Process
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
@@ -23,7 +23,7 @@ from hookfold.protocol.framing import ProtocolError
 from hookfold.protocol.template import Settings
 
 _START_ATTEMPTS = 3
-_LOSSES_BEFORE_PARTING = 2
+_LOSSES_BEFORE_SPLIT = 2
 #: Seconds before each restart in a row. A process that did some good first starts the series again.
 _BACKOFF = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _GOOD_SECONDS, _GOOD_SEGMENTS = 10, 100
@@ -38,17 +38,17 @@ class WorkerState(Enum):
     LOADING = auto()
     READY = auto()
     #: Its plugins have each been given a worker of their own.
-    PARTED = auto()
+    SPLIT = auto()
     RETIRED = auto()
 
 
 class Worker:
     def __init__(
-        self, services: Services, spawner: Spawner, place: Place, part: "Callable[[Worker], None] | None"
+        self, services: Services, spawner: Spawner, placement: Placement, split: "Callable[[Worker], None] | None"
     ) -> None:
-        """`part` gives its plugins a worker each, if its place allows that."""
-        self.services, self.place, self._spawner, self._part = services, place, spawner, part
-        self.tier, self.limits = place.tier, place.confinement.limits
+        """`split` gives its plugins a worker each, if its place allows that."""
+        self.services, self.placement, self._spawner, self._split = services, placement, spawner, split
+        self.tier, self.limits = placement.tier, placement.confinement.limits
         self.plugins: dict[int, LoadedPlugin] = {}
         self.jobs = Jobs(self.limits, self.send)
         self.process: Process | None = None
@@ -112,7 +112,7 @@ class Worker:
             job.note_waiting()
 
     def retire(self, state: WorkerState = WorkerState.RETIRED) -> None:
-        if self.state is not WorkerState.PARTED:
+        if self.state is not WorkerState.SPLIT:
             self.state, self._why, self.jobs.is_open = state, "the host has closed", False
         self._scope.cancel()
 
@@ -121,8 +121,8 @@ class Worker:
     def submit(self, job: Job) -> None:
         if self.state is WorkerState.READY:
             self.jobs.submit(job)
-        elif self.state is WorkerState.PARTED:
-            job.part()
+        elif self.state is WorkerState.SPLIT:
+            job.split()
         elif self.state is WorkerState.RETIRED or (self.state is WorkerState.UNABLE and job.only_observes()):
             job.give_up(self._why)
         else:
@@ -163,7 +163,7 @@ class Worker:
         assert self.process is not None
         self.layers = hello.layers
         missing = {layer: why for layer, why in hello.layers.items() if why is not None}
-        if sys.platform == "linux" and self.place.confinement.requires_sandbox:
+        if sys.platform == "linux" and self.placement.confinement.requires_sandbox:
             for layer in ("seccomp", "rlimits", "memory"):
                 if why := hello.layers.get(layer, "it was not reported"):
                     remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
@@ -238,7 +238,7 @@ class Worker:
         """Gives whether it did some good."""
         process, began = Process(self.services.loop, self.limits, self._receive), anyio.current_time()
         clock = self.services.clock
-        settings = Settings(self.limits, self._part is not None, self.sweeps, clock.is_manual)
+        settings = Settings(self.limits, self._split is not None, self.sweeps, clock.is_manual)
         with contextlib.closing(process):
             try:
                 await process.start(self._spawner, settings, clock)
@@ -270,11 +270,11 @@ class Worker:
             plugin.losses += 1
             plugin.timers.cancel_all()
         is_lessened = process.is_short_of_memory and self.jobs.queue.halve()
-        part = self._part if len(self.plugins) > 1 and is_lost else None
-        is_parted = part is not None and (process.is_short_of_memory or self._losses >= _LOSSES_BEFORE_PARTING)
-        blame.account_for_loss(self, process, is_mended=is_lessened or is_parted)
-        if part is not None and is_parted and self.state is not WorkerState.RETIRED:
-            part(self)
+        split = self._split if len(self.plugins) > 1 and is_lost else None
+        is_split = split is not None and (process.is_short_of_memory or self._losses >= _LOSSES_BEFORE_SPLIT)
+        blame.account_for_loss(self, process, is_mended=is_lessened or is_split)
+        if split is not None and is_split and self.state is not WorkerState.RETIRED:
+            split(self)
         elif not had_greeted:
             why = f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}"
             self._fail_start(why)

@@ -29,7 +29,7 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
-from hookfold.host.runtime.sessions import Sessions
+from hookfold.host.runtime.priming import Sessions
 from hookfold.host.tool_path.path import ToolPath
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip
@@ -118,7 +118,7 @@ class Engine:
         yield from (self.services.data_dir, MANAGED_FILE.parent, users_file(), *self.protected_paths)
         yield from (name for writer in self.census.writers for name in rotated(writer.path))
 
-    def seat(self, chain: Chain) -> None:
+    def activate(self, chain: Chain) -> None:
         """Dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
         old, self._lease, self.chain = self._lease, chain.lease(), chain
         old.release()

@@ -20,8 +20,8 @@ from hookfold.host.config.files import StrPath
 from hookfold.host.dispatch.state import EMBEDDER, Core, DispatchState, Origin
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.pool.worker import Worker
+from hookfold.host.runtime.activation import reload
 from hookfold.host.runtime.engine import Engine
-from hookfold.host.runtime.seating import reload
 from hookfold.host.runtime.standing import Standing, further_findings, standing_of
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream

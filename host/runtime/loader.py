@@ -188,7 +188,7 @@ class Loader:
 
     async def _fold_nouns(self, lease: Lease, plugins: list[Plugin]) -> bool:
         """Raise `engine.create`. Return False if a hook failed, which costs its plugin its place."""
-        if not lease.route("engine.create").legs:
+        if not lease.route("engine.create").plans:
             self._withheld = frozenset()
             return True
         nouns = API_NOUNS | {name.partition(".")[0] for plugin in plugins for name in plugin.source.inventory.provides}

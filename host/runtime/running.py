@@ -19,9 +19,9 @@ from hookfold.host.config.config import Arguments, Config, default_census
 from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.pool.launch import HeadStart
 from hookfold.host.pool.spawner import Spawner
+from hookfold.host.runtime.activation import load
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
-from hookfold.host.runtime.seating import load
 from hookfold.host.tool_path.path import ToolPath
 
 __all__ = ["Arguments", "Clock", "Engine", "ToolPath", "home_folder", "hosting"]

@@ -64,8 +64,8 @@ def describe_host(engine: Engine, plugins: list[PluginInfo]) -> Status:
     now = perf_counter()
     in_flight = [
         HookInFlight(
-            segment.dispatch.id, segment.leg.spec.name, link.plugin.name, link.name, segment.leg.tier,
-            (now - segment.ledger.began) * 1000,
+            segment.dispatch.id, segment.plan.spec.name, link.plugin.name, link.name, segment.plan.tier,
+            (now - segment.recorder.began) * 1000,
         )
         for segment in engine.pool.jobs()
         if isinstance(segment, Segment)

@@ -20,7 +20,7 @@ class _Channel:
 
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
-        self.room, self.news = dispatch.services.loop.bell(), dispatch.services.loop.bell()
+        self.room, self.news = dispatch.services.loop.waker(), dispatch.services.loop.waker()
         self.chunks: deque[Value] = deque()
         self.scope = anyio.CancelScope()
         self.answer: Answer | None = None
@@ -31,7 +31,7 @@ class _Channel:
         while len(self.chunks) >= _READ_AHEAD:
             await self.room.wait()
         self.chunks.append(chunk)
-        self.news.ring()
+        self.news.wake()
 
     async def produce(self) -> None:
         try:
@@ -45,7 +45,7 @@ class _Channel:
             await anyio.lowlevel.checkpoint_if_cancelled()
         finally:
             self.ended.set()
-            self.news.ring()
+            self.news.wake()
 
 
 class Stream:
@@ -98,5 +98,5 @@ class Stream:
                 error, channel.error = channel.error, None
                 raise StopAsyncIteration if error is None else error
             await channel.news.wait()
-        channel.room.ring()
+        channel.room.wake()
         return channel.chunks.popleft().copy()

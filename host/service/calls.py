@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 from anyio.abc import TaskStatus
 
-from hookfold.host.agents.dialect import Dialect, Heard, Json
+from hookfold.host.agents.dialect import AgentMessage, Dialect, Json
 from hookfold.host.base.values import Settled
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NotStarted
@@ -18,15 +18,15 @@ from hookfold.protocol.limits import MB
 MAX_PARKED, MAX_PARKED_BYTES = 256, 16 * MB
 
 
-class Run(NamedTuple):
+class ToolReached(NamedTuple):
     """The chain has reached the tool. `ask` is why the user must agree first, if they must."""
 
     e: Json
     ask: str | None
 
 
-class Call:
-    def __init__(self, project: Project, cli: Dialect, heard: Heard, e: Json) -> None:
+class AgentCall:
+    def __init__(self, project: Project, cli: Dialect, heard: AgentMessage, e: Json) -> None:
         self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
         self._event = heard.event
         #: Stands for the hooks that hear it.
@@ -35,9 +35,9 @@ class Call:
         #: What each run of the tool gave.
         self.results: list[Json] = []
         self._scope, self._one_run = anyio.CancelScope(), anyio.Lock(fast_acquire=True)
-        self._steps = asyncio.Queue[Run | Json]()
+        self._steps = asyncio.Queue[ToolReached | Json]()
         self._given = anyio.Event()
-        self._asks: list[Run] = []
+        self._asks: list[ToolReached] = []
         self._declined: str | None = None
 
     async def walk(self, *, task_status: TaskStatus[None]) -> None:
@@ -59,20 +59,20 @@ class Call:
 
     def _ask(self, e: Json, reason: str | None) -> bool:
         """The CLI will ask, before it runs the tool."""
-        self._asks.append(Run(e, reason or "a hookfold plugin asks for your approval"))
+        self._asks.append(ToolReached(e, reason or "a hookfold plugin asks for your approval"))
         return True
 
     async def _run(self, e: Json) -> Json:
         async with self._one_run:
             if self._declined is None:
                 self._given = anyio.Event()
-                self._steps.put_nowait(Run(e, next((asked.ask for asked in self._asks if asked.e == e), None)))
+                self._steps.put_nowait(ToolReached(e, next((asked.ask for asked in self._asks if asked.e == e), None)))
                 await self._given.wait()
             if self._declined is not None:
                 raise NotStarted(self._declined)
             return self.results[-1]
 
-    async def step(self) -> Run | Json:
+    async def step(self) -> ToolReached | Json:
         """What the chain does next: run the tool, or end with a result."""
         return await self._steps.get()
 
@@ -84,7 +84,7 @@ class Call:
         """For a chain that waits at the tool. `next` gives a refusal, now and ever after; returns at its end."""
         self._declined = reason
         self._given.set()
-        while isinstance(await self.step(), Run):
+        while isinstance(await self.step(), ToolReached):
             pass
 
     def note(self, why: str) -> None:
@@ -101,7 +101,7 @@ class Call:
 class _Group(NamedTuple):
     session: str
     key: str
-    calls: list[Call]
+    calls: list[AgentCall]
     size: int
     since: float
 
@@ -112,7 +112,7 @@ class Parked:
     def __init__(self) -> None:
         self.groups: list[_Group] = []
 
-    def add(self, session: str, key: str, calls: list[Call], size: int) -> None:
+    def add(self, session: str, key: str, calls: list[AgentCall], size: int) -> None:
         """Park calls until their result comes. A twin that began under other hooks must not be given that result."""
         twins = [group for group in self.groups if (group.session, group.key) == (session, key)]
         outdated = [group for group in twins if group.calls[0].chain != calls[0].chain]
@@ -123,7 +123,7 @@ class Parked:
         ):
             self._abandon(self.groups[:1], "too many others are waiting")
 
-    def take(self, session: str, key: str) -> list[Call]:
+    def take(self, session: str, key: str) -> list[AgentCall]:
         found = (at for at, group in enumerate(self.groups) if (group.session, group.key) == (session, key))
         return [] if (at := next(found, None)) is None else self.groups.pop(at).calls
 

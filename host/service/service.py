@@ -20,7 +20,7 @@ from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
-from hookfold.host.service.judge import Judge, Message
+from hookfold.host.service.handler import Message, MessageHandler
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
 from hookfold.host.service.transport import Response, Transport
@@ -53,23 +53,26 @@ class Service:
     async def run(self, listener: socket.socket) -> None:
         self._ending = anyio.Event()
         async with anyio.create_task_group() as tasks:
-            self._judge, self._transport = Judge(tasks, self._sessions), Transport(tasks, self, traceback.print_exc)
+            self._handler, self._transport = (
+                MessageHandler(tasks, self._sessions),
+                Transport(tasks, self, traceback.print_exc),
+            )
             self._read_environment()
             tasks.start_soon(self._end_on_signal)
             tasks.start_soon(self._transport.serve, listener)
             tasks.start_soon(self._tidy)
             await self._ending.wait()
-            self._judge.projects.retire_idle(-1)
+            self._handler.projects.retire_idle(-1)
             await anyio.sleep(_FAREWELL_SECONDS)
             tasks.cancel_scope.cancel()
 
     def _read_environment(self) -> None:
-        self._judge.fault = None
+        self._handler.fault = None
         if not is_absent(file := self._environment_file):
             try:
                 os.environ.update(parse_toml(read_bytes(file, str(file)), _EnvironmentFile, str(file)).env)
             except (ConfigError, ValueError, OSError) as error:
-                self._judge.fault = str(error)
+                self._handler.fault = str(error)
 
     def _has_socket(self) -> bool:
         found = stamp(self._address)
@@ -91,9 +94,9 @@ class Service:
         self._sessions.forget_old()
         while True:
             self._transport.forget_stale()
-            self._judge.parked.end_older_than(PARKED_SECONDS)
-            self._judge.projects.retire_idle(IDLE_SECONDS)
-            is_busy = self._transport.exchanges or self._judge.parked.groups
+            self._handler.parked.end_older_than(PARKED_SECONDS)
+            self._handler.projects.retire_idle(IDLE_SECONDS)
+            is_busy = self._transport.exchanges or self._handler.parked.groups
             if not self._has_socket() or (not is_busy and time.monotonic() - self._used > IDLE_SECONDS):
                 self._end()
             await anyio.sleep(TIDY_SECONDS)
@@ -102,7 +105,7 @@ class Service:
         self._used = time.monotonic()
         if any(stamp(path) != known for path, known in self._stamps.items()):
             self._read_environment()
-            is_awaited = any(self._used - group.since < _UPGRADE_SECONDS for group in self._judge.parked.groups)
+            is_awaited = any(self._used - group.since < _UPGRADE_SECONDS for group in self._handler.parked.groups)
             if not (is_awaited or self._transport.exchanges):
                 self._end()
         return not self._ending.is_set()
@@ -114,10 +117,10 @@ class Service:
                 "sessions": len(project.sessions),
                 "plugins": [plugin.name for plugin in project.host.plugins if plugin.state == "loaded"],
             }
-            for root, project in self._judge.projects.by_root.items()
+            for root, project in self._handler.projects.by_root.items()
         ]
         facts = {"running": True, "pid": os.getpid(), "version": VERSION, "socket": self._address}
-        facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._judge.parked.groups)}
+        facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._handler.parked.groups)}
         return json.dumps({**facts, "projects": projects}).encode()
 
     async def answer(self, cli: str, message: bytes) -> Response:
@@ -127,8 +130,8 @@ class Service:
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
         if heard is None:
-            return 200, json.dumps(msgspec.to_builtins(await self._judge.probe(payload["cwd"]))).encode()
-        reply = await self._judge.answer(
+            return 200, json.dumps(msgspec.to_builtins(await self._handler.probe(payload["cwd"]))).encode()
+        reply = await self._handler.answer(
             Message(dialect, payload, heard, len(message), self._sessions.named(heard.session))
         )
         return 200, json.dumps(reply).encode()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from hookfold.host.agents.dialect import Heard
+from hookfold.host.agents.dialect import AgentMessage
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.plugin_store.storage import read_record, write_record
 from hookfold.host.plugin_store.trust import project_file, project_root
@@ -53,7 +53,7 @@ class Session:
     def first_root(self) -> Path:
         return Path(os.fsdecode(self._record.first_root or self._record.root))
 
-    def root_for(self, heard: Heard) -> Path:
+    def root_for(self, heard: AgentMessage) -> Path:
         """Return the project that judges this message: the one in which the session began, while that exists."""
         record = self._record
         root, first_root = Path(os.fsdecode(record.root)), record.first_root or record.root

@@ -15,7 +15,7 @@ import anyio
 
 from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore, NotAnAnswer
 from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
-from hookfold.host.base.values import Answer, Value, ground_of
+from hookfold.host.base.values import Answer, Value, failure_cause_of
 from hookfold.host.command_hooks.running import late_notes, run_chain, run_commands, stdin_object
 from hookfold.host.command_hooks.view import View, split
 from hookfold.host.dispatch import authors
@@ -25,10 +25,10 @@ from hookfold.host.dispatch.state import Core, checked_input
 from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, is_final, merge
 from hookfold.protocol.text import clip
-from hookfold.protocol.verdict import Ground, refusal
+from hookfold.protocol.verdict import FailureCause, refusal
 
 Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
-Call = dict[str, Any]
+ToolEvent = dict[str, Any]
 _COMMAND_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 
 
@@ -74,7 +74,7 @@ def _author_of(field: str, step: Dispatch, within_core: tuple[str, ...]) -> str:
     return authors.author(step, lambda result: result.get(field), next(iter(within_core), None))
 
 
-def _rewritten(e: Call, decision: Decision) -> Call:
+def _rewritten(e: ToolEvent, decision: Decision) -> ToolEvent:
     if decision.get("updated_input") is None:
         return e
     return tool_event(
@@ -124,7 +124,7 @@ class _Walk:
             or dispatch.lease.route("tool.check").is_hooked
             or any(map(self._is_heard, _COMMAND_EVENTS))
         )
-        self.original: Call = dispatch.e.data
+        self.original: ToolEvent = dispatch.e.data
         self.managed = await self._managed_check(self.original)
         self.admitted = _rewritten(self.original, self.managed)
         if (reason := _refusal(self.managed)) is not None:
@@ -153,13 +153,13 @@ class _Walk:
         result = function(*arguments)
         return await result if inspect.isawaitable(result) else result
 
-    def _stdin(self, name: str, e: Call, **fields: object) -> Mapping[str, Any]:
+    def _stdin(self, name: str, e: ToolEvent, **fields: object) -> Mapping[str, Any]:
         ids = identity(e)
         tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
         given = {**self.command_input, **tool, **ids, **fields}
         return stdin_object(self.dispatch.services, name, given, self.dispatch.session, self.dispatch.cwd)
 
-    async def _managed_check(self, e: Call) -> Decision:
+    async def _managed_check(self, e: ToolEvent) -> Decision:
         if "PreToolUse" not in self.dispatch.chain.commands:
             return {}
         return await run_commands(self.dispatch, self._stdin("PreToolUse", e), self.view, managed=True)
@@ -167,7 +167,7 @@ class _Walk:
     def _is_heard(self, name: str) -> bool:
         return name in self.dispatch.chain.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
 
-    async def _beneath_the_chain(self, e: Call) -> object:
+    async def _beneath_the_chain(self, e: ToolEvent) -> object:
         others, links = await self._other_checks(e)
         if (reason := _refusal(others)) is not None:
             return _with_notes({"deny": reason}, others)
@@ -198,7 +198,7 @@ class _Walk:
     def _keep_stop(self, managed: Mapping[str, Any]) -> None:
         self.managed_stop = self.managed_stop or managed.get("stop")
 
-    async def _other_checks(self, e: Call) -> tuple[Decision, Decision]:
+    async def _other_checks(self, e: ToolEvent) -> tuple[Decision, Decision]:
         """The decision, and the managed links' part in it."""
         if not self._is_heard("PreToolUse"):
             return {}, {}
@@ -230,7 +230,7 @@ class _Walk:
         if decision.get("updated_input") is not None:
             whole.rewritten_within += (_author_of("updated_input", step, step.rewritten_within),)
 
-    async def _permission(self, e: Call, commands: Decision, managed: Decision) -> str | None:
+    async def _permission(self, e: ToolEvent, commands: Decision, managed: Decision) -> str | None:
         """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
 
         async def core(asked: dict[str, Any]) -> Any:
@@ -261,11 +261,11 @@ class _Walk:
         denial = "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
         return f"{denial}: {reason}" if reason else denial
 
-    def _copy(self, e: Call) -> Call:
-        copy: Call = Value.of(e, self.dispatch.chain.limits.frame_bytes).copy()
+    def _copy(self, e: ToolEvent) -> ToolEvent:
+        copy: ToolEvent = Value.of(e, self.dispatch.chain.limits.frame_bytes).copy()
         return copy
 
-    async def _run_tool(self, e: Call, before: Decision) -> object:
+    async def _run_tool(self, e: ToolEvent, before: Decision) -> object:
         if self.run is None:
             raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
         self.dispatch.services.require_open()
@@ -294,7 +294,7 @@ class _Walk:
             after = merge([after, await self._after("PostToolUseFailure", e, error=clip(str(result["result"])))])
         return _with_notes(result, merge([before, after])) if before or after else result
 
-    async def _after(self, name: str, e: Call, **fields: object) -> Decision:
+    async def _after(self, name: str, e: ToolEvent, **fields: object) -> Decision:
         """Gives the others' notes, and the output as rewritten. The managed notes are added above the chain."""
         if not self._is_heard(name):
             return {}
@@ -306,7 +306,7 @@ class _Walk:
         if self.dispatch.has_passed_append:
             dispatch.audience = [plugin for plugin in dispatch.chain.plugins if plugin.tier != "user"]
             dispatch.why_not_audience = "an append hook has yet to see the tool's output"
-        if dispatch.route.legs_of("append"):
+        if dispatch.route.plans_of("append"):
             return await self._to_the_end(functools.partial(self._hear_after, name, dispatch))
         return await self._hear_after(name, dispatch)
 
@@ -322,7 +322,7 @@ class _Walk:
         others = {}
         if not is_final(managed):
             others = (answer := await run_chain(dispatch, managed, self.view)).result()
-            if ground_of(answer.value) is Ground.HINDERED:  # it may have been about to redact the output
+            if failure_cause_of(answer.value) is FailureCause.HINDERED:  # it may have been about to redact the output
                 self._credit(dispatch, others)
                 raise _Withheld(others["reason"])
             if others.get("updated_output") is not None and managed.get("updated_output") is None:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Error, Imposed
-from hookfold.protocol.verdict import Ground, Outcome, Verdict
+from hookfold.protocol.verdict import FailureCause, Outcome, Verdict
 from hookfold.worker.fold.calls import NextCall, Value
 from hookfold.worker.fold.failure import Failure
 from hookfold.worker.fold.recovery import stand_in
@@ -46,8 +46,8 @@ def fold(run: Run) -> Waiting:
 
 def _fail(run: Run, failure: Failure) -> Waiting:
     link, segment = run.link, run.segment
-    run.ground = ground = _ground(run, failure)
-    if ground is Ground.HINDERED:
+    run.failure_cause = failure_cause = _failure_cause(run, failure)
+    if failure_cause is FailureCause.HINDERED:
         failure.message = f"{failure.message} ({run.hindrance})"
     run.failure = failure
     if failure.passing is not None:
@@ -56,7 +56,7 @@ def _fail(run: Run, failure: Failure) -> Waiting:
     yield from run.let_calls_stand()
     if segment.plan.role != "hooks":
         outcome: Outcome = "expired" if failure.kind == "timeout" else "rejected"
-        kind = "Hindered" if ground is Ground.HINDERED else "ApiError"
+        kind = "Hindered" if failure_cause is FailureCause.HINDERED else "ApiError"
         run.settle(outcome, None, Error(kind, f"{link.name} failed: {failure.message}"))
         return
 
@@ -70,12 +70,12 @@ def _fail(run: Run, failure: Failure) -> Waiting:
         run.handler_failure = None if answer.passing is not None else answer
         yield from run.let_calls_stand()
 
-    run.ground = ground = _ground(run, failure)  # its handler may have been hindered too
+    run.failure_cause = failure_cause = _failure_cause(run, failure)  # its handler may have been hindered too
     if run.last is not None and run.last.error is not None and not segment.plan.event.streams:
-        ground = Ground.CORE_RAISED
-    stands = verdict.verdict(segment.plan.event, link.fail, ground)
+        failure_cause = FailureCause.CORE_RAISED
+    stands = verdict.verdict(segment.plan.event, link.fail, failure_cause)
     if stands is not Verdict.BENEATH:
-        _refuse(run, stands, ground, failure, called)
+        _refuse(run, stands, failure_cause, failure, called)
         return
 
     beneath = run.call_next(run.e) if run.last is None else run.last
@@ -85,15 +85,15 @@ def _fail(run: Run, failure: Failure) -> Waiting:
     run.settle(outcome, beneath.result, beneath.error, called)
 
 
-def _ground(run: Run, failure: Failure) -> Ground:
+def _failure_cause(run: Run, failure: Failure) -> FailureCause:
     if failure.passing is not None:
-        return Ground.CORE_RAISED
-    if (mark := run.segment.marks.get(run.position)) is not None and mark.ground is not None:
-        return mark.ground
-    return Ground.OWN_FAULT if run.hindrance is None else Ground.HINDERED
+        return FailureCause.CORE_RAISED
+    if (mark := run.segment.marks.get(run.position)) is not None and mark.failure_cause is not None:
+        return mark.failure_cause
+    return FailureCause.OWN_FAULT if run.hindrance is None else FailureCause.HINDERED
 
 
-def _refuse(run: Run, stands: Verdict, ground: Ground, failure: Failure, called: bool) -> None:
+def _refuse(run: Run, stands: Verdict, failure_cause: FailureCause, failure: Failure, called: bool) -> None:
     plan, why = run.segment.plan, failure.message
     if run.ran and plan.event.hides_errors and plan.tier == "append" and failure.kind == "throw":
         why = f"{why.partition(':')[0]}, of which the census has the rest"  # it may quote what the hook was to remove
@@ -104,7 +104,7 @@ def _refuse(run: Run, stands: Verdict, ground: Ground, failure: Failure, called:
         return
     refusal = verdict.refusal(run.segment.plan.event, reason, acted=run.ran)
     answer = Value.from_plugin(refusal, run.segment.limits.value_bytes)
-    answer.imposed = Imposed(ground, run.ran)
+    answer.imposed = Imposed(failure_cause, run.ran)
     run.settle(outcome, answer, called=called)
 
 

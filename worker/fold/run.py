@@ -9,7 +9,7 @@ from hookfold.protocol.events import Tier
 from hookfold.protocol.frozen import FrozenMap
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Error, Fault, Mark, Settle, path_key
-from hookfold.protocol.verdict import Ground, Outcome
+from hookfold.protocol.verdict import FailureCause, Outcome
 from hookfold.sandbox.errors import CoreError
 from hookfold.worker.base.meter import Meter, Metered
 from hookfold.worker.base.port import Port
@@ -62,7 +62,8 @@ class Run(Metered):
     __slots__ = (
         "segment", "link", "out", "e", "task", "parked", "began", "hook_ms", "slept_ms",
         "unstarted", "pending", "last", "next_calls", "api_calls", "core_errors", "ran", "just_read",
-        "aborted", "signalled", "in_handler", "failure", "ground", "handler_failure", "outcome", "returned", "reason",
+        "aborted", "signalled", "in_handler", "failure", "failure_cause", "handler_failure",
+        "outcome", "returned", "reason",
     )  # fmt: skip
 
     task: Waiting
@@ -88,7 +89,7 @@ class Run(Metered):
         self.signalled: str | None = None
         self.in_handler = False
         self.failure: Failure | None = None
-        self.ground: Ground | None = None
+        self.failure_cause: FailureCause | None = None
         self.handler_failure: Failure | None = None
         self.outcome: Outcome | None = None
 
@@ -213,7 +214,7 @@ class Run(Metered):
                 self.reason,
                 failure.kind if failure and failure.passing is None else None,
                 self.handler_failure.message if self.handler_failure else None,
-                self.ground,
+                self.failure_cause,
                 self.slept_ms,
                 failure.frames if failure else (),
                 self.handler_failure.frames if self.handler_failure else (),

@@ -76,7 +76,7 @@ class Segment:
         links, marks = self.plan.links, self.marks
         while position < len(links):
             link, mark = links[position], marks.get(position) if marks else None
-            if mark is not None and mark.ground is None:
+            if mark is not None and mark.failure_cause is None:
                 pass
             elif link.matcher is not None and not matches(link.matcher, call.input.data):
                 self._pending_report().missed.append(position)
@@ -108,8 +108,8 @@ class Segment:
         return self.marks[position].is_first and link.catches_reentry and link.handler is not None
 
     def _refuses_reentry(self, link: Link, mark: messages.Mark) -> bool:
-        assert mark.ground is not None
-        return verdict.verdict(self.plan.event, link.fail, mark.ground) is not Verdict.BENEATH
+        assert mark.failure_cause is not None
+        return verdict.verdict(self.plan.event, link.fail, mark.failure_cause) is not Verdict.BENEATH
 
     # Scheduling.
 

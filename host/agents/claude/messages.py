@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from hookfold.host.agents.dialect import Heard, Json, Kind, Outcome
+from hookfold.host.agents.dialect import AgentMessage, Json, Kind, Outcome
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 
 NAME, CAN_ASK, IS_ONION = "claude", True, True
@@ -16,8 +16,8 @@ _Relayed = Literal["turn.start", "turn.complete", "session.compact", "prompt.com
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
 
-def hear(payload: Json) -> Heard:
-    heard = Heard(
+def hear(payload: Json) -> AgentMessage:
+    heard = AgentMessage(
         msgspec.convert(payload["kind"], Kind),
         payload["session_id"],
         payload["cwd"],

@@ -2,7 +2,7 @@
 
 from hookfold.host.agents import hook_replies
 from hookfold.host.agents.codex import patches
-from hookfold.host.agents.dialect import Heard, Json, Kind, Outcome, Unable, as_text
+from hookfold.host.agents.dialect import AgentMessage, Json, Kind, Outcome, Unable, as_text
 from hookfold.host.agents.hook_replies import is_question, notify, refuse, specific, submit
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 
@@ -19,9 +19,9 @@ EVENTS: dict[str, Kind] = {
 }
 
 
-def hear(payload: Json) -> Heard:
+def hear(payload: Json) -> AgentMessage:
     kind, cwd = EVENTS.get(payload["hook_event_name"], "other"), payload["cwd"]
-    heard = Heard(kind, payload["session_id"], cwd, payload.get("workspace_cwd") or cwd)
+    heard = AgentMessage(kind, payload["session_id"], cwd, payload.get("workspace_cwd") or cwd)
     if kind in ("before", "after"):
         # A patch in a shell command is a call within that command's, which gets no result of its own.
         heard.calls, heard.keys = (

@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from hookfold.host.agents import hook_replies
-from hookfold.host.agents.dialect import Heard, Json, Kind, Outcome, Unable, as_text
+from hookfold.host.agents.dialect import AgentMessage, Json, Kind, Outcome, Unable, as_text
 from hookfold.host.agents.hook_replies import is_question, notify, refuse, specific, submit
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 
@@ -28,9 +28,9 @@ _MAX_CHARACTERS = 40_000
 _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
 
 
-def hear(payload: Json) -> Heard:
+def hear(payload: Json) -> AgentMessage:
     kind = EVENTS.get(payload["hook_event_name"], "other")
-    heard = Heard(kind, payload["session_id"], payload["cwd"], payload["cwd"])
+    heard = AgentMessage(kind, payload["session_id"], payload["cwd"], payload["cwd"])
     heard.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
     if kind in ("before", "after"):
         call = _call(payload, payload["tool_input"])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hookfold.host.base.values import Answer, Refusal, Sink, Value
-from hookfold.host.dispatch.managed.tiers import Passage, Stretches, without_stand_in
+from hookfold.host.dispatch.managed.tiers import AppendRun, TierRunner, without_stand_in
 from hookfold.host.dispatch.state import Bypass
 from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, merge, strictness, with_reason_of
@@ -24,22 +24,22 @@ def _own_part(result: Mapping[str, Any], beneath: list[Mapping[str, Any]]) -> De
     return merge([own, {} if is_passed_up else said])
 
 
-def _appends_own(passages: Iterable[Passage]) -> Decision:
+def _appends_own(runs: Iterable[AppendRun]) -> Decision:
     """What it said of a forged event can only tighten."""
     return merge(
-        _own_part(passage.value.data, [passage.beneath()]) | ({} if passage.is_real else dict.fromkeys(_REWRITES))
-        for passage in passages
-        if passage.has_answered
+        _own_part(run.value.data, [run.beneath()]) | ({} if run.is_real else dict.fromkeys(_REWRITES))
+        for run in runs
+        if run.has_answered
     )
 
 
-def _leaves_no_doubt(passage: Passage, result: Decision, has_command_hooks: bool) -> bool:
+def _rerun_could_not_change(run: AppendRun, result: Decision, has_command_hooks: bool) -> bool:
     """Whether it makes no difference how much of what the tier said was its own."""
-    said, own = passage.value.data, _appends_own([passage])
+    said, own = run.value.data, _appends_own([run])
     is_asking = said.get("decision") == "ask"
     if strictness(result) < strictness(said) or (said.get("stop") and not result.get("stop")):
         return False
-    if not passage.has_answered:
+    if not run.has_answered:
         return True
     if has_command_hooks and ((is_asking and "decision" not in own) or (said.get("stop") and "stop" not in own)):
         return False  # a user's command hook may have said the same, so that it would look passed up
@@ -56,13 +56,13 @@ def _held_to(result: Mapping[str, Any], own: Decision) -> Decision:
 
 
 class Deciding:
-    def __init__(self, stretches: Stretches) -> None:
-        self._stretches, self._dispatch = stretches, stretches.dispatch
+    def __init__(self, tiers: TierRunner) -> None:
+        self._tiers, self._dispatch = tiers, tiers.dispatch
         self._given_to_prepend: list[Mapping[str, Any]] = []
         self._appends: Decision = {}
 
     async def run(self) -> Answer:
-        answer = await self._stretches.through_prepend(self._beneath_prepend)
+        answer = await self._tiers.through_prepend(self._beneath_prepend)
         if answer.value is not None:
             result = answer.value.data
             own = self._appends | (prepends := _own_part(result, self._given_to_prepend))
@@ -73,56 +73,58 @@ class Deciding:
         return answer
 
     async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
-        answer, passages = await self._stretches.through_users(e, bypass)
-        if answer.value is not None and self._stretches.has_append(bypass):
-            answer = await self._held(e, answer.value, answer, passages)
+        answer, runs = await self._tiers.through_users(e, bypass)
+        if answer.value is not None and self._tiers.has_append(bypass):
+            answer = await self._held(e, answer.value, answer, runs)
         if answer.value is not None:
             self._given_to_prepend.append(answer.value.data)
         return answer
 
-    async def _held(self, e: Value, given: Value, answer: Answer, passages: list[Passage]) -> Answer:
+    async def _held(self, e: Value, given: Value, answer: Answer, runs: list[AppendRun]) -> Answer:
         trace = answer.trace
         for ask in (self._unless_asked, self._if_in_doubt, self._if_rewritten):
-            if (asked := await ask(e, _held_to(given.data, _appends_own(passages)), passages)) is not None:
+            if (asked := await ask(e, _held_to(given.data, _appends_own(runs)), runs)) is not None:
                 passed, verdict = asked
                 trace = trace + without_stand_in(verdict.trace)
                 if verdict.value is None:
                     return Answer(None, verdict.error, trace)
-                passages.append(Passage(passed, verdict.value, verdict.trace))
-        own = _appends_own(passages)
+                runs.append(AppendRun(passed, verdict.value, verdict.trace))
+        own = _appends_own(runs)
         self._appends = merge([self._appends, own])
-        imposed = [passage.value for passage in passages if isinstance(passage.value, Refusal)]
+        imposed = [run.value for run in runs if isinstance(run.value, Refusal)]
         if imposed and own.get("decision") == "deny" and "stop" not in own:  # it says why hookfold made it
             return Answer(imposed[-1], None, trace)
         held = _held_to(given.data, own)
-        return Answer(given if same(held, given.data) else self._stretches.value(held), None, trace)
+        return Answer(given if same(held, given.data) else self._tiers.value(held), None, trace)
 
-    async def _unless_asked(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+    async def _unless_asked(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
         """A user's hook answered without `next`, or passed on another event."""
         dispatch, has_effect = self._dispatch, self._dispatch.spec.side_effect
-        if any(passage.is_real for passage in passages) or (result.get("decision") == "deny" and not has_effect):
+        if any(run.is_real for run in runs) or (result.get("decision") == "deny" and not has_effect):
             return None
         if has_effect or dispatch.core is None or dispatch.core_ran:
             return await self._judge(e)
-        return e, await self._stretches.from_append_down(e, {})
+        return e, await self._tiers.from_append_down(e, {})
 
-    async def _if_in_doubt(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+    async def _if_in_doubt(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
         """A link that passed up a denial may have had one of its own, and no need to say so."""
         is_classic = self._dispatch.spec.command_event is not None
-        real = [passage for passage in passages if passage.is_real]
+        real = [run for run in runs if run.is_real]
         return (
-            None if not real or any(_leaves_no_doubt(one, result, is_classic) for one in real) else await self._judge(e)
+            None
+            if not real or any(_rerun_could_not_change(one, result, is_classic) for one in real)
+            else await self._judge(e)
         )
 
-    async def _if_rewritten(self, e: Value, result: Decision, passages: list[Passage]) -> _Asked:
+    async def _if_rewritten(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
         rewrite = result.get("updated_input")
         if rewrite is None or "tool_input" not in e.data or result.get("decision") == "deny":
             return None
-        if same(rewrite, e.data["tool_input"]) or same(rewrite, _appends_own(passages).get("updated_input")):
+        if same(rewrite, e.data["tool_input"]) or same(rewrite, _appends_own(runs).get("updated_input")):
             return None
-        return await self._judge(self._stretches.value({**e.data, "tool_input": rewrite}))
+        return await self._judge(self._tiers.value({**e.data, "tool_input": rewrite}))
 
     async def _judge(self, e: Value) -> _Asked:
         """With nothing against it from beneath, so that whatever the tier says is its own."""
         beneath = {} if self._dispatch.spec.command_event else {"decision": "allow"}
-        return e, await self._stretches.judge(e, lambda passed: beneath)
+        return e, await self._tiers.judge(e, lambda passed: beneath)

@@ -4,43 +4,41 @@ from typing import Any
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Sink, Value
-from hookfold.host.dispatch.managed.tiers import Stretches, without_stand_in
+from hookfold.host.dispatch.managed.tiers import TierRunner, without_stand_in
 from hookfold.host.dispatch.state import Bypass, checked_input
 from hookfold.protocol.data import InvalidData, same
 
 
 class Screening:
-    def __init__(self, stretches: Stretches) -> None:
-        self._stretches, self._dispatch, self._spec = stretches, stretches.dispatch, stretches.dispatch.spec
+    def __init__(self, tiers: TierRunner) -> None:
+        self._tiers, self._dispatch, self._spec = tiers, tiers.dispatch, tiers.dispatch.spec
 
     async def run(self) -> Answer:
-        answer = await self._stretches.through_prepend(self._beneath_prepend)
+        answer = await self._tiers.through_prepend(self._beneath_prepend)
         if answer.value is None or not self._is_unstored():
             return answer
-        stored = await self._stretches.core(self._as_input(self._dispatch.e, answer.value), {}, None)
+        stored = await self._tiers.core(self._as_input(self._dispatch.e, answer.value), {}, None)
         return Answer(stored.value, stored.error, answer.trace + stored.trace)
 
     def _is_unstored(self) -> bool:
         return self._spec.is_always_stored and self._dispatch.core is not None and not self._dispatch.core_ran
 
     async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
-        stretches, refusal_in = self._stretches, self._spec.refusal_in
-        answer, passages = await stretches.through_users(e, bypass)
-        for passage in passages if stretches.has_append(bypass) else ():
-            if refusal_in(passage.value.data) is not None and refusal_in(passage.beneath()) is None:
-                return Answer(passage.value, None, answer.trace)
+        tiers, refusal_in = self._tiers, self._spec.refusal_in
+        answer, runs = await tiers.through_users(e, bypass)
+        for run in runs if tiers.has_append(bypass) else ():
+            if refusal_in(run.value.data) is not None and refusal_in(run.beneath()) is None:
+                return Answer(run.value, None, answer.trace)
         if (value := answer.value) is None or refusal_in(value.data) is not None:
             return answer
-        if any(value is passage.value or same(value.data, passage.value.data) for passage in passages):
+        if any(value is run.value or same(value.data, run.value.data) for run in runs):
             return answer
         if self._is_unstored():
-            judged = await stretches.from_append_down(self._as_input(e, value), bypass)
-        elif stretches.has_append(bypass):
+            judged = await tiers.from_append_down(self._as_input(e, value), bypass)
+        elif tiers.has_append(bypass):
             own_fields = (*self._spec.result.fields, self._spec.refusal)
-            rest = {
-                key: item for last in passages[-1:] for key, item in last.value.data.items() if key not in own_fields
-            }
-            judged = await stretches.judge(self._as_input(e, value), lambda passed: rest | self._answered(passed))
+            rest = {key: item for last in runs[-1:] for key, item in last.value.data.items() if key not in own_fields}
+            judged = await tiers.judge(self._as_input(e, value), lambda passed: rest | self._answered(passed))
         else:
             return answer
         return Answer(judged.value, judged.error, answer.trace + without_stand_in(judged.trace))

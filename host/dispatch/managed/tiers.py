@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
-from hookfold.host.dispatch.chain import Leg
+from hookfold.host.dispatch.chain import SegmentPlan
 from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState
 from hookfold.protocol.data import same
 
 #: Runs those legs round a bottom.
-Fold = Callable[[list[Leg], Bottom, Value, Bypass], Awaitable[Answer]]
+Fold = Callable[[list[SegmentPlan], Bottom, Value, Bypass], Awaitable[Answer]]
 
 _STAND_IN = "stand-in"
 
 
-class Passage(NamedTuple):
+class AppendRun(NamedTuple):
     """One run of the `append` tier that gave a value."""
 
     e: Value
@@ -37,34 +37,34 @@ def without_stand_in(trace: list[TraceEntry]) -> list[TraceEntry]:
     return [entry for entry in trace if (entry.tier, entry.reason) != ("core", _STAND_IN)]
 
 
-class Stretches:
+class TierRunner:
     def __init__(self, dispatch: DispatchState, fold: Fold, core: Bottom) -> None:
-        self.dispatch, self.core, self._fold, self._legs = dispatch, core, fold, dispatch.route.seats_of
+        self.dispatch, self.core, self._fold, self._plans = dispatch, core, fold, dispatch.route.plans_with_shadows_of
 
     def value(self, data: object) -> Value:
         return Value.of(data, self.dispatch.chain.limits.frame_bytes)
 
     def has_append(self, bypass: Bypass) -> bool:
-        return "append" not in bypass and bool(self.dispatch.route.legs_of("append"))
+        return "append" not in bypass and bool(self.dispatch.route.plans_of("append"))
 
     async def through_prepend(self, beneath: Bottom) -> Answer:
-        return await self._fold(self._legs("prepend"), beneath, self.dispatch.e, {})
+        return await self._fold(self._plans("prepend"), beneath, self.dispatch.e, {})
 
-    async def through_users(self, e: Value, bypass: Bypass) -> tuple[Answer, list[Passage]]:
-        passages = []
+    async def through_users(self, e: Value, bypass: Bypass) -> tuple[Answer, list[AppendRun]]:
+        runs = []
 
         async def beneath(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
             answer = await self.from_append_down(passed, bypass)
             if answer.value is not None:
-                passages.append(
-                    Passage(passed, answer.value, list(answer.trace), passed is e or same(passed.data, e.data))
+                runs.append(
+                    AppendRun(passed, answer.value, list(answer.trace), passed is e or same(passed.data, e.data))
                 )
             return answer
 
-        return await self._fold(self._legs("user"), beneath, e, bypass), passages
+        return await self._fold(self._plans("user"), beneath, e, bypass), runs
 
     async def from_append_down(self, e: Value, bypass: Bypass) -> Answer:
-        return await self._fold(self._legs("append", "builtin"), self.core, e, bypass)
+        return await self._fold(self._plans("append", "builtin"), self.core, e, bypass)
 
     async def judge(self, e: Value, give: Callable[[Value], object]) -> Answer:
         """Run the `append` tier alone. Its `next` gives a stand-in, and runs nothing."""
@@ -73,4 +73,4 @@ class Stretches:
             value, event = self.value(give(passed)), self.dispatch.spec.name
             return Answer(value, None, [TraceEntry("engine", "core", event, "returned", _STAND_IN, 0, passed, value)])
 
-        return await self._fold(self._legs("append"), stand_in, e, {})
+        return await self._fold(self._plans("append"), stand_in, e, {})

@@ -8,7 +8,7 @@ from hookfold.host.base.values import Answer, Refusal, TraceEntry, Value
 from hookfold.host.dispatch.chain import Link
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import Imposed, Settle
-from hookfold.protocol.verdict import Ground, Verdict
+from hookfold.protocol.verdict import FailureCause, Verdict
 
 if TYPE_CHECKING:
     from hookfold.host.dispatch.segment import Segment
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 def links_in_play(segment: "Segment") -> dict[int, Link]:
     """The links that could have matched the event, as it came in or as it went out."""
-    inputs = [segment.e, *(call.input for call in segment.memory.nexts() if call.input)]
+    inputs = [segment.e, *(call.input for call in segment.replay_log.nexts() if call.input)]
     in_play = {}
-    for position, link in enumerate(segment.leg.links):
+    for position, link in enumerate(segment.plan.links):
         if (mark := segment.marks.get(position)) is not None and (
-            mark.ground is None or verdict.verdict(segment.leg.spec, link.fail, mark.ground) is Verdict.BENEATH
+            mark.failure_cause is None
+            or verdict.verdict(segment.plan.spec, link.fail, mark.failure_cause) is Verdict.BENEATH
         ):
             continue
         if position not in segment.passed_over and (
@@ -30,21 +31,21 @@ def links_in_play(segment: "Segment") -> dict[int, Link]:
     return in_play
 
 
-def _ground(segment: "Segment", position: int) -> Ground:
-    if (mark := segment.marks.get(position)) is not None and mark.ground is not None:
-        return mark.ground
-    has_failed = segment.leg.links[position].plugin.is_down or any(
-        fault.link == position for fault in segment.memory.faults
+def _failure_cause(segment: "Segment", position: int) -> FailureCause:
+    if (mark := segment.marks.get(position)) is not None and mark.failure_cause is not None:
+        return mark.failure_cause
+    has_failed = segment.plan.links[position].plugin.is_down or any(
+        fault.link == position for fault in segment.replay_log.faults
     )
-    return Ground.OWN_FAULT if has_failed and not segment.was_hindered(position) else Ground.HINDERED
+    return FailureCause.OWN_FAULT if has_failed and not segment.was_hindered(position) else FailureCause.HINDERED
 
 
 def _refuser(segment: "Segment") -> int | None:
     """The position of a link that may not be passed over, or of one whose refusal was on its way out."""
-    spec = segment.leg.spec
+    spec = segment.plan.spec
     refused = {position for (_, position), settle in segment.settles.items() if settle.refused}
     for position, link in links_in_play(segment).items():
-        stands = verdict.verdict(spec, link.fail, _ground(segment, position))
+        stands = verdict.verdict(spec, link.fail, _failure_cause(segment, position))
         if stands is not Verdict.BENEATH or (position in refused and not spec.refusal_prolongs):
             return position
     return None
@@ -52,8 +53,8 @@ def _refuser(segment: "Segment") -> int | None:
 
 def _runs_begun(segment: "Segment") -> list[tuple[str, int]]:
     """Those that the host has heard from. A link's path leaves out what it and the links beneath it have added."""
-    runs = [(place.path, place.link) for place in segment.memory.calling_places()]
-    for call in segment.memory.nexts():
+    runs = [(site.path, site.link) for site in segment.replay_log.call_sites()]
+    for call in segment.replay_log.nexts():
         steps = [(step.partition(".")[0], f"/{step}") for step in call.path.split("/")[1:]]
         for position in links_in_play(segment):
             above = {*map(str, range(position))} if steps else ()
@@ -74,28 +75,30 @@ def reject_unsettled(segment: "Segment", why: str, *, all_in_play: bool, falls_b
 
 def trace_of_aborted(segment: "Segment") -> list[TraceEntry]:
     """The worker tells the census how each link ended, but too late for the trace."""
-    leg, last = segment.leg, segment.memory.last_next
+    plan, last = segment.plan, segment.replay_log.last_next
     entries = [
-        TraceEntry(link.plugin.name, leg.tier, leg.spec.name, "rejected", "cancelled", 0.0, None, None)
+        TraceEntry(link.plugin.name, plan.tier, plan.spec.name, "rejected", "cancelled", 0.0, None, None)
         for link in links_in_play(segment).values()
     ]
     return [*entries, *((last.answer and last.answer.trace) or segment.dispatch.cut_short if last else ())]
 
 
 async def fall_back(segment: "Segment", why: str) -> Answer:
-    leg, spec, last = segment.leg, segment.leg.spec, segment.memory.last_next
-    if leg.role != "hooks":
+    plan, spec, last = segment.plan, segment.plan.spec, segment.replay_log.last_next
+    if plan.role != "hooks":
         segment.calls.end()
-        failure = ApiFailure if _ground(segment, 0) is Ground.OWN_FAULT else Hindered
-        return Answer(None, failure(f"{leg.links[0].plugin.name} failed: {why}"))
+        failure = ApiFailure if _failure_cause(segment, 0) is FailureCause.OWN_FAULT else Hindered
+        return Answer(None, failure(f"{plan.links[0].plugin.name} failed: {why}"))
     refuser, in_play = _refuser(segment), links_in_play(segment)
     if (heard := segment.dispatch.heard) is not None:
-        heard.update({link.plugin: why for at, link in in_play.items() if _ground(segment, at) is Ground.HINDERED})
+        heard.update(
+            {link.plugin: why for at, link in in_play.items() if _failure_cause(segment, at) is FailureCause.HINDERED}
+        )
     if segment.sink is not None and refuser is None and last is not None:
         await _pass_on_stream(segment)
     segment.calls.end()
     while segment.calls.blocking:
-        await segment.bell.wait()
+        await segment.waker.wait()
 
     if refuser is None or (last and last.answer and last.answer.error is not None and not last.is_cancelled):
         refuser = None
@@ -106,10 +109,10 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
         else:
             answer = await segment.descend(segment.e, segment.bypass, segment.sink, "")
     else:
-        reason = verdict.reason(leg.links[refuser].plugin.name, leg.links[refuser].fail, why)
+        reason = verdict.reason(plan.links[refuser].plugin.name, plan.links[refuser].fail, why)
         trace = last.answer.trace if last and last.answer else []
         if spec.refusal:
-            answer = Answer(_refusal(segment, reason, _ground(segment, refuser)), None, trace)
+            answer = Answer(_refusal(segment, reason, _failure_cause(segment, refuser)), None, trace)
         else:
             answer = Answer(None, HookFailed(reason), trace)
 
@@ -117,39 +120,39 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
     for position, link in in_play.items():
         stands = Verdict.REFUSE if position == refuser else Verdict.BENEATH
         outcome = verdict.outcome(stands, "throw", called=last is not None)
-        entries.append(TraceEntry(link.plugin.name, leg.tier, spec.name, outcome, why, 0.0, segment.e, answer.value))
+        entries.append(TraceEntry(link.plugin.name, plan.tier, spec.name, outcome, why, 0.0, segment.e, answer.value))
         if position == refuser and last is None:
             break
     return Answer(answer.value, answer.error, entries + answer.trace)
 
 
 async def _pass_on_stream(segment: "Segment") -> None:
-    last = segment.memory.last_next
+    last = segment.replay_log.last_next
     assert last is not None and last.feed is not None and segment.sink is not None
-    for call in segment.memory.nexts():
+    for call in segment.replay_log.nexts():
         if call is not last:
             call.cancel()
     while last.feed.chunks or last.answer is None:
         if last.feed.chunks:
             await segment.sink.send(last.feed.take())
         else:
-            await segment.bell.wait()
+            await segment.waker.wait()
 
 
-def _refusal(segment: "Segment", reason: str, ground: Ground) -> Value:
-    spec, dispatch = segment.leg.spec, segment.dispatch
+def _refusal(segment: "Segment", reason: str, failure_cause: FailureCause) -> Value:
+    spec, dispatch = segment.plan.spec, segment.dispatch
     acted = verdict.has_acted(spec, dispatch.core_ran)
     refusal = Value.of(verdict.refusal(spec, reason, acted=acted), dispatch.chain.limits.frame_bytes)
-    return Refusal(refusal, Imposed(ground, acted))
+    return Refusal(refusal, Imposed(failure_cause, acted))
 
 
 def reconcile(segment: "Segment", answer: Answer) -> Answer:
     """After a replay that left out a `next` which the first attempt made."""
-    if (value := answer.value) is None or not segment.memory.unclaimed_nexts():
+    if (value := answer.value) is None or not segment.replay_log.unclaimed_nexts():
         return answer
     ran = "; core had already run" if segment.dispatch.core_ran else ""
     segment.diverged(None, f"it did not call next() again{ran}")
-    imposed = value.imposed if isinstance(value, Refusal) else Imposed(Ground.OWN_FAULT, False)
-    if (reason := segment.leg.spec.refusal_in(value.data)) is None or imposed.acted:
+    imposed = value.imposed if isinstance(value, Refusal) else Imposed(FailureCause.OWN_FAULT, False)
+    if (reason := segment.plan.spec.refusal_in(value.data)) is None or imposed.acted:
         return answer
-    return Answer(_refusal(segment, reason, imposed.ground), None, answer.trace)
+    return Answer(_refusal(segment, reason, imposed.failure_cause), None, answer.trace)

@@ -15,28 +15,28 @@ from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault
 
 if TYPE_CHECKING:
-    from hookfold.host.dispatch.call import Call
+    from hookfold.host.dispatch.call import HostCall
 
 #: The losses that a segment is replayed after: in its own steps, in others', and with no remedy in sight.
-MAX_LOSSES: dict[Loss, int] = {"own": 16, "blameless": 100, "unruly": 2}
+MAX_LOSSES: dict[Loss, int] = {"own_step": 16, "explained": 100, "unexplained": 2}
 #: In values of the largest size: what one link's `api` calls, and what a segment's `next` calls, may hold.
 _API_VALUES, NEXT_VALUES = 2, 8
 _SMALL_BYTES = 4_096
 
 
-class Memory:
+class ReplayLog:
     def __init__(self, limits: TierLimits) -> None:
         self._value_bytes = limits.value_bytes
-        self._nexts: dict[str, Call] = {}
+        self._nexts: dict[str, HostCall] = {}
         #: Of this attempt: each path that has called `next`, with its call.
-        self._claimed: dict[str, Call] = {}
+        self._claimed: dict[str, HostCall] = {}
         self.next_bytes = 0
-        self.last_next: Call | None = None
+        self.last_next: HostCall | None = None
         #: By place, the `api` calls of this attempt and of earlier ones, and how often this one has come to each.
-        self._made: dict[Place, list[Call]] = {}
-        self._earlier: dict[Place, list[Call]] = {}
-        self._occurrences: dict[Place, int] = {}
-        self._matched: set[Call] = set()
+        self._made: dict[CallSite, list[HostCall]] = {}
+        self._earlier: dict[CallSite, list[HostCall]] = {}
+        self._occurrences: dict[CallSite, int] = {}
+        self._matched: set[HostCall] = set()
         self._api_bytes: dict[int, int] = {}
         self._charged: list[tuple[Budget, int]] = []
         self.losses: list[Loss] = []
@@ -47,15 +47,15 @@ class Memory:
 
     def survives(self, loss: Loss) -> bool:
         self.losses.append(loss)
-        for place, calls in self._made.items():
-            self._earlier.setdefault(place, []).extend(calls)
+        for site, calls in self._made.items():
+            self._earlier.setdefault(site, []).extend(calls)
         self._claimed, self._made, self._occurrences, self._matched = {}, {}, {}, set()
         return Counter(self.losses)[loss] <= MAX_LOSSES[loss]
 
     def has_claimed(self, path: str) -> bool:
         return path in self._claimed
 
-    def recall_next(self, path: str, e: Value) -> "Call | None":
+    def recall_next(self, path: str, e: Value) -> "HostCall | None":
         """By its path; or, if the culprit's failure has shifted the paths, by its event."""
         if not self.losses:
             return None
@@ -67,7 +67,7 @@ class Memory:
             self._claimed[path] = self.last_next = call
         return call
 
-    def remember_next(self, path: str, call: "Call") -> None:
+    def remember_next(self, path: str, call: "HostCall") -> None:
         call.path = path
         key = path if path not in self._nexts else f"{path}/{len(self._nexts)}"
         self._nexts[key] = self._claimed[path] = self.last_next = call
@@ -78,21 +78,21 @@ class Memory:
     def next_paths(self) -> list[str]:
         return list(self._nexts)
 
-    def nexts(self) -> list["Call"]:
+    def nexts(self) -> list["HostCall"]:
         return list(self._nexts.values())
 
-    def unclaimed_nexts(self) -> list["Call"]:
+    def unclaimed_nexts(self) -> list["HostCall"]:
         claimed = set(self._claimed.values())
         return [call for call in self._nexts.values() if call not in claimed]
 
-    def calling_places(self) -> list["Place"]:
+    def call_sites(self) -> list["CallSite"]:
         return [*self._made, *self._earlier]
 
-    def recall_api(self, place: "Place", digest: int) -> "Call | None":
+    def recall_api(self, site: "CallSite", digest: int) -> "HostCall | None":
         """The call with the same arguments; or else the one made in this turn, whatever its arguments were."""
-        if not (earlier := self._earlier.get(place)):
+        if not (earlier := self._earlier.get(site)):
             return None
-        turn = self._occurrences[place] = self._occurrences.get(place, -1) + 1
+        turn = self._occurrences[site] = self._occurrences.get(site, -1) + 1
         call = next((call for call in earlier if call.digest == digest and call not in self._matched), None)
         if call is not None:
             self._matched.add(call)
@@ -100,23 +100,23 @@ class Memory:
             call = earlier[turn]
         if call is not None and call.is_stale:
             earlier.remove(call)
-            self._occurrences[place] -= 1
+            self._occurrences[site] -= 1
             return None
         return call
 
-    def remember_api(self, place: "Place", call: "Call") -> None:
+    def remember_api(self, site: "CallSite", call: "HostCall") -> None:
         if self.is_complete:
-            self._made.setdefault(place, []).append(call)
+            self._made.setdefault(site, []).append(call)
 
-    def weigh_api(self, place: "Place", call: "Call", budget: Budget) -> None:
+    def weigh_api(self, site: "CallSite", call: "HostCall", budget: Budget) -> None:
         """Past its link's share or its plugin's budget, a read is forgotten, and of a write only the fact is kept."""
         call.input = None
         size = len(call.answer.value.blob) if call.answer and call.answer.value else 0
         if size <= _SMALL_BYTES or not self.is_complete:
             return
-        held = self._api_bytes[place.link] = self._api_bytes.get(place.link, 0) + size
+        held = self._api_bytes[site.link] = self._api_bytes.get(site.link, 0) + size
         if held > _API_VALUES * self._value_bytes or not self.charge(budget, size):
-            call.is_stale, why = place.arguments is not None, "its worker was lost"
+            call.is_stale, why = site.arguments is not None, "its worker was lost"
             error = Hindered("it was made before the worker was lost, and was too large to remember")
             call.answer = Answer(None, error, hindrance=why)
 
@@ -136,7 +136,7 @@ class Memory:
             budget.remembered_bytes -= size
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     """Where an `api` call was made. A read with other arguments is another call: a replay's caches are empty."""
 
     path: str

@@ -1,6 +1,6 @@
 """A segment whose plugins have been parted is run again as one segment for each, with nothing happening twice.
 
-Each part is an ordinary segment, but for its `Heritage`: the calls and settles of the whole, in the part's own terms.
+Each part is an ordinary segment, but for its `ParentSegment`: the calls and settles of the whole.
 """
 
 import functools
@@ -13,17 +13,17 @@ import msgspec
 
 from hookfold.host.base.values import Answer, Sink, Value
 from hookfold.host.census.records import MISSED
-from hookfold.host.dispatch.call import Call
-from hookfold.host.dispatch.chain import Leg
-from hookfold.host.dispatch.recorder import Ledger
-from hookfold.host.dispatch.replay.log import Place
+from hookfold.host.dispatch.call import HostCall
+from hookfold.host.dispatch.chain import SegmentPlan
+from hookfold.host.dispatch.recorder import DispatchRecorder
+from hookfold.host.dispatch.replay.log import CallSite
 from hookfold.host.dispatch.state import Bypass, Descend, SegmentState
 from hookfold.protocol.messages import HIDDEN, Fault, Mark, Settle
 
 _POSITION = re.compile(r"(?<=/)\d{1,9}(?=\.)")
 
 
-class Heritage(NamedTuple):
+class ParentSegment(NamedTuple):
     """`offset` is the position in the whole of the part's first link, and `path` is the one that leads to it."""
 
     whole: SegmentState
@@ -33,9 +33,9 @@ class Heritage(NamedTuple):
     def path_in_whole(self, path: str) -> str:
         return self.path + _POSITION.sub(lambda position: str(int(position[0]) + self.offset), path)
 
-    def recall_api(self, place: Place, digest: int) -> Call | None:
-        place = place._replace(path=self.path_in_whole(place.path), link=place.link + self.offset)
-        return self.whole.memory.recall_api(place, digest)
+    def recall_api(self, site: CallSite, digest: int) -> HostCall | None:
+        site = site._replace(path=self.path_in_whole(site.path), link=site.link + self.offset)
+        return self.whole.replay_log.recall_api(site, digest)
 
     def is_first(self, settle: Settle) -> bool:
         """Whether the census has yet to hear of that run."""
@@ -46,49 +46,51 @@ class Heritage(NamedTuple):
         """A path is known to a fault only by its key, so those beneath a retry have to happen once more."""
         return [
             msgspec.structs.replace(fault, link=fault.link - self.offset)
-            for fault in (() if self.path else self.whole.memory.faults)
+            for fault in (() if self.path else self.whole.replay_log.faults)
             if not fault.path_key and 0 <= fault.link - self.offset < links
         ]
 
 
 #: Gives the part's answer, or None if none of its links wanted the event.
-RunPart = Callable[[Leg, Descend, Value, dict[int, Mark], Bypass, Sink | None, Heritage], Awaitable[Answer | None]]
+RunPart = Callable[
+    [SegmentPlan, Descend, Value, dict[int, Mark], Bypass, Sink | None, ParentSegment], Awaitable[Answer | None]
+]
 
 
-class Parts:
-    def __init__(self, whole: SegmentState, ledger: Ledger, beneath: Descend, run_part: RunPart) -> None:
-        self._whole, self._ledger, self._beneath, self._run_part = whole, ledger, beneath, run_part
-        leg, worker_of = whole.leg, whole.dispatch.chain.pool.worker_of
-        self._legs = [
-            Leg(worker, leg.spec, list(links), leg.role)
-            for worker, links in itertools.groupby(leg.links, lambda link: worker_of(link.plugin))
+class SplitReplay:
+    def __init__(self, whole: SegmentState, recorder: DispatchRecorder, beneath: Descend, run_part: RunPart) -> None:
+        self._whole, self._recorder, self._beneath, self._run_part = whole, recorder, beneath, run_part
+        plan, worker_of = whole.plan, whole.dispatch.chain.pool.worker_of
+        self._plans = [
+            SegmentPlan(worker, plan.spec, list(links), plan.role)
+            for worker, links in itertools.groupby(plan.links, lambda link: worker_of(link.plugin))
         ]
-        self._offsets = [0, *itertools.accumulate(len(leg.links) for leg in self._legs)]
+        self._offsets = [0, *itertools.accumulate(len(plan.links) for plan in self._plans)]
 
     async def run(self, sink: Sink | None) -> Answer:
         try:
             return await self._descend(0, None, self._whole.e, self._whole.bypass, sink, "")
         finally:
-            for leg in self._legs:
-                leg.worker.jobs.forget(leg.id)
+            for plan in self._plans:
+                plan.worker.jobs.forget(plan.id)
 
     async def _descend(
-        self, start: int, above: Heritage | None, e: Value, bypass: Bypass, sink: Sink | None, path: str
+        self, start: int, above: ParentSegment | None, e: Value, bypass: Bypass, sink: Sink | None, path: str
     ) -> Answer:
         whole, path = self._whole, above.path_in_whole(path) if above else path
-        for index in range(start, len(self._legs)):
-            leg, offset = self._legs[index], self._offsets[index]
-            marks = {at - offset: mark for at, mark in whole.marks.items() if 0 <= at - offset < len(leg.links)}
-            heard = [link for at, link in enumerate(leg.links) if marks.get(at) is not HIDDEN]
+        for index in range(start, len(self._plans)):
+            plan, offset = self._plans[index], self._offsets[index]
+            marks = {at - offset: mark for at, mark in whole.marks.items() if 0 <= at - offset < len(plan.links)}
+            heard = [link for at, link in enumerate(plan.links) if marks.get(at) is not HIDDEN]
             if any(link.could_match(e.data) for link in heard):
-                heritage = Heritage(whole, offset, path)
-                descend = functools.partial(self._descend, index + 1, heritage)
-                if (answer := await self._run_part(leg, descend, e, marks, bypass, sink, heritage)) is not None:
+                parent = ParentSegment(whole, offset, path)
+                descend = functools.partial(self._descend, index + 1, parent)
+                if (answer := await self._run_part(plan, descend, e, marks, bypass, sink, parent)) is not None:
                     return answer
             else:
-                self._ledger.reasons.update(dict.fromkeys(heard, MISSED))
-            whole.passed_over.update(range(offset, offset + len(leg.links)))
-        if (earlier := whole.memory.recall_next(path, e)) is None:
+                self._recorder.reasons.update(dict.fromkeys(heard, MISSED))
+            whole.passed_over.update(range(offset, offset + len(plan.links)))
+        if (earlier := whole.replay_log.recall_next(path, e)) is None:
             return await self._beneath(e, bypass, sink, path)
         try:
             return await earlier.outcome()

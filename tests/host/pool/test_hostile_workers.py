@@ -24,7 +24,7 @@ def misbehave(monkeypatch):
 @pytest.mark.parametrize("sin", sorted(SINS))
 async def test_the_host_ends_the_worker_and_its_closed_hook_refuses(lab, misbehave, monkeypatch, sin):
     monkeypatch.setattr(
-        "hookfold.host.dispatch.replay.log.MAX_LOSSES", dict.fromkeys(("own", "blameless", "unruly"), 1)
+        "hookfold.host.dispatch.replay.log.MAX_LOSSES", dict.fromkeys(("own_step", "explained", "unexplained"), 1)
     )
     misbehave(sin)
     async with lab.open(user=[lab.hook("p")], limits=LIMITS, violations=True) as host:

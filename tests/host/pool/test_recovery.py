@@ -167,7 +167,7 @@ async def test_a_managed_plugin_is_never_quarantined(lab):
 
 @pytest.mark.parametrize(("on", "refuses"), [(OBSERVER, False), ('"tool.call"', True), (CLOSED, True)])
 async def test_when_replays_run_out_the_hosts_own_data_decides(lab, monkeypatch, on, refuses):
-    monkeypatch.setattr("hookfold.host.dispatch.replay.log.MAX_LOSSES", {"blameless": 1})
+    monkeypatch.setattr("hookfold.host.dispatch.replay.log.MAX_LOSSES", {"explained": 1})
 
     async def core(e):
         result = await lab.core(e)

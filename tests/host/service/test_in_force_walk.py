@@ -179,12 +179,12 @@ MUTANTS = {
         "doctor",
         ["garble_the_configuration", "restore_the_configuration"],
         """
-        from hookfold.host.service import judge
-        async def hopeful(project, real=judge.probe):
+        from hookfold.host.service import handler
+        async def hopeful(project, real=handler.probe):
             report = await real(project)
             report.problems = [text for text in report.problems if "calls are refused" not in text]
             return report
-        judge.probe = hopeful
+        handler.probe = hopeful
         """,
     ),
     "nobody is told that a guard has gone": (

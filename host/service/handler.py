@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from anyio.abc import TaskGroup
 
-from hookfold.host.agents.dialect import Dialect, Heard, Json, Outcome, Unable, as_text
+from hookfold.host.agents.dialect import AgentMessage, Dialect, Json, Outcome, Unable, as_text
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.tool_event import identity, tool_arguments
 from hookfold.host.plugin_store.trust import project_root
-from hookfold.host.service.calls import Call, Parked, Run
+from hookfold.host.service.calls import AgentCall, Parked, ToolReached
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.sessions import Session, Sessions
@@ -23,7 +23,7 @@ _GATED = ("prompt", "mention", "before", "check", "after")
 class Message(NamedTuple):
     cli: Dialect
     payload: Json
-    heard: Heard
+    heard: AgentMessage
     size: int
     session: Session
 
@@ -31,7 +31,7 @@ class Message(NamedTuple):
         return self.cli.refuse(self.payload, reason)
 
 
-class Judge:
+class MessageHandler:
     """Turns each message of a CLI's into dispatches on its project's host, and their answers into a reply.
 
     The service has one for its whole life. It owns the projects, and the calls that wait for their tool's result.
@@ -138,7 +138,7 @@ class Judge:
                 if text := (await dispatch("turn.complete", e, {})).get("text"):
                     self._sessions.show([heard.session], text)
             case "relay" if host.is_hooked(heard.event):
-                await self._tasks.start((call := Call(project, cli, heard, heard.fields)).walk)
+                await self._tasks.start((call := AgentCall(project, cli, heard, heard.fields)).walk)
                 return await self._relay(message, call)
             case "mention":
                 answer = {"type": heard.fields["mention"], "context": [heard.text]}
@@ -149,7 +149,7 @@ class Judge:
                     else {"text": "\n".join(result.get("context") or ())}
                 )
             case "before":
-                return await self._begin(message, [Call(project, cli, heard, e) for e in heard.calls])
+                return await self._begin(message, [AgentCall(project, cli, heard, e) for e in heard.calls])
             case "check":
                 asked = {**identity(heard.calls[0]), "input": tool_arguments(heard.calls[0])}
                 verdict = await dispatch("tool.check", asked, {"decision": "allow"})
@@ -163,22 +163,22 @@ class Judge:
                 return message.refusal(f"hookfold: {why}")
         return {}
 
-    async def _relay(self, message: Message, call: Call) -> Json:
-        if not isinstance(step := await call.step(), Run):
+    async def _relay(self, message: Message, call: AgentCall) -> Json:
+        if not isinstance(step := await call.step(), ToolReached):
             return {"result": step}
         self.parked.add(message.heard.session, message.heard.keys[0], [call], message.size)
         return {"run": step.e}
 
-    async def _begin(self, message: Message, calls: list[Call]) -> Json:
+    async def _begin(self, message: Message, calls: list[AgentCall]) -> Json:
         """Only if the chain of every file in a patch reaches the tool does it run."""
         for call in calls:
             await self._tasks.start(call.walk)
         try:
             steps = [await call.step() for call in calls]
-            if (result := next((step for step in steps if not isinstance(step, Run)), None)) is None:
-                return await self._proceed(message, calls, [step for step in steps if isinstance(step, Run)])
+            if (result := next((step for step in steps if not isinstance(step, ToolReached)), None)) is None:
+                return await self._proceed(message, calls, [step for step in steps if isinstance(step, ToolReached)])
             for call, step in zip(calls, steps, strict=True):
-                if isinstance(step, Run):
+                if isinstance(step, ToolReached):
                     await call.decline("the patch was refused for another file")
         except BaseException:
             for call in calls:
@@ -188,7 +188,7 @@ class Judge:
             calls[0].note("a hook answered in the tool's place, which the model gets as a refusal")
         return _ending(message, calls[0], result, [])
 
-    async def _proceed(self, message: Message, calls: list[Call], runs: list[Run]) -> Json:
+    async def _proceed(self, message: Message, calls: list[AgentCall], runs: list[ToolReached]) -> Json:
         events = [
             run.e if "tool_use_id" in given else _without_id(run.e)
             for run, given in zip(runs, message.heard.calls, strict=True)
@@ -202,14 +202,14 @@ class Judge:
         self.parked.add(message.heard.session, key, calls, message.size)
         return reply
 
-    async def _resume(self, message: Message, calls: list[Call]) -> Json:
+    async def _resume(self, message: Message, calls: list[AgentCall]) -> Json:
         """Each chain gets the result as the one before left it."""
         heard = message.heard
         given = result = {"result": heard.text, **({"is_error": True} if heard.is_error else {})}
         for position, call in enumerate(calls):
             call.give(result)
             step = await call.step()
-            if not isinstance(step, Run):
+            if not isinstance(step, ToolReached):
                 result = step
             elif message.cli.IS_ONION:
                 return await self._proceed(message, [call], [step])
@@ -223,14 +223,14 @@ def _without_id(e: Json) -> Json:
     return {name: value for name, value in e.items() if name != "tool_use_id"}
 
 
-async def _decline(message: Message, calls: list[Call], why: str) -> Json:
+async def _decline(message: Message, calls: list[AgentCall], why: str) -> Json:
     calls[0].note(why)
     for call in calls:
         await call.decline(why)
     return message.refusal(f"hookfold: {why}")
 
 
-def _ending(message: Message, call: Call, result: Json, runs: list[Json]) -> Json:
+def _ending(message: Message, call: AgentCall, result: Json, runs: list[Json]) -> Json:
     for text in result.get("messages") or ():
         message.session.show(text)
     if stop := result.get("stop"):

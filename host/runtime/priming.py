@@ -109,7 +109,7 @@ class Sessions:
                     if plugin.strikes > strikes:
                         fatal.add(session)
                     elif why_not is not None and self._is_running(plugin):
-                        self._unheard[plugin][session], plugin.why_untold = None, why_not
+                        self._unheard[plugin][session], plugin.why_unprimed = None, why_not
                         await self._pause(plugin, session, tries[session])
                         tries[session] += 1
         finally:
@@ -120,7 +120,7 @@ class Sessions:
     async def _pause(self, plugin: LoadedPlugin, session: str | None, tries: int) -> None:
         seconds = _PAUSE_SECONDS[min(tries, len(_PAUSE_SECONDS) - 1)]
         if seconds > _SLOW_SECONDS and plugin.readiness is not Readiness.STUCK:
-            msg = f"{plugin.name} is kept from hearing {_EVENT}, so it cannot judge: {plugin.why_untold}"
+            msg = f"{plugin.name} is kept from hearing {_EVENT}, so it cannot judge: {plugin.why_unprimed}"
             self._engine.census.note("warning", msg, plugin=plugin.name, tier=plugin.tier)
             self._set(plugin, Readiness.STUCK)
             self._told[plugin].set()
@@ -137,7 +137,7 @@ class Sessions:
         engine, chain = self._engine, self._engine.chain_with(plugin)
         assert chain is not None
         with chain.lease() as lease:
-            route, cause = lease.route(_EVENT), NO_CAUSE._replace(readying=plugin.id)
+            route, cause = lease.route(_EVENT), NO_CAUSE._replace(priming=plugin.id)
             e, cwd = self._started[session]
             dispatch = Dispatch(
                 engine.services, engine.api, lease, route, e, lambda e: {}, session=session, cause=cause

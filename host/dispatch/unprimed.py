@@ -11,7 +11,7 @@ from hookfold.protocol.messages import HIDDEN
 
 def awaited_plugin(segment: SegmentState) -> LoadedPlugin | None:
     """Two plugins that call each other while they are told are let through, as they were the first time."""
-    teller = segment.dispatch.cause.readying
+    teller = segment.dispatch.cause.priming
     return next((plugin for plugin in _needed(segment) if not _waits_for(segment, plugin.id, teller)), None)
 
 
@@ -21,8 +21,8 @@ def unready_links(segment: SegmentState) -> list[int]:
 
 
 def _unready(segment: SegmentState) -> Iterator[tuple[int, Link]]:
-    teller = segment.dispatch.cause.readying
-    for at, link in enumerate(segment.leg.links):
+    teller = segment.dispatch.cause.priming
+    for at, link in enumerate(segment.plan.links):
         if not link.plugin.is_ready and link.plugin.id != teller and segment.marks.get(at) is not HIDDEN:
             yield at, link
 
@@ -36,7 +36,7 @@ def _can_do_without(segment: SegmentState, link: Link) -> bool:
     if link.fail == "open" and link.plugin.readiness is not Readiness.HEARING:
         return True
     fields, e = link.matcher.fields if link.matcher else {}, segment.e.data
-    pinned = (name for name in segment.leg.spec.pinned if name in fields)
+    pinned = (name for name in segment.plan.spec.pinned if name in fields)
     return any(name not in e or not matches(fields[name], e[name]) for name in pinned)
 
 
@@ -45,9 +45,9 @@ def _waits_for(segment: SegmentState, plugin: int, teller: int | None) -> bool:
     if teller is None:
         return False
     held_up = [
-        (job.dispatch.cause.readying, needed.id)
+        (job.dispatch.cause.priming, needed.id)
         for job in segment.dispatch.chain.pool.jobs()
-        if isinstance(job, SegmentState) and job.dispatch.cause.readying and job.id in job.leg.worker.jobs.waiting
+        if isinstance(job, SegmentState) and job.dispatch.cause.priming and job.id in job.plan.worker.jobs.waiting
         for needed in _needed(job)
     ]
     reached = {plugin}

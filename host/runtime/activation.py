@@ -16,7 +16,7 @@ from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.plugins import regrant
 from hookfold.host.plugins.listed import absent_required, read_plugins, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
-from hookfold.host.plugins.protected import protected_paths, told_of
+from hookfold.host.plugins.protected import protected_paths, with_host_options
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.loader import Loader
@@ -60,20 +60,20 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         data_dir=engine.services.data_dir,
         censuses=[writer.path for writer in engine.census.writers],
     )
-    told = [told_of(protected, config.given_folders, plugin) for plugin in plugins]
+    told = [with_host_options(protected, config.given_folders, plugin) for plugin in plugins]
     return _Reading(config, commands, told, protected, is_partial)
 
 
 async def load(engine: Engine, config: Config) -> None:
     """Raises LoadError if a plugin that may not be left out does not load."""
-    await _seat(engine, await anyio.to_thread.run_sync(_read, engine, config), is_reload=False, may_widen=True)
+    await _activate(engine, await anyio.to_thread.run_sync(_read, engine, config), is_reload=False, may_widen=True)
 
 
 async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> None:
     """If it fails, all stays as it was; except that nothing of the user's holds up a change in the managed policy."""
-    seat = functools.partial(_seat, engine, is_reload=True, may_widen=may_widen)
+    activate = functools.partial(_activate, engine, is_reload=True, may_widen=may_widen)
     try:
-        await seat(await anyio.to_thread.run_sync(lambda: _read(engine, Config(with_installed(arguments)))))
+        await activate(await anyio.to_thread.run_sync(lambda: _read(engine, Config(with_installed(arguments)))))
         engine.reload_failure = None
     except LoadError as error:
         why = f"the reload failed, and the old version is kept: {error}"
@@ -81,7 +81,7 @@ async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> No
         with contextlib.suppress(LoadError):
             reading = await anyio.to_thread.run_sync(_read_managed_part, engine)
             if reading.policy() != engine.policy:
-                await seat(reading)
+                await activate(reading)
                 why = f"the managed policy is reloaded, but the user's configuration is kept as it was: {error}"
                 stale = [plugin for plugin in engine.chain.plugins if plugin.listed.is_the_users]
         with contextlib.suppress(LoadError):
@@ -102,7 +102,7 @@ def _read_managed_part(engine: Engine) -> _Reading:
     return reading
 
 
-async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen: bool) -> None:
+async def _activate(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen: bool) -> None:
     config, old, reach = reading.config, engine.chain, Reach(engine.services.cwd)
     engine.protected_paths |= reading.protected
     listed: dict[object, Plugin] = {plugin.listing.key: plugin for plugin in reading.plugins}
@@ -116,7 +116,7 @@ async def _seat(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen
     forgives_users = reading.is_partial or config.arguments.forgives_users
     loader = Loader(engine, config, reading.commands, list(listed.values()), previous, forgives_users=forgives_users)
     with await loader.run() as lease:
-        engine.seat(chain := lease.chain)
+        engine.activate(chain := lease.chain)
     kept, chain.unused_tables = loader.admission.kept, unused
     chain.sought = frozenset(path for plugin in reading.plugins for path in plugin.source.sought)
     engine.policy = reading.policy()
