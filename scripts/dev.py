@@ -5,6 +5,7 @@ python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the argu
 python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
 python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, and Linux
 python3 scripts/dev.py bench [ARG]... the benchmark
+python3 scripts/dev.py chaos [ARG]... bad neighbours, kills and reloads, set on a host under load
 """
 
 import itertools
@@ -66,7 +67,7 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("hookfold needs Python 3.11 or later")
     task, arguments = "".join(sys.argv[1:2]), [argument for argument in sys.argv[2:] if argument != "--lowest"]
-    if task not in ("example", "check", "agents", "bench"):
+    if task not in ("example", "check", "agents", "bench", "chaos"):
         raise SystemExit(__doc__)
     set_up("." if task == "example" else ".[dev]")
     if task == "example":
@@ -74,8 +75,8 @@ def main() -> None:
     elif task == "agents":
         set_up_agents()
         run("pytest", *PYTEST, "tests/agents", *arguments)
-    elif task == "bench":
-        run("python", "scripts/bench.py", *arguments)
+    elif task in ("bench", "chaos"):
+        run("python", "-m", f"scripts.{task}", *arguments)
     else:
         if not IS_LOWEST:  # what these say depends on their version, and on libraries' annotations
             run("ruff", "check", ".")

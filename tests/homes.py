@@ -15,7 +15,7 @@ from support import ROOT, hookfold, is_gone, wait_until
 from hookfold.host.service import client
 
 CLIS = ["claude", "codex", "gemini"]
-PAYLOADS = ROOT / "tests/host/service/payloads"
+PAYLOADS = ROOT / "tests/host/agents/payloads"
 SECRET = "ghp_" + "Zq7" * 12
 #: The same for every CLI.
 PLUGIN = """

@@ -1,14 +1,15 @@
-"""`scripts/chaos.py`: a short run finds nothing wrong, and each clause of its oracle finds what is broken on purpose."""
+"""`scripts/chaos`: a short run finds nothing wrong, and each clause of its oracle finds what is broken on purpose."""
 
 import json
 import subprocess
 import sys
 
 import pytest
-from chaos_breaks import BREAKS
-from chaos_oracle import Problem
-from chaos_trouble import SPELLS
 from support import ROOT
+
+from scripts.chaos.breaks import BREAKS
+from scripts.chaos.oracle import Problem
+from scripts.chaos.trouble import SPELLS
 
 #: A break ends the run as soon as it shows, so this is only how long it may take. It takes a few hundred calls.
 UNTIL_IT_SHOWS = "--dispatches 100000 --trouble-every 50"
@@ -23,8 +24,8 @@ OTHERWISE = {
 
 
 def chaos(options):
-    command = [sys.executable, ROOT / "scripts/chaos.py", *options.split()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    command = [sys.executable, "-m", "scripts.chaos", *options.split()]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.stdout, done.stderr
     report = json.loads(done.stdout)
     assert done.returncode == bool(report["problems"])

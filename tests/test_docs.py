@@ -8,7 +8,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import events_page
 import pytest
 from homes import Home
 from support import EXAMPLES, ROOT
@@ -19,6 +18,7 @@ from hookfold.host.config.files import File
 from hookfold.host.config.manifest import Manifest, convert
 from hookfold.host.testing import Inline, open_kit
 from hookfold.sandbox.analysis.offered import MODULES
+from scripts import events_page
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -1,13 +1,13 @@
-"""Whatever real bash starts was foreseen. `scripts/shell_differential.py` does the same at length."""
+"""Whatever real bash starts was foreseen. `scripts/shell/differential.py` does the same at length."""
 
 import subprocess
 from collections import Counter
 
 import pytest
-import shell_differential
-from shell_differential import scripts, temporary_bash
 
 from hookfold.sandbox.shell import parse
+from scripts.shell import differential
+from scripts.shell.differential import scripts, temporary_bash
 
 FORESEEN = [
     "f(){ local a=2; export a; }; f; a=3; bash -c 'ok \"$a\"'",
@@ -99,7 +99,7 @@ def test_mutated_scripts(bash):
 
 @pytest.mark.parametrize("misread", ["", "no x", "ok y", "ok", "ok x x", "cd d; ok x"])
 def test_the_check_notices_a_misreading(bash, monkeypatch, misread):
-    monkeypatch.setattr(shell_differential, "parse", lambda text, **folders: parse(misread, **folders))
+    monkeypatch.setattr(differential, "parse", lambda text, **folders: parse(misread, **folders))
     assert bash.check("ok x") == [(str(bash.cwd), "ok", ["x"])]
 
 

@@ -1,9 +1,9 @@
-"""`parse` never raises, and its work is bounded. `scripts/shell_fuzz.py` measures time and memory."""
+"""`parse` never raises, and its work is bounded. `scripts/shell/fuzz.py` measures time and memory."""
 
 import pytest
-from shell_fuzz import HOSTILE, hostile, noise
 
 from hookfold.sandbox.shell import parse
+from scripts.shell.fuzz import HOSTILE, hostile, noise
 
 KINDS = {"syntax", "name", "code", "limit", "state", "file", "split", "recursion", "fork"}
 LONG = "a" * 8000

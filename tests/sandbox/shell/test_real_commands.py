@@ -4,10 +4,10 @@ import random
 import shutil
 
 import pytest
-from shell_compare import SECOND_LINE, commands_in, verdict
 from support import SHARED, needs_shared_data
 
 from hookfold.sandbox.shell import parse
+from scripts.shell.compare import SECOND_LINE, commands_in, verdict
 
 pytestmark = needs_shared_data
 

@@ -1,6 +1,6 @@
 """Compares the shell parser's reading of real commands with shfmt's and `bash -n`'s. Nothing is executed.
 
-python scripts/shell_compare.py COMMANDS.jsonl
+python -m scripts.shell.compare COMMANDS.jsonl
 """
 
 import argparse

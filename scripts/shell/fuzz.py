@@ -1,6 +1,6 @@
 """Feeds the shell parser noise and hostile text, and shows how its time and memory grow. Nothing is executed.
 
-python scripts/shell_fuzz.py --seed 1 --texts 100000
+python -m scripts.shell.fuzz --seed 1 --texts 100000
 """
 
 import argparse
@@ -9,12 +9,11 @@ import time
 import tracemalloc
 from collections.abc import Iterator
 
-from shell_grammar import mutated, script
-
 from hookfold.sandbox.shell import parse
 from hookfold.sandbox.shell.builtins import BUILTINS
 from hookfold.sandbox.shell.simple import RESERVED
 from hookfold.sandbox.shell.wrappers import WRAPPERS
+from scripts.shell.grammar import mutated, script
 
 LIMIT = 256 * 1024
 _TOKENS = [

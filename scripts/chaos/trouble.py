@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 import anyio
 import psutil
 from anyio.abc import SocketStream
-from chaos_cast import HEALTHY, Cast
-from chaos_oracle import Oracle
-from chaos_traffic import Traffic
 
 from hookfold.host import Host
+from scripts.chaos.cast import HEALTHY, Cast
+from scripts.chaos.oracle import Oracle
+from scripts.chaos.traffic import Traffic
 
 #: Spells overlap, so a kill may end one before it has shown.
 _ATTEMPTS = 10

@@ -8,8 +8,9 @@ import signal
 import subprocess
 
 from support import is_gone, wait_until
-from walk_model import STRIKES, Checkout, Model, Plugin, Repository, Session, Version
-from walk_tools import FAULTS, PLAIN_FAULTS, Objection, Terminal, put, spoil, write_plugin
+
+from .model import STRIKES, Checkout, Model, Plugin, Repository, Session, Version
+from .tools import FAULTS, PLAIN_FAULTS, Objection, Terminal, put, spoil, write_plugin
 
 #: Run in the service, this makes SIGUSR1 stand for a quarter of an hour without a message.
 IDLE_ON_SIGNAL = """

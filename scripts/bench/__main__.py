@@ -1,6 +1,6 @@
 """The benchmark, for Linux. Each figure is the median of interleaved rounds; `docs/performance.md` has the method.
 
-python scripts/bench.py [SECTION]... [--rounds 5]
+python3 scripts/dev.py bench [SECTION]... [--rounds 5]
 """
 
 import argparse
@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-from bench_cases import Cases
-from bench_neighbours import TROUBLES
-from bench_records import recording
-from bench_rehearse import rehearsing
-from bench_secrets import scanning
-from bench_service import behind_a_cli
-from bench_shell import guarding
+
+from scripts.bench.cases import Cases
+from scripts.bench.masking import scanning
+from scripts.bench.neighbours import TROUBLES
+from scripts.bench.records import recording
+from scripts.bench.rehearse import rehearsing
+from scripts.bench.service import behind_a_cli
+from scripts.bench.shell import guarding
 
 LOOPS = ("trio", "asyncio")
 OWN_FILE = {

@@ -1,6 +1,6 @@
 """Runs generated scripts in real bash, and checks that the shell parser foresaw every command that was started.
 
-python scripts/shell_differential.py --seed 1 --scripts 5000
+python -m scripts.shell.differential --seed 1 --scripts 5000
 """
 
 import argparse
@@ -19,9 +19,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from shell_grammar import mutated, script
-
 from hookfold.sandbox.shell import Command, parse
+from scripts.shell.grammar import mutated, script
 
 _TOOLS = ("bash", "cat", "env", "find", "nice", "nohup", "sh", "stdbuf", "timeout", "xargs")
 #: What each does once it has recorded itself. `again` succeeds only twice, so that loops end.

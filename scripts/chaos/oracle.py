@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
-from chaos_cast import HEALTHY, RETRIED, SECRETS
+from scripts.chaos.cast import HEALTHY, RETRIED, SECRETS
 
 #: Of all calls, the most that may be refused for a cause or cut short, so that refusing everything cannot pass.
 MAX_TURNED_AWAY = 0.03

@@ -17,10 +17,10 @@ import anyio
 import msgspec
 import pluggy
 import psutil
-from bench_floor import limit_us
-from bench_neighbours import beside_bad_neighbours
 
 from hookfold.host import Host, open_host
+from scripts.bench.floor import limit_us
+from scripts.bench.neighbours import beside_bad_neighbours
 
 Figures = dict[str, float]
 

@@ -1,9 +1,9 @@
 """A seeded walk through what users do to hookfold. After each move, what is listed is in force or calls are refused.
 
-`tests/walk_moves.py` has the moves, and `tests/walk_model.py` says what is due. For a longer walk, name the seeds and
+`moves.py` has the moves, and `model.py` says what is due. For a longer walk, name the seeds and
 the least number of moves for each:
 
-    HOOKFOLD_WALK_SEEDS="3 4 5" HOOKFOLD_WALK_MOVES=200 pytest -s tests/host/service/test_in_force_walk.py -k holds
+    HOOKFOLD_WALK_SEEDS="3 4 5" HOOKFOLD_WALK_MOVES=200 pytest -s tests/host/service/walk -k holds
 """
 
 import os
@@ -12,9 +12,10 @@ import textwrap
 from collections import Counter
 
 import pytest
-from walk_model import STRIKES
-from walk_moves import IDLE_ON_SIGNAL, MOVES, NotNow, User
-from walk_tools import Objection
+
+from .model import STRIKES
+from .moves import IDLE_ON_SIGNAL, MOVES, NotNow, User
+from .tools import Objection
 
 SEEDS = [int(seed) for seed in os.environ.get("HOOKFOLD_WALK_SEEDS", "1").split()]
 LEAST_MOVES = int(os.environ.get("HOOKFOLD_WALK_MOVES", "0"))

@@ -7,15 +7,14 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from chaos_oracle import Problem
-from chaos_traffic import Traffic
-
 from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.replay import log
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.pool import blame
 from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
+from scripts.chaos.oracle import Problem
+from scripts.chaos.traffic import Traffic
 
 
 class Break(NamedTuple):

@@ -46,7 +46,7 @@ async def work(pipe: socket.socket, hooks: int) -> None:
 def limit_us(hooks: int) -> float:
     ours, theirs = socket.socketpair()
     times = []
-    with subprocess.Popen([sys.executable, __file__, str(hooks)], stdin=theirs.fileno()), ours:
+    with subprocess.Popen([sys.executable, "-P", __file__, str(hooks)], stdin=theirs.fileno()), ours:
         theirs.close()
         for _ in range(WARM_UP + CALLS):
             began = time.perf_counter()

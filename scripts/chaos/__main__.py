@@ -22,13 +22,13 @@ from typing import Any
 import anyio
 import psutil
 from anyio.abc import SocketAttribute
-from chaos_breaks import BREAKS
-from chaos_cast import Cast
-from chaos_oracle import Oracle, Problem, Usage
-from chaos_traffic import Traffic
-from chaos_trouble import SPELLS, WEIGHTS, SilentServer, Trouble, until
 
 from hookfold.host import Host, open_host
+from scripts.chaos.breaks import BREAKS
+from scripts.chaos.cast import Cast
+from scripts.chaos.oracle import Oracle, Problem, Usage
+from scripts.chaos.traffic import Traffic
+from scripts.chaos.trouble import SPELLS, WEIGHTS, SilentServer, Trouble, until
 
 AT_ONCE = 16
 MAX_DESCRIPTORS = 1_024

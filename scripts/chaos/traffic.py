@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import anyio
-from chaos_cast import WORDS
-from chaos_oracle import Case, Oracle, Problem
 
 from hookfold.host import HookFailed, Host
+from scripts.chaos.cast import WORDS
+from scripts.chaos.oracle import Case, Oracle, Problem
 
 #: The share of calls that are of each sort.
 _STREAMS, _TOOL_PATH, _DENIED, _CANCELLED = 0.03, 0.15, 0.25, 0.02

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hookfold.host import Host, open_host
 
-REAL_COMMANDS = Path(__file__).resolve().parents[2] / "shared/data/shell-commands.jsonl"
+REAL_COMMANDS = Path(__file__).resolve().parents[3] / "shared/data/shell-commands.jsonl"
 PASS_THROUGH = """
 def register(on, options):
     @on("tool.check", {"tool": "Bash"}, fail="closed")

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench_shell import REAL_COMMANDS
+from scripts.bench.shell import REAL_COMMANDS
 
 
 async def rehearsing(folder: Path) -> dict[str, float]:

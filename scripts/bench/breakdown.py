@@ -1,4 +1,4 @@
-"""Where the time of a dispatch and of a start goes. `python scripts/bench_profile.py`"""
+"""Where the time of a dispatch and of a start goes. `python -m scripts.bench.breakdown`"""
 
 import cProfile
 import pstats
@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from bench_cases import MAPS, SMALL, Cases, core, median_us
+
+from scripts.bench.cases import MAPS, SMALL, Cases, core, median_us
 
 CASES: dict[str, tuple[str, int, dict[str, Any], dict[str, Any], int]] = {
     "no hook matches": ("miss", 25, SMALL, {}, 5000),

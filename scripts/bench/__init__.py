@@ -1,0 +1,1 @@
+"""The benchmark, and the profile of a dispatch."""
