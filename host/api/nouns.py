@@ -1,5 +1,6 @@
 """The cores of `api` calls, which the host performs under the caller's grant."""
 
+import contextlib
 import inspect
 import os
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from hookfold.host.api import files, web
 from hookfold.host.api.grants import Grants
 from hookfold.host.api.tables import LastingState, State, Store
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.base.children import run_child
+from hookfold.host.base.children import Child, TooMuchOutput
 from hookfold.host.base.threads import in_thread
 from hookfold.host.base.values import calling_session
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -121,14 +122,21 @@ class Nouns:
         program = self._grants.program(plugin, e["argv"])
         inherited = (*_BASE_ENVIRONMENT, *plugin.grant.held.env)
         environment = {name: os.environ[name] for name in inherited if name in os.environ} | plugin.environment
-        ran = await run_child(
+        max_bytes = plugin.limits.value_bytes // 4
+        child = Child(
             [program, *e["argv"][1:]],
             cwd=self._services.cwd / (e.get("cwd") or "."),
             environment=environment,
             stdin=(e.get("stdin") or "").encode(),
-            timeout_ms=timeout_ms,
-            max_bytes=plugin.limits.value_bytes // 4,
+            max_bytes=max_bytes,
         )
+        with contextlib.closing(child):
+            try:
+                ran = await child.finish(timeout_ms)
+            except TooMuchOutput:
+                why = f"its output is over {max_bytes:,} bytes, a quarter of the limit value_mb; it was killed"
+                raise ApiFailure(why) from None
+        assert ran is not None  # nothing pauses it
         return ran._asdict()
 
     def close(self) -> None:

@@ -7,13 +7,12 @@ from typing import Any
 
 from hookfold.host.base.arguments import expect, expect_path
 from hookfold.host.base.errors import InvalidEvent
-from hookfold.host.base.plainly import plainly
+from hookfold.host.base.plainly import mended_text
 
 
 def as_text(path: Path | str) -> str:
     """Each byte that is not UTF-8 becomes U+FFFD, so that a hook can put the path in an event or a result."""
-    text = str(path)
-    return text if text.isascii() else plainly(text)
+    return mended_text(str(path))
 
 
 def from_text(path: str, folders: Iterable[Path]) -> str:

@@ -1,6 +1,5 @@
 """Whether a call meets a handler's `if`, which is one permission rule, such as `Bash(git push *)`."""
 
-import fnmatch
 import functools
 import os
 import re
@@ -9,6 +8,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from hookfold.host.base.globs import glob_matches, name_matches
 from hookfold.host.config.handlers import fits
 from hookfold.host.config.matchers import OLD_NAMES
 
@@ -144,21 +144,16 @@ def _one_fits(command: "Command", pattern: str) -> Met:
 
 
 def _is_within(path: str, base: str, glob: str) -> bool:
-    """As in `.gitignore`: what matches a folder matches all that is in it."""
-    if not path.startswith(prefix := base.rstrip("/") + "/"):
+    """Return whether a glob that starts at `base` matches the path or, as in `.gitignore`, a folder above it."""
+    prefix = base.rstrip("/") + "/"
+    if not path.startswith(prefix):
         return False
-    parts, ends = path.removeprefix(prefix).split("/"), {0}
-    for piece in filter(None, glob.split("/")):
-        if piece == "**":
-            ends = set(range(min(ends), len(parts) + 1)) if ends else ends
-        else:
-            piece = piece.replace("[^", "[!")
-            ends = {end + 1 for end in ends if end < len(parts) and _part_fits(parts[end], piece)}
-    return bool(ends)
+    return glob_matches([*filter(None, glob.split("/")), "**"], path.removeprefix(prefix).split("/"), _part_fits)
 
 
-def _part_fits(part: str, piece: str) -> bool:
-    return part == piece or fnmatch.fnmatchcase(part, piece)
+def _part_fits(glob: str, name: str) -> bool:
+    """Return whether one part matches. A rule that names a folder such as `[id]` holds for that very folder too."""
+    return glob == name or name_matches(glob, name)
 
 
 def _domain_fits(url: str, domain: str) -> Met:

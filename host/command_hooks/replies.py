@@ -11,6 +11,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from hookfold.host.base.children import Ran
+from hookfold.host.base.plainly import mended_json
 from hookfold.protocol.data import pack
 from hookfold.protocol.decisions import Decision, merge
 
@@ -22,7 +23,6 @@ _DECIDES = re.compile(
     r'"(permissionDecision|updatedInput|updated(MCP)?ToolOutput)"|"(decision|behavior|action)"\s*:\s*"(ask|deny|decline|cancel)"'
 )
 _DENIES = re.compile(r'"(permissionDecision|decision|behavior)"\s*:\s*"(block|deny)"')
-_HALF_PAIR = re.compile("[\ud800-\udfff]")
 _MAX_REASON = 10_000
 
 
@@ -86,7 +86,7 @@ def _object(stdout: str) -> dict[str, Any] | None:
     if not stdout.startswith("{"):
         return None
     try:
-        output: dict[str, Any] = _whole(json.loads(stdout, parse_int=_number))
+        output: dict[str, Any] = json.loads(mended_json(stdout.encode()).decode(), parse_int=_number)
     except RecursionError:
         return {"decision": "block", "reason": "blocked by a command hook"} if _DENIES.search(stdout) else None
     except ValueError:
@@ -97,15 +97,6 @@ def _object(stdout: str) -> dict[str, Any] | None:
 def _number(digits: str) -> float:
     """Python refuses an int of thousands of digits, and JavaScript does not."""
     return int(digits) if len(digits) < 1_000 else float(digits)
-
-
-def _whole(value: Any) -> Any:
-    """JavaScript leaves half a surrogate pair where it cuts a string."""
-    if isinstance(value, dict):
-        return {_whole(key): _whole(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole(item) for item in value]
-    return _HALF_PAIR.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _from_text(event: str, stdout: str) -> Said:
@@ -125,12 +116,14 @@ def _text(table: dict[str, Any], key: str) -> str:
     return (_typed(table, key, str) or "")[:_MAX_REASON]
 
 
-def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _without_nulls(value) if key in ("hookSpecificOutput", "decision") and isinstance(value, dict) else value
-        for key, value in table.items()
-        if value is not None
-    }
+def _without_nulls(
+    table: dict[str, Any], inner: tuple[str, ...] = ("hookSpecificOutput", "decision")
+) -> dict[str, Any]:
+    """Return the reply without its null fields. `inner` is the path to the tables within it that are cleared too."""
+    kept = {key: value for key, value in table.items() if value is not None}
+    if inner and isinstance(kept.get(inner[0]), dict):
+        kept[inner[0]] = _without_nulls(kept[inner[0]], inner[1:])
+    return kept
 
 
 def _misfit(output: dict[str, Any]) -> str | None:

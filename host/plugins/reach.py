@@ -1,6 +1,5 @@
 """What the entries of a `[permissions]` table reach, and how two such tables compare."""
 
-import fnmatch
 import glob
 import os
 import shutil
@@ -10,39 +9,26 @@ from typing import Any
 
 import msgspec
 
+from hookfold.host.base.globs import glob_matches, name_matches
 from hookfold.host.config.manifest import Permissions
 
-Parts = tuple[str, ...]
+_GlobParts = tuple[str, ...]
 
 
-def glob_covers(pattern: Parts, path: Parts, *, is_glob: bool = False) -> bool:
-    """Part by part, with no backtracking. `**` stands for any number of parts, or none."""
-    reached = {0}
-    for part in pattern:
-        if part == "**":
-            reached = set(range(min(reached), len(path) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(path) and _part_covers(part, path[at], is_glob)}
-        if not reached:
-            return False
-    return len(path) in reached
-
-
-def _part_covers(wide: str, narrow: str, is_glob: bool) -> bool:
-    """Of two globs, it errs towards no."""
-    if not (is_glob and glob.has_magic(narrow)):
-        return fnmatch.fnmatchcase(narrow, wide)
+def _part_covers(wide: str, narrow: str) -> bool:
+    """Return whether one part of a glob matches all that another does. In doubt, the answer is no."""
+    if not glob.has_magic(narrow):
+        return name_matches(wide, narrow)
     return narrow != "**" and wide in ("*", narrow)
 
 
-def _globs_may_meet(one: Parts, other: Parts) -> bool:
-    """It errs towards yes."""
+def _globs_may_meet(one: _GlobParts, other: _GlobParts) -> bool:
+    """Return whether some path matches both globs. In doubt, the answer is yes."""
     for ours, theirs in zip(one, other, strict=False):
         if "**" in (ours, theirs):
             return True
-        if not (glob.has_magic(ours) and glob.has_magic(theirs)) and not (
-            fnmatch.fnmatchcase(ours, theirs) or fnmatch.fnmatchcase(theirs, ours)
-        ):
+        are_both_globs = glob.has_magic(ours) and glob.has_magic(theirs)
+        if not (are_both_globs or name_matches(ours, theirs) or name_matches(theirs, ours)):
             return False
     return len(one) == len(other) or "**" in (*one, *other)
 
@@ -63,7 +49,7 @@ class Reach:
     def allows(self, key: str, entry: str, wanted: str) -> bool:
         """`wanted` is a resolved path, a program, a host with its port, or a name."""
         if key in ("read", "write"):
-            return glob_covers(self._parts(entry), Path(wanted).parts)
+            return glob_matches(self._parts(entry), Path(wanted).parts)
         if key == "hosts":
             return _host_covers(entry.lower(), wanted.lower())
         if key == "run" and entry != wanted:
@@ -105,7 +91,7 @@ class Reach:
 
     def _covers(self, key: str, wide: str, narrow: str) -> bool:
         if key in ("read", "write"):
-            return glob_covers(self._parts(wide), self._parts(narrow), is_glob=True)
+            return glob_matches(self._parts(wide), self._parts(narrow), _part_covers)
         return self.allows(key, wide, narrow)
 
     def _may_meet(self, key: str, one: str, other: str) -> bool:
@@ -116,7 +102,7 @@ class Reach:
         (name, _, port), (other_name, _, other_port) = one.lower().partition(":"), other.lower().partition(":")
         return bool(port) != bool(other_port) and (_host_covers(name, other_name) or _host_covers(other_name, name))
 
-    def _parts(self, pattern: str) -> Parts:
+    def _parts(self, pattern: str) -> _GlobParts:
         base = self._cwd
         if pattern == "~" or pattern.startswith("~/"):
             base, pattern = Path.home().resolve(), pattern[2:]

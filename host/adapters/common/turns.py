@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from inspect import isawaitable
 
 from hookfold.host.adapters.common.gateway import Gateway, Json
-from hookfold.host.adapters.common.plain import plain
 from hookfold.host.base.errors import HookfoldError
+from hookfold.host.base.plainly import plainly
 
 Show = Callable[[str], object]
 #: Stands for a dropped message that is not the one being answered.
@@ -32,7 +32,7 @@ class Turn:
 
     async def submit(self, text: str) -> tuple[str | None, list[str]]:
         """The new text, if it was rewritten, and the context."""
-        shown = plain(text)
+        shown = plainly(text, str)
         result = await self.gateway.dispatch("prompt.submit", {"text": shown}, _accept, self.session)
         if "drop" in result:
             raise PromptDropped(result["drop"])
@@ -40,16 +40,18 @@ class Turn:
 
     async def context(self, blocks: list[Json]) -> list[Json] | None:
         """The new blocks, if they were rewritten."""
-        shown = {"blocks": plain(blocks)}
+        shown = {"blocks": plainly(blocks, str)}
         result = await self.gateway.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
         return None if result["blocks"] == shown["blocks"] else result["blocks"]
 
     async def start(self, turn_id: str, text: str) -> None:
         if self.gateway.is_heard("turn.start"):
-            await self.gateway.dispatch("turn.start", plain({"turn_id": turn_id, "text": text}), _nothing, self.session)
+            await self.gateway.dispatch(
+                "turn.start", plainly({"turn_id": turn_id, "text": text}, str), _nothing, self.session
+            )
 
     async def complete(self, e: Json, show: Show | None) -> None:
-        text = (await self.gateway.dispatch("turn.complete", plain(e), _nothing, self.session)).get("text")
+        text = (await self.gateway.dispatch("turn.complete", plainly(e, str), _nothing, self.session)).get("text")
         if text and show is not None and isawaitable(shown := show(text)):
             await shown
 

@@ -10,7 +10,7 @@ from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from hookfold.host.adapters.common.gateway import Json
-from hookfold.host.adapters.common.plain import plain
+from hookfold.host.base.plainly import plainly
 
 
 def as_result(returned: Any, call_id: str) -> Json:
@@ -23,7 +23,7 @@ def as_result(returned: Any, call_id: str) -> Json:
     else:
         result = [block for content in contents for block in ([content] if isinstance(content, str) else content)]
     has_failed = any(message.status == "error" for message in answers)
-    return {"result": plain(result)} | ({"is_error": True} if has_failed else {})
+    return {"result": plainly(result, str)} | ({"is_error": True} if has_failed else {})
 
 
 def with_changes(returned: Any, call_id: str, changes: Json) -> Any:

@@ -14,9 +14,9 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables.config import var_child_runnable_config
 
 from hookfold.host.adapters.common.gateway import Gateway, Json, SyncGateway, as_async, finish
-from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.langchain.chunks import Parts, Response, assemble
 from hookfold.host.adapters.langchain.control import CONTROL
+from hookfold.host.base.plainly import plainly
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class HookedModel(BaseChatModel):
                         if not response.pieces:
                             responses.append(response)
                         for chunk in response.chunks(piece):
-                            yield plain(chunk)
+                            yield plainly(chunk, str)
                 for chunk in response.last_chunks():
                     yield chunk
 

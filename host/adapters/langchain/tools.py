@@ -9,9 +9,9 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
 from hookfold.host.adapters.common.gateway import Gateway, Json, finish
-from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.langchain import answers, arguments
 from hookfold.host.adapters.langchain.prompts import with_context
+from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.state import Core
 from hookfold.host.tool_path.path import Ask, NotStarted
@@ -52,7 +52,7 @@ class Calls:
         self, name: str, call_id: str, tool: BaseTool | None, args: Json, execute: Callable[[Json], Awaitable[Any]]
     ) -> Any:
         args = arguments.as_declared(tool, args)
-        shown = plain(arguments.defaults(tool) | args)
+        shown = plainly(arguments.defaults(tool) | args, str)
         runs: list[tuple[Json, Any]] = []
 
         async def run(e: Json) -> Json:
@@ -81,11 +81,11 @@ class Calls:
     def _gated(self, tool: BaseTool, approved_name: str, approved: Json) -> BaseTool:
         """A copy of the tool, which has the call judged again if a later middleware changes it."""
         injected = arguments.injected(tool)
-        expected = plain({key: value for key, value in approved.items() if key not in injected})
+        expected = plainly({key: value for key, value in approved.items() if key not in injected}, str)
 
         async def enter(call: Json, invoke: Callable[[Json], Awaitable[Any]]) -> Any:
             own = {key: value for key, value in call["args"].items() if key not in injected}
-            if tool.name == approved_name and same(plain(own), expected):
+            if tool.name == approved_name and same(plainly(own, str), expected):
                 return await invoke(call)
             supplied = {key: value for key, value in call["args"].items() if key in injected}
             return await self._walk(tool.name, call["id"], tool, own, lambda a: invoke({**call, "args": a | supplied}))

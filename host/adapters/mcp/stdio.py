@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
-from hookfold.host.adapters.common.surrogates import mended
+from hookfold.host.base.plainly import mended_json
 
 logger = logging.getLogger("hookfold")
 
@@ -43,7 +43,7 @@ class _Stdin(anyio.AsyncFile[str]):
         if not self._reading.cancel_called:
             with anyio.CancelScope() as self._reading:
                 line = await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
-                return mended(line.encode()).decode()
+                return mended_json(line.encode()).decode()
         return ""
 
     def hang_up(self) -> None:
@@ -97,7 +97,7 @@ async def _messages(pipe: ByteReceiveStream) -> AsyncGenerator[SessionMessage | 
 
 
 def _parsed(line: bytes) -> SessionMessage | Exception:
-    text = mended(line).decode("utf-8-sig", errors="replace")
+    text = mended_json(line).decode("utf-8-sig", errors="replace")
     try:
         return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
     except ValueError as error:

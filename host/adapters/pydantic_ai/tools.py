@@ -14,9 +14,9 @@ from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from hookfold.host.adapters.common.gateway import Gateway, Json
-from hookfold.host.adapters.common.plain import plain
 from hookfold.host.adapters.pydantic_ai.arguments import Arguments, InvalidRewrite
 from hookfold.host.adapters.pydantic_ai.results import FAILURES, Results
+from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.state import Core
 from hookfold.host.tool_path.path import Ask
@@ -69,7 +69,7 @@ class Calls:
 
     async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
         """Judges a call that the application will run. Raises `CallDeferred` if it may."""
-        shown = plain(call.args_as_dict())
+        shown = plainly(call.args_as_dict(), str)
 
         def run(e: Json) -> Json:
             if same(tool_arguments(e), shown):
@@ -85,7 +85,7 @@ class Calls:
         if isinstance(supplied, RetryPromptPart):
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
         shown = results.failure_for_hooks(supplied) if isinstance(supplied, FAILURES) else results.for_hooks(supplied)
-        e = tool_event(call.tool_name, plain(call.args_as_dict()), tool_use_id=call.tool_call_id)
+        e = tool_event(call.tool_name, plainly(call.args_as_dict(), str), tool_use_id=call.tool_call_id)
         return _as_supplied(results, await self.gateway.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
 
 

@@ -12,6 +12,7 @@ from pydantic import AnyUrl, BaseModel, RootModel, Secret, SecretStr
 from pydantic_ai.messages import is_multi_modal_content
 
 from hookfold.host.adapters.pydantic_ai.values import Files, as_plain
+from hookfold.host.base.plainly import key_text
 
 _MISSING: Any = object()
 #: Other iterators, such as an open file, are objects of the application's and hold nothing that the model sent.
@@ -78,7 +79,7 @@ def unhidden(value: Any, dumped: Any, files: Files) -> Any:
     shown: Any
     if isinstance(value, Mapping):
         known = dumped if isinstance(dumped, dict) else {}
-        pairs = ((str(as_plain(key, files)), item) for key, item in value.items())
+        pairs = ((key_text(as_plain(key, files)), item) for key, item in value.items())
         shown = {key: unhidden(item, known.get(key, _MISSING), files) for key, item in pairs}
     elif isinstance(value, list | tuple | set | frozenset | deque):
         items = value[:] if isinstance(value, _Items) else value

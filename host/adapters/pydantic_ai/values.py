@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_ai.messages import BinaryContent, TextContent, UserContent, is_multi_modal_content
 from pydantic_core import to_jsonable_python
 
-from hookfold.host.adapters.common.plain import plain
+from hookfold.host.base.plainly import plainly
 from hookfold.protocol.data import same
 
 #: Files that were shown to the hooks, each with the map that stood for it.
@@ -26,7 +26,7 @@ def _jsonable(value: object) -> Any:
 
 
 def as_plain(value: Any, files: Files) -> Any:
-    return plain(value, lambda other: _object_as_plain(other, files))
+    return plainly(value, lambda other: _object_as_plain(other, files))
 
 
 def _object_as_plain(value: Any, files: Files) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import trio
 
-from hookfold.host.adapters.common.surrogates import mended
 from hookfold.host.adapters.serve.envelope import END_BYTES, envelope
+from hookfold.host.base.plainly import mended_json
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 CANCELLED = -32800
@@ -145,7 +145,7 @@ class Connection:
         if not line.strip():
             return
         try:
-            parsed = msgspec.json.decode(mended(line := line.removeprefix(codecs.BOM_UTF8)))
+            parsed = msgspec.json.decode(mended_json(line := line.removeprefix(codecs.BOM_UTF8)))
         except (ValueError, RecursionError) as error:
             return self._give_up(envelope(line, line), PARSE_ERROR, str(error))
         try:

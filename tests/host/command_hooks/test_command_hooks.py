@@ -7,7 +7,7 @@ import pytest
 from support import LS, PASS, SHARED, is_gone, needs_shared_data, on_both_loops, until
 
 from hookfold.host import ConfigError
-from hookfold.host.command_hooks.conditions import Call, Met
+from hookfold.host.command_hooks.conditions import Met, ToolUse
 from hookfold.host.config.commands import read_settings
 from hookfold.host.config.config import SettingsFile
 
@@ -274,7 +274,7 @@ def test_settings_limit_addresses_and_variables(lab):
     ],
 )
 def test_how_surely_a_call_meets_a_rule(rule, tool, arguments, met):
-    assert Call(arguments, "/project", "/project").meets(rule, tool) is met
+    assert ToolUse(arguments, "/project", "/project").meets(rule, tool) is met
 
 
 async def test_what_is_not_supported_is_reported_by_name(lab):
