@@ -59,22 +59,39 @@ def export(url: str, ref: str | None, subdir: Path, scratch: Path) -> tuple[Path
 
 
 class _Repository:
+    """A scratch bare repository, into which one commit is fetched.
+
+    `export` makes one in its caller's scratch folder, and it goes with that folder. Every git command in it runs under
+    limits on time, on output and on the folder's size.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._environment = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+        self._environment |= _ENVIRONMENT
         folder.mkdir()
 
     def fetch(self, url: str, ref: str) -> str:
+        """Fetch what `ref` names, with as little history as the server allows, and return its commit's id."""
+        # git cannot fetch between SHA-1 and SHA-256. The variable overrules the user's default, and old gits ignore it.
+        self._environment["GIT_DEFAULT_HASH"] = self._hash_of(url)
         self._run("init", "--bare", "--template=")
         fetch = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules"
+        found = "FETCH_HEAD"
         try:
             self._run(*fetch, "--depth=1", "--", url, ref)
-            found = "FETCH_HEAD"
         except _GitFailed:
-            if not re.fullmatch("[0-9a-f]{4,40}", ref):
-                raise
-            self._run(*fetch, "--", url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
-            found = ref  # a server does not look up an abbreviated commit
+            if re.fullmatch("[0-9a-f]{4,64}", ref):  # a server does not look up an abbreviated commit
+                self._run(*fetch, "--", url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+                found = ref
+            else:  # a server of static files cannot leave the history out
+                self._run(*fetch, "--", url, ref)
         return self._run("rev-parse", "--verify", f"{found}^{{commit}}").decode().strip()
+
+    def _hash_of(self, url: str) -> str:
+        """Return the hash function of the repository at `url`, which the length of its ids shows."""
+        first_id = self._run("ls-remote", "--", url).partition(b"\t")[0]
+        return "sha256" if len(first_id) == 64 else "sha1"
 
     def write_files(self, commit: str, subdir: Path, target: Path) -> None:
         listing = self._run("ls-tree", "-rlz", commit, "--", subdir.as_posix(), most_output_mb=_MAX_LISTING_MB)
@@ -106,13 +123,12 @@ class _Repository:
         """In a session of its own, so that ssh has no terminal to ask at, and all of it can be stopped."""
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         argv = ["git", f"--git-dir={self._folder / 'objects.git'}", "--literal-pathspecs", *settings, *arguments]
-        inherited = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
         stdin, stdout, stderr = (self._folder / name for name in ("stdin", "stdout", "stderr"))
         stdin.write_bytes(given)
         deadline = time.monotonic() + MAX_SECONDS
         with stdin.open("rb") as into, stdout.open("wb") as out, stderr.open("wb") as err:
             git = subprocess.Popen(
-                argv, stdin=into, stdout=out, stderr=err, env=inherited | _ENVIRONMENT, start_new_session=True
+                argv, stdin=into, stdout=out, stderr=err, env=self._environment, start_new_session=True
             )
         try:
             while git.returncode is None:

@@ -1,9 +1,12 @@
 """A source is untrusted."""
 
+import functools
+import http.server
 import json
 import os
 import shutil
 import subprocess
+import threading
 
 import pytest
 from support import HOOKFOLD, is_gone, wait_until
@@ -127,3 +130,30 @@ def test_a_terminated_add_stops_git_and_leaves_nothing(user):
         add.terminate()
     wait_until(lambda: is_gone(int(pid_file.read_text())))
     assert (add.returncode, list(user.lab.folder.glob("hookfold-*"))) == (143, [])
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("sha1", "sha256"), ("sha256", "sha1")])
+def test_a_repository_is_read_whichever_hash_it_and_the_users_git_have(user, monkeypatch, theirs, ours):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", theirs)
+    url = user.publish(folder := user.plugin("p", 'version = "old"'))
+    commit = user.git(folder, "rev-parse", "HEAD")
+    user.publish(user.plugin("p", 'version = "new"'))
+    monkeypatch.setenv("GIT_DEFAULT_HASH", ours)
+    for ref, version in (("HEAD", "new"), (commit, "old"), (commit[:-1], "old")):
+        user.add(url, "--ref", ref)
+        assert version in (user.copies()[0] / "plugin.toml").read_text()
+        user.run("plugin", "remove", "p")
+
+
+def test_a_repository_on_a_server_of_static_files_is_read(user, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    user.publish(folder := user.plugin("p", 'name = "p"'))
+    user.git(folder, "update-server-info")
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            user.add(f"http://127.0.0.1:{server.server_port}/.git")
+        finally:
+            server.shutdown()
+    assert user.states() == [("p", "loaded")]
