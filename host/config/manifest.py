@@ -1,6 +1,7 @@
 """`plugin.toml`, and the reading that all of hookfold's TOML files share."""
 
 import io
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -109,7 +110,7 @@ class Manifest(Table):
         return resolved
 
 
-def _wrong(where: str, problem: str) -> ConfigError:
+def _config_error(where: str, problem: str) -> ConfigError:
     return ConfigError(f"{where}: {problem}" if where else problem)
 
 
@@ -123,9 +124,9 @@ def read_bytes(path: Path, where: str) -> bytes:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise _wrong(where, why_unreadable(path, error)) from None
+        raise _config_error(where, why_unreadable(path, error)) from None
     if len(data) > MAX_FILE_BYTES:
-        raise _wrong(where, "it is over the limit of 1 MB for a configuration file")
+        raise _config_error(where, "it is over the limit of 1 MB for a configuration file")
     return data
 
 
@@ -133,7 +134,7 @@ def _decoded(data: bytes, where: str) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError as error:
-        raise _wrong(where, f"it is not UTF-8 text; save it as UTF-8 ({error})") from None
+        raise _config_error(where, f"it is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
 def read_toml(path: Path, kind: type[T], where: str) -> T:
@@ -144,26 +145,56 @@ def parse_toml(data: bytes, kind: type[T], where: str) -> T:
     try:
         table = tomllib.loads(_decoded(data, where))
     except (ValueError, RecursionError) as error:
-        raise _wrong(where, f"it is not valid TOML: {error}") from None
+        raise _config_error(where, f"it is not valid TOML: {error}") from None
     if table.get("format", FORMAT) != FORMAT:
-        raise _wrong(where, f"it has format {table['format']!r}, and this hookfold reads format {FORMAT}")
+        raise _config_error(where, f"it has format {table['format']!r}, and this hookfold reads format {FORMAT}")
     return convert(table, kind, where)
 
 
 def convert(table: object, kind: type[T], where: str) -> T:
+    """Check parsed TOML or JSON against `kind`. A ConfigError names the key, and what could stand there instead."""
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         problem = re.sub(r"`\$\.?", "`", str(error)).replace("Object contains unknown field", "unknown key")
+        info = msgspec.inspect.type_info(kind)
         if unknown := re.match("unknown key `(.*?)`", problem):
-            problem += suggest(unknown[1], _keys(msgspec.inspect.type_info(kind)))
-        elif problem.startswith("Invalid enum value") and problem.endswith("fail`"):
-            problem += '; it is "open" or "closed"'
-        raise _wrong(where, problem) from None
+            problem += suggest(unknown[1], _keys(info))
+        else:
+            place = re.search(r" - at `\$([^`]*)`$", str(error))
+            steps = re.findall(r"\[[^]]*\]|[^.[]+", place[1]) if place else []
+            if choices := [json.dumps(choice) for choice in _choices(info, steps)]:
+                *others, last = choices
+                problem += f"; it is {', '.join(others)} or {last}" if others else f"; it is {last}"
+        raise _config_error(where, problem) from None
+
+
+def _choices(info: object, steps: list[str]) -> list[object]:
+    """Return the values allowed at the end of a path of keys and `[index]` steps, if that key is a choice."""
+    match info:
+        case msgspec.inspect.UnionType():
+            return [choice for option in info.types for choice in _choices(option, steps)]
+        case msgspec.inspect.Metadata():
+            return _choices(info.type, steps)
+        case msgspec.inspect.LiteralType() if not steps:
+            return list(info.values)
+        case msgspec.inspect.StructType() if steps:
+            fields = {field.encode_name: field.type for field in info.fields}
+            return _choices(fields.get(steps[0]), steps[1:])
+        case msgspec.inspect.DictType() if steps:
+            return _choices(info.value_type, steps[1:])
+        case msgspec.inspect.ListType() if steps:
+            return _choices(info.item_type, steps[1:])
+    return []
 
 
 def _keys(info: object) -> set[str]:
-    """Those of a table, and of the tables within it."""
-    if isinstance(info, msgspec.inspect.StructType):
-        return {key for field in info.fields for key in (field.encode_name, *_keys(field.type))}
-    return _keys(info.value_type) if isinstance(info, msgspec.inspect.DictType) else set()
+    """Return the keys of a table, and of the tables within it."""
+    match info:
+        case msgspec.inspect.StructType():
+            return {key for field in info.fields for key in (field.encode_name, *_keys(field.type))}
+        case msgspec.inspect.DictType():
+            return _keys(info.value_type)
+        case msgspec.inspect.UnionType():
+            return {key for option in info.types for key in _keys(option)}
+    return set()
