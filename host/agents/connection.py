@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.storage import data_folder, read_record, replace_file, write_record
+from hookfold.host.plugin_store.storage import connections_folder, data_folder, read_record, replace_file, write_record
 
 #: None removes the file.
 Changes = dict[Path, str | None]
@@ -72,7 +72,7 @@ class Connection(ABC):
         #: The CLI's own.
         self.folder = Path(os.path.abspath(folder))
         digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
-        self._record = service_folder() / "installed" / f"{self.name}-{digest}.json"
+        self._record = connections_folder() / f"{self.name}-{digest}.json"
         recorded = read_record(self._record, Before)
         self.is_recorded, self.before = recorded is not None, recorded or Before()
 

@@ -79,8 +79,13 @@ def sync_tree(folder: Path) -> None:
             sync(above)
 
 
+def connections_folder() -> Path:
+    """Return the folder in which `hookfold install` keeps a record for each agent CLI that it has connected."""
+    return data_folder() / "service" / "installed"
+
+
 def has_connected_cli() -> bool:
-    return any((data_folder() / "service/installed").glob("*.json"))
+    return any(connections_folder().glob("*.json"))
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:
