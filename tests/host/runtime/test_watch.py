@@ -29,7 +29,7 @@ async def test_edits_are_still_loaded(lab, monkeypatch, cause):
     plugin = lab.folder / (ODD if cause == "the folder's name" else "plugins") / "guard"
     plugin.mkdir(parents=True)
     (plugin / "hooks.py").write_text(GUARD % "0")
-    async with lab.open(plugin, watch=True) as host:
+    async with lab.open(user=[plugin], watch=True) as host:
         if cause == "a file's name":
             (plugin / ODD).touch()
         await edit_and_await(lab, host, plugin / "hooks.py", "1")
