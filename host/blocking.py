@@ -11,7 +11,6 @@ import inspect
 import queue
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import anyio
@@ -20,18 +19,17 @@ import anyio.to_thread
 import trio
 
 from hookfold.host.base.arguments import expect_map
-from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.forks import exits_of_this_process
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.log import OnCensus
-from hookfold.host.config.config import Simulation
 from hookfold.host.config.events import Event
 from hookfold.host.config.files import Isolation, StrPath
-from hookfold.host.dispatch.state import Core
+from hookfold.host.dispatch.core import Core
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.runtime import opening
-from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.host import Host, internals_of
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.status import Status, WorkerInfo
 from hookfold.host.runtime.stream import Stream
 from hookfold.protocol.limits import Limits
@@ -179,7 +177,7 @@ class BlockingHost:
         return functools.partial(_call_at_desk, function)
 
     def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
-        self._host._require_open()
+        internals_of(self._host).require_open()
         return self._portal.start_task_soon(work)
 
     def _get(self, read: Callable[[], T]) -> T:
@@ -286,11 +284,7 @@ def open_host(
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
     fail: Literal["open", "closed"] = "open",
     installed: bool = False,
-    _clock: Clock | None = None,
-    _home: Path | None = None,
-    _is_behind_cli: bool = False,
-    _may_watch: bool = True,
-    _simulation: Simulation | None = None,
+    _internal: InternalOptions | None = None,
 ) -> Iterator[BlockingHost]:
     """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
     given_cores = expect_map("cores", cores, "functions, by event", ConfigError)
@@ -318,13 +312,9 @@ def open_host(
         require_sandbox=require_sandbox,
         watch=watch,
         passthrough=passthrough,
-        _clock=_clock,
-        _home=_home,
-        _is_behind_cli=_is_behind_cli,
         fail=fail,
         installed=installed,
-        _may_watch=_may_watch,
-        _simulation=_simulation,
+        _internal=_internal,
     )
     with exits_of_this_process() as exits:
         portal = exits.enter_context(anyio.from_thread.start_blocking_portal("trio"))

@@ -1,11 +1,11 @@
 """Turns a hook's `api` call into a dispatch of its own, with the caller as origin."""
 
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import anyio
+import msgspec
 
 from hookfold.host.api.hindrance import hindrance
 from hookfold.host.api.nouns import Nouns
@@ -14,12 +14,12 @@ from hookfold.host.base.api_errors import ApiFailure, Hindered, Refused
 from hookfold.host.base.values import Answer, Cause, Value, calling_session
 from hookfold.host.dispatch.call import HostCall, Work
 from hookfold.host.dispatch.cause import why_unheard
-from hookfold.host.dispatch.chain import Chain, Lease, Link, Route, SegmentPlan
-from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.state import DispatchState, Origin
+from hookfold.host.dispatch.chain import Chain, Lease, Link, SegmentPlan
+from hookfold.host.dispatch.core import Core, Declined
+from hookfold.host.dispatch.request import Origin, Request, Submit, ToolOptions
+from hookfold.host.dispatch.state import DispatchState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
-from hookfold.host.tool_path.path import ToolPath
 from hookfold.protocol.catalogue import API_CALLS, ENGINE_CALLS, spec_of
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.messages import CallApi
@@ -29,16 +29,25 @@ _MAKE_THE_AGENT_ACT = ENGINE_CALLS | {"ui.ask"}
 
 
 class Server:
-    def __init__(self, services: Services, tools: ToolPath, present_chain: Callable[[], Chain]) -> None:
-        self.services, self.tools = services, tools
-        #: By any plugin that has been listed. A caller that finds one missing is not at fault.
+    """Serves the `api` calls of all of a host's plugins. The engine makes one, and it lasts as long as the host."""
+
+    def __init__(
+        self, services: Services, submit: Submit, tool: Core | None, present_chain: Callable[[], Chain]
+    ) -> None:
+        self.services = services
+        self.submit = submit
+        #: What `api.tool.call` runs, if the embedder has given one.
+        self.tool = tool
+        #: The calls that any plugin that has been listed provides. A caller that finds one missing is not at fault.
         self.ever_provided: set[str] = set()
-        self.nouns, self.timers = Nouns(services), Timers(services, present_chain)
+        self.nouns = Nouns(services)
+        self.timers = Timers(services, submit, present_chain)
 
     def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: HostCall) -> Work:
         self.timers.end_turn(parent.id)
-        hooks = parent.cause.hooks if link.index < 0 else (*parent.cause.hooks, link.key)
-        return _ApiCall(self, parent, link.plugin, message, call, Cause(hooks, parent.id, parent.cause.priming)).perform
+        earlier = parent.request.cause
+        hooks = earlier.hooks if link.index < 0 else (*earlier.hooks, link.key)  # a timer is no hook
+        return _ApiCall(self, parent, link.plugin, message, call, Cause(hooks, parent.id, earlier.priming)).perform
 
     def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
         """Another plugin that hooks the call may be what keeps the earlier ones from ending."""
@@ -73,10 +82,15 @@ class _ApiCall:
         cause: Cause,
     ) -> None:
         assert call.input is not None
-        self.server, self.services, self.chain, self.session = server, server.services, parent.chain, parent.session
+        self.server, self.services, self.chain, self.session = (
+            server,
+            server.services,
+            parent.chain,
+            parent.request.session,
+        )
         self.plugin, self.method, self.timer, self.losses = plugin, message.method, message.timer, plugin.losses
         self.call, self.e, self.lease, self.cause = call, call.input, call.lease, cause
-        self.spec, self.hooked, self.cwd = spec_of(message.method), parent.spec, parent.cwd
+        self.spec, self.hooked, self.cwd = spec_of(message.method), parent.spec, parent.request.cwd
         self.is_waiting = False
 
     async def perform(self) -> Answer:
@@ -149,32 +163,29 @@ class _ApiCall:
             plugin.budget.census.note("denied", reason, dispatch=self.cause.dispatch, **fields)
         return {"deny": reason}
 
-    def _new_dispatch(self, lease: Lease, route: Route, e: Value) -> Dispatch:
-        origin = Origin(self.plugin.name, self.plugin.tier)
-        dispatch = Dispatch(self.services, self.server, lease, route, e, None, origin, self.session, self.cause)
-        dispatch.charged_plugin, dispatch.cwd = self.plugin, self.cwd
-        return dispatch
+    def _request(self, event: str, e: Value, core: Core | None = None, **more: Any) -> Request:
+        plugin = self.plugin
+        origin = Origin(plugin.name, plugin.tier)
+        return Request(event, e, core, origin, self.session, self.cwd, self.cause, charged_plugin=plugin, **more)
 
     async def _dispatch(self) -> Answer:
         e, plugin = self.e, self.plugin
         if self.spec.stamps_provider:
-            e = Value.of(
-                {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}, plugin.limits.value_bytes
-            )
-        dispatch = self._new_dispatch(self.lease, self.lease.route(self.method), e)
-        if self.spec.runs_tool and self.server.tools.run:
+            stamped = {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}
+            e = Value.of(stamped, plugin.limits.value_bytes)
+        if self.spec.runs_tool and self.server.tool:
             self.server.nouns.authorise(plugin, self.method, e.data)
-            return await self.server.tools.walk(dispatch)
-        dispatch.core, dispatch.core_may_decline = functools.partial(self._core, dispatch), True
-        return await dispatch.run()
+            request = self._request(self.method, e, self.server.tool, tool=ToolOptions())
+        else:
+            request = self._request(self.method, e, self._core)
+        return (await self.server.submit(request, self.lease)).answer
 
-    async def _core(self, dispatch: Dispatch, e: dict[str, Any]) -> object:
-        """Permissions are judged here, on the call as the chain has left it."""
-        was_run, dispatch.core_ran = dispatch.core_ran, True
+    async def _core(self, e: dict[str, Any]) -> object:
+        """Make the call as the chain has left it. Permissions are judged here, so that no rewrite escapes them."""
         try:
-            if self.method in self.chain.providers:
-                return (await self._alone(self.lease, self.chain.providers[self.method], e).run()).result()
-            if not self.server.nouns.is_in_inventory(self.plugin, self.method, e) and self._may_be_disguised(dispatch):
+            if (provider := self.chain.providers.get(self.method)) is not None:
+                return (await self.server.submit(self._alone(provider, e), self.lease)).answer.result()
+            if not self.server.nouns.is_in_inventory(self.plugin, self.method, e) and self._may_be_disguised():
                 raise Refused("a hook rewrote the call into one that is not in the plugin's inventory")
             if self.spec.timer:
                 if self.plugin.losses == self.losses:  # or its function has gone with the process
@@ -183,13 +194,15 @@ class _ApiCall:
                 return None
             return await self.server.nouns.perform(self.plugin, self.method, e, self._turn)
         except Refused as refused:
-            dispatch.core_ran = was_run
-            return self._denial(refused)
+            return Declined(self._denial(refused))
 
-    def _may_be_disguised(self, dispatch: Dispatch) -> bool:
-        """Only a hook that is neither the caller's nor a user's may send a call elsewhere than its source says."""
-        plugin = self.plugin
-        hearers = (link for link in dispatch.route.links if not why_unheard(link, self.spec, plugin.name, plugin.tier))
+    def _may_be_disguised(self) -> bool:
+        """Return whether a hook heard the call that may not send it elsewhere than the caller's source says.
+
+        Only one that is neither the caller's nor a user's may.
+        """
+        plugin, links = self.plugin, self.lease.route(self.method).links
+        hearers = (link for link in links if not why_unheard(link, self.spec, plugin.name, plugin.tier))
         return any(link.plugin is plugin or link.plugin.tier == "user" for link in hearers)
 
     @contextlib.asynccontextmanager
@@ -200,13 +213,12 @@ class _ApiCall:
             self.is_waiting = False
             yield
 
-    def _alone(self, lease: Lease, plan: SegmentPlan, e: object) -> Dispatch:
-        """A provider or a timer: one link, with nothing beneath."""
-        dispatch = self._new_dispatch(lease, Route(plan.spec, [plan], []), Value.of(e, plan.limits.value_bytes))
-        dispatch.core_ran = True
-        return dispatch
+    def _alone(self, plan: SegmentPlan, e: object) -> Request:
+        """Return the request that runs a provider or a timer: one link, with nothing beneath."""
+        return self._request(plan.spec.name, Value.of(e, plan.limits.value_bytes), plan=plan)
 
-    def _firing(self, lease: Lease, plan: SegmentPlan) -> Dispatch:
-        firing = self._alone(lease, plan, {"timer": self.timer})
-        firing.cause = self.cause._replace(priming=None)
-        return firing
+    def _firing(self, plan: SegmentPlan) -> Request:
+        """Return the request for one firing. It is no part of any priming during which the timer was set."""
+        request = self._alone(plan, {"timer": self.timer})
+        cause = self.cause._replace(priming=None)
+        return msgspec.structs.replace(request, cause=cause, id=self.services.new_dispatch_id())

@@ -6,20 +6,22 @@ import anyio
 
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.dispatch.call import HostCall
-from hookfold.host.dispatch.chain import Chain, Lease, SegmentPlan, timer_plan
-from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.chain import Chain, SegmentPlan, timer_plan
+from hookfold.host.dispatch.request import Request, Submit, submit_unattended
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 
 _MIN_PERIOD_MS = 1.0
 
-#: Makes the dispatch of one firing.
-MakeFiring = Callable[[Lease, SegmentPlan], Dispatch]
+#: Makes the request for one firing, with its id.
+MakeFiring = Callable[[SegmentPlan], Request]
 
 
 class Timers:
-    def __init__(self, services: Services, present_chain: Callable[[], Chain]) -> None:
-        self._services, self._present_chain = services, present_chain
+    def __init__(self, services: Services, submit: Submit, present_chain: Callable[[], Chain]) -> None:
+        self._services = services
+        self._submit = submit
+        self._present_chain = present_chain
         #: By its id, the plugin of each firing that holds that plugin's turn.
         self._turns: dict[str, LoadedPlugin] = {}
 
@@ -68,11 +70,13 @@ class Timers:
     async def _fire(self, plugin: LoadedPlugin, make: MakeFiring) -> None:
         with self._present_chain().lease() as lease:
             pool = lease.chain.pool
-            firing = make(lease, plan := timer_plan(pool.worker_of(plugin), plugin))
+            plan = timer_plan(pool.worker_of(plugin), plugin)
+            firing = make(plan)
+            assert firing.id is not None
             self._turns[firing.id] = plugin
             pool.hold(plugin)  # one that is still loading is on no chain yet
             try:
-                await firing.run_unattended()
+                await submit_unattended(self._services, self._submit, firing, lease)
             finally:
                 self.end_turn(firing.id)
                 plan.worker.jobs.forget(plan.id)

@@ -5,6 +5,9 @@ from typing import Any
 
 from hookfold.host.base.arguments import expect
 
+#: The input of `tool.call`.
+ToolEvent = dict[str, Any]
+
 _IDENTITY = ("tool", "tool_use_id", "agent_id")
 _RESERVED = (*_IDENTITY, "shadowed")
 

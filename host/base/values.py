@@ -135,7 +135,7 @@ class Cause(NamedTuple):
     hooks: tuple[tuple[str, int], ...]
     #: The one that made the last.
     dispatch: str | None
-    #: The id of the plugin that is being told of a session again, if it began with that.
+    #: The id of the plugin whose priming it began with, if it did.
     priming: int | None = None
 
 

@@ -15,7 +15,8 @@ from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.cli.run_summary import Summary
 from hookfold.host.config.config import Simulation
-from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.host import Host, internals_of
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.simulation.events_file import Line, as_line, decode
 from hookfold.host.simulation.playing import DRY_CORES, play
@@ -72,8 +73,9 @@ class _Simulation:
 
     async def run(self, lines: dict[int, bytes], host_options: dict[str, Any]) -> None:
         summary = self.summary
-        async with open_host(cores=DRY_CORES, on_census=self._take, _simulation=Simulation(), **host_options) as host:
-            summary.census = str(host._census_path or "")
+        internal = InternalOptions(simulation=Simulation())
+        async with open_host(cores=DRY_CORES, on_census=self._take, _internal=internal, **host_options) as host:
+            summary.census = str(internals_of(host).census_path or "")
             for plugin in host.plugins:
                 if plugin.error:
                     summary.not_loaded.append(plugin.name)
@@ -102,7 +104,6 @@ class _Simulation:
         recorded = Recorded(Place(self._file, number), line.event, line.input, line.core, line.session, line.cwd)
         dispatch, _, chunks = await play(host, recorded)
         answer = dispatch.answer
-        assert answer is not None
         steps = [each for each in self._records if each["kind"] == "dispatch" and each.get("parent") == dispatch.id]
         own = {dispatch.id, *(step["dispatch"] for step in steps)}
         settles = [each for each in self._records if each["kind"] == "settle" and each["dispatch"] in own]

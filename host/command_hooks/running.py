@@ -2,10 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import msgspec
@@ -14,7 +14,6 @@ from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.base.children import Ran
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.folders import as_text
-from hookfold.host.base.values import Answer, Value
 from hookfold.host.command_hooks.conditions import Met
 from hookfold.host.command_hooks.environment import argv_of, environment_of, previewed
 from hookfold.host.command_hooks.http import post
@@ -22,12 +21,13 @@ from hookfold.host.command_hooks.matching import Match, matching
 from hookfold.host.command_hooks.process import Flood, HookProcess
 from hookfold.host.command_hooks.replies import CommandFailed, decide
 from hookfold.host.command_hooks.view import View
+from hookfold.host.config.handlers import Command
+from hookfold.host.dispatch.authors import NOBODY, Authors
 from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.state import checked_input
 from hookfold.host.pool.services import Services
 from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE
-from hookfold.protocol.decisions import Decision, is_final, merge, with_reason_of
+from hookfold.protocol.decisions import Decision, is_final, merge
 from hookfold.protocol.events import MANAGED
 from hookfold.protocol.verdict import Fail, FailureCause, FailureKind, Verdict
 
@@ -35,109 +35,104 @@ from hookfold.protocol.verdict import Fail, FailureCause, FailureKind, Verdict
 _CANNOT_START = (126, 127)
 
 
+class Said(NamedTuple):
+    """What the command hooks of one event said, together."""
+
+    decision: Decision
+    authors: Authors = NOBODY
+    #: Why one of them refused without having given its verdict, if one did.
+    hindrance: str | None = None
+
+
 def stdin_object(
     services: Services, name: str, e: Mapping[str, Any], session: str | None, cwd: str | None
 ) -> Mapping[str, Any]:
-    return {
+    """Return what a command hook reads, which is also the input of the `classic.*` event of that name."""
+    stdin = {
         "session_id": session or services.census.run,
-        "cwd": as_text(services.cwd),
+        "cwd": as_text(services.shown_root),
         "transcript_path": "",
         "permission_mode": "default",
         **e,
-        **({} if cwd is None else {"cwd": as_text(cwd)}),
         "hook_event_name": name,
     }
-
-
-async def run_event(dispatch: Dispatch) -> Answer:
-    """Managed commands run first, out of every plugin's reach. The others are the chain's core."""
-    managed = await run_commands(dispatch, dispatch.e.data, View(), managed=True)
-    if not is_final(managed):
-        answer = await run_chain(dispatch, managed, View())
-    elif managed.get("decision") == "deny":
-        answer = dispatch.refuse_unheard("", "a managed command hook blocked it")
-    else:
-        answer = Answer(Value.of({}, 1))
-    if managed and answer.value is not None:
-        rewrites = {key: managed.get(key) for key in ("updated_input", "updated_output")}
-        merged = merge([managed, answer.value.data, rewrites])
-        if merged.get("decision") == "ask" == (own := merge([managed, dispatch.managed_decision])).get("decision"):
-            merged = with_reason_of(merged, own)
-        return Answer(Value.of(merged, dispatch.chain.limits.frame_bytes), None, answer.trace)
-    return answer
-
-
-async def run_chain(dispatch: Dispatch, managed: Decision, view: View) -> Answer:
-    """Nobody after the managed commands sees an output that they replaced."""
-    if managed.get("updated_output") is not None:
-        e = {**dispatch.e.data, "tool_response": managed["updated_output"]}
-        dispatch.e = checked_input(dispatch.chain, dispatch.spec, e)
-    dispatch.core = dispatch.core or (lambda e: run_commands(dispatch, e, view, managed=False))
-    return await dispatch.run()
+    if cwd is not None:
+        stdin["cwd"] = as_text(cwd)
+    return stdin
 
 
 def late_notes(dispatch: Dispatch) -> Decision:
     """What async hooks have said in this session since it was last asked. A plugin's own call does not take it."""
     waiting = dispatch.services.late_notes
-    if not waiting or dispatch.charged_plugin is not None:
+    if not waiting or dispatch.request.charged_plugin is not None:
         return {}
-    own = [entry for entry in waiting if entry[0] == dispatch.session]
+    own = [entry for entry in waiting if entry[0] == dispatch.request.session]
     for entry in own:
         waiting.remove(entry)
     return merge(notes for _, notes in own)
 
 
-async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, managed: bool) -> Decision:
+async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, managed: bool) -> Said:
+    """Run either the managed command hooks or the others that match `e`. Their records bear the dispatch's id."""
     name, root = e["hook_event_name"], str(dispatch.services.cwd)
-    if not managed and dispatch.origin.tier in MANAGED:
-        return {}
+    if not managed and dispatch.request.origin.tier in MANAGED:
+        return Said({})
     late = late_notes(dispatch) if name == "UserPromptSubmit" and not managed else {}
     listed = [command for command in dispatch.chain.commands.get(name, ()) if command.file.is_managed == managed]
-    if not listed or not (matches := await matching(listed, e, view.aliases, dispatch.cwd or root, root)):
-        return late
+    if not listed or not (matches := await matching(listed, e, view.aliases, dispatch.request.cwd or root, root)):
+        return Said(late)
     dispatch.services.require_open()
-    commands, names = [match.command for match in matches], {match.heard for match in matches}
-    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in names}
-    decisions: list[Decision] = [{} for _ in commands]
+    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in {match.heard for match in matches}}
+    runs = [_CommandRun(dispatch, match, name) for match in matches]
+    decisions: list[Decision] = [{} for _ in matches]
 
     async def run_one(position: int) -> None:
         with suppress(HostClosed):  # raised below, outside the task group
-            decision = await _Run(dispatch, matches[position], name).perform(stdins[matches[position].heard])
+            decision = await runs[position].perform(stdins[matches[position].heard])
             if "updated_output" in decision:
                 decision["updated_output"] = view.taken_back(decision["updated_output"], e.get("tool_response"))
             decisions[position] = decision
 
     async with anyio.create_task_group() as tasks:
-        for position, command in enumerate(commands):
-            if command.is_async:
+        for position, match in enumerate(matches):
+            if match.command.is_async:
                 dispatch.services.spawn(run_one, position)
             else:
                 tasks.start_soon(run_one, position)
     dispatch.services.require_open()
-    for command, made in reversed([*zip(commands, decisions, strict=True)]):  # the first is the one that stands
-        if is_final(made):
-            dispatch.refused_within = command.file.path.name
-        elif made.get("decision") == "ask":
-            dispatch.asked_within = command.file.path.name
-    files = [
-        command.file.path.name for command, made in zip(commands, decisions, strict=True) if "updated_input" in made
-    ]
-    dispatch.rewritten_within = tuple(dict.fromkeys([*dispatch.rewritten_within, *files[-1:]]))
-    for command, made in zip(commands, decisions, strict=True):
-        if "updated_output" in made:
-            dispatch.result_rewritten_within = (command.file.path.name,)
-    rewriters = [command.label for command, made in zip(commands, decisions, strict=True) if "updated_input" in made]
+    made = [(match.command, decision) for match, decision in zip(matches, decisions, strict=True)]
+    rewriters = [command.label for command, decision in made if "updated_input" in decision]
     if len(rewriters) > 1:
         msg = f"{len(rewriters)} command hooks rewrote one {name} input, and the last stands: {'; '.join(rewriters)}"
         dispatch.services.census.note("warning", msg, dispatch=dispatch.id, event=f"classic.{name}")
-    return merge([late, *decisions])
+    hindrance = next((run.hindrance for run in runs if run.hindrance), None)
+    return Said(merge([late, *decisions]), _authors(made), hindrance)
+
+
+def _authors(made: list[tuple[Command, Decision]]) -> Authors:
+    """Name the files whose hooks' answers stand: the first to refuse or ask, and the last to rewrite."""
+
+    def files(has_done_it: Callable[[Decision], bool]) -> list[str]:
+        return [command.file.path.name for command, decision in made if has_done_it(decision)]
+
+    return Authors(
+        next(iter(files(is_final)), None),
+        next(iter(files(lambda decision: decision.get("decision") == "ask" and not is_final(decision))), None),
+        tuple(files(lambda decision: "updated_input" in decision)[-1:]),
+        tuple(files(lambda decision: "updated_output" in decision)[-1:]),
+    )
 
 
 def _can_enter(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.X_OK)
 
 
-class _Run:
+class _CommandRun:
+    """One run of one command hook, with its settle record. It outlives its dispatch if the hook is async."""
+
+    #: Set if it refused for want of a turn or a descriptor, and so without having given its verdict.
+    hindrance: str | None = None
+
     def __init__(self, dispatch: Dispatch, match: Match, name: str) -> None:
         self._services, self._dispatch, self._command, self._name = dispatch.services, dispatch, match.command, name
         self._spec, self._met = CATALOGUE[f"classic.{name}"], match.met
@@ -179,8 +174,8 @@ class _Run:
         if not self._command.is_async:
             return decision
         notes: Decision = {key: decision[key] for key in ("context", "messages") if key in decision}
-        if notes and self._dispatch.charged_plugin is None:
-            self._services.late_notes.append((self._dispatch.session, notes))
+        if notes and self._dispatch.request.charged_plugin is None:
+            self._services.late_notes.append((self._dispatch.request.session, notes))
         return {}
 
     def _note_not_started(self) -> None:
@@ -210,7 +205,7 @@ class _Run:
     async def _turn(self) -> AsyncIterator[None]:
         """Each takes descriptors, so only so many run at once. Those that nobody waits for have turns of their own."""
         services, wait_ms = self._services, self._dispatch.chain.limits.wait_ms
-        is_background = self._command.is_async or self._dispatch.charged_plugin is not None
+        is_background = self._command.is_async or self._dispatch.request.charged_plugin is not None
         turns = services.background_commands if is_background else services.commands
         with anyio.move_on_after(wait_ms / 1000) as waiting:
             await turns.acquire()
@@ -230,12 +225,12 @@ class _Run:
         if command.fault is not None:
             raise CommandFailed(f"it cannot be run: {command.fault}")
         if self._process is None:
-            session = self._dispatch.session or services.census.run
+            session = self._dispatch.request.session or services.census.run
             environment = environment_of(command, self._name, services.cwd, services.data_dir, session)
             if command.url:
                 return await post(command, environment, stdin)
             project = str(services.cwd)
-            cwd = next(filter(_can_enter, (self._dispatch.cwd or project, project)), None)
+            cwd = next(filter(_can_enter, (self._dispatch.request.cwd or project, project)), None)
             # A guard still runs if the project has been deleted, but in no folder that holds anything else.
             cwd = cwd or self._exits.enter_context(tempfile.TemporaryDirectory(prefix="hookfold-"))
             self._process = HookProcess(argv_of(command, environment), cwd, environment, stdin)
@@ -253,7 +248,7 @@ class _Run:
         self._note("failure", msg, error=kind, outcome=outcome)
         reason = verdict.reason(f"a command hook in {plugin}", fail, why)
         if refuses and failure_cause is FailureCause.HINDERED:
-            self._dispatch.command_hindrance = reason
+            self.hindrance = reason
         return spec.refuse(reason) if refuses else {}
 
     def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
@@ -265,7 +260,9 @@ class _Run:
     def _note(self, kind: str, msg: str, **fields: object) -> None:
         dispatch, command = self._dispatch, self._command
         tool_use_id = dispatch.e.data.get("tool_use_id")
-        (dispatch.charged_plugin.budget.census if dispatch.charged_plugin else self._services.census).note(
+        (
+            dispatch.request.charged_plugin.budget.census if dispatch.request.charged_plugin else self._services.census
+        ).note(
             kind,
             msg,
             dispatch=dispatch.id,
@@ -273,7 +270,7 @@ class _Run:
             hook=command.label,
             tier="prepend" if command.file.is_managed else "core",
             event=f"classic.{self._name}",
-            session=dispatch.session,
+            session=dispatch.request.session,
             tool_use_id=tool_use_id[:200] if isinstance(tool_use_id, str) else None,
             **fields,
         )

@@ -11,7 +11,6 @@ from hookfold.host.dispatch import checks
 from hookfold.host.dispatch.call import Feed, HostCall
 from hookfold.host.dispatch.chain import Link
 from hookfold.host.dispatch.replay.log import NEXT_VALUES, CallSite
-from hookfold.host.dispatch.state import Stage
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages, verdict
 from hookfold.protocol.catalogue import spec_of
@@ -53,7 +52,7 @@ class Calls:
         if (call := segment.replay_log.recall_next(message.path, e)) is None:
             call = HostCall("next", e)
             call.is_firm = segment.plan.spec.is_always_stored
-            segment.dispatch.has_passed_append |= segment.plan.tier == "append"
+            segment.dispatch.progress.has_passed_append |= segment.plan.tier == "append"
             call.feed = (
                 None
                 if segment.sink is None
@@ -68,7 +67,7 @@ class Calls:
                 )
                 call.input = e = segment.e
             elif (
-                (charged_plugin := segment.dispatch.charged_plugin)
+                (charged_plugin := segment.dispatch.request.charged_plugin)
                 and message.path
                 and not segment.replay_log.charge(charged_plugin.budget, len(e.blob))
             ):
@@ -121,8 +120,8 @@ class Calls:
         self._api_calls[message.link] = count = self._api_calls.get(message.link, 0) + 1
         self._api_bytes[link.plugin] = held = self._api_bytes.get(link.plugin, 0) + call.size
         # Its first few calls for another's dispatch are that one's load, which must not use up its budget.
-        is_own_load = dispatch.charged_plugin is link.plugin or any(
-            name == link.plugin.name for name, _ in dispatch.cause.hooks
+        is_own_load = dispatch.request.charged_plugin is link.plugin or any(
+            name == link.plugin.name for name, _ in dispatch.request.cause.hooks
         )
         is_rationed = is_own_load or count > _FREE_CALLS
         previous = self._last_quick.get(message.link)
@@ -173,7 +172,7 @@ class Calls:
     def cancel(self, cancel: messages.Cancel) -> None:
         if (call := self.awaited.pop(cancel.call, None)) is not None:
             if call.kind == "next":
-                self._segment.dispatch.why_cancelled = cancel.reason
+                self._segment.dispatch.progress.why_cancelled = cancel.reason
             call.id = 0
             call.cancel()
 
@@ -245,13 +244,13 @@ class Calls:
         call.answer = answer or Answer(None, HookFailed("the call was cancelled"))
         call.work = call.scope = None
         if call.is_cancelled and call.kind == "next" and not segment.is_aborted:
-            segment.dispatch.why_cancelled = None
+            segment.dispatch.progress.why_cancelled = None
         if call.plugin is not None:
             self._api_bytes[call.plugin] -= call.size
             if call.is_detached:
                 call.plugin.budget.detached_calls -= 1
                 call.plugin.budget.detached_bytes -= call.size
-            if answer and answer.error and not call.id and segment.stage is not Stage.RUNNING:
+            if answer and answer.error and not call.id and segment.has_left_worker:
                 why = f"{type(answer.error).__name__}: {answer.error}"
                 segment.services.log(call.plugin, f"an api call that nobody awaited failed: {why}")
             call.lease.release()
@@ -263,7 +262,7 @@ class Calls:
             segment.replay_log.weigh_api(call.site, call, segment.plan.links[call.site.link].plugin.budget)
         elif answer is not None and answer.value is not None:
             segment.replay_log.next_bytes += len(answer.value.blob)
-        if segment.stage is not Stage.RUNNING or segment.is_aborted:
+        if segment.has_left_worker or segment.is_aborted:
             segment.waker.wake()
 
     def _reply(self, call: HostCall) -> None:

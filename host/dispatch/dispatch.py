@@ -1,150 +1,153 @@
-"""One dispatch: it goes down the route a segment at a time, and ends in core."""
+"""One dispatch: it goes down its route a segment at a time, and ends in core.
 
-import copy
+`_descend` is the fold. It starts the first segment that could match, and hands it a function that runs all the rest.
+When the segment's last hook calls `next`, the host calls that function, and so on down to `_run_core`. Each answer then
+comes back up through the same segments. On events where a managed link's answer must stand, `managed/` drives the same
+fold a tier at a time.
+"""
+
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
 from time import perf_counter
 from types import CoroutineType
-from typing import Any
 
-import anyio
+import msgspec
 
-from hookfold.host.base.errors import HookFailed, HostClosed, InvalidEvent, NoCore
-from hookfold.host.base.values import NO_CAUSE, Answer, Cause, Sink, TraceEntry, Value
+from hookfold.host.base.errors import HookFailed, HostClosed, NoCore
+from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
 from hookfold.host.dispatch.api_server import ApiServer
-from hookfold.host.dispatch.cause import reentry, why_unheard
+from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.cause import reentry, why_hidden
 from hookfold.host.dispatch.chain import Lease, Route, SegmentPlan
-from hookfold.host.dispatch.managed.deciding import Deciding
-from hookfold.host.dispatch.managed.screening import Screening
-from hookfold.host.dispatch.managed.tiers import TierRunner, without_stand_in
+from hookfold.host.dispatch.core import Core, Declined, HostCore, checked_input, checked_result, pump
+from hookfold.host.dispatch.managed.rules import run_under_managed_rule
+from hookfold.host.dispatch.managed.tiers import TierRunner
 from hookfold.host.dispatch.recorder import DispatchRecorder
+from hookfold.host.dispatch.request import Audience, Request
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
-from hookfold.host.dispatch.state import EMBEDDER, Bottom, Bypass, Core, DispatchState, Origin, checked_input
+from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState, Progress
 from hookfold.host.pool.services import Services
-from hookfold.protocol.data import InvalidData
-from hookfold.protocol.events import check_chunk
 from hookfold.protocol.messages import HIDDEN, Mark
 
 _NO_MARKS: dict[int, Mark] = {}
 _NO_BYPASS: Bypass = {}
-_CLEAN_UP_SECONDS = 1.0
+_NO_HOOKS_WITHIN = HostCore()
 
 
 class Dispatch(DispatchState):
-    #: While it runs.
+    """One event's trip down one chain. `Engine.submit` builds it from a request; it runs once, and is then dropped.
+
+    Nobody sets a field on it. The tool path and the command hooks, which do some of their work first, derive the
+    dispatches that they run from it, with `replaced` and `step`.
+    """
+
+    #: It is there only during the run, so that no cycle keeps a large event until it is collected.
     _recorder: DispatchRecorder | None = None
 
-    def __init__(
-        self,
-        services: Services,
-        api: ApiServer,
-        lease: Lease,
-        route: Route,
-        e: Value,
-        core: Core | None,
-        origin: Origin = EMBEDDER,
-        session: str | None = None,
-        cause: Cause = NO_CAUSE,
-        id: str | None = None,
-    ) -> None:
-        self.services, self.api, self.lease, self.chain = services, api, lease, lease.chain
-        self.route, self.spec, self.e, self.core = route, route.spec, e, core
-        self.origin, self.session, self.cause = origin, session, cause
-        self.id = id or services.new_dispatch_id()
+    def __init__(self, services: Services, api: ApiServer, lease: Lease, request: Request) -> None:
+        """Raises InvalidEvent if the input is malformed."""
+        self.services = services
+        self.api = api
+        self.lease = lease
+        self.chain = lease.chain
+        self.request = request
+        self.progress = Progress()
+        if request.plan is None:
+            self.route = lease.route(request.event)
+        else:
+            self.route = Route(request.plan.spec, [request.plan], [])
+            self.progress.core_runs = 1  # a provider or a timer is its own core
+        self.spec = self.route.spec
+        given = request.input
+        self.e = given if type(given) is Value else checked_input(self.spec, given, self.chain.value_bytes)
+        self.host_core = request.core if isinstance(request.core, HostCore) else _NO_HOOKS_WITHIN
+        self.id = request.id or services.new_dispatch_id()
 
-    async def run(self, sink: Sink | None = None) -> Answer:
-        route = self.route
-        if not (route.is_hooked or self.is_recorded):
-            self.answer = await self._run_core(self.e, _NO_BYPASS, sink)
-            return self.answer
-        self._recorder, self.context = DispatchRecorder(self), copy_context()
-        if self.charged_plugin is None or self.spec.runs_tool:
-            self.services.in_flight.add(self._recorder)
+    def replaced(self, **changes: object) -> "Dispatch":
+        """Return this dispatch, which has not run, with those changes to its request. It keeps its id."""
+        request = msgspec.structs.replace(self.request, **{"input": self.e, "id": self.id, **changes})
+        return Dispatch(self.services, self.api, self.lease, request)
+
+    def step(self, event: str, e: object, core: Core | None = None, audience: Audience | None = None) -> "Dispatch":
+        """Return a dispatch of another event that is part of the same action. The census names this as its parent."""
+        whole = self.request
+        request = Request(
+            event,
+            e,
+            core,
+            whole.origin,
+            whole.session,
+            whole.cwd,
+            whole.cause._replace(dispatch=self.id),
+            passthrough=whole.passthrough,
+            audience=audience,
+            charged_plugin=whole.charged_plugin,
+        )
+        return Dispatch(self.services, self.api, self.lease, request)
+
+    async def run(self) -> DispatchResult:
+        route, request = self.route, self.request
+        if not (route.is_hooked or request.is_always_recorded):
+            answer = await self._run_core(self.e, _NO_BYPASS, request.sink)
+            return DispatchResult(self.id, self.spec, answer, self.host_core.authors)
+        self.context = copy_context()
+        recorder = self._recorder = DispatchRecorder(self)
+        if request.charged_plugin is None or self.spec.runs_tool:
+            self.services.in_flight.add(recorder)
+        tracing = self.services.tracing
         try:
-            if route.is_policed:
-                rule = Deciding if self.spec.managed_decision_stands else Screening
-                running = rule(TierRunner(self, self._fold, self._run_core)).run()
-            else:
-                running = self._descend(route.plans_with_shadows, self._run_core, 0, self.e, _NO_BYPASS, sink)
-            if (tracing := self.services.tracing) is None:
-                self.answer = await running
-            else:
-                with tracing(self.id, self.spec.name):
-                    self.answer = await running
-            return self.answer
+            with tracing(self.id, self.spec.name) if tracing else nullcontext():
+                if route.is_policed:
+                    answer, managed = await run_under_managed_rule(self.tiers())
+                else:
+                    plans, managed = route.plans_with_shadows, None
+                    answer = await self._descend(plans, self._run_core, 0, self.e, _NO_BYPASS, request.sink)
+            recorder.answer = answer
+            return DispatchResult(self.id, self.spec, answer, self.host_core.authors, managed)
         except BaseException as error:
-            if self.services.passes_through(error):
-                self.answer = Answer(None, error if isinstance(error, Exception) else None)  # for the record
+            if self.passes_through(error):
+                recorder.answer = Answer(None, error if isinstance(error, Exception) else None)
             raise
         finally:
-            recorder, self._recorder = (
-                self._recorder,
-                None,
-            )
+            self._recorder = None
             recorder.close()
 
-    async def judge_again(self, e: object, give: Callable[[Value], object], *, only_late: bool = False) -> Answer:
-        """From within core: run the `append` tier on another event, with `give` in place of all that is beneath it.
-
-        `only_late` leaves out the plugins whose hooks all heard the event as it first came.
-        """
-        judge = self
-        if only_late:
-            judge = copy.copy(self)
-            late = self._recorder.reached_late(self.route.plans_of("append")) if self._recorder else []
-            if not late:
-                return Answer(Value.of(give(self.e), self.chain.limits.frame_bytes))
-            judge.audience = [link.plugin for link in late]
-        answer = await TierRunner(judge, judge._fold, self._run_core).judge(
-            checked_input(self.chain, self.spec, e), give
-        )
-        if not only_late:
-            self.judged_again = without_stand_in(answer.trace)
-        return answer
-
-    def _fold(self, plans: list[SegmentPlan], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
-        return self._descend(plans, bottom, 0, e, bypass, None)
-
-    async def run_unattended(self) -> None:
-        """No caller is there to take what a core raises past the hooks, and it must not end the host."""
-        try:
-            await self.run()
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            if not self.services.is_closed():
-                msg = f"{self.spec.name} was cut short by {type(error).__name__}, from one of the embedder's cores"
-                self.services.census.note("warning", msg, dispatch=self.id)
-
-    def refuse_unheard(self, reason: str, why: str) -> Answer:
-        """End the dispatch before any link has run."""
-        self.answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
-        if self.route.is_hooked or self.is_recorded:
+    def refuse_unheard(self, reason: str, why: str) -> DispatchResult:
+        """Refuse the event before any link has run. `why` is what the census says of each link."""
+        answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
+        if self.route.is_hooked or self.request.is_always_recorded:
             with self.services.tracing(self.id, self.spec.name) if self.services.tracing else nullcontext():
                 recorder = DispatchRecorder(self)
             recorder.reasons = dict.fromkeys(self.route.links, why)
+            recorder.answer = answer
             recorder.close()
-        return self.answer
+        return DispatchResult(self.id, self.spec, answer, self.host_core.authors)
 
-    def moved_to(self, lease: Lease) -> "Dispatch":
-        """The same dispatch, not yet run, on another chain."""
-        route, asked = lease.route(self.spec.name), (self.origin, self.session, self.cause, self.id)
-        moved = Dispatch(self.services, self.api, lease, route, self.e, self.core, *asked)
-        moved.cwd = self.cwd
-        return moved
+    # For the managed rules, and for a core that runs hooks of its own.
 
-    def beside(self, event: str, e: object, core: Core | None) -> "Dispatch":
-        """Another dispatch that is part of the same action."""
-        route, cause = self.lease.route(event), self.cause._replace(dispatch=self.id)
-        value = checked_input(self.chain, route.spec, e)
-        beside = Dispatch(self.services, self.api, self.lease, route, value, core, self.origin, self.session, cause)
-        beside.charged_plugin, beside.cwd = self.charged_plugin, self.cwd
-        return beside
+    def tiers(self) -> TierRunner:
+        return TierRunner(self, self._fold, self._run_core)
+
+    def tiers_for_late_links(self) -> TierRunner | None:
+        """Return a runner that only those `append` plugins hear whose matcher took the event once it was rewritten."""
+        late = self._recorder.reached_late(self.route.plans_of("append")) if self._recorder else []
+        if not late:
+            return None
+        return self.side_copy(audience=Audience([link.plugin for link in late])).tiers()
+
+    def note_core_begun(self) -> None:
+        self.progress.core_runs += 1
+        if self.progress.core_runs == 1 and self._recorder is not None and self._recorder.is_waiting:
+            self._recorder.note_waiting()  # its earlier record said that core had not begun
+
+    # The fold.
+
+    def _fold(self, plans: list[SegmentPlan], bottom: Bottom, e: Value, bypass: Bypass) -> Awaitable[Answer]:
+        return self._descend(plans, bottom, 0, e, bypass, None)
 
     async def _descend(
         self,
@@ -156,19 +159,18 @@ class Dispatch(DispatchState):
         sink: Sink | None,
         path: str = "",
     ) -> Answer:
-        """Everything from the leg `start` down, once."""
-        jumped: list[TraceEntry] = []
-        answer: Answer | None
+        """Run everything from `plans[start]` down to the bottom, once."""
         if (recorder := self._recorder) is None:
             return Answer(None, HookFailed("the dispatch has ended"))
+        jumped: list[TraceEntry] = []
+        answer: Answer | None
         for index in range(start, len(plans)):
             plan = plans[index]
             if plan.is_shadow:
                 if (shadow := self._shadow(plan, e, bypass)) is None:
                     continue
-                answer = await shadow.beside(
-                    partial(self._descend, plans, bottom, index + 1, e, bypass, path=path), sink
-                )
+                rest = partial(self._descend, plans, bottom, index + 1, e, bypass, path=path)
+                answer = await shadow.beside(rest, sink)
                 break
             if not plan.could_match(e.data):
                 recorder.missed_whole(plan)
@@ -176,10 +178,12 @@ class Dispatch(DispatchState):
             marks = self._marks(recorder, plan)
             if plan.tier in bypass:
                 jumped += recorder.bypassed(plan, e, marks, bypass[plan.tier])
-            elif not marks or self._is_heard(recorder, plan, e, marks):
+            elif marks and not _has_hearer(plan, e, marks):
+                recorder.missed_whole(plan)
+            else:
                 beneath = partial(self._descend, plans, bottom, index + 1)
-                segment = Segment(self, recorder, self.api, plan, beneath, e, marks, bypass, sink)
-                if (answer := await segment.run()) is not None:
+                answer = await Segment(self, recorder, self.api, plan, beneath, e, marks, bypass, sink).run()
+                if answer is not None:
                     break
         else:
             answer = await bottom(e, bypass, sink)
@@ -187,112 +191,60 @@ class Dispatch(DispatchState):
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
 
     def _shadow(self, plan: SegmentPlan, e: Value, bypass: Bypass) -> Shadow | None:
+        """Return the run of a hook in shadow, unless it would not hear the event or is too far behind."""
         if plan.tier in bypass or not plan.could_match(e.data):
             return None
         shadow = Shadow(self, self.api, plan, e)
         shadow.marks = self._marks(shadow.recorder, plan)
         return shadow if shadow.marks.get(0) is not HIDDEN and shadow.is_admitted() else None
 
-    def note_core_begun(self) -> None:
-        was_run, self.core_ran = self.core_ran, True
-        if not was_run and self._recorder is not None and self._recorder.is_waiting:
-            self._recorder.note_waiting()
-
     def _marks(self, recorder: DispatchRecorder, plan: SegmentPlan) -> dict[int, Mark]:
-        if self.origin.tier == "core" and not (
-            self.cause.hooks or plan.worker.has_down_plugins or self.audience is not None
-        ):
+        """Mark the links that may not hear this dispatch, and those whose own `api` call has led to it."""
+        request = self.request
+        is_ordinary = request.origin.tier == "core" and not request.cause.hooks and request.audience is None
+        if (is_ordinary and not plan.worker.has_down_plugins) or plan.role != "hooks":
             return _NO_MARKS
         marks: dict[int, Mark] = {}
-        for position, link in enumerate(plan.links if plan.role == "hooks" else ()):
-            by_shadow = self.charged_plugin is not None and self.charged_plugin.is_shadow
-            why = why_unheard(link, self.spec, self.origin.plugin, self.origin.tier, by_shadow)
-            if link.plugin.is_down and link.fail != "closed":
-                why = f"its plugin is {link.plugin.info().state}"
-            if (
-                self.cause.priming
-                and self.spec.is_notice
-                and link.plugin.tier == "user"
-                and self.charged_plugin is not link.plugin
-            ):
-                why = "the caller was being told of the open sessions"  # and a broken hook here would keep it unready
-            if self.audience is not None and link.plugin not in self.audience:
-                why = self.why_not_audience
-            if why:
+        for position, link in enumerate(plan.links):
+            if why := why_hidden(link, self.spec, request):
                 marks[position] = HIDDEN
                 recorder.reasons[link] = why
-            elif (mark := reentry(link, self.cause, self.origin.plugin, self.origin.tier)) is not None:
+            elif (mark := reentry(link, request)) is not None:
                 marks[position] = mark
         return marks
 
-    def _is_heard(self, recorder: DispatchRecorder, plan: SegmentPlan, e: Value, marks: dict[int, Mark]) -> bool:
-        if any(marks.get(at) is not HIDDEN and link.could_match(e.data) for at, link in enumerate(plan.links)):
-            return True
-        recorder.missed_whole(plan)
-        return False
-
     async def _run_core(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
-        spec, began = self.spec, perf_counter()
-        value = failure = None
-        if self.charged_plugin is None and self.services.is_closed():
+        """Run core once. An error that hooks may catch becomes the answer, and any other is raised through them."""
+        spec, core, began = self.spec, self.request.core, perf_counter()
+        # A plugin's own call makes this check later, where it reaches the embedder.
+        if self.request.charged_plugin is None and self.services.is_closed():
             raise HostClosed("the host closed during this dispatch")
+        value = failure = None
         try:
-            if self.core is None:
+            if core is None:
                 raise NoCore(f"{spec.name} reached core, and none was given; pass core= or open_host(cores=...)")
-            if not self.core_may_decline:
+            if not self.host_core.defers_start:
                 self.note_core_begun()
-            result = self.core(e.copy())
+            result = core(e.copy())
             if sink is not None:
-                result = await self._pump(result, sink)
+                result = await pump(spec, result, sink, self.chain.value_bytes)
             elif type(result) is CoroutineType or inspect.isawaitable(result):
                 result = await result
-            value = self.checked_result(result)
+            if type(result) is Declined:
+                self.progress.core_runs -= 1
+                result = result.result
+            value = checked_result(spec, result, self.chain.value_bytes)
         except BaseException as error:
-            if not isinstance(error, Exception) or self.services.passes_through(error):
+            if not isinstance(error, Exception) or self.passes_through(error):
                 ms = (perf_counter() - began) * 1000
-                self.cut_short = [TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)]
+                entry = TraceEntry("engine", "core", spec.name, "rejected", "cancelled", ms, e, None)
+                self.progress.cancelled_trace = [entry]
                 raise
             failure = error
         outcome, reason = ("returned", None) if failure is None else ("rejected", type(failure).__name__)
-        ms = (perf_counter() - began) * 1000
-        entry = TraceEntry("engine", "core", spec.name, outcome, reason, ms, e, value)
-        return Answer(value, failure, [entry, *self.judged_again])
+        entry = TraceEntry("engine", "core", spec.name, outcome, reason, (perf_counter() - began) * 1000, e, value)
+        return Answer(value, failure, [entry, *self.host_core.reruns])
 
-    def checked_result(self, result: object) -> Value:
-        spec = self.spec
-        if result is None and not spec.streams and spec.result.required in ((), ("value",)):
-            result = dict.fromkeys(spec.result.required)
-        try:
-            value = Value.of_result(result, self.chain.value_bytes)
-            spec.check_result(value.data)
-        except InvalidData as error:
-            raise InvalidEvent(f"the core of {spec.name} ran, but its result is malformed: {error}") from None
-        return value
 
-    async def _pump(self, chunks: Any, sink: Sink) -> object:
-        if not inspect.isasyncgen(chunks):
-            if inspect.iscoroutine(chunks):
-                chunks.close()
-            raise InvalidEvent(f"{self.spec.name} streams, so its core must be an async generator")
-        result = None
-        with anyio.CancelScope() as closing:
-            try:
-                async for chunk in chunks:
-                    if (value := self._checked_chunk(chunk)).data["kind"] == "result":
-                        result = value.data["value"]
-                    else:
-                        await sink.send(value)
-            finally:
-                # This scope was entered first, because the generator may have scopes of its own open.
-                closing.shield, closing.deadline = True, anyio.current_time() + _CLEAN_UP_SECONDS
-                await chunks.aclose()
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        return result
-
-    def _checked_chunk(self, chunk: object) -> Value:
-        try:
-            value = Value.of_result(chunk, self.chain.value_bytes)
-            check_chunk(value.data)
-        except InvalidData as error:
-            raise InvalidEvent(f"the core of {self.spec.name} yielded a malformed chunk: {error}") from None
-        return value
+def _has_hearer(plan: SegmentPlan, e: Value, marks: dict[int, Mark]) -> bool:
+    return any(marks.get(at) is not HIDDEN and link.could_match(e.data) for at, link in enumerate(plan.links))

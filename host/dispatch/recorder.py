@@ -7,7 +7,7 @@ from time import perf_counter
 import msgspec
 
 from hookfold.host.base.folders import as_text
-from hookfold.host.base.values import TraceEntry, Value
+from hookfold.host.base.values import Answer, TraceEntry, Value
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.dispatch import authors
 from hookfold.host.dispatch.chain import Lease, Link, SegmentPlan
@@ -26,6 +26,7 @@ def _label(value: object) -> str | None:
 class DispatchRecorder:
     __slots__ = (
         "_dispatch",
+        "answer",
         "began",
         "_tool_use_id",
         "_settled",
@@ -40,13 +41,15 @@ class DispatchRecorder:
 
     def __init__(self, dispatch: DispatchState) -> None:
         self._dispatch, self.began = dispatch, perf_counter()
+        #: The dispatch sets this before `close`, unless it was cancelled.
+        self.answer: Answer | None = None
         self._tool_use_id = _label(dispatch.e.data.get("tool_use_id"))
         self._settled: set[Link] = set()
         self._missed_plans: set[SegmentPlan] = set()
         #: Why a link did not run, where that is known.
         self.reasons: dict[Link, str] = {}
         self._holders = 1
-        self._share = None if dispatch.charged_plugin is None else dispatch.charged_plugin.budget.census
+        self._share = None if dispatch.request.charged_plugin is None else dispatch.request.charged_plugin.budget.census
         self._is_muted = self.is_waiting = False
         self._late_lease: Lease | None = None
 
@@ -78,7 +81,7 @@ class DispatchRecorder:
             f"{dispatch.spec.name} has been in flight for {ms:.0f}ms; core {state}",
             dispatch=dispatch.id,
             event=dispatch.spec.name,
-            session=dispatch.session,
+            session=dispatch.request.session,
             tool=_label(dispatch.e.data.get("tool")),
             tool_use_id=self._tool_use_id,
             core_ran=dispatch.core_ran,
@@ -109,7 +112,7 @@ class DispatchRecorder:
     def reentered(self, link: Link) -> None:
         dispatch = self._dispatch
         self.reasons[link] = "re-entry"
-        why = f"re-entry (its own frame is being dispatched; origin {dispatch.origin.plugin})"
+        why = f"re-entry (its own frame is being dispatched; origin {dispatch.request.origin.plugin})"
         self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
 
     def settle(self, plan: SegmentPlan, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
@@ -131,7 +134,7 @@ class DispatchRecorder:
                 dispatch.id, link.plugin.name, link.name, plan.tier, spec.name, settle.outcome,
                 settle.refused and settle.outcome in _OWN_ANSWER,
                 settle.self_ms * 1000 // 1 / 1000, settle.total_ms * 1000 // 1 / 1000, budget_ms,
-                dispatch.session, self._tool_use_id,
+                dispatch.request.session, self._tool_use_id,
             )
             # fmt: on
             if settle.outcome != "passed":
@@ -183,7 +186,7 @@ class DispatchRecorder:
             hook=link.name,
             tier=link.plugin.tier,
             event=dispatch.spec.name,
-            session=dispatch.session,
+            session=dispatch.request.session,
             tool_use_id=self._tool_use_id,
             **fields,
         )
@@ -201,7 +204,7 @@ class DispatchRecorder:
         if self._share is not None and not self._may_write(1):
             return
         dispatch = self._dispatch
-        census, spec, answer, origin = dispatch.services.census, dispatch.spec, dispatch.answer, dispatch.origin
+        census, spec, answer, origin = dispatch.services.census, dispatch.spec, self.answer, dispatch.request.origin
         error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
         result = answer and answer.value
         refusal = spec.refusal_in(result.data) if result and spec.refusal else None
@@ -213,25 +216,30 @@ class DispatchRecorder:
         record = DispatchRecord(
             VERSION, datetime.now(UTC), census.run, census.seq, "dispatch",
             f"{spec.name} {ending} in {ms:.1f}ms; core {'ran' if dispatch.core_ran else 'did not run'}",
-            dispatch.id, spec.name, dispatch.session, {"plugin": origin.plugin, "tier": origin.tier},
+            dispatch.id, spec.name, dispatch.request.session, {"plugin": origin.plugin, "tier": origin.tier},
             _label(dispatch.e.data.get("tool")), self._tool_use_id, dispatch.core_ran, refused, ms * 1000 // 1 / 1000,
-            self._not_run(), error, dispatch.cause.dispatch,
+            self._not_run(), error, dispatch.request.cause.dispatch,
         )
         # fmt: on
         if origin.surface is not None:
             record.origin["surface"] = origin.surface
-        record.rewritten_by, record.asked_by = authors.rewriters(dispatch) or None, dispatch.asked_within
+        ended = authors.DispatchResult(dispatch.id, spec, answer or Answer(None), dispatch.host_core.authors)
+        record.rewritten_by = authors.rewriters(ended) or None
+        record.asked_by = ended.within_core.asked_by
         if refusal is not None:
-            record.refused_by, record.refusal = authors.refuser(dispatch), census.reason(refusal)
+            record.refused_by, record.refusal = authors.refuser(ended), census.reason(refusal)
         elif result and spec.refusal == "decision":
             decision = result.data.get("decision") or "allow"
-            record.asked_by = authors.asker(dispatch) if decision == "ask" else None
-            record.overridden = authors.overridden(dispatch, decision) or None
+            record.asked_by = authors.asker(ended) if decision == "ask" else None
+            record.overridden = authors.overridden(ended, decision) or None
         elif not (spec.decides or spec.streams):
-            record.result_rewritten_by = authors.result_rewriters(dispatch) or None
+            record.result_rewritten_by = authors.result_rewriters(ended) or None
         if census.wants_contents:
             contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
-            contents |= {"cwd": dispatch.cwd and as_text(dispatch.cwd), "root": as_text(dispatch.services.cwd)}
+            contents |= {
+                "cwd": dispatch.request.cwd and as_text(dispatch.request.cwd),
+                "root": as_text(dispatch.services.shown_root),
+            }
             census.write((record,), (msgspec.structs.replace(record, **contents),))
         else:
             census.write((record,))

@@ -4,7 +4,6 @@ Its `next` starts nothing, and gives what really came back. The dispatch waits f
 world as an enforcing hook would, and never while an earlier run of its plugin is still behind.
 """
 
-import copy
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -87,8 +86,7 @@ class Shadow:
     def __init__(self, real: DispatchState, api: ApiServer, plan: SegmentPlan, e: Value) -> None:
         self._plugin, self._api, self._plan, self._e = plan.links[0].plugin, api, plan, e
         # On a copy, whatever its segment notes is lost; and it draws on no other plugin's budget.
-        self._dispatch = copy.copy(real)
-        self._dispatch.charged_plugin = real.charged_plugin and self._plugin
+        self._dispatch = real.side_copy(charged_plugin=real.request.charged_plugin and self._plugin)
         self.recorder = _ShadowRecorder(self._dispatch)
         self._scope = anyio.CancelScope()
         self._at_next, self._answered, self._ended = anyio.Event(), anyio.Event(), anyio.Event()
@@ -116,7 +114,7 @@ class Shadow:
 
     async def beside(self, descend: Callable[[Sink | None], Awaitable[Answer]], sink: Sink | None) -> Answer:
         dispatch, self._sink = self._dispatch, sink
-        dispatch.lease = dispatch.chain.lease()
+        self._lease = dispatch.chain.lease()  # it may outlast the real dispatch
         self._plugin.shadow_runs += 1
         self._hold(len(self._e.blob))
         dispatch.services.spawn(self._run, context=dispatch.context)
@@ -135,7 +133,7 @@ class Shadow:
 
     async def _wait_for(self, event: anyio.Event) -> None:
         plugin = self._plugin
-        is_its_own = self._dispatch.cause.priming == plugin.id
+        is_its_own = self._dispatch.request.cause.priming == plugin.id
         if not event.is_set() and (is_its_own or not plugin.shadow_runs_behind):
             with anyio.move_on_after(None if is_its_own else PATIENCE_SECONDS):
                 await event.wait()
@@ -182,7 +180,7 @@ class Shadow:
     async def _run(self) -> None:
         dispatch, plan = self._dispatch, self._plan
         try:
-            with dispatch.lease, self._scope:
+            with self._lease, self._scope:
                 sink = self._sink and self._said
                 segment = Segment(dispatch, self.recorder, self._api, plan, self._next, self._e, self.marks, {}, sink)
                 if (answer := await segment.run()) is not None:
@@ -190,7 +188,7 @@ class Shadow:
         except HostClosed:
             pass
         except BaseException as error:
-            if not dispatch.services.passes_through(error):  # that is from a core, and has no caller to reach
+            if not dispatch.passes_through(error):  # that is from a core, and has no caller to reach
                 raise
         finally:
             self.recorder.flush()

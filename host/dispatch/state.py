@@ -1,118 +1,90 @@
-"""The data of a dispatch and of a segment, for the parts that read it without running either."""
+"""The data of a dispatch and of a segment, for the modules that read it without running either."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Self
 
-from hookfold.host.base.errors import InvalidEvent
-from hookfold.host.base.values import Answer, Cause, Sink, TraceEntry, Value
+import msgspec
+
+from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
 from hookfold.host.dispatch.call import HostCall
 from hookfold.host.dispatch.chain import Chain, Lease, Route, SegmentPlan
+from hookfold.host.dispatch.core import HostCore
 from hookfold.host.dispatch.replay.log import ReplayLog
-from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.dispatch.request import Request
+from hookfold.host.dispatch.stage import WITH_WORKER, WITHOUT_ANSWER, Stage
 from hookfold.host.pool.services import Services
-from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.messages import Mark, Settle
 
-#: `async def core(e)`; for a streaming event, an async generator.
-Core = Callable[[Any], Any]
 #: The tiers that are jumped over, each with the plugin that jumped.
 Bypass = Mapping[str, str]
 #: Runs everything beneath a segment, once. The last argument is the path of the `next` that asks.
 Descend = Callable[[Value, Bypass, Sink | None, str], Awaitable[Answer]]
-#: What lies beneath some legs.
+#: Runs what lies beneath a list of plans: core, or the lower tiers.
 Bottom = Callable[[Value, Bypass, Sink | None], Awaitable[Answer]]
 
 
-class Origin(NamedTuple):
-    plugin: str
-    tier: str
-    surface: str | None = None
+class Progress:
+    """The little that changes while a dispatch runs. Only the dispatch and its own segments write it."""
 
-
-EMBEDDER = Origin("engine", "core")
-
-
-def checked_input(chain: Chain, spec: EventSpec, e: object) -> Value:
-    try:
-        value = Value.of(e, chain.value_bytes)
-        spec.check_input(value.data)
-    except InvalidData as error:
-        raise InvalidEvent(f"the input of {spec.name} is malformed: {error}") from None
-    return value
+    #: How often core has begun to act.
+    core_runs = 0
+    #: Whether an `append` link has passed the event on, and so will see what comes back.
+    has_passed_append = False
+    #: The seconds that its segments have spent waiting to start, or to start again. They share one `wait_ms`.
+    waited = 0.0
+    #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.
+    why_cancelled: str | None = None
+    #: The trace of the last call that was cancelled, which has no answer to carry it.
+    cancelled_trace: Sequence[TraceEntry] = ()
 
 
 class DispatchState:
-    """Whoever runs the dispatch holds its lease until the run has ended."""
-
-    #: Where the agent is, if the embedder has said. Whatever this dispatch leads to has the same.
-    cwd: str | None = None
-    core_ran = False
-    #: Set if core has checks of its own to make first, and will set `core_ran` itself.
-    core_may_decline = False
-    #: If set, only these plugins hear the dispatch.
-    audience: Collection[LoadedPlugin] | None = None
-    why_not_audience = "this dispatch was for other plugins"
-    #: Whether an `append` link has passed the event on, and so will see what comes back.
-    has_passed_append = False
-    #: The `append` links that core has had judge the event again. They follow it in the trace.
-    judged_again: Sequence[TraceEntry] = ()
-    #: On an event whose managed decision stands: what the managed links themselves said, as far as it stood.
-    managed_decision: Mapping[str, Any] = {}
-    #: The plugin whose `api` call or timer it is, and whose budget it draws on.
-    charged_plugin: LoadedPlugin | None = None
-    #: If set, the plugins that hear it are noted here with their `losses`, or with what kept one from hearing.
-    heard: dict[LoadedPlugin, int | str] | None = None
-    #: Whether it gets a record even if nothing hooks it, because a later step of the same action is hooked.
-    is_recorded = False
-    #: Who, within core, refused it, asked about it and rewrote it: on the tool path, or among command hooks.
-    refused_within: str | None = None
-    asked_within: str | None = None
-    rewritten_within: tuple[str, ...] = ()
-    result_rewritten_within: tuple[str, ...] = ()
-    #: Why one of its command hooks was kept from its verdict, if one was.
-    command_hindrance: str | None = None
-    #: While a hook's `next` is being cancelled: why, for the hooks beneath it in other workers.
-    why_cancelled: str | None = None
-    #: The seconds that its segments have spent waiting to start, or to start again.
-    waited = 0.0
-    answer: Answer | None = None
-    #: The trace of the last call that was cancelled, which has no answer to carry it.
-    cut_short: Sequence[TraceEntry] = ()
-    #: The caller's, for work that runs in other tasks.
-    context: Context
+    """What a dispatch is about. All but its `progress` is fixed before its first link runs."""
 
     services: Services
+    #: Whoever runs the dispatch holds this until the run has ended.
     lease: Lease
     chain: Chain
     route: Route
     spec: EventSpec
+    request: Request
     id: str
+    #: The request's input, checked.
     e: Value
-    core: Core | None
-    origin: Origin
-    session: str | None
-    cause: Cause
+    #: What the core knows of the hooks within it. An embedder's core has none.
+    host_core: HostCore
+    #: The caller's context variables, for work that runs in other tasks.
+    context: Context
+    progress: Progress
 
+    @property
+    def core_ran(self) -> bool:
+        return self.progress.core_runs > 0
 
-class Stage(Enum):
-    #: In its worker, or waiting to be.
-    RUNNING = auto()
-    #: The worker has said how it ended.
-    DONE = auto()
-    #: No worker will run it again.
-    GIVEN_UP = auto()
-    #: It is being run again, a plugin at a time.
-    SPLIT = auto()
+    def passes_through(self, error: BaseException) -> bool:
+        """Return whether this error must reach the caller without any hook's seeing it."""
+        return self.services.passes_through(error, self.request.passthrough)
+
+    def side_copy(self, **changes: object) -> Self:
+        """Copy a running dispatch, with those changes to its request, for segments that must not affect it."""
+        side = copy.copy(self)
+        side.request = msgspec.structs.replace(self.request, **changes)
+        side.progress = copy.copy(self.progress)
+        return side
 
 
 class SegmentState:
-    stage = Stage.RUNNING
+    """What the checks, the replay and priming read of a segment. `Segment` and its `Calls` write it."""
+
+    stage = Stage.WAITING
     dispatch: DispatchState
     plan: SegmentPlan
+    #: The event as it enters the segment.
     e: Value
+    #: By position, the links that are hidden from this dispatch, or re-entered by it.
     marks: dict[int, Mark]
     bypass: Bypass
     replay_log: ReplayLog
@@ -120,8 +92,20 @@ class SegmentState:
     settles: dict[tuple[str, int], Settle]
     #: By the worker's number, every `next` that it has made.
     nexts: dict[int, HostCall]
-    #: What a `Ref` can name.
+    #: The values that the worker may name by number, in place of sending them back.
     held: dict[int, Value]
+    #: The positions of links that did not run, because they did not match or were re-entered.
     passed_over: set[int]
     #: How many chunks it has produced.
     emitted = 0
+
+    @property
+    def is_aborted(self) -> bool:
+        return self.stage in WITHOUT_ANSWER
+
+    @property
+    def has_left_worker(self) -> bool:
+        return self.stage not in WITH_WORKER
+
+    def can_replay(self) -> bool:
+        return self.replay_log.is_complete and self.plan.role != "timer" and not self.is_aborted

@@ -7,7 +7,7 @@ and memory that several hold, are evidence against nobody.
 
 from typing import TYPE_CHECKING
 
-from hookfold.host.pool.job import Job, JobLink, Loss
+from hookfold.host.pool.job import Evidence, JobLink, Loss
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.pool.process import Page, Process
 from hookfold.protocol.messages import COLLECTING, IN_STEP, Fault
@@ -32,18 +32,19 @@ def account_for_loss(worker: "Worker", process: Process, *, is_mended: bool) -> 
     )
     has_evidence = is_fault and (page.phase == IN_STEP or len(worker.plugins) == 1)
     struck = next((job for job in jobs if job.id == page.segment), None) if has_evidence and page.step >= 0 else None
-    link = struck.link_at(page.link) if struck else None
+    evidence = struck.evidence() if struck else None
+    link = evidence.link_at(page.link) if evidence else None
 
     culprit = None
-    if struck and link and _is_to_blame(process, struck, link, page):
+    if evidence and link and _is_to_blame(process, evidence, link, page):
         culprit = link.plugin
-        struck.fail_at(Fault(page.path_key, page.link, page.step, "throw", why))
+        evidence.fail_at(Fault(page.path_key, page.link, page.step, "throw", why))
     elif not link:
         culprit = _culprit_outside_hooks(worker, process, page, is_fault, has_evidence)
 
     fields: dict[str, object] = {"plugin": culprit and culprit.name}
-    if culprit and struck and link:
-        fields |= {"hook": link.name, "dispatch": struck.dispatch_id}
+    if culprit and evidence and link:
+        fields |= {"hook": link.name, "dispatch": evidence.dispatch_id}
     if process.ending == "crash" and (code := process.exit_code) is not None:
         fields |= {"signal": -code} if code < 0 else {"exit_code": code}
     worker.note(process.ending, why, **fields, stderr=process.stderr)
@@ -52,7 +53,7 @@ def account_for_loss(worker: "Worker", process: Process, *, is_mended: bool) -> 
         worker.fail_load(culprit, f"while it was loading, {why}")
     elif culprit and page.segment < 0:
         worker.fail_load(culprit, f"it took the memory as it loaded, {why}")
-    elif culprit and not (struck and struck.was_hindered(page.link)):
+    elif culprit and not (evidence and evidence.was_hindered(page.link)):
         _strike(worker, culprit, why)
     elif not culprit:
         _give_up_hopeless_loads(worker, why)
@@ -65,13 +66,13 @@ def account_for_loss(worker: "Worker", process: Process, *, is_mended: bool) -> 
         job.recover(why, "own_step" if link and job is struck else others)
 
 
-def _is_to_blame(process: Process, job: Job, link: JobLink, page: Page) -> bool:
+def _is_to_blame(process: Process, evidence: Evidence, link: JobLink, page: Page) -> bool:
     if process.ending == "wedge":
         return True
-    if not job.can_replay():  # it cannot recur in this segment, so it has to recur in this hook
+    if not evidence.can_replay():  # it cannot recur in this segment, so it has to recur in this hook
         link.plugin.suspicions[link.index] += 1
         return link.plugin.suspicions[link.index] >= 2
-    suspects = job.suspect((page.link, page.path_key, page.step))
+    suspects = evidence.note_crash((page.link, page.path_key, page.step))
     return suspects.count(suspects[-1]) >= 2 or sum(suspect[0] == page.link for suspect in suspects) >= 3
 
 

@@ -15,10 +15,10 @@ class Jobs:
         self._send = send
         self.running: dict[int, Job] = {}
         self.waiting: dict[int, Job] = {}
-        self.queue = Queue(limits.memory_mb * MB)
+        self.queue: Queue[Job] = Queue(limits.memory_mb * MB)
         #: Whether the process has loaded its plugins.
         self.is_open = False
-        self.has_unready_plugins = False
+        self.has_unprimed_plugins = False
         self.finished = 0
         self._plans: set[int] = set()
         #: Those that were given up while the process still had them.
@@ -35,7 +35,7 @@ class Jobs:
             self.start_queued()
 
     def _must_wait(self, job: Job) -> bool:
-        return self.has_unready_plugins and job.unready_plugin() is not None
+        return self.has_unprimed_plugins and job.unprimed_plugin() is not None
 
     def resume(self) -> None:
         """The process, or one of its plugins, has become ready."""
@@ -57,7 +57,7 @@ class Jobs:
         if job.plan_id not in self._plans:
             self._plans.add(job.plan_id)
             self._send(job.plan_message())
-        self._send(job.start_message())
+        self._send(job.start())
 
     def receive(self, message: Any) -> None:
         if (job := self.running.get(message.segment)) is not None:

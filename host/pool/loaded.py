@@ -14,6 +14,7 @@ import msgspec
 from hookfold.host.base.folders import as_text
 from hookfold.host.plugins.plugin import Plugin, PluginInfo
 from hookfold.host.pool.budget import Budget
+from hookfold.host.pool.priming import TRANSITIONS, Priming
 from hookfold.protocol import matchers
 from hookfold.protocol.allowance import LogAllowance
 from hookfold.protocol.data import encode
@@ -32,16 +33,6 @@ class PluginState(Enum):
     LOADED = auto()
     #: It is seated, but does not run until it is reloaded.
     DOWN = auto()
-
-
-class Readiness(Enum):
-    READY = auto()
-    #: It is being told of the sessions that are open, and dispatches wait.
-    HEARING = auto()
-    #: That is taking long, so they wait only for hooks that may not be passed over.
-    SLOW = auto()
-    #: It is kept from hearing again and again, so they wait for none.
-    STUCK = auto()
 
 
 class Timers(dict[int, anyio.CancelScope]):
@@ -81,8 +72,8 @@ class LoadedPlugin:
         self.timers = Timers()
         #: How often its worker's process has been lost, and its module variables with it.
         self.losses = 0
-        self.readiness = Readiness.READY
-        #: What kept it from hearing of a session the last time.
+        self.priming = Priming.PRIMED
+        #: What hindered the last try at priming it.
         self.why_unprimed = ""
         self.environment: dict[str, str] = {}
         self.log_allowance = LogAllowance(self.limits.log_kb)
@@ -92,8 +83,12 @@ class LoadedPlugin:
         return self.state is PluginState.DOWN
 
     @property
-    def is_ready(self) -> bool:
-        return self.readiness is Readiness.READY
+    def is_primed(self) -> bool:
+        return self.priming is Priming.PRIMED
+
+    def move_priming_to(self, state: Priming) -> None:
+        assert state in TRANSITIONS[self.priming], f"priming cannot go from {self.priming} to {state}"
+        self.priming = state
 
     def load_message(self) -> Load:
         source = self.source

@@ -7,12 +7,15 @@ for what its reader dispatches. So none can wait for itself, however they nest.
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Container
+from typing import Generic, TypeVar
 
-from hookfold.host.pool.job import Job
+from hookfold.host.pool.job import QueuedJob
+
+J = TypeVar("J", bound=QueuedJob)
 
 #: The share of a worker's memory for the events of one lane. A session that has none running may take as much again.
 _ROOM = 1 / 8
-#: Jobs of one plan that the worker has been sent and has not begun. More would only queue there, unfairly.
+#: Js of one plan that the worker has been sent and has not begun. More would only queue there, unfairly.
 _UNBEGUN = 8
 
 
@@ -28,7 +31,7 @@ class _Lane:
         self.sessions: dict[str | None, int] = {}
 
 
-class Queue:
+class Queue(Generic[J]):
     def __init__(self, memory_bytes: int) -> None:
         self._room = int(memory_bytes * _ROOM)
         #: Set after the worker has run short of memory with several jobs in it.
@@ -46,27 +49,27 @@ class Queue:
         self.sent: set[int] = set()
         self.queued: set[int] = set()
         #: By lane and plan, a line for each session. Whoever has just had a turn goes to the back.
-        self._lines: dict[tuple[_Key, int], dict[str | None, deque[Job]]] = {}
+        self._lines: dict[tuple[_Key, int], dict[str | None, deque[J]]] = {}
 
-    def _key(self, job: Job) -> _Key:
+    def _key(self, job: J) -> _Key:
         return job.depth, job.streams, job.id in self._suspects
 
-    def has_room_for(self, job: Job) -> bool:
+    def has_room_for(self, job: J) -> bool:
         lane = self._lanes[self._key(job)]
         if self._unbegun.get(job.plan_id, 0) >= _UNBEGUN or (self._at_once and lane.running >= self._cap(job)):
             return False
         return lane.bytes < self._room or (lane.bytes < 2 * self._room and job.session not in lane.sessions)
 
-    def _cap(self, job: Job) -> int:
+    def _cap(self, job: J) -> int:
         """For newcomers it doubles each second, so that a few long calls do not shut everyone out."""
         seconds = 0 if job.id in self._suspects else min(int(time.monotonic() - self._short_at), 20)
         return (self._at_once or 0) << seconds
 
-    def add(self, job: Job) -> None:
+    def add(self, job: J) -> None:
         self.queued.add(job.id)
         self._lines.setdefault((self._key(job), job.plan_id), {}).setdefault(job.session, deque()).append(job)
 
-    def take(self, waiting: Container[int]) -> Job | None:
+    def take(self, waiting: Container[int]) -> J | None:
         """The next that may start. Those that are no longer `waiting` are dropped on the way."""
         while (found := self._find()) is not None:
             key, session = found
@@ -90,7 +93,7 @@ class Queue:
                     break  # then no other session has room either
         return None
 
-    def started(self, job: Job) -> None:
+    def started(self, job: J) -> None:
         lane = self._running[job.id] = self._lanes[self._key(job)]
         lane.running += 1
         lane.bytes += job.weight
@@ -98,12 +101,12 @@ class Queue:
         self._unbegun[job.plan_id] = self._unbegun.get(job.plan_id, 0) + 1
         self.sent.add(job.id)
 
-    def begun(self, job: Job) -> None:
+    def begun(self, job: J) -> None:
         self.sent.remove(job.id)
         if count := self._unbegun.pop(job.plan_id) - 1:
             self._unbegun[job.plan_id] = count
 
-    def ended(self, job: Job) -> None:
+    def ended(self, job: J) -> None:
         lane, session = self._running.pop(job.id), job.session
         lane.running -= 1
         lane.bytes -= job.weight

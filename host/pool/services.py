@@ -36,11 +36,13 @@ class Services:
     census: Census
     cores: Mapping[str, Callable[[Any], Any]]
     cwd: Path
+    #: What hooks are told that the root is. It differs from `cwd` only in a rehearsal of a project that is elsewhere.
+    shown_root: Path
     data_dir: Path
     #: True from the end of the `open_host` block.
     is_closed: Callable[[], bool]
-    #: Has plugins told of the sessions that are open. They are not ready until that is done.
-    announce_sessions: Callable[[Iterable[LoadedPlugin]], None]
+    #: Primes plugins that have lost their variables in a restart.
+    prime_restarted: Callable[[Iterable[LoadedPlugin]], None]
     #: Given a dispatch's id and its event's name, if telemetry is on.
     tracing: Callable[[str, str], AbstractContextManager[None]] | None
     #: The paths that no write grant reaches.
@@ -68,11 +70,12 @@ class Services:
         if self.is_closed():
             raise HostClosed("the host has closed")
 
-    def passes_through(self, error: BaseException) -> bool:
-        """A task group wraps what its tasks raise."""
-        if isinstance(error, BaseExceptionGroup) and error.subgroup(self.passthrough) is not None:
+    def passes_through(self, error: BaseException, also: Callable[[BaseException], bool] | None = None) -> bool:
+        """Return whether no hook may catch this error. `also` names more such errors, for one dispatch."""
+        if isinstance(error, self.passthrough) or (also is not None and also(error)):
             return True
-        return isinstance(error, self.passthrough)
+        wrapped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()  # as a task group raises them
+        return any(self.passes_through(inner, also) for inner in wrapped)
 
     def new_dispatch_id(self) -> str:
         return f"{self.census.run}-{next(self.dispatch_ids)}"

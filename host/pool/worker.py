@@ -101,12 +101,12 @@ class Worker:
         self.first_loads.pop(plugin.id, None)
         self._unloaded.add(plugin.id)
         self.send(messages.Unload(plugin.id))
-        self.note_readiness()
+        self.note_priming()
         self.has_down_plugins = any(other.is_down for other in self.plugins.values())
 
-    def note_readiness(self) -> None:
-        """After a change in a plugin's `readiness`."""
-        self.jobs.has_unready_plugins = not all(plugin.is_ready for plugin in self.plugins.values())
+    def note_priming(self) -> None:
+        """Let the waiting jobs look again, after a change in a plugin's `priming`."""
+        self.jobs.has_unprimed_plugins = not all(plugin.is_primed for plugin in self.plugins.values())
         self.jobs.resume()
         for job in self.jobs.waiting.values():
             job.note_waiting()
@@ -131,8 +131,8 @@ class Worker:
     def why_waiting(self, job: Job) -> str:
         if self.state is not WorkerState.READY:
             return self._why if self.state is WorkerState.UNABLE else f"its worker is not ready ({self._why})"
-        if plugin := job.unready_plugin():
-            return f"{plugin.name} is still being told of the open sessions"
+        if plugin := job.unprimed_plugin():
+            return f"{plugin.name} has not yet received session.start"
         return "its worker is overloaded"
 
     def send(self, message: messages.Message) -> None:
@@ -196,9 +196,9 @@ class Worker:
             return
         self.state = WorkerState.READY
         if self.restarts:
-            self.services.announce_sessions(self.plugins.values())
+            self.services.prime_restarted(self.plugins.values())
         self.jobs.is_open = True
-        self.note_readiness()
+        self.note_priming()
 
     def _own_plugin(self, plugin_id: int) -> LoadedPlugin | None:
         if plugin_id not in self.plugins and plugin_id not in self._unloaded:

@@ -145,7 +145,7 @@ def _narrow(engine: Engine, config: Config, plugins: Iterable[Plugin]) -> None:
 
 async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
     fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
-    engine.sessions.announce(fresh)
+    engine.primer.prime(fresh)
     for plugin in fresh:
         engine.census.note(
             "load",
@@ -161,4 +161,4 @@ async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
         if plugin not in chain.plugins:
             plugin.timers.close()
     if fresh:
-        await engine.sessions.wait_until_told(plugin for plugin in fresh if not plugin.is_shadow)
+        await engine.primer.wait_until_primed(plugin for plugin in fresh if not plugin.is_shadow)

@@ -1,4 +1,8 @@
-"""Wires the layers of one open host together, and holds its present chain."""
+"""Wires the layers of one open host together, holds its present chain, and is the one way into it.
+
+The embedder, plugins' `api` calls and timers, the loader and priming all describe what they want as a `Request`, and
+call `submit`. So an event is checked, completed and routed in the same way, whoever raises it.
+"""
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -7,21 +11,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import msgspec
 
 from hookfold.host.api.server import Server
-from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed, NotAnAnswer
 from hookfold.host.base.loop import running_loop
+from hookfold.host.base.values import Value
 from hookfold.host.census.in_flight import InFlight
 from hookfold.host.census.log import Census
 from hookfold.host.census.share import Share
 from hookfold.host.census.writer import rotated
+from hookfold.host.command_hooks.event import run_event
+from hookfold.host.command_hooks.running import stdin_object
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import MANAGED_FILE, Config, users_file
+from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.chain import Chain, Lease
+from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.state import EMBEDDER, Core, Origin, checked_input
+from hookfold.host.dispatch.request import Request
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
 from hookfold.host.pool.budget import Budget, share_descriptors
@@ -29,10 +38,9 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
-from hookfold.host.runtime.priming import Sessions
-from hookfold.host.tool_path.path import ToolPath
+from hookfold.host.runtime.priming import Primer
+from hookfold.host.tool_path.path import ToolCall, ToolDefaults
 from hookfold.protocol.events import EventSpec
-from hookfold.protocol.text import clip
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -43,6 +51,11 @@ _CLOSING_SECONDS = 1.0
 
 
 class Engine:
+    """The inside of one open host: its services, its pool of workers, and the chains that are in use.
+
+    `running.py` makes it when `open_host` is entered, and closes it when the block ends. `Host` is its public face.
+    """
+
     def __init__(
         self,
         tasks: "TaskGroup",
@@ -51,9 +64,10 @@ class Engine:
         *,
         spawner: Spawner,
         cores: Mapping[str, Core],
-        tools: ToolPath,
+        tools: ToolDefaults,
         events: Mapping[str, EventSpec],
         cwd: Path,
+        shown_root: Path | None,
         data_dir: Path,
         clock: Clock,
         passthrough: tuple[type[BaseException], ...],
@@ -71,7 +85,7 @@ class Engine:
         self.reload_failure: str | None = None
         #: All that the managed policy came to when it was last seated.
         self.policy: object = None
-        self.sessions = Sessions(self)
+        self.primer = Primer(self)
         self.services = Services(
             loop=self._loop,
             spawn=self._spawn,
@@ -79,9 +93,10 @@ class Engine:
             census=census,
             cores=dict(cores),
             cwd=cwd,
+            shown_root=shown_root or cwd,
             data_dir=data_dir,
             is_closed=lambda: self.is_closed,
-            announce_sessions=self.sessions.announce_restart,
+            prime_restarted=self.primer.prime_restarted,
             tracing=telemetry.tracing if telemetry else None,
             protected=self._protected,
             may_act=config.simulation is None or config.simulation.may_act,
@@ -90,7 +105,7 @@ class Engine:
             passthrough=(*passthrough, NotAnAnswer),
         )
         self.pool = Pool(self.services, spawner)
-        self.api = Server(self.services, tools, lambda: self.chain)
+        self.api = Server(self.services, self.submit, tools.run, lambda: self.chain)
         self.chain = Chain(self.pool, [], [], events, config, Commands({}, [], []))
         self._lease = self.chain.lease()
         #: The chains that have been seated and may still be in use, oldest first.
@@ -146,31 +161,33 @@ class Engine:
             self.require_open()
         return self.chain.lease()
 
-    def prepare(
-        self,
-        lease: Lease,
-        spec: EventSpec,
-        e: object,
-        core: Core | None,
-        session: str | None,
-        origin: Origin = EMBEDDER,
-    ) -> Dispatch:
-        """A dispatch of the embedder's, checked and ready to run."""
-        chain, services = lease.chain, self.services
-        if core is not None and not callable(core):
-            expect_functions(core=core)
-        if session is not None:
-            expect("session", session, str, "a string")
-        route = lease.route(spec.name)
-        if spec.stamps_provider and isinstance(e, Mapping):
-            e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
-        value, core = checked_input(chain, spec, e), core or services.cores.get(spec.name)
-        dispatch = Dispatch(
-            services, self.api, lease, route, value, core, origin, session and clip(session), services.cause.get()
-        )
-        if spec.session:
-            dispatch.heard = {}
-        return dispatch
+    async def submit(self, request: Request, lease: Lease | None = None) -> DispatchResult:
+        """Run a request to its end, on the chain that the caller has leased or else on the present one."""
+        if lease is None:
+            with self.lease() as lease:
+                return await self.submit(request, lease)
+        dispatch = self.prepare(request, lease)
+        spec = dispatch.spec
+        if spec.runs_tool and request.tool is not None:
+            return await ToolCall(dispatch, request.tool, self.tools).walk()
+        if spec.command_event:
+            return await run_event(dispatch)
+        if spec.session and request.receipts is None:  # priming, which asks for receipts, only repeats a start
+            return await self.primer.run_session_event(dispatch)
+        return await dispatch.run()
+
+    def prepare(self, request: Request, lease: Lease) -> Dispatch:
+        """Add the fields that the host owes a request's input, and check it. Raises InvalidEvent."""
+        e = request.input
+        if type(e) is not Value:
+            spec = lease.chain.spec(request.event)
+            if spec.command_event and isinstance(e, Mapping):
+                e = stdin_object(self.services, spec.command_event, e, request.session, request.cwd)
+                request = msgspec.structs.replace(request, input=e)
+            elif spec.stamps_provider and isinstance(e, Mapping):
+                e = {"provider": {"plugin": "engine", "tier": "core"}, **e}
+                request = msgspec.structs.replace(request, input=e)
+        return Dispatch(self.services, self.api, lease, request)
 
     async def wind_down(self) -> None:
         """Give calls that nobody awaits, and the last settles of cancelled hooks, a moment to end."""

@@ -16,8 +16,8 @@ from hookfold.host.base.values import Answer
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
 from hookfold.host.dispatch.chain import Chain, Lease
-from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.state import Core, checked_input
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import Audience, Request
 from hookfold.host.plugins.admission import Running, admit
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
@@ -164,11 +164,8 @@ class Loader:
     async def _dispatch(
         self, lease: Lease, event: str, e: dict[str, Any], core: Core, audience: Collection[LoadedPlugin] | None = None
     ) -> Answer:
-        route = lease.route(event)
-        value = checked_input(lease.chain, route.spec, e)
-        dispatch = Dispatch(self._engine.services, self._engine.api, lease, route, value, core)
-        dispatch.audience = audience
-        return await dispatch.run()
+        request = Request(event, e, core, audience=None if audience is None else Audience(audience))
+        return (await self._engine.submit(request, lease)).answer
 
     async def _withhold_during_load(self, coming: list[Plugin]) -> None:
         """Ask the managed tiers about nouns first, since hooks on the load's own events make `api` calls too."""

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from hookfold.host.pool.launch import HeadStart
 
 if TYPE_CHECKING:
-    from hookfold.host.base.clock import Clock
     from hookfold.host.census.log import OnCensus
-    from hookfold.host.config.config import Simulation
     from hookfold.host.config.events import Event
     from hookfold.host.config.files import Isolation, StrPath
-    from hookfold.host.dispatch.state import Core
+    from hookfold.host.dispatch.core import Core
+    from hookfold.host.dispatch.request import Ask
     from hookfold.host.runtime.host import Host
-    from hookfold.host.tool_path.path import Ask
+    from hookfold.host.runtime.internals import InternalOptions
     from hookfold.protocol.limits import Limits
 
 
@@ -51,30 +50,36 @@ async def open_host(
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
     fail: Literal["open", "closed"] = "open",
     installed: bool = False,
-    _clock: Clock | None = None,
-    _home: Path | None = None,
-    _is_behind_cli: bool = False,
-    _may_watch: bool = True,
-    _simulation: Simulation | None = None,
+    _internal: InternalOptions | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     with ExitStack() as exits:
         exits.callback((head_start := HeadStart()).cancel)
         if config or managed or prepend or user or append or builtin or installed:
             head_start.begin()
-        from hookfold.host.runtime import given, running
+        from hookfold.host.base.clock import Clock
+        from hookfold.host.base.folders import home_folder
+        from hookfold.host.config.config import Arguments
+        from hookfold.host.runtime import given
+        from hookfold.host.runtime.engine import Engine
+        from hookfold.host.runtime.internals import InternalOptions
+        from hookfold.host.runtime.running import hosting
+        from hookfold.host.tool_path.path import ToolDefaults
+
+        internal = _internal or InternalOptions()
+        simulation = internal.simulation
 
         given.check_functions(run=run, check=check, ask=ask, on_census=on_census)
         flags = {"otel": otel, "watch": watch, "require_sandbox": require_sandbox, "installed": installed}
         given.check_settings(limits, isolation, fail, **flags)
-        arguments = running.Arguments(
+        arguments = Arguments(
             config=[] if config is None else list(dict.fromkeys(given.paths("config", config))),
             managed=given.path("managed", managed),
             installed_at=given.cwd(cwd or None) if installed else None,
             fail="closed" if fail == "closed" else None,
-            forgives_users=_is_behind_cli or (_simulation is not None and _simulation.forgives_users),
-            is_behind_cli=_is_behind_cli,
-            simulation=_simulation,
+            forgives_users=internal.is_behind_cli or (simulation is not None and simulation.forgives_users),
+            is_behind_cli=internal.is_behind_cli,
+            simulation=simulation,
             lists={
                 "prepend": given.paths("prepend", prepend),
                 "user": given.paths("user", user),
@@ -89,20 +94,24 @@ async def open_host(
             require_sandbox=require_sandbox,
             watch=watch,
             otel=otel,
-            home=_home or running.home_folder(),
-            given_folders=[given.path("cwd", cwd or None) or Path("/"), _home or Path("/", os.path.expanduser("~"))],
+            home=internal.home or home_folder(),
+            given_folders=[
+                given.path("cwd", cwd or None) or Path("/"),
+                internal.home or Path("/", os.path.expanduser("~")),
+            ],
         )
         catalogue = given.catalogue(events)
         cores = given.cores(cores, catalogue)
         new_engine = functools.partial(
-            running.Engine,
+            Engine,
             cores=cores,
-            tools=running.ToolPath(run or cores.get("tool.call"), check or cores.get("tool.check"), ask),
+            tools=ToolDefaults(run or cores.get("tool.call"), check or cores.get("tool.check"), ask),
             events=catalogue,
             cwd=given.cwd(cwd or None),
+            shown_root=internal.shown_root,
             data_dir=given.data_dir(data_dir or None),
-            clock=_clock or running.Clock(),
+            clock=internal.clock or Clock(),
             passthrough=given.passthrough(passthrough),
         )
-        async with running.hosting(new_engine, arguments, head_start, on_census, may_watch=_may_watch) as host:
+        async with hosting(new_engine, arguments, head_start, on_census, may_watch=internal.may_watch) as host:
             yield host

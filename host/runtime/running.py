@@ -9,9 +9,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.base.folders import home_folder
 from hookfold.host.base.forks import abandon
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
@@ -22,9 +20,6 @@ from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.activation import load
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
-from hookfold.host.tool_path.path import ToolPath
-
-__all__ = ["Arguments", "Clock", "Engine", "ToolPath", "home_folder", "hosting"]
 
 
 @asynccontextmanager

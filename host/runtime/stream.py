@@ -6,21 +6,24 @@ from types import TracebackType
 from typing import Any
 
 import anyio
+import msgspec
 
-from hookfold.host.base.errors import HostClosed
+from hookfold.host.base.errors import HostClosed, InvalidEvent
 from hookfold.host.base.values import Answer, TraceEntry, Value
-from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.host.dispatch.chain import Lease
+from hookfold.host.dispatch.request import Request
 from hookfold.host.runtime.engine import Engine
 
 _READ_AHEAD = 4
 
 
 class _Channel:
-    """From the task that runs the dispatch to the one that reads it."""
+    """Carries a stream's chunks and its ending from the task that runs the dispatch to the one that reads it."""
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        self._dispatch = dispatch
-        self.room, self.news = dispatch.services.loop.waker(), dispatch.services.loop.waker()
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.room = engine.services.loop.waker()
+        self.news = engine.services.loop.waker()
         self.chunks: deque[Value] = deque()
         self.scope = anyio.CancelScope()
         self.answer: Answer | None = None
@@ -33,15 +36,13 @@ class _Channel:
         self.chunks.append(chunk)
         self.news.wake()
 
-    async def produce(self) -> None:
+    async def produce(self, request: Request, lease: Lease) -> None:
         try:
-            with self._dispatch.lease, self.scope:
-                self.answer = await self._dispatch.run(self)
+            with lease, self.scope:
+                self.answer = (await self._engine.submit(msgspec.structs.replace(request, sink=self), lease)).answer
                 self.error = self.answer.error
         except BaseException as error:
-            self.error = (
-                HostClosed("the host closed during this stream") if self._dispatch.services.is_closed() else error
-            )
+            self.error = HostClosed("the host closed during this stream") if self._engine.is_closed else error
             await anyio.lowlevel.checkpoint_if_cancelled()
         finally:
             self.ended.set()
@@ -56,19 +57,25 @@ class Stream:
     result: Any
     trace: list[TraceEntry]
 
-    def __init__(self, engine: Engine, dispatch: Dispatch) -> None:
-        self._engine, self._asked = engine, dispatch
+    def __init__(self, engine: Engine, request: Request) -> None:
+        with engine.lease() as lease:  # so that a malformed event is refused now, and not on entering
+            checked = engine.prepare(request, lease)
+        if not checked.spec.streams:
+            raise InvalidEvent(f"{request.event} does not stream; use host.dispatch")
+        self._engine = engine
+        self._request = msgspec.structs.replace(request, input=checked.e, id=checked.id)
         self._channel: _Channel | None = None
-        self.id = dispatch.id
-        self.result, self.trace = None, []
+        self.id = checked.id
+        self.result = None
+        self.trace = []
 
     async def __aenter__(self) -> "Stream":
         if self._channel is not None:
             raise RuntimeError("a stream can be entered only once")
         # The chain is picked here, so a stream that is never entered holds none.
         lease = self._engine.lease()
-        self._channel = _Channel(self._asked.moved_to(lease))
-        self._engine.services.spawn(self._channel.produce, context=copy_context())
+        self._channel = _Channel(self._engine)
+        self._engine.services.spawn(self._channel.produce, self._request, lease, context=copy_context())
         return self
 
     async def __aexit__(

@@ -11,6 +11,7 @@ from anyio.abc import TaskStatus
 
 from hookfold.host.agents.dialect import AgentMessage, Dialect, Json
 from hookfold.host.base.values import Settled
+from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.limits import MB
@@ -30,7 +31,7 @@ class AgentCall:
         self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
         self._event = heard.event
         #: Stands for the hooks that hear it.
-        self.chain = project.host._chain_identity()
+        self.chain = internals_of(project.host).chain_identity()
         self.e = e if heard.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
         #: What each run of the tool gave.
         self.results: list[Json] = []
@@ -88,7 +89,7 @@ class AgentCall:
             pass
 
     def note(self, why: str) -> None:
-        self.project.host._warn(
+        internals_of(self.project.host).warn(
             f"{self._cli.NAME}: {why}", session=self._session, tool_use_id=self.e.get("tool_use_id")
         )
 

@@ -11,6 +11,7 @@ from hookfold.host.agents.dialect import AgentMessage, Dialect, Json, Outcome, U
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.tool_event import identity, tool_arguments
 from hookfold.host.plugin_store.trust import project_root
+from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.calls import AgentCall, Parked, ToolReached
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
@@ -56,7 +57,7 @@ class MessageHandler:
 
     def _is_managed(self, message: Message) -> bool:
         project = self.projects.by_root.get(message.session.root_for(message.heard))
-        return project is None or project.host._config.has_managed
+        return project is None or internals_of(project.host).config.has_managed
 
     async def _reply_to(self, message: Message) -> Json:
         heard = message.heard
@@ -126,7 +127,7 @@ class MessageHandler:
                 try:
                     reply = cli.submit(payload, result["text"], result.get("context") or [])
                 except Unable as unable:
-                    host._warn(f"{cli.NAME}: a prompt is dropped: {unable}", session=heard.session)
+                    internals_of(host).warn(f"{cli.NAME}: a prompt is dropped: {unable}", session=heard.session)
                     return message.refusal(f"hookfold: {unable}")
                 if not cli.IS_ONION:  # the mod relays its own
                     project.turn_ids[heard.session] = turn = next(project.turns)
@@ -156,10 +157,12 @@ class MessageHandler:
                 reason = verdict.get("reason") or "a hookfold plugin objects to this call"
                 return {"deny": message.refusal(reason), "ask": {"ask": reason}}.get(verdict["decision"], {})
             case "after":
-                if not any(map(host._may_change_result, heard.calls)):
+                if not any(map(internals_of(host).may_change_result, heard.calls)):
                     return cli.conclude(payload, Outcome(heard.text, heard.is_error, [], run=-1))
                 why = "the tool ran, but its result is withheld: the service was restarted, or had given the call up"
-                host._warn(f"{cli.NAME}: {why}", session=heard.session, tool_use_id=heard.calls[0].get("tool_use_id"))
+                internals_of(host).warn(
+                    f"{cli.NAME}: {why}", session=heard.session, tool_use_id=heard.calls[0].get("tool_use_id")
+                )
                 return message.refusal(f"hookfold: {why}")
         return {}
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from hookfold.host.plugins.plugin import PluginInfo
+from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
 from hookfold.host.simulation.stage import open_stage
 from hookfold.host.simulation.traffic import Place, Recorded, Verdict
@@ -33,7 +34,7 @@ class ProbeReport(msgspec.Struct):
 
 async def probe(project: Project) -> ProbeReport:
     standing, infos = project.standing, project.host.plugins
-    problems, warnings = project.host._further_findings()
+    problems, warnings = internals_of(project.host).further_findings()
     report = ProbeReport(
         plugins=[plugin.name for plugin in infos if plugin.state == "loaded"],
         states=[_row(plugin) for plugin in infos],

@@ -21,7 +21,8 @@ from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.plugin_store.installed import files_looked_for
 from hookfold.host.plugins.pin import MAX_FILES, entries
-from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.host import Host, internals_of
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.runtime.standing import Standing
 from hookfold.host.service.stamps import Stamps
@@ -62,18 +63,22 @@ class Project:
     async def keep_open(self, *, task_status: TaskStatus[None]) -> None:
         cores = {"ui.toast": self._notify, "ui.log": self._notify, "ui.status": lambda e: {"value": None}}
         opened = open_host(
-            installed=True, fail="closed", cwd=self.root, cores=cores, _is_behind_cli=True, _may_watch=False
+            installed=True,
+            fail="closed",
+            cwd=self.root,
+            cores=cores,
+            _internal=InternalOptions(is_behind_cli=True, may_watch=False),
         )
         async with opened as self.host:
-            self._census_settings = self.host._config.census_settings()
+            self._census_settings = internals_of(self.host).config.census_settings()
             self._note_load(self._stamps)
             task_status.started()
             await self._unused.wait()
 
     def is_stale(self, *, in_any_doubt: bool = False) -> bool:
         """Whether it must be reloaded before it judges. Only a change of files ends a guard's quarantine."""
-        if (down := self.host._down_plugins()) != self._down:
-            self._down, self.standing = down, self.host._standing()
+        if (down := internals_of(self.host).down_plugins()) != self._down:
+            self._down, self.standing = down, internals_of(self.host).standing()
         may_retry = bool(self.standing.refusals) and not self.standing.has_quarantined_guard
         is_due = may_retry and time.monotonic() - self._loaded_at > RETRY_SECONDS
         return self._stamps.have_changed() or is_due or (in_any_doubt and not down)
@@ -84,20 +89,24 @@ class Project:
         await self.host.reload()
         self._note_load(stamps)
         try:
-            return self.host._config.census_settings() == self._census_settings
+            return internals_of(self.host).config.census_settings() == self._census_settings
         except LoadError:  # which opening a host will report
             return False
 
     def _note_load(self, stamps: Stamps) -> None:
         stamps.add(self._sources())
         self._stamps, self._loaded_at = stamps, time.monotonic()
-        self._down, self.standing = self.host._down_plugins(), self.host._standing()
+        self._down, self.standing = internals_of(self.host).down_plugins(), internals_of(self.host).standing()
 
     def _sources(self) -> set[Path]:
         """Return the files to look at. The shipped plugins change only with hookfold."""
         shipped = set(SHIPPED.values())
-        paths = {path for path in self.host._files_read() if path not in shipped and shipped.isdisjoint(path.parents)}
-        for listing in self.host._config.listings:
+        paths = {
+            path
+            for path in internals_of(self.host).files_read()
+            if path not in shipped and shipped.isdisjoint(path.parents)
+        }
+        for listing in internals_of(self.host).config.listings:
             if listing.original and not listing.is_shipped:  # so that the person hears when the project has moved on
                 paths.add(listing.original)
                 with contextlib.suppress(OSError):
@@ -136,7 +145,7 @@ class Project:
             return
         told = self.sessions[session] = anyio.Event()
         if first_root != self.root:
-            self.host._state_roots[session] = first_root
+            internals_of(self.host).state_roots[session] = first_root
         if len(self.sessions) > _MAX_SESSIONS:
             self.forget(next(iter(self.sessions)))
         try:
@@ -150,7 +159,7 @@ class Project:
     def forget(self, session: str) -> None:
         self.sessions.pop(session, None)
         self.turn_ids.pop(session, None)
-        self.host._state_roots.pop(session, None)
+        internals_of(self.host).state_roots.pop(session, None)
 
 
 class Projects:

@@ -1,12 +1,13 @@
 """Sends one event to a core that executes nothing."""
 
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from hookfold.host.base.values import Value
-from hookfold.host.dispatch.state import Core, DispatchState
-from hookfold.host.runtime.host import Host
+from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import ToolOptions
+from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.simulation.traffic import Json, Recorded
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
@@ -18,8 +19,7 @@ DRY_CORES: dict[str, Core] = {
 
 
 class Played(NamedTuple):
-    #: It has ended, and has its `answer`.
-    dispatch: DispatchState
+    dispatch: DispatchResult
     #: What core gave, if it was reached: a result, or a stream's chunks.
     given: Any
     chunks: list[Any] | None
@@ -30,8 +30,9 @@ class _Collector(list[Any]):
         self.append(chunk.copy())
 
 
-async def play(host: Host, recorded: Recorded, absent_root: Path | None = None) -> Played:
-    spec, core = host._spec(recorded.event) or spec_of(recorded.event), recorded.core
+async def play(host: Host, recorded: Recorded) -> Played:
+    internals = internals_of(host)
+    spec, core = internals.spec(recorded.event) or spec_of(recorded.event), recorded.core
     given: Any = None
 
     async def chunks(e: object) -> AsyncIterator[object]:
@@ -49,15 +50,15 @@ async def play(host: Host, recorded: Recorded, absent_root: Path | None = None) 
         return {"decision": "deny", "reason": recorded.standing_refusal}
 
     collected = _Collector() if spec.streams else None
-    dispatch = await host._simulate(
+    request = internals.request(
         recorded.event,
         recorded.input,
         chunks if spec.streams else answered,
-        session=recorded.session,
-        cwd=recorded.cwd,
-        origin=recorded.origin,
-        check=None if recorded.standing_refusal is None else refused,
+        recorded.session,
+        recorded.origin,
+        recorded.cwd,
+        tool=ToolOptions(check=None if recorded.standing_refusal is None else refused),
         sink=collected,
-        absent_root=absent_root,
     )
-    return Played(dispatch, given, collected)
+    ended = await internals.submit(request)
+    return Played(ended, given, collected)

@@ -12,7 +12,8 @@ from typing import Any
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.errors import HookFailed, InvalidEvent
 from hookfold.host.config.config import Simulation
-from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.host import Host, internals_of
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.simulation.playing import DRY_CORES, play
 from hookfold.host.simulation.traffic import Json, Recorded, Skipped, Verdict
@@ -30,16 +31,15 @@ def _withhold(method: str, e: Json) -> None:
 
 
 class Stage:
-    def __init__(self, host: Host, absent_root: Path | None) -> None:
-        self.host, self._absent_root = host, absent_root
+    def __init__(self, host: Host) -> None:
+        self.host = host
 
     async def judge(self, recorded: Recorded) -> Verdict | Skipped:
         _withheld.set(withheld := list[str]())
         try:
-            played = await play(self.host, recorded, self._absent_root)
+            played = await play(self.host, recorded)
         except InvalidEvent as error:
             return Skipped(recorded.place, "damaged", str(error))
-        assert played.dispatch.answer is not None
         if withheld:
             return Skipped(recorded.place, "not_rehearsed", f"a hook called api.{withheld[0]}, which {NEEDS_REAL_API}")
         if isinstance(failure := played.dispatch.answer.error, InvalidEvent):
@@ -48,10 +48,15 @@ class Stage:
             failed = (entry.plugin for entry in reversed(played.dispatch.answer.trace) if entry.outcome == "rejected")
             why = str(failure) if isinstance(failure, HookFailed) else f"{type(failure).__name__}: {failure}"
             return Verdict("refused", next(failed, None), why)
-        return verdict_of(played, recorded.result_rewritten_by)
+        if still_loaded := recorded.result_rewritten_by:
+            loaded = {plugin.name for plugin in self.host.plugins if plugin.state == "loaded"}
+            still_loaded = [name for name in still_loaded if name in loaded]
+        return verdict_of(played, still_loaded)
 
     def recorded_verdict(self, recorded: Recorded) -> Verdict:
-        return recorded.verdict or without_plugins(recorded, self.host._spec(recorded.event) or spec_of(recorded.event))
+        return recorded.verdict or without_plugins(
+            recorded, internals_of(self.host).spec(recorded.event) or spec_of(recorded.event)
+        )
 
 
 @contextlib.asynccontextmanager
@@ -68,10 +73,11 @@ async def open_stage(
             absent_root, root = Path(os.path.realpath(root)), os.path.join(folder, "project")
             os.mkdir(root)
         simulation = Simulation(may_act=False, forgives_users=True)
+        internal = InternalOptions(shown_root=absent_root, may_watch=False, simulation=simulation)
         async with open_host(
-            **options, fail="closed", cores=cores, cwd=root, data_dir=data_dir, _may_watch=False, _simulation=simulation
+            **options, fail="closed", cores=cores, cwd=root, data_dir=data_dir, _internal=internal
         ) as host:
             for plugin in host.plugins:
                 if plugin.mode == "shadow":
                     warn(f'{plugin.name} is in shadow, so it changes nothing here; rehearse it with mode = "enforce"')
-            yield Stage(host, absent_root)
+            yield Stage(host)

@@ -6,9 +6,8 @@ from typing import Any
 from hookfold.host.dispatch import authors
 from hookfold.host.simulation.playing import Played
 from hookfold.host.simulation.traffic import ALLOWED, Recorded, Verdict, asked, result_rewritten
+from hookfold.host.tool_path.path import NOBODY_TO_ASK
 from hookfold.protocol.events import EventSpec
-
-_UNANSWERED = "the call needs approval, and nobody can be asked"
 
 
 def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
@@ -22,12 +21,12 @@ def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
 def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     dispatch = played.dispatch
     spec, answer = dispatch.spec, dispatch.answer
-    assert answer and answer.value
+    assert answer.value
     result = answer.value.data
     if spec.refusal and (reason := spec.refusal_in(result)) is not None:
         refuser = authors.refuser(dispatch)
-        if dispatch.asked_within and reason.startswith(_UNANSWERED):
-            return asked(dispatch.asked_within, reason.removeprefix(_UNANSWERED).removeprefix(": "))
+        if dispatch.within_core.asked_by and reason.startswith(NOBODY_TO_ASK):
+            return asked(dispatch.within_core.asked_by, reason.removeprefix(NOBODY_TO_ASK).removeprefix(": "))
         return Verdict("refused", refuser, reason)
     if spec.refusal == "decision" and result.get("decision") == "ask":
         return asked(authors.asker(dispatch), result.get("reason"))
@@ -49,8 +48,7 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     if authors.substance(result) != authors.substance(played.given) and (plugins or spec.runs_tool):
         return result_rewritten(plugins)
     # A recorded result is already as these plugins left it, so they are taken to rewrite it for as long as they load.
-    plugins = [name for name in already_rewritten_by if any(one.name == name for one in dispatch.chain.plugins)]
-    return result_rewritten(plugins) if plugins else ALLOWED
+    return result_rewritten(list(already_rewritten_by)) if already_rewritten_by else ALLOWED
 
 
 def _said(chunks: Any) -> object:

@@ -22,6 +22,8 @@ from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.records import traceback_text
 from hookfold.host.config.config import Simulation
 from hookfold.host.config.files import StrPath
+from hookfold.host.runtime.host import internals_of
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
 from hookfold.host.testing.manual_clock import ManualClock
 from hookfold.protocol.catalogue import spec_of
@@ -153,7 +155,7 @@ def open_kit(
         folder = Path(name).resolve()
         (folder / "cwd").mkdir()
         arguments = {"cwd": folder / "cwd", "data_dir": folder / "data", **arguments}
-        arguments |= {"user": user, "_simulation": Simulation(runs_commands=True)}
+        arguments["user"] = user
         for tier in ("prepend", "user", "append", "builtin"):
             listed = arguments.get(tier, ())
             plugins = (
@@ -173,7 +175,7 @@ def open_kit(
         expect_path("cwd", arguments["cwd"], ConfigError)
         if home is not None:
             expect_path("home", home, ConfigError)
-            arguments["_home"] = Path(os.path.realpath(home))
+            home = Path(os.path.realpath(home))
         expect_functions(ConfigError, on_census=arguments.get("on_census"))
         kit, listener = Kit(Path(arguments["cwd"]), cores), arguments.pop("on_census", None)
 
@@ -186,8 +188,12 @@ def open_kit(
 
         served = {event: functools.partial(kit._core, event, None) for event in (*SERVED_BY_THE_EMBEDDER, *cores)}
         config = arguments.pop("config", None)
-        with blocking.open_host(config, cores=served, on_census=on_census, _clock=kit._clock, **arguments) as kit.host:
-            kit._spec, kit._clock.busy_workers = kit.host._host._spec, kit.host._host._busy_workers
+        internal = InternalOptions(clock=kit._clock, home=home, simulation=Simulation(runs_commands=True))
+        with blocking.open_host(config, cores=served, on_census=on_census, _internal=internal, **arguments) as kit.host:
+            kit._spec, kit._clock.busy_workers = (
+                internals_of(kit.host._host).spec,
+                internals_of(kit.host._host).busy_workers,
+            )
             if refused := [f"{plugin.name}: {plugin.error}" for plugin in kit.host.plugins if plugin.error]:
                 raise LoadError("; ".join(refused))
             yield kit

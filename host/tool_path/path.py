@@ -1,77 +1,293 @@
-"""The whole path of a tool call, in order.
+"""The whole path of a tool call. `docs/tool-path.md` draws it.
 
-Managed PreToolUse, the `tool.call` chain, the other PreToolUse hooks, the `append` tier and managed PreToolUse again
-if the call was rewritten, the `tool.check` chain, the embedder's prompt, the tool, PostToolUse.
+    1. Managed PreToolUse              `_managed_pre_tool_use`
+    2. The `tool.call` chain           `walk`. All that follows is its core, `__call__`.
+    3. The other PreToolUse hooks      `_other_pre_tool_use`
+    4. Managed hooks again             `judge_rewritten_call`, and then step 1 again, if the call was rewritten
+    5. The `tool.check` chain          `_check`
+    6. The embedder's prompt           `_ask`
+    7. The tool                        `_run_tool`
+    8. PostToolUse                     `_after_tool`, with `after.py`
+
+Each step returns what was decided and by whom. A hook may call `next` twice, so steps 3 to 8 may run more than once.
 """
 
-import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from contextvars import copy_context
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-import anyio
+import msgspec
 
-from hookfold.host.base.errors import HostClosed, InvalidEvent, NoCore, NotAnAnswer
-from hookfold.host.base.tool_event import identity, tool_arguments, tool_event
-from hookfold.host.base.values import Answer, Value, failure_cause_of
-from hookfold.host.command_hooks.running import late_notes, run_chain, run_commands, stdin_object
-from hookfold.host.command_hooks.view import View, split
-from hookfold.host.dispatch import authors
+from hookfold.host.base.errors import NoCore, NotAnAnswer
+from hookfold.host.base.tool_event import ToolEvent, identity, tool_arguments, tool_event
+from hookfold.host.base.values import Answer, Value
+from hookfold.host.command_hooks.event import CommandCore
+from hookfold.host.command_hooks.running import Said, late_notes, run_commands
+from hookfold.host.dispatch.authors import Authors, DispatchResult
+from hookfold.host.dispatch.core import Core, Declined, HostCore, checked_result
 from hookfold.host.dispatch.dispatch import Dispatch
-from hookfold.host.dispatch.managed.rejudging import judged_again, seen_by_late_links
-from hookfold.host.dispatch.state import Core, checked_input
+from hookfold.host.dispatch.managed.rejudging import judge_rewritten_call, show_to_late_links
+from hookfold.host.dispatch.request import Ask, ToolOptions
+from hookfold.host.pool.services import Services
+from hookfold.host.tool_path.after import AfterHooks, Withheld
+from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_heard, with_notes
 from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, is_final, merge
 from hookfold.protocol.text import clip
-from hookfold.protocol.verdict import FailureCause, refusal
+from hookfold.protocol.verdict import refusal
 
-Ask = Callable[[dict[str, Any], str | None], Awaitable[bool] | bool]
-ToolEvent = dict[str, Any]
-_COMMAND_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+#: How a refusal begins when a hook asked, and the embedder has no prompt.
+NOBODY_TO_ASK = "the call needs approval, and nobody can be asked"
 
 
-@dataclass(frozen=True)
-class ToolPath:
-    """With the host's defaults for the tool, its check and the prompt."""
+class ToolDefaults(NamedTuple):
+    """The tool, the check and the prompt that `open_host` was given."""
 
     run: Core | None
     check: Core | None
     ask: Ask | None
 
-    async def walk(
-        self,
-        dispatch: Dispatch,
-        run: Core | None = None,
-        check: Core | None = None,
-        ask: Ask | None = None,
-        command_input: Mapping[str, Any] | None = None,
-    ) -> Answer:
-        walk = _Walk(dispatch, run or self.run, check or self.check, ask or self.ask, *split(command_input or {}))
-        return await walk.from_the_top()
+
+class NotStarted(Exception):
+    """Raised by `run`, if the tool turns out not to be able to start. The call is refused with its text."""
+
+
+class _Step(NamedTuple):
+    """What one of the chains within the path decided."""
+
+    decision: Decision
+    #: The managed links' own part in that.
+    managed: Decision
+    authors: Authors
+
+
+class ToolCall(HostCore):
+    """One call's walk down the tool path, and the core of its `tool.call` dispatch. `Engine.submit` makes one each."""
+
+    defers_start = True
+    #: The `tool.call` dispatch, while it runs.
+    _chain: Dispatch
+    #: What the managed command hooks said in step 1, and the call as they left it.
+    _managed: Decision
+    _admitted: ToolEvent
+
+    def __init__(self, call: Dispatch, options: ToolOptions, defaults: ToolDefaults) -> None:
+        self._call = call
+        self._original: ToolEvent = call.e.data
+        self._tool = call.request.core
+        self._embedders_check = options.check or defaults.check
+        self._prompt = options.ask or defaults.ask
+        self._input = CommandInput(call, options.command_input)
+        self._after = AfterHooks(call, self._input)
+        self._is_followed = is_heard(call.lease, "PostToolUse") or is_heard(call.lease, "PostToolUseFailure")
+        #: A managed `stop` from within core. It is added above the chain, so that no plugin can drop it.
+        self._managed_stop: str | None = None
+
+    def _credit(self, authors: Authors) -> None:
+        self.authors = self.authors.then(authors)
+
+    async def walk(self) -> DispatchResult:
+        """Take steps 1 and 2, and add what managed hooks said to whatever the chain answers."""
+        call = self._call
+        self._managed = await self._managed_pre_tool_use(self._original)
+        reason = _refusal(self._managed)
+        self._admitted = self._original if reason else _rewritten(self._original, self._managed)
+        is_hooked_within = (
+            self._is_followed or is_heard(call.lease, "PreToolUse") or call.lease.route("tool.check").is_hooked
+        )
+        e = call.e if self._admitted is self._original else self._admitted
+        self._chain = call.replaced(input=e, core=self, is_always_recorded=is_hooked_within)
+        if reason is None:
+            ended = await self._chain.run()
+        else:
+            ended = self._chain.refuse_unheard(reason, "a managed command hook blocked it")
+        value = ended.answer.value
+        after = await self._after.managed_notes(value and value.data)
+        del self._chain  # it refers back to this, and the cycle would keep a large event until it is collected
+        notes = merge([self._managed, {"stop": self._managed_stop}, after])
+        if not notes or value is None:
+            return ended
+        noted = Value.of(with_notes(value.data, notes), call.chain.limits.frame_bytes)
+        return msgspec.structs.replace(ended, answer=Answer(noted, None, ended.answer.trace))
+
+    async def __call__(self, e: ToolEvent) -> object:
+        """Take steps 3 to 8, on the call as the `tool.call` chain has left it."""
+        others, managed_links, authors = await self._other_pre_tool_use(e)
+        self._credit(authors)
+        self._keep_stop(managed_links)
+        if (reason := _refusal(others)) is not None:
+            return with_notes({"deny": reason}, others)
+
+        rewritten = _rewritten(e, others)
+        is_rewritten = not same(rewritten, e)
+        if is_rewritten:
+            earlier = self._original, self._admitted, e
+            e, ending, self.reruns = await judge_rewritten_call(self._chain.tiers(), earlier, rewritten)
+            if ending is not None:
+                return with_notes(ending, others)
+        managed = self._managed
+        if self._needs_managed_commands_again(e):
+            managed = await self._managed_pre_tool_use(e)
+            fresh = [line for line in managed.get("context", ()) if line not in self._managed.get("context", ())]
+            others = merge([others, {"context": fresh, "stop": managed.get("stop")}])
+            self._keep_stop(managed)
+            if (reason := _refusal(managed)) is not None:
+                return with_notes({"deny": reason}, others)
+            if not same(e, self._admitted):  # or a managed hook's own rewrite would be applied twice
+                e = _rewritten(e, managed)
+
+        if (reason := await self._permission(e, merge([managed, others]), merge([managed, managed_links]))) is not None:
+            return with_notes({"deny": reason}, others)
+
+        try:
+            result = await self._run_tool(e, others)
+        except NotStarted as why:
+            return Declined({"deny": str(why)})
+        except Withheld as withheld:
+            self._credit(withheld.authors)
+            return refusal(self._call.spec, str(withheld), acted=True)
+        if is_rewritten and self.reruns and (late := self._chain.tiers_for_late_links()):
+            return await show_to_late_links(late, rewritten, result)
+        return result
+
+    def _keep_stop(self, managed: Mapping[str, Any]) -> None:
+        self._managed_stop = self._managed_stop or managed.get("stop")
+
+    async def _managed_pre_tool_use(self, e: ToolEvent) -> Decision:
+        if "PreToolUse" not in self._call.chain.commands:
+            return {}
+        said = await run_commands(self._call, self._input.stdin("PreToolUse", e), self._input.view, managed=True)
+        self._credit(said.authors)
+        return said.decision
+
+    def _needs_managed_commands_again(self, e: ToolEvent) -> bool:
+        """Return whether the call that will run is another than the one that they judged in step 1."""
+        if "PreToolUse" not in self._call.chain.commands:
+            return False
+        return self._admitted is not self._original or not same(e, self._original)
+
+    async def _other_pre_tool_use(self, e: ToolEvent) -> _Step:
+        if not is_heard(self._call.lease, "PreToolUse"):
+            return _Step({}, {}, Authors())
+        stdin = self._input.stdin("PreToolUse", e)
+        commands = CommandCore(self._call.step("classic.PreToolUse", stdin), self._input.view, Said({}))
+        ended = await commands.run_chain()
+        decision: Decision = ended.answer.result()
+        # A plugin approves on tool.check, where that needs a grant. Here only a command's own `allow` counts.
+        allowed_rewrites = [
+            said.get("updated_input")
+            for seen, said in commands.runs
+            if said.get("decision") == "allow" and same(seen, stdin)
+        ]
+        if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
+            del decision["decision"]
+        return _Step(decision, dict(ended.managed_decision or {}), authors_of(ended))
+
+    async def _permission(self, e: ToolEvent, before: Decision, managed_before: Decision) -> str | None:
+        """Take steps 5 and 6, given what was said at PreToolUse. Return why the call may not run, or None."""
+        must_ask = before.get("decision") == "ask"
+        verdict, managed_links, authors = await self._check(e, before)
+        self.authors = self.authors._replace(refused_by=None).then(authors)  # an earlier `next` may have been refused
+        if verdict["decision"] == "deny":
+            return str(verdict.get("reason") or "permission was denied")
+        if verdict["decision"] == "allow" and not must_ask:
+            return None
+        managed = merge([managed_before, managed_links])
+        if managed.get("decision") == "ask":  # no user's words may pass for the organisation's
+            return await self._ask(e, managed.get("reason"))
+        return await self._ask(e, verdict.get("reason") or (before.get("reason") if must_ask else None))
+
+    async def _check(self, e: ToolEvent, before: Decision) -> _Step:
+        asked = {**identity(e), "input": tool_arguments(e)}
+        if before.get("decision") == "ask":
+            asked["ceiling"] = "ask"
+        core = _CheckCore(self._call.services, self._embedders_check, before, self.authors.asked_by)
+        ended = await self._call.step("tool.check", asked, core).run()
+        return _Step(ended.answer.result(), dict(ended.managed_decision or {}), authors_of(ended))
+
+    async def _ask(self, e: ToolEvent, reason: str | None) -> str | None:
+        """Return why the call may not run, or None if the person agrees."""
+        denial = NOBODY_TO_ASK
+        if self._prompt is not None:
+            answer = await _call_embedder(self._call.services, self._prompt, self._copy(e), reason)
+            if isinstance(answer, str | bytes):  # "n" is true
+                text = clip(repr(answer), 50)
+                raise NotAnAnswer(f"ask must give True or False, not the text {text}, so the tool did not run")
+            if answer:
+                return None
+            denial = "the user did not approve the call"
+        return f"{denial}: {reason}" if reason else denial
+
+    async def _run_tool(self, e: ToolEvent, before: Decision) -> object:
+        call = self._call
+        if self._tool is None:
+            raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
+        call.services.require_open()
+        self._chain.note_core_begun()
+        if late := late_notes(call):
+            before = merge([before, late])
+        try:
+            result = await _call_embedder(call.services, self._tool, self._copy(e) if self._is_followed else e)
+        except Exception as error:
+            if not (isinstance(error, NotStarted) or call.passes_through(error)):
+                await self._after_tool("PostToolUseFailure", e, error=clip(str(error)))
+            raise
+        if self._is_followed:
+            result = checked_result(call.spec, result, call.chain.value_bytes).data
+        if not isinstance(result, Mapping) or "result" not in result:
+            return result  # a refusal of the tool's own, or something that the dispatch will report as malformed
+        after = await self._after_tool("PostToolUse", e, tool_response=result["result"])
+        if after.get("updated_output") is not None:
+            result = {**result, "result": after["updated_output"]}
+        if result.get("is_error"):
+            after = merge([after, await self._after_tool("PostToolUseFailure", e, error=clip(str(result["result"])))])
+        return with_notes(result, merge([before, after])) if before or after else result
+
+    async def _after_tool(self, name: str, e: ToolEvent, **fields: object) -> Decision:
+        if not self._is_followed:
+            return {}
+        # The raw output must not reach a user's plugin before an `append` link above has had the chance to redact it.
+        said = await self._after.run(name, e, hide_from_users=self._chain.progress.has_passed_append, **fields)
+        self._credit(said.authors)
+        return said.decision
+
+    def _copy(self, e: ToolEvent) -> ToolEvent:
+        """Copy the call for the embedder, which may change what it is given."""
+        copy: ToolEvent = Value.of(e, self._call.chain.limits.frame_bytes).copy()
+        return copy
+
+
+class _CheckCore(HostCore):
+    """The core of `tool.check`: the embedder's own check, joined with what was said at PreToolUse."""
+
+    def __init__(self, services: Services, check: Core | None, before: Decision, asked_by: str | None) -> None:
+        self._services = services
+        self._check = check
+        self._before = before
+        self.authors = Authors(asked_by=asked_by)
+
+    async def __call__(self, asked: dict[str, Any]) -> object:
+        verdict = await _call_embedder(self._services, self._check, asked) if self._check else {"decision": "allow"}
+        if not isinstance(verdict, Mapping):
+            return verdict
+        own, before = verdict.get("decision"), self._before.get("decision")
+        is_tightened = own == "allow" and before == "ask"
+        is_approved = own == "ask" and before == "allow" and verdict.get("rule") is None
+        if is_tightened or is_approved:
+            return {key: self._before[key] for key in ("decision", "reason") if key in self._before}
+        return verdict
+
+
+async def _call_embedder(services: Services, function: Callable[..., Any], *arguments: Any) -> Any:
+    services.require_open()
+    result = function(*arguments)
+    return await result if inspect.isawaitable(result) else result
 
 
 def _refusal(decision: Decision) -> str | None:
     if is_final(decision):
-        return str(decision.get("reason") or decision.get("stop") or "blocked by a command hook")
+        return str(decision.get("reason") or decision.get("stop") or BLOCKED)
     return None
-
-
-def _is_yes(answer: object) -> bool:
-    if isinstance(answer, str | bytes):
-        raise NotAnAnswer(
-            f"ask must give True or False, not the text {clip(repr(answer), 50)}, so the tool did not run"
-        )
-    return bool(answer)
-
-
-def _ending(decision: Decision) -> list[object]:
-    return [decision.get(key) for key in ("decision", "reason", "stop")]
-
-
-def _author_of(field: str, step: Dispatch, within_core: tuple[str, ...]) -> str:
-    return authors.author(step, lambda result: result.get(field), next(iter(within_core), None))
 
 
 def _rewritten(e: ToolEvent, decision: Decision) -> ToolEvent:
@@ -80,283 +296,3 @@ def _rewritten(e: ToolEvent, decision: Decision) -> ToolEvent:
     return tool_event(
         e["tool"], decision["updated_input"], tool_use_id=e.get("tool_use_id"), agent_id=e.get("agent_id")
     )
-
-
-def _with_notes(result: Mapping[str, Any], decision: Decision) -> dict[str, Any]:
-    notes = merge([{key: source.get(key) for key in ("context", "messages", "stop")} for source in (result, decision)])
-    return {**result, **notes}
-
-
-def _as_notes(after: Decision) -> Decision:
-    """It is too late to block the tool, so the model is told."""
-    blocked = after.get("decision") == "deny"
-    return merge([after, {"context": [after.get("reason") or "blocked by a command hook"]}]) if blocked else after
-
-
-class NotStarted(Exception):
-    """Raised by `run`, if the tool turns out not to be able to start. The call is refused with its text."""
-
-
-class _Withheld(Exception):
-    """A hook that follows the tool was kept from its verdict."""
-
-
-@dataclass
-class _Walk:
-    dispatch: Dispatch
-    run: Core | None
-    check: Core | None
-    ask: Ask | None
-    view: View
-    command_input: Mapping[str, Any]
-    #: The managed hooks that follow the tool. No plugin can cut them short, or drop what they say.
-    following: list[anyio.Event] = field(default_factory=list)
-    commands_after: list[Decision] = field(default_factory=list)
-    links_after: list[str] = field(default_factory=list)
-    #: Nor can one drop a managed `stop` from further down.
-    managed_stop: str | None = None
-    runs: int = 0
-
-    async def from_the_top(self) -> Answer:
-        dispatch = self.dispatch
-        dispatch.is_recorded = (
-            dispatch.route.is_hooked
-            or dispatch.lease.route("tool.check").is_hooked
-            or any(map(self._is_heard, _COMMAND_EVENTS))
-        )
-        self.original: ToolEvent = dispatch.e.data
-        self.managed = await self._managed_check(self.original)
-        self.admitted = _rewritten(self.original, self.managed)
-        if (reason := _refusal(self.managed)) is not None:
-            answer = dispatch.refuse_unheard(reason, "a managed command hook blocked it")
-        else:
-            if self.admitted is not self.original:
-                dispatch.e = checked_input(dispatch.chain, dispatch.spec, self.admitted)
-            dispatch.core, dispatch.core_may_decline = self._beneath_the_chain, True
-            answer = await dispatch.run()
-        dispatch.core = None
-        for ended in self.following:
-            await ended.wait()
-        kept = self.links_after and answer.value and answer.value.data.get("context")
-        dropped = [line for line in self.links_after if not (isinstance(kept, list) and line in kept)]
-        notes = merge(
-            [self.managed, {"stop": self.managed_stop, "context": dropped}, *map(_as_notes, self.commands_after)]
-        )
-        if not notes or answer.value is None:
-            return answer
-        result = _with_notes(answer.value.data, notes)
-        return Answer(Value.of(result, dispatch.chain.limits.frame_bytes), None, answer.trace)
-
-    async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """One of the embedder's."""
-        self.dispatch.services.require_open()
-        result = function(*arguments)
-        return await result if inspect.isawaitable(result) else result
-
-    def _stdin(self, name: str, e: ToolEvent, **fields: object) -> Mapping[str, Any]:
-        ids = identity(e)
-        tool = {"tool_name": ids.pop("tool"), "tool_input": tool_arguments(e)}
-        given = {**self.command_input, **tool, **ids, **fields}
-        return stdin_object(self.dispatch.services, name, given, self.dispatch.session, self.dispatch.cwd)
-
-    async def _managed_check(self, e: ToolEvent) -> Decision:
-        if "PreToolUse" not in self.dispatch.chain.commands:
-            return {}
-        return await run_commands(self.dispatch, self._stdin("PreToolUse", e), self.view, managed=True)
-
-    def _is_heard(self, name: str) -> bool:
-        return name in self.dispatch.chain.commands or self.dispatch.lease.route(f"classic.{name}").is_hooked
-
-    async def _beneath_the_chain(self, e: ToolEvent) -> object:
-        others, links = await self._other_checks(e)
-        if (reason := _refusal(others)) is not None:
-            return _with_notes({"deny": reason}, others)
-        if is_rewritten := not same(rewritten := _rewritten(e, others), e):
-            e, ending = await judged_again(self.dispatch, (self.original, self.admitted, e), rewritten)
-            if ending is not None:
-                return _with_notes(ending, others)
-        managed = self.managed
-        if "PreToolUse" in self.dispatch.chain.commands and not (
-            same(e, self.original) and self.admitted is self.original
-        ):
-            managed = await self._managed_check(e)
-            fresh = [line for line in managed.get("context", ()) if line not in self.managed.get("context", ())]
-            others = merge([others, {"context": fresh, "stop": managed.get("stop")}])
-            self._keep_stop(managed)
-            if (reason := _refusal(managed)) is not None:
-                return _with_notes({"deny": reason}, others)
-            if not same(e, self.admitted):  # or a managed hook's own rewrite would be applied twice
-                e = _rewritten(e, managed)
-        if (reason := await self._permission(e, merge([managed, others]), merge([managed, links]))) is not None:
-            return _with_notes({"deny": reason}, others)
-        try:
-            result = await self._run_tool(e, others)
-        except _Withheld as withheld:
-            return refusal(self.dispatch.spec, str(withheld), acted=True)
-        return await seen_by_late_links(self.dispatch, rewritten, result) if is_rewritten else result
-
-    def _keep_stop(self, managed: Mapping[str, Any]) -> None:
-        self.managed_stop = self.managed_stop or managed.get("stop")
-
-    async def _other_checks(self, e: ToolEvent) -> tuple[Decision, Decision]:
-        """The decision, and the managed links' part in it."""
-        if not self._is_heard("PreToolUse"):
-            return {}, {}
-        stdin = self._stdin("PreToolUse", e)
-        allowed_rewrites: list[object] = []
-
-        async def commands(seen: dict[str, Any]) -> Decision:
-            decision = await run_commands(dispatch, seen, self.view, managed=False)
-            if decision.get("decision") == "allow" and same(seen, stdin):
-                allowed_rewrites.append(decision.get("updated_input"))
-            return decision
-
-        dispatch = self.dispatch.beside("classic.PreToolUse", stdin, commands)
-        decision: Decision = (await dispatch.run()).result()
-        # A plugin approves on tool.check, where that needs a grant. Here only a command's own `allow` counts.
-        if decision.get("decision") == "allow" and decision.get("updated_input") not in allowed_rewrites:
-            del decision["decision"]
-        self._keep_stop(dispatch.managed_decision)
-        self._credit(dispatch, decision)
-        return decision, dict(dispatch.managed_decision)
-
-    def _credit(self, step: Dispatch, decision: Decision) -> None:
-        """So that the call's own record says who did what on the whole path."""
-        whole = self.dispatch
-        if is_final(decision):
-            whole.refused_within = authors.author(step, _ending, step.refused_within)
-        elif decision.get("decision") == "ask":
-            whole.asked_within = authors.asker(step)
-        if decision.get("updated_input") is not None:
-            whole.rewritten_within += (_author_of("updated_input", step, step.rewritten_within),)
-
-    async def _permission(self, e: ToolEvent, commands: Decision, managed: Decision) -> str | None:
-        """Why the call may not run, if it may not. `managed` is the managed part of what the commands said."""
-
-        async def core(asked: dict[str, Any]) -> Any:
-            verdict = await self._call(self.check, asked) if self.check else {"decision": "allow"}
-            if not isinstance(verdict, Mapping):
-                return verdict
-            change = verdict.get("decision"), commands.get("decision")
-            if change == ("allow", "ask") or (change == ("ask", "allow") and verdict.get("rule") is None):
-                return {key: commands[key] for key in ("decision", "reason") if key in commands}
-            return verdict
-
-        must_ask = commands.get("decision") == "ask"
-        asked = {**identity(e), "input": tool_arguments(e), **({"ceiling": "ask"} if must_ask else {})}
-        dispatch = self.dispatch.beside("tool.check", asked, core)
-        dispatch.asked_within = self.dispatch.asked_within
-        verdict = (await dispatch.run()).result()
-        self.dispatch.refused_within = None
-        self._credit(dispatch, verdict)
-        reason = verdict.get("reason") or (commands.get("reason") if must_ask else None)
-        if (managed := merge([managed, dispatch.managed_decision])).get("decision") == "ask":
-            reason = managed.get("reason")
-        if verdict["decision"] == "deny":
-            return str(verdict.get("reason") or "permission was denied")
-        if verdict["decision"] == "allow" and not must_ask:
-            return None
-        if self.ask is not None and _is_yes(await self._call(self.ask, self._copy(e), reason)):
-            return None
-        denial = "the user did not approve the call" if self.ask else "the call needs approval, and nobody can be asked"
-        return f"{denial}: {reason}" if reason else denial
-
-    def _copy(self, e: ToolEvent) -> ToolEvent:
-        copy: ToolEvent = Value.of(e, self.dispatch.chain.limits.frame_bytes).copy()
-        return copy
-
-    async def _run_tool(self, e: ToolEvent, before: Decision) -> object:
-        if self.run is None:
-            raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
-        self.dispatch.services.require_open()
-        self.dispatch.note_core_begun()
-        self.runs += 1
-        before = merge([before, late]) if (late := late_notes(self.dispatch)) else before
-        is_followed = self._is_heard("PostToolUse") or self._is_heard("PostToolUseFailure")
-        try:
-            result = await self._call(self.run, self._copy(e) if is_followed else e)
-        except NotStarted as why:
-            self.runs -= 1
-            self.dispatch.core_ran = self.runs > 0
-            return {"deny": str(why)}
-        except Exception as error:
-            if not self.dispatch.services.passes_through(error):
-                await self._after("PostToolUseFailure", e, error=clip(str(error)))
-            raise
-        if is_followed:
-            result = self.dispatch.checked_result(result).data
-        if not isinstance(result, Mapping) or "result" not in result:
-            return result  # a refusal of the tool's own, or something that the dispatch will report as malformed
-        after = await self._after("PostToolUse", e, tool_response=result["result"])
-        if after.get("updated_output") is not None:
-            result = {**result, "result": after["updated_output"]}
-        if result.get("is_error"):
-            after = merge([after, await self._after("PostToolUseFailure", e, error=clip(str(result["result"])))])
-        return _with_notes(result, merge([before, after])) if before or after else result
-
-    async def _after(self, name: str, e: ToolEvent, **fields: object) -> Decision:
-        """Gives the others' notes, and the output as rewritten. The managed notes are added above the chain."""
-        if not self._is_heard(name):
-            return {}
-        event, stdin = f"classic.{name}", self._stdin(name, e, **fields)
-        try:
-            dispatch = self.dispatch.beside(event, stdin, None)
-        except InvalidEvent as error:
-            raise InvalidEvent(f"the tool ran, but its result cannot be passed on: {error}") from None
-        if self.dispatch.has_passed_append:
-            dispatch.audience = [plugin for plugin in dispatch.chain.plugins if plugin.tier != "user"]
-            dispatch.why_not_audience = "an append hook has yet to see the tool's output"
-        if dispatch.route.plans_of("append"):
-            return await self._to_the_end(functools.partial(self._hear_after, name, dispatch))
-        return await self._hear_after(name, dispatch)
-
-    async def _hear_after(self, name: str, dispatch: Dispatch) -> Decision:
-        async def managed_commands() -> Decision:
-            self.commands_after.append(
-                decision := await run_commands(dispatch, dispatch.e.data, self.view, managed=True)
-            )
-            return decision
-
-        managed = await self._to_the_end(managed_commands) if name in self.dispatch.chain.commands else {}
-        self.dispatch.result_rewritten_within += dispatch.result_rewritten_within
-        others = {}
-        if not is_final(managed):
-            others = (answer := await run_chain(dispatch, managed, self.view)).result()
-            if failure_cause_of(answer.value) is FailureCause.HINDERED:  # it may have been about to redact the output
-                self._credit(dispatch, others)
-                raise _Withheld(others["reason"])
-            if others.get("updated_output") is not None and managed.get("updated_output") is None:
-                self.dispatch.result_rewritten_within += (
-                    _author_of("updated_output", dispatch, dispatch.result_rewritten_within),
-                )
-            self._keep_stop(dispatch.managed_decision)
-            self.links_after += _as_notes(dict(dispatch.managed_decision)).get("context", ())
-        if dispatch.command_hindrance is not None:
-            self.dispatch.refused_within = dispatch.refused_within
-            raise _Withheld(dispatch.command_hindrance)
-        return merge([_as_notes(others), {"updated_output": managed.get("updated_output")}])
-
-    async def _to_the_end(self, work: Callable[[], Awaitable[Decision]]) -> Decision:
-        """In a task of the host's, which goes on if this one is cancelled."""
-        services, ended = self.dispatch.services, anyio.Event()
-        outcome: Decision | Exception = HostClosed("the host closed during this dispatch")
-        services.require_open()
-        lease = self.dispatch.chain.lease()
-
-        async def run() -> None:
-            nonlocal outcome
-            try:
-                outcome = await work()
-            except Exception as error:
-                outcome = error
-            finally:
-                lease.release()
-                ended.set()
-
-        self.following.append(ended)
-        services.spawn(run, context=copy_context())
-        await ended.wait()
-        services.require_open()
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome

@@ -53,7 +53,7 @@ def _fail_open() -> None:
 
 
 def _judge_unready() -> None:
-    _replace(Segment, "unready_plugin", lambda segment: None)
+    _replace(Segment, "unprimed_plugin", lambda segment: None)
 
 
 def _forget_nexts() -> None:

@@ -15,7 +15,7 @@ import trio
 from hookfold.host.adapters.common.control import ControlFlow
 from hookfold.host.base.errors import NotAnAnswer
 from hookfold.host.blocking import BlockingHost
-from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.host import Host, internals_of
 from hookfold.protocol.catalogue import CATALOGUE
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Gateway:
 
     def is_heard(self, event: str) -> bool:
         """An event that the embedder declared under a catalogue name is the embedder's alone to raise."""
-        return self._host._spec(event) == CATALOGUE[event] and self._given.is_hooked(event)
+        return internals_of(self._host).spec(event) == CATALOGUE[event] and self._given.is_hooked(event)
 
     async def dispatch(self, event: str, e: Json, core: Function, session: str | None) -> Json:
         served = self._served(self._control.hidden(core))
@@ -91,7 +91,7 @@ class Gateway:
         *,
         only_bools: bool = False,
     ) -> Json:
-        hidden, defaults = self._control.hidden, self._host._tool_defaults
+        hidden, defaults = self._control.hidden, internals_of(self._host).tool_defaults
         cores: Json = {
             name: self._served(hidden(own)) if own else default and hidden(default)
             for name, own, default in (("run", run, None), ("check", check, defaults.check), ("ask", ask, defaults.ask))

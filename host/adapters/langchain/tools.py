@@ -13,8 +13,9 @@ from hookfold.host.adapters.langchain import answers, arguments
 from hookfold.host.adapters.langchain.prompts import with_context
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
-from hookfold.host.dispatch.state import Core
-from hookfold.host.tool_path.path import Ask, NotStarted
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import Ask
+from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.data import same
 
 

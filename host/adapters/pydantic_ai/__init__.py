@@ -14,9 +14,9 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
-from hookfold.host.dispatch.state import Core
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import Ask
 from hookfold.host.runtime.host import Host
-from hookfold.host.tool_path.path import Ask
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, RunContext, UserPromptNode

@@ -18,8 +18,8 @@ from hookfold.host.adapters.pydantic_ai.arguments import Arguments, InvalidRewri
 from hookfold.host.adapters.pydantic_ai.results import FAILURES, Results
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
-from hookfold.host.dispatch.state import Core
-from hookfold.host.tool_path.path import Ask
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import Ask
 from hookfold.protocol.data import same
 
 #: By host, the tool and the arguments that its hooks let through in this task.

@@ -61,16 +61,18 @@ class Deciding:
         self._given_to_prepend: list[Mapping[str, Any]] = []
         self._appends: Decision = {}
 
-    async def run(self) -> Answer:
+    async def run(self) -> tuple[Answer, Decision | None]:
+        """Return the answer, and what the managed links themselves said, as far as it stood."""
         answer = await self._tiers.through_prepend(self._beneath_prepend)
-        if answer.value is not None:
-            result = answer.value.data
-            own = self._appends | (prepends := _own_part(result, self._given_to_prepend))
-            if prepends.get("decision") not in (None, self._appends.get("decision")):
-                own = with_reason_of(own, prepends)
-            stood = [key for key in ("decision", "stop") if key in own and own[key] == result.get(key)]
-            self._dispatch.managed_decision = merge([{key: own.get(key) for key in (*stood, "reason")}])
-        return answer
+        if answer.value is None:
+            return answer, None
+        result = answer.value.data
+        prepends = _own_part(result, self._given_to_prepend)
+        own = self._appends | prepends
+        if prepends.get("decision") not in (None, self._appends.get("decision")):
+            own = with_reason_of(own, prepends)
+        stood = [key for key in ("decision", "stop") if key in own and own[key] == result.get(key)]
+        return answer, merge([{key: own.get(key) for key in (*stood, "reason")}])
 
     async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         answer, runs = await self._tiers.through_users(e, bypass)
@@ -102,7 +104,7 @@ class Deciding:
         dispatch, has_effect = self._dispatch, self._dispatch.spec.side_effect
         if any(run.is_real for run in runs) or (result.get("decision") == "deny" and not has_effect):
             return None
-        if has_effect or dispatch.core is None or dispatch.core_ran:
+        if has_effect or dispatch.request.core is None or dispatch.core_ran:
             return await self._judge(e)
         return e, await self._tiers.from_append_down(e, {})
 

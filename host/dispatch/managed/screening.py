@@ -4,8 +4,9 @@ from typing import Any
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Answer, Sink, Value
+from hookfold.host.dispatch.core import checked_input
 from hookfold.host.dispatch.managed.tiers import TierRunner, without_stand_in
-from hookfold.host.dispatch.state import Bypass, checked_input
+from hookfold.host.dispatch.state import Bypass
 from hookfold.protocol.data import InvalidData, same
 
 
@@ -21,7 +22,7 @@ class Screening:
         return Answer(stored.value, stored.error, answer.trace + stored.trace)
 
     def _is_unstored(self) -> bool:
-        return self._spec.is_always_stored and self._dispatch.core is not None and not self._dispatch.core_ran
+        return self._spec.is_always_stored and self._dispatch.request.core is not None and not self._dispatch.core_ran
 
     async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         tiers, refusal_in = self._tiers, self._spec.refusal_in
@@ -52,7 +53,7 @@ class Screening:
         passed = {key: item for key, item in e.data.items() if key not in spec.result.fields} | self._answered(answer)
         try:
             spec.check_passed(e.data, passed)
-            return checked_input(dispatch.chain, spec, passed)
+            return checked_input(spec, passed, dispatch.chain.value_bytes)
         except (InvalidData, InvalidEvent) as error:
             msg = f"a hook's answer to {spec.name} is set aside, and the event goes on as it came: {error}"
             dispatch.services.census.note("warning", msg, dispatch=dispatch.id, event=spec.name)

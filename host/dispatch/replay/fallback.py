@@ -37,7 +37,7 @@ def _failure_cause(segment: "Segment", position: int) -> FailureCause:
     has_failed = segment.plan.links[position].plugin.is_down or any(
         fault.link == position for fault in segment.replay_log.faults
     )
-    return FailureCause.OWN_FAULT if has_failed and not segment.was_hindered(position) else FailureCause.HINDERED
+    return FailureCause.OWN_FAULT if has_failed and position not in segment.calls.hindered else FailureCause.HINDERED
 
 
 def _refuser(segment: "Segment") -> int | None:
@@ -80,7 +80,10 @@ def trace_of_aborted(segment: "Segment") -> list[TraceEntry]:
         TraceEntry(link.plugin.name, plan.tier, plan.spec.name, "rejected", "cancelled", 0.0, None, None)
         for link in links_in_play(segment).values()
     ]
-    return [*entries, *((last.answer and last.answer.trace) or segment.dispatch.cut_short if last else ())]
+    return [
+        *entries,
+        *((last.answer and last.answer.trace) or segment.dispatch.progress.cancelled_trace if last else ()),
+    ]
 
 
 async def fall_back(segment: "Segment", why: str) -> Answer:
@@ -90,10 +93,10 @@ async def fall_back(segment: "Segment", why: str) -> Answer:
         failure = ApiFailure if _failure_cause(segment, 0) is FailureCause.OWN_FAULT else Hindered
         return Answer(None, failure(f"{plan.links[0].plugin.name} failed: {why}"))
     refuser, in_play = _refuser(segment), links_in_play(segment)
-    if (heard := segment.dispatch.heard) is not None:
-        heard.update(
-            {link.plugin: why for at, link in in_play.items() if _failure_cause(segment, at) is FailureCause.HINDERED}
-        )
+    if (receipts := segment.dispatch.request.receipts) is not None:
+        for position, link in in_play.items():
+            if _failure_cause(segment, position) is FailureCause.HINDERED:
+                receipts.note_hindered(link.plugin, why)
     if segment.sink is not None and refuser is None and last is not None:
         await _pass_on_stream(segment)
     segment.calls.end()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hookfold.host.base.api_errors import Hindered
 from hookfold.host.base.values import Answer, Value
 from hookfold.host.pool.budget import Budget
-from hookfold.host.pool.job import Loss
+from hookfold.host.pool.job import CrashSite, Loss
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import Fault
 
@@ -41,7 +41,7 @@ class ReplayLog:
         self._charged: list[tuple[Budget, int]] = []
         self.losses: list[Loss] = []
         self.faults: list[Fault] = []
-        self.suspects: list[tuple[int, int, int]] = []
+        self.crash_sites: list[CrashSite] = []
         #: False once a stream has begun to flow, which makes a replay impossible.
         self.is_complete = True
 

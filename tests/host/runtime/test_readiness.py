@@ -71,7 +71,7 @@ async def test_a_guard_that_never_becomes_ready_refuses_and_holds_up_nothing_els
         await host.dispatch("session.start", {}, session="s")
         await kill_worker(host, "guard")
         await until(lambda: rules.asked == 2)
-        assert "guard is still being told" in (await lab.call(host)).result["deny"]
+        assert "guard has not yet received session.start" in (await lab.call(host)).result["deny"]
         assert (await host.dispatch("ui.message", {"text": ""}, core=lambda e: {})).trace[0].outcome == "passed"
     assert lab.ran == []
 

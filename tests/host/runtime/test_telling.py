@@ -67,7 +67,7 @@ async def test_one_that_is_always_kept_from_hearing_refuses_until_the_session_en
     async with lab.open(user=[guard(lab, "await api.clock.now()"), broken]) as host:
         await start(host)
         assert "broken had a hand in its api.clock.now" in await refusal(lab, host)
-        assert "guard is kept from hearing" in lab.records("warning")[0]["msg"]
+        assert "guard has not received session.start" in lab.records("warning")[0]["msg"]
         await host.dispatch("session.end", {}, lambda e: {}, session="s")
         while not lab.ran:
             await host.call_tool(LS, run=lab.core)

@@ -1,0 +1,148 @@
+"""All that hookfold's own front ends may ask of a host beyond its public members.
+
+The service, the simulator, the test kit and the adapters open a host with `open_host(_internal=InternalOptions(...))`,
+and get its `Internals` from `internals_of(host)`. They use nothing else that is private. None of this is stable.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hookfold.host.base.arguments import expect, expect_functions
+from hookfold.host.base.clock import Clock
+from hookfold.host.base.folders import agents_folder
+from hookfold.host.config.config import Config, Simulation
+from hookfold.host.config.files import StrPath
+from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.request import EMBEDDER, Origin, Request
+from hookfold.host.pool.worker import Worker
+from hookfold.host.runtime.engine import Engine
+from hookfold.host.runtime.standing import Standing, further_findings, standing_of
+from hookfold.host.runtime.stream import Stream
+from hookfold.host.tool_path.path import ToolDefaults
+from hookfold.protocol.events import EventSpec
+from hookfold.protocol.text import clip
+
+
+class InternalOptions(NamedTuple):
+    """How one of hookfold's own front ends opens a host. The defaults are an embedder's."""
+
+    #: What plugins' timers and `api.clock` go by, if not the real time.
+    clock: Clock | None = None
+    #: What hooks read as `next.home`, if not the user's home folder.
+    home: Path | None = None
+    #: What hooks read as the root, if not `cwd`. A rehearsal's project need not be on this machine.
+    shown_root: Path | None = None
+    #: Set by the service. A user's faulty plugin then does not keep the host shut, and `api.state` is kept on disk.
+    is_behind_cli: bool = False
+    #: Whether `watch` in the configuration is heeded. The service looks for changes itself.
+    may_watch: bool = True
+    simulation: Simulation | None = None
+
+
+class Internals:
+    """The private face of one host. Its `Host` owns it, and both are good until the `open_host` block ends."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    # Raising events.
+
+    def request(
+        self,
+        event: str,
+        e: object,
+        core: Core | None,
+        session: str | None = None,
+        origin: str | None = None,
+        cwd: StrPath | None = None,
+        **more: Any,
+    ) -> Request:
+        """Check an embedder's arguments, and make a request of them. `more` are further fields of `Request`."""
+        services = self._engine.services
+        if core is None:
+            core = services.cores.get(event) if isinstance(event, str) else None
+        elif not callable(core):
+            expect_functions(core=core)
+        if session is not None:
+            expect("session", session, str, "a string")
+            session = clip(session)
+        raised_by = EMBEDDER
+        if origin is not None:
+            expect("origin", origin, str, "the name of a surface")
+            raised_by = Origin("client", "core", clip(origin, 200))
+        folder = None if cwd is None else agents_folder(services.cwd, cwd)
+        return Request(event, e, core, raised_by, session, folder, services.cause.get(), **more)
+
+    async def submit(self, request: Request) -> DispatchResult:
+        """Run a request. Unlike the public methods, this returns core's error with its trace, and does not raise it."""
+        return await self._engine.submit(request)
+
+    def stream(self, request: Request) -> Stream:
+        return Stream(self._engine, request)
+
+    @property
+    def tool_defaults(self) -> ToolDefaults:
+        return self._engine.tools
+
+    def require_open(self) -> None:
+        self._engine.require_open()
+
+    # The chain.
+
+    @property
+    def config(self) -> Config:
+        return self._engine.chain.config
+
+    def spec(self, event: str) -> EventSpec | None:
+        return self._engine.chain.events.get(event)
+
+    def chain_identity(self) -> object:
+        """Return something that stays equal for as long as the same hooks would hear a call."""
+        return self._engine.chain.plugins, self._engine.chain.commands
+
+    def files_read(self) -> set[Path]:
+        """Return every file and folder whose change could change the chain."""
+        chain = self._engine.chain
+        listed = [listing.path for listing in chain.config.listings]
+        settings = [file.path for file in chain.config.settings_files()]
+        return {*chain.config.files, *settings, *listed, *(path / "plugin.toml" for path in listed), *chain.sought}
+
+    def may_change_result(self, e: Mapping[str, Any]) -> bool:
+        """Return whether any hook could have changed this call's result.
+
+        Only the tool's name counts. A hook might have rewritten the call into this one, past its own matcher.
+        """
+        with self._engine.lease() as lease:
+            links = lease.route("tool.call").links
+            is_followed = bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
+            return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
+
+    # Whether all that is listed is in force.
+
+    def standing(self) -> Standing:
+        return standing_of(self._engine)
+
+    def further_findings(self) -> tuple[list[str], list[str]]:
+        return further_findings(self._engine)
+
+    def down_plugins(self) -> list[str]:
+        return [plugin.name for plugin in self._engine.chain.plugins if plugin.is_down]
+
+    # The census, state and workers.
+
+    @property
+    def census_path(self) -> Path | None:
+        return next((writer.path for writer in self._engine.census.writers), None)
+
+    def warn(self, msg: str, **fields: object) -> None:
+        self._engine.census.note("warning", msg, **fields)
+
+    @property
+    def state_roots(self) -> dict[str, Path]:
+        """The sessions that keep their `api.state` under another project than this host's, each with that project."""
+        return self._engine.api.nouns.state_roots
+
+    def busy_workers(self) -> list[Worker]:
+        return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]
