@@ -22,7 +22,7 @@ from hookfold.worker.fold.api import Api
 from hookfold.worker.fold.calls import Value
 from hookfold.worker.fold.failure import describe
 
-_UNSAID = object()
+_NOT_GIVEN = object()
 _MAX_MATCHER_BYTES = 1 << 20
 
 
@@ -75,16 +75,16 @@ class On(Exposed):
         self._plugin = plugin
 
     def __call__(
-        self, pattern: Any, matcher: Any = None, hook: Any = None, *, fail: Any = _UNSAID, reentry: Any = "skip"
+        self, pattern: Any, matcher: Any = None, hook: Any = None, *, fail: Any = _NOT_GIVEN, reentry: Any = "skip"
     ) -> "Hook":
         if hook is None and callable(matcher):
             matcher, hook = None, matcher
-        if fail is not _UNSAID and fail not in ("open", "closed"):
+        if fail is not _NOT_GIVEN and fail not in ("open", "closed"):
             raise ValueError(f"fail must be 'open' or 'closed', not {fail!r}")
         if reentry not in ("skip", "catch"):
             raise ValueError(f"reentry must be 'skip' or 'catch', not {reentry!r}")
         registration = Registration(_name(pattern), "", self._matcher(matcher))
-        registration.fail = None if fail is _UNSAID else "closed" if fail == "closed" else "open"
+        registration.fail = None if fail is _NOT_GIVEN else "closed" if fail == "closed" else "open"
         registration.catches_reentry = bool(reentry == "catch")
         if matcher is None and any(
             (other.registration.pattern, other.registration.matcher, other.registration.provides)

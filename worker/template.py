@@ -45,8 +45,8 @@ def serve(work: Callable[[Birth], None]) -> NoReturn:
 
 
 class _Template:
-    def __init__(self, host: socket.socket, work: Callable[[Birth], None], unbound: str | None) -> None:
-        self._host, self._work, self._unbound, self._pid = host, work, unbound, os.getpid()
+    def __init__(self, host: socket.socket, work: Callable[[Birth], None], why_unbound: str | None) -> None:
+        self._host, self._work, self._why_unbound, self._pid = host, work, why_unbound, os.getpid()
         self._decode = msgspec.json.Decoder(Settings).decode
         self._wake_up = os.pipe()
         #: The host's number for each pid. One that has not been reaped cannot have been reused.
@@ -66,10 +66,10 @@ class _Template:
                 if source == woken:
                     os.read(woken, 4_096)
                     self._reap()
-                elif not self._obey():
+                elif not self._take_order():
                     return
 
-    def _obey(self) -> bool:
+    def _take_order(self) -> bool:
         order, descriptors, _, _ = socket.recv_fds(self._host, ORDER.size, DESCRIPTORS)
         if not order:
             return False
@@ -103,7 +103,7 @@ class _Template:
 
         def confine_worker() -> dict[str, str | None]:
             layers = confine(settings.limits.memory_mb << 20, self._pid)
-            return layers | ({"die-with-parent": self._unbound} if self._unbound else {})
+            return layers | ({"die-with-parent": self._why_unbound} if self._why_unbound else {})
 
         code = 1
         try:

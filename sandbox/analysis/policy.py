@@ -288,7 +288,7 @@ class Policy(RestrictingNodeTransformer):
         return self.node_contents_visit(node)
 
 
-_SHARED_VERDICTS: dict[str, Callable[..., Any]] = {
+_SHARED_VISITORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_UNCHANGED.split(), Policy.node_contents_visit),
     **dict.fromkeys(_REFUSED, Policy.generic_visit),
     "AsyncFor": Policy.visit_For,
@@ -298,5 +298,5 @@ _SHARED_VERDICTS: dict[str, Callable[..., Any]] = {
     "MatchStar": Policy.visit_MatchAs,
     "Nonlocal": Policy.visit_Global,
 }
-for _kind, _verdict in _SHARED_VERDICTS.items():
-    setattr(Policy, f"visit_{_kind}", _verdict)
+for _kind, _visitor in _SHARED_VISITORS.items():
+    setattr(Policy, f"visit_{_kind}", _visitor)

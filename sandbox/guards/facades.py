@@ -57,7 +57,7 @@ def build_facades() -> dict[str, Facade]:
     return facades
 
 
-class _Sent:
+class _SentCodeImporter:
     """Imports from marshalled code, since a confined worker can open no file."""
 
     def __init__(self, code: dict[str, bytes]) -> None:
@@ -77,7 +77,7 @@ class _Sent:
 def add_shell(facades: dict[str, Facade], code: dict[str, bytes]) -> None:
     if SHELL in facades:
         return
-    sys.meta_path.insert(0, sent := _Sent(code))
+    sys.meta_path.insert(0, sent := _SentCodeImporter(code))
     try:
         shell = importlib.import_module(SHELL)
     finally:

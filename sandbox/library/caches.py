@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-_HONEST = frozenset({str, bytes, int, bool, type(None), re.Pattern, re.RegexFlag})
+_EXACT_KEY_TYPES = frozenset({str, bytes, int, bool, type(None), re.Pattern, re.RegexFlag})
 #: Each version of Python has some of these.
 _LRU_CACHED = (
     ("re", "_compile_repl"),
@@ -26,13 +26,13 @@ _LRU_CACHED = (
 
 def _guarded(cached: Callable[..., Any], uncached: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        is_honest = _HONEST.issuperset(map(type, (*arguments, *keywords, *keywords.values())))
-        return (cached if is_honest else uncached)(*arguments, **keywords)
+        is_exact = _EXACT_KEY_TYPES.issuperset(map(type, (*arguments, *keywords, *keywords.values())))
+        return (cached if is_exact else uncached)(*arguments, **keywords)
 
     return call
 
 
-def _forgetful(make_netmask: Callable[[Any, Any], Any]) -> Any:
+def _clearing_cache(make_netmask: Callable[[Any, Any], Any]) -> Any:
     def call(cls: Any, prefix: Any) -> Any:
         cls._netmask_cache.clear()
         return make_netmask(cls, prefix)
@@ -47,7 +47,7 @@ def _uncache_addresses() -> None:
             if isinstance(value, property) and (uncached := getattr(value.fget, "__wrapped__", None)):
                 setattr(cls, name, property(uncached))
     for version in (vars(ipaddress)["_BaseV4"], vars(ipaddress)["_BaseV6"]):
-        version._make_netmask = _forgetful(version._make_netmask.__func__)
+        version._make_netmask = _clearing_cache(version._make_netmask.__func__)
 
 
 def _guard_templates() -> None:

@@ -67,7 +67,7 @@ def parse(text: str, cwd: str | None = None, home: str | None = None, links: Seq
         walk.doubt(f"limit: {TOO_DEEP}")
     commands = walk.commands
     for link, target in links:
-        commands = [_through(command, _plain("a link", link), _plain("a link", target)) for command in commands]
+        commands = [_resolve_link(command, _plain("a link", link), _plain("a link", target)) for command in commands]
     return cast(Script, FrozenMap(commands=FrozenList(commands), unknown=FrozenList(walk.unknown)))
 
 
@@ -84,7 +84,7 @@ def touches(file: File | Mapping[str, object] | str, path: str) -> bool:
     return may_reach(_names(_plain("file", record["path"])), _names(_plain("path", path)), bool(record["deep"]))
 
 
-def _through(command: FrozenMap, link: str, target: str) -> FrozenMap:
+def _resolve_link(command: FrozenMap, link: str, target: str) -> FrozenMap:
     files = [
         FrozenMap(file, path=target + file.path.removeprefix(link)) if f"{file.path}/".startswith(f"{link}/") else file
         for file in command.files

@@ -48,7 +48,7 @@ def files_of(name: str, arguments: list[str], cwd: str) -> list[FrozenMap]:
     return files
 
 
-def _parted(name: str, row: Program, arguments: list[str]) -> tuple[Options, list[str]]:
+def _split_arguments(name: str, row: Program, arguments: list[str]) -> tuple[Options, list[str]]:
     given, operands = split_options(arguments, _VALUED.get(name, _VALUED[""]), attached=("-i",) if row.in_place else ())
     if (
         row.script
@@ -60,7 +60,7 @@ def _parted(name: str, row: Program, arguments: list[str]) -> tuple[Options, lis
 
 
 def operands_of(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
-    given, operands = _parted(name, PROGRAMS.get(name, OTHER), arguments)
+    given, operands = _split_arguments(name, PROGRAMS.get(name, OTHER), arguments)
     return {option for option, _ in given}, operands
 
 
@@ -72,7 +72,7 @@ def _by_table(name: str, arguments: list[str]) -> Iterator[Use]:
     row = PROGRAMS.get(name, OTHER)
     if not (row.use or row.writes or row.copies):
         return
-    given, operands = _parted(name, row, arguments)
+    given, operands = _split_arguments(name, row, arguments)
     if _has(given, row.idle):
         return
     for option, value in given:
@@ -176,7 +176,7 @@ def may_reach(file: list[str], path: list[str], is_deep: bool) -> bool:
             # A search is taken to find what it names, not whatever might lie in a folder that it passes through.
             rest = _without_depth(file[index:])
             return not rest or any(may_reach(rest, path[start:], is_deep) for start in range(index, len(path)))
-        if not _may_be(ours, theirs):
+        if not _may_be_same(ours, theirs):
             return False
     return is_deep or len(file) >= len(path)
 
@@ -185,7 +185,7 @@ def _without_depth(names: list[str]) -> list[str]:
     return [name for name in names if name != "**"]
 
 
-def _may_be(ours: str, theirs: str) -> bool:
+def _may_be_same(ours: str, theirs: str) -> bool:
     if ours == theirs:
         return True
     if len(ours) > _MAX_NAME:

@@ -25,14 +25,14 @@ class Walk(CommandRunner):
         while self.traps or self.uncalled:
             if self.traps:
                 trap, signals, state, context = self.traps.pop()
-                self._at_any_time(state, last, context)
+                self._assume_any_time(state, last, context)
                 self.run_trap(trap, signals, kills, assigned)
             else:  # it may be exported, or kept by a shell that lives on
                 function, (state, context) = self.uncalled.popitem()
-                self._at_any_time(state, last, context)
+                self._assume_any_time(state, last, context)
                 self.call(function, None)
 
-    def _at_any_time(self, then: State, last: State, context: Context) -> None:
+    def _assume_any_time(self, then: State, last: State, context: Context) -> None:
         self.spend(then.size() + last.size() + 8 * len(self.functions))
         self.state = replace(
             then,
@@ -82,9 +82,9 @@ class Walk(CommandRunner):
                     self.run(item)
             case tree.AndOr() | tree.Not():
                 succeeded, failures = self._outcomes(node)
-                self.state = self.merged([succeeded, *failures]).reckoned_with()
+                self.state = self.merged([succeeded, *failures]).with_cd_failure_counted()
             case tree.Subshell():
-                self._apart(node.body, replace(self.context, forks=self.context.forks + node.is_background))
+                self._run_in_subshell(node.body, replace(self.context, forks=self.context.forks + node.is_background))
             case tree.If():
                 self._if(node)
             case tree.While():
@@ -104,7 +104,7 @@ class Walk(CommandRunner):
                 self._redirected(node)
         self._depth -= 1
 
-    def _apart(self, node: Node, context: Context) -> None:
+    def _run_in_subshell(self, node: Node, context: Context) -> None:
         """In a subshell. `context` is a copy for it."""
         outer = self.state, self.context, self.aborts
         context.loops, context.returns = (), context.returns and Jumps()
@@ -115,7 +115,7 @@ class Walk(CommandRunner):
     def capture(self, node: Node, context: Context) -> Stream:
         start, printed = len(self.commands), list[str]()
         context.stdout = printed
-        self._apart(node, context)
+        self._run_in_subshell(node, context)
         writers: dict[str, None] = {}
         for command in self.commands[start:]:
             self.spend(1 + len(command["fed_by"]))
@@ -127,13 +127,13 @@ class Walk(CommandRunner):
         stdin, forks = context.stdin, context.forks + 1
         for stage in node.stages[:-1]:
             stdin = self.capture(stage, replace(context, stdin=stdin, forks=forks))
-        self._apart(node.stages[-1], replace(context, stdin=stdin, forks=forks))
+        self._run_in_subshell(node.stages[-1], replace(context, stdin=stdin, forks=forks))
 
     def _outcomes(self, node: Node) -> tuple[State, list[State]]:
         """The state if it succeeds, and each state in which it may fail."""
         if isinstance(node, tree.Not):
             succeeded, failures = self._outcomes(node.body)
-            return self._tested(failures), [succeeded]
+            return self._merge_failures(failures), [succeeded]
         if not isinstance(node, tree.AndOr):
             place = self.state.place
             self.run(node)
@@ -148,14 +148,14 @@ class Walk(CommandRunner):
                 succeeded, more_failures = self._outcomes(following)
                 failures += more_failures
             else:
-                self.state = self._tested(failures)
+                self.state = self._merge_failures(failures)
                 recovered, failures = self._outcomes(following)
                 succeeded = self.merged([succeeded, recovered])
         return succeeded, failures
 
-    def _tested(self, failures: list[State]) -> State:
+    def _merge_failures(self, failures: list[State]) -> State:
         """Where the text tests for failure, a `cd` is no longer taken to succeed."""
-        return self.merged([failure.reckoned_with() for failure in failures])
+        return self.merged([failure.with_cd_failure_counted() for failure in failures])
 
     def _if(self, node: tree.If) -> None:
         ends = []
@@ -163,7 +163,7 @@ class Walk(CommandRunner):
             self.state, failures = self._outcomes(condition)
             self.run(body)
             ends.append(self.state)
-            self.state = self._tested(failures)
+            self.state = self._merge_failures(failures)
         self.run(node.otherwise)
         self.state = self.merged([*ends, self.state])
 
@@ -197,7 +197,7 @@ class Walk(CommandRunner):
     def _while_once(self, node: tree.While) -> State:
         self.state, failures = self._outcomes(node.condition)
         self.run(node.body)
-        return self._tested(failures)
+        return self._merge_failures(failures)
 
     def _for(self, node: tree.For) -> None:
         outer, self.feeders = self.feeders, []

@@ -13,11 +13,11 @@ from hookfold.sandbox.shell.tree import Function, Node, TooMuch
 
 _MAX_REASONS = 20
 #: Bash sets these itself.
-_ITS_OWN = re.compile(
+_SET_BY_BASH = re.compile(
     r"_|BASH\w*|COMP_\w+|COPROC|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|MAPFILE|OPT(?:ARG|IND|ERR)"
     r"|PIPESTATUS|PPID|PS\d|S?RANDOM|REPLY|SECONDS|SHELLOPTS|SHLVL"
 )
-_ITS_INTEGERS = re.compile(r"BASHPID|E?UID|HISTCMD|OPTIND|PPID|S?RANDOM|SECONDS")
+_BASH_INTEGERS = re.compile(r"BASHPID|E?UID|HISTCMD|OPTIND|PPID|S?RANDOM|SECONDS")
 _CHANGES_BASH = re.compile(
     r"BASH_(?:ALIASES|ARGV0|CMDS|COMPAT|ENV|FUNC_.*)|(?:BASH|SHELL)OPTS|DIRSTACK|FUNCNEST|POSIXLY_CORRECT|PROMPT_COMMAND"
 )
@@ -138,9 +138,9 @@ class Reading(ABC):
                 self.doubt(f"state: {name[:40]} changes what bash runs")
             if name in ("PWD", "OLDPWD", "CDPATH"):
                 self.make_opaque(name)
-            if _ITS_INTEGERS.fullmatch(name):
+            if _BASH_INTEGERS.fullmatch(name):
                 self.evaluate(value if isinstance(value, str) else " ".join(value))
-            if _ITS_OWN.fullmatch(name):
+            if _SET_BY_BASH.fullmatch(name):
                 return
         self.note_values((value,) if isinstance(value, str) else value)
         if name in self.state.opaque:  # it may be an integer

@@ -70,7 +70,7 @@ class SimpleReader(WordReader):
 
     def simple(self) -> Simple:
         command = Simple([], [], [])
-        words, text, is_easy, has_both = command.words, self.text, False, False
+        words, text, is_easy, redirects_both = command.words, self.text, False, False
         while True:
             while is_easy and (easy := _EASY_WORD.match(text, self.at)):
                 self.at, word = easy.end(), easy[easy.lastindex or 0]
@@ -80,15 +80,15 @@ class SimpleReader(WordReader):
             self.blanks()
             if redirection := self.redirection():
                 command.redirections.append(redirection)
-                has_both |= redirection.operator[0] == "&"
-                is_easy &= not has_both
+                redirects_both |= redirection.operator[0] == "&"
+                is_easy &= not redirects_both
                 continue
-            self.is_bash_only |= has_both  # to dash, `&>` ends the command
+            self.is_bash_only |= redirects_both  # to dash, `&>` ends the command
             if not is_easy and (not words or _declares(words[0])) and (assignment := self._assignment(bool(words))):
                 (words if words else command.assignments).append(assignment)
             elif parts := self.word():
                 words.append(parts if words else self._name(parts, command))
-                is_easy = not (has_both or _declares(words[0]))
+                is_easy = not (redirects_both or _declares(words[0]))
             else:
                 break
         return command

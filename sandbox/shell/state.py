@@ -52,7 +52,7 @@ class State(Struct, frozen=True):
         }
         return replace(self, variables=variables)
 
-    def reckoned_with(self) -> State:
+    def with_cd_failure_counted(self) -> State:
         return replace(self, cd_failed=False) if self.cd_failed else self
 
     def for_new_shell(self, arguments: tuple[str, ...] | None) -> State:

@@ -144,7 +144,7 @@ def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
         launch.keeps_environment = False
         if name in ("chroot", "pkexec") or "-" in words[:1] or not options.keys().isdisjoint(("-i", "-l", "--login")):
             launch.folder = UNKNOWN
-    _shape(name, row, options, launch, stdin)
+    _complete_command(name, row, options, launch, stdin)
     return [launch] if launch.words else []
 
 
@@ -154,7 +154,7 @@ def _run_in_environment(arguments: list[str]) -> list[Launch]:
     return [Launch(words, folder, keeps_environment=False)] if words and is_known(words[0]) else []
 
 
-def _shape(name: str, row: Wrapper, options: dict[str, str], launch: Launch, stdin: str) -> None:
+def _complete_command(name: str, row: Wrapper, options: dict[str, str], launch: Launch, stdin: str) -> None:
     """Where the command is more than the words that are left."""
     words = launch.words
     if name in ("xargs", "parallel"):

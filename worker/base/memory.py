@@ -31,7 +31,7 @@ class Accounts:
     """Measuring costs system calls, so it is on only for loads and replays: a crash is blamed only once it recurs."""
 
     def __init__(self, page: mmap.mmap, settings: Settings, plugins: Sized, segments: Sized) -> None:
-        self._page, self._memory_mb, self._can_be_parted = page, settings.limits.memory_mb, settings.can_be_parted
+        self._page, self._memory_mb, self._can_be_separated = page, settings.limits.memory_mb, settings.can_be_parted
         self._plugins, self._segments = plugins, segments
         self.is_on = False
         self._free_mb = self._memory_mb
@@ -53,10 +53,10 @@ class Accounts:
 
     def measure(self) -> int | None:
         """Before a step that is to be charged. Plugins that would be parted at a shortage need no accounts."""
-        return None if self._would_be_parted() else self.free_mb()
+        return None if self._would_be_separated() else self.free_mb()
 
-    def _would_be_parted(self) -> bool:
-        return self._can_be_parted and len(self._plugins) > 1
+    def _would_be_separated(self) -> bool:
+        return self._can_be_separated and len(self._plugins) > 1
 
     def charge(self, plugin: int, place: Place, free_before_mb: int) -> None:
         holder, taken = (plugin, place[0]), free_before_mb - self.free_mb()
@@ -74,7 +74,7 @@ class Accounts:
 
     def judge_shortage(self, plugin: int, segment: int) -> bool:
         """After that plugin's step. Gives whether the fault is its own; or exits, if a fresh worker would tell more."""
-        if self._would_be_parted():
+        if self._would_be_separated():
             self._exit(SHORT_OF_MEMORY)
         gc.collect()
         free_mb = self.free_mb()
@@ -87,16 +87,16 @@ class Accounts:
             if free_mb < self._room_mb // 2:  # what it keeps would fail the hooks that come after
                 self._exit(1)
             return True
-        if company or not self.is_on or self._hog():
+        if company or not self.is_on or self._holder_of_half():
             self.exit()
         return False
 
-    def _hog(self) -> Holder | None:
+    def _holder_of_half(self) -> Holder | None:
         return next((holder for holder, taken_mb in self._taken.items() if taken_mb >= self._room_mb // 2), None)
 
     def exit(self) -> NoReturn:
         """With the page naming whoever holds half of the memory, if anyone is known to."""
-        if (hog := self._hog()) is None or self._would_be_parted():
+        if (hog := self._holder_of_half()) is None or self._would_be_separated():
             self._exit(SHORT_OF_MEMORY)
         PAGE.pack_into(self._page, 0, 0, *self._largest[hog][1], IN_STEP)
         self._exit(1)

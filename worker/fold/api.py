@@ -134,7 +134,7 @@ class ApiCall(Call):
         if self._hindrance is not None and self._is_awaited and self.owner is not None:
             self.owner.hindrance = self._hindrance
 
-    def report_if_unheeded(self) -> None:
+    def log_if_unawaited(self) -> None:
         if not self._is_awaited and self.error and self.owner and (plugin := self.owner.link.plugin):
             plugin.log(f"an api call that nobody awaited failed: api.{self.method}: {self.error.message}")
 

@@ -8,7 +8,7 @@ from hookfold.protocol.verdict import FailureCause, Outcome, Verdict
 from hookfold.worker.fold.calls import NextCall, Value
 from hookfold.worker.fold.failure import Failure
 from hookfold.worker.fold.recovery import stand_in
-from hookfold.worker.fold.run import Cut, Run, Waiting
+from hookfold.worker.fold.run import RunAborted, Run, Waiting
 from hookfold.worker.fold.stepping import attempt, test_matcher
 
 
@@ -33,12 +33,12 @@ def fold(run: Run) -> Waiting:
         else:
             answer = yield from attempt(run, link.hook)
             if segment.plan.event.ask_yields_to_denial:
-                answer = yield from _held_to_beneath(run, answer)
+                answer = yield from _check_against_beneath(run, answer)
         if isinstance(answer, Value):
             run.settle("passed" if run.last is not None and answer is run.last.result else "returned", answer)
         else:
             yield from _fail(run, answer)
-    except Cut:
+    except RunAborted:
         assert run.aborted
         run.abort_calls(run.aborted, NextCall)
         run.settle("rejected", None, Error("Aborted", run.aborted))
@@ -46,14 +46,14 @@ def fold(run: Run) -> Waiting:
 
 def _fail(run: Run, failure: Failure) -> Waiting:
     link, segment = run.link, run.segment
-    run.failure_cause = failure_cause = _failure_cause(run, failure)
+    run.failure_cause = failure_cause = _cause_of(run, failure)
     if failure_cause is FailureCause.HINDERED:
         failure.message = f"{failure.message} ({run.hindrance})"
     run.failure = failure
     if failure.passing is not None:
         run.last = failure.passing
     called = run.last is not None
-    yield from run.let_calls_stand()
+    yield from run.wait_after_failure()
     if segment.plan.role != "hooks":
         outcome: Outcome = "expired" if failure.kind == "timeout" else "rejected"
         kind = "Hindered" if failure_cause is FailureCause.HINDERED else "ApiError"
@@ -63,14 +63,14 @@ def _fail(run: Run, failure: Failure) -> Waiting:
     if link.handler is not None and (failure.kind != "re-entry" or segment.asks_handler(run.position)):
         answer = yield from attempt(run, link.handler, handling=failure)
         if segment.plan.event.ask_yields_to_denial:
-            answer = yield from _held_to_beneath(run, answer)
+            answer = yield from _check_against_beneath(run, answer)
         if isinstance(answer, Value):
             run.settle("caught", answer, called=called)
             return
         run.handler_failure = None if answer.passing is not None else answer
-        yield from run.let_calls_stand()
+        yield from run.wait_after_failure()
 
-    run.failure_cause = failure_cause = _failure_cause(run, failure)  # its handler may have been hindered too
+    run.failure_cause = failure_cause = _cause_of(run, failure)  # its handler may have been hindered too
     if run.last is not None and run.last.error is not None and not segment.plan.event.streams:
         failure_cause = FailureCause.CORE_RAISED
     stands = verdict.verdict(segment.plan.event, link.fail, failure_cause)
@@ -85,7 +85,7 @@ def _fail(run: Run, failure: Failure) -> Waiting:
     run.settle(outcome, beneath.result, beneath.error, called)
 
 
-def _failure_cause(run: Run, failure: Failure) -> FailureCause:
+def _cause_of(run: Run, failure: Failure) -> FailureCause:
     if failure.passing is not None:
         return FailureCause.CORE_RAISED
     if (mark := run.segment.marks.get(run.position)) is not None and mark.failure_cause is not None:
@@ -108,7 +108,7 @@ def _refuse(run: Run, stands: Verdict, failure_cause: FailureCause, failure: Fai
     run.settle(outcome, answer, called=called)
 
 
-def _held_to_beneath(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
+def _check_against_beneath(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
     """Consult the links beneath where a decision may not hide theirs.
 
     Any link's `ask` gives way to a denial. A link that only tightens fails if it is looser in any other way.

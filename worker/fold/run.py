@@ -21,7 +21,7 @@ from hookfold.worker.fold.plan import Link, Plan
 Waiting = Generator[None, None, None]
 
 
-class Cut(Exception):
+class RunAborted(Exception):
     """The run was aborted."""
 
 
@@ -150,13 +150,13 @@ class Run(Metered):
             self.parked = True
             yield
         if self.aborted:
-            raise Cut
+            raise RunAborted
 
     def wait_for(self, call: Call) -> Waiting:
         while not call.is_ready():
             yield from self.park()
 
-    def let_calls_stand(self) -> Waiting:
+    def wait_after_failure(self) -> Waiting:
         """After a failure. A stream cannot be waited out: its last call goes on, from the chunk just read."""
         self.start_calls()
         if self.just_read is not None:

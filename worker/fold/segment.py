@@ -139,7 +139,7 @@ class Segment:
         self._is_queued = False
         if self._top.done and not self._live:
             for call in self.failed_calls:
-                call.report_if_unheeded()
+                call.log_if_unawaited()
             self.flush()
             self.port.send(done_message(self.id, self._top, self.limits.value_bytes))
             self.port.forget(self)

@@ -19,7 +19,7 @@ from hookfold.worker.fold.calls import Call, NextCall, Stream, Value
 from hookfold.worker.fold.failure import Failure, describe, own_frames
 from hookfold.worker.fold.next import Next
 from hookfold.worker.fold.recovery import fault_at_next_step, remember_timeout
-from hookfold.worker.fold.run import Cut, Run
+from hookfold.worker.fold.run import RunAborted, Run
 
 Body = Coroutine[Any, None, Value | Failure]
 
@@ -73,20 +73,20 @@ def attempt(
                     run.parked = True
                     yield
                 if run.aborted:
-                    raise Cut
+                    raise RunAborted
             elif kind is _Yielded:
                 yield from run.emit(reached.chunk)
             elif reached.is_ready():
                 segment.schedule(run)  # a loop over answered calls must not shut out the pipe
                 yield
                 if run.aborted:
-                    raise Cut
+                    raise RunAborted
             elif not (charged_ms := reached.charged_ms()):
                 yield from run.wait_for(reached)
             elif not (yield from _sleep(run, reached, charged_ms)):
                 _unwind(run, body, next, message := run.overrun())
                 return Failure("timeout", message)
-    except Cut:
+    except RunAborted:
         assert run.aborted
         _unwind(run, body, next, run.aborted)
         raise
