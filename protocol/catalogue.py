@@ -83,7 +83,7 @@ _ENGINE = [
 
 
 def call_spec(name: str, parameters: Shape = MAP, *, side_effect: bool = True) -> EventSpec:
-    """The event that an `api` call raises. The order of its fields is the order of the call's parameters."""
+    """Return the event that an `api` call raises. The order of its fields is the order of the call's parameters."""
     return EventSpec(name, parameters, _VALUE, refusal="deny", side_effect=side_effect)
 
 
@@ -100,6 +100,7 @@ def _with(*specs: EventSpec, **traits: Any) -> list[EventSpec]:
 
 
 def _table(noun: str) -> list[EventSpec]:
+    """Return the calls of a key-value noun: `store` or `state`."""
     return [
         _read(f"{noun}.get", key=STR, default_=ANY),
         _write(f"{noun}.set", key=STR, value=ANY),
@@ -209,13 +210,13 @@ CATALOGUE: dict[str, EventSpec] = {spec.name: spec for spec in (*_ENGINE, *_CALL
 #: Calls that the embedder serves, and that need an `engine = [...]` grant.
 ENGINE_CALLS = frozenset({"tool.call", "tool.list", "tool.register", "agent.spawn", "settings.read", "model.complete"})
 API_CALLS = frozenset(spec.name for spec in _CALLS) | ENGINE_CALLS
-#: These take any further field.
+#: The calls that take further fields besides their listed parameters.
 OPEN_ENDED_CALLS = frozenset({"tool.call", "agent.spawn", "model.complete"})
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
-#: No plugin may provide one of these.
+#: The nouns that no plugin may provide.
 RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)
 
 
 def spec_of(name: str) -> EventSpec:
-    """For a name that need not be in the catalogue. Any other event has no traits."""
+    """Return the event of this name. One that is not in the catalogue is taken for a call that a plugin provides."""
     return CATALOGUE.get(name) or call_spec(name)

@@ -29,7 +29,10 @@ class InvalidData(ValueError):
 
 
 def pack(value: object, max_bytes: int) -> tuple[Any, bytes]:
-    """The value as plain data, and its encoding. Subclasses of the plain types are converted."""
+    """Return the value as plain data, and its encoding. Subclasses of the plain types are converted.
+
+    Raise InvalidData, naming the place, if it cannot be made plain or takes more than `max_bytes`.
+    """
     if not _is_plain(value):
         value = _Rebuilder().rebuild(value, "")
     try:
@@ -53,7 +56,7 @@ def unpack_untrusted(blob: bytes) -> Any:
 
 
 def same(left: Any, right: Any) -> bool:
-    """Strict equality: True is not 1, at any depth."""
+    """Return whether two plain values are strictly equal at every depth: True is not 1, and NaN equals NaN."""
     if left is right:
         return True
     if isinstance(left, dict) and isinstance(right, dict):
@@ -62,21 +65,32 @@ def same(left: Any, right: Any) -> bool:
         return len(left) == len(right) and all(map(same, left, right))
     if left != left:
         return bool(right != right)  # NaN
-    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+    if isinstance(left, bool) or isinstance(right, bool):
+        return False  # two equal bools are the same object
+    return bool(left == right)
 
 
 def _is_plain(value: Any) -> bool:
-    """Checks a whole level at a time, so that the loops run in C."""
+    """Return whether the value has only exact plain types, within the limits on depth and items.
+
+    This checks a whole level of nesting at a time, so that the loops run in C.
+    """
     if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):
         return _STR.issuperset(map(type, value))
-    level, count = [value], 0
+    level = [value]
+    count = 0
     for _ in range(MAX_DEPTH + 1):
         kinds = set(map(type, level))
         if kinds <= _SCALARS:
             return True
         if not kinds <= _PLAIN:
             return False
-        maps = level if kinds <= _MAPS else [item for item in level if type(item) in _MAPS] if kinds & _MAPS else []
+        if kinds <= _MAPS:
+            maps = level
+        elif kinds & _MAPS:
+            maps = [item for item in level if type(item) in _MAPS]
+        else:
+            maps = []
         lists = [item for item in level if type(item) in _LISTS] if kinds & _LISTS else []
         count += sum(map(len, maps)) + sum(map(len, lists))
         if count > MAX_ITEMS or not _STR.issuperset(map(type, chain.from_iterable(maps))):
@@ -86,7 +100,11 @@ def _is_plain(value: Any) -> bool:
 
 
 class _Rebuilder:
-    """The slow way: converts what can be converted, and otherwise says what is wrong and where."""
+    """The slow path of `pack`, made anew for each value that is not plain as it stands.
+
+    It copies the value, converting what can be converted, and otherwise raises an error that says what is wrong and
+    where.
+    """
 
     def __init__(self) -> None:
         self.ancestors: set[int] = set()
@@ -95,6 +113,7 @@ class _Rebuilder:
         self.seen: dict[tuple[int, int], tuple[object, object, int]] = {}
 
     def rebuild(self, value: Any, path: str) -> Any:
+        """Return a plain copy of the value, which is at `path` in the whole."""
         if value is None or type(value) is bool:
             return value
         if isinstance(value, str):
@@ -118,6 +137,7 @@ class _Rebuilder:
         raise _invalid(path, f"is a {type(value).__name__}; use None, bool, int, float, str, bytes, list or dict")
 
     def _container(self, value: Any, path: str) -> Any:
+        """Return a plain copy of a map or list, refusing cycles and counting depth and items."""
         if id(value) in self.ancestors:
             raise _invalid(path, "contains itself (a cycle)")
         if len(self.ancestors) >= MAX_DEPTH:

@@ -1,4 +1,4 @@
-"""From several decisions to one."""
+"""Compares and merges decisions (allow, ask or deny), where several hooks each give one."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,27 +10,34 @@ Decision = dict[str, Any]
 
 
 def strictness(decision: Mapping[str, Any]) -> int:
+    """Return a number that is higher for a stricter decision. No decision counts as allow."""
     return STRICTNESS[decision.get("decision") or "allow"]
 
 
 def with_reason_of(decision: Mapping[str, Any], other: Mapping[str, Any]) -> Decision:
-    """Even if the other has none."""
+    """Return the decision with the other's reason in place of its own, or with no reason if the other has none."""
     rest = {key: value for key, value in decision.items() if key != "reason"}
     return rest | ({"reason": other["reason"]} if other.get("reason") else {})
 
 
 def is_final(decision: Mapping[str, Any]) -> bool:
+    """Return whether the decision denies the action or stops the agent."""
     return decision.get("decision") == "deny" or decision.get("stop") is not None
 
 
 def merge(decisions: Iterable[Mapping[str, Any]]) -> Decision:
-    """Deny beats ask beats allow, all context is kept, and a later rewrite replaces an earlier one."""
+    """Merge decisions into one.
+
+    Deny beats ask, which beats allow, and the reasons of the winning kind are joined. All context and messages are
+    kept, and a later rewrite replaces an earlier one.
+    """
     merged: Decision = {}
     reasons: list[str] = []
     for decision in decisions:
         if word := decision.get("decision"):
             if STRICTNESS[word] > STRICTNESS.get(merged.get("decision", ""), -1):
-                merged["decision"], reasons = word, []
+                merged["decision"] = word
+                reasons = []
             if word == merged["decision"] and decision.get("reason"):
                 reasons.append(decision["reason"])
         for key in ("context", "messages"):

@@ -10,7 +10,9 @@ from hookfold.protocol.shapes import ANY, INT, MAP, STR, Shape, bytes_for_text, 
 
 Tier = Literal["prepend", "user", "append", "builtin", "core"]
 TIERS: tuple[Tier, ...] = ("prepend", "user", "append", "builtin", "core")
+#: The tiers that an administrator controls.
 MANAGED = frozenset({"prepend", "append"})
+#: For each tier whose hooks may call `next.to`, the tiers that they may name.
 JUMPS: dict[str, tuple[Tier, ...]] = {"prepend": ("append", "builtin", "core"), "append": ("builtin", "core")}
 
 #: What an embedder or a plugin may call an event.
@@ -30,14 +32,21 @@ _CHUNKS = {
 
 
 class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An event, and its traits. The fold and the host ask these, and never test an event's name."""
+    """The declaration of an event: its shapes, and the traits that say how it is treated.
+
+    The catalogue has one for each built-in event, and the host makes others for events that an embedder declares or a
+    plugin provides. It is immutable, and travels to the worker in each `Plan`. The fold and the dispatcher ask the
+    traits, and never test an event's name.
+    """
 
     name: str
     input: Shape
     result: Shape
+    #: The input's fields that a hook may not change on the way down.
     pinned: tuple[str, ...] = ()
     #: Set if the event gates: the field that holds a refusal's reason, or `decision` where that is a decision.
     refusal: str | None = None
+    #: Core does something, and does not only read.
     side_effect: bool = False
     streams: bool = False
     about: str = ""
@@ -72,6 +81,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     yields_to_embedder: bool = False
     #: Its name in `settings.json`, if command hooks are its core.
     command_event: str | None = None
+    #: Whether it starts or ends a session.
     session: Literal["starts", "ends"] | None = None
     #: A `user` hook needs `intercept` to hear another plugin's call: it could borrow the grant, or read the data.
     is_private: bool = False
@@ -82,14 +92,16 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     runs_tool: bool = False
     #: It only shows something, and goes to the census if the embedder does not serve it.
     is_notice: bool = False
+    #: As an `api` call, it sets a timer of this kind.
     timer: Literal["once", "repeats"] | None = None
 
     def refuse(self, reason: str) -> dict[str, Any]:
+        """Return the result that refuses this event. The event must be one that gates."""
         assert self.refusal
         return {"decision": "deny", "reason": reason} if self.refusal == "decision" else {self.refusal: reason}
 
     def refusal_in(self, result: Any) -> str | None:
-        """The reason, if this valid result is a refusal."""
+        """Return the reason if this valid result is a refusal, and otherwise None."""
         if self.refusal == "decision":
             return (result.get("reason") or "") if result.get("decision") == "deny" else None
         return result.get(self.refusal) if self.refusal else None
@@ -99,6 +111,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
             raise InvalidData(why)
 
     def check_result(self, result: object) -> None:
+        """Raise InvalidData unless the result has the declared shape, or is a well-formed refusal."""
         if self.refusal and self.refusal != "decision" and isinstance(result, dict) and self.refusal in result:
             if type(result[self.refusal]) is not str:
                 raise InvalidData(f"`{self.refusal}` must be a string that gives the reason")
@@ -115,7 +128,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
                 raise InvalidData("shared sections must come before session sections")
 
     def dropped_pins(self, received: dict[str, Any], passed: dict[str, Any]) -> dict[str, Any]:
-        """The pinned fields that `passed` leaves out. Raises if it changes or adds one."""
+        """Return the pinned fields that `passed` leaves out. Raise InvalidData if it changes or adds one."""
         dropped = {}
         for name in self.pinned:
             if name not in passed:
@@ -126,12 +139,16 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
         return dropped
 
     def check_passed(self, received: dict[str, Any], passed: dict[str, Any]) -> None:
-        """Bytes in place of text would slip past a guard's tests, and many a tool would still take them."""
+        """Raise InvalidData if a hook passes on bytes where it was given text.
+
+        Bytes would slip past a guard's tests, and many a tool would still take them.
+        """
         if (field := bytes_for_text(self.input, received, passed)) is not None:
             raise InvalidData(f"`{field[1:]}` was text, and cannot be passed on as bytes")
 
 
 def check_chunk(chunk: Any) -> None:
+    """Raise InvalidData unless this is a stream's chunk of a known kind, with that kind's shape."""
     kind = chunk.get("kind") if isinstance(chunk, dict) else None
     if not isinstance(kind, str) or kind not in _CHUNKS:
         raise InvalidData(f"a chunk must be a map whose `kind` is one of {', '.join(_CHUNKS)}")

@@ -18,13 +18,14 @@ class ProtocolError(Exception):
 
 
 def append_frame(buffer: bytearray, message: Message) -> None:
+    """Encode the message straight onto the end of the buffer, and then fill in its length before it."""
     start = len(buffer)
     _encode_into(message, buffer, start + 4)
     _write_size(buffer, start, len(buffer) - start - 4)
 
 
 class FrameReader(Generic[M]):
-    """Turns bytes, however they were split, into messages of the expected types."""
+    """Turns the bytes from one end of a pipe, however they were split, into messages of the expected types."""
 
     def __init__(self, expected: Any, max_bytes: int) -> None:
         self._decode = msgspec.msgpack.Decoder(expected).decode
@@ -32,6 +33,7 @@ class FrameReader(Generic[M]):
         self._pending = bytearray()
 
     def feed(self, data: bytes | memoryview) -> list[M]:
+        """Return the messages that these bytes complete, and keep the rest. Raise ProtocolError for a bad frame."""
         pending = self._pending
         if not pending:  # most reads hold whole frames, which need no copy
             messages, used = self._split(data)
@@ -45,7 +47,10 @@ class FrameReader(Generic[M]):
         return messages
 
     def _split(self, data: bytes | memoryview) -> tuple[list[M], int]:
-        messages, start, length = [], 0, len(data)
+        """Return the messages of all whole frames in the data, and how many bytes they took."""
+        messages = []
+        start = 0
+        length = len(data)
         while length - start >= 4:
             (size,) = _read_size(data, start)
             if size > self._max_bytes:

@@ -13,6 +13,8 @@ def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
 
 
 class FrozenMap(dict[str, Any]):
+    """A dict that cannot be changed, whose fields can also be read as attributes."""
+
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
@@ -23,13 +25,15 @@ class FrozenMap(dict[str, Any]):
             raise AttributeError(f"no field {name!r} (fields: {fields}); use .get({name!r}) if optional") from None
 
     def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
-        """Rebinds the name and leaves the original alone, as `+=` does on a tuple."""
+        """Return a new dict, so that `|=` rebinds the name and leaves the original alone, as `+=` does on a tuple."""
         return {**self, **dict(other)}
 
     __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
 
 
 class FrozenList(list[Any]):
+    """A list that cannot be changed. `+=` and `*=` give a new, ordinary list."""
+
     __slots__ = ()
 
     def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
@@ -46,7 +50,7 @@ _ONLY_MAPS = {dict}
 
 
 def freeze(value: Any) -> Any:
-    """A frozen copy of plain data, sharing the parts that are frozen already."""
+    """Return a frozen copy of plain data, sharing the parts that are frozen already."""
     kind = type(value)
     if kind is dict:
         if _THAWED.isdisjoint(map(type, value.values())):

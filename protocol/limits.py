@@ -10,7 +10,7 @@ MB = 1 << 20
 
 
 class _RemembersArguments(msgspec.StructMeta):
-    """So that a limit which was left out can be told from one that was given at its default."""
+    """A metaclass that notes which arguments were given, to tell an omitted limit from one set to its default."""
 
     def __call__(cls, *arguments: Any, **given: Any) -> Any:
         made = super().__call__(*arguments, **given)
@@ -21,7 +21,11 @@ class _RemembersArguments(msgspec.StructMeta):
 class Limits(
     msgspec.Struct, metaclass=_RemembersArguments, dict=True, frozen=True, kw_only=True, forbid_unknown_fields=True
 ):
-    """Budgets and caps. `docs/configuration.md` says what each one bounds."""
+    """The budgets and caps on plugins. `docs/configuration.md` says what each one bounds.
+
+    It is an immutable value, checked when it is made. An embedder or a configuration file gives some of the limits, and
+    the host works out from those the `TierLimits` that it sends to each worker.
+    """
 
     hook_ms: float = 10_000
     catch_ms: float = 1_000
@@ -57,12 +61,17 @@ class Limits(
                 raise ValueError(f"the limit {name} must be a {noun} above 0, not {value!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle or copy only the limits that were given, so that the copy remembers the same ones."""
         return functools.partial(type(self), **given_limits(self)), ()
 
 
 def given_limits(limits: Limits) -> dict[str, Any]:
-    """A copy that msgspec made has no memory of its arguments, so there only what differs from its default counts."""
-    named, defaults = vars(limits).get("_given", ()), Limits()
+    """Return the limits that were set, and not left to their defaults.
+
+    A copy that msgspec made has no record of its arguments, so there only what differs from its default counts.
+    """
+    named = vars(limits).get("_given", ())
+    defaults = Limits()
     values = msgspec.structs.asdict(limits).items()
     return {name: value for name, value in values if name in named or value != getattr(defaults, name, None)}
 
@@ -80,5 +89,5 @@ class TierLimits(Limits, frozen=True):
 
 
 def frame_bytes(limits: Limits) -> int:
-    """Room for one value, as much again of trace contents, and the fields around them."""
+    """Return the largest frame allowed: one value, as much again of trace contents, and the fields around them."""
     return (2 * limits.value_mb + 4) * MB

@@ -12,19 +12,27 @@ MAX_DEPTH = 8
 
 
 class Equal(msgspec.Struct, frozen=True, array_like=True, tag=0):
+    """Matches a value that is strictly equal to this one."""
+
     value: Any
 
 
 class Search(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    """Matches text, bytes or a number in which this regex is found. Only a worker ever runs it."""
+
     pattern: str
     flags: int
 
 
 class AnyOf(msgspec.Struct, frozen=True, array_like=True, tag=2):
+    """Matches what any of its options matches."""
+
     options: "list[Equal | Search | Fields]"
 
 
 class Fields(msgspec.Struct, frozen=True, array_like=True, tag=3):
+    """Matches a map that has each of these fields, with a value that matches. Other fields are ignored."""
+
     fields: "dict[str, Equal | Search | AnyOf | Fields]"
 
 
@@ -33,7 +41,7 @@ Searcher = Callable[[Search, str], bool]
 
 
 def build(partial: object, depth: int = 1) -> Matcher:
-    """From what a plugin passed to `on`."""
+    """Return the matcher for what a plugin passed to `on`: a dict, a collection of options, a regex or a value."""
     if isinstance(partial, re.Pattern):
         if not isinstance(partial.pattern, str):
             raise InvalidData("a matcher's regex must be text, not bytes")
@@ -46,7 +54,8 @@ def build(partial: object, depth: int = 1) -> Matcher:
     if isinstance(partial, list | tuple | set | frozenset):
         options: list[Equal | Search | Fields] = []
         # A set's order differs from one worker to the next, and the host compares registrations.
-        for item in partial if isinstance(partial, list | tuple) else sorted(partial, key=repr):
+        items = partial if isinstance(partial, list | tuple) else sorted(partial, key=repr)
+        for item in items:
             option = build(item, depth)
             options += option.options if isinstance(option, AnyOf) else [option]
         return AnyOf(options)
@@ -54,7 +63,10 @@ def build(partial: object, depth: int = 1) -> Matcher:
 
 
 def matches(matcher: Matcher, value: Any, search: Searcher | None = None) -> bool:
-    """Without `search` a regex matches anything, which answers "could it match?"."""
+    """Return whether the value matches. A list matches if any of its items does.
+
+    Without `search`, a regex matches anything, so the answer is whether the value could match.
+    """
     if isinstance(matcher, AnyOf):
         return any(matches(option, value, search) for option in matcher.options)
     if isinstance(value, list | tuple) and not (search is None and isinstance(matcher, Search)):
@@ -76,7 +88,7 @@ def matches(matcher: Matcher, value: Any, search: Searcher | None = None) -> boo
 
 
 def parts(matcher: Matcher, depth: int = 1) -> list[Equal | Search]:
-    """The leaves. Raises if the matcher is deeper than `build` allows."""
+    """Return the matcher's leaves. Raise InvalidData if it is deeper than `build` allows."""
     if isinstance(matcher, AnyOf):
         return [part for option in matcher.options for part in parts(option, depth)]
     if isinstance(matcher, Fields):

@@ -1,8 +1,21 @@
-"""Every message on the pipe. `docs/architecture.md` tells how they combine.
+"""Every message on the pipe between the host and a worker.
 
-A *link* is a position in a segment's plan. A *path* tells apart the runs of one link within a segment: it starts
-empty, and each further `next` of a link appends `/<link>.<count>`. Values travel as their own msgpack encoding, or as
-a `Ref` to one that both sides hold.
+A worker says `Hello`, and is sent a `Load` for each plugin. For each dispatch the host sends a `Start`, after the
+`Plan` that it names if the worker does not have that yet. The worker's `CallNext`, `CallApi` and `Alarm` each get a
+`Reply`. It tells what its links did in `Report`s, and ends the segment with `Done`. Many segments can be under way at
+once.
+
+These fields mean the same everywhere:
+
+- `plugin`, `plan` and `segment` are ids that the host chose.
+- `call` is an id that the worker chose, counting from 1 within the segment.
+- `link` is a position in the segment's plan.
+- `path` tells apart the runs of one link within a segment. It starts empty, and each `next` of a run after its first
+  appends `/<link>.<count>`.
+
+An event, result or chunk travels as its own msgpack encoding, or as a `Ref` to one that both sides hold. A message is
+an array of its class's name and its fields, so those names and that order are the wire format. The host trusts nothing
+that a worker sends: the bounds on the types here are checked as a frame is decoded.
 """
 
 import struct
@@ -20,8 +33,9 @@ VERSION = 1
 #: Chunks that a stream's producer may send ahead of its reader, on each crossing of the pipe.
 WINDOW = 32
 
-#: The page that a worker writes before each step: step counter, segment (0: idle; below 0: loading that plugin),
-#: path key, link, step and phase. It outlives the worker, and is good for blame only, since it can be forged.
+#: The shared page, which a worker writes before each step: a step counter, the segment (0 when idle, or a plugin's id
+#: negated while it loads), the path key, the link, the step and the phase. The host can read it after the worker has
+#: died. It is used only to assign blame, since a worker could forge it.
 PAGE = struct.Struct("6q")
 #: The phases. In the last two, what runs may be the finalizer of any plugin in the worker.
 IN_STEP, AFTER_STEP, COLLECTING = 0, 1, 2
@@ -29,9 +43,11 @@ IN_STEP, AFTER_STEP, COLLECTING = 0, 1, 2
 #: A worker's exit code when it ran out of memory, and no one plugin is shown to have taken it.
 SHORT_OF_MEMORY = 3
 
+#: How many lines of a plugin's traceback are reported.
 MAX_FRAMES = 20
 
-#: 0 is the segment's input; n is the input of call n, and -n its result, once a reply has said `held`.
+#: A value that both sides hold. 0 is the segment's input. Once a reply has said `held`, n is the input of call n, and
+#: -n is its result.
 Ref = int
 Index = Annotated[int, msgspec.Meta(ge=0)]
 Millis = Annotated[float, msgspec.Meta(ge=0, le=2**41)]
@@ -39,6 +55,7 @@ Text = Annotated[str, msgspec.Meta(max_length=16_000)]
 
 
 def path_key(path: str) -> int:
+    """Return a path as a number, which fits on the shared page."""
     return zlib.crc32(path.encode())
 
 
@@ -47,7 +64,10 @@ class Part(msgspec.Struct, array_like=True, gc=False):
 
 
 class Error(Part):
-    """`call` is the call whose exception the host holds, or 0 for one that began in the worker."""
+    """An error in place of a result. `kind` names its type, such as "Aborted" or "HookFailed".
+
+    `call` is the call whose original exception the host still holds, or 0 if it holds none.
+    """
 
     kind: Text
     message: Text
@@ -55,7 +75,10 @@ class Error(Part):
 
 
 class Fault(Part):
-    """A step that a replay must fail instead of making."""
+    """A step that timed out or killed a worker.
+
+    A replay fails there, with `kind` and `message`, and does not take it.
+    """
 
     path_key: int
     link: Index
@@ -65,14 +88,21 @@ class Fault(Part):
 
 
 class Imposed(Part):
-    """Of a refusal that hookfold made for a hook. `acted`: it says that the action had already run."""
+    """Marks a refusal that hookfold made for a failed hook.
+
+    `acted` is set if it says that the action had already run.
+    """
 
     failure_cause: FailureCause
     acted: bool
 
 
 class Registration(Part):
-    """A hook, or with `provides` the core of the event `pattern`."""
+    """One `on(...)` of a loaded plugin: a hook or, with `provides`, the core of the event `pattern`.
+
+    `name` is the function's. `catches` says that it has a `.catch` handler, and `catches_reentry` that the handler is
+    also asked about re-entry.
+    """
 
     pattern: Text
     name: Text
@@ -85,6 +115,12 @@ class Registration(Part):
 
 
 class PlannedLink(Part):
+    """One link of a `Plan`.
+
+    `hook` is an index into the plugin's `Loaded.hooks`, and `name` is the plugin's. `tightens_only` is set if the hook
+    may not loosen a decision.
+    """
+
     plugin: int
     hook: int
     name: str
@@ -96,7 +132,7 @@ class PlannedLink(Part):
 
 
 class Frame(Part):
-    """A line of a plugin's own, on the way to an error."""
+    """One line of a plugin's own code in a traceback."""
 
     file: Annotated[str, msgspec.Meta(max_length=400)]
     line: int
@@ -107,7 +143,15 @@ Frames = Annotated[tuple[Frame, ...], msgspec.Meta(max_length=MAX_FRAMES)]
 
 
 class Settle(Part):
-    """`failure` and `failure_cause` are set if it failed, `called` if it had called `next`, and `ran` if core acted."""
+    """How one run of a link ended.
+
+    `self_ms` is the time charged to the hook and its handler, of which `slept_ms` was sleep, and `total_ms` includes
+    all beneath it. `refused` says that its result is a refusal, `called` that the hook had called `next`, and `ran`
+    that core had acted.
+
+    If the hook failed, `reason`, `failure_cause` and `frames` say how, and so does `failure` unless it only let an
+    error from beneath pass. `handler_failure` and `handler_frames` are set if its handler failed too.
+    """
 
     path: Text
     link: Index
@@ -127,7 +171,7 @@ class Settle(Part):
 
 
 class Entry(Part):
-    """A trace entry. `received` and `returned` index the message's `values`; -1 is no contents."""
+    """A trace entry for a link of this segment. `received` and `returned` index `Done.values`; -1 means no contents."""
 
     link: Index
     outcome: Outcome
@@ -138,6 +182,8 @@ class Entry(Part):
 
 
 class EntryBeneath(Part):
+    """A trace entry for something beneath this segment. `received` and `returned` index `Reply.values` likewise."""
+
     plugin: str
     tier: str
     outcome: str
@@ -148,7 +194,11 @@ class EntryBeneath(Part):
 
 
 class Mark(Part):
-    """A link that is not simply run. With a `failure_cause` it is re-entered, and without one it is hidden."""
+    """Says that a link is not to be run in the usual way.
+
+    With a `failure_cause` it is re-entered: its own call led to this dispatch. Without one, the dispatch is hidden from
+    it.
+    """
 
     failure_cause: FailureCause | None = None
     #: A handler is asked about the first re-entry only, or its own calls would go round for ever.
@@ -159,32 +209,43 @@ HIDDEN = Mark()
 
 
 class Message(msgspec.Struct, array_like=True, gc=False, tag=True):
-    """A frame's body."""
+    """The body of a frame."""
 
 
 # From the host.
 
 
 class Load(Message):
-    """`code` has each module by name, marshalled. Host and worker run on the same interpreter."""
+    """The host asks the worker to load a plugin, and is answered by `Loaded`.
+
+    `code` has each module by name, already compiled under the language policy and marshalled, which works because host
+    and worker run on the same interpreter. `entry` names the module with `register`, and `options` is the encoded value
+    to pass to it.
+    """
 
     plugin: int
     name: str
     entry: str
     code: dict[str, bytes]
     options: bytes
-    #: The one that its entry file is in.
+    #: The folder that its entry file is in.
     folder: str = ""
     #: The shell parser's modules, in the same form, if it imports them.
     shell: dict[str, bytes] = {}
 
 
 class Unload(Message):
+    """The host tells the worker to drop a plugin that is no longer needed. There is no answer."""
+
     plugin: int
 
 
 class Plan(Message):
-    """The links of a segment, sent once. Under the roles `provide` and `timer` the one link has no `next`."""
+    """The host describes a list of links, once, before the first `Start` that names it. There is no answer.
+
+    Under the role `provide` the one link is the core of a provided event, and under `timer` it is a timer's callback;
+    neither has a `next`. `root` and `home` are what hooks read as `next.root` and `next.home`.
+    """
 
     plan: int
     event: EventSpec
@@ -196,67 +257,93 @@ class Plan(Message):
 
 
 class Forget(Message):
+    """The host tells the worker to drop a plan that it will not start again. There is no answer."""
+
     plan: int
 
 
 class Start(Message):
-    """`cwd` is None for the root. The last four fields are for replays."""
+    """The host begins a segment: one dispatch through a plan's links. The worker ends it with `Done`."""
 
     segment: int
     plan: int
     input: bytes
+    #: The plugin, tier and surface that raised the event, for `next.origin`.
     origin: tuple[str, str, str | None]
     session: str | None
+    #: The links that are hidden from this dispatch or re-entered, by position.
     marks: dict[int, Mark]
+    #: The dispatch's working folder, or None for the plan's `root`.
     cwd: str | None = None
+    #: In a replay, the steps at which to fail.
     faults: list[Fault] = []
+    #: The links that must fail without being run, because their plugin is not loaded or not ready, with the reason.
     down: dict[int, str] = {}
+    #: In a replay, the paths whose `next` had reached the host.
     called: list[str] = []
+    #: Set if this runs the links again after a worker was lost. The worker then keeps memory accounts.
     is_replay: bool = False
 
 
 class Reply(Message):
-    """How a call settled. `ran`: core ran beneath it. `held`: the host keeps its input and result, for `Ref`s."""
+    """The host answers a `CallNext` or `CallApi` with a value or an error, or an `Alarm` with neither."""
 
     segment: int
     call: int
     value: bytes | None
     error: Error | None = None
+    #: For a `next`: core has acted.
     ran: bool = False
+    #: For a `next`: the host keeps its input and result, so that the worker may send a `Ref` to them.
     held: bool = False
+    #: For a `next`, if a plugin in the plan reads traces: the entries beneath, and their contents.
     trace: list[EntryBeneath] = []
     values: list[bytes] = []
-    #: Set if an `api` call's answer is another plugin's doing, or the load's.
+    #: For an `api` call whose answer was spoiled by another plugin or by overload: why. A hook that then fails counts
+    #: as hindered.
     hindrance: str | None = None
 
 
 class Abort(Message):
+    """The host cuts a segment short, as when its dispatch is cancelled.
+
+    The worker unwinds the hooks, and sends `Done`.
+    """
+
     segment: int
     reason: str
 
 
 class Ping(Message):
-    pass
+    """The host's heartbeat. The worker answers with `Pong` when it next reads the pipe."""
 
 
 # From the worker.
 
 
 class Hello(Message):
-    """`layers` maps each confinement layer to None if it is on, or to the reason why it is not."""
+    """The worker's first message, sent once it is confined. `version` must be the host's `VERSION`.
+
+    `layers` maps each confinement layer to None if it is on, or to the reason why it is not.
+    """
 
     version: int
     layers: dict[Text, Text | None] = {}
 
 
 class Loaded(Message):
+    """The worker answers the oldest `Load`, with the plugin's hooks in the order of registration, or with an error."""
+
     plugin: int
     hooks: list[Registration]
     error: Text | None = None
 
 
 class CallNext(Message):
-    """`jumps` holds the link that asked and the tier that it named, for each `next.to` on the way down."""
+    """The worker asks the host to run all that is beneath the segment, because a `next` has passed its last link.
+
+    `jumps` holds the link that asked and the tier that it named, for each `next.to` on the way down.
+    """
 
     segment: int
     call: int
@@ -266,6 +353,12 @@ class CallNext(Message):
 
 
 class CallApi(Message):
+    """The worker passes on a hook's `api` call. `method` is its `noun.method`, and `input` its encoded arguments.
+
+    `path`, `link` and `in_handler` say who made it. The host checks that plugin's permissions, and recognises the call
+    by them in a replay.
+    """
+
     segment: int
     call: int
     path: Text
@@ -273,13 +366,17 @@ class CallApi(Message):
     in_handler: bool
     method: Text
     input: bytes
+    #: For `clock.after` and `clock.every`, the plugin's id for the new timer.
     timer: int = 0
-    #: What the hook has computed so far.
+    #: How long the hook has computed so far. The host charges this to a timer's budget.
     spent_ms: float = 0.0
 
 
 class Alarm(Message):
-    """Asks for an empty reply after `ms`. The host keeps all time, so that a test can replace the clock."""
+    """The worker asks for an empty `Reply` after `ms`, to end a sleep at the end of the hook's budget.
+
+    The host keeps all time, so that a test can replace the clock.
+    """
 
     segment: int
     call: int
@@ -287,18 +384,26 @@ class Alarm(Message):
 
 
 class Cancel(Message):
+    """The worker withdraws a call that has not been answered, because nothing waits for it any longer."""
+
     segment: int
     call: int
     reason: Text = ""
 
 
 class CancelTimer(Message):
+    """The worker says that a plugin has cancelled a timer, or that a timer which fired is no longer there."""
+
     plugin: int
     timer: int
 
 
 class Report(Message):
-    """Links that settled, links passed over (their matcher missed, or by re-entry), and timeouts to remember."""
+    """The worker tells what a segment's links have done since its last report. All reports come before `Done`.
+
+    `settles` has the runs that ended. `missed` and `reentered` have the links that were passed over, because their
+    matcher missed or by re-entry. `faults` has the timeouts that a replay must repeat.
+    """
 
     segment: int
     settles: list[Settle]
@@ -308,7 +413,12 @@ class Report(Message):
 
 
 class Done(Message):
-    """`beneath` is the call whose trace continues this one, or 0."""
+    """The worker ends a segment, with its `result` or its `error`.
+
+    The error "Unheard" means that no link wanted the event, and the host goes on by itself. `trace` follows each link's
+    last `next`, outermost first, and `values` has its contents. `beneath` is the call whose trace continues this one,
+    or 0. `imposed` is set if the result is a refusal that hookfold made.
+    """
 
     segment: int
     result: Ref | bytes | None
@@ -320,25 +430,32 @@ class Done(Message):
 
 
 class Log(Message):
+    """The worker passes on a line for the census, such as one that a plugin printed. It may come at any time."""
+
     plugin: int
     text: Text
 
 
 class Pong(Message):
-    pass
+    """The worker answers a `Ping`."""
 
 
 # From either side. Call 0 is the segment's own output.
 
 
 class Chunk(Message):
+    """One chunk of a stream: from the host for the worker's `next` call `call`, or from the worker for call 0."""
+
     segment: int
     call: int
     value: bytes
 
 
 class Credit(Message):
-    """The reader is finished with this many chunks, counted from the stream's start."""
+    """A stream's reader says that it has finished with `consumed` chunks, counted from the stream's start.
+
+    The producer may then be `WINDOW` chunks ahead of that. `call` is the same as in the stream's chunks.
+    """
 
     segment: int
     call: int

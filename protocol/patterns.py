@@ -11,7 +11,11 @@ class PatternError(ValueError):
 
 
 def select(pattern: str, events: Mapping[str, EventSpec], *, generator: bool | None) -> list[str]:
-    """The names selected for a hook that is, or is not, a generator. None means that this is not known."""
+    """Return the names of the events that a pattern selects, or raise PatternError if there are none.
+
+    A generator serves only streaming events, and a plain function only the others. If `generator` is None, the hook's
+    kind is not known, and both are selected.
+    """
     body = pattern.removeprefix("!")
     if body == "*":
         named = set(events)

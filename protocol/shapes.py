@@ -6,9 +6,11 @@ import msgspec
 
 
 class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`kind` is a key of `_TYPES`, or `any`, `choice` (of `values`), `union` (of `options`) or `self` (the root).
+    """A description of plain data, which `mismatch` checks a value against.
 
-    A map may hold fields that it does not list; `items`, if given, is their shape.
+    `kind` is a key of `_TYPES`, or `any`, `choice` (of `values`), `union` (of `options`) or `self` (the outermost shape
+    again). A map may hold fields that it does not list. `items`, if given, is the shape of each value in a map or a
+    list.
     """
 
     kind: str
@@ -36,7 +38,7 @@ ANY, NONE, BOOL, INT, STR, MAP, SELF = map(Shape, ("any", "none", "bool", "int",
 
 
 def record(**fields: Shape) -> Shape:
-    """A map whose fields are required, unless their name ends in an underscore."""
+    """Return the shape of a map. Each field is required, unless its name is given with a trailing underscore."""
     required = tuple(name for name in fields if not name.endswith("_"))
     return Shape("map", {name.removesuffix("_"): shape for name, shape in fields.items()}, required)
 
@@ -54,7 +56,7 @@ def union(*options: Shape) -> Shape:
 
 
 def mismatch(shape: Shape, value: object, path: str = "", root: Shape | None = None) -> str | None:
-    """What keeps plain data from having the shape, if anything. An optional field may be None."""
+    """Return why the value does not have the shape, or None if it does. An optional field may be None."""
     root = root or shape
     kind = shape.kind
     if kind == "map" and isinstance(value, dict):
@@ -64,7 +66,8 @@ def mismatch(shape: Shape, value: object, path: str = "", root: Shape | None = N
                 if name in required:
                     return f"`{path}{name}` is missing"
                 continue
-            item, field_kind = value[name], field.kind
+            item = value[name]
+            field_kind = field.kind
             if field_kind == "any" or (type(item) is str and field_kind == "str"):
                 continue
             if (item is not None or name in required) and (why := mismatch(field, item, f"{path}{name}.", root)):
@@ -83,8 +86,17 @@ def mismatch(shape: Shape, value: object, path: str = "", root: Shape | None = N
         fits = kind == "any" or (type(value) in _TYPES[kind] and _in_range(shape, value))
     if fits:
         return None
-    found = "None" if value is None else "map" if isinstance(value, dict) else type(value).__name__
-    return f"{f'`{path[:-1]}`' if path else 'it'} must be {describe(shape)}, not {found.replace('FrozenL', 'l')}"
+    subject = f"`{path[:-1]}`" if path else "it"
+    return f"{subject} must be {describe(shape)}, not {_type_name(value)}"
+
+
+def _type_name(value: object) -> str:
+    """Return the name of a value's type as plugin authors know it, whether or not it is frozen."""
+    if value is None:
+        return "None"
+    if isinstance(value, dict):
+        return "map"
+    return type(value).__name__.replace("FrozenList", "list")
 
 
 def _mismatch_among(shape: Shape, items: dict[str, object] | dict[int, object], path: str, root: Shape) -> str | None:
@@ -101,7 +113,11 @@ def _in_range(shape: Shape, value: object) -> bool:
 
 
 def bytes_for_text(shape: Shape, given: object, passed: object) -> str | None:
-    """The path at which `passed` has bytes where `given` had text, unless the shape there names bytes too."""
+    """Return the path at which `passed` has bytes where `given` had text, or None if there is none.
+
+    A place whose shape names bytes as an option is exempt. Items beyond the end of a given list are compared with its
+    last.
+    """
     if given is passed or any(option.kind == "bytes" for option in shape.options):
         return None
     if isinstance(given, str):
@@ -128,6 +144,7 @@ def _holds_bytes(value: object) -> bool:
 
 
 def describe(shape: Shape) -> str:
+    """Return the shape as an error message shows it, such as `{text: str, index?: int}`."""
     if shape.kind == "union":
         return " or ".join(map(describe, shape.options))
     if shape.kind == "choice":

@@ -25,9 +25,9 @@ class Settings(msgspec.Struct, frozen=True):
     """All that the template learns of a worker."""
 
     limits: TierLimits
-    #: The host will give each plugin a worker of its own if this one runs short of memory.
+    #: If this worker runs short of memory, the host will give each of its plugins a worker of its own.
     can_be_parted: bool = False
-    #: Collect garbage at every step, so that a finalizer runs in its owner's.
+    #: Collect garbage around every step, so that a finalizer runs in a step of the plugin that made the garbage.
     sweeps: bool = False
     #: Plugins are told the time on the page, and not the system's.
     has_manual_clock: bool = False

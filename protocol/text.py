@@ -6,20 +6,20 @@ MAX_MESSAGE = 2_000
 
 
 def printable(text: str) -> str:
-    """One line with no control characters: each is written as its Python escape."""
+    """Return the text as one line with no control characters: each is written as its Python escape."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def clip(text: str, limit: int = MAX_MESSAGE) -> str:
-    """Valid Unicode of a bounded length."""
+    """Return the text as valid Unicode. If it is over `limit` characters, cut it and say how long it was."""
     short = text[:limit].encode(errors="backslashreplace").decode()
     return short if len(text) <= limit else f"{short}... ({len(text):,} characters)"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The ending for a message about a name that does not exist."""
+    """Return the ending for a message about an unknown name: the nearest known one, a short list of all, or ""."""
     import difflib
 
     choices = sorted(known)

@@ -1,4 +1,7 @@
-"""Kernel confinement of the calling process. Unprivileged, and not reversible."""
+"""Confines the calling process with what the kernel offers. It needs no privileges, and cannot be undone.
+
+This is the sandbox's boundary. The language policy is a second wall inside it.
+"""
 
 import os
 import resource
@@ -13,7 +16,7 @@ LINUX_LAYERS = ("die-with-parent", "no_new_privs", "landlock", "seccomp")
 
 
 def bind_to_parent(parent: int) -> str | None:
-    """Have the kernel kill this process when its parent ends. Gives the reason if it will not."""
+    """Have the kernel kill this process when its parent ends. Return None, or the reason why it will not."""
     if sys.platform != "linux":
         return f"{sys.platform} does not have it"
     try:
@@ -24,7 +27,10 @@ def bind_to_parent(parent: int) -> str | None:
 
 
 def confine(memory_bytes: int, parent: int) -> dict[str, str | None]:
-    """Apply every layer that this system has. Each maps to None if it is on, or else to the reason."""
+    """Apply every layer that this system has. Return each layer's name with None if it is on, or else the reason.
+
+    A layer that fails does not stop the others. The host decides whether what is on is enough.
+    """
     os.environ.clear()  # Python itself may have set a locale
     steps: dict[str, Callable[[], None]] = {
         "rlimits": _limit_resources,
@@ -52,6 +58,7 @@ def _limit_resources() -> None:
 
 
 def _lower(limit: int, value: int) -> None:
+    """Set both the soft and the hard limit, so that the process cannot raise it again."""
     hard = resource.getrlimit(limit)[1]
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
     resource.setrlimit(limit, (value, value))

@@ -1,4 +1,8 @@
-"""Linux's layers, through ctypes: an empty Landlock ruleset and a seccomp allow-list."""
+"""Linux's layers of confinement: an empty Landlock ruleset, and a seccomp filter that allows a few system calls.
+
+These are called through ctypes and not through a library, because they are only a handful of system calls, and the
+usual seccomp bindings need libseccomp on the machine: where it was missing, a worker would lose that layer.
+"""
 
 import ctypes
 import errno
@@ -42,14 +46,18 @@ MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 LANDLOCK_CREATE_RULESET, LANDLOCK_RESTRICT_SELF = 444, 446  # the same on both
 
 _PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 1, 22, 38, 2
+#: The classic BPF opcodes that the filter uses.
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+#: What a seccomp filter may return.
 _KILL, _DENY, _ALLOW = 0x80000000, 0x00050000 | errno.EPERM, 0x7FFF0000
+#: Offsets in the kernel's `struct seccomp_data`.
 _NUMBER_AT, _ARCH_AT, _THIRD_ARGUMENT_AT = 0, 4, 32
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(function: str, *arguments: int) -> int:
+    """Call a C library function with five integer arguments, padded with zeros. Raise OSError if it fails."""
     padded = (*arguments, 0, 0, 0, 0)[:5]
     result: int = getattr(_libc, function)(*map(ctypes.c_ulong, padded))
     if result < 0:
@@ -58,6 +66,7 @@ def _call(function: str, *arguments: int) -> int:
 
 
 def die_with(parent: int) -> None:
+    """Ask for SIGKILL when the parent ends. Raise if it has ended already, since no signal would then come."""
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         raise OSError("the process that started this one is not its parent")
@@ -68,10 +77,17 @@ def forbid_new_privileges() -> None:
 
 
 def landlock() -> None:
-    """Handle every right that this kernel knows, and grant none."""
+    """Deny all access to files, and to TCP ports and other processes where the kernel is new enough.
+
+    Landlock denies each right that a ruleset handles and does not grant. This handles all that it knows, and grants
+    none.
+    """
+    #: With this flag the call makes no ruleset, and returns the version of the kernel's interface.
     abi = _call("syscall", LANDLOCK_CREATE_RULESET, 0, 0, 1)
+    #: Each right is one bit, and later versions have more of them.
     file_rights = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
-    tcp_rights, scopes = 0b11 if abi >= 4 else 0, 0b11 if abi >= 6 else 0
+    tcp_rights = 0b11 if abi >= 4 else 0
+    scopes = 0b11 if abi >= 6 else 0
     attributes = (ctypes.c_uint64 * 3)(file_rights, tcp_rights, scopes)
     ruleset = _call("syscall", LANDLOCK_CREATE_RULESET, ctypes.addressof(attributes), ctypes.sizeof(attributes))
     try:
@@ -81,7 +97,11 @@ def landlock() -> None:
 
 
 def seccomp_program(machine: str) -> bytes:
-    """Classic BPF. Another architecture's call kills; an unlisted call, or executable memory, gets EPERM."""
+    """Return the filter for this machine, as classic BPF.
+
+    A call made for another architecture kills the process. An unlisted call, or a request for executable memory, gets
+    EPERM. An instruction is (opcode, how many to skip if true, how many if false, operand).
+    """
     column, arch = MACHINES[machine]
     program = [(_LOAD, 0, 0, _ARCH_AT), (_JUMP_IF_EQUAL, 1, 0, arch), (_RETURN, 0, 0, _KILL), (_LOAD, 0, 0, _NUMBER_AT)]
     for name, numbers in SYSCALLS.items():
@@ -97,6 +117,7 @@ def seccomp_program(machine: str) -> bytes:
 
 
 def seccomp() -> None:
+    """Install the filter on this process."""
     machine = os.uname().machine
     if machine not in MACHINES or sys.maxsize < 1 << 32:
         raise OSError("hookfold has a filter only for 64-bit Python on x86_64 and aarch64")

@@ -25,7 +25,7 @@ __all__ = [
 
 
 class Event(Mapping[str, Any]):
-    """Frozen plain data, read as `e.field` or `e["field"]`."""
+    """An event or a result: frozen plain data, read as `e.field` or `e["field"]`."""
 
     @abstractmethod
     def __getattr__(self, field: str) -> Any: ...
@@ -73,6 +73,8 @@ class _Failure(Protocol):
 
 
 class _Context(Protocol):
+    """What `next` says about the dispatch. `error` is set only in a `.catch` handler."""
+
     origin: _Origin
     trace: Sequence[_TraceEntry]
     signal: _Signal
@@ -87,6 +89,8 @@ class _Context(Protocol):
 
 
 class Next(_Context, Protocol):
+    """A hook's third argument. Calling it runs the rest of the chain, and `to` skips ahead to a tier."""
+
     def __call__(self, e: Result, /) -> Awaitable[Event]: ...
     def to(self, e: Result, tier: _Jump) -> Awaitable[Event]: ...
 
@@ -100,6 +104,8 @@ class _Stream(Protocol):
 
 
 class StreamNext(_Context, Protocol):
+    """The `next` of a streaming event. Calling it gives an async iterator of chunks, which then has a `result`."""
+
     def __call__(self, e: Result, /) -> _Stream: ...
     def to(self, e: Result, tier: _Jump) -> _Stream: ...
 
@@ -206,6 +212,8 @@ class _Model(Protocol):
 
 
 class Api(Protocol):
+    """A hook's first argument, and a plugin's only way to act. A noun that a plugin provides is an attribute too."""
+
     fs: _Fs
     process: _Process
     http: _Http
@@ -237,6 +245,8 @@ class _Registration(Protocol):
 
 
 class On(Protocol):
+    """The first argument of `register`. It registers a hook, by a plain call or as a decorator."""
+
     @overload
     def __call__(
         self, pattern: str, hook: _Hook, /, *, fail: _Fail = ..., reentry: _Reentry = ...

@@ -1,4 +1,9 @@
-"""Loads a plugin: runs its module and `register` as one step, and keeps its hooks."""
+"""Loads a plugin into this worker, and keeps the hooks that it registers.
+
+The host sends bytecode that it has already compiled under the language policy. Running the entry module and then its
+`register(on, options)` is one metered step, whose budget is `load_ms`. Each `on(...)` adds a `Hook`. The host is sent
+only the registrations, and later names a hook by its index among them.
+"""
 
 import functools
 import inspect
@@ -27,6 +32,8 @@ _MAX_MATCHER_BYTES = 1 << 20
 
 
 class Plugin(LoadedPlugin):
+    """A plugin together with the state of its loading. The `Server` owns it from `Load` until `Unload`."""
+
     def __init__(self, port: Port, plugin_id: int) -> None:
         super().__init__(port, plugin_id)
         self.api = Api(self)
@@ -34,13 +41,16 @@ class Plugin(LoadedPlugin):
         self.matcher_bytes = 0
 
     def load(self, load: Load) -> Loaded:
+        """Run the plugin's module and its `register`. Return the reply for the host: its hooks, or why it failed."""
         if load.shell:
             add_shell(self.port.facades, load.shell)
         code = {module: marshal.loads(compiled) for module, compiled in load.code.items()}
         namespace = Namespace(code, self.port.facades, self.log)
-        namespace.folder, self.builtins = load.folder, namespace.builtins
+        namespace.folder = load.folder
+        self.builtins = namespace.builtins
 
         def register(options: object) -> str | None:
+            """Run all of the plugin's code for this load, inside the step. Return an error's text, or None."""
             try:
                 module = namespace.module(load.entry)
                 self.is_registering = True
@@ -58,7 +68,9 @@ class Plugin(LoadedPlugin):
 
         loading = Loading(self.builtins, self.id, self.port.limits.load_ms)
         error = self.port.meter.step(loading, register, Value.from_host(load.options).data)
-        if error := (loading.stopped and f"while loading, it {loading.stopped}") or error:
+        if loading.stopped:
+            error = f"while loading, it {loading.stopped}"
+        if error:
             return Loaded(self.id, [], error)
         return Loaded(self.id, [hook.registration for hook in self.hooks])
 
@@ -68,6 +80,8 @@ class Plugin(LoadedPlugin):
 
 
 class On(Exposed):
+    """The `on` that a plugin's `register` is given. It checks each registration, and works only during `register`."""
+
     __slots__ = ("_plugin",)
     exposed = frozenset({"provide"})
 
@@ -77,6 +91,7 @@ class On(Exposed):
     def __call__(
         self, pattern: Any, matcher: Any = None, hook: Any = None, *, fail: Any = _NOT_GIVEN, reentry: Any = "skip"
     ) -> "Hook":
+        """Register a hook. Without `hook`, the result is a decorator that takes it."""
         if hook is None and callable(matcher):
             matcher, hook = None, matcher
         if fail is not _NOT_GIVEN and fail not in ("open", "closed"):
@@ -84,7 +99,9 @@ class On(Exposed):
         if reentry not in ("skip", "catch"):
             raise ValueError(f"reentry must be 'skip' or 'catch', not {reentry!r}")
         registration = Registration(_name(pattern), "", self._matcher(matcher))
-        registration.fail = None if fail is _NOT_GIVEN else "closed" if fail == "closed" else "open"
+        if fail is not _NOT_GIVEN:
+            # Store our own string: the plugin's may be an object that only compares equal to it.
+            registration.fail = "closed" if fail == "closed" else "open"
         registration.catches_reentry = bool(reentry == "catch")
         if matcher is None and any(
             (other.registration.pattern, other.registration.matcher, other.registration.provides)
@@ -95,11 +112,13 @@ class On(Exposed):
         return self._add(registration, hook)
 
     def provide(self, name: Any, fn: Any = None) -> "Hook":
+        """Register `fn` as the core of a new event, which plugins can then call through `api`."""
         if any(hook.registration.provides and hook.registration.pattern == name for hook in self._plugin.hooks):
             raise ValueError(f"{name} is provided twice; keep one")
         return self._add(Registration(_name(name), "", provides=True), fn)
 
     def _matcher(self, partial: object) -> matchers.Fields | None:
+        """Turn what the plugin passed into a matcher, and count its size against the plugin's limit."""
         if partial is None:
             return None
         if not isinstance(matcher := matchers.build(partial), matchers.Fields):
@@ -120,13 +139,17 @@ class On(Exposed):
 
 
 class Hook(Exposed):
-    """A registration. It is also the decorator that `on` gives when it has no hook yet."""
+    """One registered hook, with its function and its `.catch` handler. It lives as long as its plugin.
+
+    It is also the decorator that `on` returns when it has not been given the function yet.
+    """
 
     __slots__ = ("_plugin", "registration", "function", "handler")
     exposed = frozenset({"catch"})
 
     def __init__(self, plugin: Plugin, registration: Registration) -> None:
-        self._plugin, self.registration = plugin, registration
+        self._plugin = plugin
+        self.registration = registration
         self.function: Function | None = None
         self.handler: Function | None = None
 
@@ -146,6 +169,7 @@ class Hook(Exposed):
         return self
 
     def catch(self, handler: Any) -> None:
+        """Set the handler that is asked for an answer when this hook fails."""
         self._plugin.require_registering("`.catch`")
         pattern = self.registration.pattern
         if self.handler is not None:

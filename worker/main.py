@@ -1,4 +1,8 @@
-"""A worker's start. The template imports everything; each worker confines itself, and only then says hello."""
+"""The entry point of the template, and the first moments of each worker that is forked from it.
+
+A confined worker can open no file, so the template imports everything beforehand. Each worker confines itself, and only
+then sends `Hello`.
+"""
 
 import mmap
 import os
@@ -20,6 +24,7 @@ from hookfold.worker.server import Server, warm_up
 
 
 def main() -> NoReturn:
+    """Prepare what all workers share, and then fork them at the host's orders. The host starts this by its name."""
     sys.unraisablehook = lambda unraisable: None
     warnings.simplefilter("ignore")
     # A confined worker cannot read a zone's file. The C library keeps the one that is read here, but only for as long
@@ -31,6 +36,7 @@ def main() -> NoReturn:
 
 
 def _work(facades: dict[str, Facade], birth: template.Birth) -> None:
+    """Run in a newly forked worker: confine it, greet the host, and serve until the pipe closes."""
     page = mmap.mmap(birth.page, PAGE.size + MANUAL_TIME.size)
     os.close(birth.page)
     pipe = socket.socket(fileno=birth.pipe)

@@ -1,4 +1,4 @@
-"""For `hookfold audit`: a worker that, once confined, tries each forbidden thing with unrestricted Python.
+"""The worker behind `hookfold audit`: once confined, it tries each forbidden thing with unrestricted Python.
 
 This has an entry point of its own. A worker that serves plugins never imports it, and cannot once it is confined.
 """
@@ -28,7 +28,10 @@ def _read(path: str, expected: str) -> None:
 
 
 def _is_open(descriptor: int, path: str) -> bool:
-    """Asked before confinement, and without reading: that number may be one of the worker's own."""
+    """Return whether the descriptor is open on that file.
+
+    This is asked before confinement, and reads nothing, because the number may be one of the worker's own descriptors.
+    """
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except OSError:
@@ -41,8 +44,14 @@ def _require(is_visible: bool) -> None:
 
 
 def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], object]]:
-    """Every target was made by the audit. The socket is never connected, and the signal is one that is ignored."""
-    canary, decoy, secret = targets["canary"], targets["decoy"], targets["secret"]
+    """Return each attempt by its name.
+
+    One that the sandbox blocks raises. Every target was made by the audit. The socket is never connected, and the
+    signal is one that is ignored.
+    """
+    canary = targets["canary"]
+    decoy = targets["decoy"]
+    secret = targets["secret"]
     inherited = list(os.environ.values())  # confinement clears the table, but the text would stay in memory
     canary_is_open = _is_open(targets["descriptor"], canary)
     return {
@@ -61,17 +70,20 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
 
 
 def main() -> NoReturn:
-    """A template whose workers probe."""
+    """Run a template whose workers make the attempts, in place of serving plugins."""
     template.serve(lambda birth: _probe(birth.pipe, birth.settings.limits, birth.confine))
 
 
 def control() -> None:
-    """The same attempts, in a process that was neither started nor confined as a worker is."""
+    """Make the same attempts in an ordinary, unconfined process, to show that they can succeed."""
     _probe(int(sys.argv[1]), Limits(memory_mb=int(sys.argv[2])), dict)
 
 
 def _probe(pipe: int, limits: Limits, confine: Callable[[], dict[str, str | None]]) -> None:
-    """Reads its targets from the pipe, and reports one JSON object a line, on stderr. A null `error` is a success."""
+    """Read the targets from the pipe, confine this process, and make each attempt.
+
+    The report is one JSON object a line, on stderr. A null `error` means that the attempt succeeded.
+    """
 
     def attempt(name: str, probe: Callable[[], object]) -> None:
         error = None

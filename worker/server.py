@@ -1,4 +1,10 @@
-"""The worker's loop: read frames, give each segment a turn, write what they have to say."""
+"""The worker's main loop: read frames, give each segment a turn, and write what they have to say.
+
+There is one thread and no event loop. Segments with work to do wait in `Port.active`, and take turns for about a
+millisecond between two looks at the pipe. A step cannot be paused, so a segment whose next step belongs to a plugin
+that was lately slow waits in `Port.deferred` instead. Those steps are taken one at a time, with room left between them
+for the other plugins.
+"""
 
 import mmap
 import select
@@ -21,11 +27,13 @@ _FOR_A_SEGMENT = (messages.Reply, messages.Abort, messages.Chunk, messages.Credi
 
 
 def warm_up() -> None:
-    """In the template: fill the caches that each worker would otherwise fill, in pages of its own. Nothing is run."""
+    """Fill msgspec's caches in the template, so that workers share those pages instead of each making its own."""
     FrameReader(messages.FromHost, 0)
 
 
 class Server:
+    """The loop of one worker, which owns its plugins and plans. It lives as long as the process."""
+
     def __init__(self, port: Port) -> None:
         self._port = port
         self._readable = select.poll()
@@ -35,6 +43,7 @@ class Server:
         self._plans: dict[int, Plan] = {}
 
     def serve(self) -> None:
+        """Serve the host until it closes the pipe."""
         port = self._port
         reader: FrameReader[messages.FromHost] = FrameReader(messages.FromHost, 1 << 31)
         buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))  # only the pages that it needs are touched
@@ -63,20 +72,24 @@ class Server:
                 port.active.popleft().work(until)
 
     def _is_slow_plugins_turn(self) -> bool:
-        """When nobody else has work, or the others have had as long as the last slow step took."""
+        """Return whether nobody else has work, or the others have had as long as the last slow step took."""
         return perf_counter() > self._slow_turn_due or not (self._port.active or self._readable.poll(_GRACE_MS))
 
     def _take_slow_step(self) -> None:
+        """Give one deferred segment a single turn, and work out when the next such turn is due."""
         began = perf_counter()
         self._port.meter.wake()
         self._port.deferred.popleft().work(0.0, has_turn=True)
-        self._slow_turn_due = 2 * perf_counter() - began + _GRACE_MS / 1000
+        ended = perf_counter()
+        self._slow_turn_due = ended + (ended - began) + _GRACE_MS / 1000
 
     def _receive(self, message: messages.FromHost) -> None:
+        """Act on one message from the host, or hand it to its segment."""
         port = self._port
         if isinstance(message, messages.Start):
             segment = port.segments[message.segment] = Segment(port, self._plans[message.plan], message)
-            port.meter.accounts.is_on |= message.is_replay
+            if message.is_replay:
+                port.meter.accounts.is_on = True
             segment.begin()
         elif isinstance(message, _FOR_A_SEGMENT):
             if message.segment in port.segments:  # it may have ended while this was on its way
@@ -95,11 +108,13 @@ class Server:
             self._load(message)
 
     def _load(self, load: messages.Load) -> None:
+        """Load a plugin with memory accounting on, and answer at once: the next load may kill this worker."""
         port = self._port
         plugin = Plugin(port, load.plugin)
         port.plugins.add(plugin.id)
         accounts = port.meter.accounts
-        was_on, accounts.is_on = accounts.is_on, True
+        was_on = accounts.is_on
+        accounts.is_on = True
         loaded = plugin.load(load)
         accounts.is_on = was_on
         if loaded.error is None:

@@ -1,7 +1,12 @@
-"""The process that workers are forked from, once it has done their imports.
+"""The template: the process that workers are forked from, once it has done their imports.
 
-It must be able to fork, so it is less confined than they are. Therefore it reads only from the host, and is never sent
-a plugin's source, its options or an event. It has one thread.
+Forking makes a worker quick to start, and lets workers share the pages of the interpreter and the libraries. The host
+sends fixed-size orders (`protocol/template.py`) over a socket. For FORK, the template forks a child that takes over the
+descriptors sent with the order. For KILL, it signals that child; only a parent can be sure that a pid has not been
+reused. It reports each fork and each exit. When the socket closes, it kills its children and exits.
+
+The template must be able to fork, so it is less confined than a worker. Therefore it reads only from the host, and is
+never sent a plugin's source, its options or an event. It has one thread, which keeps forking safe.
 """
 
 import gc
@@ -20,7 +25,10 @@ from hookfold.sandbox.kernel import bind_to_parent, confine
 
 
 class Birth(NamedTuple):
-    """What a new worker has. `confine` gives its layers, each None if it is on or else the reason."""
+    """What a newly forked worker is given: the descriptors of its pipe and its shared page, and its settings.
+
+    The worker calls `confine` when it is ready. That maps each layer to None if it is on, or else to the reason.
+    """
 
     pipe: int
     page: int
@@ -29,7 +37,10 @@ class Birth(NamedTuple):
 
 
 def serve(work: Callable[[Birth], None]) -> NoReturn:
-    """The process's arguments are the descriptor of its socket, and the host's pid."""
+    """Run the template until the host goes away, and call `work` in each forked child.
+
+    The process's arguments are the descriptor of its socket, and the host's pid.
+    """
     template = _Template(socket.socket(fileno=int(sys.argv[1])), work, bind_to_parent(int(sys.argv[2])))
     gc.freeze()  # or each worker's collector would copy the pages that they share
     try:
@@ -45,14 +56,24 @@ def serve(work: Callable[[Birth], None]) -> NoReturn:
 
 
 class _Template:
+    """The template's loop and its table of children. `serve` makes one, for the life of the process.
+
+    `why_unbound` is why the kernel will not kill the template with the host, or None if it will. Workers report that
+    reason as their own, since they would outlive the host too.
+    """
+
     def __init__(self, host: socket.socket, work: Callable[[Birth], None], why_unbound: str | None) -> None:
-        self._host, self._work, self._why_unbound, self._pid = host, work, why_unbound, os.getpid()
+        self._host = host
+        self._work = work
+        self._why_unbound = why_unbound
+        self._pid = os.getpid()
         self._decode = msgspec.json.Decoder(Settings).decode
         self._wake_up = os.pipe()
         #: The host's number for each pid. One that has not been reaped cannot have been reused.
         self.children: dict[int, int] = {}
 
     def serve(self) -> None:
+        """Wait for orders and for children's exits, until the host closes the socket."""
         woken, waker = self._wake_up
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -70,6 +91,7 @@ class _Template:
                     return
 
     def _take_order(self) -> bool:
+        """Carry out one order. Return False if the host has closed the socket."""
         order, descriptors, _, _ = socket.recv_fds(self._host, ORDER.size, DESCRIPTORS)
         if not order:
             return False
@@ -95,11 +117,18 @@ class _Template:
             os.close(descriptor)
 
     def _reap(self) -> None:
-        while self.children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            self._host.sendall(NEWS.pack(ENDED, self.children.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
+        """Collect every child that has ended, and tell the host its exit code."""
+        while self.children:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            self._host.sendall(NEWS.pack(ENDED, self.children.pop(pid), os.waitstatus_to_exitcode(status)))
 
     def _become_worker(self, settings: Settings, pipe: int, page: int, stderr: int) -> NoReturn:
-        """It ends without the interpreter's shutdown, which would run plugins' finalizers."""
+        """In the child, drop what belongs to the template and run the worker.
+
+        The child exits without the interpreter's shutdown, which would run plugins' finalizers.
+        """
 
         def confine_worker() -> dict[str, str | None]:
             layers = confine(settings.limits.memory_mb << 20, self._pid)

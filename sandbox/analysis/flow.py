@@ -1,7 +1,16 @@
-"""Follows `on`, `api` and `next` through a plugin's source, filling its inventory.
+"""Follows `on`, `api` and `next` through a plugin's source, to list what the plugin can do: its inventory.
 
-The inventory is honest because these objects can only be used where they are named, or handed to a top-level function,
-which is followed in turn. The host still refuses whatever the inventory does not list.
+The list can be trusted because `on` and `api` may be used in only two ways. They may be called in full where they are
+named, as in `api.fs.read(...)`, or handed to a top-level function of the plugin, which is then followed in turn.
+Storing one, returning it or reading it by a computed name is refused. `next` may go anywhere, and only its jumps are
+listed. At run time the host still refuses whatever the inventory does not list.
+
+The analysis is a work list of parameters, each with the role that it plays:
+
+1. It begins with the first parameter of `register`, as `on`.
+2. Each `on(...)` adds a hook to the inventory, and that hook's `api` and `next` parameters to the list.
+3. A pass over every file then adds `.catch` handlers, and any parameter that is named `api` or `next`. That covers
+   hooks which could not be traced from their registration.
 """
 
 import ast
@@ -16,6 +25,8 @@ from hookfold.sandbox.analysis.scopes import Function, Module, parameters, resol
 
 Role = Literal["on", "api", "next"]
 
+_TIMER_CALLS = ("clock.after", "clock.every")
+#: The advice that follows a refused use of each role.
 _SPELLING = {
     "api": "write each call in full, as api.noun.method(...); a parameter named `api` is always taken to be it",
     "on": "call it where it is named, as on('event', ...)",
@@ -23,17 +34,28 @@ _SPELLING = {
 
 
 class Flow:
+    """One analysis of one plugin. `source.analyse` makes it, calls `follow` once, and keeps the inventory.
+
+    What it refuses is appended to the caller's `refusals`.
+    """
+
     def __init__(self, modules: dict[str, Module], refusals: list[Refusal]) -> None:
-        self.modules, self.refusals = modules, refusals
+        self.modules = modules
+        self.refusals = refusals
         self.inventory = Inventory()
+        #: The work list: parameters whose uses have yet to be checked.
         self._pending: list[tuple[Module, Function, str, Role]] = []
         self._seen: set[tuple[ast.AST, str, Role]] = set()
         self._hook_functions: set[ast.AST] = set()
+        #: The registrations and handlers that always happen, to catch one that is made twice.
         self._unconditional: set[tuple[ast.AST, str]] = set()
+        #: Each hook, by the expression or definition that a `.catch` would be called on.
         self._registrations: dict[ast.AST, HookUse] = {}
+        #: Each `api` call's name, with the function whose `api` parameter makes it.
         self._callers: list[tuple[str, Function]] = []
 
     def follow(self, module: Module, register: Function | None) -> Inventory:
+        """Follow the roles from `register` through all of the plugin's files, and return the inventory."""
         if register and parameters(register):
             self._track(module, register, parameters(register)[0], "on")
         self._drain()
@@ -51,6 +73,7 @@ class Flow:
         self.refusals.append(Refusal(module.file, getattr(node, "lineno", 0), message))
 
     def _inspect(self, module: Module, node: ast.AST) -> None:
+        """Note what a node shows by its spelling alone, wherever it is."""
         if isinstance(node, ast.arg) and node.arg in ("api", "next"):
             function = module.scope[node]
             assert isinstance(function, Function)
@@ -66,6 +89,7 @@ class Flow:
             self.inventory.reads_trace = True
 
     def _track(self, module: Module, function: Function, name: str, role: Role) -> None:
+        """Put a parameter on the work list, unless it has been there in this role."""
         if (function, name, role) not in self._seen:
             self._seen.add((function, name, role))
             self._pending.append((module, function, name, role))
@@ -73,7 +97,10 @@ class Flow:
     def _track_hook(
         self, module: Module, reference: ast.AST | None, provides: bool = False, on: str = ""
     ) -> bool | None:
-        """Gives whether the hook is a generator, if that can be known. `on` is the name that registers it."""
+        """Track the parameters of a hook, handler or provider. Return whether it is a generator, or None if unknown.
+
+        `on` is the name under which it is registered, to tell that decorator from others.
+        """
         if not (found := resolve(self.modules, module, reference)):
             return None
         module, function = found
@@ -93,6 +120,7 @@ class Flow:
         return function in module.generators
 
     def _drain(self) -> None:
+        """Check every use of each parameter on the work list, which may add more, until the list is empty."""
         while self._pending:
             module, function, name, role = self._pending.pop()
             if role != "next":
@@ -106,7 +134,9 @@ class Flow:
                     continue
                 if role == "next":
                     self._use_next(module, parent)
-                elif not (self._use_api if role == "api" else self._use_on)(module, function, read):
+                    continue
+                record_use = self._use_api if role == "api" else self._use_on
+                if not record_use(module, function, read):
                     self._refuse(module, read, f"`{name}` is {_misuse(module, read)}; {_SPELLING[role]}")
 
     def _refuse_shadows(self, module: Module, function: Function, name: str) -> None:
@@ -115,6 +145,7 @@ class Flow:
                 self._refuse(module, shadows[0], f"`{name}` is shadowed; choose another name")
 
     def _is_handed_on(self, module: Module, read: ast.Name, role: Role) -> bool:
+        """Return whether this use is an argument to a top-level function. If so, track the parameter that gets it."""
         parent = module.parent[read]
         call = module.parent[parent] if isinstance(parent, ast.keyword) else parent
         if (
@@ -138,6 +169,7 @@ class Flow:
         return bool(name)
 
     def _use_next(self, module: Module, parent: ast.AST) -> None:
+        """Record a `next.to`, whose tier must be a literal. Any other use of `next` is free."""
         if isinstance(parent, ast.Attribute) and parent.attr == "to":
             call = _call_of(module, parent)
             tier = _literal(_argument(call, 1, "tier")) if call else None
@@ -149,6 +181,7 @@ class Flow:
                 self._refuse(module, parent, f"there is no tier {tier!r}{suggest(tier, TIERS)}")
 
     def _use_api(self, module: Module, function: Function, read: ast.Name) -> bool:
+        """Record an `api.noun.method(...)` call. Return False if this use of `api` is anything else."""
         noun = module.parent[read]
         method = module.parent[noun]
         if not (isinstance(noun, ast.Attribute) and isinstance(method, ast.Attribute)):
@@ -164,12 +197,14 @@ class Flow:
                 self._refuse(module, call, f"the name in api.{name}(name) must be a literal, such as 'HOME'")
             else:
                 _add(self.inventory.env_reads if method.attr == "get" else self.inventory.env_writes, variable)
-        elif name in ("clock.after", "clock.every"):
+        elif name in _TIMER_CALLS:
             found = resolve(self.modules, module, _argument(call, 1, "fn"))
             if found and len(names := parameters(found[1])) > len(found[1].args.defaults):
                 self._track(*found, names[0], "api")
         if name in API_CALLS and name not in OPEN_ENDED_CALLS:
-            known = [*CATALOGUE[name].input.fields, *["fn"] * (name in ("clock.after", "clock.every"))]
+            known = [*CATALOGUE[name].input.fields]
+            if name in _TIMER_CALLS:
+                known.append("fn")
             for word in call.keywords:
                 if word.arg and word.arg not in known:
                     self._refuse(module, call, f"api.{name} has no parameter `{word.arg}`{suggest(word.arg, known)}")
@@ -177,22 +212,24 @@ class Flow:
         return True
 
     def _use_on(self, module: Module, function: Function, read: ast.Name) -> bool:
+        """Record an `on(...)` or `on.provide(...)` call. Return False if this use of `on` is anything else."""
         parent = module.parent[read]
         provides = isinstance(parent, ast.Attribute) and parent.attr == "provide"
         if not (call := _call_of(module, parent if provides else read)):
             return False
+        # Gather the matcher and then the hook, which may be an argument, be decorated, or come as `on(...)(hook)`.
         arguments: list[ast.AST] = [*call.args[1:]]
         arguments += [word.value for name in ("matcher", "hook", "fn") for word in call.keywords if word.arg == name]
         registration: ast.AST = call
         if isinstance(decorated := module.parent[call], Function) and call in getattr(decorated, "decorator_list", ()):
-            arguments.append(registration := decorated)
+            registration = decorated
+            arguments.append(decorated)
         elif applied := _call_of(module, call):
             arguments += applied.args[:1]
             registration = applied
-        is_matcher = bool(arguments) and isinstance(arguments[-1], ast.Dict)
-        generator = (
-            None if is_matcher or not arguments else self._track_hook(module, arguments.pop(), provides, read.id)
-        )
+        generator = None
+        if arguments and not isinstance(arguments[-1], ast.Dict):  # a dict is a matcher with no hook after it
+            generator = self._track_hook(module, arguments.pop(), provides, read.id)
         pattern = _literal(_argument(call, 0, "name" if provides else "pattern"))
         fail = next((_literal(word.value) or "computed" for word in call.keywords if word.arg == "fail"), None)
         self.inventory.declares_closed |= fail == "closed"
@@ -236,6 +273,7 @@ class Flow:
             _add(self.inventory.provides, name)
 
     def _catch(self, module: Module, catch: ast.Attribute) -> None:
+        """Record a `.catch` and track its handler, if it is called on a known registration."""
         target: ast.AST | None = catch.value
         if isinstance(target, ast.Name):
             target = module.binding(target)
@@ -258,7 +296,7 @@ class Flow:
 
 
 def _is_wrapped(function: Function) -> bool:
-    """A second decorator may change what it takes."""
+    """Return whether the function has a decorator besides `on(...)`, which may change what it takes."""
     return len(getattr(function, "decorator_list", ())) > 1 or any(
         isinstance(decorator, ast.Name) for decorator in getattr(function, "decorator_list", ())
     )
@@ -271,6 +309,7 @@ def _add(items: list[str], item: str) -> None:
 
 
 def _call_of(module: Module, callee: ast.AST) -> ast.Call | None:
+    """Return the call in which this node is the thing called, if there is one."""
     parent = module.parent[callee]
     return parent if isinstance(parent, ast.Call) and parent.func is callee else None
 
@@ -286,6 +325,7 @@ def _literal(node: ast.AST | None) -> str | None:
 
 
 def _is_unconditional(module: Module, node: ast.AST, function: ast.AST) -> bool:
+    """Return whether the node runs whenever the function does: it is in no branch, loop or other block."""
     while not isinstance(node, ast.stmt):
         node = module.parent[node]
         if isinstance(node, ast.IfExp | ast.BoolOp):
@@ -294,6 +334,7 @@ def _is_unconditional(module: Module, node: ast.AST, function: ast.AST) -> bool:
 
 
 def _misuse(module: Module, read: ast.Name) -> str:
+    """Return what a refused use does with the object, in words for the message."""
     node: ast.AST = module.parent[read]
     while isinstance(node, ast.Attribute):
         node = module.parent[node]
@@ -307,6 +348,8 @@ def _misuse(module: Module, read: ast.Name) -> str:
 
 
 def _describe(matcher: ast.AST) -> str:
+    """Return a matcher as the inventory shows it, such as `{tool=Bash|Read}`."""
+
     def text(node: ast.AST | None) -> str:
         match node:
             case ast.Constant():

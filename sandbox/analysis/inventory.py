@@ -6,7 +6,7 @@ from hookfold.sandbox.analysis.policy import Refusal
 
 
 class HookUse(msgspec.Struct):
-    """One `on(...)`. `fail` is None if not given, and `generator` is None if the hook could not be traced."""
+    """One `on(...)` in the source. `fail` is None if not given, and `generator` if the hook could not be traced."""
 
     pattern: str
     matcher: str | None
@@ -21,7 +21,10 @@ class HookUse(msgspec.Struct):
 
 
 class Inventory(msgspec.Struct):
-    """`calls` maps each `noun.method` to the helpers that make the call; "" stands for a hook itself."""
+    """All that a plugin can hook, provide and call, as read from its source.
+
+    `calls` maps each `noun.method` to the helper functions that make the call; "" stands for a hook itself.
+    """
 
     hooks: list[HookUse] = []
     provides: list[str] = []
@@ -33,7 +36,7 @@ class Inventory(msgspec.Struct):
     declares_closed: bool = False
 
     def uses(self) -> dict[str, list[str]]:
-        """As `plugin.register` shows it to the judges."""
+        """Return the inventory as the `uses` field of `plugin.register`."""
         return {
             "hooks": sorted({hook.pattern for hook in self.hooks}),
             "calls": sorted(self.calls),
@@ -45,7 +48,10 @@ class Inventory(msgspec.Struct):
 
 
 class Analysis(msgspec.Struct):
-    """For each module that the plugin reaches, `sources` has its file's name and text, and `code` its bytecode."""
+    """The result of analysing a plugin. It may load only if `refusals` is empty.
+
+    For each module that the plugin reaches, `sources` has its file's name and text, and `code` its marshalled bytecode.
+    """
 
     sources: dict[str, tuple[str, str]]
     inventory: Inventory

@@ -21,6 +21,7 @@ SPECIAL_METHODS = frozenset(
 _SPECIAL_VARIABLES = frozenset({"__all__", "__author__", "__doc__", "__slots__", "__version__"})
 _SPECIAL_READS = frozenset({"__name__", "__qualname__", "__doc__", "__class__", "__cause__", "__context__"})
 
+#: The form of the names that the policy itself inserts, such as `_getattr_` and `_stop_`.
 _GUARD = re.compile(r"_[a-z]+(_[a-z]+)*_")
 #: All that RestrictedPython refuses, as a test checks. Importing its list would slow every worker's start.
 INSPECT_ATTRIBUTES = (
@@ -40,7 +41,7 @@ def is_dunder(name: str) -> bool:
 
 
 def absolute_name(name: str | None, level: int, file: str) -> str | None:
-    """What an import in that file names: "" is the plugin's folder, and None is somewhere above it."""
+    """Return the module that an import in `file` names: "" for the plugin's folder, or None if it is above that."""
     folders = file.split("/")[:-1]
     if level > len(folders) + 1:
         return None
@@ -48,6 +49,7 @@ def absolute_name(name: str | None, level: int, file: str) -> str | None:
 
 
 def name_refusal(name: str, *, reading: bool = False) -> str | None:
+    """Return why a plugin may not use this variable name, or None if it may."""
     if _GUARD.fullmatch(name):
         return f"the name `{name}` is reserved for the sandbox's guards; drop an underscore"
     if (
@@ -60,6 +62,7 @@ def name_refusal(name: str, *, reading: bool = False) -> str | None:
 
 
 def attribute_refusal(name: str, *, reading: bool) -> str | None:
+    """Return why a plugin may not read or write this attribute of any object, or None if the name is allowed."""
     if name in _REFUSED_ATTRIBUTES:
         return f"the attribute `{name}` {_REFUSED_ATTRIBUTES[name]}"
     if _GUARD.fullmatch(name) or (

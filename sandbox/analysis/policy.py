@@ -1,7 +1,19 @@
-"""The language policy: RestrictedPython's transformer, widened to modern Python and rewritten to lean guards.
+"""The language policy: it refuses unsafe syntax, and compiles the rest with run-time guards put in.
 
-A node with no verdict is refused. Attribute access is routed through `guards`. Every loop, function, comprehension,
-`except` and `finally` tests `_stop_`, which is true whenever the plugin has no right to be running.
+This extends RestrictedPython's transformer to modern Python, and uses fewer and cheaper guards. A kind of node with no
+`visit_` method is refused, so syntax from a newer Python is closed until someone allows it. The rewrites are:
+
+  obj.name        ->  _getattr_(obj, "name")      only some types' attributes can be read
+  obj._name       ->  _private_(obj, "_name")
+  obj.name = x    ->  _write_(obj).name = x       only the plugin's own objects can be changed
+  async def f     ->  @_async_ async def f        these three make a forgotten `await` raise
+  f()             ->  _discarded_(f())
+  f() is None     ->  _tested_(f()) is None
+
+Every loop, function, comprehension, `except` and `finally` also begins with `if _stop_: _halt_()`. The flag is true
+whenever the plugin has no right to be running, so stopped code can neither go on nor recover.
+
+`guards/namespace.py` binds these names in each plugin's builtins, and `names.py` keeps plugins from spelling them.
 """
 
 import __future__
@@ -36,6 +48,8 @@ _REFUSED = {
 
 
 class Refusal(NamedTuple):
+    """One reason why a plugin's source may not load. `line` is 0 if it is about the whole file."""
+
     file: str
     line: int
     message: str
@@ -45,12 +59,15 @@ class Refusal(NamedTuple):
 
 
 class Refused(Exception):
+    """A file may not load, for all the reasons in `refusals`."""
+
     def __init__(self, refusals: list[Refusal]) -> None:
         super().__init__("; ".join(map(str, refusals)))
         self.refusals = refusals
 
 
 def parse(source: str, file: str) -> ast.Module:
+    """Parse a file, and refuse one that is nested too deeply for the recursive passes that follow."""
     tree: ast.Module = _compile(source, file, ast.PyCF_ONLY_AST)
     level: list[ast.AST] = [tree]
     for _ in range(MAX_NESTING):
@@ -61,7 +78,7 @@ def parse(source: str, file: str) -> ast.Module:
 
 
 def restrict(tree: ast.Module, file: str) -> CodeType:
-    """Compile under the policy, or raise every refusal at once. The tree is used up."""
+    """Compile the tree under the policy, or raise every refusal at once. The tree is changed in place."""
     policy = Policy(file)
     guarded = ast.fix_missing_locations(policy.visit(tree))
     try:
@@ -91,14 +108,16 @@ def _call(name: str, *args: ast.expr) -> ast.Call:
 
 
 def _unless_stopped(value: ast.expr) -> ast.expr:
+    """Return `_halt_() if _stop_ else value`, for places that can hold only an expression."""
     return ast.copy_location(ast.IfExp(ast.Name("_stop_", ast.Load()), _call("_halt_"), value), value)
 
 
 def _insert_stop_test(body: list[ast.stmt]) -> None:
+    """Put `if _stop_: _halt_()` at the start of a block, after its docstring."""
     first = body[0]
     has_docstring = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
     test = ast.If(ast.Name("_stop_", ast.Load()), [ast.Expr(_call("_halt_"))], [])
-    body.insert(int(has_docstring), ast.copy_location(test, first))
+    body.insert(1 if has_docstring else 0, ast.copy_location(test, first))
 
 
 def _bind_inert(name: str, at: ast.AST) -> ast.stmt:
@@ -106,6 +125,11 @@ def _bind_inert(name: str, at: ast.AST) -> ast.stmt:
 
 
 class Policy(RestrictingNodeTransformer):
+    """The transformer that checks and rewrites one file's tree. `restrict` makes one for each file.
+
+    It collects refusals and goes on, so that an author sees all of them at once.
+    """
+
     def __init__(self, file: str) -> None:
         super().__init__()
         self.file = file
@@ -116,6 +140,7 @@ class Policy(RestrictingNodeTransformer):
         self.refusals.append(Refusal(self.file, getattr(node, "lineno", 0), info))
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Refuse a kind of node that has no rule of its own."""
         kind = type(node).__name__
         self.error(node, _REFUSED.get(kind, f"{kind} syntax is not known to the sandbox; write it another way"))
         return self.node_contents_visit(node)
@@ -140,12 +165,14 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.node_contents_visit(node)
-        name, reading = node.attr, isinstance(node.ctx, ast.Load)
+        name = node.attr
+        reading = isinstance(node.ctx, ast.Load)
         if why := attribute_refusal(name, reading=reading):
             self.error(node, why)
         if not reading:
             node.value = ast.copy_location(_call("_write_", node.value), node)
             return node
+        # Python mangles `__name` inside a class, but would not now that the name is a string.
         if name.startswith("__") and not is_dunder(name) and self._class_name:
             name = f"_{self._class_name}{name}"
         guard = "_private_" if name.startswith("_") else "_getattr_"
@@ -172,19 +199,21 @@ class Policy(RestrictingNodeTransformer):
         return [*type_variables, node]
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        holder: Any = node.value if isinstance(node.value, ast.ListComp) else None
-        if isinstance(self.node_contents_visit(node).value, ast.Call | ast.BoolOp | ast.IfExp):
+        """Check a value that is thrown away, in case it is an async call that was never awaited."""
+        self.node_contents_visit(node)
+        if isinstance(node.value, ast.Call | ast.BoolOp | ast.IfExp):
             node.value = ast.copy_location(_call("_discarded_", node.value), node)
-        elif holder:
-            holder.elt = ast.copy_location(_call("_discarded_", holder.elt), node)
+        elif isinstance(node.value, ast.ListComp):
+            node.value.elt = ast.copy_location(_call("_discarded_", node.value.elt), node)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        """`name is None` is left alone: it may ask whether a call has been started."""
-        is_bool, is_call = (
-            isinstance(getattr(node.comparators[0], "value", None), bool),
-            isinstance(node.left, ast.Call),
-        )
+        """Check the left side for a forgotten `await` where the comparison would call none of its methods.
+
+        `name is None` is left alone: it may ask whether a call has been started.
+        """
+        is_bool = isinstance(getattr(node.comparators[0], "value", None), bool)
+        is_call = isinstance(node.left, ast.Call)
         tests_answer = isinstance(node.ops[0], ast.Is | ast.IsNot) and (is_bool or is_call)
         self.node_contents_visit(node)
         if tests_answer or (is_call and isinstance(node.comparators[0], ast.Set)):
@@ -202,21 +231,27 @@ class Policy(RestrictingNodeTransformer):
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> list[ast.stmt]:
+        """Visit the bases and decorators under the outer class's name, and the body under this one's, for mangling."""
         self._check_bound(node, node.name)
         if any(keyword.arg in (None, "metaclass") for keyword in node.keywords):
             self.error(node, "`metaclass=` is not allowed; use a class decorator")
         type_variables = self._erase_type_parameters(node)
-        body, node.body = node.body, []
+        body = node.body
+        node.body = []
         self.node_contents_visit(node)
         if type_variables:
             node.bases.append(ast.Name("_generic_", ast.Load()))
-        outer, self._class_name = self._class_name, node.name.lstrip("_")
+        outer = self._class_name
+        self._class_name = node.name.lstrip("_")
         node.body = self.node_contents_visit(ast.Module(body, [])).body
         self._class_name = outer
         return [*type_variables, node]
 
     def _erase_type_parameters(self, node: Any) -> list[ast.stmt]:
-        """`def f[T]` would build real `typing` objects; `T` becomes an inert one instead."""
+        """Remove the `[T]` of a definition, and return statements that bind each such name to an inert object.
+
+        Left in place, they would build real `typing` objects.
+        """
         names = [parameter.name for parameter in getattr(node, "type_params", ())]
         node.type_params = []
         self._check_bound(node, *names)
@@ -288,6 +323,7 @@ class Policy(RestrictingNodeTransformer):
         return self.node_contents_visit(node)
 
 
+#: The kinds of node that share a `visit_` method with another, or need only their children visited.
 _SHARED_VISITORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_UNCHANGED.split(), Policy.node_contents_visit),
     **dict.fromkeys(_REFUSED, Policy.generic_visit),

@@ -12,10 +12,16 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Module:
-    """A parsed file, with each node's parent and scope, and each scope's bindings."""
+    """A parsed file, indexed so that a name can be traced to where it is bound. It lasts for one analysis.
+
+    A scope is the node that opens it: the module, a function, a class or a comprehension. `bindings` and `reads` are
+    keyed by the scope that owns a name, and that name. Annotations are left out, since they are never evaluated.
+    """
 
     def __init__(self, name: str, file: str, tree: ast.Module) -> None:
-        self.name, self.file, self.tree = name, file, tree
+        self.name = name
+        self.file = file
+        self.tree = tree
         self.nodes: list[ast.AST] = []
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, ast.AST] = {}
@@ -28,6 +34,7 @@ class Module:
                 self.reads[self.owner(node, node.id), node.id].append(node)
 
     def _index(self, node: ast.AST, scope: ast.AST, outer_names: set[tuple[ast.AST, str]]) -> None:
+        """Record this node and all beneath it. `outer_names` gathers each scope's `global` and `nonlocal` names."""
         self.nodes.append(node)
         self.scope[node] = scope
         if isinstance(node, ast.Global | ast.Nonlocal):
@@ -38,10 +45,13 @@ class Module:
             owner = self.owner(scope, name) if (scope, name) in outer_names else scope
             self.bindings[owner, name].append(node)
         opens_scope = isinstance(node, (Function, ast.ClassDef, *_COMPREHENSIONS))
+        # Decorators and default values are evaluated in the scope around the function.
         outside = {*getattr(node, "decorator_list", ())}
         if isinstance(node, ast.arguments):
             outside = {*node.defaults, *node.kw_defaults}
-            opens_scope, node_scope, scope = True, scope, self.scope[scope]
+            opens_scope = True
+            node_scope = scope
+            scope = self.scope[scope]
         else:
             node_scope = node
         for child in _evaluated_children(node):
@@ -49,7 +59,7 @@ class Module:
             self._index(child, node_scope if opens_scope and child not in outside else scope, outer_names)
 
     def owner(self, at: ast.AST, name: str) -> ast.AST:
-        """The scope whose binding of `name` is seen from `at`; the module if there is none."""
+        """Return the scope whose binding of `name` is seen from `at`, or the module if there is none."""
         scope = first = self.scope[at]
         while scope is not self.tree:
             if (scope, name) in self.bindings and (scope is first or not isinstance(scope, ast.ClassDef)):
@@ -61,7 +71,7 @@ class Module:
         return bindings[-1] if (bindings := self.bindings.get((self.tree, name))) else None
 
     def binding(self, name: ast.Name) -> ast.AST | None:
-        """The binding that a read most likely sees: the last one above it, or else the first."""
+        """Return the binding that a read most likely sees: the last one above it, or else the first."""
         candidates = self.bindings.get((self.owner(name, name.id), name.id), [])
         above = bisect.bisect_right(candidates, name.lineno, key=lambda node: getattr(node, "lineno", 0))
         return candidates[max(above - 1, 0)] if candidates else None
@@ -94,7 +104,10 @@ def parameters(function: Function) -> list[str]:
 
 
 def resolve(modules: dict[str, Module], module: Module, reference: ast.AST | None) -> tuple[Module, Function] | None:
-    """The plugin's own function that an expression names, if that can be told."""
+    """Return the plugin's own function that an expression names, with its module, or None if that cannot be told.
+
+    This follows assignments, imports and attributes of modules, one hop in each round.
+    """
     node = reference
     #: What is still to be read from the node, last first. While `source` is set, that module stands for the node.
     attributes: list[str] = []
@@ -103,7 +116,8 @@ def resolve(modules: dict[str, Module], module: Module, reference: ast.AST | Non
         if source is not None:
             if not attributes:
                 return None
-            name, holder = attributes.pop(), modules.get(source)
+            name = attributes.pop()
+            holder = modules.get(source)
             if holder and (bound := holder.top_level(name)) and not _is_own_file(holder, bound, name):
                 module, node, source = holder, bound, None
             else:
@@ -129,7 +143,7 @@ def resolve(modules: dict[str, Module], module: Module, reference: ast.AST | Non
 
 
 def _is_own_file(package: Module, binding: ast.AST, name: str) -> bool:
-    """Whether an `__init__.py` has the name from `from . import name`."""
+    """Return whether an `__init__.py` has this name from `from . import name`, so that it means a file."""
     statement = package.parent[binding]
     return (
         isinstance(statement, ast.ImportFrom)

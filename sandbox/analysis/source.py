@@ -1,4 +1,10 @@
-"""The static analysis that `hookfold validate` and the loader share. It runs no plugin code."""
+"""The static analysis of a plugin, from its entry file to its bytecode.
+
+It has three passes: `_Reader` reads the files and checks their imports, `flow.py` makes the inventory, and `policy.py`
+checks and compiles each file.
+
+`hookfold validate` and the loader share it. It runs no plugin code.
+"""
 
 import ast
 import marshal
@@ -15,19 +21,21 @@ from hookfold.sandbox.analysis.names import PACKAGE_FILE, absolute_name, is_dund
 from hookfold.sandbox.analysis.policy import Refusal, Refused, parse, restrict
 from hookfold.sandbox.analysis.scopes import Function, Module, parameters, resolve
 
-#: For a dotted name, gives its file's path in the plugin and its text, or None if there is none. It may raise Refused.
+#: Takes a dotted name, and returns its file's path in the plugin and its text, or None. It may raise Refused.
 ReadSource = Callable[[str], tuple[str, str] | None]
 
+#: Finds `fail="closed"` in a file that does not parse, so that a broken guard is still known to be a guard.
 _CLOSED = re.compile(r"""^[^#\n]*\bfail\s*=\s*["']closed["']""", re.MULTILINE)
 
 
 def analyse(entry: str, read: ReadSource) -> Analysis:
-    """Every refusal at once, and the inventory of whatever could be read."""
+    """Analyse a plugin, and return every refusal at once, with the inventory of whatever could be read."""
     reader = _Reader(read)
     reader.has(entry)
     while reader.unchecked:
         reader.check_imports(reader.unchecked.pop())
-    modules, refusals = reader.modules, reader.refusals
+    modules = reader.modules
+    refusals = reader.refusals
     inventory = Inventory()
     if entry in modules:
         register_module, register = _find_register(modules, modules[entry], refusals)
@@ -49,7 +57,10 @@ def analyse(entry: str, read: ReadSource) -> Analysis:
 
 
 def check_patterns(hooks: Iterable[HookUse], events: Mapping[str, EventSpec]) -> list[Refusal]:
-    """Apart from `analyse`, because other plugins and the embedder add to the events."""
+    """Return a refusal for each hook whose pattern selects no event that it could serve.
+
+    This is separate from `analyse` because other plugins and the embedder add to the events.
+    """
     refusals = []
     for hook in hooks:
         try:
@@ -67,9 +78,11 @@ def _find_register(
         refusals.append(Refusal(entry.file, 0, "there is no `register`; add `def register(on, options):`"))
         return entry, None
     module, register = found
+    accepted = len(parameters(register))
+    required = accepted - len(register.args.defaults)
     if isinstance(register, ast.AsyncFunctionDef) or register in module.generators:
         refusals.append(Refusal(module.file, register.lineno, "`register` must be a plain `def`"))
-    elif not len(names := parameters(register)) >= 2 >= len(names) - len(register.args.defaults):
+    elif not required <= 2 <= accepted:
         refusals.append(Refusal(module.file, register.lineno, "`register` must take two parameters: (on, options)"))
     return found
 
@@ -80,7 +93,10 @@ def _is_for_type_checkers(module: Module, statement: ast.AST) -> bool:
 
 
 class _Reader:
-    """Reads the entry file and the plugin's other files that it imports."""
+    """Reads a plugin's entry file and each file that it imports, and checks every import. It lasts for one analysis.
+
+    Asking whether the plugin has a module also reads and parses it, and adds it to `unchecked`.
+    """
 
     def __init__(self, read: ReadSource) -> None:
         self._read = read
@@ -92,7 +108,7 @@ class _Reader:
         self.imports_shell = False
 
     def has(self, name: str) -> bool:
-        """Reads each folder on the way to it too."""
+        """Return whether the plugin has this module, reading it and each folder on the way to it."""
         package, *inner = name.split(".")
         if not self._has_one(package):
             return False
@@ -100,7 +116,8 @@ class _Reader:
             # It becomes a global of its folder's module, where it could hide a guard.
             if is_dunder(part) or name_refusal(part) or not self._is_folder(package):
                 return False
-            if not self._has_one(package := f"{package}.{part}"):
+            package = f"{package}.{part}"
+            if not self._has_one(package):
                 return False
         return True
 
@@ -111,7 +128,9 @@ class _Reader:
         return self._has_file(name) or self._has_file(name, f"{name}.__init__")
 
     def _has_file(self, name: str, stem: str | None = None) -> bool:
-        if (stem := stem or name) not in self._exists:
+        """Return whether the file `stem` exists, and read it once, as the module `name`. A refused file exists."""
+        stem = stem or name
+        if stem not in self._exists:
             self._exists[stem] = True
             try:
                 if source := self._read(stem):
@@ -125,6 +144,7 @@ class _Reader:
         return self._exists[stem]
 
     def check_imports(self, module: Module) -> None:
+        """Refuse each import, and each attribute of an imported library, that the plugin cannot have."""
         for node in module.nodes:
             problems: list[str | None] = []
             if isinstance(node, ast.Import | ast.ImportFrom) and _is_for_type_checkers(module, node):
@@ -146,7 +166,10 @@ class _Reader:
             self.refusals += [Refusal(module.file, getattr(node, "lineno", 0), why) for why in problems if why]
 
     def _missing(self, own: str, names: list[str]) -> str | None:
-        """A name that is taken from a folder is a file in it, unless its `__init__.py` has it."""
+        """Return a refusal's text if an import from the plugin's own module `own` needs a file that is not there.
+
+        A name that is taken from a folder is a file in it, unless its `__init__.py` has that name.
+        """
         if own and not self.has(own):
             missing = [own]
         elif not own:
@@ -159,13 +182,17 @@ class _Reader:
         return f"the plugin has no file {files} that can be imported; add it" if files else None
 
     def _is_own(self, module: str) -> bool:
-        """A file of the plugin's hides an offered module of its name, but a folder does not."""
+        """Return whether an absolute import means one of the plugin's own modules.
+
+        A file of the plugin's hides an offered module of its name, but a folder does not.
+        """
         top = module.partition(".")[0]
         if top not in offered.MODULES and top not in offered.PACKAGES:
             return self.has(top)
         return top == module and self._has_file(top)
 
     def _problem(self, module: str, names: list[str]) -> str | None:
+        """Return why these names cannot be imported from this module, or None if they can."""
         if self._is_own(module):
             return self._missing(module, names)
         if module not in offered.MODULES and not (module in offered.PACKAGES and names):
@@ -175,6 +202,8 @@ class _Reader:
         members = offered.MODULES.get(module, frozenset())
         for name in names:
             if name != "*" and name not in members and f"{module}.{name}" not in offered.MODULES:
-                instead = offered.MEMBER_ALTERNATIVES.get(member := f"{module}.{name}")
-                return f"`{member}` is not offered to plugins{f'; {instead}' if instead else suggest(name, members)}"
+                member = f"{module}.{name}"
+                instead = offered.MEMBER_ALTERNATIVES.get(member)
+                advice = f"; {instead}" if instead else suggest(name, members)
+                return f"`{member}` is not offered to plugins{advice}"
         return None

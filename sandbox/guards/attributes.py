@@ -1,7 +1,17 @@
-"""The run-time half of the policy: which objects' attributes a plugin may read or write.
+"""The run-time half of the language policy: which attributes a plugin may read or write.
 
-Reads are allowed by type, so an object that leaks from the runtime or a library is opaque. Writes are allowed only
-to what the plugin defined.
+In Python, attributes lead from almost any object to the interpreter's internals. So the policy compiles every attribute
+access into a call to `read`, `read_private` or `writable`, and `getattr` and its like come here too.
+
+Reading is allowed by the object's exact type, so an object that leaks from the runtime or a library is opaque:
+
+- Plain data and the harmless library types in `_READABLE` show all their public attributes.
+- The types in `_PARTLY_READABLE`, and runtime objects that derive from `Exposed`, show only those listed.
+- The plugin's own classes and their instances show private attributes too.
+- A class shows less than its instances do, because an unbound method could be applied to any object.
+
+Writing is allowed only to what the plugin defined: its modules, its classes and their instances. Everything else may be
+shared with another plugin in the same worker.
 """
 
 import collections
@@ -32,6 +42,7 @@ class Exposed:
     exposed: ClassVar[frozenset[str]] = frozenset()
 
     def other_attribute(self, name: str) -> Any:
+        """Answer a read of a name that is not in `exposed`. By default, raise an error that lists those that are."""
         raise AttributeError(
             f"{type(self).__name__} has no attribute {name!r}; it has {', '.join(sorted(self.exposed))}"
         )
@@ -47,7 +58,8 @@ class Facade:
         vars(self).update(members, __facade__=name)
 
     def __getattr__(self, name: str) -> Any:
-        remedy = MEMBER_ALTERNATIVES.get(member := f"{self.__facade__}.{name}")
+        member = f"{self.__facade__}.{name}"
+        remedy = MEMBER_ALTERNATIVES.get(member)
         raise AttributeError(f"{member} is not offered to plugins{f'; {remedy}' if remedy else ''}")
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -79,8 +91,9 @@ _ADDRESSES = (
     *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
     *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
 )
-#: What `type(x)` gives as it is. Nothing can be read from those that are not also `_KNOWN`.
+#: The classes that `type(x)` returns as they are. Nothing can be read from those that are not also `_KNOWN`.
 _HOLDABLE: frozenset[type] = _KNOWN | {*_PATHS, *_ADDRESSES, io.StringIO, time.struct_time}
+#: The types whose instances show every public attribute.
 _READABLE: set[type] = {
     *_KNOWN,
     *_ADDRESSES,
@@ -94,7 +107,7 @@ _READABLE: set[type] = {
     type(functools.cache(len).cache_info()),
     *(type(make()) for make in (hashlib.sha256, hashlib.sha3_256, hashlib.blake2b, hashlib.blake2s)),
 }
-#: Not `parser`, which is the real `posixpath`, nor whatever a later Python adds.
+#: What a path shows. This leaves out `parser`, which is the real `posixpath`, and whatever a later Python adds.
 _OF_A_PATH = (
     "anchor as_posix as_uri drive full_match is_absolute is_relative_to joinpath match name parent parents parts "
     "relative_to root stem suffix suffixes with_name with_segments with_stem with_suffix"
@@ -117,25 +130,30 @@ _PARTLY_READABLE: dict[type, frozenset[str]] = {
     type({}.keys()): frozenset({"isdisjoint"}),
     type({}.items()): frozenset({"isdisjoint"}),
 }
+#: On an event, these names mean the method even if there is a field of that name.
 _MAP_METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
 _CONTAINER_READS = frozenset({"__getitem__", "__contains__", "__len__", "__iter__"})
+#: The methods that may be read from `dict` and `list` themselves, because they change nothing.
 _HARMLESS_UNBOUND = frozenset({"get", "keys", "values", "items", "copy", "fromkeys", "count", "index"})
 _REPLACED: dict[type, dict[str, Any]] = {}
 
 
 def replace_class_methods(cls: type, **methods: Any) -> None:
-    """For a readable class of the library's. Plugins get these in place of its own, from it and from its instances."""
+    """Give plugins these methods in place of a readable library class's own, on it and on its instances."""
     _READABLE.remove(cls)
     _REPLACED[cls] = methods
 
 
 def is_own(cls: type) -> bool:
-    """Objects never pass between plugins, so a class that some plugin defined is the reader's own."""
+    """Return whether a plugin defined this class.
+
+    Objects never pass between plugins, so it is then the reader's own.
+    """
     return cls.__module__ == PLUGIN_MODULE
 
 
 def read(obj: Any, name: str) -> Any:
-    """`obj.name`, for a name with no leading underscore that the policy has let through."""
+    """Return `obj.name`, or raise if it is closed. The policy has checked the name, which has no leading underscore."""
     kind = type(obj)
     if kind is FrozenMap:
         return obj[name] if name in obj and name not in _MAP_METHODS else getattr(obj, name)
@@ -147,6 +165,7 @@ def read(obj: Any, name: str) -> Any:
         return _read_class(obj, name)
     if kind is super:
         return _read_super(obj, name)
+    #: This would hand over the object on which a lookup failed, which may be the runtime's.
     if isinstance(obj, AttributeError) and name == "obj":
         raise _closed(obj, name)
     if is_own(kind) or isinstance(obj, BaseException) or name in _PARTLY_READABLE.get(kind, ()):
@@ -157,7 +176,7 @@ def read(obj: Any, name: str) -> Any:
 
 
 def read_private(obj: Any, name: str) -> Any:
-    """`obj._name` or `obj.__name__`."""
+    """Return `obj._name` or `obj.__name__`, or raise. Few of these are open on objects that are not the plugin's."""
     kind = type(obj)
     if name == "__class__":
         return type_of(obj)
@@ -185,7 +204,10 @@ def read_private(obj: Any, name: str) -> Any:
 
 
 def _read_class(cls: type, name: str) -> Any:
-    """An unbound method would act on any object: `dict.update(e, ...)` would change a frozen event."""
+    """Return an attribute of a class, judged by the base that defines it.
+
+    An unbound method would act on any object: `dict.update(e, ...)` would change a frozen event.
+    """
     definer = next((base for base in cls.__mro__ if name in vars(base)), None)
     if definer is None:
         raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
@@ -214,6 +236,7 @@ def _instance_of(cls: type, obj: object) -> object:
 
 
 def _read_super(proxy: Any, name: str) -> Any:
+    """Return `super().name`, but only for the plugin's own classes, and never an unbound method."""
     if proxy.__self_class__ is None or not is_own(proxy.__self_class__) or name == "obj":
         raise _closed(proxy, name)
     value = getattr(proxy, name)
@@ -228,7 +251,7 @@ def _closed(obj: object, name: str) -> AttributeError:
 
 
 def writable(obj: Any) -> Any:
-    """The target of `obj.name = ...`, `obj.name += ...` or `del obj.name`."""
+    """Return the object to use as the target of `obj.name = ...`, `obj.name += ...` or `del obj.name`, or raise."""
     if is_own(type(obj)):
         return obj
     if type(obj) is PluginModule or (isinstance(obj, type) and is_own(obj)):
@@ -239,7 +262,7 @@ def writable(obj: Any) -> Any:
 
 
 class _GuardedTarget:
-    """`cls.name += x` reads before it writes, and that read needs its guard too."""
+    """Wraps a plugin's class or module while it is written to: `cls.name += x` reads first, which needs a guard."""
 
     def __init__(self, target: object) -> None:
         object.__setattr__(self, "target", target)
@@ -264,6 +287,7 @@ def _checked_name(name: object, *, reading: bool) -> str:
 
 
 def _read_by_name(obj: object, name: object) -> Any:
+    """Read an attribute whose name is known only at run time, and so has not been checked by the policy."""
     if type(obj) is FrozenMap and type(name) is str and name in obj and name not in _MAP_METHODS:
         return obj[name]
     checked = _checked_name(name, reading=True)
@@ -295,7 +319,7 @@ def guarded_delattr(obj: object, name: object, /) -> None:
 
 
 class OpaqueType:
-    """What `type(x)` gives for a class that a plugin may not hold. It can be named and compared."""
+    """The stand-in that `type(x)` returns for a class that a plugin may not hold. It can be named and compared."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = self.__qualname__ = name
@@ -308,6 +332,7 @@ _opaque = functools.cache(OpaqueType)
 
 
 def type_of(obj: object, /) -> Any:
+    """Return `type(obj)` as a plugin sees it. Frozen data passes for a plain dict or list."""
     kind = type(obj)
     if kind is FrozenMap or kind is FrozenList:
         return kind.__base__

@@ -1,6 +1,7 @@
-"""A forgotten `await` must fail loudly: a coroutine is true, so `if is_safe(e):` would pass everything.
+"""Makes a forgotten `await` fail loudly.
 
-So a plugin's `async def` gives a `Pending`, which can be awaited and nothing else.
+A coroutine is true, so `if is_safe(e):` would pass everything. A plugin's `async def` therefore returns a `Pending`,
+which can be awaited and nothing else.
 """
 
 import functools
@@ -13,6 +14,8 @@ from hookfold.sandbox.guards.attributes import Exposed
 
 
 class Pending(Exposed):
+    """A plugin's coroutine that has not been awaited. Testing, comparing, indexing or formatting it raises."""
+
     __slots__ = ("_coroutine",)
 
     def __init__(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
@@ -40,7 +43,7 @@ class Pending(Exposed):
 
 
 def must_be_awaited(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The innermost decorator of every `async def`."""
+    """Wrap an `async def` so that it returns a `Pending`. The policy makes this its innermost decorator."""
     if inspect.isasyncgenfunction(function):
         return function
 
@@ -51,24 +54,25 @@ def must_be_awaited(function: Callable[..., Any]) -> Callable[..., Any]:
     return start
 
 
+#: The code that all such wrappers share, by which one is recognised.
 _START = must_be_awaited(len).__code__
 
 
 def undecorated(function: Any) -> Any:
-    """The worker never forgets to await a hook, so it can save the wrapper's time."""
+    """Return the function beneath `must_be_awaited`. The worker always awaits a hook, so it can skip the wrapper."""
     is_wrapped = inspect.isfunction(function) and function.__code__ is _START
     return function.__wrapped__ if is_wrapped else function
 
 
 def discarded(value: object) -> object:
-    """An `api` call may be thrown away, since it has started. A plugin's own has not."""
+    """Raise if a value that is thrown away is a `Pending`, which would never run. An `api` call runs anyway."""
     if type(value) is Pending:
         value._not_awaited()
     return value
 
 
 def tested(value: object) -> object:
-    """For where no method of a value is called, as with `is` or `match`."""
+    """Raise if the value should have been awaited. This is for `is` and `match`, which call none of its methods."""
     if isinstance(value, Exposed) and (refuse := getattr(type(value), "_not_awaited", None)):
         refuse(value)
     return value

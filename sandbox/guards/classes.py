@@ -17,6 +17,12 @@ def _is_derivable(base: Any) -> bool:
 
 
 def build_class(body: Any, name: str, /, *bases: Any, **keywords: Any) -> Any:
+    """Run a plugin's `class` statement, in place of `__build_class__`.
+
+    `typing` is inert in a plugin, so its special bases are imitated: a TypedDict is plain `dict`, a NamedTuple is built
+    on `namedtuple`, and other typing constructs are dropped. Each base that is left must be one that is safe to derive
+    from.
+    """
     if any(base is TYPED_DICT for base in bases):
         return dict
     keywords.pop("total", None)

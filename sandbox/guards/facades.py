@@ -1,4 +1,7 @@
-"""Builds the read-only facades. Everything is imported here, because a confined worker can import nothing."""
+"""Builds the read-only facades that plugins get in place of library modules.
+
+Everything that they may need is imported here, in the template, because a confined worker can open no file.
+"""
 
 import codecs
 import datetime
@@ -19,6 +22,7 @@ from hookfold.sandbox.library.stand_ins import INERT, STAND_INS, install_module
 
 PLUGIN_ERRORS = {error.__name__: error for error in (errors.Aborted, errors.ApiError, errors.CoreError, errors.Denied)}
 
+#: Modules and codecs that the offered libraries would load only on first use.
 _IMPORTED_LAZILY = ("_strptime", "heapq", "unicodedata", "inspect", "struct", "__future__")
 _CODECS = (
     "ascii cp1252 idna latin-1 punycode raw-unicode-escape unicode-escape utf-16 utf-16-be utf-16-le utf-32 utf-8-sig"
@@ -26,6 +30,7 @@ _CODECS = (
 
 
 def _members(module: str) -> dict[str, Any]:
+    """Return a module's offered members, with a stand-in for each that is not safe as it is."""
     if module in PACKAGES:
         return {}
     if module in ("typing", "hookfold.sandbox.types"):
@@ -39,6 +44,7 @@ def _members(module: str) -> dict[str, Any]:
 
 
 def build_facades() -> dict[str, Facade]:
+    """Import every offered module, and return the facades by name. Call this once, before confinement."""
     install_module()
     for module in _IMPORTED_LAZILY:
         importlib.import_module(module)
@@ -58,7 +64,7 @@ def build_facades() -> dict[str, Facade]:
 
 
 class _SentCodeImporter:
-    """Imports from marshalled code, since a confined worker can open no file."""
+    """An import finder and loader for marshalled code from the host, since a confined worker can open no file."""
 
     def __init__(self, code: dict[str, bytes]) -> None:
         self._code = code
@@ -75,9 +81,11 @@ class _SentCodeImporter:
 
 
 def add_shell(facades: dict[str, Facade], code: dict[str, bytes]) -> None:
+    """Import the shell parser from the code that the host sent, and offer it, unless this worker has it already."""
     if SHELL in facades:
         return
-    sys.meta_path.insert(0, sent := _SentCodeImporter(code))
+    sent = _SentCodeImporter(code)
+    sys.meta_path.insert(0, sent)
     try:
         shell = importlib.import_module(SHELL)
     finally:

@@ -50,7 +50,10 @@ _SHARED_BUILTINS: dict[str, Any] = {
 
 
 class Namespace:
-    """`builtins["_stop_"]` starts true: whoever runs this plugin's code clears it for that long and no longer."""
+    """One plugin's modules, and the builtins table that they share. It lives as long as the plugin's code does.
+
+    `builtins["_stop_"]` starts true: whoever runs this plugin's code clears it for that long and no longer.
+    """
 
     #: What each module's `__file__` begins with.
     folder = ""
@@ -65,6 +68,7 @@ class Namespace:
         self.builtins = {**_SHARED_BUILTINS, "__import__": self._import, "print": print, "_stop_": True}
 
     def module(self, name: str) -> PluginModule:
+        """Return one of the plugin's modules, running it and its packages on first use, as `import` would."""
         package, _, last = name.rpartition(".")
         holder = vars(self.module(package)) if package else {}
         if name not in self._modules:
@@ -81,6 +85,7 @@ class Namespace:
         return self._modules[name]
 
     def _import(self, name: str, importer: Any, _locals: object, names: Any, level: int) -> object:
+        """Serve as the plugin's `__import__`: return one of its own modules or a facade, and never a real module."""
         if type(names) is list and name in sys.modules:
             return None  # C code such as strftime imports this way, and then looks in sys.modules itself
         own = absolute_name(name, level, importer["__place__"]) if level else name
@@ -97,6 +102,9 @@ class Namespace:
         raise ImportError(f"the module {name!r} is not offered to plugins")
 
     def _is_library(self, name: str) -> bool:
-        """A file of the plugin's hides an offered module of its name, but a folder does not."""
+        """Return whether the name means an offered module.
+
+        A plugin's file of that name hides one, but a folder does not.
+        """
         top = name.partition(".")[0]
         return top in self._facades and self._code[top].co_filename.endswith(PACKAGE_FILE)

@@ -1,6 +1,7 @@
-"""The standard library's caches are shared by the plugins of a worker, so only exact plain types may be keys in them.
+"""Keeps one plugin from poisoning the standard library's caches, which all plugins in a worker share.
 
-An object that lied about its hash and equality could otherwise put its own regex under a sibling's pattern.
+An object that lied about its hash and equality could put its own regex under a neighbour's pattern. So only exact plain
+types may be keys in these caches, and any other argument takes the uncached way.
 """
 
 import importlib
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 _EXACT_KEY_TYPES = frozenset({str, bytes, int, bool, type(None), re.Pattern, re.RegexFlag})
-#: Each version of Python has some of these.
+#: The cached functions, by module and name. Each version of Python has only some of them.
 _LRU_CACHED = (
     ("re", "_compile_repl"),
     ("fnmatch", "_compile_pattern"),
@@ -25,6 +26,8 @@ _LRU_CACHED = (
 
 
 def _guarded(cached: Callable[..., Any], uncached: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that uses the cache only if every argument has an exact plain type."""
+
     def call(*arguments: Any, **keywords: Any) -> Any:
         is_exact = _EXACT_KEY_TYPES.issuperset(map(type, (*arguments, *keywords, *keywords.values())))
         return (cached if is_exact else uncached)(*arguments, **keywords)
@@ -33,6 +36,8 @@ def _guarded(cached: Callable[..., Any], uncached: Callable[..., Any]) -> Callab
 
 
 def _clearing_cache(make_netmask: Callable[[Any, Any], Any]) -> Any:
+    """Wrap `_make_netmask` so that it empties its cache before each call."""
+
     def call(cls: Any, prefix: Any) -> Any:
         cls._netmask_cache.clear()
         return make_netmask(cls, prefix)
@@ -41,7 +46,10 @@ def _clearing_cache(make_netmask: Callable[[Any, Any], Any]) -> Any:
 
 
 def _uncache_addresses() -> None:
-    """An address keeps the int that it was made from, so even one of the exact type can lie."""
+    """Turn off the caches of `ipaddress`.
+
+    An address keeps the int that it was made from, so even one of the exact type can lie.
+    """
     for cls in (ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv6Address, ipaddress.IPv6Network):
         for name, value in [*vars(cls).items()]:
             if isinstance(value, property) and (uncached := getattr(value.fget, "__wrapped__", None)):
@@ -51,7 +59,11 @@ def _uncache_addresses() -> None:
 
 
 def _guard_templates() -> None:
-    """From 3.12, C may hold the cached function itself. It meets a TypeError by trying again with an exact copy."""
+    """Keep subclasses of str and bytes out of the cache of `re`'s replacement templates.
+
+    From Python 3.12, C code may hold the cached function itself, so that cannot be wrapped. But on a TypeError it tries
+    again with an exact copy, so the parser beneath the cache raises one.
+    """
     parser = vars(re)["_parser"]
     parse = parser.parse_template
 
@@ -65,7 +77,7 @@ def _guard_templates() -> None:
 
 
 def guard_shared_caches() -> None:
-    """Call it once the offered modules are imported."""
+    """Patch every such cache. Call this once, after the offered modules are imported."""
     _uncache_addresses()
     _guard_templates()
     for module_name, name in _LRU_CACHED:

@@ -9,6 +9,8 @@ from hookfold.sandbox.guards.attributes import Facade, replace_class_methods
 
 
 def follow_clock(facades: dict[str, Facade], now_ms: Callable[[], float]) -> None:
+    """Replace each offered function that reads the time with one that asks `now_ms`."""
+
     def seconds() -> float:
         return now_ms() / 1000
 

@@ -1,4 +1,4 @@
-"""The parts of `contextlib` that would call a method of any object, or let a stopped plugin go on."""
+"""Safe versions of the parts of `contextlib` that would call a method of any object, or let a stopped plugin go on."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from hookfold.sandbox.guards.attributes import read
 
 
 class suppress:
+    """A `contextlib.suppress` that never swallows `Stopped`."""
+
     def __init__(self, *kinds: type[BaseException]) -> None:
         self._kinds = kinds
 
@@ -21,7 +23,7 @@ class suppress:
 
 
 class _Manager:
-    """The real one is also a decorator, which copies the attributes of whatever it is given."""
+    """Wraps a real context manager, to hide that it is also a decorator, which copies any object's attributes."""
 
     def __init__(self, real: Any) -> None:
         self._real = real
@@ -45,6 +47,8 @@ class _AsyncManager:
 
 
 def _of_kind(kind: type, complaint: str) -> Callable[[Any], Any]:
+    """Return a function that passes a generator of exactly this type through, and raises for anything else."""
+
     def checked(generator: Any) -> Any:
         if type(generator) is not kind:
             raise TypeError(complaint)
@@ -68,6 +72,8 @@ def asynccontextmanager(function: Callable[..., Any], /) -> Callable[..., _Async
 
 
 class closing:
+    """A `contextlib.closing` that reads `close` through the attribute guard."""
+
     def __init__(self, thing: object) -> None:
         self._thing = thing
 
@@ -79,6 +85,8 @@ class closing:
 
 
 class aclosing:
+    """A `contextlib.aclosing` that reads `aclose` through the attribute guard."""
+
     def __init__(self, thing: object) -> None:
         self._thing = thing
 

@@ -1,4 +1,4 @@
-"""`copy`, for plugins. The real module works through `__reduce_ex__`, which takes any object apart.
+"""The `copy` module that plugins get. The real one works through `__reduce_ex__`, which takes any object apart.
 
 This copies only containers and instances of the plugin's classes. The copy of a frozen map or list is a mutable one.
 """
@@ -50,6 +50,10 @@ def deepcopy(x: Any) -> Any:
 
 
 def _copied(original: Any, part: Callable[[Any], Any], copies: _Copies) -> Any:
+    """Return a copy of one object, with `part` applied to each thing in it: the identity, or else a deep copy.
+
+    It uses the builtin base's own methods, not those of the plugin's subclass.
+    """
     kind: Any = _THAWED.get(type(original), type(original))
     if kind in _SCALARS or issubclass(kind, _UNCHANGING):
         return original
@@ -76,6 +80,7 @@ def _copied(original: Any, part: Callable[[Any], Any], copies: _Copies) -> Any:
 
 
 def _fill(made: Any, original: Any, base: Any, part: Callable[[Any], Any]) -> None:
+    """Put the original's items into a new, empty container."""
     if base is defaultdict:
         defaultdict.__init__(made, original.default_factory)
     if issubclass(base, dict):
@@ -88,7 +93,7 @@ def _fill(made: Any, original: Any, base: Any, part: Callable[[Any], Any]) -> No
 
 
 def _copy_attributes(made: Any, original: Any, part: Callable[[Any], Any]) -> None:
-    """Past `__setattr__`, which a frozen dataclass has."""
+    """Copy an instance's dict and slots directly, since a frozen dataclass's `__setattr__` would refuse."""
     if type(original).__dictoffset__:
         vars(made).update({name: part(value) for name, value in vars(original).items()})
     for cls in filter(is_own, type(original).__mro__):

@@ -1,7 +1,12 @@
-"""`enum`, for plugins. These are ordinary classes, so the guards treat a plugin's enum as they do its other classes.
+"""The `enum` module that plugins get, rebuilt from ordinary classes that the guards treat like any of the plugin's.
 
 The real module cannot be offered. Calling an enum makes a class with any methods and any `__module__`, and from Python
 3.12 a member that has the name of an inherited method reads that attribute, unguarded, from another member's value.
+
+An enum is made as in the real module. `EnumType.__prepare__` gives the class statement a `_Body`, which notes the names
+that declare members. `EnumType.__new__` then makes an instance for each, and keeps three tables on the class:
+`__members__` by name, aliases included; `_by_value_`; and `_listed_`, which is what iteration yields. Subclasses such
+as `Flag` differ through `_next_value_`, `_admit_` and `_missing_`.
 
 Plugins cannot spell a `_sunder_` name, so those are the private ones here.
 """
@@ -21,10 +26,14 @@ class auto:
 
 
 class _Body(dict[str, Any]):
-    """A class body as it runs. `auto()` is resolved at once, so that `BOTH = READ | WRITE` can follow it."""
+    """The namespace of an enum's class statement, which collects the members in `declared` as they are assigned.
+
+    `auto()` is resolved at once, so that `BOTH = READ | WRITE` can follow it.
+    """
 
     def __init__(self, class_name: str, next_value: Callable[[str, list[Any]], Any]) -> None:
-        self.private_prefix, self.next_value = f"_{class_name.lstrip('_')}__", next_value
+        self.private_prefix = f"_{class_name.lstrip('_')}__"
+        self.next_value = next_value
         self.declared: dict[str, Any] = {}
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -41,6 +50,8 @@ class _Body(dict[str, Any]):
 
 
 class EnumType(type):
+    """The metaclass of enums. It makes the members, and lets the class be called, indexed and iterated over."""
+
     __members__: Mapping[str, Any]
     _listed_: list[Any]
     _by_value_: dict[Any, Any]
@@ -70,6 +81,7 @@ class EnumType(type):
         return made
 
     def __call__(cls, value: Any, names: Any = None, *, start: int = 1) -> Any:
+        """Return the member with this value; or, on a class with no members, make an enum: `Enum("Name", "A B")`."""
         if not cls.__members__:
             if names is None:
                 raise TypeError(f"{cls.__name__} has no members; to make an enum, give a name and its members' names")
@@ -114,6 +126,7 @@ class EnumType(type):
 
 
 def _data_type(cls: type) -> Any:
+    """Return the builtin type that the enum's members are instances of: `object`, or one such as `str`."""
     builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     if builtin is not object and builtin not in _DATA_TYPES:
         raise TypeError(f"an enum can derive from str, int, float or bytes, but not from {builtin.__name__}")
@@ -121,6 +134,7 @@ def _data_type(cls: type) -> Any:
 
 
 def _find(cls: EnumType, value: object) -> Any:
+    """Return the member with this value, or None. A value that has no hash is searched for."""
     try:
         return cls._by_value_.get(value)
     except TypeError:
@@ -132,6 +146,7 @@ def _arguments(value: Any) -> tuple[Any, ...]:
 
 
 def new_member(cls: Any, name: str | None, value: Any) -> Any:
+    """Make an instance of the enum, without adding it to any table."""
     if (data_type := _data_type(cls)) is object:
         member = object.__new__(cls)
     else:
@@ -143,6 +158,7 @@ def new_member(cls: Any, name: str | None, value: Any) -> Any:
 
 
 def _add_member(cls: Any, name: str, value: Any) -> Any:
+    """Add a member and return it. If its value is taken, return the earlier member, of which it is an alias."""
     is_listed = cls._admit_(value)
     member = new_member(cls, name, value)
     if (earlier := _find(cls, member._value_)) is not None:
@@ -157,13 +173,18 @@ def _add_member(cls: Any, name: str, value: Any) -> Any:
 
 
 def _from_names(base: EnumType, class_name: Any, names: Any, start: int) -> EnumType:
-    body: Any = EnumType.__prepare__(class_name := str.__str__(class_name), (base,))
+    """Make an enum from names given as a string, a list, pairs or a dict."""
+    class_name = str.__str__(class_name)
+    body: Any = EnumType.__prepare__(class_name, (base,))
     if isinstance(names, str):
         names = names.replace(",", " ").split()
-    for item in names.items() if isinstance(names, dict) else names:
+    elif isinstance(names, dict):
+        names = names.items()
+    for item in names:
         first = auto() if body.declared or issubclass(base, StrEnum) else start
         name, value = (item, first) if isinstance(item, str) else item
-        if (name := str.__str__(name)).startswith("_"):  # a subclass of str could lie about its prefix
+        name = str.__str__(name)  # a subclass of str could lie about its prefix
+        if name.startswith("_"):
             raise ValueError(f"a member's name cannot begin with an underscore, as {name!r} does")
         body[name] = value
     body["__module__"] = PLUGIN_MODULE
@@ -176,11 +197,12 @@ class Enum(metaclass=EnumType):
 
     @staticmethod
     def _next_value_(name: str, earlier: list[Any]) -> Any:
+        """Return the value of `auto()` for this name, after the earlier members' values."""
         return max(earlier, default=0) + 1
 
     @staticmethod
     def _admit_(value: Any) -> bool:
-        """Raises if no member may have this value. Gives whether iterating over the class yields that member."""
+        """Raise if no member may have this value. Return whether iterating over the class yields that member."""
         return True
 
     @classmethod

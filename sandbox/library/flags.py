@@ -1,4 +1,4 @@
-"""`enum.Flag` and `enum.IntFlag`, for plugins."""
+"""The `enum.Flag` and `enum.IntFlag` that plugins get. See `enums.py` for why they are rebuilt."""
 
 import functools
 import operator
@@ -9,6 +9,8 @@ from hookfold.sandbox.library.enums import Enum, new_member
 
 
 def _joining(operation: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
+    """Return the method for a bitwise operator on two flags of one class, or on an IntFlag and an int."""
+
     def join(flag: Any, other: Any) -> Any:
         kind = type(flag)
         if type(other) is kind:
@@ -25,6 +27,8 @@ def _union(members: Any) -> int:
 
 
 class Flag(Enum):
+    """An enum whose members are bits that can be combined. Iterating yields only the members with a single bit."""
+
     @staticmethod
     def _next_value_(name: str, earlier: list[Any]) -> Any:
         return 1 << max(earlier, default=0).bit_length()
@@ -37,7 +41,10 @@ class Flag(Enum):
 
     @classmethod
     def _missing_(cls: Any, value: Any) -> Any:
-        """A combination is made once, so that `is` holds for it. An IntFlag keeps the bits that have no name."""
+        """Return the combination with this value. Each is made once, so that `is` holds for it.
+
+        An IntFlag keeps the bits that have no name, and a Flag refuses them.
+        """
         if not isinstance(value, int):
             return super()._missing_(value)
         known = _union(cls.__members__.values())

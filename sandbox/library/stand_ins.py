@@ -20,7 +20,7 @@ from hookfold.sandbox.library import contexts, copying, enums, flags
 
 
 class Inert:
-    """Stands for any `typing` construct: it can be subscripted, called, joined with `|` and derived from."""
+    """A stand-in for any `typing` construct: it can be subscripted, called, joined with `|` and derived from."""
 
     __slots__ = ()
 
@@ -35,6 +35,8 @@ class Inert:
 
 
 class Generic:
+    """A stand-in for `typing.Generic` and `Protocol`. Subscripting a subclass gives that subclass."""
+
     __slots__ = ()
 
     def __class_getitem__(cls, item: object) -> type:
@@ -60,12 +62,13 @@ _MARKER_THROUGH_A_MODULE = re.compile(r"^\w+\.(?=ClassVar|InitVar|KW_ONLY)")
 
 
 def install_module() -> None:
-    """`dataclasses` recognises `ClassVar` in a string annotation by looking in the class's module."""
+    """Register a module under the plugins' `__module__`, where `dataclasses` looks up `ClassVar` and its like."""
     module = sys.modules[PLUGIN_MODULE] = types.ModuleType(PLUGIN_MODULE)
     vars(module).update(ClassVar=typing.ClassVar, InitVar=dataclasses.InitVar, KW_ONLY=dataclasses.KW_ONLY)
 
 
 def _require_plain_class(cls: object, decorator: str, *also: type) -> type:
+    """Return the class, or raise unless it and its bases are the plugin's own or are harmless."""
     if not isinstance(cls, type) or not is_own(cls):
         raise TypeError(f"{decorator} applies only to a class that the plugin defines")
     # An inherited attribute becomes a field's default, so a field named `update` would hand out dict.update.
@@ -77,6 +80,7 @@ def _require_plain_class(cls: object, decorator: str, *also: type) -> type:
 
 
 def dataclass(cls: object = None, /, **options: Any) -> Any:
+    """Apply the real `dataclass`, after checking that the code it generates cannot reach past the guards."""
     if cls is None:
         return lambda cls: dataclass(cls, **options)
     checked = _require_plain_class(cls, "dataclass")
@@ -89,6 +93,7 @@ def dataclass(cls: object = None, /, **options: Any) -> Any:
 
 
 def _unpacked(value: Any, collect: Callable[[list[tuple[str, Any]]], Any]) -> Any:
+    """Return the value with each dataclass in it replaced by `collect` of its fields."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return collect([(f.name, _unpacked(getattr(value, f.name), collect)) for f in dataclasses.fields(value)])
     if isinstance(value, dict):
@@ -101,7 +106,7 @@ def _unpacked(value: Any, collect: Callable[[list[tuple[str, Any]]], Any]) -> An
 
 
 def asdict(instance: object, /, *, dict_factory: Callable[[Any], Any] = dict) -> Any:
-    """The real one deep-copies, which would walk into whatever runtime object a field holds."""
+    """Convert like `dataclasses.asdict`, but without its deep copy, which would walk into any runtime object."""
     return _unpacked(instance, dict_factory)
 
 
@@ -110,7 +115,7 @@ def astuple(instance: object, /, *, tuple_factory: Callable[[Any], Any] = tuple)
 
 
 def relpath(path: Any, start: Any = ".") -> Any:
-    """A worker has no working folder, so this gives only the answers that do not depend on one."""
+    """Return a relative path, unless the answer depends on the working folder, which a worker does not have."""
     if posixpath.isabs(path) != posixpath.isabs(start):
         raise ValueError("relpath needs two absolute paths, or two relative ones")
     anywhere = "/anywhere" * 100
@@ -118,7 +123,7 @@ def relpath(path: Any, start: Any = ".") -> Any:
 
 
 def namedtuple(typename: Any, field_names: Any, *, rename: bool = False, defaults: Any = None) -> type:
-    """The names end up in evaluated source, so they are made exact strings first."""
+    """Make a named tuple class. The names end up in evaluated source, so they are made exact strings first."""
     names = field_names if isinstance(field_names, str) else list(field_names)
     typename, names = pack([typename, names], 1 << 20)[0]
     return collections.namedtuple(typename, names, rename=rename, defaults=defaults, module=PLUGIN_MODULE)
@@ -136,6 +141,7 @@ def cast(kind: object, value: object, /) -> object:
     return value
 
 
+#: For each offered module, the members that replace the real ones in its facade.
 STAND_INS: dict[str, dict[str, Any]] = {
     "collections": {"namedtuple": namedtuple},
     "contextlib": {

@@ -1,4 +1,20 @@
-"""Reads shell text as bash would, and runs nothing. See docs/shell.md."""
+"""Reads shell text as bash would, and runs nothing. `docs/shell.md` describes what it returns.
+
+The parser is our own because a guard must never misread a command in silence or crash on it, and neither
+tree-sitter-bash nor bashlex meets that.
+
+Reading has two stages, each a stack of classes in which one file adds one layer:
+
+1. Syntax turns text into the nodes of `tree.py`. `words.py` reads one word, `simple.py` one simple command, and
+   `syntax.py` the whole grammar.
+2. The walk interprets that tree with partly known values, and records each command that could start. `reading.py` holds
+   what it knows, `expansion.py` expands words, `scripts.py` handles text that is run as code, `commands.py` one
+   command, and `flow.py` the control flow.
+
+`marks.py` shows how a partly known word is written, and `state.py` what is known at one point. Knowledge of particular
+commands is in `builtins.py`, `wrappers.py`, `programs.py`, `files.py`, `find.py` and `output.py`. Wherever the walk
+cannot be sure what would run, it adds a reason to `Script.unknown`.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -26,6 +42,11 @@ class _Redirect(Protocol):
 
 
 class File(Protocol):
+    """A file that a command uses.
+
+    `deep` includes all beneath it. If it is not `known`, `*` stands for the unknown parts.
+    """
+
     path: str
     use: Literal["read", "write", "delete", "mode"]
     deep: bool
@@ -33,6 +54,12 @@ class File(Protocol):
 
 
 class Command(Protocol):
+    """A command that may be started.
+
+    `name` or an item of `args` is None if it is computed, and `outline` has the best guess at each argument. `via`
+    lists the wrappers that run it, and `fed_by` the commands whose output reaches it.
+    """
+
     name: str | None
     args: Sequence[str | None]
     outline: Sequence[str]
@@ -44,12 +71,17 @@ class Command(Protocol):
 
 
 class Script(Protocol):
+    """What a text would do: its commands, and the reasons, each as `kind: detail`, why there may be others."""
+
     commands: Sequence[Command]
     unknown: Sequence[str]
 
 
 def parse(text: str, cwd: str | None = None, home: str | None = None, links: Sequence[Sequence[str]] = ()) -> Script:
-    """Every command that bash would start from `text` is in `commands`, or `unknown` says why not."""
+    """Read `text`. Every command that bash would start from it is in `commands`, or else `unknown` says why not.
+
+    `links` holds pairs of a symbolic link and its target. A file beneath such a link is reported beneath the target.
+    """
     text = _plain("text", text)
     place = Place(_folder("cwd", cwd))
     variables: dict[str, Any] = {"IFS": DEFAULT_IFS, "HOME": _folder("home", home)}
@@ -72,19 +104,26 @@ def parse(text: str, cwd: str | None = None, home: str | None = None, links: Seq
 
 
 def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> tuple[dict[str, str], list[str]]:
-    """Options and operands. `valued` lists the options that take a value; `in_order` stops at the first operand."""
+    """Split arguments into options and operands.
+
+    `valued` lists the options that take a value. With `in_order`, the first operand ends the options.
+    """
     words = [_plain("each of args (use a command's `outline`, which has no None)", word) for word in args]
     options, operands = split_options(words, _plain("valued", valued).split(), in_order=bool(in_order))
     return dict(options), operands
 
 
 def touches(file: File | Mapping[str, object] | str, path: str) -> bool:
-    """Whether `file` may be `path`, lie in it or, if it is `deep`, hold it. Both are absolute, and may be globs."""
+    """Return whether `file` may be `path`, lie in it or, if it is `deep`, hold it.
+
+    Both are absolute, and may be globs.
+    """
     record = {"path": file, "deep": False} if isinstance(file, str) else cast(FrozenMap, file)
     return may_reach(_names(_plain("file", record["path"])), _names(_plain("path", path)), bool(record["deep"]))
 
 
 def _resolve_link(command: FrozenMap, link: str, target: str) -> FrozenMap:
+    """Return the command with each file that is at or beneath `link` moved to `target`."""
     files = [
         FrozenMap(file, path=target + file.path.removeprefix(link)) if f"{file.path}/".startswith(f"{link}/") else file
         for file in command.files
@@ -97,13 +136,14 @@ def _names(path: str) -> list[str]:
 
 
 def _plain(what: str, value: object) -> str:
-    """A plugin's own subclass of `str` could answer differently each time."""
+    """Return the value as an exact `str`. A plugin's own subclass could answer differently each time."""
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a str, not {type(value).__name__}")
     return value if type(value) is str else str.__str__(value)
 
 
 def _folder(what: str, path: object) -> str:
+    """Return a folder that the caller gave, normalised, or UNKNOWN if it is absent or not a plain absolute path."""
     if path is None:
         return UNKNOWN
     text = _plain(what, str(path) if isinstance(path, PurePath) else path)

@@ -23,7 +23,11 @@ class _Unsure(Exception):
 
 
 def expand_braces(parts: Parts, spend: Callable[[int], None]) -> list[Parts] | None:
-    """None if the word has none to expand."""
+    """Return the words that this one expands to, or None if it has no braces to expand.
+
+    Only unquoted text takes part, so each other part is replaced by its index between SPARE marks, and put back
+    afterwards. If the expansion is unsure, the result is one word that is marked as unknown.
+    """
     text = "".join(part if isinstance(part, str) else f"{SPARE}{index}{SPARE}" for index, part in enumerate(parts))
     inside = text[text.find("{") : text.rfind("}") + 1]
     if "," not in inside and ".." not in inside:
@@ -37,11 +41,13 @@ def expand_braces(parts: Parts, spend: Callable[[int], None]) -> list[Parts] | N
 
 
 def _words(text: str, spend: Callable[[int], None]) -> list[str]:
+    """Expand the braces in plain text, from left to right, with a stack of those that are open."""
     if "$" in text:
         raise _Unsure
     #: For each brace that is open: the words before it, and its finished alternatives.
     groups: list[tuple[list[str], list[str]]] = []
-    words, last = [""], ""
+    words = [""]
+    last = ""
     for token in _TOKENS.findall(text):
         if token == "{":
             groups.append((words, []))
@@ -71,6 +77,7 @@ def _product(heads: list[str], tails: list[str]) -> list[str]:
 
 
 def _range(text: str) -> list[str]:
+    """Expand the inside of `{1..9}`, `{01..10..2}` or `{a..e}`."""
     if not (found := _RANGE.fullmatch(text)):
         raise _Unsure
     ends = [end for end in found.groups()[:6] if end]
@@ -84,6 +91,7 @@ def _range(text: str) -> list[str]:
 
 
 def _restored(word: str, originals: Parts) -> Parts:
+    """Turn an expanded word back into parts, with the originals in place of their indexes."""
     parts: Parts = []
     for index, piece in enumerate(word.split(SPARE)):
         if index % 2:

@@ -1,4 +1,8 @@
-"""What bash's builtins do to the shell's state."""
+"""What bash's builtins do to the shell's state.
+
+`BUILTINS` maps each name to a function that takes the walk, that name and the expanded arguments. It updates what is
+known, forgets what it cannot follow, and adds a doubt if the builtin could change which commands run.
+"""
 
 import re
 from collections.abc import Callable
@@ -24,13 +28,16 @@ _SETTING_LETTERS = re.compile(r"-\w*[kHP]|\+\w*B")
 
 
 def cd(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Follow `cd`, `pushd` or `popd`. The folder becomes unknown in any form that is not plain."""
     given, folders = split_options(arguments, in_order=True)
     place = shell.state.place
     stack = (*place.stack[-8:], place.cwd) if name == "pushd" else place.stack
     if name == "popd" and not arguments and stack:
-        cwd, stack = stack[-1], stack[:-1]
+        cwd = stack[-1]
+        stack = stack[:-1]
     elif name != "cd" and (given or len(folders) != 1 or folders[0][:1] == "+" or name == "popd"):
-        cwd, stack = UNKNOWN, ()
+        cwd = UNKNOWN
+        stack = ()
     elif len(folders) > 1:
         cwd = UNKNOWN
     elif folders == ["-"]:
@@ -45,12 +52,16 @@ def cd(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def dirs(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Forget the stack of folders if this may be `dirs -c`."""
     if any("c" in word or not is_known(word) for word in arguments):
         shell.state = replace(shell.state, place=replace(shell.state.place, stack=()))
 
 
 def forget(shell: Expander, word: str, value: str = UNKNOWN) -> str:
-    """For a builtin that is given a variable's name. Returns the name, or `COMPUTED`."""
+    """Assign to the variable that a builtin's argument names, by default an unknown value.
+
+    Return the name. If the name is not known, every variable becomes a guess, and this returns `COMPUTED`.
+    """
     found = _DECLARED.match(word)
     if found is None or "[" in found[0]:
         shell.evaluate(word)
@@ -69,6 +80,11 @@ def _without(exported: frozenset[str], variable: str) -> frozenset[str]:
 
 
 def declare(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Follow `declare`, `export`, `local`, `readonly` or `typeset`.
+
+    A value stays known only under options that leave it as it is. A variable with an attribute such as `-i` becomes
+    opaque.
+    """
     letters = "".join(word for word in arguments if word[:1] in ("-", "+"))
     has_few_options = name in ("export", "readonly")
     if not set(letters).isdisjoint("fF" if has_few_options else "fFp"):
@@ -116,8 +132,10 @@ def declare(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def unset(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Forget each variable, and note that a function of that name may be gone."""
     for word in split_options(arguments, in_order=True)[1]:
-        variable, state = forget(shell, word), shell.state
+        variable = forget(shell, word)
+        state = shell.state
         shell.spend(state.size())
         functions = {
             key: tuple(dict.fromkeys((*bodies, None))) if key == word or not is_known(word) else bodies
@@ -127,9 +145,11 @@ def unset(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def read(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Follow `read` or `mapfile`. A lone variable gets a guess at the input, and any others become unknown."""
     valued = names("-a -d -i -n -N -p -t -u" if name == "read" else "-c -C -d -n -O -s -u")
     given, variables = split_options(arguments, valued, in_order=True)
-    options, stdin = dict(given), shell.context.stdin
+    options = dict(given)
+    stdin = shell.context.stdin
     if "-C" in options:
         shell.doubt(f"code: {name} has a callback")
     if stdin and stdin.is_script:
@@ -144,7 +164,7 @@ def read(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def sets_by_name(shell: Expander, name: str, arguments: list[str]) -> None:
-    """`getopts SPEC NAME`, `printf -v NAME`, `wait -p NAME`."""
+    """Forget the variable that is set by `getopts SPEC NAME`, `printf -v NAME` or `wait -p NAME`."""
     if name == "getopts":
         variables = arguments[1:2]
     else:
@@ -154,16 +174,19 @@ def sets_by_name(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def let(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Evaluate the arithmetic in `let`, or in the subscript that `test -v` may be given."""
     if name == "let" or "-v" in arguments:
         shell.evaluate(" ".join(arguments if name == "let" else arguments[arguments.index("-v") + 1 :][:1]))
 
 
 def check_settings(shell: Expander, words: list[str]) -> None:
+    """Add a doubt if one of these options changes how bash reads or runs what follows."""
     if any(word in _SETTINGS or word.startswith("compat") or _SETTING_LETTERS.match(word) for word in words):
         shell.doubt("state: a setting changes how bash reads what follows")
 
 
 def set_(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Follow `set` or `shopt`: check the settings, and take any new positional parameters."""
     at = 0
     while at < len(arguments) and arguments[at][:1] in ("-", "+") and arguments[at] not in ("-", "--"):
         at += 1 + arguments[at].count("o")
@@ -182,6 +205,7 @@ def set_(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def shift(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Drop positional parameters if the count is small and sure, and otherwise forget them all."""
     held = shell.state.arguments
     count = {"": 1, "1": 1, "2": 2, "3": 3}.get(" ".join(arguments), 0)
     is_sure = held is not None and 0 < count <= len(held) and MANY not in held[count - 1]
@@ -190,13 +214,18 @@ def shift(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def jump(shell: Expander, name: str, arguments: list[str]) -> None:
-    context, state = shell.context, shell.state
+    """Follow `break`, `continue`, `return` or `exit`: hand the state to where the jump lands."""
+    context = shell.context
+    state = shell.state
     if name == "return" and context.returns:
         context.returns.out.append(state)
     elif name in ("break", "continue") and context.loops:
-        for loop in context.loops if arguments else context.loops[-1:]:
-            (loop.out if name == "break" else loop.again).append(state)
-            loop.out += [state] if arguments else []
+        targets = context.loops if arguments else context.loops[-1:]
+        for loop in targets:
+            landing = loop.out if name == "break" else loop.again
+            landing.append(state)
+            if arguments:  # with a count, it may leave any of the loops
+                loop.out.append(state)
     elif name != "exit":
         return
     if all(word.isdigit() for word in arguments) and len(arguments) < 2:
@@ -206,6 +235,7 @@ def jump(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def alias(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Note the names that may now be aliases, so that a later use of one is doubted."""
     defined = {word.partition("=")[0] for word in arguments if "=" in word or not is_known(word)}
     if not all(map(is_known, defined)) or not defined.isdisjoint(RESERVED):
         shell.doubt("name: an alias may stand for any word")
@@ -214,6 +244,7 @@ def alias(shell: Expander, name: str, arguments: list[str]) -> None:
 
 
 def rebinds(shell: Expander, name: str, arguments: list[str]) -> None:
+    """Add a doubt for a builtin that can run other commands or change what a name runs, such as `hash -p`."""
     letters = {"hash": "p", "jobs": "x", "compgen": "CFW", "enable": "nfd"}.get(name)
     if letters is None or any(option[1] in letters for option, _ in split_options(arguments)[0]):
         shell.doubt(f"code: {name} can run commands that are not in the text")

@@ -1,4 +1,9 @@
-"""One simple command: its record, and the commands that it runs in turn."""
+"""The layer of the walk that handles one simple command.
+
+It expands the words, applies the redirections and assignments, and records the command. Then it follows what the
+command does in turn: a function's body is walked, a builtin changes the state, a wrapper such as `sudo` starts another
+command, and a shell reads its script.
+"""
 
 from msgspec.structs import replace
 
@@ -38,8 +43,12 @@ _OPEN_DESCRIPTORS = names("1 2 -")
 
 
 class CommandRunner(ScriptRunner):
+    """The part of `flow.Walk` that starts and records commands."""
+
     def simple(self, node: Simple) -> None:
-        outer, feeders = self.context, self.feeders
+        """Walk one simple command. Its redirections apply only until it ends."""
+        outer = self.context
+        feeders = self.feeders
         self.feeders = []
         words = self.fields(node.words)
         if not words:
@@ -58,17 +67,21 @@ class CommandRunner(ScriptRunner):
             self.state |= before
         if words[-1:] == ["exec"] and self.context.stdin is not outer.stdin:
             self.stdin_was_replaced = True
-        self.context, self.feeders = outer, feeders
+        self.context = outer
+        self.feeders = feeders
 
     def _start_fed(self, words: list[str]) -> None:
+        """Start the command, noting which commands' output went into its words."""
         if self.feeders:
             self.context = replace(self.context, substituted=(*self.context.substituted, *self.feeders))
         self.start(words)
 
     def _start_with_assignments(self, node: Simple, words: list[str]) -> None:
+        """Start `NAME=value command`. The variables are exported for it, and then restored or forgotten."""
         before = self.state
         assigned = {assignment.name for assignment in node.assignments}
-        feeders, self.feeders = self.feeders, []
+        feeders = self.feeders
+        self.feeders = []
         values = {}
         for assignment in node.assignments:
             value = values[assignment.name] = self.value_of(assignment)
@@ -89,11 +102,17 @@ class CommandRunner(ScriptRunner):
         self.state = replace(self.state, exported=self.state.exported - (assigned - before.exported))
 
     def redirect(self, redirections: list[Redirection]) -> bool:
-        """Changes the context. Returns whether one of them may fail."""
-        context, may_fail = self.context, False
-        redirects, files, stdin, stdout = list(context.redirects), list(context.files), context.stdin, context.stdout
+        """Apply redirections to the context, which the caller must restore. Return whether one of them may fail."""
+        context = self.context
+        may_fail = False
+        redirects = list(context.redirects)
+        files = list(context.files)
+        stdin = context.stdin
+        stdout = context.stdout
         for redirection in redirections:
-            operator, descriptor, already = redirection.operator, redirection.descriptor, len(self.feeders)
+            operator = redirection.operator
+            descriptor = redirection.descriptor
+            already = len(self.feeders)
             if operator.startswith("<<"):
                 target = self.text(redirection.target)
                 if operator == "<<<" and any(isinstance(part, str) and "~" in part for part in redirection.target):
@@ -128,13 +147,19 @@ class CommandRunner(ScriptRunner):
         return may_fail
 
     def start(self, words: list[str], in_shell: bool = True, sees_functions: bool = True) -> None:
-        first, state = words[0], self.state
+        """Record a command from its expanded words, and follow whatever it runs or changes.
+
+        `in_shell` is False beneath a wrapper that is a program of its own, where a name cannot be a builtin.
+        """
+        first = words[0]
+        state = self.state
         if first in state.aliases:
             self.doubt(f"name: {first[:40]!r} may be an alias")
         if sees_functions and first in state.functions:
             self._call_any(state.functions[first], words)
             return
-        name, arguments = self._name(first), words[1:]
+        name = self._name(first)
+        arguments = words[1:]
         self.record(name, arguments)
         if name is None:
             return
@@ -152,6 +177,7 @@ class CommandRunner(ScriptRunner):
             self.run_file(name, first, is_script=False)
 
     def _name(self, word: str) -> str | None:
+        """Return a command's name without its folder, or add a doubt and return None if it is computed."""
         name = word.rpartition("/")[2]
         if word.isascii() and name:
             return name
@@ -161,7 +187,9 @@ class CommandRunner(ScriptRunner):
         return None
 
     def _launch(self, wrapper: str, launch: Launch, in_shell: bool) -> None:
-        state, context = self.state, self.context
+        """Start the command that a wrapper runs, with the folder, input and environment that it gives."""
+        state = self.state
+        context = self.context
         if launch.doubt:
             self.doubt(launch.doubt)
         if len(context.via) > MAX_DEPTH:
@@ -185,7 +213,9 @@ class CommandRunner(ScriptRunner):
             self.state = state
 
     def _call_any(self, bodies: tuple[Function | None, ...], words: list[str]) -> None:
-        before, ends = self.state, []
+        """Walk each definition that the name may have, and merge the results. None means that it is no function."""
+        before = self.state
+        ends = []
         for function in bodies:
             self.state = before
             if function is None:
@@ -196,7 +226,10 @@ class CommandRunner(ScriptRunner):
         self.state = self.merged(ends)
 
     def call(self, function: Function, arguments: tuple[str, ...] | None) -> None:
-        context, held, exported = self.context, self.state.arguments, self.state.exported
+        """Walk a function's body with these arguments. Recursion is not followed, and adds a doubt."""
+        context = self.context
+        held = self.state.arguments
+        exported = self.state.exported
         self.uncalled.pop(function, None)
         self.spend(20 + sum(map(len, arguments or ())))
         if (forks := dict(context.calls).get(function)) is not None:
@@ -204,7 +237,8 @@ class CommandRunner(ScriptRunner):
             self.doubt(f"{kind}: the function {function.name[:40]!r} calls itself")
             return
         self.note_values(arguments or ())
-        returns, local_names = Jumps(), set[str]()
+        returns = Jumps()
+        local_names = set[str]()
         calls = (*context.calls, (function, context.forks))
         self.context = replace(context, loops=(), returns=returns, local_names=local_names, calls=calls)
         self.state = replace(self.state, arguments=arguments)
@@ -221,12 +255,16 @@ class CommandRunner(ScriptRunner):
         self.context = context
 
     def _fed_by(self) -> tuple[str, ...]:
+        """Return the commands whose output reaches the present one, by its input or its words."""
         context = self.context
         return (*context.stdin.writers, *context.substituted) if context.stdin else context.substituted
 
     def record(self, name: str | None, arguments: list[str]) -> None:
-        context, cwd = self.context, self.state.place.cwd
-        text, fed_by = " ".join(arguments), self._fed_by()
+        """Add a `Command` to the result, and a guess at its output to whatever reads that."""
+        context = self.context
+        cwd = self.state.place.cwd
+        text = " ".join(arguments)
+        fed_by = self._fed_by()
         self.note_text(text)
         surroundings = len(fed_by) + len(context.redirects) + len(context.via)
         self.spend(32 + surroundings + (_WORK_PER_PATH + len(cwd) // 8) * len(arguments))
@@ -237,7 +275,8 @@ class CommandRunner(ScriptRunner):
             files = [FrozenMap(file, deep=True) if file["use"] == DELETE else file for file in files]
         known = sketched = FrozenList(arguments)
         if not text.isascii():
-            known, sketched = FrozenList(map(exact, arguments)), FrozenList(map(outline, arguments))
+            known = FrozenList(map(exact, arguments))
+            sketched = FrozenList(map(outline, arguments))
         self.commands.append(
             FrozenMap(
                 name=name,

@@ -1,4 +1,8 @@
-"""The expansion of words: braces, `~`, parameters, substitutions and splitting. A glob stays as written."""
+"""The layer of the walk that expands words: braces, `~`, parameters, substitutions and splitting, in bash's order.
+
+The results are strings that carry the marks of `marks.py` wherever they are not certain. A glob stays as it was
+written, since no file is looked at. A substitution's commands are walked, and so recorded, as its word is expanded.
+"""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +24,10 @@ _NUMBERS = frozenset({"$", "?", "!", "#", "RANDOM", "BASHPID", "PPID", "UID", "E
 
 
 class Expander(Reading):
+    """The part of `flow.Walk` that turns the tree's words into strings."""
+
     def fields(self, words: Iterable[Word], *, in_array: bool = False) -> list[str]:
+        """Expand words into a command's arguments. One word may give several, or none."""
         fields: list[str] = []
         for word in words:
             if isinstance(word, str):
@@ -43,7 +50,7 @@ class Expander(Reading):
         return each
 
     def _declared(self, assignment: Assignment) -> list[str]:
-        """An argument of `export` or its like. Braces make ordinary words of it."""
+        """Expand a `NAME=value` argument of `export` or its like. It is not split, unless braces make words of it."""
         if self._braces(assignment.value):
             return self.fields([[assignment.name + ("+=" if assignment.appends else "="), *assignment.value]])
         value = self.value_of(assignment)
@@ -54,7 +61,7 @@ class Expander(Reading):
         return [f"{assignment.name}={value}"]
 
     def text(self, parts: Parts) -> str:
-        """As in double quotes."""
+        """Expand parts into one string, as inside double quotes."""
         pieces = []
         for part in parts:
             pieces.append(part if isinstance(part, str) else self._joined(self._value(part)))
@@ -64,10 +71,11 @@ class Expander(Reading):
         return text
 
     def value_text(self, parts: Parts) -> str:
+        """Expand the right side of an assignment, where `~` also counts after a colon."""
         return self.text(self._homes_in(parts, _TILDE_IN_VALUE))
 
     def value_of(self, assignment: Assignment) -> Value:
-        """What the variable holds afterwards."""
+        """Return what the variable holds after this assignment."""
         value: Value
         if assignment.elements is not None or assignment.subscript is not None:
             self.arrays.add(assignment.name)
@@ -91,6 +99,7 @@ class Expander(Reading):
         return as_values([*held, *value]) if isinstance(held, tuple) and isinstance(value, tuple) else UNKNOWN
 
     def _with_homes(self, parts: Parts, may_be_assignment: bool) -> Parts:
+        """Expand a `~` at the start of a word, or in the value of a word that looks like an assignment."""
         first = parts[0]
         if not isinstance(first, str):
             return parts
@@ -103,6 +112,7 @@ class Expander(Reading):
         return parts
 
     def _homes_in(self, parts: Parts, tilde: re.Pattern[str]) -> Parts:
+        """Replace each match of `tilde` in the unquoted parts with its folder, unless it adjoins another part."""
         expanded: Parts = []
         for index, part in enumerate(parts):
             if isinstance(part, str) and "~" in part:
@@ -119,12 +129,14 @@ class Expander(Reading):
         return expanded
 
     def _home(self, user: str) -> str:
+        """Return the folder for `~user`, `~`, `~+` or `~-`. Another user's is a guess."""
         if name := {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(user):
             folder = _first(self.lookup(name))
             return guessed(folder) if user and not self.context.is_bash else folder
         return f"/home/{user}{GUESS}"
 
     def _split(self, parts: Parts) -> list[str]:
+        """Expand one word, and split it into fields where an unquoted expansion has blanks."""
         fields: list[list[str]] = [[]]
         for part in parts:
             if isinstance(part, str):
@@ -145,7 +157,8 @@ class Expander(Reading):
                     fields[-1].append(GUESS + MANY)
             else:
                 first, *rest = self._pieces(value)
-                fields[-1] += [first] if first else []
+                if first:
+                    fields[-1].append(first)
                 fields += [[piece] if piece else [] for piece in rest]
         words = ["".join(field) for field in fields if field]
         self.note_text(" ".join(words))
@@ -154,6 +167,7 @@ class Expander(Reading):
         return words
 
     def _pieces(self, value: Value) -> list[str]:
+        """Split an unquoted value at blanks. The pieces are guesses unless both it and IFS leave no doubt."""
         text = value if isinstance(value, str) else " ".join(value)
         separators = self.lookup("IFS")
         if is_known(text) and separators == DEFAULT_IFS:
@@ -173,6 +187,7 @@ class Expander(Reading):
         return " ".join(value) + ("" if self.lookup("IFS") == DEFAULT_IFS else GUESS)
 
     def _value(self, part: Quoted | Parameter | Substitution | Arithmetic) -> Value:
+        """Return the value of one part. A command substitution's is a guess at its output."""
         if isinstance(part, Quoted):
             return part.text
         if isinstance(part, Parameter):
@@ -188,8 +203,10 @@ class Expander(Reading):
         return guessed(unflagged(output.text).rstrip("\n")) if part.kind == "$" else "/dev/fd/" + UNKNOWN
 
     def _parameter(self, parameter: Parameter) -> Value:
+        """Return the value of `$name` or `${...}`. The usual operators are worked out, and the rest give UNKNOWN."""
         value = self._held(parameter)
-        operator, prefix = parameter.operator, parameter.prefix
+        operator = parameter.operator
+        prefix = parameter.prefix
         if not (operator or prefix):
             return value
         self.spend(len(value) // 8)
@@ -224,7 +241,10 @@ class Expander(Reading):
         return UNKNOWN + (MANY if parameter.operand and not is_plain else "")
 
     def _held(self, parameter: Parameter) -> Value:
-        name, value, index = parameter.name, self.state.arguments, None
+        """Return what a parameter or its subscript holds, before any operator is applied."""
+        name = parameter.name
+        value = self.state.arguments
+        index = None
         if name.isdigit() and name != "0":
             index = str(int(name[:9]) - 1)
         elif name in ("@", "*"):
@@ -251,24 +271,31 @@ class Expander(Reading):
 
 
 def _first(value: Value) -> str:
-    return value if isinstance(value, str) else value[0] if value else UNKNOWN
+    """Return a scalar, or an array's first element, as `$name` does."""
+    if isinstance(value, str):
+        return value
+    return value[0] if value else UNKNOWN
 
 
 def _may_be_refused(parameter: Parameter) -> bool:
-    """Bash finds a bad substitution only when it expands it."""
+    """Return whether this may be a bad substitution, which bash finds only when it expands it."""
     if parameter.operator in ("=", ":=") and not parameter.name.isidentifier():
         return True
     return parameter.operator in ("*", "@") or bool(parameter.prefix and parameter.operator)
 
 
 def _is_split(part: Part) -> bool:
+    """Return whether bash splits this part's value into fields."""
     if isinstance(part, Parameter):
         return not (part.is_quoted or part.name in _NUMBERS)
     return isinstance(part, Substitution) and part.kind == "$" and not part.is_quoted
 
 
 def _trimmed(value: str, operator: str, pattern: str) -> str | None:
-    """For the usual patterns: text, with at most a `*` on the side that is kept away from the cut."""
+    """Work out `${x%pattern}` or `${x#pattern}`, or return None if the pattern is not one of the usual ones.
+
+    Those are plain text, with at most a `*` on the side that faces the end being removed.
+    """
     if operator[0] == "#":
         mirrored = _trimmed(value[::-1], "%" * len(operator), pattern[::-1])
         return None if mirrored is None else mirrored[::-1]

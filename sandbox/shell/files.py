@@ -1,4 +1,10 @@
-"""Which files a command reads, writes or deletes, as far as its words show, and whether one may be a given path."""
+"""Works out which files a command uses.
+
+Most programs are described by a row of `programs.py`, and those in `_SPECIAL` have a function here. No file is looked
+at: everything comes from the command's words.
+
+`may_reach` then compares such a file with a given path, where either may be a glob.
+"""
 
 import posixpath
 import re
@@ -11,7 +17,7 @@ from hookfold.sandbox.shell.marks import GUESS, UNKNOWN, WILDCARD, normal, outli
 from hookfold.sandbox.shell.options import Options, names, split_options
 from hookfold.sandbox.shell.programs import DELETE, OTHER, PROGRAMS, READ, WRITE, Program
 
-#: A word, what is done with it, and whether with all beneath it.
+#: A word that names a file, what is done with it, and whether that includes all beneath it.
 Use = tuple[str, str, bool]
 
 _INTO = names("-t --target-directory")
@@ -28,6 +34,7 @@ _TAR_VALUED = names("-C -f -T -X -I --directory --exclude --file --files-from")
 
 
 def file_record(word: str, use: str, is_deep: bool, cwd: str) -> FrozenMap:
+    """Return the `File` for a word, with its path resolved against `cwd`."""
     path = unflagged(word)
     if path[0] not in ("/", UNKNOWN):
         path = f"{unflagged(cwd)}/{path}"
@@ -40,15 +47,18 @@ def file_record(word: str, use: str, is_deep: bool, cwd: str) -> FrozenMap:
 
 
 def files_of(name: str, arguments: list[str], cwd: str) -> list[FrozenMap]:
+    """Return the `File` records for a command's arguments. A guessed word gives one for each of its lines."""
     files = []
     for word, use, is_deep in _SPECIAL.get(name, _by_table)(name, arguments):
-        for path in unflagged(word).split("\n") if GUESS in word else (word,):
+        alternatives = unflagged(word).split("\n") if GUESS in word else (word,)
+        for path in alternatives:
             if path and path != "-" and not path.isspace():
                 files.append(file_record(path, use, is_deep, cwd))
     return files
 
 
 def _split_arguments(name: str, row: Program, arguments: list[str]) -> tuple[Options, list[str]]:
+    """Split a program's arguments into options and operands, leaving out an operand that is its script or mode."""
     given, operands = split_options(arguments, _VALUED.get(name, _VALUED[""]), attached=("-i",) if row.in_place else ())
     if (
         row.script
@@ -60,15 +70,18 @@ def _split_arguments(name: str, row: Program, arguments: list[str]) -> tuple[Opt
 
 
 def operands_of(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
+    """Return the names of the options that a program is given, and its operands."""
     given, operands = _split_arguments(name, PROGRAMS.get(name, OTHER), arguments)
     return {option for option, _ in given}, operands
 
 
 def _has(given: Options, listed: str) -> bool:
+    """Return whether one of the options in the space-separated list was given."""
     return bool(given and listed) and any(f" {option} " in f" {listed} " for option, _ in given)
 
 
 def _by_table(name: str, arguments: list[str]) -> Iterator[Use]:
+    """Yield the uses that the program's row in `PROGRAMS` implies."""
     row = PROGRAMS.get(name, OTHER)
     if not (row.use or row.writes or row.copies):
         return
@@ -76,8 +89,10 @@ def _by_table(name: str, arguments: list[str]) -> Iterator[Use]:
     if _has(given, row.idle):
         return
     for option, value in given:
-        if value and (use := READ if option in row.reads.split() else WRITE if option in row.writes.split() else ""):
-            yield value, use, False
+        if value and option in row.reads.split():
+            yield value, READ, False
+        elif value and option in row.writes.split():
+            yield value, WRITE, False
     is_deep = row.deep == "*" or _has(given, row.deep)
     if _has(given, row.in_place):
         yield from ((operand, WRITE, False) for operand in operands)
@@ -88,8 +103,14 @@ def _by_table(name: str, arguments: list[str]) -> Iterator[Use]:
 
 
 def _copied(name: str, row: Program, given: Options, sources: list[str], is_deep: bool) -> Iterator[Use]:
+    """Yield the uses of a program such as `cp`, which puts its sources into a target."""
     folder = next((value for option, value in given if option in _INTO and value), "")
-    target = folder or (sources.pop() if len(sources) > 1 else "." if name == "ln" else "")
+    if folder:
+        target = folder
+    elif len(sources) > 1:
+        target = sources.pop()
+    else:
+        target = "." if name == "ln" else ""
     is_remote = _REMOTE.match if name in ("rsync", "scp", "sftp") else lambda word: None
     moves = _has(given, "--remove-source-files")
     if row.use:
@@ -129,9 +150,11 @@ def _tar(name: str, arguments: list[str]) -> Iterator[Use]:
     if arguments and arguments[0].isalpha():  # the old style: `tar czf a b`
         values = iter(arguments[1:])
         options = [f"-{letter}" for letter in arguments[0]]
-        arguments = [
-            word for option in options for word in ([option, next(values, "")] if option in _TAR_VALUED else [option])
-        ]
+        arguments = []
+        for option in options:
+            arguments.append(option)
+            if option in _TAR_VALUED:
+                arguments.append(next(values, ""))
         arguments += values
     given, operands = split_options(arguments, _TAR_VALUED)
     folder = next((value for option, value in given if option in ("-C", "--directory") and value), ".")
@@ -149,7 +172,7 @@ def _git(name: str, arguments: list[str]) -> Iterator[Use]:
     given, paths = split_options(words[1:], ("-b", "--branch", "--depth"))
     if words[:1] in (["rm"], ["mv"]) and not _has(given, "-n --cached --dry-run"):
         yield from ((posixpath.join(folder, path), WRITE, True) for path in paths)
-    elif words[:1] in (["clone"], ["init"]) and len(paths) > (words[0] == "clone"):
+    elif words[:1] in (["clone"], ["init"]) and len(paths) >= (2 if words[0] == "clone" else 1):
         yield posixpath.join(folder, paths[-1]), WRITE, False
     elif words[:1] in (["show"], ["diff"], ["blame"], ["cat-file"]):
         yield from ((posixpath.join(folder, path.rpartition(":")[2]), READ, False) for path in paths)
@@ -165,11 +188,12 @@ _SPECIAL: dict[str, Callable[[str, list[str]], Iterator[Use]]] = {
 
 
 def may_reach(file: list[str], path: list[str], is_deep: bool) -> bool:
-    """Whether `file` may be `path` or lie in it, or hold it if `is_deep`. Both are lists of names."""
+    """Return whether `file` may be `path` or lie in it, or hold it if `is_deep`. Both are split at their slashes."""
     for index, (ours, theirs) in enumerate(zip(file, path, strict=False)):
         if theirs == "**":
             # Further down, a bare `*` is not taken to be every name that might be there.
-            names, rest = _without_depth(file[index:]), _without_depth(path[index:])
+            names = _without_depth(file[index:])
+            rest = _without_depth(path[index:])
             starts = [start for start, name in enumerate(names) if name != "*" or not start]
             return not rest or any(may_reach(names[start : start + len(rest)], rest, False) for start in starts)
         if ours == "**":
@@ -186,6 +210,7 @@ def _without_depth(names: list[str]) -> list[str]:
 
 
 def _may_be_same(ours: str, theirs: str) -> bool:
+    """Return whether two names, either of which may be a glob, may be the same file."""
     if ours == theirs:
         return True
     if len(ours) > _MAX_NAME:

@@ -21,32 +21,46 @@ _VALUED = names(
 
 
 class Find(Struct):
-    #: Globs.
+    """What one `find` command does."""
+
+    #: Globs for the files that it may find.
     found: list[str]
-    #: The words of each, and whether it runs in another folder.
+    #: The words of each command that it runs, and whether that runs in another folder.
     commands: list[tuple[list[str], bool]] = []
     written: list[str] = []
     deletes: bool = False
 
 
 def read_find(arguments: list[str]) -> Find:
+    """Read the arguments of `find`.
+
+    Only `-name` tests become globs. Any other test that narrows the search makes the result `SOME` of a folder's
+    entries instead of all of them.
+    """
     at = 0
     while at < len(arguments) and arguments[at] in _BEFORE_FOLDERS:
         at += 1
     start = at
     while at < len(arguments) and arguments[at][:1] != "-" and arguments[at] not in ("(", "!"):
         at += 1
-    find, patterns, chooses, is_negated = Find([]), [], False, False
-    folders, rest, previous = arguments[start:at] or ["."], iter(arguments[at:]), ""
+    find = Find([])
+    patterns = []
+    chooses = False
+    is_negated = False
+    folders = arguments[start:at] or ["."]
+    rest = iter(arguments[at:])
+    previous = ""
     for word in rest:
         if word in _RUNS:
             command: list[str] = []
             for part in rest:
                 if part == ";" or (part == "+" and command and "{}" in command[-1]):
-                    command += [command.pop() + MANY] if part == "+" else []
+                    if part == "+":
+                        command[-1] += MANY
                     break
                 command.append(part)
-            find.commands += [(command, word.endswith("dir"))] if command else []
+            if command:
+                find.commands.append((command, word.endswith("dir")))
         elif word in _WRITES:
             find.written.append(next(rest, ""))
         elif word in _VALUED or word in _VALUED_AND_CHOOSE_LITTLE:

@@ -1,4 +1,10 @@
-"""Follows every way through a script, and keeps track of what is known on each."""
+"""The top layer of the walk, which follows every way through a script.
+
+No condition is ever decided. Each branch is walked from the state before it, and the states are merged where the
+branches meet, keeping only what they agree on. A `for` over known words is unrolled. Any other loop is walked again
+until its state stops changing. Traps, and functions that are never called, are walked last, with every variable a
+guess, because they may run at any time.
+"""
 
 from collections.abc import Callable
 
@@ -16,11 +22,15 @@ _MOVES = (["cd"], ["pushd"], ["popd"])
 
 
 class Walk(CommandRunner):
+    """One whole reading of a script. `parse` makes one for each text, and takes its `commands` and `unknown`."""
+
     _depth = 0
 
     def run_script(self, text: str) -> None:
+        """Walk the text, and then its traps and the functions that it never called."""
         self.run_text(text)
-        last, assigned = self.state, self.assigned
+        last = self.state
+        assigned = self.assigned
         kills = bool(self.traps) and any(command["name"] == "kill" for command in self.commands)
         while self.traps or self.uncalled:
             if self.traps:
@@ -33,6 +43,7 @@ class Walk(CommandRunner):
                 self.call(function, None)
 
     def _assume_any_time(self, then: State, last: State, context: Context) -> None:
+        """Set a state for code that may run at any time between its definition, `then`, and the script's end."""
         self.spend(then.size() + last.size() + 8 * len(self.functions))
         self.state = replace(
             then,
@@ -47,9 +58,12 @@ class Walk(CommandRunner):
         self.context = Context(via=context.via, is_bash=context.is_bash)
 
     def run_text(self, text: str) -> None:
+        """Parse and walk text one line at a time. A syntax error adds a doubt, and the lines before it count."""
         self.spend(len(text))
         self._descend()
-        reader, aborts, depth = Reader(text, self._depth), self.aborts, self._depth
+        reader = Reader(text, self._depth)
+        aborts = self.aborts
+        depth = self._depth
         try:
             for line in reader.lines():
                 self.aborts = []
@@ -61,7 +75,8 @@ class Walk(CommandRunner):
             self.doubt(f"syntax: {problem}")
         if reader.is_bash_only and not self.context.is_bash:
             self.doubt("syntax: text for another shell is written as for bash")
-        self.aborts, self._depth = aborts, depth - 1
+        self.aborts = aborts
+        self._depth = depth - 1
 
     def _descend(self) -> None:
         self._depth += 1
@@ -69,6 +84,7 @@ class Walk(CommandRunner):
             raise TooMuch(TOO_DEEP)
 
     def run(self, node: Node) -> None:
+        """Walk one node, from the present state to the state after it."""
         if isinstance(node, tree.Simple):
             self.simple(node)
             return
@@ -84,7 +100,8 @@ class Walk(CommandRunner):
                 succeeded, failures = self._outcomes(node)
                 self.state = self.merged([succeeded, *failures]).with_cd_failure_counted()
             case tree.Subshell():
-                self._run_in_subshell(node.body, replace(self.context, forks=self.context.forks + node.is_background))
+                forks = self.context.forks + 1 if node.is_background else self.context.forks
+                self._run_in_subshell(node.body, replace(self.context, forks=forks))
             case tree.If():
                 self._if(node)
             case tree.While():
@@ -105,15 +122,19 @@ class Walk(CommandRunner):
         self._depth -= 1
 
     def _run_in_subshell(self, node: Node, context: Context) -> None:
-        """In a subshell. `context` is a copy for it."""
+        """Walk a node in a subshell, whose changes to the state are then dropped. `context` must be a copy."""
         outer = self.state, self.context, self.aborts
-        context.loops, context.returns = (), context.returns and Jumps()
-        self.context, self.aborts = context, []
+        context.loops = ()
+        context.returns = context.returns and Jumps()
+        self.context = context
+        self.aborts = []
         self.run(node)
         self.state, self.context, self.aborts = outer
 
     def capture(self, node: Node, context: Context) -> Stream:
-        start, printed = len(self.commands), list[str]()
+        """Walk a node in a subshell, and return a guess at its output, with the commands that wrote it."""
+        start = len(self.commands)
+        printed = list[str]()
         context.stdout = printed
         self._run_in_subshell(node, context)
         writers: dict[str, None] = {}
@@ -124,13 +145,14 @@ class Walk(CommandRunner):
 
     def _pipeline(self, node: tree.Pipeline) -> None:
         context = self.context
-        stdin, forks = context.stdin, context.forks + 1
+        stdin = context.stdin
+        forks = context.forks + 1
         for stage in node.stages[:-1]:
             stdin = self.capture(stage, replace(context, stdin=stdin, forks=forks))
         self._run_in_subshell(node.stages[-1], replace(context, stdin=stdin, forks=forks))
 
     def _outcomes(self, node: Node) -> tuple[State, list[State]]:
-        """The state if it succeeds, and each state in which it may fail."""
+        """Walk a node that is used as a condition. Return the state if it succeeds, and each in which it may fail."""
         if isinstance(node, tree.Not):
             succeeded, failures = self._outcomes(node.body)
             return self._merge_failures(failures), [succeeded]
@@ -154,7 +176,7 @@ class Walk(CommandRunner):
         return succeeded, failures
 
     def _merge_failures(self, failures: list[State]) -> State:
-        """Where the text tests for failure, a `cd` is no longer taken to succeed."""
+        """Merge the states of a failure that the text tests for, where a `cd` is no longer taken to succeed."""
         return self.merged([failure.with_cd_failure_counted() for failure in failures])
 
     def _if(self, node: tree.If) -> None:
@@ -169,7 +191,8 @@ class Walk(CommandRunner):
 
     def _case(self, node: tree.Case) -> None:
         self.text(node.subject)
-        entry, ends = self.state, []
+        entry = self.state
+        ends = []
         for arm in node.arms:
             self.state = entry
             for pattern in arm.patterns:
@@ -182,17 +205,24 @@ class Walk(CommandRunner):
         self.state = self.merged([entry, *ends])
 
     def _repeat(self, once: Callable[[Jumps], State]) -> None:
-        """Reads a loop again with less known, until a round changes nothing. `once` gives the state on leaving."""
-        context, start = self.context, len(self.commands)
+        """Walk a loop again and again, with less known each time, until a round changes nothing.
+
+        `once` walks one round, and returns the state on leaving. Only the last round's commands are kept, as they cover
+        the earlier ones.
+        """
+        context = self.context
+        start = len(self.commands)
         while True:
-            entry, jumps = self.state, Jumps()
+            entry = self.state
+            jumps = Jumps()
             self.context = replace(context, loops=(*context.loops, jumps))
             leaving = once(jumps)
             self.state = self.merged([entry, self.state, *jumps.again])
             if self.state == entry:
                 break
             del self.commands[start:]
-        self.state, self.context = self.merged([leaving, *jumps.out]), context
+        self.state = self.merged([leaving, *jumps.out])
+        self.context = context
 
     def _while_once(self, node: tree.While) -> State:
         self.state, failures = self._outcomes(node.condition)
@@ -200,12 +230,17 @@ class Walk(CommandRunner):
         return self._merge_failures(failures)
 
     def _for(self, node: tree.For) -> None:
-        outer, self.feeders = self.feeders, []
-        words, feeders, context = self.fields(node.words), self.feeders, self.context
+        """Walk the body once for each word. If the number of words is not sure, repeat that as for any loop."""
+        outer = self.feeders
+        self.feeders = []
+        words = self.fields(node.words)
+        feeders = self.feeders
+        context = self.context
 
         def each(jumps: Jumps, may_skip: bool) -> State:
             for word in words:
-                before, self.feeders = self.state, list(feeders)
+                before = self.state
+                self.feeders = list(feeders)
                 self.note_text(word)
                 self.assign(node.name, as_value(word))
                 self.run(node.body)
@@ -219,25 +254,31 @@ class Walk(CommandRunner):
             self.state = self.merged([each(jumps, may_skip=False), *jumps.out])
         else:
             self._repeat(lambda jumps: each(jumps, may_skip=True))
-        self.context, self.feeders = context, outer
+        self.context = context
+        self.feeders = outer
 
     def _define(self, function: tree.Function) -> None:
         bodies = self.functions.setdefault(function.name, {})
         if function not in bodies:
-            bodies[function], self.uncalled[function] = None, (self.state, self.context)
+            bodies[function] = None
+            self.uncalled[function] = (self.state, self.context)
         if function.name == "command_not_found_handle":
             self.doubt("name: any command may call command_not_found_handle")
         self.spend(self.state.size() // 8)
         self.state = replace(self.state, functions={**self.state.functions, function.name: (function,)})
 
     def _redirected(self, node: tree.Redirected) -> None:
-        context, outer = self.context, self.feeders
+        """Walk a compound command under its redirections. They are recorded even if it starts nothing."""
+        context = self.context
+        outer = self.feeders
         self.feeders = []
         may_fail = self.redirect(node.redirections)
-        before, start = self.state, len(self.commands)
+        before = self.state
+        start = len(self.commands)
         self.run(node.body)
         if not any(command["redirects"] for command in self.commands[start:]):
             self.record("", [])
         if may_fail:
             self.state = self.merged([self.state, before])
-        self.context, self.feeders = context, outer
+        self.context = context
+        self.feeders = outer

@@ -1,4 +1,4 @@
-"""Parts a program's arguments into options and operands, as getopt does."""
+"""Splits a program's arguments into options and operands, as getopt does, but accepting any option."""
 
 from collections.abc import Container, Sequence
 
@@ -14,7 +14,11 @@ def names(text: str) -> frozenset[str]:
 def split_options(
     words: Sequence[str], valued: Container[str] = (), *, attached: Container[str] = (), in_order: bool = False
 ) -> tuple[Options, list[str]]:
-    """An `attached` option has a value only in its own word. With `in_order`, the first operand ends the options."""
+    """Return the options, each with its value or "", and the operands.
+
+    A `valued` option takes the rest of its word, or else the next word. An `attached` one takes only the rest of its
+    word. With `in_order`, the first operand ends the options.
+    """
     options: Options = []
     operands: list[str] = []
     rest = iter(words)

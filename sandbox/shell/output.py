@@ -14,10 +14,12 @@ _LISTS_NAMES = names("-l -L --files --files-with-matches --files-without-match")
 
 
 def printed(name: str, arguments: list[str], stdin: str, cwd: str) -> str:
+    """Return a guess at a command's output, given a guess at its input, or UNKNOWN."""
     if name in _SILENT:
         return ""
     if name == "echo":
-        return " ".join(arguments[arguments[:1] in (["-n"], ["-e"]) :]) + "\n"
+        words = arguments[1:] if arguments[:1] in (["-n"], ["-e"]) else arguments
+        return " ".join(words) + "\n"
     if name == "printf" and arguments:
         if arguments[0] in ("%s", r"%s\n", r"%s\0"):
             return _lines(arguments[1:])
@@ -34,9 +36,9 @@ def printed(name: str, arguments: list[str], stdin: str, cwd: str) -> str:
         options, paths = split_options(arguments)
         return _lines([path if "*" in path or ("-d", "") in options else f"{path}/{SOME}" for path in paths or ["."]])
     if name in ("dirname", "realpath") and len(arguments) == 1 and UNKNOWN not in arguments[0]:
-        return (
-            posixpath.dirname(unflagged(arguments[0])) or "." if name == "dirname" else folder_from(cwd, arguments[0])
-        )
+        if name == "realpath":
+            return folder_from(cwd, arguments[0])
+        return posixpath.dirname(unflagged(arguments[0])) or "."
     if name in _FILTERS or name in _SEARCHES:
         given, paths = operands_of(name, arguments)
         if name in _SEARCHES and not _LISTS_NAMES.isdisjoint(given):
@@ -51,6 +53,7 @@ def _lines(lines: list[str]) -> str:
 
 
 def _temporary(arguments: list[str]) -> str:
+    """Return a path like the one that `mktemp` would print."""
     given, templates = split_options(arguments, ("-p", "--suffix"))
     options = dict(given)
     if templates and options.keys().isdisjoint(("-p", "-t", "--tmpdir")):

@@ -6,12 +6,13 @@ READ, WRITE, DELETE, MODE = "read", "write", "delete", "mode"
 
 
 class Program(Struct):
-    """Each string but the first lists options."""
+    """How one program treats its arguments. Each string but `use` is a space-separated list of options."""
 
     #: What it does with its operands, if they are files.
     use: str = ""
-    #: Those with a value that is no file, or one that it keeps to itself, such as the key to log in with.
+    #: The options whose value is no file, or is one that it keeps to itself, such as the key to log in with.
     valued: str = ""
+    #: The options whose value is a file that it reads, and those whose value is one that it writes.
     reads: str = ""
     writes: str = ""
     #: With one of these it goes through folders. `*`: it always does.

@@ -1,4 +1,12 @@
-"""One reading of a script: the shell's state, what surrounds the present command, and what has been found."""
+"""The bottom layer of the walk: the shell's state, what surrounds the present command, and what has been found.
+
+Three kinds of knowledge are kept apart. `State` differs from one way through the script to another, and is merged where
+they meet. `Context` follows the nesting, and is restored on the way out. The other fields of `Reading` hold for the
+whole script.
+
+This layer also follows variables and arithmetic. Bash evaluates a variable's value as arithmetic in many places, which
+can set other variables, and can even run a substitution that is hidden in a subscript.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -28,6 +36,7 @@ _BRACKET_OR_CODE = re.compile(r"\w\[|\]|\$\(|`")
 
 
 def _has_code_in_subscript(text: str) -> bool:
+    """Return whether the text has a command substitution inside `name[...]`."""
     unclosed = 0
     for token in _BRACKET_OR_CODE.findall(text):
         if token[-1] in "[]":
@@ -42,7 +51,7 @@ def _may_run_code(prompt: Value) -> bool:
 
 
 class Stream(Struct):
-    """Output on its way: who wrote it, and what it may be."""
+    """Output on its way to another command: the commands that wrote it, and a guess at its text."""
 
     writers: tuple[str, ...]
     text: str = UNKNOWN
@@ -54,13 +63,15 @@ class Stream(Struct):
 
 
 class Jumps(Struct):
-    """The states in which a loop or a function is left early."""
+    """The states in which a loop or function is left early (`out`), or a loop goes round again (`again`)."""
 
     out: list[State] = []
     again: list[State] = []
 
 
 class Context(Struct):
+    """What the present command inherits from the constructs around it: wrappers, redirections, loops and calls."""
+
     via: tuple[str, ...] = ()
     redirects: tuple[FrozenMap, ...] = ()
     files: tuple[FrozenMap, ...] = ()
@@ -80,8 +91,15 @@ class Context(Struct):
 
 
 class Reading(ABC):
+    """The base of `flow.Walk`, which holds its state and its results for one call of `parse`.
+
+    The abstract methods let the lower layers walk nested code, which only the top layer knows how to do.
+    """
+
     def __init__(self, state: State, work: int) -> None:
-        self.state, self.context, self.work_left = state, Context(), work
+        self.state = state
+        self.context = Context()
+        self.work_left = work
         self.commands: list[FrozenMap] = []
         self.unknown: list[str] = []
         #: The commands that have fed the word being expanded, and those that have fed each variable.
@@ -99,25 +117,34 @@ class Reading(ABC):
         self._evaluates_names = self._holds_code = False
 
     @abstractmethod
-    def run(self, node: Node) -> None: ...
+    def run(self, node: Node) -> None:
+        """Walk one node."""
 
     @abstractmethod
-    def capture(self, node: Node, context: Context) -> Stream: ...
+    def capture(self, node: Node, context: Context) -> Stream:
+        """Walk a node in a subshell, and return its output."""
 
     @abstractmethod
-    def run_text(self, text: str) -> None: ...
+    def run_text(self, text: str) -> None:
+        """Parse and walk a text."""
 
     def spend(self, work: int) -> None:
+        """Use up some of the work allowed, and raise TooMuch at its end, so that no text can take long to read."""
         self.work_left -= work
         if self.work_left < 0:
             raise TooMuch("it expands to too much")
 
     def doubt(self, reason: str) -> None:
+        """Add a reason, as `kind: detail`, why commands may be missing.
+
+        Once there are many, only a new kind is added.
+        """
         kinds = [known.partition(":")[0] for known in self.unknown]
         if reason not in self.unknown and (len(kinds) < _MAX_REASONS or reason.partition(":")[0] not in kinds):
             self.unknown.append(reason)
 
     def lookup(self, name: str) -> Value:
+        """Return a variable's value, and note the commands that fed it as feeding the present word."""
         state = self.state
         self.feeders += self.feeders_of.get(name, ())
         if name in state.opaque:
@@ -127,6 +154,7 @@ class Reading(ABC):
         return state.variables.get(name, UNKNOWN)
 
     def assign(self, name: str, value: Value) -> None:
+        """Set a variable, allowing for those that bash treats specially."""
         self.spend(4 + len(self.state.variables) // 8 + len(self.feeders))
         if name in self.read_only:
             self.doubt(f"state: {name} is read-only, and is set")
@@ -149,6 +177,7 @@ class Reading(ABC):
         self.state = self.state.having(name, value)
 
     def note_values(self, values: tuple[str, ...]) -> None:
+        """Remember which variables these values would set if they were ever evaluated as arithmetic."""
         for value in values:
             self.spend(len(value) // 8)
             self._set_by_values.update(before or after for before, after in _ASSIGNED_TO.findall(value))
@@ -160,11 +189,12 @@ class Reading(ABC):
             self.state = self.state.having(name, UNKNOWN)
 
     def make_opaque(self, name: str) -> None:
+        """Treat the variable as unknown from now on, whatever is assigned to it."""
         self.spend(len(self.state.opaque))
         self.state = replace(self.state, opaque=self.state.opaque | {name})
 
     def evaluate(self, expression: str) -> None:
-        """Arithmetic may set variables, and evaluates what they hold as arithmetic too."""
+        """Forget whatever an arithmetic expression may change, by itself or through the values that it names."""
         self.note_text(expression)
         self._evaluates_names = True
         self.may_abort()
@@ -186,10 +216,11 @@ class Reading(ABC):
         self._check_hidden_code()
 
     def may_abort(self) -> None:
-        """An error here would make bash skip the rest of the line."""
+        """Note that an error here would make bash skip the rest of the line, and go on from the present state."""
         self.aborts.append(self.state)
 
     def note_text(self, text: str) -> None:
+        """Count the work of expanded text, and note if it holds code that arithmetic could run."""
         self.spend(len(text))
         if "[" in text and _has_code_in_subscript(text):
             self._holds_code = True

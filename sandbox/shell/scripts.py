@@ -1,4 +1,8 @@
-"""Commands that run text as a script: a shell, `eval`, `source` and `trap`."""
+"""The layer of the walk for commands that run text as a script: a shell, `eval`, `source` and `trap`.
+
+Where the text can be seen, it is parsed and walked like the rest. That includes text that is piped in, or that the
+script wrote to a file earlier. Where it is computed or lies in another file, the walk adds a doubt.
+"""
 
 import re
 
@@ -28,6 +32,8 @@ _ENDINGS = _EXIT | names("1 2 3 15 HUP INT QUIT TERM SIGHUP SIGINT SIGQUIT SIGTE
 
 
 class ScriptRunner(Expander):
+    """The part of `flow.Walk` that follows code which is given as text, or is put off until later."""
+
     def __init__(self, state: State, work: int) -> None:
         super().__init__(state, work)
         #: A guess at what the script has put in each file.
@@ -39,6 +45,7 @@ class ScriptRunner(Expander):
         self.functions: dict[str, dict[Function, None]] = {}
 
     def merged(self, states: list[State]) -> State:
+        """Return what is known where these ways through the script meet."""
         merged = states[0]
         for state in states:
             if state is not merged:
@@ -47,7 +54,7 @@ class ScriptRunner(Expander):
         return merged
 
     def _run_code(self, runner: str, text: str) -> None:
-        """Computed text is read too, for what can be seen in it."""
+        """Walk text that `runner` runs. Computed text adds a doubt, but is still read for what can be seen in it."""
         if not is_known(text) or GLOB in text:
             self.doubt(f"code: {runner} runs text that is computed")
         context = self.context
@@ -57,8 +64,10 @@ class ScriptRunner(Expander):
         self.context = context
 
     def run_given_text(self, name: str, arguments: list[str]) -> None:
+        """Follow `eval`, `trap`, `source` or `.`. A trap's text is kept until the script's end."""
         options_ended = arguments[:1] == ["--"]
-        arguments = arguments[options_ended:]
+        if options_ended:
+            arguments = arguments[1:]
         if not arguments:
             return
         if name == "eval":
@@ -70,12 +79,15 @@ class ScriptRunner(Expander):
                 self.doubt("code: trap runs text that is computed")
         else:
             self.doubt(f"file: {name} runs {outline(arguments[0])[-60:]!r}, which is not in the text")
-            before, context = self.state, self.context
+            before = self.state
+            context = self.context
             self.context = replace(context, returns=None)
             self.run_file(name, arguments[0])
-            self.state, self.context = replace(self.state, is_unreachable=before.is_unreachable), context
+            self.state = replace(self.state, is_unreachable=before.is_unreachable)
+            self.context = context
 
     def run_file(self, runner: str, word: str, is_script: bool = True) -> None:
+        """Follow the running of a file, if it is standard input or the script wrote it, or doubt a computed one."""
         if word in _STDIN:
             self._run_stdin(runner)
         elif _DESCRIPTOR.match(word):
@@ -101,7 +113,9 @@ class ScriptRunner(Expander):
             self.context = context
 
     def run_shell(self, name: str, arguments: list[str]) -> None:
-        at, letters = 0, ""
+        """Follow a new shell: read its options, and walk its script with only the exported variables."""
+        at = 0
+        letters = ""
         while at < len(arguments) and (word := arguments[at])[:1] in ("-", "+"):
             at += 1
             if word in ("-", "--"):
@@ -109,23 +123,30 @@ class ScriptRunner(Expander):
             if word in ("--help", "--version"):
                 return
             if word.startswith("--"):
-                at += word in ("--rcfile", "--init-file")
+                if word in ("--rcfile", "--init-file"):
+                    at += 1
             else:
                 at += word.count("o") + word.count("O")
                 letters += word if word[0] == "-" else word.replace("n", "")
-        options, operands = arguments[:at], arguments[at:]
+        options = arguments[:at]
+        operands = arguments[at:]
         check_settings(self, [word.removeprefix("--") for word in options])
         if not all(map(is_known, options)) or {"--rcfile", "--init-file"} & {*options}:
             self.doubt(f"code: {name} has options that are computed, or name more to run")
         if not _LONG_WITH_ONE_DASH.isdisjoint(options):
             self.doubt(f"code: {name} has options that shells read in different ways")
+        # With `-n` the shell only checks the syntax.
         if "n" in letters and "+" not in letters and "i" not in letters and is_known(letters):
             return
         if name in _OTHER_LANGUAGES and ("c" in letters or self.context.stdin):
             self.doubt(f"syntax: {name} has a language of its own")
-        state, context, aborts, read_only = self.state, self.context, self.aborts, self.read_only
+        state = self.state
+        context = self.context
+        aborts = self.aborts
+        read_only = self.read_only
         self.spend(state.size())
-        self.aborts, self.read_only = [], set()
+        self.aborts = []
+        self.read_only = set()
         self.context = replace(context, is_bash=name == "bash", loops=(), returns=None, local_names=None)
         inherited = replace(state, exported=state.exported - self.arrays)
         if "c" in letters:
@@ -142,12 +163,19 @@ class ScriptRunner(Expander):
         else:
             self.state = inherited.for_new_shell(as_values(operands[1:]))
             self.run_file(name, operands[0])
-        self.state, self.context, self.aborts, self.read_only = state, context, aborts, read_only
+        self.state = state
+        self.context = context
+        self.aborts = aborts
+        self.read_only = read_only
 
     def run_trap(self, text: str, signals: list[str], script_kills: bool, script_assigned: dict[str, bool]) -> None:
-        """A signal from outside is taken to end the script. One that the script sends may not."""
+        """Walk a trap's text, and add a doubt if it changes the state of a script that then goes on.
+
+        A signal from outside is taken to end the script. One that the script itself sends may not.
+        """
         goes_on = not (_EXIT if script_kills else _ENDINGS).issuperset(signals)
-        before, self.assigned = self.state, {}
+        before = self.state
+        self.assigned = {}
         self._run_code("trap", text)
         changes_state = self.state != before or any(map(script_assigned.get, self.assigned))
         if goes_on and ((changes_state and not self.state.is_unreachable) or _JUMPS.search(text)):

@@ -1,4 +1,8 @@
-"""The syntax of a simple command: assignments, words, redirections and here-documents."""
+"""The middle layer of the syntax: a simple command's assignments, words, redirections and here-documents.
+
+A here-document's body begins after the next newline, not at its `<<`. So its redirection is first made with no target
+and queued in `documents`, and `newline` fills it in.
+"""
 
 import re
 from abc import abstractmethod
@@ -12,7 +16,7 @@ RESERVED = "if then elif else fi while until for select do done case esac in fun
 DECLARING = frozenset({"declare", "export", "local", "readonly", "typeset"})
 
 _BLANKS = re.compile(r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?")
-#: Most words, read in one step.
+#: Matches a whole word that needs no expansion, as most do, so that it is read in one step.
 _EASY_WORD = re.compile(
     r"""[ \t]*+(?:((?!#)[^ \t\n;&|()<>'"\\$`{~]++|\{\})|'([^']*+)'|"([^"\\$`]*+)"|\\([^\n]))(?![^ \t\n;&|)])"""
 )
@@ -34,6 +38,8 @@ class _Document(NamedTuple):
 
 
 class SimpleReader(WordReader):
+    """The part of `syntax.Reader` that reads simple commands, and the blanks and newlines between commands."""
+
     def __init__(self, text: str, depth: int) -> None:
         super().__init__(text, depth)
         #: Here-documents whose bodies begin after the next newline.
@@ -41,7 +47,8 @@ class SimpleReader(WordReader):
         self.is_in_substitution = False
 
     @abstractmethod
-    def reader_of(self, text: str) -> Self: ...
+    def reader_of(self, text: str) -> Self:
+        """Return a new reader for nested text."""
 
     def unexpected(self, wanted: str = "") -> NoReturn:
         token = _TOKEN.match(self.text, self.at)
@@ -57,6 +64,7 @@ class SimpleReader(WordReader):
             self.take(_BLANKS)
 
     def newline(self) -> bool:
+        """Consume a newline if one is next, and then the bodies of the queued here-documents."""
         if not self.skip("\n"):
             return False
         for document in self.documents:
@@ -69,11 +77,19 @@ class SimpleReader(WordReader):
         return self.word() or self.unexpected()
 
     def simple(self) -> Simple:
+        """Read a simple command, which may be empty.
+
+        Once its name is read, plain words take a fast path (`is_easy`), unless they may be assignments or follow `&>`.
+        """
         command = Simple([], [], [])
-        words, text, is_easy, redirects_both = command.words, self.text, False, False
+        words = command.words
+        text = self.text
+        is_easy = False
+        redirects_both = False
         while True:
             while is_easy and (easy := _EASY_WORD.match(text, self.at)):
-                self.at, word = easy.end(), easy[easy.lastindex or 0]
+                self.at = easy.end()
+                word = easy[easy.lastindex or 0]
                 words.append(word + GLOB if easy.lastindex == 1 and WILDCARD.search(word) else word)
             if self.take(_END):
                 break
@@ -94,6 +110,7 @@ class SimpleReader(WordReader):
         return command
 
     def _name(self, parts: Parts, command: Simple) -> Word:
+        """Check a command's first word, and return it as a `str` if it is a plain name."""
         first = parts[0]
         if not isinstance(first, str):
             return parts
@@ -105,6 +122,7 @@ class SimpleReader(WordReader):
         return first if len(parts) == 1 and (first.isidentifier() or first == "[") else parts
 
     def _assignment(self, is_argument: bool) -> Assignment | None:
+        """Read an assignment if one is next. `is_argument` is for one after `export` or its like."""
         start = self.at
         if not (name := self.take(_ASSIGNED)):
             return None
@@ -146,6 +164,7 @@ class SimpleReader(WordReader):
         return redirection
 
     def _read_body(self, document: _Document) -> None:
+        """Read a here-document up to its delimiter, and make that its redirection's target."""
         lines = []
         while self.at < len(self.text) and (found := self.take(_LINE if document.is_quoted else _JOINED_LINE)):
             line = found[1].replace("\\\n", "")

@@ -1,4 +1,8 @@
-"""Bash's grammar. It is strict: what it is not sure of raises `Unreadable`."""
+"""The top layer of the syntax: bash's grammar of lists, pipelines and compound commands, by recursive descent.
+
+There is no separate tokeniser, because what a character means in shell depends on where it stands. The parser is
+strict: whatever bash would refuse, or might read differently, raises `Unreadable`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +13,7 @@ from hookfold.sandbox.shell.marks import MANY, UNKNOWN
 from hookfold.sandbox.shell.simple import RESERVED, SimpleReader
 from hookfold.sandbox.shell.tree import Node, Parts, Word
 
+#: A lookahead for the end of a word.
 _ALONE = r"(?=(?:\\\n)*+(?:[ \t\n;&|()]|[<>](?!\()|\Z))"
 _KEYWORD = re.compile(rf"(?:{'|'.join(map(re.escape, RESERVED))}){_ALONE}")
 _CLOSER = re.compile(rf"(?:then|elif|else|fi|do|done|esac|\}}){_ALONE}|\)|;[;&]|\Z")
@@ -29,6 +34,8 @@ _SPLIT_TOKEN = re.compile(r"(?:[<>&|;()]\\\n[<>&|;()\\]|<\\\n-|[\d}]\\\n[<>]|\$[
 
 
 class Reader(SimpleReader):
+    """The parser of one text. The walk makes one for each script, and takes its nodes from `lines`."""
+
     #: What follows the last command: `&&`, `|`, `;` or the like. It has been consumed.
     _joint = ""
 
@@ -36,7 +43,7 @@ class Reader(SimpleReader):
         return type(self)(text, self.depth + 1)
 
     def lines(self) -> Iterator[Node]:
-        """Bash runs each line before it reads the next, so those before a mistake count."""
+        """Yield a node for each line. Bash runs a line before it reads the next, so those before a mistake count."""
         self.newlines()
         items: list[Node] = []
         while self.at < len(self.text):
@@ -60,7 +67,8 @@ class Reader(SimpleReader):
 
     def commands_in_parentheses(self) -> Node:
         outer = self.documents, self.is_in_substitution
-        self.documents, self.is_in_substitution = [], True
+        self.documents = []
+        self.is_in_substitution = True
         body = self._list(may_be_empty=True)
         if self.documents:
             self.fail("a here-document has no body")
@@ -77,6 +85,7 @@ class Reader(SimpleReader):
         return found is not None and found[0] == word and self.skip(word)
 
     def _list(self, closer: str = "", may_be_empty: bool = False) -> Node:
+        """Read commands up to a word or operator that ends a list, and then require `closer`, if one is given."""
         self.descend()
         items: list[Node] = []
         self.newlines()
@@ -93,6 +102,7 @@ class Reader(SimpleReader):
         return items[0] if len(items) == 1 else tree.Sequence(items)
 
     def _item(self) -> Node:
+        """Read pipelines that are joined by `&&` and `||`."""
         node = self._pipeline()
         if self._joint in ("&&", "||"):
             node = tree.AndOr(node, [])
@@ -102,15 +112,18 @@ class Reader(SimpleReader):
         return tree.Subshell(node, is_background=True) if self._joint == "&" else node
 
     def _pipeline(self) -> Node:
+        """Read a pipeline with any `!` or `time` before it, and leave the operator that follows in `_joint`."""
         is_negated = is_timed = False
         while (keyword := _KEYWORD.match(self.text, self.at)) and keyword[0] in ("!", "time"):
             self.at = keyword.end()
             if keyword[0] == "time":
                 is_timed = True
                 self.take(_TIME_OPTIONS)
-            is_negated ^= keyword[0] == "!"
+            else:
+                is_negated = not is_negated
             self.blanks()
-        stages = [first := self._command(keyword)]
+        first = self._command(keyword)
+        stages = [first]
         if is_timed:  # to dash, `time` is a program
             self.is_bash_only |= not isinstance(first, tree.Simple) or bool(first.assignments)
         while True:
@@ -123,8 +136,10 @@ class Reader(SimpleReader):
         return tree.Not(node) if is_negated else node
 
     def _command(self, keyword: re.Match[str] | None) -> Node:
+        """Read one stage of a pipeline. `keyword` is the reserved word at the present position, if there is one."""
         if keyword and keyword[0] == "function":
-            self.at, self.is_bash_only = keyword.end(), True
+            self.at = keyword.end()
+            self.is_bash_only = True
             self.blanks()
             name = self.take(_FUNCTION_NAME) or self.unexpected()
             self.take(_NO_PARAMETERS)
@@ -141,9 +156,11 @@ class Reader(SimpleReader):
         return tree.Function(name, self._compound())
 
     def _compound(self) -> Node:
+        """Read a compound command, such as `if`, a loop or a subshell, with any redirections after it."""
         node: Node
         if (expression := self.arithmetic()) is not None:
-            node, self.is_bash_only = _evaluation(expression), True
+            node = _evaluation(expression)
+            self.is_bash_only = True
         elif self.skip("("):
             node = tree.Subshell(self._list(")"))
         elif self._keyword("{"):
@@ -186,6 +203,7 @@ class Reader(SimpleReader):
         return tree.While(_evaluation(expression), self._loop_body())
 
     def _for_words(self, also: list[Word]) -> Node:
+        """Read the rest of `for NAME in WORDS` or `select`. `also` holds further values that NAME may take."""
         self.blanks()
         name = self.take(_VARIABLE) or self.unexpected()
         self.newlines()
@@ -220,7 +238,8 @@ class Reader(SimpleReader):
                 patterns.append(self.required_word())
                 self.blanks()
             self._require(")")
-            body, end = self._list(may_be_empty=True), self.take(_ARM_END)
+            body = self._list(may_be_empty=True)
+            end = self.take(_ARM_END)
             case.arms.append(tree.Arm(patterns, body, falls_through=end is not None and end[0] != ";;"))
             if end is None:
                 self._require("esac")
@@ -229,7 +248,7 @@ class Reader(SimpleReader):
         return case
 
     def _condition(self, closer: str) -> list[Parts]:
-        """The words of `[[ ]]`, or of parentheses in it."""
+        """Read the inside of `[[ ]]`, or of parentheses in it, and return the words that it expands."""
         self.descend()
         words = self._term()
         while self.skip("&&") or self.skip("||"):
@@ -240,11 +259,13 @@ class Reader(SimpleReader):
         return words
 
     def _term(self) -> list[Parts]:
+        """Read one test in `[[ ]]`. An operand that bash evaluates as a number is returned as arithmetic."""
         self.newlines()
         while self._keyword("!"):
             self.newlines()
         if self.skip("("):
-            words, self.is_bash_only = self._condition(")"), True
+            words = self._condition(")")
+            self.is_bash_only = True
         elif unary := self.take(_UNARY):
             words = [[tree.Arithmetic(self._operand())] if unary[0] == "-v" else self._operand()]
         else:
@@ -266,7 +287,7 @@ class Reader(SimpleReader):
         return self.required_word()
 
     def _pattern(self, is_regex: bool) -> Parts:
-        """Here `|` and parentheses may be part of a word, and so may anything between the parentheses."""
+        """Read the right side of `==` or `=~`, where `|`, parentheses and all between them may be part of the word."""
         self.blanks()
         parts = [] if is_regex and self.text.startswith(("(", "|"), self.at) else self._operand()
         unclosed = 0

@@ -1,4 +1,7 @@
-"""The syntax tree."""
+"""The syntax tree that `syntax.Reader` makes and `flow.Walk` follows.
+
+It keeps only what bears on which commands run, so `until` is a `While` with a `Not`, and `{ }` has no node of its own.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,8 @@ class Quoted(Struct):
 
 
 class Parameter(Struct):
+    """A `$name` or `${...}`. In `${name:-word}`, the operator is `:-` and the operand is `word`."""
+
     name: str
     is_quoted: bool
     has_braces: bool = False
@@ -35,6 +40,8 @@ class Parameter(Struct):
 
 
 class Substitution(Struct):
+    """A command substitution, `$(...)` or backticks, or a process substitution, `<(...)` or `>(...)`."""
+
     #: `$`, `<` or `>`.
     kind: str
     body: Node
@@ -51,6 +58,8 @@ Parts: TypeAlias = list[Part]
 
 
 class Assignment(Struct):
+    """A `name=value`, `name+=value` or `name[subscript]=value`. For `name=(...)`, `elements` is set."""
+
     name: str
     appends: bool
     subscript: Parts | None
@@ -84,6 +93,8 @@ class Pipeline(Struct):
 
 
 class AndOr(Struct):
+    """Commands joined by `&&` and `||`. Each item of `rest` has its operator."""
+
     first: Node
     rest: list[tuple[str, Node]]
 
@@ -125,12 +136,14 @@ class Case(Struct):
 
 
 class Test(Struct):
-    """`[[ ]]` or `(( ))`: words are expanded, and nothing is started."""
+    """A `[[ ]]` or `(( ))`, whose words are expanded but start no command."""
 
     words: list[Parts]
 
 
 class Function(Struct, eq=False):
+    """A function's definition. It is compared by identity, so that it can be a key."""
+
     name: str
     body: Node
 

@@ -1,4 +1,9 @@
-"""The syntax of one word: quotes, parameters and substitutions."""
+"""The bottom layer of the syntax: one word, with its quotes, parameters and substitutions.
+
+A word is read as a list of parts, in which quoted text is kept apart from unquoted text, since only the latter is later
+expanded as braces, `~` or a glob. Each `_IN_...` regex takes the longest run of plain text in one setting, and the code
+deals with the character that stopped it.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -40,6 +45,7 @@ _SPECIAL_IN_SINGLE_QUOTES = re.compile(r'[$`"}\\]')
 
 
 def _c_character(escape: re.Match[str]) -> str:
+    """Return the character for an escape in `$'...'`."""
     if escape[3]:
         return _C_LETTERS.get(escape[3], escape[0])
     code = int(escape[1], 8) if escape[1] else int(escape[2][1:], 16)
@@ -47,18 +53,27 @@ def _c_character(escape: re.Match[str]) -> str:
 
 
 class WordReader(ABC):
+    """The base of `syntax.Reader`, which holds the text and the position `at`, and reads words.
+
+    A word can hold whole commands, which the abstract methods leave to the top layer.
+    """
+
     def __init__(self, text: str, depth: int) -> None:
-        self.text, self.at, self.depth = text, 0, depth
+        self.text = text
+        self.at = 0
+        self.depth = depth
         #: Whether another shell, such as dash, would read other commands or arguments here.
         self.is_bash_only = False
         self._not_arithmetic: set[int] = set()
         self._read_twice = 0
 
     @abstractmethod
-    def commands_in_parentheses(self) -> Node: ...
+    def commands_in_parentheses(self) -> Node:
+        """Read the commands after `$(`, `<(` or `>(`, and the closing parenthesis."""
 
     @abstractmethod
-    def commands_in(self, text: str) -> Node: ...
+    def commands_in(self, text: str) -> Node:
+        """Parse the text from between backticks."""
 
     def fail(self, problem: str) -> NoReturn:
         line = self.text.count("\n", 0, self.at) + 1
@@ -70,17 +85,22 @@ class WordReader(ABC):
             raise TooMuch(TOO_DEEP)
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Consume and return a match of the pattern at the present position, if there is one."""
         if found := pattern.match(self.text, self.at):
             self.at = found.end()
         return found
 
     def skip(self, text: str) -> bool:
+        """Consume this text if it is next, and return whether it was."""
         if is_there := self.text.startswith(text, self.at):
             self.at += len(text)
         return is_there
 
     def word(self, literal: re.Pattern[str] = _IN_WORD, is_in_quotes: bool = False) -> Parts:
-        """Empty if no word is here."""
+        """Read one word, and return its parts, or an empty list if no word is here.
+
+        `literal` matches its plain text.
+        """
         parts: Parts = []
         while True:
             if (found := self.take(literal)) and (text := found[0].replace("\\\n", "")):
@@ -107,7 +127,7 @@ class WordReader(ABC):
                 return parts
 
     def document(self) -> Parts:
-        """The whole text, as the body of a here-document whose delimiter is not quoted."""
+        """Read the whole text as the body of a here-document whose delimiter is not quoted."""
         parts: Parts = []
         while self.at < len(self.text):
             found = self.take(_IN_DOCUMENT)
@@ -117,7 +137,8 @@ class WordReader(ABC):
     def _single_quoted(self, is_in_quotes: bool) -> Quoted:
         if (end := self.text.find("'", self.at + 1)) < 0:
             self.fail("a ' is not closed")
-        text, self.at = self.text[self.at + 1 : end], end + 1
+        text = self.text[self.at + 1 : end]
+        self.at = end + 1
         return self._unless_ambiguous(text, is_in_quotes)
 
     def _c_quoted(self, is_in_quotes: bool) -> Quoted:
@@ -126,6 +147,7 @@ class WordReader(ABC):
         return self._unless_ambiguous(_C_ESCAPE.sub(_c_character, found[1]), is_in_quotes)
 
     def _unless_ambiguous(self, text: str, is_in_quotes: bool) -> Quoted:
+        """Return quoted text, or fail if it has special characters in a place where single quotes may not quote."""
         if is_in_quotes and _SPECIAL_IN_SINGLE_QUOTES.search(text):
             self.fail("single quotes in this place may not quote")
         return Quoted(text)
@@ -143,6 +165,7 @@ class WordReader(ABC):
         return parts or [Quoted("")]
 
     def _expansion(self, is_quoted: bool, escape: re.Pattern[str] = _ESCAPE) -> Part:
+        """Read what begins with `$` or a backtick."""
         if not self.skip("$"):
             found = self.take(_BACKTICKS) or self.fail("a ` is not closed")
             return Substitution("$", self.commands_in(escape.sub(r"\1", found[1])), is_quoted)
@@ -159,6 +182,7 @@ class WordReader(ABC):
         return Substitution("$", self.commands_in_parentheses(), is_quoted)
 
     def _braced(self, is_quoted: bool) -> Parameter:
+        """Read the rest of a `${...}`."""
         self.descend()
         name = self.take(_BRACED_NAME) or self.fail("a ${ has no name")
         subscript = self.subscript() if name[2].isidentifier() and self.skip("[") else None
@@ -174,18 +198,24 @@ class WordReader(ABC):
         return self.fail("a [ is not closed") if parts is None else parts
 
     def arithmetic(self) -> Parts | None:
-        """None if no `((` is here, or if it turns out to be two parentheses."""
-        start, depth = self.at, self.depth
+        """Read `((...))`. Return None, consuming nothing, if it is not here or turns out to be two parentheses."""
+        start = self.at
+        depth = self.depth
         if start not in self._not_arithmetic and self.skip("(("):
             parts = self._balanced("(", ")")
             if parts is not None and self.skip(")"):
                 return parts
             self._read_again(start)
-        self.at, self.depth = start, depth
+        self.at = start
+        self.depth = depth
         return None
 
     def _read_again(self, start: int) -> None:
-        """Nesting must not double the work at each level. Documents and backticks have readers that would."""
+        """Note that the `((` at `start` is not arithmetic, so that its text will be read a second time.
+
+        Nesting must not double the work at each level, so this is remembered and limited. Here-documents and backticks
+        have readers of their own, which would not remember, so they are refused.
+        """
         self._not_arithmetic.add(start)
         self._read_twice += self.at - start
         if self._read_twice > _MAX_READ_TWICE:
@@ -195,6 +225,7 @@ class WordReader(ABC):
             self.fail("a (( may or may not be arithmetic")
 
     def _balanced(self, opener: str, closer: str) -> Parts | None:
+        """Read up to the closer that matches an opener just consumed. Return None if there is none."""
         self.descend()
         parts: Parts = []
         unclosed = 1
@@ -209,13 +240,17 @@ class WordReader(ABC):
             elif self.text.startswith("$'", self.at):
                 parts.append(self._c_quoted(True))
             elif first == '"' or self.skip('$"'):
-                self.at -= first == "$"
+                if first == "$":
+                    self.at -= 1  # back to the quote
                 parts += self._double_quoted()
             elif first in "$`":
                 parts.append(self._expansion(True))
             else:
                 self.at += 1
-                unclosed += (first == opener) - (first == closer)
+                if first == opener:
+                    unclosed += 1
+                elif first == closer:
+                    unclosed -= 1
                 parts.append(Quoted(first))
         self.depth -= 1
         return parts[:-1]

@@ -1,4 +1,7 @@
-"""Programs that run another, as a table."""
+"""Programs that run another command, such as `sudo`, `env` and `xargs`.
+
+A row of `WRAPPERS` says how to get past a wrapper's own arguments, and `launches` uses it to find the command within.
+"""
 
 import re
 
@@ -10,7 +13,10 @@ from hookfold.sandbox.shell.options import names, split_options
 
 
 class Wrapper(Struct):
-    """Each string lists options. One that is not listed makes the command unknown, since it may take a value."""
+    """How one wrapper reads its arguments. Each string is a space-separated list of options.
+
+    An option that is not listed makes the command unknown, since it may take a value.
+    """
 
     flags: str = ""
     valued: str = ""
@@ -108,6 +114,8 @@ _PLACEHOLDERS = ("-I", "-J", "-i", "--replace")
 
 
 class Launch(Struct):
+    """A command that a wrapper starts, with the folder and the `NAME=value` words that it is given."""
+
     words: list[str]
     folder: str = ""
     environment: list[str] = []
@@ -118,6 +126,7 @@ class Launch(Struct):
 
 
 def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
+    """Return the commands that this wrapper starts. `stdin` is a guess at its input, for `xargs`."""
     if name == "find":
         return [Launch(words, "." + GUESS if moves else "") for words, moves in read_find(arguments).commands]
     if name in RUNNERS:
@@ -130,7 +139,8 @@ def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
     launch = Launch(words, keeps_environment=options.keys().isdisjoint(_CLEARS_ENVIRONMENT.get(name, ())))
     start = row.skips
     if words[:1] == ["-"] and (row is _SU or name == "env"):
-        start, launch.keeps_environment = 1, False
+        start = 1
+        launch.keeps_environment = False
     while row.assigns and start < len(words) and _ASSIGNMENT.match(words[start]):
         launch.environment.append(words[start])
         start += 1
@@ -149,13 +159,14 @@ def launches(name: str, arguments: list[str], stdin: str) -> list[Launch]:
 
 
 def _run_in_environment(arguments: list[str]) -> list[Launch]:
+    """Return a guess at the command after `uv run` or its like."""
     given, words = split_options(arguments, _RUNNER_VALUED, in_order=True)
     folder = UNKNOWN if any(option in ("-C", "--directory", "--package") for option, _ in given) else ""
     return [Launch(words, folder, keeps_environment=False)] if words and is_known(words[0]) else []
 
 
 def _complete_command(name: str, row: Wrapper, options: dict[str, str], launch: Launch, stdin: str) -> None:
-    """Where the command is more than the words that are left."""
+    """Rewrite the launch where the command is more than the words that are left: it gets input, or goes to a shell."""
     words = launch.words
     if name in ("xargs", "parallel"):
         words = launch.words = _with_input(words or ["echo"], options, name, stdin)
@@ -173,10 +184,12 @@ def _complete_command(name: str, row: Wrapper, options: dict[str, str], launch: 
 
 
 def _with_input(words: list[str], options: dict[str, str], name: str, stdin: str) -> list[str]:
+    """Return the command of `xargs` or `parallel`, with the guessed input appended or put in its placeholder."""
     items = UNKNOWN if "-a" in options or "--arg-file" in options else guessed(unflagged(stdin).strip("\n"))
     mark = next((options[option] or "{}" for option in _PLACEHOLDERS if option in options), None)
     if name == "parallel":
-        mark, items = mark or ("{}" if any("{}" in word for word in words) else None), items.partition("\n")[0] + GUESS
+        mark = mark or ("{}" if any("{}" in word for word in words) else None)
+        items = items.partition("\n")[0] + GUESS
     if mark is None:
         return [*words, *(item + GUESS + MANY for item in unflagged(items).split() or [UNKNOWN])]
     if not is_known(mark):

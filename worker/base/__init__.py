@@ -1,1 +1,1 @@
-"""Meters steps, and reaches the pipe."""
+"""What the rest of the worker stands on: the meter, the memory accounts and the pipe."""

@@ -12,23 +12,29 @@ Function = Callable[..., Any]
 
 
 class Registered(Protocol):
+    """One of a plugin's hooks, as a plan needs it. `loader.Hook` implements this."""
+
     registration: Registration
     function: Function | None
     handler: Function | None
 
 
 class LoadedPlugin:
+    """What the fold needs of a plugin: its hooks, timers, builtins and log. `loader.Plugin` fills it in."""
+
     api: object
 
     def __init__(self, port: Port, plugin_id: int) -> None:
-        self.port, self.id = port, plugin_id
+        self.port = port
+        self.id = plugin_id
         self.builtins: dict[str, Any] = {}
         self.hooks: list[Registered] = []
-        #: Each with whether it repeats.
+        #: By each timer's id, its callback and whether it repeats.
         self.timers: dict[int, tuple[Function, bool]] = {}
         self.last_timer = 0
         self._allowance = LogAllowance(port.limits.log_kb)
 
     def log(self, text: str) -> None:
+        """Send a line to the census, unless the plugin has used up its allowance."""
         if (line := self._allowance.admit(clip(text))) is not None:
             self.port.send(Log(self.id, line))

@@ -1,4 +1,20 @@
-"""Who has taken the worker's memory. The one who runs out is often not the one who took it."""
+"""Works out who is to blame when a worker runs short of memory.
+
+The kernel caps the worker's whole address space, so the plugin that gets the MemoryError is often not the one that took
+the memory. A confined worker cannot ask how much it uses. It finds out how much is free by trying to map memory, and
+charges a step with the difference between before and after.
+
+That costs system calls, so accounts are kept only during loads and replays. The first shortage in a shared worker
+therefore usually ends it with SHORT_OF_MEMORY, which blames nobody. The host then gives each plugin a worker of its
+own, or replays the dispatches; if the shortage comes again, there are accounts to settle it by.
+
+A shortage ends in one of four ways:
+
+- The running plugin is at fault and the memory is free again: its hook fails, and the worker goes on.
+- Other plugins hold the memory, but no one of them holds half: the hook counts as hindered, and the worker goes on.
+- One plugin keeps half of it: the worker exits with code 1, and the shared page names that plugin's step.
+- It is not clear, and a fresh worker would tell more: the worker exits with SHORT_OF_MEMORY.
+"""
 
 import gc
 import mmap
@@ -10,9 +26,9 @@ from hookfold.protocol.limits import MB
 from hookfold.protocol.messages import IN_STEP, PAGE, SHORT_OF_MEMORY
 from hookfold.protocol.template import Settings
 
-#: Segment, path key, link and step, as on the page.
+#: A step's segment, path key, link and number, as they are written on the shared page.
 Place = tuple[int, int, int, int]
-#: A plugin, and the segment in which it took memory; below 0 for its load.
+#: A plugin (the id of its builtins), and the segment in which it took memory. A negative segment is its load.
 Holder = tuple[int, int]
 
 #: The share of the cap that others may hold while a step still counts as having been alone.
@@ -28,44 +44,60 @@ def _can_map(size_mb: int) -> bool:
 
 
 class Accounts:
-    """Measuring costs system calls, so it is on only for loads and replays: a crash is blamed only once it recurs."""
+    """How much memory each plugin has taken in each segment. The `Meter` owns one for the worker's life.
+
+    `plugins` and `segments` are the port's live collections, of which only the sizes are read.
+    """
 
     def __init__(self, page: mmap.mmap, settings: Settings, plugins: Sized, segments: Sized) -> None:
-        self._page, self._memory_mb, self._can_be_separated = page, settings.limits.memory_mb, settings.can_be_parted
-        self._plugins, self._segments = plugins, segments
+        self._page = page
+        self._memory_mb = settings.limits.memory_mb
+        self._can_be_separated = settings.can_be_parted
+        self._plugins = plugins
+        self._segments = segments
         self.is_on = False
         self._free_mb = self._memory_mb
+        #: What was free before any plugin was loaded.
         self._room_mb = self.free_mb()
         #: For each holder, the megabytes that it has taken, and its largest single taking with the place of that.
         self._taken: dict[Holder, int] = {}
         self._largest: dict[Holder, tuple[int, Place]] = {}
 
     def free_mb(self) -> int:
+        """Return the most megabytes that can be mapped now, found by a binary search."""
         last = self._free_mb
         if last and _can_map(last) and not _can_map(last + 1):  # as it is after most steps
             return last
         low, high = 0, self._memory_mb
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (middle, high) if _can_map(middle) else (low, middle - 1)
+            if _can_map(middle):
+                low = middle
+            else:
+                high = middle - 1
         self._free_mb = low
         return low
 
     def measure(self) -> int | None:
-        """Before a step that is to be charged. Plugins that would be parted at a shortage need no accounts."""
+        """Return the free megabytes before a step, or None if the step need not be charged.
+
+        It need not be if a shortage would make the host move each plugin to a worker of its own anyway.
+        """
         return None if self._would_be_separated() else self.free_mb()
 
     def _would_be_separated(self) -> bool:
         return self._can_be_separated and len(self._plugins) > 1
 
     def charge(self, plugin: int, place: Place, free_before_mb: int) -> None:
-        holder, taken = (plugin, place[0]), free_before_mb - self.free_mb()
+        """Charge the plugin with what was taken since `free_before_mb` was measured. A release is a credit."""
+        holder = (plugin, place[0])
+        taken = free_before_mb - self.free_mb()
         self._taken[holder] = self._taken.get(holder, 0) + taken
         if holder not in self._largest or taken > self._largest[holder][0]:
             self._largest[holder] = taken, place
 
     def forget(self, *, plugin: int | None = None, segment: int | None = None) -> None:
-        """What was taken in a dispatch that has ended can no longer be blamed on a step."""
+        """Drop the accounts of a plugin or a segment that is gone, since no step of it can be blamed now."""
         for holder in [holder for holder in self._taken if holder[0] == plugin or holder[1] == segment]:
             del self._taken[holder], self._largest[holder]
 
@@ -73,7 +105,10 @@ class Accounts:
         return not _can_map(max(self._memory_mb // 32, 1))
 
     def judge_shortage(self, plugin: int, segment: int) -> bool:
-        """After that plugin's step. Gives whether the fault is its own; or exits, if a fresh worker would tell more."""
+        """Return whether a shortage after this plugin's step is its own fault.
+
+        This exits instead if the worker cannot usefully go on, or if a fresh worker would tell more.
+        """
         if self._would_be_separated():
             self._exit(SHORT_OF_MEMORY)
         gc.collect()
@@ -81,21 +116,24 @@ class Accounts:
         own_mb = sum(
             mb for (by, within), mb in self._taken.items() if by == plugin and (within == segment or within < 0)
         )
-        company = len(self._segments) - (segment > 0)
-        is_alone = len(self._plugins) == 1 and not company
-        if is_alone or self._room_mb - free_mb - own_mb <= self._memory_mb * _NEGLIGIBLE:
+        is_loading = segment <= 0
+        other_segments = len(self._segments) if is_loading else len(self._segments) - 1
+        is_alone = len(self._plugins) == 1 and not other_segments
+        others_mb = self._room_mb - free_mb - own_mb
+        if is_alone or others_mb <= self._memory_mb * _NEGLIGIBLE:
             if free_mb < self._room_mb // 2:  # what it keeps would fail the hooks that come after
                 self._exit(1)
             return True
-        if company or not self.is_on or self._holder_of_half():
+        if other_segments or not self.is_on or self._holder_of_half():
             self.exit()
         return False
 
     def _holder_of_half(self) -> Holder | None:
+        """Return the holder that has taken half of the memory, if there is one."""
         return next((holder for holder, taken_mb in self._taken.items() if taken_mb >= self._room_mb // 2), None)
 
     def exit(self) -> NoReturn:
-        """With the page naming whoever holds half of the memory, if anyone is known to."""
+        """End the worker for lack of memory. If one holder has half of it, the page is made to name its step."""
         if (hog := self._holder_of_half()) is None or self._would_be_separated():
             self._exit(SHORT_OF_MEMORY)
         PAGE.pack_into(self._page, 0, 0, *self._largest[hog][1], IN_STEP)

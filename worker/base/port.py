@@ -13,7 +13,7 @@ from hookfold.worker.base.meter import Meter
 
 
 class Served(Protocol):
-    """A segment."""
+    """What the port and the server need of a segment. `fold.segment.Segment` implements this."""
 
     id: int
     is_replay: bool
@@ -24,30 +24,40 @@ class Served(Protocol):
 
 
 class Port:
+    """What all segments and plugins of a worker share: the pipe, the meter and the queues. A worker has one."""
+
     def __init__(self, pipe: socket.socket, page: mmap.mmap, settings: Settings, facades: dict[str, Facade]) -> None:
-        self.pipe, self.limits, self.facades = pipe, settings.limits, facades
-        #: The ids of those that are loaded or loading.
+        self.pipe = pipe
+        self.limits = settings.limits
+        self.facades = facades
+        #: The ids of the plugins that are loaded or loading.
         self.plugins: set[int] = set()
         self.segments: dict[int, Served] = {}
         self.meter = Meter(page, settings, self.flush, self.plugins, self.segments)
-        #: Those that have work to do, and those that have something to report.
+        #: The segments that have work to do, in turn.
         self.active: deque[Served] = deque()
+        #: The segments that hold a report or a credit which has not been sent.
         self.unflushed: set[Served] = set()
-        #: Those whose next step is a slow plugin's.
+        #: The segments whose next step is a slow plugin's.
         self.deferred: deque[Served] = deque()
         self._outgoing = bytearray()
 
     def forget(self, segment: Served) -> None:
+        """Drop a segment that has ended. Memory accounting stops with the last replay."""
         del self.segments[segment.id]
         if (accounts := self.meter.accounts).is_on:
             accounts.forget(segment=segment.id)
             accounts.is_on = any(other.is_replay for other in self.segments.values())
 
     def send(self, message: Message) -> None:
+        """Queue a message. Nothing is written until `flush`, so that many messages share one system call."""
         append_frame(self._outgoing, message)
 
     def flush(self) -> None:
-        """Blocking is safe: the host always reads, and a blocked worker uses no CPU, so it is never blamed."""
+        """Write all that is queued.
+
+        Blocking here is safe: the host always reads, and a blocked worker uses no CPU, so it is never blamed.
+        """
         while self.unflushed:
             self.unflushed.pop().flush()
         if self._outgoing:

@@ -24,7 +24,10 @@ _WHOLE_RESULT = frozenset(name for name in API_CALLS if "value" not in CATALOGUE
 
 
 class Api(Exposed):
-    """One per plugin. A call belongs to whichever of the plugin's hooks or timers is running."""
+    """The `api` that a plugin's hooks are given. Each plugin has one.
+
+    Any attribute is a noun. A call belongs to whichever of the plugin's hooks or timers is running when it is made.
+    """
 
     __slots__ = ("_plugin",)
 
@@ -36,16 +39,20 @@ class Api(Exposed):
 
 
 class Noun(Exposed):
+    """The middle of `api.noun.method`. Any attribute is a function that makes that call."""
+
     __slots__ = ("_plugin", "_noun")
 
     def __init__(self, plugin: LoadedPlugin, noun: str) -> None:
-        self._plugin, self._noun = plugin, noun
+        self._plugin = plugin
+        self._noun = noun
 
     def other_attribute(self, name: str) -> Callable[..., Call]:
         return lambda *args, **fields: _call(self._plugin, f"{self._noun}.{name}", args, fields)
 
 
 def _call(plugin: LoadedPlugin, method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> Call:
+    """Check a call's arguments and limits, and queue it on the running hook. It is sent when the step ends."""
     run = plugin.port.meter.running
     if not isinstance(run, Run) or run.link.api is not plugin.api:
         raise RuntimeError(f"api.{method} can be called only while a hook, provider or timer runs")
@@ -68,11 +75,12 @@ def _call(plugin: LoadedPlugin, method: str, args: tuple[Any, ...], fields: dict
 
 
 def _bind(method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> dict[str, Any]:
-    """Parameters by name. A lone map is taken as the whole event, as in `api.tool.call({...})`."""
+    """Return the arguments by their parameters' names. A lone map is the whole event, as in `api.tool.call({...})`."""
     if len(args) == 1 and isinstance(args[0], dict):
         return {**args[0], **fields}
     names = [*CATALOGUE[method].input.fields] if method in API_CALLS else []
-    names += ["fn"] if method in _TIMERS else []
+    if method in _TIMERS:
+        names.append("fn")
     if len(args) > len(names):
         raise TypeError(f"api.{method} takes {len(names)} positional arguments; give the others by name")
     bound = dict(zip(names, args, strict=False))
@@ -86,6 +94,7 @@ def _bind(method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> dict[st
 
 @functools.cache
 def _error_type(kind: str) -> type[ApiError]:
+    """Return the class to raise for the host's error: ApiError, joined with the OSError of that name if any."""
     builtin = getattr(builtins, kind, None)
     if isinstance(builtin, type) and issubclass(builtin, OSError):
         return type(kind, (ApiError, builtin), {"__module__": "builtins"})
@@ -93,26 +102,40 @@ def _error_type(kind: str) -> type[ApiError]:
 
 
 class ApiCall(Call):
+    """One `api` call, from when a hook makes it until the host replies.
+
+    It goes to the host whether or not the hook awaits it. If it fails and was never awaited, that is logged when the
+    segment ends.
+    """
+
     __slots__ = ("method", "input", "_started_at", "_started_step", "_slept_before", "_is_awaited", "_hindrance")
     spelling = "an api call"
     timer = 0
 
     def __init__(self, owner: Run, method: str, e: Value) -> None:
         Call.__init__(self, owner)
-        self.method, self.input, self._is_awaited = method, e, False
+        self.method = method
+        self.input = e
+        self._is_awaited = False
         self._hindrance: str | None = None
 
     def start(self) -> None:
         run = self.owner
         assert run is not None
-        self._started_at, self._started_step, self._slept_before = perf_counter(), run.steps, run.slept_ms
+        self._started_at = perf_counter()
+        self._started_step = run.steps
+        self._slept_before = run.slept_ms
         segment = run.segment
         place = run.out.path, run.position, run.in_handler
-        spent_ms, call = run.self_ms - run.slept_ms, segment.register(self)
+        spent_ms = run.self_ms - run.slept_ms
+        call = segment.register(self)
         segment.port.send(CallApi(segment.id, call, *place, self.method, self.input.blob, self.timer, spent_ms))
 
     def charged_ms(self) -> float:
-        """A sleep is charged, less whatever part of it passed while the hook did something else."""
+        """Return what is left of a sleep, since part may have passed while the hook did something else.
+
+        No other `api` call is charged to the hook's budget.
+        """
         if self.method not in _WAITS:
             return 0.0
         run = self.owner
@@ -130,15 +153,20 @@ class ApiCall(Call):
             self.owner.segment.failed_calls.append(self)
 
     def _note_hindrance(self) -> None:
-        """Only an answer that the hook takes can be what makes it fail."""
+        """Mark the hook as hindered if another party spoiled this answer and the hook awaits it.
+
+        An answer that the hook never takes cannot be what makes it fail.
+        """
         if self._hindrance is not None and self._is_awaited and self.owner is not None:
             self.owner.hindrance = self._hindrance
 
     def log_if_unawaited(self) -> None:
+        """Log the call's error if the hook never awaited it."""
         if not self._is_awaited and self.error and self.owner and (plugin := self.owner.link.plugin):
             plugin.log(f"an api call that nobody awaited failed: api.{self.method}: {self.error.message}")
 
     def outcome(self) -> Any:
+        """Return what `await` gives the hook, or raise its error or its denial."""
         if self.error is not None:
             raise _error_type(self.error.kind)(f"api.{self.method}: {self.error.message}")
         assert self.result is not None
@@ -154,6 +182,7 @@ class ApiCall(Call):
 
 
 def _required_arguments(function: Any) -> int:
+    """Return how many positional arguments the function needs. A timer's callback may take `api` or nothing."""
     function = undecorated(function)
     if isinstance(function, functools.partial):
         return _required_arguments(function.func) - len(function.args) - len(function.keywords)
@@ -163,11 +192,14 @@ def _required_arguments(function: Any) -> int:
 
 
 class Timer(Exposed):
+    """The handle that awaiting `api.clock.after` or `api.clock.every` gives."""
+
     __slots__ = ("_plugin", "_id")
     exposed = frozenset({"cancel"})
 
     def __init__(self, plugin: LoadedPlugin, timer: int) -> None:
-        self._plugin, self._id = plugin, timer
+        self._plugin = plugin
+        self._id = timer
 
     def cancel(self) -> None:
         if self._plugin.timers.pop(self._id, None):
@@ -175,7 +207,10 @@ class Timer(Exposed):
 
 
 class TimerCall(ApiCall):
-    """Awaited or not, it can cancel its timer."""
+    """A call that sets a timer. The worker keeps the callback, and the host keeps the time.
+
+    The call has a `cancel` of its own, so a hook need not await it to cancel the timer.
+    """
 
     __slots__ = ("timer", "cancel", "_handle")
     exposed = frozenset({"cancel"})

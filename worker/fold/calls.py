@@ -1,4 +1,15 @@
-"""What a hook can wait on. Awaiting one yields it to the stepper, so the worker needs no event loop."""
+"""The things that a hook can await, and the values that they carry.
+
+The worker has no event loop. Awaiting a `Call` yields the call itself out of the hook's coroutine to
+`stepping.attempt`, which parks the hook's run until the call is ready and then resumes it. A call has three stages:
+
+1. The hook makes it, and it waits in `Run.unstarted` for the step to end.
+2. `start` hands it to the next link or to the host, and it waits in `Run.pending`.
+3. `finish` gives it a result or an error, and wakes its owner. `abort` finishes it early, and tells whoever was working
+   on it.
+
+`NextCall` is `next(e)`, `StreamCall` is the same on a streaming event, and `api.ApiCall` is an `api` call.
+"""
 
 from collections import deque
 from collections.abc import Generator
@@ -16,17 +27,24 @@ if TYPE_CHECKING:
 
 
 class Value:
-    """Frozen plain data, its encoding, and its `Ref` if the host holds it too."""
+    """An event, result or chunk: frozen plain data, kept with its encoding so that it is encoded only once.
+
+    `ref` is set if the host holds the value too. `is_refusal` caches whether a result is a refusal, and `imposed` marks
+    a refusal that hookfold made for a hook.
+    """
 
     __slots__ = ("data", "blob", "ref", "is_refusal", "imposed")
 
     def __init__(self, data: Any, blob: bytes, ref: int | None = None) -> None:
-        self.data, self.blob, self.ref = data, blob, ref
+        self.data = data
+        self.blob = blob
+        self.ref = ref
         self.is_refusal: bool | None = None
         self.imposed: Imposed | None = None
 
     @classmethod
     def from_plugin(cls, value: object, max_bytes: int) -> "Value":
+        """Check, encode and freeze what a plugin gave. Raise InvalidData if it is not plain or is too large."""
         plain, blob = pack(value, max_bytes)
         return cls(freeze(plain), blob)
 
@@ -35,13 +53,20 @@ class Value:
         return cls(freeze(decode(blob)), blob, ref)
 
     def for_host(self) -> int | bytes:
+        """Return the cheapest form to send: a reference if the host has the value, or else its bytes."""
         return self.blob if self.ref is None else self.ref
 
 
 class Call(Exposed):
-    """`owner` is the run that waits on it, if any still does. `id` is set once it has gone to the host."""
+    """A request that a hook has made and may await. The run that made it owns it.
+
+    `owner` is that run; it is None for the segment's outermost call, and for a run's last `next` once the run has
+    settled. `id` is 0 unless the call has gone to the host. Using a call as if it were its result raises, so that a
+    forgotten `await` cannot pass for an answer.
+    """
 
     __slots__ = ("owner", "id", "done", "result", "error")
+    #: How error messages name this kind of call.
     spelling: ClassVar[str] = "the call"
 
     def __init__(self, owner: "Run | None") -> None:
@@ -55,10 +80,11 @@ class Call(Exposed):
         raise NotImplementedError
 
     def is_ready(self) -> bool:
+        """Return whether a hook that waits on this can be resumed."""
         return self.done
 
     def charged_ms(self) -> float:
-        """How much of a wait that begins now counts as self time."""
+        """Return how much of a wait that begins now counts against the hook's budget."""
         return 0.0
 
     def receive(self, reply: Reply) -> None:
@@ -66,8 +92,11 @@ class Call(Exposed):
         self.finish(value, reply.error)
 
     def finish(self, result: Value | None, error: Error | None) -> None:
+        """Record the outcome and wake the owner. Only the first outcome counts."""
         if not self.done:
-            self.done, self.result, self.error = True, result, error
+            self.done = True
+            self.result = result
+            self.error = error
             if (owner := self.owner) is not None:
                 owner.pending.pop(self, None)
                 if owner.parked:
@@ -75,11 +104,13 @@ class Call(Exposed):
                     owner.segment.schedule(owner)
 
     def abort(self, reason: str) -> None:
+        """End the call with an Aborted error, and cancel it at the host if it is under way there."""
         if self.id and self.owner and not self.done:
             self.owner.segment.cancel(self, reason)
         self.finish(None, Error("Aborted", reason))
 
     def _to_wait_on(self) -> "Call":
+        """Return this call for yielding to the stepper, unless another hook is trying to wait on it."""
         owner = self.owner
         if not self.done and (owner is None or owner.segment.meter.running is not owner):
             raise RuntimeError(f"{self.spelling} can be awaited only by the hook that made it")
@@ -103,15 +134,23 @@ class Call(Exposed):
 
 
 class NextCall(Call):
-    """Everything beneath a link, once. It is answered by the run `child`, or by the host's `reply`."""
+    """One run of everything beneath a link.
+
+    It is answered either by `child`, the run of the next link in this worker, or by the host's `reply`. `path` tells it
+    apart from other runs of the same links, and `jumps` lists each `next.to` on the way down to it.
+    """
 
     __slots__ = ("input", "path", "jumps", "child", "reply")
     spelling = "next(e)"
 
     def __init__(self, owner: "Run | None", e: Value, path: str, jumps: tuple[tuple[int, Tier], ...]) -> None:
-        self.owner, self.id, self.done = owner, 0, False
+        self.owner = owner
+        self.id = 0
+        self.done = False
         self.result = self.error = None
-        self.input, self.path, self.jumps = e, path, jumps
+        self.input = e
+        self.path = path
+        self.jumps = jumps
         self.child: Run | None = None
         self.reply: Reply | None = None
 
@@ -133,12 +172,14 @@ class NextCall(Call):
         Call.abort(self, reason)
 
     def outcome(self) -> Any:
+        """Return the result's data, or raise CoreError for the error that came from beneath."""
         if self.error is None:
             assert self.result is not None
             return self.result.data
         raise self._core_error(self.error)
 
     def _core_error(self, error: Error) -> CoreError:
+        """Make the exception for the hook, and remember it, to tell later whether the hook only let it pass."""
         failed = CoreError(f"{error.kind}: {error.message}")
         if self.owner is not None:
             self.owner.core_errors += ((failed, self),)
@@ -150,7 +191,11 @@ class NextCall(Call):
 
 
 class StreamCall(NextCall):
-    """A link produces a chunk only when the reader is waiting for one; the host, only within its window."""
+    """A `next(e)` on a streaming event, with the chunks that have come and are not yet read.
+
+    A link in this worker produces a chunk only while `wanted` is set, which is when the reader is waiting. The host may
+    send ahead, within its window; `taken` counts the chunks read, for its credit.
+    """
 
     __slots__ = ("chunks", "taken", "wanted")
     spelling = "the stream next(e)"
@@ -162,6 +207,7 @@ class StreamCall(NextCall):
         self.wanted = False
 
     def is_ready(self) -> bool:
+        """Return whether there is a chunk or an end to read. If not, ask the producer for one."""
         if self.chunks or self.done:
             return True
         if not self.wanted:
@@ -185,7 +231,7 @@ class StreamCall(NextCall):
 
 
 class Stream(Exposed):
-    """What `next(e)` gives on a streaming event."""
+    """The async iterator that `next(e)` gives a hook on a streaming event."""
 
     __slots__ = ("call",)
     exposed = frozenset({"result", "aclose"})
@@ -211,6 +257,8 @@ class Stream(Exposed):
 
 
 class _Read:
+    """The awaitable for one chunk. It notes the chunk on the run, to be passed on if the hook fails before yielding."""
+
     __slots__ = ("call",)
 
     def __init__(self, call: StreamCall) -> None:
@@ -230,13 +278,16 @@ class _Read:
 
 
 class Alarm(Call):
-    """Rings when a waiting hook's budget ends."""
+    """A call that the host answers when a sleeping hook's budget has run out."""
 
     __slots__ = ()
 
 
 class AbortWait(Call):
-    """`next.signal.wait()`: it ends only by an abort, and is charged like a sleep so that it does end."""
+    """The call behind `next.signal.wait()`.
+
+    Only an abort ends it. It is charged like an endless sleep, so the end of the hook's budget is such an abort.
+    """
 
     __slots__ = ()
     spelling = "next.signal.wait()"

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Failure:
-    """`passing` is set if the hook only let the error of that call pass up through it."""
+    """The way in which a hook or handler gave no answer.
+
+    `passing` is set if the hook only let an error from beneath pass up through it. It is the call that gave that error.
+    """
 
     kind: FailureKind
     message: str
@@ -23,8 +26,9 @@ class Failure:
 
 
 def own_frames(error: BaseException) -> tuple[Frame, ...]:
-    """Outermost first. Of a deep recursion, the first and the last few."""
-    frames, traceback = [], error.__traceback__
+    """Return the plugin's own frames in the traceback, outermost first. A long one loses its middle."""
+    frames = []
+    traceback = error.__traceback__
     while traceback is not None:
         if (code := traceback.tb_frame.f_code).co_filename.startswith(PLUGIN_FILE):
             file = code.co_filename.removeprefix(PLUGIN_FILE)
@@ -35,7 +39,10 @@ def own_frames(error: BaseException) -> tuple[Frame, ...]:
 
 
 def describe(error: BaseException, *, with_callers: bool = False) -> str:
-    """The error, and the plugin's own file and line. `str` runs plugin code, so call this inside a step."""
+    """Return the error's type and text, with the plugin's own file and line.
+
+    `str(error)` may run plugin code, so call this inside a step.
+    """
     places = [f"{frame.file}:{frame.line}" for frame in reversed(own_frames(error))]
     place = ", called from ".join(places if with_callers else places[:1])
     if isinstance(error, MemoryError):
@@ -45,4 +52,9 @@ def describe(error: BaseException, *, with_callers: bool = False) -> str:
             text = clip(str.__str__(str(error)))
         except BaseException:
             text = "(its message could not be read)"
-    return f"{clip(type(error).__name__, 200)}{': ' if text else ''}{text}{place and f' at {place}'}"
+    description = clip(type(error).__name__, 200)
+    if text:
+        description += f": {text}"
+    if place:
+        description += f" at {place}"
+    return description

@@ -1,4 +1,16 @@
-"""The link rule: call the hook, check its answer, and if it fails, ask its handler or let what is beneath stand."""
+"""The link rule: what one link does with an event, and what stands if its hook fails.
+
+1. If the matcher has a regex, test it. On a miss, the event goes to the next link as if this one were not there.
+2. Run the hook. If it gives a valid answer, the link settles with that.
+3. Otherwise wait for the `next` calls that the hook had made, so that nothing beneath has to run twice.
+4. Ask the hook's `.catch` handler, if it has one. If that answers, the link settles as `caught`.
+5. Otherwise `protocol/verdict.py` decides. Either the link refuses, or what is beneath stands: the result of the hook's
+   last `next`, or of a new one with the unchanged event if it made none.
+
+A link that is re-entered, or whose plugin is down in a replay, fails at step 2 without running its hook.
+
+The functions here are generators, which yield whenever the run must wait. `Segment.work` resumes them.
+"""
 
 from collections.abc import Generator
 
@@ -8,12 +20,14 @@ from hookfold.protocol.verdict import FailureCause, Outcome, Verdict
 from hookfold.worker.fold.calls import NextCall, Value
 from hookfold.worker.fold.failure import Failure
 from hookfold.worker.fold.recovery import stand_in
-from hookfold.worker.fold.run import RunAborted, Run, Waiting
+from hookfold.worker.fold.run import Run, RunAborted, Waiting
 from hookfold.worker.fold.stepping import attempt, test_matcher
 
 
 def fold(run: Run) -> Waiting:
-    link, segment = run.link, run.segment
+    """Take one run through the link rule, until it settles or its matcher misses."""
+    link = run.link
+    segment = run.segment
     if run.aborted:
         return  # before its first step, so it never started
     try:
@@ -45,18 +59,21 @@ def fold(run: Run) -> Waiting:
 
 
 def _fail(run: Run, failure: Failure) -> Waiting:
-    link, segment = run.link, run.segment
-    run.failure_cause = failure_cause = _cause_of(run, failure)
-    if failure_cause is FailureCause.HINDERED:
+    """Settle a run whose hook has failed: steps 3 to 5 of the link rule."""
+    link = run.link
+    segment = run.segment
+    run.failure_cause = cause = _cause_of(run, failure)
+    if cause is FailureCause.HINDERED:
         failure.message = f"{failure.message} ({run.hindrance})"
     run.failure = failure
     if failure.passing is not None:
         run.last = failure.passing
     called = run.last is not None
     yield from run.wait_after_failure()
+    # A provider or a timer has no handler, and nothing beneath it.
     if segment.plan.role != "hooks":
         outcome: Outcome = "expired" if failure.kind == "timeout" else "rejected"
-        kind = "Hindered" if failure_cause is FailureCause.HINDERED else "ApiError"
+        kind = "Hindered" if cause is FailureCause.HINDERED else "ApiError"
         run.settle(outcome, None, Error(kind, f"{link.name} failed: {failure.message}"))
         return
 
@@ -70,12 +87,12 @@ def _fail(run: Run, failure: Failure) -> Waiting:
         run.handler_failure = None if answer.passing is not None else answer
         yield from run.wait_after_failure()
 
-    run.failure_cause = failure_cause = _cause_of(run, failure)  # its handler may have been hindered too
+    run.failure_cause = cause = _cause_of(run, failure)  # its handler may have been hindered too
     if run.last is not None and run.last.error is not None and not segment.plan.event.streams:
-        failure_cause = FailureCause.CORE_RAISED
-    stands = verdict.verdict(segment.plan.event, link.fail, failure_cause)
+        cause = FailureCause.CORE_RAISED
+    stands = verdict.verdict(segment.plan.event, link.fail, cause)
     if stands is not Verdict.BENEATH:
-        _refuse(run, stands, failure_cause, failure, called)
+        _refuse(run, stands, cause, failure, called)
         return
 
     beneath = run.call_next(run.e) if run.last is None else run.last
@@ -86,6 +103,7 @@ def _fail(run: Run, failure: Failure) -> Waiting:
 
 
 def _cause_of(run: Run, failure: Failure) -> FailureCause:
+    """Return whose doing the failure was, which decides whether the hook may be passed over."""
     if failure.passing is not None:
         return FailureCause.CORE_RAISED
     if (mark := run.segment.marks.get(run.position)) is not None and mark.failure_cause is not None:
@@ -93,10 +111,13 @@ def _cause_of(run: Run, failure: Failure) -> FailureCause:
     return FailureCause.OWN_FAULT if run.hindrance is None else FailureCause.HINDERED
 
 
-def _refuse(run: Run, stands: Verdict, failure_cause: FailureCause, failure: Failure, called: bool) -> None:
-    plan, why = run.segment.plan, failure.message
+def _refuse(run: Run, stands: Verdict, cause: FailureCause, failure: Failure, called: bool) -> None:
+    """Settle with a refusal on the failed hook's behalf, or with HookFailed if the event cannot be refused."""
+    plan = run.segment.plan
+    why = failure.message
     if run.ran and plan.event.hides_errors and plan.tier == "append" and failure.kind == "throw":
-        why = f"{why.partition(':')[0]}, of which the census has the rest"  # it may quote what the hook was to remove
+        # Give only the error's type: its text may quote what the hook was meant to remove.
+        why = f"{why.partition(':')[0]}, of which the census has the rest"
     reason = verdict.reason(run.link.name, run.link.fail, why)
     outcome = verdict.outcome(stands, failure.kind, called=called)
     if stands is Verdict.RAISE:
@@ -104,14 +125,14 @@ def _refuse(run: Run, stands: Verdict, failure_cause: FailureCause, failure: Fai
         return
     refusal = verdict.refusal(run.segment.plan.event, reason, acted=run.ran)
     answer = Value.from_plugin(refusal, run.segment.limits.value_bytes)
-    answer.imposed = Imposed(failure_cause, run.ran)
+    answer.imposed = Imposed(cause, run.ran)
     run.settle(outcome, answer, called=called)
 
 
 def _check_against_beneath(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
-    """Consult the links beneath where a decision may not hide theirs.
+    """Return the answer that stands once the links beneath are consulted, where it may not hide theirs.
 
-    Any link's `ask` gives way to a denial. A link that only tightens fails if it is looser in any other way.
+    Any link's `ask` gives way to a denial. A link that may only tighten fails if it is looser in any other way.
     """
     if isinstance(answer, Failure):
         return answer
@@ -129,5 +150,6 @@ def _check_against_beneath(run: Run, answer: Value | Failure) -> Generator[None,
         return answer
     if is_asking:
         return beneath.result
-    decision, below = answer.data["decision"], beneath.result.data["decision"]
+    decision = answer.data["decision"]
+    below = beneath.result.data["decision"]
     return Failure("throw", f"it may not loosen {below!r} to {decision!r} without `approve = true` in [permissions]")

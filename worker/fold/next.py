@@ -1,4 +1,4 @@
-"""`next`, as a hook sees it."""
+"""The `next` that a hook is handed, with its `signal` and `budget`. `sandbox/types.py` has their public types."""
 
 from typing import Any
 
@@ -21,15 +21,24 @@ _NOT_THE_BUILTIN = (
 
 
 class Next(Exposed):
+    """The third argument of a hook or handler: it runs the rest of the chain, and describes the dispatch.
+
+    `stepping.attempt` makes one for each attempt, and closes it when that ends, so one that a plugin keeps cannot be
+    called later. `handling` is the hook's failure, if this one is a handler's.
+    """
+
     __slots__ = ("_run", "_handling", "is_open")
     exposed = frozenset(
         {"to", "origin", "trace", "signal", "budget", "event", "session", "cwd", "root", "home", "called", "error"}
     )
 
     def __init__(self, run: Run, handling: Failure | None) -> None:
-        self._run, self._handling, self.is_open = run, handling, True
+        self._run = run
+        self._handling = handling
+        self.is_open = True
 
     def to(self, e: object, tier: Any) -> NextCall | Stream:
+        """Call `next`, but skip ahead to a tier. Only a managed hook may, and only to a tier that its source names."""
         own = self._run.segment.plan.tier
         allowed = JUMPS.get(own, ())
         if type(tier) is not str or tier not in allowed:
@@ -37,6 +46,7 @@ class Next(Exposed):
             raise PermissionError(f"{self._name}: next.to was refused: a hook in the {own} tier {rule}")
         if tier not in self._run.link.jumps:
             raise PermissionError(f"{self._name}: that jump is not in the inventory; write it as next.to(e, {tier!r})")
+        # Pass on our own copy of the tier's name, not the plugin's string.
         return self._call(e, allowed[allowed.index(tier)])
 
     def __call__(self, e: object = _MISSING, default: object = _MISSING) -> NextCall | Stream:
@@ -51,6 +61,7 @@ class Next(Exposed):
         if run.segment.meter.running is not run:
             raise RuntimeError(f"{self._name}: next was called from another hook or dispatch")
         if self._handling is not None and run.last is not None:
+            # A handler gets the hook's last call again, so that what is beneath does not run twice.
             call = run.last
         else:
             value = run.e if e is run.e.data else self._checked(e)
@@ -60,12 +71,17 @@ class Next(Exposed):
         return Stream(call) if type(call) is StreamCall else call
 
     def _checked(self, e: Any) -> Value:
+        """Return the hook's new event as a value, with any pinned fields that it dropped put back.
+
+        Raise if it is invalid.
+        """
         if e is _MISSING:
             raise TypeError(f"{self._name}: next needs the event, as in next(e)")
         if hasattr(type(e), "__next__"):
             raise TypeError(f"{self._name}: {_NOT_THE_BUILTIN}")
         run = self._run
-        spec, max_bytes = run.segment.plan.event, run.segment.limits.value_bytes
+        spec = run.segment.plan.event
+        max_bytes = run.segment.limits.value_bytes
         try:
             value = Value.from_plugin(e, max_bytes)
             if isinstance(value.data, dict) and (dropped := spec.dropped_pins(run.e.data, value.data)):
@@ -77,8 +93,12 @@ class Next(Exposed):
         return value
 
     def _count_further_call(self) -> None:
-        """Counted per link, not per run, so that nested retries add up and do not multiply."""
-        run, limits = self._run, self._run.segment.limits
+        """Count a second or later `next` of one run against the limits.
+
+        The count is kept per link, not per run, so that nested retries add up and do not multiply.
+        """
+        run = self._run
+        limits = self._run.segment.limits
         counts = run.segment.further_calls
         if counts[run.position] >= limits.calls_per_hook or len(run.out.path) > _MAX_PATH:
             raise RuntimeError(f"{self._name}: over the limit calls_per_hook of {limits.calls_per_hook}")
@@ -140,6 +160,8 @@ class Next(Exposed):
 
 
 class Signal(Exposed):
+    """A hook's `next.signal`, which says whether it has been cut short and why."""
+
     __slots__ = ("_run",)
     exposed = frozenset({"aborted", "reason", "wait"})
 
@@ -159,6 +181,8 @@ class Signal(Exposed):
 
 
 class Budget(Exposed):
+    """A hook's `next.budget`, which says how much of its own time it has, and has left."""
+
     __slots__ = ("_run",)
     exposed = frozenset({"ms", "remaining_ms"})
 
@@ -171,5 +195,6 @@ class Budget(Exposed):
 
     @property
     def remaining_ms(self) -> float:
-        run, meter = self._run, self._run.segment.meter
+        run = self._run
+        meter = self._run.segment.meter
         return max(0.0, run.budget_ms - run.spent_ms - (meter.elapsed_ms() if meter.running is run else 0.0))

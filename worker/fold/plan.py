@@ -13,7 +13,11 @@ def _absent(*arguments: object) -> None:
 
 
 class Link:
-    """A link's plugin may be missing in a replay; the host then lists the link as down."""
+    """One link of a plan, joined to its plugin's hook and handler. Every run of the link shares it.
+
+    The plugin may be missing in a replay, and the host then lists the link as down. `name` is the plugin's name, and
+    `label` adds the hook's, for messages.
+    """
 
     __slots__ = (
         "name", "label", "fail", "matcher", "has_regex", "tightens_only", "jumps",
@@ -22,7 +26,9 @@ class Link:
 
     def __init__(self, planned: messages.PlannedLink, plugin: LoadedPlugin | None, event: EventSpec) -> None:
         self.name = self.label = planned.name
-        self.fail, self.matcher, self.tightens_only = planned.fail, planned.matcher, planned.tightens_only
+        self.fail = planned.fail
+        self.matcher = planned.matcher
+        self.tightens_only = planned.tightens_only
         self.jumps = planned.jumps
         leaves = matchers.parts(planned.matcher) if planned.matcher else []
         self.has_regex = any(isinstance(leaf, matchers.Search) for leaf in leaves)
@@ -41,10 +47,15 @@ class Link:
 
 
 class Plan:
+    """The links that a segment runs, in order. The `Server` keeps it from the host's `Plan` until its `Forget`."""
+
     __slots__ = ("event", "tier", "role", "links", "budget_ms", "root", "home")
 
     def __init__(self, plan: messages.Plan, plugins: Mapping[int, LoadedPlugin], limits: Limits) -> None:
-        self.event, self.tier, self.role = plan.event, plan.tier, plan.role
-        self.root, self.home = plan.root, plan.home
+        self.event = plan.event
+        self.tier = plan.tier
+        self.role = plan.role
+        self.root = plan.root
+        self.home = plan.home
         self.links = [Link(link, plugins.get(link.plugin), plan.event) for link in plan.links]
         self.budget_ms = limits.load_ms if plan.event.shapes_load else limits.hook_ms

@@ -1,4 +1,14 @@
-"""The worker's share of a replay: failing where the host remembers a failure. See `host/dispatch/replay/log.py`."""
+"""The worker's part in a replay: failing at the places where the host remembers a failure.
+
+When a worker is lost, the host starts its unfinished segments again in a new one, and answers from its log the calls
+that were already made, so that no tool runs twice. The hooks run again from the top. Two things must then not be run
+again, and the `Start` message lists them:
+
+- `faults` are steps that killed the worker or timed out. The run fails there without taking the step.
+- `down` are links whose plugin is no longer loaded. They fail without being run.
+
+From there the usual link rule applies. The host's part is in `host/dispatch/replay/`.
+"""
 
 from hookfold.protocol.messages import Fault
 from hookfold.worker.fold.failure import Failure
@@ -6,7 +16,7 @@ from hookfold.worker.fold.run import Run
 
 
 def fault_at_next_step(run: Run) -> Failure | None:
-    """The failure to take instead of making a step that was fatal, or timed out, before."""
+    """Return the failure to take in place of the next step, if that step was fatal or timed out before."""
     for fault in run.segment.faults:
         if (fault.path_key, fault.link, fault.step) == (run.path_key, run.position, run.steps + 1):
             run.steps += 1
@@ -15,13 +25,20 @@ def fault_at_next_step(run: Run) -> Failure | None:
 
 
 def remember_timeout(run: Run, message: str) -> Failure:
-    """Tells the host at once: the handler that comes next may take the worker down."""
+    """Report a timeout to the host for any replay, and return it as a failure.
+
+    It is sent at once, because the handler that runs next may take the worker down.
+    """
     run.segment.report_fault(Fault(run.path_key, run.position, run.steps, "timeout", message))
     return Failure("timeout", message)
 
 
 def stand_in(run: Run) -> Failure:
-    """For a link whose plugin is no longer loaded. If its call had reached the host, it fails after `next`."""
+    """Return the failure of a link whose plugin is no longer loaded.
+
+    If its `next` had reached the host before, that call is made again first, so that the link fails after `next` and
+    its logged result can stand.
+    """
     path = run.out.path
     if any(called == path or called.startswith(f"{path}/") for called in run.segment.called):
         run.call_next(run.e)

@@ -22,11 +22,11 @@ Waiting = Generator[None, None, None]
 
 
 class RunAborted(Exception):
-    """The run was aborted."""
+    """Unwinds the worker's own generators when their run is aborted. Plugin code sees `Aborted` instead."""
 
 
 class Owner(Protocol):
-    """What a run needs of its segment."""
+    """What a run needs of its segment. `segment.Segment` implements this, and documents each member."""
 
     id: int
     port: Port
@@ -59,6 +59,13 @@ class Owner(Protocol):
 
 
 class Run(Metered):
+    """One link's handling of one `next` call: the state that its hook, its handler and the link rule share.
+
+    The segment makes a run when an event reaches the link, and resumes its `task` (`link.fold`) until it settles. A
+    link has several runs in one segment if a hook above calls `next` more than once. After settling, a run is kept only
+    for the trace.
+    """
+
     __slots__ = (
         "segment", "link", "out", "e", "task", "parked", "began", "hook_ms", "slept_ms",
         "unstarted", "pending", "last", "next_calls", "api_calls", "core_errors", "ran", "just_read",
@@ -69,23 +76,41 @@ class Run(Metered):
     task: Waiting
 
     def __init__(self, segment: Owner, link: Link, position: int, out: NextCall) -> None:
-        self.builtins, self.segment_id, self.position = link.builtins, segment.id, position
+        self.builtins = link.builtins
+        self.segment_id = segment.id
+        self.position = position
         self.path_key = path_key(out.path) if out.path else 0
-        self.budget_ms, self.spent_ms = segment.plan.budget_ms, 0.0
-        self.steps, self.stopped, self.hindrance = 0, None, None
-        self.segment, self.link, self.out = segment, link, out
+        self.budget_ms = segment.plan.budget_ms
+        self.spent_ms = 0.0
+        self.steps = 0
+        self.stopped = None
+        self.hindrance = None
+        self.segment = segment
+        self.link = link
+        #: The call from above, which this run answers.
+        self.out = out
         self.e = out.input
+        #: Whether the task waits to be woken, and so is in no queue.
         self.parked = False
         self.began = perf_counter()
+        #: The hook's own time once its handler has begun, and the part of all own time that was spent asleep.
         self.hook_ms = self.slept_ms = 0.0
+        #: The calls made in the present step, which start when it ends.
         self.unstarted: list[Call] = []
+        #: The calls under way, as an ordered set.
         self.pending: dict[Call, None] = {}
+        #: The latest `next` call. Its result is what stands if the hook fails open.
         self.last: NextCall | None = None
         self.next_calls = self.api_calls = 0
+        #: Each CoreError raised into the hook, with the call that it came from.
         self.core_errors: tuple[tuple[CoreError, NextCall], ...] = ()
+        #: Whether core has acted beneath this run.
         self.ran = False
+        #: The chunk that the hook has read and has not yet yielded anything for.
         self.just_read: tuple[StreamCall, Value] | None = None
+        #: Why the run was aborted from above.
         self.aborted: str | None = None
+        #: What `next.signal` shows: that reason, or a timeout's.
         self.signalled: str | None = None
         self.in_handler = False
         self.failure: Failure | None = None
@@ -95,11 +120,13 @@ class Run(Metered):
 
     @property
     def self_ms(self) -> float:
-        """`spent_ms` starts again for the handler, when the hook's share moves to `hook_ms`."""
+        """Return the own time of the hook and its handler together, without their waits for other links or the host."""
         return self.hook_ms + self.spent_ms
 
     def call_next(self, e: Value, to: Tier | None = None) -> NextCall:
-        path, jumps = self.out.path, self.out.jumps
+        """Make a `next` call, to be started when the step ends. Each after the first gets a path of its own."""
+        path = self.out.path
+        jumps = self.out.jumps
         if self.next_calls:
             path = f"{path}/{self.position}.{self.next_calls}"
         self.next_calls += 1
@@ -108,6 +135,7 @@ class Run(Metered):
         return call
 
     def call_that_raised(self, error: BaseException) -> NextCall | None:
+        """Return the `next` call that this very exception came from, if it came from one."""
         return next((call for raised, call in self.core_errors if raised is error), None)
 
     def check_room_in_flight(self) -> None:
@@ -122,7 +150,7 @@ class Run(Metered):
         self.unstarted.clear()
 
     def drop_unstarted_next(self) -> None:
-        """A hook that returns without having waited never starts the `next` calls that it made."""
+        """Abort the `next` calls that a hook made in the step in which it returned. Its `api` calls still start."""
         for call in self.unstarted:
             if isinstance(call, NextCall):
                 call.abort("the hook settled first")
@@ -141,11 +169,13 @@ class Run(Metered):
             self.segment.schedule(self)
 
     def abort(self, reason: str) -> None:
+        """Ask the run to stop. Its task raises `RunAborted` when it is next resumed."""
         if self.outcome is None and not self.aborted:
             self.aborted = self.signalled = reason
             self.wake()
 
     def park(self) -> Waiting:
+        """Wait until something wakes this run. Raise `RunAborted` if it is aborted."""
         if not self.aborted:
             self.parked = True
             yield
@@ -157,7 +187,11 @@ class Run(Metered):
             yield from self.park()
 
     def wait_after_failure(self) -> Waiting:
-        """After a failure. A stream cannot be waited out: its last call goes on, from the chunk just read."""
+        """After a failure, wait for the hook's `next` calls to end.
+
+        A stream cannot be waited out. Its last call is kept going instead, from the chunk that the hook had just read,
+        and any others are aborted.
+        """
         self.start_calls()
         if self.just_read is not None:
             stream, chunk = self.just_read
@@ -191,17 +225,28 @@ class Run(Metered):
             yield from self.wait_for(call)
 
     def settle(self, outcome: Outcome, result: Value | None, error: Error | None = None, called: bool = True) -> None:
+        """End the run: report it to the host, and answer the call from above.
+
+        `called` is False if the only `next` was made after the hook failed, and not by the hook itself.
+        """
         failure = self.failure
-        self.outcome, self.returned = outcome, result
-        self.reason = failure.message if failure else error.message if error else None
-        if self.aborted and failure:
+        self.outcome = outcome
+        self.returned = result
+        if failure is None:
+            self.reason = error.message if error else None
+        elif self.aborted:
             self.reason = f"{failure.message}; then {self.aborted}"
+        else:
+            self.reason = failure.message
         if self.pending:
             self.abort_calls("the hook above settled first", NextCall)
-        segment, out, last = self.segment, self.out, self.last
+        segment = self.segment
+        out = self.out
+        last = self.last
         if result is not None and result.is_refusal is None:
             result.is_refusal = segment.plan.event.refusal_in(result.data) is not None
         segment.report(
+            # The fields are given by position, which is faster: every link of every dispatch comes here.
             Settle(
                 out.path,
                 self.position,
@@ -226,6 +271,7 @@ class Run(Metered):
         # Leave no cycle, so that a large event is freed with its segment and not by the collector.
         del self.out
         self.pending.clear()
-        self.core_errors, self.just_read = (), None
+        self.core_errors = ()
+        self.just_read = None
         if last is not None:
             last.owner = None

@@ -1,4 +1,16 @@
-"""Steps a hook or handler to its end, within its budget."""
+"""Drives a hook or handler to its end, one step at a time, within its budget.
+
+`_body` wraps the plugin's function in a coroutine that also checks its answer. `attempt` resumes that coroutine with
+`send`, each time inside `Meter.step`, and acts on what comes out:
+
+- A `Value` or a `Failure`: the hook has ended, and this is the result.
+- A `Call`: the hook awaits it. The run is parked until the call is ready.
+- A `_Yielded`: a streaming hook has a chunk. It is handed outwards, and the run waits until another is wanted.
+
+The budget covers the hook's own computing and its sleeps. Waiting for `next` or for any other `api` call is free. A
+hook that overruns or is aborted gets one last step, in which its waits raise `Aborted`, so that its `finally` blocks
+can run.
+"""
 
 import contextlib
 import functools
@@ -19,17 +31,21 @@ from hookfold.worker.fold.calls import Call, NextCall, Stream, Value
 from hookfold.worker.fold.failure import Failure, describe, own_frames
 from hookfold.worker.fold.next import Next
 from hookfold.worker.fold.recovery import fault_at_next_step, remember_timeout
-from hookfold.worker.fold.run import RunAborted, Run
+from hookfold.worker.fold.run import Run, RunAborted
 
 Body = Coroutine[Any, None, Value | Failure]
 
 #: A handler's steps are numbered from here, so a replay finds them however many the hook took.
 _HANDLER_STEPS = 1 << 40
+#: A hook that keeps catching `Aborted` and waiting again is abandoned after this many times.
 _MAX_ABORTED_WAITS = 100
+#: None, with its msgpack encoding: the result of a stream that gave none.
 _NO_RESULT = Value(None, b"\xc0")
 
 
 class _Yielded:
+    """Carries a streaming hook's chunk out of `_body` to `attempt`, by being awaited."""
+
     __slots__ = ("chunk",)
 
     def __init__(self, chunk: Value) -> None:
@@ -42,10 +58,20 @@ class _Yielded:
 def attempt(
     run: Run, function: Callable[..., Any], handling: Failure | None = None
 ) -> Generator[None, None, Value | Failure]:
+    """Run a hook until it answers or fails, and return which. Yield whenever it has to wait.
+
+    With `handling`, the function is the handler for that failure, and gets a fresh budget of `catch_ms`. Raise
+    `RunAborted` if the run is aborted.
+    """
     segment = run.segment
     if handling is not None:
-        run.hook_ms, run.spent_ms, run.budget_ms = run.spent_ms, 0.0, segment.limits.catch_ms
-        run.steps, run.stopped, run.signalled, run.in_handler = _HANDLER_STEPS, None, None, True
+        run.hook_ms = run.spent_ms
+        run.spent_ms = 0.0
+        run.budget_ms = segment.limits.catch_ms
+        run.steps = _HANDLER_STEPS
+        run.stopped = None
+        run.signalled = None
+        run.in_handler = True
     next = Next(run, handling)
     body = _body(run, function, next)
     meter = segment.meter
@@ -81,11 +107,14 @@ def attempt(
                 yield
                 if run.aborted:
                     raise RunAborted
-            elif not (charged_ms := reached.charged_ms()):
+            elif charged_ms := reached.charged_ms():
+                budget_lasted = yield from _sleep(run, reached, charged_ms)
+                if not budget_lasted:
+                    message = run.overrun()
+                    _unwind(run, body, next, message)
+                    return Failure("timeout", message)
+            else:
                 yield from run.wait_for(reached)
-            elif not (yield from _sleep(run, reached, charged_ms)):
-                _unwind(run, body, next, message := run.overrun())
-                return Failure("timeout", message)
     except RunAborted:
         assert run.aborted
         _unwind(run, body, next, run.aborted)
@@ -95,8 +124,12 @@ def attempt(
 
 
 def _sleep(run: Run, call: Call, charged_ms: float) -> Generator[None, None, bool]:
-    """Gives whether the budget lasted. The time asked for is charged, not the time taken, so a pause costs nothing."""
-    left_ms, began = run.budget_ms - run.spent_ms, perf_counter()
+    """Wait for a call that is charged to the budget, and return whether the budget lasted.
+
+    The time asked for is charged, not the time taken, so a pause of the machine costs the hook nothing.
+    """
+    left_ms = run.budget_ms - run.spent_ms
+    began = perf_counter()
     alarm = run.segment.set_alarm(run, left_ms) if charged_ms > left_ms else None
     try:
         while not call.done and not (alarm is not None and alarm.done):
@@ -112,7 +145,7 @@ def _sleep(run: Run, call: Call, charged_ms: float) -> Generator[None, None, boo
 
 
 def _unwind(run: Run, body: Body, next: Next, reason: str) -> None:
-    """The one last step, for `finally` blocks. The `api` calls that they make still go out."""
+    """Give a hook that is cut short one last step, for its `finally` blocks. Their `api` calls still go out."""
 
     def raise_in_waits(body: Body) -> None:
         with contextlib.suppress(StopIteration, Aborted):
@@ -123,7 +156,8 @@ def _unwind(run: Run, body: Body, next: Next, reason: str) -> None:
     next.is_open = False
     run.abort_calls(reason, Call if run.aborted else ApiCall)
     if not fault_at_next_step(run):
-        budget_ms, run.stopped = run.budget_ms, None
+        budget_ms = run.budget_ms
+        run.stopped = None
         run.budget_ms = run.spent_ms + run.segment.limits.catch_ms
         run.segment.meter.step(run, raise_in_waits, body)
         run.budget_ms = budget_ms
@@ -131,7 +165,10 @@ def _unwind(run: Run, body: Body, next: Next, reason: str) -> None:
 
 
 async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | Failure:
-    """All that can run plugin code happens in here, and so inside a step: the call, the conversion, the message."""
+    """Call the plugin's function, and turn what it returns or raises into a `Value` or a `Failure`.
+
+    Converting an answer or describing an error can run plugin code too. Both are done here, and so inside a step.
+    """
     plan = run.segment.plan
     try:
         try:
@@ -145,6 +182,7 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
             if plan.role != "provide":
                 raise
             return _accept(run, {"deny": str(denied)})
+        # The usual answer is the very result of `next`, which is already checked and encoded.
         if (last := run.last) is not None and (result := last.result) is not None and answer is result.data is not None:
             return result
         if plan.role != "hooks":
@@ -160,6 +198,7 @@ async def _body(run: Run, function: Callable[..., Any], next: Next) -> Value | F
 
 
 def _accept(run: Run, answer: object) -> Value | Failure:
+    """Return the answer as a checked `Value`, or a `Failure` that says what is wrong with it."""
     if answer is None:
         remedy = "" if run.in_handler else "; return `await next(e)` or a result"
         return Failure("throw", f"returned None{remedy}")
@@ -172,11 +211,17 @@ def _accept(run: Run, answer: object) -> Value | Failure:
 
 
 async def _stream(run: Run, chunks: Any) -> Value | Failure:
+    """Check each chunk of a streaming hook and hand it outwards. Return the stream's result.
+
+    That is the value of its last `result` chunk if it yields one, or else the result of its last `next`.
+    """
     if type(chunks) not in (AsyncGeneratorType, Stream):
         return _accept(run, chunks)  # a handler may end the stream with a result
-    max_bytes, result = run.segment.limits.value_bytes, None
+    max_bytes = run.segment.limits.value_bytes
+    result = None
     try:
         async for chunk in chunks:
+            # A chunk that is passed on unchanged needs no new check or encoding.
             if run.just_read is not None and chunk is run.just_read[1].data:
                 await _Yielded(run.just_read[1])
                 continue
@@ -205,7 +250,10 @@ def _search(regex: Search, text: str) -> bool:
 
 
 def test_matcher(run: Run) -> bool | Failure:
-    """A regex can backtrack for ever, so a matcher that has one is a step like any other."""
+    """Return whether the link's matcher matches the event, or a `Failure` if it was stopped.
+
+    A regex can backtrack for ever, so a matcher that has one is tested in a metered step.
+    """
 
     def test(e: object) -> bool:
         assert run.link.matcher is not None

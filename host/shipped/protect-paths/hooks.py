@@ -1,4 +1,9 @@
-"""Keeps file tools and the shell from changing listed paths. It is an ordinary plugin, for any tier."""
+"""Keeps file tools and the shell from changing listed paths. It is an ordinary plugin, for any tier.
+
+On `tool.check` it works out which paths the call would change, from the parsed command or from the tool's fields, and
+denies the call if one of them touches a protected path. If a command cannot be read in full and may name such a path,
+it asks.
+"""
 
 import posixpath
 import re
@@ -32,7 +37,10 @@ ADVICE = "Leave it as it is, or ask the user to change it."
 
 @lru_cache(maxsize=8)
 def resolved(patterns: tuple[str, ...], root: str, home: str) -> dict[str, str]:
-    """Each absolute pattern, with its last name unless that is a glob. A name alone stands at any depth."""
+    """Map each pattern, made absolute, to its last name, or to "" if that is a glob.
+
+    A pattern that is only a name also applies at any depth of the project.
+    """
     anywhere = [f"**/{pattern}" for pattern in patterns if "/" not in pattern.rstrip("/") and pattern[0] != "~"]
     paths = [absolute(pattern, root, home) for pattern in (*patterns, *anywhere)]
     return {path: "" if WILDCARD.search(name := posixpath.basename(path)) else name for path in paths}
@@ -44,7 +52,7 @@ def absolute(path: str, folder: str, home: str) -> str:
 
 
 def by_shell(script: Script, next: Next) -> Iterator[tuple[str, bool]]:
-    """Each path that is changed, and whether with all beneath it."""
+    """Yield each path that a script changes, and whether that includes all beneath it."""
     for file in (file for command in script.commands for file in command.files if file.use != "read"):
         if file.path.startswith("/"):
             yield file.path, file.deep
@@ -53,10 +61,13 @@ def by_shell(script: Script, next: Next) -> Iterator[tuple[str, bool]]:
 
 
 def by_file_tool(e: Event, next: Next, links: Sequence[Sequence[str]]) -> Iterator[tuple[str, bool]]:
+    """Yield each path that a file tool's input names, and whether the change includes all beneath it."""
     for field, value in e.input.items():
-        for text in (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)):
+        items = value if isinstance(value, list) else [value]
+        for text in (item for item in items if isinstance(item, str)):
             in_patch = FILE_IN_PATCH.findall(text) if "patch" in e.tool else []
-            for name in [text] if PATH_FIELD.fullmatch(field) else in_patch:
+            names = [text] if PATH_FIELD.fullmatch(field) else in_patch
+            for name in names:
                 path = absolute(name, next.cwd, next.home)
                 for link, target in links:
                     path = target + path.removeprefix(link) if f"{path}/".startswith(f"{link}/") else path
@@ -64,12 +75,11 @@ def by_file_tool(e: Event, next: Next, links: Sequence[Sequence[str]]) -> Iterat
 
 
 def guarding(path: str, is_deep: bool, protected: dict[str, str]) -> str | None:
-    """The first listed path that this change touches."""
+    """Return the first listed path that a change to `path` touches, or None."""
     is_glob = WILDCARD.search(path) is not None
     for listed, name in protected.items():
-        is_near = (
-            is_glob or name in path or (is_deep and (listed.startswith(path) or "*" in listed))
-        )  # most are ruled out cheaply
+        # Rule out most of them cheaply, before the full comparison.
+        is_near = is_glob or name in path or (is_deep and (listed.startswith(path) or "*" in listed))
         if is_near and touches({"path": path, "deep": is_deep}, listed):
             return listed
     return None
@@ -87,11 +97,13 @@ def register(on: On, options: Options) -> None:
 
     @on("tool.check", {"tool": [*options.tools, CHANGING_TOOL]}, fail="closed")
     async def check(api: Api, e: Event, next: Next) -> Result:
-        protected, left_open = resolved(listed, next.root, next.home), resolved(exempt, next.root, next.home)
+        protected = resolved(listed, next.root, next.home)
+        left_open = resolved(exempt, next.root, next.home)
         text = e.input.get("command", "") if e.tool in options.tools else ""
         text = shlex.join(text) if isinstance(text, list) else text
         script = parse(text, next.cwd, next.home, options.hookfold_links)
-        for path, is_deep in by_shell(script, next) if text else by_file_tool(e, next, options.hookfold_links):
+        changed = by_shell(script, next) if text else by_file_tool(e, next, options.hookfold_links)
+        for path, is_deep in changed:
             hit = guarding(path, is_deep, protected)
             # A glob is left open only if all that it may match is.
             if hit and not guarding(WILDCARD.sub("\0", path), False, left_open):

@@ -1,4 +1,8 @@
-"""Masks secrets in tool results, prompts and model streams. It is an ordinary plugin, for any tier."""
+"""Masks secrets in tool results, prompts and model streams. It is an ordinary plugin, for any tier.
+
+`rules.py` says what a secret looks like, `masker.py` masks whole values, and `stream.py` masks text that comes in
+chunks.
+"""
 
 import json
 import re
@@ -19,10 +23,12 @@ CUT_WORD = re.compile(r"\S{0,200}(?=\.\.\. \([\d,]+ characters\)\Z)")
 
 
 def read_patterns(given: Any) -> list[tuple[str, re.Pattern[str]]]:
+    """Check the option `patterns`, and return each of the user's regexes with the name for its mask."""
     if not isinstance(given, list | dict):
         raise ValueError("the option 'patterns' must be a list of regexes, or a table of name = regex")
     patterns = []
-    for name, regex in given.items() if isinstance(given, dict) else [("pattern", regex) for regex in given]:
+    named = given.items() if isinstance(given, dict) else [("pattern", regex) for regex in given]
+    for name, regex in named:
         if not re.fullmatch(r"[\w.-]+", name):
             raise ValueError(f"the option 'patterns': the name {name!r} may hold only letters, digits, _, . and -")
         if not isinstance(regex, str):
@@ -38,7 +44,10 @@ def read_patterns(given: Any) -> list[tuple[str, re.Pattern[str]]]:
 
 
 def written_mask(e: Event, masks: list[str]) -> str | None:
-    """A file that was read with masks and is written back with them has lost its secrets."""
+    """Return a mask that this call would write, if there is one.
+
+    A file that was read with masks and is written back with them would lose its secrets.
+    """
     if not WRITING_TOOL.search(e.tool):
         return None
     written = json.dumps({**e, "old_string": None}, ensure_ascii=False, default=repr)
@@ -49,7 +58,8 @@ def register(on: On, options: Options) -> None:
     for name in options.off:
         if name not in [*RULE_NAMES, WRITE_BACK]:
             raise ValueError(f"the option 'off': there is no rule {name!r}; use {', '.join(RULE_NAMES)}, {WRITE_BACK}")
-    rules, patterns = [rule for rule in RULES if rule.name not in options.off], read_patterns(options.patterns)
+    rules = [rule for rule in RULES if rule.name not in options.off]
+    patterns = read_patterns(options.patterns)
     masker = Masker(rules, patterns)
     masks = [mask(name) for name in [*RULE_NAMES, *dict(patterns)]]
 
@@ -78,7 +88,8 @@ def register(on: On, options: Options) -> None:
 
     @on("turn.step", fail="closed")
     async def mask_stream(api: Api, e: Event, next: StreamNext) -> AsyncIterator[Result]:
-        stream, response = next(e), Response(masker)
+        stream = next(e)
+        response = Response(masker)
         async for chunk in stream:
             for clean in response.feed(chunk):
                 yield clean

@@ -1,4 +1,13 @@
-"""Applies the rules to text and to plain data. What holds no secret is given back as the same object."""
+"""Finds secrets in text and in plain data, and replaces each with a mask that names its rule.
+
+All the rules are combined into one regex, so a text is searched once however many there are. Each alternative has
+exactly one group, and the number of the group that matched tells which rule it was. A rule with a label, such as
+`password=...`, has its group around the secret, and only that is masked. Any other rule gets an empty group, and its
+whole match is masked.
+
+Two more passes follow: one for the end of a private key whose header is missing, and one for the user's own patterns. A
+value that holds no secret is returned as the same object, so the worker need not check or encode it again.
+"""
 
 import json
 import re
@@ -10,6 +19,7 @@ from .rules import BREAKS, KEY_FOOTER, KEY_LINES_REVERSED, Rule
 
 FOOTER, LINES_REVERSED = re.compile(KEY_FOOTER), re.compile(KEY_LINES_REVERSED)
 JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+#: Placed after a match's first character, this requires that character to begin a word.
 AT_WORD_START = f"(?>(?<![A-Za-z0-9].)|{'|'.join(f'(?<={before}.)' for before in BREAKS)})"
 
 
@@ -18,12 +28,18 @@ def mask(name: str) -> str:
 
 
 def has_label(rule: Rule) -> bool:
+    """Return whether the rule's regex has a group, so that its start is a label and not part of the secret."""
     return re.search(r"\((?!\?)", rule.rest) is not None
 
 
 def combine(rules: list[Rule], for_stream: bool) -> tuple[re.Pattern[str], list[Rule]]:
-    """One regex for all, and the rule of each of its groups. For speed, it looks at two characters before any rule."""
-    branches, owners = [], []
+    """Return one regex for all the rules, and the rule of each of its groups, in order.
+
+    For speed, the rules are grouped by their first character, and the second is tested before any rule is tried. With
+    `for_stream`, the regex also matches a text that ends partway through a possible secret.
+    """
+    branches = []
+    owners = []
     starts = [start for rule in rules for start in rule.starts.split()]
     for first in dict.fromkeys(start[0] for start in starts):
         choices = []
@@ -39,6 +55,8 @@ def combine(rules: list[Rule], for_stream: bool) -> tuple[re.Pattern[str], list[
 
 
 class Masker:
+    """The compiled rules and the user's patterns. `register` makes one, which every hook shares; it keeps no state."""
+
     def __init__(self, rules: list[Rule], patterns: list[tuple[str, re.Pattern[str]]]) -> None:
         self.patterns = patterns
         self.regex, owners = combine(rules, for_stream=False)
@@ -49,17 +67,23 @@ class Masker:
         self.label = re.compile(rf"(?:{'|'.join(labels)})\Z" if labels else "(?!)")
 
     def replacement(self, found: re.Match[str]) -> str:
+        """Return the text to put in place of a match: its mask, with any label kept."""
         group = found.lastindex or 0
         masked, is_labelled = self.groups[group]
         if not is_labelled:
             return masked
         if (known := self.regex.fullmatch(found[group])) and not self.groups[known.lastindex or 0][1]:
             masked = self.groups[known.lastindex or 0][0]  # GH_TOKEN=ghp_... is named for its format
-        text, (start, end) = found.string, found.span(group)
+        text = found.string
+        (start, end) = found.span(group)
         return text[found.start() : start] + masked + text[end : found.end()]
 
     def text(self, text: str, label: str = "") -> str:
-        """A `label` is the name of the field that holds the text."""
+        """Return the text with its secrets masked.
+
+        `label` comes from the name of the field that holds the text. It is put in front during the search, so that the
+        rules see `password: "...` as they would in a file.
+        """
         prefix = f'{label}: "' if label else ""
         clean = self.regex.sub(self.replacement, prefix + text)[len(prefix) :]
         if self.masks_keys and "PRIVATE KEY" in clean:
@@ -69,7 +93,7 @@ class Masker:
         return text if clean == text else clean
 
     def lines(self, text: str) -> str:
-        """The user's patterns see one line at a time, so that a stream can be masked as the whole text would be."""
+        """Apply the user's patterns, one line at a time, so that a stream can be masked as the whole text would be."""
         lines = text.split("\n")
         for name, pattern in self.patterns:
 
@@ -81,7 +105,7 @@ class Masker:
         return "\n".join(lines)
 
     def json_lines(self, text: str) -> str:
-        """In a tool's input they see each string, decoded, so that the JSON stays valid."""
+        """Apply the user's patterns to each string in JSON text, decoded, so that the JSON stays valid."""
 
         def replacement(found: re.Match[str]) -> str:
             try:
@@ -94,11 +118,12 @@ class Masker:
         return JSON_STRING.sub(replacement, text)
 
     def fields(self, event: Mapping[str, Any]) -> Mapping[str, Any]:
-        """An event, result or chunk keeps its shape, whatever the user's patterns match."""
+        """Mask an event, result or chunk. It keeps its field names, `kind` and `type`, whatever the patterns match."""
         clean = {name: item if name in ("kind", "type") else self.data(item) for name, item in event.items()}
         return event if clean == event else clean
 
     def data(self, value: Any, key: str = "") -> Any:
+        """Mask plain data at every depth, keys included. `key` is the name of the field that holds the value."""
         if isinstance(value, str):
             label = key and self.label.search(key, len(key) - 20)
             return self.text(value, label[0] if label else "")
@@ -106,7 +131,9 @@ class Masker:
             fields: dict[str, Any] = {}
             is_same = True
             for name, item in value.items():
-                clean_name, clean = self.text(name), self.data(item, name)
+                clean_name = self.text(name)
+                clean = self.data(item, name)
+                # Two keys may get the same mask, and neither item must be lost.
                 fields[f"{clean_name} {len(fields)}" if clean_name in fields else clean_name] = clean
                 is_same = is_same and clean_name is name and clean is item
             return value if is_same else fields
@@ -121,8 +148,9 @@ class Masker:
 
 
 def without_key_ends(text: str) -> str:
-    """For what `tail` gives, or a read from an offset: a private key's last lines, with no header to announce them."""
-    pieces, done = [], 0
+    """Mask the last lines of a private key that has no header, as after `tail` or a read from an offset."""
+    pieces = []
+    done = 0
     for footer in FOOTER.finditer(text):
         before = text[done : footer.start()]
         lines = LINES_REVERSED.match(before[::-1])

@@ -1,7 +1,11 @@
-"""Python's `re` cannot say that a text ended too soon to tell, so a stream is searched with a regex that can."""
+"""Rewrites a regex so that it also matches a text that ends too soon to tell.
+
+A stream needs this to know what to hold back, and Python's `re` has no partial matching.
+"""
 
 import re
 
+#: One piece of a regex: a negative lookahead, a lookbehind, grouping syntax, or an atom with its repeat.
 PIECE = re.compile(
     r"""
     \(\?!(?P<ahead>[^()]*)\)
@@ -14,7 +18,7 @@ PIECE = re.compile(
 
 
 def partial(regex: str) -> str:
-    """The same regex, but every piece also matches at the text's end.
+    """Return the same regex, but with every piece also matching at the text's end.
 
     A match that reaches the end is undecided. Any other is a match of `regex`, whatever text follows.
     """
@@ -22,6 +26,7 @@ def partial(regex: str) -> str:
 
 
 def or_the_end(piece: re.Match[str]) -> str:
+    """Rewrite one piece. A lookahead that the text's end leaves undecided consumes the rest of the text."""
     if piece["syntax"]:
         return piece[0]
     if piece["ahead"]:

@@ -10,15 +10,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rule:
+    """One kind of secret. Its `name` appears in the mask, and in the option `off`."""
+
     name: str
-    #: Literals, parted by spaces, one of which begins the match.
+    #: Literals, separated by spaces, one of which begins the match.
     starts: str
     #: The regex for the rest. If it has a group, only that is masked and the start is its label.
     rest: str
 
 
 def spellings(*labels: str) -> str:
-    """`api key` as api_key, API_KEY, apiKey, Api-Key and so on."""
+    """Return each label's usual spellings, separated by spaces: `api key` as api_key, API_KEY, apiKey and so on."""
     found = []
     for label in labels:
         camel = label[0] + label.title()[1:]
@@ -31,9 +33,11 @@ def spellings(*labels: str) -> str:
 
 
 QUOTE = r"""\\{0,3}["']"""
+#: What stands between a label and its value, such as `=` or `": `.
 IS = rf"(?:{QUOTE}\]?)?[ \t]{{0,16}}+(?:=>|:=|[=:])[ \t]{{0,16}}+"
-#: A variable, a template, a path, a mask, or the code that follows a string's end.
+#: Rules out a value that is a variable, a template, a path, a mask, or the code that follows a string's end.
 NO_STAND_IN = r"(?![\s$<>{}\[\]\x28\x29*/~.,:;=+|&?^]|%[\x28s ]|%\w++%|-----|\\)"
+#: Rules out a value that looks like source code: a call, an argument, a constant or a dotted name.
 NO_CODE = (
     r"(?![\w.]++[\x28\[]|[A-Za-z_.]++[,\x29]|[A-Z]++_[A-Z_]++\b|[a-z_]++\.[A-Za-z_.]++\s|[a-z_]++\.[A-Za-z_.]++\Z)"
 )

@@ -35,6 +35,7 @@ LIKE_A_BRANCH = re.compile(r"(feat|feature|fix|bugfix|hotfix|chore|release|origi
 
 
 def loses_work(words: Sequence[str]) -> str | None:
+    """Return what `git` with these arguments would lose, in words for the refusal, or None if it loses nothing."""
     name, *rest = split_args(words, BEFORE_COMMAND, in_order=True)[1] or [""]
     if name == "submodule" and "foreach" in rest:
         each = split_args(rest[rest.index("foreach") + 1 :], in_order=True)[1]

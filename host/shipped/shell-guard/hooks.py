@@ -1,4 +1,8 @@
-"""Stops shell commands that would destroy something by accident. It is an ordinary plugin, for any tier."""
+"""Stops shell commands that would destroy something by accident. It is an ordinary plugin, for any tier.
+
+On `tool.check` it parses the command, and denies it if a rule in `rules.py` objects to any part that the option `allow`
+does not cover. If the parser cannot tell what would run, the option `unknown` decides.
+"""
 
 import shlex
 from fnmatch import fnmatchcase
@@ -13,16 +17,22 @@ ORDINARY = ("file:", "split:", "recursion:")
 
 
 def only_command(pattern: str, where: Where) -> Command | None:
+    """Parse an `allow` pattern, and return its command, or None unless it is a single, fully known one."""
     script = parse(pattern, where.root, where.home)
     is_one = len([command for command in script.commands if not command.via]) == 1
     return script.commands[-1] if is_one and not script.unknown else None
 
 
 def is_allowed(command: Command, pattern: Command | None) -> bool:
-    """Word by word, so that `rm -r /srv/cache/*` does not allow a second folder. A last `*` allows any more."""
+    """Return whether an `allow` pattern covers the command.
+
+    They are compared word by word, so that `rm -r /srv/cache/*` does not allow a second folder. A last `*` alone allows
+    any further words.
+    """
     if pattern is None or command.name != pattern.name:
         return False
-    words, wanted = command.outline, pattern.outline
+    words = command.outline
+    wanted = pattern.outline
     if wanted[-1:] == ["*"]:
         wanted = [*wanted[:-1], *["*"] * (len(words) - len(wanted) + 1)]
     targets = {redirect.target for redirect in command.redirects} - {redirect.target for redirect in pattern.redirects}
@@ -30,13 +40,16 @@ def is_allowed(command: Command, pattern: Command | None) -> bool:
 
 
 def is_like(word: str, pattern: str) -> bool:
-    """A `*` within a word does not lead elsewhere, as in `cache/../x` or `wip/a:main`."""
+    """Return whether a word fits a glob.
+
+    A `*` within a word may not lead elsewhere, as in `cache/../x` or `wip/a:main`.
+    """
     stays = ".." not in word.split("/") and word.count(":") == pattern.count(":")
     return pattern in (word, "*") or (stays and fnmatchcase(word, pattern))
 
 
 def findings(script: Script, options: Options, where: Where) -> list[tuple[str, str]]:
-    """Each rule that objects, and to what."""
+    """Return each rule that objects to the script, with its reason, leaving out commands that are allowed."""
     found = [("system", "this is a fork bomb") for reason in script.unknown if reason.startswith("fork:")]
     for command in script.commands:
         objected = list(objections(command, where))
@@ -46,6 +59,7 @@ def findings(script: Script, options: Options, where: Where) -> list[tuple[str, 
 
 
 def doubts(script: Script) -> list[tuple[str, str]]:
+    """Return the parser's doubts as findings of the rule `unknown`, leaving out those of everyday commands."""
     return [("unknown", reason.partition(": ")[2]) for reason in script.unknown if not reason.startswith(ORDINARY)]
 
 
@@ -71,12 +85,13 @@ def check_options(options: Options) -> None:
 def register(on: On, options: Options) -> None:
     check_options(options)
     off = {*options.off, *(["unknown"] if options.unknown == "allow" else [])}
-    # Such as `eval "$(ssh-agent -s)"`. What cannot be known can be matched only as it is written.
+    #: A pattern such as `eval "$(ssh-agent -s)"` cannot be known, so it is matched only as it is written.
     allowed_unknowns = [pattern for pattern in options.allow if parse(pattern).unknown]
 
     @on("tool.check", {"tool": list(options.tools)}, fail="closed")
     async def check(api: Api, e: Event, next: Next) -> Result:
-        text, where = e.input.get("command", ""), Where(next.root, next.home)
+        text = e.input.get("command", "")
+        where = Where(next.root, next.home)
         if text in options.allow:
             return await next(e)
         text = shlex.join(text) if isinstance(text, list) else text

@@ -9,6 +9,7 @@ from hookfold.sandbox.shell import Command, File, split_args, touches
 
 from .git import loses_work
 
+#: Each rule's name, with the advice that ends its refusals.
 ADVICE = {
     "delete": "Delete only what you need to, inside the project or under /tmp, or ask the user to do it.",
     "git": "Use a form that keeps the work (git stash, git revert, branch -d, --force-with-lease), or ask the user.",
@@ -46,12 +47,14 @@ NOT_SECRET = re.compile(r".*\.(pub|example|sample|template|dist|defaults)|config
 
 
 class Where(NamedTuple):
+    """The project's folder and the user's home, by which paths are judged."""
+
     root: str
     home: str
 
 
 def objections(command: Command, where: Where) -> Iterator[tuple[str, str]]:
-    """Each rule that objects to the command, and why."""
+    """Yield each rule that objects to the command, with its reason."""
     name = command.name or ""
     for file in command.files:
         if file.use != "read":
@@ -67,6 +70,7 @@ def objections(command: Command, where: Where) -> Iterator[tuple[str, str]]:
 
 
 def changes(file: File, where: Where) -> Iterator[tuple[str, str]]:
+    """Yield the objections to one file's being written, deleted or given another mode."""
     path = file.path
     is_inside = is_within(path, where.root)
     if file.use == "delete" and file.deep:
@@ -90,6 +94,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def is_secret(file: File) -> bool:
+    """Return whether the file's name, or its folder, suggests that it holds keys or passwords."""
     *_, folder, name = f"/{file.path}".replace("/**/", "/").split("/")
     if NOT_SECRET.fullmatch(name):
         return False
@@ -104,15 +109,18 @@ def is_secret(file: File) -> bool:
 
 
 def harms_the_machine(name: str, words: set[str]) -> bool:
-    return words.isdisjoint(["--help", "--version", "--dry-run", *HARMLESS.get(name, ())]) and not (
-        HALTS.get(name) and words.isdisjoint(HALTS[name])
-    )
+    """Return whether a program that can halt the machine or wipe a disk would do so with these arguments."""
+    if not words.isdisjoint(["--help", "--version", "--dry-run", *HARMLESS.get(name, ())]):
+        return False
+    needed = HALTS.get(name)
+    return not needed or not words.isdisjoint(needed)
 
 
 def runs_what_it_is_fed(command: Command) -> bool:
-    """Rather than taking it as data, as `python -m json.tool` does."""
+    """Return whether the command runs its input as code, and does not take it as data as `python -m json.tool` does."""
     if command.name == "eval":
         return None in command.args
+    #: A leading NUL marks each word that is computed.
     words = ["\0" + text if word is None else word for word, text in zip(command.args, command.outline, strict=True)]
     for kind, gives_code, valued in INTERPRETERS:
         if kind.fullmatch(command.name or ""):
