@@ -155,7 +155,7 @@ class Hook(Exposed):
 
     def __call__(self, function: Any, *others: object) -> "Hook":
         if self.function is not None:
-            raise TypeError("this name holds a registration, not the hook's function; call a helper from both")
+            raise TypeError("a function under @on(...) cannot be called; move its body to a helper, and call that")
         self._plugin.require_registering("`on`")
         if isinstance(function, Hook):
             function = function.function  # decorators are stacked

@@ -132,7 +132,7 @@ class Reading(ABC):
         """Use up some of the work allowed, and raise TooMuch at its end, so that no text can take long to read."""
         self.work_left -= work
         if self.work_left < 0:
-            raise TooMuch("it expands to too much")
+            raise TooMuch("its loops and expansions are too large to follow")
 
     def doubt(self, reason: str) -> None:
         """Add a reason, as `kind: detail`, why commands may be missing.

@@ -149,7 +149,7 @@ class WordReader(ABC):
     def _unless_ambiguous(self, text: str, is_in_quotes: bool) -> Quoted:
         """Return quoted text, or fail if it has special characters in a place where single quotes may not quote."""
         if is_in_quotes and _SPECIAL_IN_SINGLE_QUOTES.search(text):
-            self.fail("single quotes in this place may not quote")
+            self.fail("bash may expand what is inside these single quotes")
         return Quoted(text)
 
     def _double_quoted(self) -> Parts:

@@ -117,7 +117,7 @@ def _refuse(run: Run, stands: Verdict, cause: FailureCause, failure: Failure, ca
     why = failure.message
     if run.ran and plan.event.hides_errors and plan.tier == "append" and failure.kind == "throw":
         # Give only the error's type: its text may quote what the hook was meant to remove.
-        why = f"{why.partition(':')[0]}, of which the census has the rest"
+        why = f"{why.partition(':')[0]} (details are in the census)"
     reason = verdict.reason(run.link.name, run.link.fail, why)
     outcome = verdict.outcome(stands, failure.kind, called=called)
     if stands is Verdict.RAISE:
@@ -145,7 +145,9 @@ def _check_against_beneath(run: Run, answer: Value | Failure) -> Generator[None,
     if beneath.result is None:
         if not run.link.tightens_only and beneath.error is not None and beneath.error.kind == "NoCore":
             return answer  # every link passed it on, and the embedder has no check of its own
-        return Failure("throw", "core raised, so there is no decision to tighten", beneath)
+        return Failure(
+            "throw", "the check beneath it raised an error, so its decision cannot be compared with that one", beneath
+        )
     if not verdict.loosens(answer.data, beneath.result.data):
         return answer
     if is_asking:

@@ -45,7 +45,7 @@ class Next(Exposed):
             rule = f"may name only {' or '.join(allowed)}" if allowed else "may not jump; call next(e)"
             raise PermissionError(f"{self._name}: next.to was refused: a hook in the {own} tier {rule}")
         if tier not in self._run.link.jumps:
-            raise PermissionError(f"{self._name}: that jump is not in the inventory; write it as next.to(e, {tier!r})")
+            raise PermissionError(f"{self._name}: a jump must be spelled out in the source, as next.to(e, {tier!r})")
         # Pass on our own copy of the tier's name, not the plugin's string.
         return self._call(e, allowed[allowed.index(tier)])
 

@@ -9,7 +9,7 @@ from hookfold.worker.base.loaded import Function, LoadedPlugin
 
 
 def _absent(*arguments: object) -> None:
-    raise RuntimeError("its plugin is not loaded")
+    raise RuntimeError("the hook's plugin is not loaded in this worker")
 
 
 class Link:

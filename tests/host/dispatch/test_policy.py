@@ -165,6 +165,14 @@ async def test_nor_does_it_reach_one_in_an_error_of_its_own_call_or_of_the_redac
     assert ("SECRET" in said, "ValueError" in said or "withheld" in said) == (False, True)
 
 
+async def test_a_redactors_refusal_names_its_error_and_leaves_the_text_to_the_census(lab):
+    managed = lab.hook("org", "return {'result': int((await next(e)).result)}", on='"tool.call", fail="closed"')
+    async with lab.open(append=[managed]) as host:
+        settled = await host.dispatch("tool.call", {"tool": "Read"}, lambda e: {"result": "SECRET"})
+    assert settled.result["deny"].startswith("org failed closed: ValueError (details are in the census)")
+    assert "SECRET" not in settled.result["deny"]
+
+
 @pytest.mark.parametrize(("value", "ran"), [(b"rm \xff", 0), (1234, 0), (1234.5, 0), ([b"rm"], 0), (True, 1), (99, 1)])
 async def test_a_regex_searches_bytes_and_numbers(lab, value, ran):
     guard = lab.hook("org", "return {'deny': ''}", on='"tool.call", {"x": re.compile("rm|234|True")}', top="import re")
