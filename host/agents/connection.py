@@ -19,7 +19,7 @@ CLIENT = Path(__file__).parents[1] / "service/client.py"
 _MAX_BYTES = 8 << 20
 
 
-class Before(msgspec.Struct):
+class InstallRecord(msgspec.Struct):
     """What `uninstall` cannot tell from the files as they then are."""
 
     #: The files and folders that `install` made.
@@ -52,15 +52,15 @@ def text_of(path: Path) -> str | None:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
-            raise untouched(path, f"it is over {_MAX_BYTES >> 20} MB")
+            raise unusable(path, f"it is over {_MAX_BYTES >> 20} MB")
         return data.decode()
     except FileNotFoundError:
         return None
     except UnicodeDecodeError:
-        raise untouched(path, "it is not UTF-8") from None
+        raise unusable(path, "it is not UTF-8") from None
 
 
-def untouched(path: Path, why: object) -> Rejected:
+def unusable(path: Path, why: object) -> Rejected:
     return Rejected(f"{path} cannot be used, and nothing was changed: {why}")
 
 
@@ -73,8 +73,8 @@ class Connection(ABC):
         self.folder = Path(os.path.abspath(folder))
         digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
         self._record = connections_folder() / f"{self.name}-{digest}.json"
-        recorded = read_record(self._record, Before)
-        self.is_recorded, self.before = recorded is not None, recorded or Before()
+        recorded = read_record(self._record, InstallRecord)
+        self.is_recorded, self.before = recorded is not None, recorded or InstallRecord()
 
     @abstractmethod
     def installing(self) -> Changes:
@@ -125,7 +125,7 @@ def effective(changes: Changes) -> Changes:
 def _apply(changes: Changes) -> None:
     for path in changes:
         if path.exists() and not os.access(path, os.W_OK):
-            raise untouched(path, "it is read-only")
+            raise unusable(path, "it is read-only")
     for path, text in changes.items():
         if text is None:
             path.unlink()

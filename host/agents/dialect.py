@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 Json = dict[str, Any]
-Kind = Literal[
+MessageKind = Literal[
     "start", "end", "turn_end", "prompt", "mention", "relay", "relayed", "before", "check", "after", "gone", "other"
 ]
 
@@ -16,7 +16,7 @@ class Unable(Exception):
 
 
 class AgentMessage(Struct):
-    kind: Kind
+    kind: MessageKind
     session: str
     cwd: str
     #: Where the session began, as far as this message tells.
@@ -35,7 +35,7 @@ class AgentMessage(Struct):
     fields: Json = {}
 
 
-class Outcome(Struct):
+class CallOutcome(Struct):
     """How a call ended, if it was not refused."""
 
     text: str
@@ -49,9 +49,9 @@ class Dialect(Protocol):
     NAME: str
     CAN_ASK: bool
     #: Whether a hook may call `next` twice, or answer without it.
-    IS_ONION: bool
+    WRAPS_TOOL: bool
 
-    def hear(self, payload: Json) -> AgentMessage: ...
+    def parse(self, payload: Json) -> AgentMessage: ...
     def refuse(self, payload: Json, reason: str) -> Json: ...
     def submit(self, payload: Json, text: str, context: list[str]) -> Json: ...
     def proceed(self, payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
@@ -60,7 +60,7 @@ class Dialect(Protocol):
     def is_question(self, reply: Json) -> bool:
         """Whether the CLI will ask the person about this reply."""
 
-    def conclude(self, payload: Json, outcome: Outcome) -> Json: ...
+    def conclude(self, payload: Json, outcome: CallOutcome) -> Json: ...
     def notify(self, reply: Json, notices: list[str]) -> Json: ...
 
 

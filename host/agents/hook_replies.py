@@ -1,9 +1,9 @@
 """The replies that Codex's and Gemini CLI's command hooks share."""
 
-from hookfold.host.agents.dialect import Json, Outcome, Unable
+from hookfold.host.agents.dialect import CallOutcome, Json, Unable
 
 
-def specific(payload: Json, **fields: object) -> Json:
+def hook_specific_output(payload: Json, **fields: object) -> Json:
     return {"hookSpecificOutput": {"hookEventName": payload["hook_event_name"], **fields}}
 
 
@@ -16,13 +16,13 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
         raise Unable(
             "a hook changed the prompt (to mask a secret, perhaps), which this CLI cannot do; edit it yourself"
         )
-    return _adding(payload, context)
+    return _with_context(payload, context)
 
 
-def conclude(payload: Json, outcome: Outcome) -> Json:
+def conclude(payload: Json, outcome: CallOutcome) -> Json:
     """A block is the one way to replace a result, and context beside it is lost."""
     if outcome.run is not None:
-        return _adding(payload, outcome.context)
+        return _with_context(payload, outcome.context)
     return refuse(payload, "\n\n".join([outcome.text, *outcome.context]))
 
 
@@ -34,5 +34,5 @@ def notify(reply: Json, notices: list[str]) -> Json:
     return {**reply, "systemMessage": "\n".join(filter(None, [reply.get("systemMessage"), *notices]))}
 
 
-def _adding(payload: Json, context: list[str]) -> Json:
-    return specific(payload, additionalContext="\n".join(context)) if context else {}
+def _with_context(payload: Json, context: list[str]) -> Json:
+    return hook_specific_output(payload, additionalContext="\n".join(context)) if context else {}

@@ -9,23 +9,23 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hookfold.host.agents.connection import Changes, Connection, client_argv, text_of, untouched
-from hookfold.host.agents.dialect import Json, Kind
+from hookfold.host.agents.connection import Changes, Connection, client_argv, text_of, unusable
+from hookfold.host.agents.dialect import Json, MessageKind
 from hookfold.host.agents.json_text import JsonText
 
 #: The client gives up, and refuses, before this.
 TIMEOUT_SECONDS = 600
-_OURS = re.compile(r"service/client\.py.*hookfold/service", re.DOTALL)
-_GONE = (
+_OUR_COMMAND = re.compile(r"service/client\.py.*hookfold/service", re.DOTALL)
+_MISSING_CLIENT = (
     "hookfold is no longer where it was installed. Run hookfold install {} again, or take its hooks out of this CLI."
 )
 
 
-class _Group(msgspec.Struct):
+class _MatcherGroup(msgspec.Struct):
     hooks: list[dict[str, Any]] = []
 
 
-class Entry(NamedTuple):
+class HookEntry(NamedTuple):
     event: str
     group: int
     position: int
@@ -37,19 +37,19 @@ class Entry(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        return _OURS.search(str(self.handler.get("command"))) is not None
+        return _OUR_COMMAND.search(str(self.handler.get("command"))) is not None
 
 
-class CommandHooks(Connection):
-    events: Mapping[str, Kind]
+class CommandHookConnection(Connection):
+    events: Mapping[str, MessageKind]
     allows_comments: bool
     file: Path
 
-    def handler(self, kind: Kind) -> Json:
+    def handler(self, kind: MessageKind) -> Json:
         """If the client cannot even start, what gates is refused; but a refused `Stop` would mean "go on"."""
         if kind not in ("prompt", "before", "after"):
             return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'tell'))} || true"}
-        refusal = shlex.join(["sh", "-c", f"echo {_GONE.format(self.name)} >&2; exit 2"])
+        refusal = shlex.join(["sh", "-c", f"echo {_MISSING_CLIENT.format(self.name)} >&2; exit 2"])
         return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'gate'))} || {refusal}"}
 
     def read(self) -> JsonText:
@@ -58,15 +58,15 @@ class CommandHooks(Connection):
             document = JsonText(text if text.strip() else "{}\n", allows_comments=self.allows_comments)
             hooks = msgspec.convert(document.value, dict[str, Any]).get("hooks", {})
             for event in self.events.keys() & msgspec.convert(hooks, dict[str, Any]):
-                msgspec.convert(hooks[event], list[_Group])
+                msgspec.convert(hooks[event], list[_MatcherGroup])
         except (ValueError, RecursionError) as error:
-            raise untouched(self.file, error) from None
+            raise unusable(self.file, error) from None
         return document
 
-    def entries(self, document: JsonText) -> Iterator[Entry]:
+    def entries(self, document: JsonText) -> Iterator[HookEntry]:
         for event in self.events:
             for group, listed in enumerate(document.value.get("hooks", {}).get(event, ())):
-                yield from (Entry(event, group, *found) for found in enumerate(listed.get("hooks", ())))
+                yield from (HookEntry(event, group, *found) for found in enumerate(listed.get("hooks", ())))
 
     def with_ours(self) -> JsonText:
         """Appended, or replaced where they stand, since Codex knows a hook by its position."""

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|//[^\r\n]*+|/\*.*?\*/|[][{}:,]|[^][{}:,"/\s\ufeff]++', re.DOTALL)
-Route = Sequence[str | int]
+JsonPath = Sequence[str | int]
 
 
 class _Node(Struct):
@@ -61,7 +61,7 @@ class JsonText:
                 child.start = token.start()
         return node
 
-    def _at(self, route: Route) -> _Node:
+    def _at(self, route: JsonPath) -> _Node:
         node = self._root
         for step in route:
             node = node.children[step]
@@ -74,7 +74,7 @@ class JsonText:
     def _written(self, value: object, margin: str) -> str:
         return json.dumps(value, indent=self._step).replace("\n", margin)
 
-    def add(self, route: Route, key: str | None, value: object) -> None:
+    def add(self, route: JsonPath, key: str | None, value: object) -> None:
         """At the end of a map, or with no key of a list."""
         node, label = self._at(route), "" if key is None else f"{json.dumps(key)}: "
         if node.children:
@@ -85,11 +85,11 @@ class JsonText:
             margin = after + self._step
         self._set(self.text[:at] + before + margin + label + self._written(value, margin) + after + self.text[at:])
 
-    def replace(self, route: Route, value: object) -> None:
+    def replace(self, route: JsonPath, value: object) -> None:
         node = self._at(route)
         self._set(self.text[: node.opening] + self._written(value, self._margin(node.start)) + self.text[node.end :])
 
-    def remove(self, route: Route) -> None:
+    def remove(self, route: JsonPath) -> None:
         """Undoes `add` to the letter."""
         parent, node = self._at(route[:-1]), self._at(route)
         head, tail = self.text[: node.start], self.text[node.end :]

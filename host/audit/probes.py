@@ -38,7 +38,7 @@ _LAYERS = {
 }
 
 
-class Finding(NamedTuple):
+class LimitFinding(NamedTuple):
     """`untested`: the control failed too, so the refusal shows nothing."""
 
     limit: str
@@ -51,7 +51,7 @@ class Finding(NamedTuple):
 
 class Audit(NamedTuple):
     layers: dict[str, str | None]
-    findings: list[Finding]
+    findings: list[LimitFinding]
 
 
 def try_limits(limits: TierLimits) -> Audit:
@@ -76,7 +76,7 @@ def try_limits(limits: TierLimits) -> Audit:
         finally:
             del os.environ["HOOKFOLD_AUDIT_CANARY"]
     findings = [
-        Finding(
+        LimitFinding(
             name,
             f"{limits.memory_mb} MB" if name == "pass the memory cap" else "never",
             [layer for layer in stoppers if layer == "spawn" or layers.get(layer, "") is None],

@@ -13,7 +13,7 @@ from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
 from hookfold.host.plugin_store.storage import locked
 from hookfold.host.service import control
-from hookfold.host.service.doctor import Finding, examine
+from hookfold.host.service.doctor import Diagnosis, examine
 
 _cli_argument = click.argument("cli", type=click.Choice(list(AGENTS)))
 
@@ -25,7 +25,7 @@ def install(cli: str, dry_run: bool) -> None:
     """Put your plugins behind an agent CLI, for this user."""
     with consent.rejecting_clearly():
         if dry_run:
-            _show(effective(AGENTS[cli].connection().installing()))
+            _show_diffs(effective(AGENTS[cli].connection().installing()))
             return
         with locked():
             connection = AGENTS[cli].connection()
@@ -33,7 +33,7 @@ def install(cli: str, dry_run: bool) -> None:
             control.record_environment()
         if changes:
             control.stop()  # it may be another installation's
-        _list(changes)
+        _list_changes(changes)
         problems = connection.problems()
     for problem in problems:
         say(f"problem: {problem}", err=True)
@@ -51,7 +51,7 @@ def uninstall(cli: str) -> None:
     with consent.rejecting_clearly(), locked():
         connection = AGENTS[cli].connection()
         connection.uninstall(changes := effective(connection.uninstalling()))
-    _list(changes)
+    _list_changes(changes)
     say(f"{connection.title} {'is no longer' if changes else 'was not'} connected.")
 
 
@@ -59,29 +59,29 @@ def uninstall(cli: str) -> None:
 @common.json_option
 def doctor(as_json: bool) -> None:
     """Try the whole way from each connected CLI to the plugins for this folder. Exits 1 if anything is wrong."""
-    findings = [examine(cli, working_folder()) for cli in AGENTS]
-    connected = [finding for finding in findings if finding.installed]
+    diagnoses = [examine(cli, working_folder()) for cli in AGENTS]
+    connected = [diagnosis for diagnosis in diagnoses if diagnosis.installed]
     problems = [] if connected else [f"no CLI is connected; run `hookfold install {'|'.join(AGENTS)}`"]
-    is_ok = not (problems or any(finding.problems for finding in connected))
+    is_ok = not (problems or any(diagnosis.problems for diagnosis in connected))
     if as_json:
-        click.echo(common.to_json({"ok": is_ok, "problems": problems, "clis": findings}))
+        click.echo(common.to_json({"ok": is_ok, "problems": problems, "clis": diagnoses}))
     else:
-        _show_findings(connected)
+        _show_diagnoses(connected)
         for problem in problems:
             say(problem)
     raise SystemExit(0 if is_ok else 1)
 
 
-def _show_findings(findings: list[Finding]) -> None:
+def _show_diagnoses(diagnoses: list[Diagnosis]) -> None:
     """Print a line for each CLI, with what is its own. What all of them share is printed once, after the plugins."""
-    remarks = [[*one.problems, *(f"warning: {text}" for text in one.warnings)] for one in findings]
+    remarks = [[*one.problems, *(f"warning: {text}" for text in one.warnings)] for one in diagnoses]
     shared = [text for first in remarks[:1] for text in first if all(text in own for own in remarks)]
-    for finding, own in zip(findings, remarks, strict=True):
-        say(f"{finding.cli}: {'NOT ok' if finding.problems else 'ok'} (plugins: {_in_brief(finding)})")
+    for diagnosis, own in zip(diagnoses, remarks, strict=True):
+        say(f"{diagnosis.cli}: {'NOT ok' if diagnosis.problems else 'ok'} (plugins: {_plugins_in_brief(diagnosis)})")
         for text in own:
             if text not in shared:
                 say(f"  {text}")
-    if states := next((finding.states for finding in findings if finding.states), None):
+    if states := next((diagnosis.states for diagnosis in diagnoses if diagnosis.states), None):
         table = Table("plugin", "tier", "mode", "state", box=None, pad_edge=False, header_style="dim")
         for row in states:
             table.add_row(*(common.plain(row[column]) for column in ("name", "tier", "mode", "state")))
@@ -93,24 +93,24 @@ def _show_findings(findings: list[Finding]) -> None:
         say(text)
 
 
-def _in_brief(finding: Finding) -> str:
-    enforcing, shadows = list(finding.plugins), []
-    for row in finding.states:
+def _plugins_in_brief(diagnosis: Diagnosis) -> str:
+    enforcing, shadows = list(diagnosis.plugins), []
+    for row in diagnosis.states:
         if row["mode"] == "shadow" and row["state"] == "loaded":
             enforcing.remove(row["name"])
             shadows.append(row["name"])
     brief = ", ".join(enforcing) or "none"
     if shadows:
         return f"{brief}; in shadow: {', '.join(shadows)}"
-    return brief if enforcing or finding.problems else "none; see `hookfold plugin add`"
+    return brief if enforcing or diagnosis.problems else "none; see `hookfold plugin add`"
 
 
-def _list(changes: Changes) -> None:
+def _list_changes(changes: Changes) -> None:
     for path, text in changes.items():
         say(f"{'removed' if text is None else 'wrote'} {path}")
 
 
-def _show(changes: Changes) -> None:
+def _show_diffs(changes: Changes) -> None:
     for path, text in changes.items():
         if (old := text_of(path)) is None:
             say(f"would create {path}")

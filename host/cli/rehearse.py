@@ -12,7 +12,7 @@ from hookfold.host.cli.common import to_json
 from hookfold.host.simulation import files, summary
 from hookfold.host.simulation.census_file import NO_CONTENTS
 from hookfold.host.simulation.rehearsal import IN_FLIGHT, Plan, rehearse
-from hookfold.host.simulation.report import Change, Report
+from hookfold.host.simulation.report import Report, VerdictChange
 
 
 @click.command("rehearse")
@@ -44,7 +44,7 @@ def command(
     plan = Plan(new, old, root, real_api, 1 if serial else IN_FLIGHT)
     with common.failing_clearly(), tempfile.TemporaryFile("w+", encoding="ascii") as changes:
 
-        def keep(change: Change) -> None:
+        def keep(change: VerdictChange) -> None:
             changes.write(f"{',' * (report.changed.total() > 1)}\n{to_json(change)}")
 
         report, found = Report(keep) if as_json else Report(), files.find(traffic)

@@ -20,7 +20,7 @@ from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.simulation.events_file import Line, as_line, decode
 from hookfold.host.simulation.playing import DRY_CORES, play
-from hookfold.host.simulation.traffic import Json, Place, Recorded
+from hookfold.host.simulation.traffic import Json, Place, RecordedEvent
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
@@ -101,7 +101,7 @@ class _Simulation:
 
     async def _play(self, host: Host, number: int, line: Line) -> Played:
         self._records.clear()
-        recorded = Recorded(Place(self._file, number), line.event, line.input, line.core, line.session, line.cwd)
+        recorded = RecordedEvent(Place(self._file, number), line.event, line.input, line.core, line.session, line.cwd)
         dispatch, _, chunks = await play(host, recorded)
         answer = dispatch.answer
         steps = [each for each in self._records if each["kind"] == "dispatch" and each.get("parent") == dispatch.id]

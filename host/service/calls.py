@@ -27,12 +27,12 @@ class ToolReached(NamedTuple):
 
 
 class AgentCall:
-    def __init__(self, project: Project, cli: Dialect, heard: AgentMessage, e: Json) -> None:
-        self.project, self._cli, self._session, self._cwd = project, cli, heard.session, heard.cwd
-        self._event = heard.event
+    def __init__(self, project: Project, cli: Dialect, message: AgentMessage, e: Json) -> None:
+        self.project, self._cli, self._session, self._cwd = project, cli, message.session, message.cwd
+        self._event = message.event
         #: Stands for the hooks that hear it.
         self.chain = internals_of(project.host).chain_identity()
-        self.e = e if heard.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
+        self.e = e if message.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
         #: What each run of the tool gave.
         self.results: list[Json] = []
         self._scope, self._one_run = anyio.CancelScope(), anyio.Lock(fast_acquire=True)
@@ -99,7 +99,7 @@ class AgentCall:
         self._scope.cancel()
 
 
-class _Group(NamedTuple):
+class _ParkedGroup(NamedTuple):
     session: str
     key: str
     calls: list[AgentCall]
@@ -107,18 +107,18 @@ class _Group(NamedTuple):
     since: float
 
 
-class Parked:
+class ParkedCalls:
     """The oldest first. Calls that nothing tells apart get their results in that order."""
 
     def __init__(self) -> None:
-        self.groups: list[_Group] = []
+        self.groups: list[_ParkedGroup] = []
 
     def add(self, session: str, key: str, calls: list[AgentCall], size: int) -> None:
         """Park calls until their result comes. A twin that began under other hooks must not be given that result."""
         twins = [group for group in self.groups if (group.session, group.key) == (session, key)]
         outdated = [group for group in twins if group.calls[0].chain != calls[0].chain]
         self._abandon(outdated, "it was repeated after the configuration had changed")
-        self.groups.append(_Group(session, key, calls, size, time.monotonic()))
+        self.groups.append(_ParkedGroup(session, key, calls, size, time.monotonic()))
         while len(self.groups) > 1 and (
             len(self.groups) > MAX_PARKED or sum(group.size for group in self.groups) > MAX_PARKED_BYTES
         ):
@@ -134,7 +134,7 @@ class Parked:
     def end_older_than(self, seconds: float) -> None:
         self._abandon([group for group in self.groups if time.monotonic() - group.since > seconds], "it took too long")
 
-    def _abandon(self, groups: list[_Group], why: str) -> None:
+    def _abandon(self, groups: list[_ParkedGroup], why: str) -> None:
         for group in groups:
             self.groups.remove(group)
             for call in group.calls:

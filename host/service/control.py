@@ -59,7 +59,7 @@ def stop() -> bool:
     return bool(services)
 
 
-def last_words() -> str:
+def last_log_line() -> str:
     """The end of what the service wrote to stderr: why it crashed, if it did."""
     with contextlib.suppress(OSError):
         return (service_folder() / "log").read_bytes()[-2000:].decode(errors="replace").strip().rpartition("\n")[2]

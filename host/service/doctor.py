@@ -14,7 +14,7 @@ from hookfold.host.service import control
 _OLDER_SERVICE = "the service of an earlier hookfold answered, since it still waits for a call; run this again later"
 
 
-class Finding(msgspec.Struct):
+class Diagnosis(msgspec.Struct):
     cli: str
     installed: bool = True
     #: Those that load in the folder that was tried.
@@ -25,27 +25,27 @@ class Finding(msgspec.Struct):
     warnings: list[str] = []
 
 
-def examine(cli: str, cwd: Path) -> Finding:
-    finding, connection = Finding(cli), None
+def examine(cli: str, cwd: Path) -> Diagnosis:
+    diagnosis, connection = Diagnosis(cli), None
     try:
         connection = AGENTS[cli].connection()
         if not (connection.is_recorded or connection.is_present()):
-            return Finding(cli, installed=False)
-        finding.problems += connection.problems()
+            return Diagnosis(cli, installed=False)
+        diagnosis.problems += connection.problems()
     except (HookfoldError, OSError, subprocess.TimeoutExpired) as error:
         is_installed = connection is None or connection.is_recorded
-        return Finding(cli, is_installed, problems=[f"{error}; mend it"] if is_installed else [])
+        return Diagnosis(cli, is_installed, problems=[f"{error}; mend it"] if is_installed else [])
     try:
         reply = json.loads(connection.probe(json.dumps({"hookfold_probe": True, "cwd": str(cwd)}).encode()))
         if "reason" in reply:
             raise OSError(reply["reason"].partition("refused: ")[2].rpartition(". Run")[0])
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        cause = "; ".join(filter(None, [str(error), control.last_words()]))
+        cause = "; ".join(filter(None, [str(error), control.last_log_line()]))
         remedy = f"run `hookfold service stop` and `hookfold install {cli}`, and see {service_folder() / 'log'}"
-        finding.problems.append(f"the service cannot be reached, so calls are refused ({cause}); {remedy}")
-        return finding
-    finding.plugins = reply["plugins"]
-    finding.problems += reply["problems"]
-    finding.states = reply.get("states", [])
-    finding.warnings += reply.get("warnings", [_OLDER_SERVICE])
-    return finding
+        diagnosis.problems.append(f"the service cannot be reached, so calls are refused ({cause}); {remedy}")
+        return diagnosis
+    diagnosis.plugins = reply["plugins"]
+    diagnosis.problems += reply["problems"]
+    diagnosis.states = reply.get("states", [])
+    diagnosis.warnings += reply.get("warnings", [_OLDER_SERVICE])
+    return diagnosis

@@ -5,8 +5,8 @@ import msgspec
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
-from hookfold.host.simulation.stage import open_stage
-from hookfold.host.simulation.traffic import Place, Recorded, Verdict
+from hookfold.host.simulation.rehearsal_host import open_rehearsal_host
+from hookfold.host.simulation.traffic import Place, RecordedEvent, Verdict
 
 _SESSION = "hookfold-doctor"
 _HARMLESS = {
@@ -53,10 +53,12 @@ def _row(plugin: PluginInfo) -> PluginRow:
 async def _try_harmless_events(project: Project) -> list[str]:
     """Find a guard that loads, and then fails on every call. This is a rehearsal, so nothing acts or is recorded."""
     root, problems = str(project.root), []
-    async with open_stage({"installed": True}, root, real_api=False, warn=lambda text: None) as stage:
+    async with open_rehearsal_host({"installed": True}, root, real_api=False, warn=lambda text: None) as rehearsal_host:
         for event, e in _HARMLESS.items():
             fields = {"cwd": root} if event == "session.start" else e
-            verdict = await stage.judge(Recorded(Place(_SESSION, 0), event, fields, session=_SESSION, cwd=root))
+            verdict = await rehearsal_host.judge(
+                RecordedEvent(Place(_SESSION, 0), event, fields, session=_SESSION, cwd=root)
+            )
             if isinstance(verdict, Verdict) and _is_failure(verdict.reason or ""):
                 problems.append(f"a harmless {event} is refused: {verdict.reason}; mend that plugin, or disable it")
     return problems

@@ -33,7 +33,7 @@ RETRY_SECONDS = 5.0
 _MAX_SESSIONS = 4096
 
 #: Takes a plugin's notice, and the sessions that it is for.
-Show = Callable[[Iterable[str], str], None]
+ShowNotice = Callable[[Iterable[str], str], None]
 
 
 class Project:
@@ -46,7 +46,7 @@ class Project:
     #: As of the last load, or the last change in which plugins are down.
     standing: Standing
 
-    def __init__(self, root: Path, show: Show) -> None:
+    def __init__(self, root: Path, show: ShowNotice) -> None:
         self.root, self._show = root, show
         self.used = self._loaded_at = time.monotonic()
         #: Each session that it knows, and what is set once the plugins have heard of it.
@@ -75,13 +75,13 @@ class Project:
             task_status.started()
             await self._unused.wait()
 
-    def is_stale(self, *, in_any_doubt: bool = False) -> bool:
+    def is_stale(self, *, force: bool = False) -> bool:
         """Whether it must be reloaded before it judges. Only a change of files ends a guard's quarantine."""
         if (down := internals_of(self.host).down_plugins()) != self._down:
             self._down, self.standing = down, internals_of(self.host).standing()
         may_retry = bool(self.standing.refusals) and not self.standing.has_quarantined_guard
         is_due = may_retry and time.monotonic() - self._loaded_at > RETRY_SECONDS
-        return self._stamps.have_changed() or is_due or (in_any_doubt and not down)
+        return self._stamps.have_changed() or is_due or (force and not down)
 
     async def reload(self) -> bool:
         """Reload the host. Return False if a new one must take over."""
@@ -135,7 +135,7 @@ class Project:
         if not self.users:
             self._unused.set()
 
-    async def know(self, session: str, cli: str, cwd: str, first_root: Path) -> None:
+    async def start_session(self, session: str, cli: str, cwd: str, first_root: Path) -> None:
         """Raise `session.start`, unless this host has heard of the session already.
 
         A session that came from a deleted project goes on with the `api.state` that it had there.
@@ -165,26 +165,26 @@ class Project:
 class Projects:
     """The open projects, by root. The service has one for its whole life."""
 
-    def __init__(self, tasks: TaskGroup, show: Show) -> None:
+    def __init__(self, tasks: TaskGroup, show: ShowNotice) -> None:
         self._tasks, self._show = tasks, show
         self.by_root: dict[Path, Project] = {}
-        self._turns: dict[Path, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
+        self._locks: dict[Path, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
     @contextlib.asynccontextmanager
-    async def use(self, root: Path, *, in_any_doubt: bool = False) -> AsyncIterator[Project]:
+    async def use(self, root: Path, *, force: bool = False) -> AsyncIterator[Project]:
         """Hold the project, brought up to date. Raises LoadError if no host can be opened for it."""
-        async with self._turns[root]:
+        async with self._locks[root]:
             with anyio.CancelScope(shield=True):
-                project = await self._up_to_date(root, in_any_doubt)
+                project = await self._up_to_date(root, force)
         with project.held():
             idle = sorted((other for other in self.by_root.values() if not other.users), key=lambda other: other.used)
             self._retire(idle[: max(0, len(self.by_root) - MAX_HOSTS)])
             yield project
 
-    async def _up_to_date(self, root: Path, in_any_doubt: bool) -> Project:
+    async def _up_to_date(self, root: Path, force: bool) -> Project:
         if (project := self.by_root.get(root)) is not None:
             with project.held():
-                if not project.is_stale(in_any_doubt=in_any_doubt) or await project.reload():
+                if not project.is_stale(force=force) or await project.reload():
                     return project
             self._retire([project])
         project = Project(root, self._show)

@@ -20,10 +20,10 @@ from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
-from hookfold.host.service.handler import Message, MessageHandler
+from hookfold.host.service.handler import Incoming, MessageHandler
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
-from hookfold.host.service.transport import Response, Transport
+from hookfold.host.service.transport import HttpReply, Transport
 
 IDLE_SECONDS = 15 * 60.0
 #: How long a call may wait for its result.
@@ -32,7 +32,7 @@ TIDY_SECONDS = 2.0
 #: How long a parked call keeps an outdated service from making way.
 _UPGRADE_SECONDS = 5 * 60.0
 #: For those that connected just before the socket was removed to be told to start another.
-_FAREWELL_SECONDS = 0.1
+_DRAIN_SECONDS = 0.1
 
 
 class _EnvironmentFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,7 +63,7 @@ class Service:
             tasks.start_soon(self._tidy)
             await self._ending.wait()
             self._handler.projects.retire_idle(-1)
-            await anyio.sleep(_FAREWELL_SECONDS)
+            await anyio.sleep(_DRAIN_SECONDS)
             tasks.cancel_scope.cancel()
 
     def _read_environment(self) -> None:
@@ -101,7 +101,7 @@ class Service:
                 self._end()
             await anyio.sleep(TIDY_SECONDS)
 
-    def takes_more(self) -> bool:
+    def accepts_messages(self) -> bool:
         self._used = time.monotonic()
         if any(stamp(path) != known for path, known in self._stamps.items()):
             self._read_environment()
@@ -123,15 +123,15 @@ class Service:
         facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._handler.parked.groups)}
         return json.dumps({**facts, "projects": projects}).encode()
 
-    async def answer(self, cli: str, message: bytes) -> Response:
+    async def answer(self, cli: str, body: bytes) -> HttpReply:
         try:
-            dialect, payload = AGENTS[cli].dialect, plainly(json.loads(message))
-            heard = None if "hookfold_probe" in payload else dialect.hear(payload)
+            dialect, payload = AGENTS[cli].dialect, plainly(json.loads(body))
+            message = None if "hookfold_probe" in payload else dialect.parse(payload)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
-        if heard is None:
+        if message is None:
             return 200, json.dumps(msgspec.to_builtins(await self._handler.probe(payload["cwd"]))).encode()
         reply = await self._handler.answer(
-            Message(dialect, payload, heard, len(message), self._sessions.named(heard.session))
+            Incoming(dialect, payload, message, len(body), self._sessions.named(message.session))
         )
         return 200, json.dumps(reply).encode()

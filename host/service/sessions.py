@@ -26,7 +26,7 @@ _MAX_IN_MEMORY = 4096
 _MAX_FROM_PLUGINS = 20
 
 
-class _Record(msgspec.Struct):
+class _SessionRecord(msgspec.Struct):
     root: bytes
     #: Set once the session's first folder has been deleted. From then on it follows the agent.
     is_adrift: bool = False
@@ -40,11 +40,11 @@ class Session:
     """One session of a CLI. `Sessions` makes it at its first message, and drops it at its end."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._record = file, _Record(b"")
+        self._file, self._record = file, _SessionRecord(b"")
         with contextlib.suppress(ConfigError):
-            self._record = read_record(file, _Record) or self._record
+            self._record = read_record(file, _SessionRecord) or self._record
         self._standing: Standing | None = None
-        self._told: set[str] = set()
+        self._announced: set[str] = set()
         #: Two queues, so that nothing a plugin says pushes out one of hookfold's own notices.
         self._own: list[str] = []
         self._from_plugins: deque[str] = deque(maxlen=_MAX_FROM_PLUGINS)
@@ -53,23 +53,23 @@ class Session:
     def first_root(self) -> Path:
         return Path(os.fsdecode(self._record.first_root or self._record.root))
 
-    def root_for(self, heard: AgentMessage) -> Path:
+    def root_for(self, message: AgentMessage) -> Path:
         """Return the project that judges this message: the one in which the session began, while that exists."""
         record = self._record
         root, first_root = Path(os.fsdecode(record.root)), record.first_root or record.root
-        if heard.kind == "start" or not record.root:
-            self._standing, self._told = None, set()
-            root, is_adrift = _project_at(heard.first_cwd, heard.cwd), not os.path.isdir(heard.first_cwd)
+        if message.kind == "start" or not record.root:
+            self._standing, self._announced = None, set()
+            root, is_adrift = _project_at(message.first_cwd, message.cwd), not os.path.isdir(message.first_cwd)
             self._save(
                 root=os.fsencode(root), is_adrift=is_adrift, first_root=first_root if is_adrift else b"", summary=""
             )
         elif not os.path.isdir(root):
-            self._save(root=os.fsencode(root := _project_at(heard.cwd)), is_adrift=True, first_root=first_root)
-        elif record.is_adrift and _is_project(now := _project_at(heard.cwd)):
+            self._save(root=os.fsencode(root := _project_at(message.cwd)), is_adrift=True, first_root=first_root)
+        elif record.is_adrift and _is_project(now := _project_at(message.cwd)):
             self._save(root=os.fsencode(root := now))
         return root
 
-    def take_in(self, standing: Standing) -> None:
+    def announce(self, standing: Standing) -> None:
         """Queue what this person has not yet been told of how things stand. While calls are refused, that says it."""
         if standing is self._standing or standing.refusals:
             return
@@ -78,15 +78,15 @@ class Session:
         if standing.in_shadow:
             summary += f"; in shadow: {', '.join(standing.in_shadow)}"
         if gone := [guard for guard in record.guards if guard not in standing.guards]:
-            self._tell(f"{summary}; no longer guarding: {', '.join(gone)}")
+            self._queue_own(f"{summary}; no longer guarding: {', '.join(gone)}")
         elif summary != record.summary:
-            self._tell(summary)
+            self._queue_own(summary)
         self._save(summary=summary, guards=standing.guards)
         news = [*standing.problems, *standing.warnings]
         for text in news:
-            if text not in self._told:
-                self._tell(text)
-        self._told = set(news)
+            if text not in self._announced:
+                self._queue_own(text)
+        self._announced = set(news)
 
     def show(self, text: str) -> None:
         """Queue a notice of a plugin's or a command hook's."""
@@ -98,7 +98,7 @@ class Session:
             notices.append(self._from_plugins.popleft())
         return notices
 
-    def _tell(self, text: str) -> None:
+    def _queue_own(self, text: str) -> None:
         self._own.append(printable(f"hookfold: {text}"))
 
     def _save(self, **changes: object) -> None:

@@ -25,15 +25,15 @@ MAX_MESSAGE = 64 * MB
 _PIECE = 2 * MB
 _MAX_EXCHANGES = 1024
 #: After so long with no request, its caller has gone.
-_PATIENCE_SECONDS = 60.0
+_ABANDONED_SECONDS = 60.0
 
-Response = tuple[int, bytes]
+HttpReply = tuple[int, bytes]
 
 
 class Answerer(Protocol):
-    def takes_more(self) -> bool: ...
+    def accepts_messages(self) -> bool: ...
     def status(self) -> bytes: ...
-    def answer(self, cli: str, message: bytes) -> Awaitable[Response]: ...
+    def answer(self, cli: str, message: bytes) -> Awaitable[HttpReply]: ...
 
 
 class _Exchange:
@@ -41,7 +41,7 @@ class _Exchange:
         self.message, self.touched = bytearray(), time.monotonic()
         self.scope, self.answered = anyio.CancelScope(), anyio.Event()
         self.is_sent = False
-        self.response: Response = 500, b"the service failed; see its log"
+        self.response: HttpReply = 500, b"the service failed; see its log"
 
 
 class Transport:
@@ -53,7 +53,7 @@ class Transport:
         listener.setblocking(False)
         while True:
             try:
-                self._tasks.start_soon(self._converse, listener.accept()[0])
+                self._tasks.start_soon(self._serve_connection, listener.accept()[0])
             except BlockingIOError:
                 await anyio.wait_readable(listener)
             except OSError:  # out of descriptors; the caller waits in the backlog
@@ -61,14 +61,14 @@ class Transport:
 
     def forget_stale(self) -> None:
         for name, exchange in list(self.exchanges.items()):
-            if time.monotonic() - exchange.touched > _PATIENCE_SECONDS:
+            if time.monotonic() - exchange.touched > _ABANDONED_SECONDS:
                 self.exchanges.pop(name).scope.cancel()
 
-    async def _converse(self, accepted: socket.socket) -> None:
+    async def _serve_connection(self, accepted: socket.socket) -> None:
         http = h11.Connection(h11.SERVER)
         try:
             async with await UNIXSocketStream.from_socket(accepted) as stream:
-                with anyio.fail_after(_PATIENCE_SECONDS):
+                with anyio.fail_after(_ABANDONED_SECONDS):
                     target, body = await _read(http, stream)
                     status, reply = await self._respond(target, body)
                     headers = [("content-length", str(len(reply))), ("connection", "close")]
@@ -77,7 +77,7 @@ class Transport:
         except (OSError, ValueError, h11.ProtocolError, anyio.EndOfStream, anyio.BrokenResourceError):
             accepted.close()
 
-    async def _respond(self, target: str, body: bytearray) -> Response:
+    async def _respond(self, target: str, body: bytearray) -> HttpReply:
         match target.split("/")[1:]:
             case ["status"]:
                 return 200, self._answerer.status()
@@ -88,7 +88,7 @@ class Transport:
         if name not in self.exchanges:
             if step == "wait" or offset:
                 return 410, b"the service was restarted while it judged this"
-            if not self._answerer.takes_more():
+            if not self._answerer.accepts_messages():
                 return 503, b""
             if len(self.exchanges) >= _MAX_EXCHANGES:
                 return 429, b"the service has too many requests"

@@ -6,14 +6,23 @@ import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.census.records import VERSION
-from hookfold.host.simulation.traffic import ALLOWED, Json, Place, Recorded, Skipped, Verdict, asked, result_rewritten
+from hookfold.host.simulation.traffic import (
+    ALLOWED,
+    Json,
+    Place,
+    RecordedEvent,
+    Skipped,
+    Verdict,
+    asked,
+    result_rewritten,
+)
 from hookfold.protocol.catalogue import spec_of
 
 NO_CONTENTS = "the census has no contents for it; set `contents = true` under [census], and record again"
-_OF_THE_LOAD = ("plugin.register", "engine.create")
+_LOAD_EVENTS = ("plugin.register", "engine.create")
 
 
-class _Dispatch(msgspec.Struct):
+class _RecordedDispatch(msgspec.Struct):
     event: str
     origin: dict[str, str]
     refused: bool
@@ -41,20 +50,20 @@ def _is_plugin(author: str | None) -> bool:
     return author != "engine" and not (author or "").endswith(".json")
 
 
-def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
+def read_record(place: Place, data: Json) -> RecordedEvent | Skipped | None:
     if data["v"] > VERSION:
         return Skipped(place, "unknown", f"it has version {data['v']}, and this hookfold reads version {VERSION}")
     if data["kind"] == "lost":
         return Skipped(place, "unknown", "the host lost records here, so events may be missing")
     if data["kind"] != "dispatch":
         return None
-    record = msgspec.convert(data, _Dispatch)
-    if record.parent is not None or record.origin.get("tier") != "core" or record.event in _OF_THE_LOAD:
+    record = msgspec.convert(data, _RecordedDispatch)
+    if record.parent is not None or record.origin.get("tier") != "core" or record.event in _LOAD_EVENTS:
         return None
     if record.input is None:
         return Skipped(place, "not_rehearsed", NO_CONTENTS)
     spec, verdict = spec_of(record.event), _verdict(record)
-    recorded = Recorded(
+    recorded = RecordedEvent(
         place, record.event, record.input, session=record.session, origin=record.origin.get("surface"), verdict=verdict
     )
     recorded.cwd, recorded.root = record.cwd, record.root
@@ -69,7 +78,7 @@ def read_record(place: Place, data: Json) -> Recorded | Skipped | None:
     return recorded
 
 
-def _verdict(record: _Dispatch) -> Verdict:
+def _verdict(record: _RecordedDispatch) -> Verdict:
     spec, result = spec_of(record.event), record.result
     if record.refused and not isinstance(result, dict):
         raise InvalidEvent("it is the record of a refusal, but has no result")

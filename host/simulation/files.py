@@ -12,7 +12,7 @@ from hookfold.host.base.errors import ConfigError, InvalidEvent
 from hookfold.host.census.writer import rotated
 from hookfold.host.simulation.census_file import is_record, read_record
 from hookfold.host.simulation.events_file import as_line, decode
-from hookfold.host.simulation.traffic import Place, Recorded, Skipped
+from hookfold.host.simulation.traffic import Place, RecordedEvent, Skipped
 from hookfold.host.simulation.transcript import Transcript
 
 _FORM = "each line must be an event, a census record or a line of a Claude Code transcript"
@@ -52,7 +52,7 @@ def size(files: Iterable[str]) -> int:
     return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
 
 
-def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[Recorded | Skipped]:
+def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[RecordedEvent | Skipped]:
     for name in files:
         transcript = Transcript()
         try:
@@ -66,7 +66,7 @@ def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[Rec
         yield from transcript.rest()
 
 
-def _read_line(place: Place, text: bytes, transcript: Transcript) -> Iterator[Recorded | Skipped]:
+def _read_line(place: Place, text: bytes, transcript: Transcript) -> Iterator[RecordedEvent | Skipped]:
     try:
         data = decode(text, _FORM)
         if not isinstance(data, dict):
@@ -78,7 +78,7 @@ def _read_line(place: Place, text: bytes, transcript: Transcript) -> Iterator[Re
             yield from transcript.read(place, data)
         elif "event" in data or "input" in data:
             line = as_line(data)
-            yield Recorded(place, line.event, line.input, line.core, line.session, line.cwd)
+            yield RecordedEvent(place, line.event, line.input, line.core, line.session, line.cwd)
         else:
             raise InvalidEvent(f"it is of no known kind; {_FORM}")
     except (InvalidEvent, msgspec.ValidationError, UnicodeError) as error:

@@ -9,7 +9,7 @@ from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import ToolOptions
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
-from hookfold.host.simulation.traffic import Json, Recorded
+from hookfold.host.simulation.traffic import Json, RecordedEvent
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
 
 DRY_CORES: dict[str, Core] = {
@@ -25,12 +25,12 @@ class Played(NamedTuple):
     chunks: list[Any] | None
 
 
-class _Collector(list[Any]):
+class _ChunkCollector(list[Any]):
     async def send(self, chunk: Value) -> None:
         self.append(chunk.copy())
 
 
-async def play(host: Host, recorded: Recorded) -> Played:
+async def play(host: Host, recorded: RecordedEvent) -> Played:
     internals = internals_of(host)
     spec, core = internals.spec(recorded.event) or spec_of(recorded.event), recorded.core
     given: Any = None
@@ -49,7 +49,7 @@ async def play(host: Host, recorded: Recorded) -> Played:
     def refused(e: Json) -> Json:
         return {"decision": "deny", "reason": recorded.standing_refusal}
 
-    collected = _Collector() if spec.streams else None
+    collected = _ChunkCollector() if spec.streams else None
     request = internals.request(
         recorded.event,
         recorded.input,

@@ -10,13 +10,13 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
+from hookfold.host.simulation.rehearsal_host import NEEDS_REAL_API, RehearsalHost, open_rehearsal_host
 from hookfold.host.simulation.report import Report
-from hookfold.host.simulation.stage import NEEDS_REAL_API, Stage, open_stage
-from hookfold.host.simulation.traffic import Recorded, Skipped, Verdict
+from hookfold.host.simulation.traffic import RecordedEvent, Skipped, Verdict
 
 IN_FLIGHT = 64
 MAX_SESSIONS = 1024
-Traffic = Iterator[Recorded | Skipped]
+Traffic = Iterator[RecordedEvent | Skipped]
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -29,7 +29,7 @@ class Plan(msgspec.Struct, frozen=True):
     in_flight: int = IN_FLIGHT
 
 
-class _Warnings(logging.Handler):
+class _WarningCollector(logging.Handler):
     """A listener on the census would have to decode every record to find these few."""
 
     def __init__(self, report: Report) -> None:
@@ -42,7 +42,7 @@ class _Warnings(logging.Handler):
 
 
 def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
-    logger, warnings = logging.getLogger("hookfold"), _Warnings(report)
+    logger, warnings = logging.getLogger("hookfold"), _WarningCollector(report)
     logger.addHandler(warnings)
     try:
         anyio.run(_rehearse, traffic, plan, report, backend="asyncio")  # trio would shuffle the tasks that are ready
@@ -61,85 +61,89 @@ async def _rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
     while True:
         root = (first and first.root) or plan.root
         async with contextlib.AsyncExitStack() as stack:
-            stages = [
-                await stack.enter_async_context(open_stage(options, root, real_api=plan.real_api, warn=report.warn))
+            hosts = [
+                await stack.enter_async_context(
+                    open_rehearsal_host(options, root, real_api=plan.real_api, warn=report.warn)
+                )
                 for options in (plan.new, plan.old)
                 if options is not None
             ]
-            report.not_loaded.update(plugin.name for stage in stages for plugin in stage.host.plugins if plugin.error)
+            report.not_loaded.update(
+                plugin.name for rehearsal_host in hosts for plugin in rehearsal_host.host.plugins if plugin.error
+            )
             tasks = await stack.enter_async_context(anyio.create_task_group())
-            first = first and await _Project(stages, tasks, report, plan.in_flight).take(first, traffic)
+            first = first and await _ProjectRehearsal(hosts, tasks, report, plan.in_flight).take(first, traffic)
         if first is None:
             return
 
 
-class _Flight:
-    def __init__(self, item: Recorded | Skipped) -> None:
-        self.item, self.landed = item, anyio.Event()
+class _PendingEvent:
+    def __init__(self, item: RecordedEvent | Skipped) -> None:
+        self.item, self.ended = item, anyio.Event()
         self.outcomes: list[Verdict | Skipped] = []
 
 
-class _Project:
-    def __init__(self, stages: Sequence[Stage], tasks: TaskGroup, report: Report, in_flight: int) -> None:
-        self._stages, self._tasks, self._report, self._in_flight = stages, tasks, report, in_flight
-        self._flights: deque[_Flight] = deque()
+class _ProjectRehearsal:
+    def __init__(self, hosts: Sequence[RehearsalHost], tasks: TaskGroup, report: Report, in_flight: int) -> None:
+        self._hosts, self._tasks, self._report, self._in_flight = hosts, tasks, report, in_flight
+        self._pending: deque[_PendingEvent] = deque()
         #: For each open session, what is set when its last event has ended. The least recently used is first.
         self._sessions: dict[str | None, anyio.Event | None] = {}
 
-    async def take(self, first: Recorded, traffic: Traffic) -> Recorded | None:
+    async def take(self, first: RecordedEvent, traffic: Traffic) -> RecordedEvent | None:
         """Gives the first event of the next project."""
-        item: Recorded | Skipped | None = first
+        item: RecordedEvent | Skipped | None = first
         while isinstance(item, Skipped) or (item is not None and item.root == first.root):
-            if len(self._flights) >= self._in_flight:  # in batches, so that the host and its workers wake less often
-                await self._land(down_to=self._in_flight // 2)
+            if len(self._pending) >= self._in_flight:  # in batches, so that the host and its workers wake less often
+                await self._report_ended(down_to=self._in_flight // 2)
             await self._start(item)
             item = next(traffic, None)
-        await self._land(down_to=0)
+        await self._report_ended(down_to=0)
         return item
 
-    async def _start(self, item: Recorded | Skipped) -> None:
-        flight = _Flight(item)
+    async def _start(self, item: RecordedEvent | Skipped) -> None:
+        pending = _PendingEvent(item)
         if isinstance(item, Skipped):
-            flight.outcomes.append(item)
-            flight.landed.set()
-            self._flights.append(flight)
+            pending.outcomes.append(item)
+            pending.ended.set()
+            self._pending.append(pending)
             return
         is_boundary = item.event in ("session.start", "session.end")
         if item.session not in self._sessions and not is_boundary:
-            await self._tell(item, "session.start", item.session, {"cwd": item.cwd} if item.cwd else {})
+            await self._supply_boundary(item, "session.start", item.session, {"cwd": item.cwd} if item.cwd else {})
         if is_boundary and item.session is None:
-            await self._land(down_to=0)
+            await self._report_ended(down_to=0)
         earlier = self._sessions.pop(item.session, None)
         if item.event != "session.end":
-            self._sessions[item.session] = None if item.session is None else flight.landed
-        self._flights.append(flight)
-        self._tasks.start_soon(self._fly, flight, item, earlier)
+            self._sessions[item.session] = None if item.session is None else pending.ended
+        self._pending.append(pending)
+        self._tasks.start_soon(self._judge, pending, item, earlier)
         if is_boundary and (item.session is None or item.event == "session.end"):
-            await flight.landed.wait()
+            await pending.ended.wait()
         if len(self._sessions) > MAX_SESSIONS:
             del self._sessions[oldest := next(iter(self._sessions))]
-            await self._tell(item, "session.end", oldest, {})
+            await self._supply_boundary(item, "session.end", oldest, {})
 
-    async def _tell(self, near: Recorded, event: str, session: str | None, e: dict[str, Any]) -> None:
+    async def _supply_boundary(self, near: RecordedEvent, event: str, session: str | None, e: dict[str, Any]) -> None:
         """Of a boundary that the traffic does not have. It is not counted as an event."""
-        told = Recorded(near.place, event, e, session=session, cwd=e.get("cwd"), origin=near.origin)
-        for stage in self._stages:
-            if isinstance(outcome := await stage.judge(told), Skipped) and outcome.kind == "not_rehearsed":
+        told = RecordedEvent(near.place, event, e, session=session, cwd=e.get("cwd"), origin=near.origin)
+        for rehearsal_host in self._hosts:
+            if isinstance(outcome := await rehearsal_host.judge(told), Skipped) and outcome.kind == "not_rehearsed":
                 self._report.warn(f"on {event}, {outcome.why}; the plugin may judge that session differently")
 
-    async def _fly(self, flight: _Flight, recorded: Recorded, earlier: anyio.Event | None) -> None:
+    async def _judge(self, pending: _PendingEvent, recorded: RecordedEvent, earlier: anyio.Event | None) -> None:
         if earlier is not None and not earlier.is_set():
             await earlier.wait()
-        flight.outcomes = [await stage.judge(recorded) for stage in self._stages]
-        flight.landed.set()
+        pending.outcomes = [await rehearsal_host.judge(recorded) for rehearsal_host in self._hosts]
+        pending.ended.set()
 
-    async def _land(self, down_to: int) -> None:
-        while len(self._flights) > down_to:
-            if not (flight := self._flights.popleft()).landed.is_set():
-                await flight.landed.wait()
-            verdicts = [outcome for outcome in flight.outcomes if isinstance(outcome, Verdict)]
-            if skipped := next((outcome for outcome in flight.outcomes if isinstance(outcome, Skipped)), None):
+    async def _report_ended(self, down_to: int) -> None:
+        while len(self._pending) > down_to:
+            if not (pending := self._pending.popleft()).ended.is_set():
+                await pending.ended.wait()
+            verdicts = [outcome for outcome in pending.outcomes if isinstance(outcome, Verdict)]
+            if skipped := next((outcome for outcome in pending.outcomes if isinstance(outcome, Skipped)), None):
                 self._report.skip(skipped)
-            elif isinstance(recorded := flight.item, Recorded):
-                before = verdicts[1] if len(verdicts) > 1 else self._stages[0].recorded_verdict(recorded)
+            elif isinstance(recorded := pending.item, RecordedEvent):
+                before = verdicts[1] if len(verdicts) > 1 else self._hosts[0].recorded_verdict(recorded)
                 self._report.add(recorded, before, verdicts[0])

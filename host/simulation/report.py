@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from hookfold.host.base.tool_event import tool_arguments
-from hookfold.host.simulation.traffic import Fate, Place, Recorded, Skipped, Verdict
+from hookfold.host.simulation.traffic import Fate, Place, RecordedEvent, Skipped, Verdict
 from hookfold.protocol.text import clip
 
 EXAMPLES = 3
@@ -19,7 +19,7 @@ _MAX_GROUPS = 500
 _PARTICULARS = re.compile(r"`[^`]*`|\"[^\"]*\"|(?<!\w)'[^']*'(?!\w)|(?<![\w.])~?/[^\s,;:]+|\b\d+(?:\.\d+)?\b")
 
 
-class Change(msgspec.Struct):
+class VerdictChange(msgspec.Struct):
     file: str
     line: int
     before: Fate
@@ -28,28 +28,30 @@ class Change(msgspec.Struct):
     reason: str | None
 
 
-class Kind(NamedTuple):
+class ChangeKind(NamedTuple):
     before: Fate
     after: Fate
     plugin: str | None
 
 
-class Group:
+class ReasonGroup:
     def __init__(self, reason: str) -> None:
         self.reason, self.count = reason, 0
         self.examples: list[tuple[Place, str]] = []
 
 
-class Groups(dict[tuple[object, str], Group]):
+class ReasonGroups(dict[tuple[object, str], ReasonGroup]):
     """By a heading and the gist of a reason."""
 
-    def add(self, heading: object, reason: str, place: Place | None = None, example: Callable[[], str] = str) -> Group:
+    def add(
+        self, heading: object, reason: str, place: Place | None = None, example: Callable[[], str] = str
+    ) -> ReasonGroup:
         reason = clip(reason, 400)
         gist = _PARTICULARS.sub("…", reason)
         if (heading, gist) not in self and len(self) >= _MAX_GROUPS:
             gist = reason = OTHER_REASONS
         if (group := self.get((heading, gist))) is None:
-            group = self[heading, gist] = Group(reason)
+            group = self[heading, gist] = ReasonGroup(reason)
         group.count += 1
         if group.reason != reason:
             group.reason = gist
@@ -59,17 +61,17 @@ class Groups(dict[tuple[object, str], Group]):
 
 
 class Report:
-    def __init__(self, on_change: Callable[[Change], None] = lambda change: None) -> None:
+    def __init__(self, on_change: Callable[[VerdictChange], None] = lambda change: None) -> None:
         self._on_change = on_change
         #: Those that got a verdict or were not rehearsed. Damaged and unknown lines are not events.
         self.events = 0
         self.standing_refusals = 0
         self.changed: Counter[Fate] = Counter()
         self.skipped: Counter[str] = Counter()
-        self.changes, self.skips, self.warnings = Groups(), Groups(), Groups()
+        self.changes, self.skips, self.warnings = ReasonGroups(), ReasonGroups(), ReasonGroups()
         self.not_loaded: set[str] = set()
 
-    def add(self, recorded: Recorded, before: Verdict, after: Verdict) -> None:
+    def add(self, recorded: RecordedEvent, before: Verdict, after: Verdict) -> None:
         self.events += 1
         if before.fate == after.fate:
             self.standing_refusals += recorded.standing_refusal is not None
@@ -77,9 +79,9 @@ class Report:
         cause = before if after.fate == "allowed" and after.plugin is None else after
         place = recorded.place
         self.changed[after.fate] += 1
-        self._on_change(Change(place.file, place.line, before.fate, after.fate, cause.plugin, cause.reason))
+        self._on_change(VerdictChange(place.file, place.line, before.fate, after.fate, cause.plugin, cause.reason))
         self.changes.add(
-            Kind(before.fate, after.fate, cause.plugin), cause.reason or "", place, lambda: _brief(recorded)
+            ChangeKind(before.fate, after.fate, cause.plugin), cause.reason or "", place, lambda: _brief(recorded)
         )
 
     def skip(self, skipped: Skipped) -> None:
@@ -91,7 +93,7 @@ class Report:
         self.warnings.add(None, message)
 
 
-def _brief(recorded: Recorded) -> str:
+def _brief(recorded: RecordedEvent) -> str:
     is_call = recorded.event == "tool.call"
     e = tool_arguments(recorded.input) if is_call else recorded.input
     main = next((e[key] for key in ("command", "file_path", "url", "text") if isinstance(e.get(key), str)), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from hookfold.host.simulation.report import Group, Groups, Report
+from hookfold.host.simulation.report import ReasonGroup, ReasonGroups, Report
 from hookfold.protocol.text import printable
 
 SKIPS = {"not_rehearsed": "not rehearsed", "damaged": "damaged", "unknown": "unknown"}
@@ -22,15 +22,15 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _by_heading(groups: Groups) -> list[tuple[Any, int, list[Group]]]:
-    headed: dict[object, list[Group]] = defaultdict(list)
+def _by_heading(groups: ReasonGroups) -> list[tuple[Any, int, list[ReasonGroup]]]:
+    headed: dict[object, list[ReasonGroup]] = defaultdict(list)
     for (heading, _), group in sorted(groups.items(), key=lambda item: -item[1].count):
         headed[heading].append(group)
     totals = [(heading, sum(group.count for group in within), within) for heading, within in headed.items()]
     return sorted(totals, key=lambda total: -total[1])
 
 
-def _reasons(groups: list[Group]) -> Iterator[Text]:
+def _reasons(groups: list[ReasonGroup]) -> Iterator[Text]:
     for group in groups[:_SHOWN_REASONS]:
         yield Text.assemble((f"{group.count:>7,}  ", "bold"), _text(group.reason or "(no reason was recorded)"))
         for place, example in group.examples:

@@ -34,7 +34,7 @@ class Place(msgspec.Struct, frozen=True, gc=False):
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-class Recorded(msgspec.Struct, gc=False):
+class RecordedEvent(msgspec.Struct, gc=False):
     """One event. `core` is what core answered, and `verdict` what came of it, if the traffic says."""
 
     place: Place

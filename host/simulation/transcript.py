@@ -8,7 +8,7 @@ import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.tool_event import tool_event
-from hookfold.host.simulation.traffic import ALLOWED, Json, Place, Recorded, Skipped, Verdict
+from hookfold.host.simulation.traffic import ALLOWED, Json, Place, RecordedEvent, Skipped, Verdict
 
 #: The types of line that hold no event.
 _BOOKKEEPING = frozenset({
@@ -35,19 +35,19 @@ class _Block(msgspec.Struct):
     is_error: bool | None = None
 
 
-class _Message(msgspec.Struct):
+class _LineMessage(msgspec.Struct):
     content: str | list[_Block]
 
 
-class _Permission(msgspec.Struct, rename="camel"):
+class _PermissionDecision(msgspec.Struct, rename="camel"):
     decision: str = ""
     source: str = ""
     reason_code: str = ""
 
 
-class _Row(msgspec.Struct, rename="camel"):
+class _TranscriptLine(msgspec.Struct, rename="camel"):
     type: str
-    message: _Message
+    message: _LineMessage
     session_id: str | None = None
     agent_id: str | None = None
     cwd: str | None = None
@@ -55,7 +55,7 @@ class _Row(msgspec.Struct, rename="camel"):
     is_sidechain: bool = False
     is_compact_summary: bool = False
     tool_denial_kind: str | None = None
-    permission_decision: _Permission = msgspec.field(default_factory=_Permission)
+    permission_decision: _PermissionDecision = msgspec.field(default_factory=_PermissionDecision)
 
 
 class Transcript:
@@ -63,9 +63,9 @@ class Transcript:
 
     def __init__(self) -> None:
         self._root: str | None = None
-        self._awaited: dict[str, Recorded] = {}
+        self._awaited: dict[str, RecordedEvent] = {}
 
-    def read(self, place: Place, data: Json) -> Iterator[Recorded | Skipped]:
+    def read(self, place: Place, data: Json) -> Iterator[RecordedEvent | Skipped]:
         if self._root is None and isinstance(data.get("cwd"), str) and "\0" not in data["cwd"]:
             self._root = data["cwd"] or None
         if data["type"] in _BOOKKEEPING:
@@ -73,7 +73,7 @@ class Transcript:
         if data["type"] not in ("user", "assistant"):
             yield Skipped(place, "unknown", f"a transcript line of the unknown type {data['type'][:50]!r}")
             return
-        row = msgspec.convert(data, _Row)
+        row = msgspec.convert(data, _TranscriptLine)
         content = row.message.content
         blocks = [_Block("text", content)] if isinstance(content, str) else content
         if row.type == "assistant":
@@ -85,7 +85,7 @@ class Transcript:
         elif results := [block for block in blocks if block.type == "tool_result"]:
             for block in results:
                 if (call := self._awaited.get(block.tool_use_id or "")) is not None:
-                    _settle(call, row, block)
+                    _take_result(call, row, block)
         elif not (row.is_meta or row.is_sidechain or row.is_compact_summary):
             text = "\n".join(block.text for block in blocks if block.type == "text")
             if text and not text.startswith(_NOT_TYPED):
@@ -97,15 +97,15 @@ class Transcript:
                 break
             yield self._awaited.pop(key)
 
-    def rest(self) -> Iterator[Recorded]:
+    def rest(self) -> Iterator[RecordedEvent]:
         awaited, self._awaited = self._awaited, {}
         return iter(awaited.values())
 
-    def _recorded(self, place: Place, row: _Row, event: str, e: Json) -> Recorded:
-        return Recorded(place, event, e, None, row.session_id or place.file, row.cwd or None, self._root, "claude")
+    def _recorded(self, place: Place, row: _TranscriptLine, event: str, e: Json) -> RecordedEvent:
+        return RecordedEvent(place, event, e, None, row.session_id or place.file, row.cwd or None, self._root, "claude")
 
 
-def _settle(call: Recorded, row: _Row, result: _Block) -> None:
+def _take_result(call: RecordedEvent, row: _TranscriptLine, result: _Block) -> None:
     text, permission = _text(result.content), row.permission_decision
     is_silent = bool(result.is_error) and not permission.decision
     is_rejected = permission.decision == "reject" or row.tool_denial_kind is not None

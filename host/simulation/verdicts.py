@@ -5,12 +5,12 @@ from typing import Any
 
 from hookfold.host.dispatch import authors
 from hookfold.host.simulation.playing import Played
-from hookfold.host.simulation.traffic import ALLOWED, Recorded, Verdict, asked, result_rewritten
+from hookfold.host.simulation.traffic import ALLOWED, RecordedEvent, Verdict, asked, result_rewritten
 from hookfold.host.tool_path.path import NOBODY_TO_ASK
 from hookfold.protocol.events import EventSpec
 
 
-def without_plugins(recorded: Recorded, spec: EventSpec) -> Verdict:
+def without_plugins(recorded: RecordedEvent, spec: EventSpec) -> Verdict:
     if not isinstance(core := recorded.core, dict):
         return ALLOWED
     if spec.refusal == "decision" and core.get("decision") == "ask":
@@ -40,10 +40,10 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     if played.given is None:
         return Verdict("rewritten", authors.author(dispatch, authors.substance, None), "it answered in core's place")
     if played.chunks is not None:
-        if _said(played.chunks) == _said(played.given):
+        if _stream_content(played.chunks) == _stream_content(played.given):
             return ALLOWED
-        hearers = dict.fromkeys(entry.plugin for entry in answer.trace if entry.tier != "core")
-        return Verdict("rewritten", ", ".join(hearers), "the stream was rewritten")
+        hooked = dict.fromkeys(entry.plugin for entry in answer.trace if entry.tier != "core")
+        return Verdict("rewritten", ", ".join(hooked), "the stream was rewritten")
     plugins = authors.result_rewriters(dispatch)
     if authors.substance(result) != authors.substance(played.given) and (plugins or spec.runs_tool):
         return result_rewritten(plugins)
@@ -51,7 +51,7 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     return result_rewritten(list(already_rewritten_by)) if already_rewritten_by else ALLOWED
 
 
-def _said(chunks: Any) -> object:
+def _stream_content(chunks: Any) -> object:
     """However the text was cut."""
     text = "".join(chunk["text"] for chunk in chunks if chunk["kind"] == "text")
     return text, [chunk for chunk in chunks if chunk["kind"] not in ("text", "result")]

@@ -11,7 +11,6 @@ from scripted_cli import Raw, Shell, Write
 
 from hookfold.host.agents.claude.installer import Claude
 from hookfold.host.agents.codex.installer import _hash
-from hookfold.host.agents.hook_settings import Entry
 
 each_cli = pytest.mark.parametrize("cli", CLIS)
 READ = {"claude": "Read", "gemini": "read_file"}

@@ -14,13 +14,13 @@ from hookfold.host.agents.connection import (
     client_argv,
     effective,
     text_of,
-    untouched,
+    unusable,
 )
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
 
 _MOD = Path(__file__).with_name("mod.js")
 _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
-_ASKING_SECONDS = 60
+_QUERY_SECONDS = 60
 
 
 class Claude(Connection):
@@ -42,7 +42,7 @@ class Claude(Connection):
     def installing(self) -> Changes:
         is_taken = self._mod.is_dir() and any(path.is_file() for path in self._mod.rglob("*"))
         if is_taken and not (self.is_present() or self.is_recorded):
-            raise untouched(self._mod, "something else is there; move it away")
+            raise unusable(self._mod, "something else is there; move it away")
         return self._files()
 
     def uninstalling(self) -> Changes:
@@ -76,14 +76,14 @@ class Claude(Connection):
             environment = {**os.environ, "CLAUDE_CONFIG_DIR": scratch, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
             argv = [program, "plugin", "validate", str(self._mod)]
             done = subprocess.run(
-                argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASKING_SECONDS
+                argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUERY_SECONDS
             )
         if done.returncode or b"tool.call" not in done.stdout:
             return [f"this Claude Code does not load the mod; upgrade it, and see `claude plugin validate {self._mod}`"]
         return []
 
     def probe(self, message: bytes) -> bytes:
-        done = subprocess.run(client_argv("start"), capture_output=True, timeout=_ASKING_SECONDS)
+        done = subprocess.run(client_argv("start"), capture_output=True, timeout=_QUERY_SECONDS)
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
         argv = client_argv(self.name, "gate")

@@ -5,37 +5,37 @@ from typing import Literal
 
 import msgspec
 
-from hookfold.host.agents.dialect import AgentMessage, Json, Kind, Outcome
+from hookfold.host.agents.dialect import AgentMessage, CallOutcome, Json, MessageKind
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 
-NAME, CAN_ASK, IS_ONION = "claude", True, True
+NAME, CAN_ASK, WRAPS_TOOL = "claude", True, True
 #: Fields of Claude Code's event that are not the tool's arguments.
-_OWN = ("tool", "tool_use_id", "agentId")
+_NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
 _Relayed = Literal["turn.start", "turn.complete", "session.compact", "prompt.command", "prompt.context"]
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
 
-def hear(payload: Json) -> AgentMessage:
-    heard = AgentMessage(
-        msgspec.convert(payload["kind"], Kind),
+def parse(payload: Json) -> AgentMessage:
+    message = AgentMessage(
+        msgspec.convert(payload["kind"], MessageKind),
         payload["session_id"],
         payload["cwd"],
         payload.get("first_cwd") or payload["cwd"],
     )
-    heard.text, heard.context = payload.get("text") or "", payload.get("context") or []
-    heard.is_error = bool(payload.get("is_error"))
-    if heard.kind == "mention":
-        path = _ATTACHED_PATH.search(heard.text[:5000])
-        heard.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
-    if heard.kind in ("relay", "relayed"):
-        heard.event, heard.keys = msgspec.convert(payload["event"], _Relayed), [payload["call"]]
-        heard.fields = {name: value for name, value in payload["fields"].items() if value is not None}
+    message.text, message.context = payload.get("text") or "", payload.get("context") or []
+    message.is_error = bool(payload.get("is_error"))
+    if message.kind == "mention":
+        path = _ATTACHED_PATH.search(message.text[:5000])
+        message.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
+    if message.kind in ("relay", "relayed"):
+        message.event, message.keys = msgspec.convert(payload["event"], _Relayed), [payload["call"]]
+        message.fields = {name: value for name, value in payload["fields"].items() if value is not None}
     if e := payload.get("e"):
-        arguments = {name: value for name, value in e.items() if name not in _OWN}
-        heard.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]
-        heard.keys = [payload["call"]]
-    return heard
+        arguments = {name: value for name, value in e.items() if name not in _NOT_ARGUMENTS}
+        message.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]
+        message.keys = [payload["call"]]
+    return message
 
 
 def refuse(payload: Json, reason: str) -> Json:
@@ -48,22 +48,25 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
     """`run` is null for the call as it came, which saves sending a large one back."""
-    own = {name: payload["e"][name] for name in _OWN if name in payload["e"]}
+    own = {name: payload["e"][name] for name in _NOT_ARGUMENTS if name in payload["e"]}
     e = tool_arguments(calls[0]) | own
     return {"run": None if e == payload["e"] else e, "ask": ask}, payload["call"]
 
 
-def conclude(payload: Json, outcome: Outcome) -> Json:
+def conclude(payload: Json, outcome: CallOutcome) -> Json:
     if outcome.run is not None:
         return {"keep": outcome.run, "context": outcome.context}
-    if not outcome.is_error and (result := _shaped(payload["e"], payload.get("shape"), outcome.text)) is not None:
+    if (
+        not outcome.is_error
+        and (result := _native_result(payload["e"], payload.get("shape"), outcome.text)) is not None
+    ):
         return {"result": result, "context": outcome.context}
     # A refusal is the one way to give any tool any text.
     opening = "" if outcome.is_error else "This is the tool's result, not an error:\n"
     return refuse(payload, "\n\n".join([opening + outcome.text, *outcome.context]))
 
 
-def _shaped(e: Json, shape: object, text: str) -> object:
+def _native_result(e: Json, shape: object, text: str) -> object:
     """The result from which Claude Code makes this text. `shape` is the real one, with its long parts emptied."""
     tool, fields = e["tool"], shape if isinstance(shape, dict) else {}
     if tool == "Bash":

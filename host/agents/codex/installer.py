@@ -15,16 +15,16 @@ from typing import Any
 import msgspec
 
 from hookfold.host.agents.codex import messages as codex
-from hookfold.host.agents.connection import Changes, text_of, untouched
-from hookfold.host.agents.dialect import Json, Kind
-from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHooks, Entry
+from hookfold.host.agents.connection import Changes, text_of, unusable
+from hookfold.host.agents.dialect import Json, MessageKind
+from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection, HookEntry
 
-_ASKING_SECONDS = 30
+_QUERY_SECONDS = 30
 #: The most that Codex allows.
 _SESSION_END_SECONDS = 3
 
 
-class Codex(CommandHooks):
+class Codex(CommandHookConnection):
     name, title, events, allows_comments = codex.NAME, "Codex", codex.EVENTS, False
 
     def __init__(self) -> None:
@@ -32,20 +32,20 @@ class Codex(CommandHooks):
         super().__init__(Path(os.path.realpath(given)) if given else Path.home() / ".codex")  # as Codex spells it
         self.file, self._config = self.folder / "hooks.json", self.folder / "config.toml"
 
-    def handler(self, kind: Kind) -> Json:
+    def handler(self, kind: MessageKind) -> Json:
         handler = super().handler(kind) | {"timeout": _SESSION_END_SECONDS if kind == "end" else TIMEOUT_SECONDS}
         return handler | ({"onFailure": "block"} if kind in ("prompt", "before", "after") else {})
 
-    def _key(self, entry: Entry) -> str:
+    def _key(self, entry: HookEntry) -> str:
         return f"{self.file}:{_snake_case(entry.event)}:{entry.group}:{entry.position}"
 
     def _read_config(self) -> tuple[str, Json, Json]:
         """Its text, all that it says but for the trust of hooks, and that trust."""
         text = text_of(self._config) or ""
         try:
-            return text, *_meaning(text)
+            return text, *_parse_config(text)
         except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-            raise untouched(self._config, error) from None
+            raise unusable(self._config, error) from None
 
     def _with_trust(self, moves: dict[str, str | None], added: dict[str, str]) -> str:
         """Edited as text, so that nothing else moves; and read again, to be sure. A move to None removes."""
@@ -62,9 +62,9 @@ class Codex(CommandHooks):
             text += f'{newline * bool(text)}{_header(key)}{newline}trusted_hash = "{digest}"{newline}'
         wanted = {new: table for key, table in state.items() if (new := moves.get(key, key))}
         with contextlib.suppress(tomllib.TOMLDecodeError):
-            if _meaning(text) == (rest, wanted | {key: {"trusted_hash": digest} for key, digest in added.items()}):
+            if _parse_config(text) == (rest, wanted | {key: {"trusted_hash": digest} for key, digest in added.items()}):
                 return text
-        raise untouched(self._config, 'write the trust of each hook as a table of its own, [hooks.state."KEY"]')
+        raise unusable(self._config, 'write the trust of each hook as a table of its own, [hooks.state."KEY"]')
 
     def installing(self) -> Changes:
         document, (text, _, state) = self.with_ours(), self._read_config()
@@ -111,7 +111,7 @@ class Codex(CommandHooks):
         return []
 
 
-def _meaning(text: str) -> tuple[Json, Json]:
+def _parse_config(text: str) -> tuple[Json, Json]:
     config = tomllib.loads(text.removeprefix("\ufeff"))
     config["hooks"] = msgspec.convert(config.get("hooks", {}), Json)
     return config, msgspec.convert(config["hooks"].pop("state", {}), dict[str, Json])
@@ -125,7 +125,7 @@ def _snake_case(event: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()
 
 
-def _hash(entry: Entry) -> str:
+def _hash(entry: HookEntry) -> str:
     identity = {"event_name": _snake_case(entry.event), "hooks": [{**entry.handler, "async": False}]}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
@@ -140,7 +140,7 @@ def _hooks_that_run(program: str) -> set[str]:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([program, "app-server"], **pipes) as server:
         assert server.stdin and server.stdout
-        patience = threading.Timer(_ASKING_SECONDS, server.terminate)
+        patience = threading.Timer(_QUERY_SECONDS, server.terminate)
         patience.start()
         try:
             for request in requests:

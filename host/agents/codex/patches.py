@@ -53,7 +53,7 @@ def rewritten(patch: str, cwd: str, wanted: list[Json]) -> str:
         lines += section.lines if arguments == given else _written(section, arguments, given)
     result = "\n".join(lines) + "\n"
     # What Codex will read must be just what was judged.
-    if [_ended(arguments) for _, arguments in calls_in(result, cwd)] != list(map(_ended, wanted)):
+    if [_with_whole_lines(arguments) for _, arguments in calls_in(result, cwd)] != list(map(_with_whole_lines, wanted)):
         raise Unable("a hook changed a patch in a way that cannot be written as one")
     return result
 
@@ -69,11 +69,11 @@ def _written(section: _Section, arguments: Json, given: Json) -> list[str]:
         raise Unable("a hook changed a patch's move, deletion or edit in several places, which cannot be applied")
     lines = [f"*** {section.action}: {arguments['file_path']}", *starts]
     for field, mark in (("content", "+"), ("old_string", "-"), ("new_string", "+")):
-        lines += [mark + line for line in _ended(arguments).get(field, "").split("\n")[:-1]]
+        lines += [mark + line for line in _with_whole_lines(arguments).get(field, "").split("\n")[:-1]]
     return [*lines, *(line for line in section.lines if line.startswith("*** End"))]
 
 
-def _ended(arguments: Json) -> Json:
+def _with_whole_lines(arguments: Json) -> Json:
     """A patch has only whole lines."""
     texts = {field: arguments[field] for field in ("content", "old_string", "new_string") if arguments.get(field)}
     return arguments | {field: text.removesuffix("\n") + "\n" for field, text in texts.items()}

@@ -3,19 +3,19 @@
 import os
 from pathlib import Path
 
-from hookfold.host.agents.dialect import Json, Kind
+from hookfold.host.agents.dialect import Json, MessageKind
 from hookfold.host.agents.gemini import messages as gemini
-from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHooks
+from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection
 
 
-class Gemini(CommandHooks):
+class Gemini(CommandHookConnection):
     name, title, events, allows_comments = gemini.NAME, "Gemini CLI", gemini.EVENTS, True
 
     def __init__(self) -> None:
         super().__init__(Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini"))
         self.file = self.folder / "settings.json"
 
-    def handler(self, kind: Kind) -> Json:
+    def handler(self, kind: MessageKind) -> Json:
         handler = super().handler(kind)
         command = handler["command"].replace("$", "$''")  # it expands $NAME in its settings, even within quotes
         return {"name": "hookfold", **handler, "command": command, "timeout": TIMEOUT_SECONDS * 1000}

@@ -5,14 +5,14 @@ import posixpath
 import re
 
 from hookfold.host.agents import hook_replies
-from hookfold.host.agents.dialect import AgentMessage, Json, Kind, Outcome, Unable, as_text
-from hookfold.host.agents.hook_replies import is_question, notify, refuse, specific, submit
+from hookfold.host.agents.dialect import AgentMessage, CallOutcome, Json, MessageKind, Unable, as_text
+from hookfold.host.agents.hook_replies import hook_specific_output, is_question, notify, refuse, submit
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 
-__all__ = ["CAN_ASK", "IS_ONION", "NAME", "conclude", "hear", "is_question", "notify", "proceed", "refuse", "submit"]
+__all__ = ["CAN_ASK", "WRAPS_TOOL", "NAME", "conclude", "parse", "is_question", "notify", "proceed", "refuse", "submit"]
 
-NAME, CAN_ASK, IS_ONION = "gemini", True, False
-EVENTS: dict[str, Kind] = {
+NAME, CAN_ASK, WRAPS_TOOL = "gemini", True, False
+EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
     "BeforeAgent": "prompt",
     "BeforeTool": "before",
@@ -28,22 +28,22 @@ _MAX_CHARACTERS = 40_000
 _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
 
 
-def hear(payload: Json) -> AgentMessage:
+def parse(payload: Json) -> AgentMessage:
     kind = EVENTS.get(payload["hook_event_name"], "other")
-    heard = AgentMessage(kind, payload["session_id"], payload["cwd"], payload["cwd"])
-    heard.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
+    message = AgentMessage(kind, payload["session_id"], payload["cwd"], payload["cwd"])
+    message.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
     if kind in ("before", "after"):
         call = _call(payload, payload["tool_input"])
-        heard.calls, heard.keys = [call], [_key(call)]
+        message.calls, message.keys = [call], [_key(call)]
         if call["tool"] == "Bash":
-            heard.cwd = posixpath.join(heard.cwd, call.get("dir_path") or ".")
+            message.cwd = posixpath.join(message.cwd, call.get("dir_path") or ".")
     if kind == "after":
         response = payload["tool_response"]
-        heard.text, error = _text(response.get("llmContent", "")), (response.get("error") or {}).get("message")
-        heard.is_error = bool(error or (heard.calls[0]["tool"] == "Bash" and _FAILED.search(heard.text)))
-        if error and error not in heard.text:  # the model may be given either
-            heard.text += f"\n{error}"
-    return heard
+        message.text, error = _text(response.get("llmContent", "")), (response.get("error") or {}).get("message")
+        message.is_error = bool(error or (message.calls[0]["tool"] == "Bash" and _FAILED.search(message.text)))
+        if error and error not in message.text:  # the model may be given either
+            message.text += f"\n{error}"
+    return message
 
 
 def _call(payload: Json, arguments: Json) -> Json:
@@ -78,7 +78,7 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
     given, changed = tool_arguments(_call(payload, payload["tool_input"])), tool_arguments(calls[0])
     if calls[0]["tool"] == "Bash" and changed.get("dir_path") != given.get("dir_path"):
         raise Unable("a hook changed dir_path, so the command was judged in the wrong folder; use `cd`")
-    reply = {} if changed == given else specific(payload, tool_input=changed)
+    reply = {} if changed == given else hook_specific_output(payload, tool_input=changed)
     if calls[0]["tool"] in _TOOLS.values():
         for field in _PATH_FIELDS.keys() & changed.keys():
             if _PATH_FIELDS[field].search(str(changed[field])):
@@ -86,13 +86,15 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
                     f"Gemini CLI would decode this {field}, so it cannot be judged; give a plain absolute path"
                 )
         if changed.get("file_path") != payload["tool_input"].get("file_path"):
-            reply = specific(payload, tool_input=changed)  # it would search for a relative one, or drop its @
+            reply = hook_specific_output(
+                payload, tool_input=changed
+            )  # it would search for a relative one, or drop its @
     if ask is not None:
         reply |= {"decision": "ask", "reason": ask, "systemMessage": ask}
     return reply, _key(_call(payload, changed))
 
 
-def conclude(payload: Json, outcome: Outcome) -> Json:
+def conclude(payload: Json, outcome: CallOutcome) -> Json:
     if (extra := len(text := outcome.text) - _MAX_CHARACTERS) > 0:
         head = _MAX_CHARACTERS // 5
         outcome.text = f"{text[:head]}\n[{extra:,} characters are left out]\n{text[head + extra :]}"

@@ -193,7 +193,7 @@ MUTANTS = {
         ["empty_the_configuration", "restore_the_configuration"],
         """
         from hookfold.host.service.sessions import Session
-        Session.take_in = lambda session, standing: None
+        Session.announce = lambda session, standing: None
         """,
     ),
 }

@@ -16,7 +16,7 @@ from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.simulation.playing import DRY_CORES, play
-from hookfold.host.simulation.traffic import Json, Recorded, Skipped, Verdict
+from hookfold.host.simulation.traffic import Json, RecordedEvent, Skipped, Verdict
 from hookfold.host.simulation.verdicts import verdict_of, without_plugins
 from hookfold.protocol.catalogue import spec_of
 
@@ -30,11 +30,11 @@ def _withhold(method: str, e: Json) -> None:
     raise ApiFailure(f"in a rehearsal, it {NEEDS_REAL_API}")
 
 
-class Stage:
+class RehearsalHost:
     def __init__(self, host: Host) -> None:
         self.host = host
 
-    async def judge(self, recorded: Recorded) -> Verdict | Skipped:
+    async def judge(self, recorded: RecordedEvent) -> Verdict | Skipped:
         _withheld.set(withheld := list[str]())
         try:
             played = await play(self.host, recorded)
@@ -53,16 +53,16 @@ class Stage:
             still_loaded = [name for name in still_loaded if name in loaded]
         return verdict_of(played, still_loaded)
 
-    def recorded_verdict(self, recorded: Recorded) -> Verdict:
+    def recorded_verdict(self, recorded: RecordedEvent) -> Verdict:
         return recorded.verdict or without_plugins(
             recorded, internals_of(self.host).spec(recorded.event) or spec_of(recorded.event)
         )
 
 
 @contextlib.asynccontextmanager
-async def open_stage(
+async def open_rehearsal_host(
     options: Mapping[str, Any], root: str | None, *, real_api: bool, warn: Callable[[str], None]
-) -> AsyncIterator[Stage]:
+) -> AsyncIterator[RehearsalHost]:
     """`options` are `open_host`'s."""
     outside = () if real_api else ("process.run", "http.fetch")
     cores = DRY_CORES | {method: functools.partial(_withhold, method) for method in outside}
@@ -80,4 +80,4 @@ async def open_stage(
             for plugin in host.plugins:
                 if plugin.mode == "shadow":
                     warn(f'{plugin.name} is in shadow, so it changes nothing here; rehearse it with mode = "enforce"')
-            yield Stage(host)
+            yield RehearsalHost(host)
