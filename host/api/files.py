@@ -11,8 +11,8 @@ from hookfold.host.api.grants import Grants
 from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
 from hookfold.host.pool.loaded import LoadedPlugin
 
-_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _MAX_ENTRIES = 100_000
 
 
@@ -21,7 +21,7 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
     path = grants.path(plugin, e["path"], writing=writing)
     name = path.name or "."
     try:
-        with _folder(path.parent, create=writing) as folder:
+        with _opened_folder(path.parent, create=writing) as folder:
             match verb:
                 case "read":
                     return _as_asked(_read(folder, name, plugin.limits.value_bytes - 64), name, e)
@@ -44,14 +44,14 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
 
 
 @contextlib.contextmanager
-def _folder(path: Path, *, create: bool) -> Iterator[int]:
-    current = os.open("/", _THROUGH)
+def _opened_folder(path: Path, *, create: bool) -> Iterator[int]:
+    current = os.open("/", _FOLDER_FLAGS)
     try:
         for part in path.parts[1:]:
             if create and not os.access(part, os.F_OK, dir_fd=current):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(part, dir_fd=current)
-            parent, current = current, os.open(part, _THROUGH, dir_fd=current)
+            parent, current = current, os.open(part, _FOLDER_FLAGS, dir_fd=current)
             os.close(parent)
         yield current
     finally:
@@ -60,7 +60,7 @@ def _folder(path: Path, *, create: bool) -> Iterator[int]:
 
 @contextlib.contextmanager
 def _regular_file(folder: int, name: str, flags: int, mode: str) -> Iterator[Any]:
-    with open(name, mode, opener=lambda name, _: os.open(name, flags | _FILE, 0o666, dir_fd=folder)) as file:
+    with open(name, mode, opener=lambda name, _: os.open(name, flags | _FILE_FLAGS, 0o666, dir_fd=folder)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise ApiFailure(f"{name!r} is not a regular file")
         yield file

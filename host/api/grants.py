@@ -15,10 +15,10 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 
 _MAX_PATH = 4_096
-_KEPT = "it holds configuration, a plugin, the census or stored data"
+_WHY_PROTECTED = "it holds configuration, a plugin, the census or stored data"
 
 
-def _lacks(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
+def _missing_grant(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
     asked = getattr(plugin.grant.asked, key)
     line = f"{key} = {json.dumps([*asked, entry], ensure_ascii=False)}"
     if plugin.source.folder and asked == getattr(plugin.source.manifest.permissions, key):
@@ -38,7 +38,7 @@ class Grants:
                 line = f"{key} = {json.dumps(most[key], ensure_ascii=False)}"
                 raise Refused(f"{entry or wanted} is outside {name}: `{line}`")
         if not any(self._reach.allows(key, held, wanted) for held in getattr(grant.asked, key)):
-            raise _lacks(plugin, key, entry or wanted)
+            raise _missing_grant(plugin, key, entry or wanted)
 
     def path(self, plugin: LoadedPlugin, given: str, *, writing: bool) -> Path:
         """The resolved path. Whoever opens it must follow no symlink, in case one is swapped in meanwhile."""
@@ -49,7 +49,7 @@ class Grants:
             given = from_text(given, (plugin.source.folder or cwd, cwd))
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
         if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
-            raise Refused(f"no grant reaches {path}: {_KEPT}")
+            raise Refused(f"no grant reaches {path}: {_WHY_PROTECTED}")
         if not writing and plugin.source.folder and path.is_relative_to(plugin.source.folder):
             return path
         entry = glob.escape(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
@@ -65,7 +65,7 @@ class Grants:
             with contextlib.suppress(OSError):
                 files = (file for _, file in itertools.islice(entries(kept), MAX_FILES) if file.is_file())
                 if any(os.path.samestat(status, file.stat()) for file in files):
-                    raise Refused(f"no grant reaches {path}: under another name, {_KEPT}")
+                    raise Refused(f"no grant reaches {path}: under another name, {_WHY_PROTECTED}")
 
     def program(self, plugin: LoadedPlugin, argv: list[str]) -> str:
         if not argv:

@@ -12,9 +12,9 @@ import anyio
 
 from hookfold.host.api import files, web
 from hookfold.host.api.grants import Grants
-from hookfold.host.api.tables import LastingState, State, Store
+from hookfold.host.api.tables import LastingState, MemoryState, Store
 from hookfold.host.base.api_errors import ApiFailure
-from hookfold.host.base.children import Child, TooMuchOutput
+from hookfold.host.base.children import ChildProcess, TooMuchOutput
 from hookfold.host.base.threads import in_thread
 from hookfold.host.base.values import calling_session
 from hookfold.host.pool.loaded import LoadedPlugin
@@ -28,14 +28,14 @@ _WRITES = ("fs.write", "fs.append")
 #: Nobody can tell whether one of these changes something.
 _REACH_OUTSIDE = ("process.run", "http.fetch")
 
-Turn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
+_TakeTurn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 
 
 class Nouns:
     def __init__(self, services: Services) -> None:
         self._services, self._grants = services, Grants(services)
         self._store = Store(services.data_dir)
-        self._state: State | LastingState = State()
+        self._state: MemoryState | LastingState = MemoryState()
         #: For each session that has come from another project, that one's root, under which its state is kept.
         self.state_roots: dict[str, Path] = {}
         if services.keeps_state:
@@ -70,7 +70,7 @@ class Nouns:
         elif method == "http.fetch":
             grants.host(plugin, *web.host_and_port(e["url"]))
 
-    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: Turn) -> object:
+    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: _TakeTurn) -> object:
         """Gives the event's result. A call that takes descriptors runs within a `turn`."""
         if (plugin.is_shadow or not self._services.may_act) and (method in _WRITES or spec_of(method).is_notice):
             self.authorise(plugin, method, e)
@@ -123,7 +123,7 @@ class Nouns:
         inherited = (*_BASE_ENVIRONMENT, *plugin.grant.held.env)
         environment = {name: os.environ[name] for name in inherited if name in os.environ} | plugin.environment
         max_bytes = plugin.limits.value_bytes // 4
-        child = Child(
+        child = ChildProcess(
             [program, *e["argv"][1:]],
             cwd=self._services.cwd / (e.get("cwd") or "."),
             environment=environment,

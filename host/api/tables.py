@@ -1,6 +1,6 @@
 """`api.store` and `api.state`: each plugin's own keys and values, on disk or for the host's life.
 
-One rule (`_perform`) serves three kinds of rows. `Store` is on disk for good. `State` is in memory, for an embedder.
+One rule (`_apply`) serves three kinds of rows. `Store` is on disk for good. `MemoryState` is in memory, for an embedder.
 `LastingState` takes its place behind a CLI, where a session outlives any one host.
 """
 
@@ -51,7 +51,7 @@ class _Rows(Protocol):
     def keys(self) -> list[str]: ...
 
 
-def _perform(rows: _Rows, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+def _apply(rows: _Rows, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
     if verb == "keys":
         return rows.keys()
     if len(key := e["key"]) > _MAX_KEY:
@@ -99,12 +99,12 @@ class _MemoryRows:
         return sorted(self._blobs)
 
 
-class State:
+class MemoryState:
     def __init__(self) -> None:
         self._rows: dict[str, _MemoryRows] = defaultdict(_MemoryRows)
 
     async def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
-        return _perform(self._rows[plugin.name], plugin, verb, e)
+        return _apply(self._rows[plugin.name], plugin, verb, e)
 
     def close(self) -> None:
         self._rows.clear()
@@ -177,7 +177,7 @@ class Store:
             try:
                 database = self._database = self._database or self._open()
                 with database:
-                    return _perform(self._begin(database, owner, verb), plugin, verb, e)
+                    return _apply(self._begin(database, owner, verb), plugin, verb, e)
             except sqlite3.Error as error:
                 raise ApiFailure(f"the {self._name} at {self._path} cannot be used: {error}") from None
 

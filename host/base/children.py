@@ -41,7 +41,7 @@ class TooMuchOutput(Exception):
     """The child wrote more than `max_bytes` to its stdout or to its stderr."""
 
 
-class _Output:
+class _OutputPipe:
     """One of the child's two output pipes, with all that has been read from it."""
 
     def __init__(self, pipe: IO[bytes], max_bytes: int) -> None:
@@ -69,7 +69,7 @@ class _Output:
             pass
 
 
-class Child:
+class ChildProcess:
     """A running child process, with its keeper and its pipes.
 
     Making one starts the process. Whoever made it awaits `finish`, and must call `close` however that ends. Closing
@@ -109,8 +109,8 @@ class Child:
             assert process.stdin and process.stdout and process.stderr
             os.set_blocking(process.stdin.fileno(), False)
             self._stdin = process.stdin
-            self._stdout = _Output(process.stdout, max_bytes)
-            self._stderr = _Output(process.stderr, max_bytes)
+            self._stdout = _OutputPipe(process.stdout, max_bytes)
+            self._stderr = _OutputPipe(process.stderr, max_bytes)
             self._exits = exits.pop_all()
 
     async def finish(self, timeout_ms: float, pause_if: Callable[[bytearray], bool] | None = None) -> Ran | None:
@@ -122,7 +122,7 @@ class Child:
         outputs = (self._stdout, self._stderr)
         is_paused = False
 
-        async def collect(output: _Output) -> None:
+        async def collect(output: _OutputPipe) -> None:
             nonlocal is_paused
             while not output.ended.is_set():
                 await anyio.wait_readable(output.pipe.fileno())

@@ -29,10 +29,10 @@ class Loop(Protocol):
 
 
 def running_loop() -> Loop:
-    return _Trio() if anyio.get_cancelled_exc_class().__module__.startswith("trio") else _Asyncio()
+    return _TrioLoop() if anyio.get_cancelled_exc_class().__module__.startswith("trio") else _AsyncioLoop()
 
 
-class _Trio:
+class _TrioLoop:
     def __init__(self) -> None:
         import trio
 
@@ -44,7 +44,7 @@ class _Trio:
         return scope
 
     def waker(self) -> Waker:
-        return _TrioBell(self.lowlevel)
+        return _TrioWaker(self.lowlevel)
 
     def identify_in(self, context: Context) -> None:
         pass
@@ -56,7 +56,7 @@ class _Trio:
             on_readable()
 
 
-class _TrioBell:
+class _TrioWaker:
     __slots__ = ("_lowlevel", "_task")
 
     def __init__(self, lowlevel: Any) -> None:
@@ -77,7 +77,7 @@ class _TrioBell:
             self._lowlevel.reschedule(task)
 
 
-class _Asyncio:
+class _AsyncioLoop:
     def __init__(self) -> None:
         import asyncio
 
@@ -88,7 +88,7 @@ class _Asyncio:
         return self._scope()
 
     def waker(self) -> Waker:
-        return _AsyncioBell(self.loop.create_future)
+        return _AsyncioWaker(self.loop.create_future)
 
     def identify_in(self, context: Context) -> None:
         context.run(sniffio.current_async_library_cvar.set, "asyncio")
@@ -102,7 +102,7 @@ class _Asyncio:
             self.loop.remove_reader(pipe)
 
 
-class _AsyncioBell:
+class _AsyncioWaker:
     __slots__ = ("_create", "_future")
 
     def __init__(self, create: Callable[[], Any]) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from hookfold.host.census.reader import Row
+from hookfold.host.census.reader import CensusRow
 
-Record = tuple[Row, bytes]
+RowAndLine = tuple[CensusRow, bytes]
 _MAX_HELD = 10_000
 
 
@@ -12,9 +12,9 @@ class Refusals:
     """One record for each refusal. A step of the tool path is held back, in case its call's record says the same."""
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, str | None], list[Record]] = {}
+        self._held: dict[tuple[str, str | None], list[RowAndLine]] = {}
 
-    def among(self, records: Iterable[Record], *, is_final: bool) -> Iterator[Record]:
+    def among(self, records: Iterable[RowAndLine], *, is_final: bool) -> Iterator[RowAndLine]:
         for row, line in records:
             if row.kind == "close":
                 for key in [key for key in self._held if key[0] == row.run]:
@@ -24,7 +24,7 @@ class Refusals:
         while is_final and self._held:
             yield from self._held.pop(next(iter(self._held)))
 
-    def _take(self, row: Row, line: bytes) -> Iterator[Record]:
+    def _take(self, row: CensusRow, line: bytes) -> Iterator[RowAndLine]:
         steps, event = self._held.pop((row.run, row.dispatch), []), row.event or ""
         if not (row.refused and event == "tool.call"):
             yield from steps
@@ -36,9 +36,9 @@ class Refusals:
             yield row, line
 
 
-def unfinished(records: Iterable[Record]) -> Iterator[Record]:
+def unfinished(records: Iterable[RowAndLine]) -> Iterator[RowAndLine]:
     """The last `waiting` of each dispatch that has no record of its end."""
-    waiting: dict[tuple[str, str | None], Record] = {}
+    waiting: dict[tuple[str, str | None], RowAndLine] = {}
     for row, line in records:
         if row.kind == "waiting":
             waiting[row.run, row.dispatch] = row, line

@@ -15,14 +15,14 @@ _TAIL = len(_FIELD) + _DIGITS + len(_END)
 _ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
-class Digest:
+class PartialHash:
     """A hash in the making. `previous` is empty at a run's start."""
 
     def __init__(self, previous: bytes) -> None:
         self._hash = sha256(previous)
 
-    def after(self, text: bytes) -> "Digest":
-        longer = Digest(b"")
+    def after(self, text: bytes) -> "PartialHash":
+        longer = PartialHash(b"")
         longer._hash = self._hash.copy()
         longer._hash.update(text)
         return longer

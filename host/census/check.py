@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from hookfold.host.census.reader import Row, is_of_a_command
+from hookfold.host.census.reader import CensusRow, is_of_a_command
 from hookfold.host.census.records import MISSED
 from hookfold.protocol.catalogue import CATALOGUE, spec_of
 
@@ -21,7 +21,7 @@ class _Verdicts:
     refusals: dict[str | None, bool] = field(default_factory=dict)
     passed_a_retry: bool = False
 
-    def take(self, settle: Row) -> None:
+    def take(self, settle: CensusRow) -> None:
         if settle.hook in self.refusals:
             self.passed_a_retry = settle.outcome == "passed"
         self.refusals[settle.hook] = self.refusals.get(settle.hook, True) and settle.refused
@@ -42,7 +42,7 @@ class Expectation:
         self._cut_at: dict[str, datetime | None] = {}
         self._shadowed_runs: set[str] = set()
 
-    def take(self, row: Row) -> Iterator[str]:
+    def take(self, row: CensusRow) -> Iterator[str]:
         self.just_held = 0
         self._cut_at.setdefault(row.run, row.time if row.seq > 1 else None)
         is_own, key = row.plugin == self.plugin, (row.run, row.dispatch)
@@ -67,7 +67,7 @@ class Expectation:
         shadow = ", except in shadow" if self._shadowed_runs else ""
         return f"unguarded: the census has no sign that {self.plugin} ever had a hook on {self.event}{shadow}"
 
-    def _take_settle(self, row: Row) -> Iterator[str]:
+    def _take_settle(self, row: CensusRow) -> Iterator[str]:
         self.was_seen = True
         failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
         why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
@@ -82,7 +82,7 @@ class Expectation:
             if row.refused:
                 self._refused_by_command.add((row.run, row.dispatch))
 
-    def _take_dispatch(self, row: Row) -> Iterator[str]:
+    def _take_dispatch(self, row: CensusRow) -> Iterator[str]:
         spec, verdicts = spec_of(self.event), self._settled.pop((row.run, row.dispatch), None)
         why = self._why_no_verdict(row, verdicts)
         is_allowed = not (row.refused or row.error)
@@ -95,7 +95,7 @@ class Expectation:
         elif went_ahead:
             self.just_held = 1
 
-    def _was_overridden(self, row: Row, verdicts: _Verdicts | None) -> bool:
+    def _was_overridden(self, row: CensusRow, verdicts: _Verdicts | None) -> bool:
         if verdicts is not None and any(verdicts.refusals.values()):
             return True
         return self.plugin in row.overridden and not (verdicts and verdicts.passed_a_retry)
@@ -104,13 +104,13 @@ class Expectation:
         is_named = fnmatch.fnmatchcase(self.event, pattern.removeprefix("!"))
         return pattern == self.event or (self.event in CATALOGUE and is_named != pattern.startswith("!"))
 
-    def _unguarded(self, row: Row, why: str) -> str:
+    def _unguarded(self, row: CensusRow, why: str) -> str:
         call = " ".join(filter(None, (row.event, row.tool, row.tool_use_id)))
         when = row.time.isoformat(timespec="seconds")
         what = "gave a verdict that was overridden" if why == _OVERRIDDEN else f"gave no verdict ({why})"
         return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} {what}"
 
-    def _why_no_verdict(self, row: Row, verdicts: _Verdicts | None) -> str | None:
+    def _why_no_verdict(self, row: CensusRow, verdicts: _Verdicts | None) -> str | None:
         reasons = [link.reason for link in row.not_run if link.plugin == self.plugin]
         self.was_seen |= bool(reasons)
         if why := next((why for why in reasons if why != MISSED), verdicts.failure if verdicts else None):

@@ -9,7 +9,7 @@ import anyio
 WAITING_SECONDS = 0.25
 
 
-class Flight(Protocol):
+class TimedDispatch(Protocol):
     began: float
 
     def note_waiting(self) -> None: ...
@@ -21,9 +21,9 @@ class InFlight:
     def __init__(self, spawn: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
         self._spawn, self._is_watched = spawn, False
         #: Oldest first.
-        self.flights: dict[Flight, None] = {}
+        self.flights: dict[TimedDispatch, None] = {}
 
-    def add(self, flight: Flight) -> None:
+    def add(self, flight: TimedDispatch) -> None:
         self.flights[flight] = None
         if not self._is_watched:
             self._is_watched = True

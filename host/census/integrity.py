@@ -10,7 +10,7 @@ import psutil
 
 from hookfold.host.census import chain
 from hookfold.host.census.merge import Merged
-from hookfold.host.census.reader import Reader, Row
+from hookfold.host.census.reader import CensusReader, CensusRow
 
 _ENDS_IN_PID = re.compile(r"[0-9a-f]{12}([0-9a-f]{6})")
 #: A process's start is reckoned from the time of boot, which is known only to the second.
@@ -18,28 +18,28 @@ _START_SLACK_SECONDS = 2
 
 
 @dataclass(slots=True)
-class _Strand:
+class _RunProgress:
     """One run in one census. Each is checked by itself, since a census with contents has other hashes."""
 
     seq: int
     file: str
     #: What the next hash may be made from, if that is known.
-    digests: list[chain.Digest] = field(default_factory=list)
+    digests: list[chain.PartialHash] = field(default_factory=list)
     #: How many settles await that hash.
     unsealed: int = 0
 
 
 @dataclass(slots=True)
-class _Run:
+class _CheckedRun:
     is_alive: bool
     last_time: datetime
     last_place: tuple[str, int] = ("", 0)
     is_chained: bool | None = None
     closed_at: int | None = None
-    strands: dict[Reader, _Strand] = field(default_factory=dict)
+    progress: dict[CensusReader, _RunProgress] = field(default_factory=dict)
 
 
-def _is_alive(first: Row) -> bool:
+def _is_alive(first: CensusRow) -> bool:
     """Whether the process that wrote it runs on this machine, and not a later one with its pid."""
     if first.kind == "open" and first.hostname != os.uname().nodename:
         return False
@@ -58,23 +58,23 @@ class Integrity:
 
     def __init__(self, census: Merged, *, is_strict: bool) -> None:
         self._census, self._is_strict = census, is_strict
-        self.runs: dict[str, _Run] = {}
+        self.runs: dict[str, _CheckedRun] = {}
 
-    def take(self, row: Row, line: bytes) -> Iterator[str]:
+    def take(self, row: CensusRow, line: bytes) -> Iterator[str]:
         reader = self._census.reader
         if (run := self.runs.get(row.run)) is None:
             # Asked now, since a host may close between the end of the reading and the report.
-            run = self.runs[row.run] = _Run(_is_alive(row), row.time)
+            run = self.runs[row.run] = _CheckedRun(_is_alive(row), row.time)
         run.last_time, run.last_place = row.time, (reader.file_name, reader.line_number)
         for kind, what in self._problems(run, row, line):
             yield f"{kind}: {reader.file_name}, line {reader.line_number}: in run {row.run}, {what}"
 
-    def _problems(self, run: _Run, row: Row, line: bytes) -> Iterator[tuple[str, str]]:
+    def _problems(self, run: _CheckedRun, row: CensusRow, line: bytes) -> Iterator[tuple[str, str]]:
         reader = self._census.reader
         if run.closed_at is not None and row.seq > run.closed_at:
             yield "tampered", f"record {row.seq} comes after the run's close"
             return
-        own = run.strands.get(reader)
+        own = run.progress.get(reader)
         if own is not None and row.seq <= own.seq:
             yield "damaged", f"record {row.seq} is repeated or out of order"
             return
@@ -87,14 +87,14 @@ class Integrity:
         if row.kind == "lost" and found is None:
             if not self._census.is_copy:
                 yield "gap", f"from record {row.seq}: {row.msg}"
-            run.strands[reader] = _Strand(row.seq + max(row.count - 1, 0), reader.file_name)
+            run.progress[reader] = _RunProgress(row.seq + max(row.count - 1, 0), reader.file_name)
             return
         unsealed = own.unsealed if own else 0
         if found is None and row.kind == "settle" and run.is_chained is not False:
             digests = [digest.after(body + b"\n") for digest in previous]
-            run.strands[reader] = _Strand(row.seq, reader.file_name, digests, unsealed + 1)
+            run.progress[reader] = _RunProgress(row.seq, reader.file_name, digests, unsealed + 1)
             return
-        run.strands[reader] = _Strand(row.seq, reader.file_name, [chain.Digest(found)] if found else [])
+        run.progress[reader] = _RunProgress(row.seq, reader.file_name, [chain.PartialHash(found)] if found else [])
         if found is None and run.is_chained:
             yield "tampered", f"record {row.seq} has no hash"
         elif found is not None and run.is_chained is False:
@@ -106,18 +106,20 @@ class Integrity:
         if row.kind == "close":
             run.closed_at = row.seq
 
-    def _before(self, run: _Run, own: _Strand | None, row: Row) -> tuple[int, list[chain.Digest]]:
+    def _before(
+        self, run: _CheckedRun, own: _RunProgress | None, row: CensusRow
+    ) -> tuple[int, list[chain.PartialHash]]:
         """The last `seq` that is accounted for, and the hashes that this record may follow, if they are known."""
         reader, spans = self._census.reader, self._census.spans.get(row.run, {})
         if row.seq == 1:
-            return 0, [chain.Digest(b"")]
+            return 0, [chain.PartialHash(b"")]
         if own is not None and (own.seq == row.seq - 1 or own.file == reader.file_name):
             return own.seq, own.digests
-        if not run.strands:
+        if not run.progress:
             return row.seq - 1 if any(one.is_truncated for one in (reader, *spans)) else 0, []
         # A census that goes on past this record is a copy or a twin with contents, and not the part before it.
-        ended = [run.strands.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
-        return max(strand.seq for strand in run.strands.values()), [
+        ended = [run.progress.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
+        return max(progress.seq for progress in run.progress.values()), [
             digest for one in ended if one for digest in one.digests
         ]
 
@@ -126,7 +128,7 @@ class Integrity:
         for name, run in self.runs.items():
             if since is None or run.last_time >= since:
                 place = "{}, line {}".format(*run.last_place)
-                last = max(run.strands.values(), key=lambda strand: strand.seq)
+                last = max(run.progress.values(), key=lambda progress: progress.seq)
                 if run.is_chained and last.unsealed and not run.is_alive:
                     yield f"tampered: {place}: run {name} ends in settles that no hash covers"
                 if not self._is_strict:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from hookfold.host.census.reader import OnDamage, Reader, Row, resolved
+from hookfold.host.census.reader import CensusReader, CensusRow, OnDamage, resolved
 from hookfold.host.census.writer import rotated
 
 _POLL_SECONDS = 0.05
 #: A reader's next record. Of two copies the longer, which has the contents, sorts first.
-_Head = tuple[datetime, int, int, int, Row, bytes]
+_Head = tuple[datetime, int, int, int, CensusRow, bytes]
 
 
 def _distinct(paths: Sequence[Path]) -> list[Path]:
@@ -29,10 +29,10 @@ class Merged:
     def __init__(self, paths: Sequence[Path], on_damage: OnDamage) -> None:
         with contextlib.ExitStack() as stack:
             self.readers = [
-                stack.enter_context(contextlib.closing(Reader(path, on_damage))) for path in _distinct(paths)
+                stack.enter_context(contextlib.closing(CensusReader(path, on_damage))) for path in _distinct(paths)
             ]
             #: For each run, the first and last `seq` that each reader has. Empty if there is only one reader.
-            self.spans: dict[str, dict[Reader, tuple[int, int]]] = defaultdict(dict)
+            self.spans: dict[str, dict[CensusReader, tuple[int, int]]] = defaultdict(dict)
             for reader in self.readers if len(self.readers) > 1 else ():
                 for run, span in reader.spans().items():
                     self.spans[run][reader] = span
@@ -40,20 +40,20 @@ class Merged:
         self.size = sum(reader.size for reader in self.readers)
         #: Where the last record came from, and whether another reader had already given it.
         self.reader, self.is_copy = self.readers[0], False
-        self._given: dict[str, dict[Reader, int]] = defaultdict(dict)
+        self._given: dict[str, dict[CensusReader, int]] = defaultdict(dict)
         self._losses: set[bytes] = set()
 
     def report_progress(self, on_progress: Callable[[int], None]) -> None:
         for reader in self.readers:
             reader.on_progress = on_progress
 
-    def read(self, *, is_final: bool = True, with_copies: bool = False) -> Iterator[tuple[Row, bytes]]:
+    def read(self, *, is_final: bool = True, with_copies: bool = False) -> Iterator[tuple[CensusRow, bytes]]:
         """Each record, with its line. Unless `is_final`, a last line with no end is left for the next call."""
         if len(self.readers) == 1:
             return self.reader.read(is_final=is_final)
         return (record for record in self._merge(is_final) if with_copies or not self.is_copy)
 
-    def follow(self, on_idle: Callable[[], None]) -> Iterator[tuple[Row, bytes]]:
+    def follow(self, on_idle: Callable[[], None]) -> Iterator[tuple[CensusRow, bytes]]:
         while True:
             for reader in self.readers:
                 reader.find_successors()
@@ -61,7 +61,7 @@ class Merged:
             on_idle()
             time.sleep(_POLL_SECONDS)
 
-    def _merge(self, is_final: bool) -> Iterator[tuple[Row, bytes]]:
+    def _merge(self, is_final: bool) -> Iterator[tuple[CensusRow, bytes]]:
         streams = [reader.read(is_final=is_final) for reader in self.readers]
         heads: list[_Head] = []
         # Time alone would not do: hosts write in batches, and clocks are set back.
@@ -97,7 +97,7 @@ class Merged:
             for reader, (first, last) in self.spans.get(row.run, {}).items()
         )
 
-    def _note(self, row: Row, line: bytes) -> None:
+    def _note(self, row: CensusRow, line: bytes) -> None:
         given = self._given[row.run]
         if row.kind == "lost":  # another file may have the records that it stands for
             self.is_copy = (text := line.strip()) in self._losses

@@ -18,7 +18,7 @@ _MAX_LINE_BYTES = 1 << 28
 _RUN_AND_SEQ = re.compile(rb'\{"v":\d+,"time":"[^"]*","run":"(\w+)","seq":(\d{1,18})[^\n]*')
 
 
-class Row(msgspec.Struct, gc=False):
+class CensusRow(msgspec.Struct, gc=False):
     """The fields that the tools use, of a record of any kind."""
 
     v: int
@@ -62,7 +62,7 @@ class Row(msgspec.Struct, gc=False):
     simulated: bool = False
 
 
-def is_of_a_command(settle: Row) -> bool:
+def is_of_a_command(settle: CensusRow) -> bool:
     """A census written by 0.1.0 has no field `command`, and says so only in `msg`."""
     return settle.command or (settle.tier in ("prepend", "core") and settle.msg.startswith("command hook "))
 
@@ -70,14 +70,14 @@ def is_of_a_command(settle: Row) -> bool:
 #: Called with the file's name, the line's number and what is wrong with it.
 OnDamage = Callable[[str, int, str], None]
 
-_decode = msgspec.json.Decoder(Row).decode
+_decode = msgspec.json.Decoder(CensusRow).decode
 
 
 def resolved(path: Path) -> Path:
     return path if path.is_fifo() else Path(os.path.realpath(path))
 
 
-class Reader:
+class CensusReader:
     """Holds the files open, so that a rotation meanwhile neither hides nor repeats a record."""
 
     def __init__(self, path: Path, on_damage: OnDamage) -> None:
@@ -111,7 +111,7 @@ class Reader:
                 file.seek(0)
         return {run.decode(): (int(first), int(lasts[run])) for run, first in firsts.items()}
 
-    def read(self, *, is_final: bool = True) -> Iterator[tuple[Row, bytes]]:
+    def read(self, *, is_final: bool = True) -> Iterator[tuple[CensusRow, bytes]]:
         """Each record, with its line. Unless `is_final`, a last line with no end is left for the next call."""
         while self._files:
             file = self._files[0]
@@ -131,7 +131,7 @@ class Reader:
             self._partial, self.line_number = bytearray(), 0
             self._files.pop(0).close()
 
-    def _rows(self, lines: list[bytes]) -> Iterator[tuple[Row, bytes]]:
+    def _rows(self, lines: list[bytes]) -> Iterator[tuple[CensusRow, bytes]]:
         for number, line in enumerate(lines, self.line_number + 1):
             self.line_number = number
             try:

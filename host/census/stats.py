@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from hookfold.host.census.reader import Row
+from hookfold.host.census.reader import CensusRow
 
 _BUCKETS_PER_E = 50
 _FLOOR_MS = 0.001
@@ -15,7 +15,7 @@ NEAR_BUDGET = 0.8
 _INCIDENTS = ("wedge", "crash", "stall", "violation", "quarantine", "refused")
 
 
-class _Hook:
+class _HookTotals:
     __slots__ = ("outcomes", "buckets", "refused", "would", "failed_open", "max_ms", "budget_share", "near_budget")
 
     def __init__(self) -> None:
@@ -43,9 +43,9 @@ def _middle_ms(bucket: int) -> float:
     return _FLOOR_MS * math.exp((bucket + 0.5) / _BUCKETS_PER_E)
 
 
-def summarise(rows: Iterable[tuple[Row, bytes]]) -> dict[str, Any]:
+def summarise(rows: Iterable[tuple[CensusRow, bytes]]) -> dict[str, Any]:
     """Hooks that failed open come first, and then the busiest. A hook's time in shadow is summed apart."""
-    hooks: dict[tuple[str | bool | None, ...], _Hook] = defaultdict(_Hook)
+    hooks: dict[tuple[str | bool | None, ...], _HookTotals] = defaultdict(_HookTotals)
     incidents: Counter[tuple[str, str | None]] = Counter()
     records = dispatches = restarts = lost = 0
     log = math.log

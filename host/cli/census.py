@@ -13,11 +13,11 @@ from typing import Any, get_args
 
 import click
 
-from hookfold.host.census.calls import Record, Refusals, unfinished
+from hookfold.host.census.calls import Refusals, RowAndLine, unfinished
 from hookfold.host.census.check import Expectation
 from hookfold.host.census.integrity import Integrity
 from hookfold.host.census.merge import Merged
-from hookfold.host.census.reader import OnDamage, Row
+from hookfold.host.census.reader import CensusRow, OnDamage
 from hookfold.host.census.stats import summarise
 from hookfold.host.census.writer import FILES
 from hookfold.host.cli import census_views, common
@@ -80,13 +80,13 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
         raise click.BadParameter("give an age such as 15m, 2h or 7d, or a time such as 2030-01-31T09:00") from None
 
 
-def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> Callable[[Row], bool] | None:
+def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> Callable[[CensusRow], bool] | None:
     """None if every record is wanted."""
     wanted = {name: value for name, value in fields.items() if value}
     if not (wanted or since or until):
         return None
 
-    def has(row: Row, name: str, value: Any) -> bool:
+    def has(row: CensusRow, name: str, value: Any) -> bool:
         if name == "plugin" and any(link.plugin == value for link in row.not_run):
             return True
         if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by, *row.result_rewritten_by):
@@ -97,7 +97,7 @@ def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> 
             return (row.event or "").startswith(value[:-1])
         return bool(getattr(row, name) == value) and (name != "outcome" or row.kind == "settle")
 
-    def selects(row: Row) -> bool:
+    def selects(row: CensusRow) -> bool:
         if (since and row.time.astimezone() < since) or (until and row.time.astimezone() > until):
             return False
         return all(has(row, name, value) for name, value in wanted.items())
@@ -109,7 +109,7 @@ def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
     """With the dispatches that it led to, such as its `tool.check`. Only their last records name it."""
     with _reading(files, config, _warn_of_damage) as census:
         rows = [row for row, _ in census.read() if dispatch in (row.dispatch, row.parent)]
-    children: dict[str | None, list[Row]] = {row.dispatch: [] for row in rows if row.parent == dispatch}
+    children: dict[str | None, list[CensusRow]] = {row.dispatch: [] for row in rows if row.parent == dispatch}
     if not (own := [row for row in rows if row.dispatch == dispatch]) and not children:
         raise click.ClickException(printable(f"the census has no dispatch {dispatch}"))
     if children:
@@ -165,7 +165,7 @@ def tail(
     if lines is None and not (selects or show_all or refused or only_unfinished):
         lines = _DEFAULT_LINES
 
-    def wanted(records: Iterable[Record]) -> Iterable[Record]:
+    def wanted(records: Iterable[RowAndLine]) -> Iterable[RowAndLine]:
         if only_unfinished:
             records = unfinished(records)
         elif refused and (filters["event"] or filters["dispatch"]):  # these may ask for a step of a call

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hookfold.host.census.log import WARNINGS
-from hookfold.host.census.reader import Row
+from hookfold.host.census.reader import CensusRow
 from hookfold.host.census.stats import NEAR_BUDGET
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import OUTCOME_STYLES, duration, plain
@@ -19,22 +19,22 @@ _COLUMNS = " ▁▂▃▄▅▆▇█"
 _MAX_NOT_RUN = 5
 
 
-def print_json(row: Row, line: bytes) -> None:
+def print_json(row: CensusRow, line: bytes) -> None:
     text = line.strip().decode("utf-8-sig", errors="replace")
     print(text if text.isascii() else common.to_json(msgspec.json.decode(text)))
 
 
-def _not_run(row: Row) -> str:
+def _not_run(row: CensusRow) -> str:
     named = [f"{link.plugin}.{link.hook} ({link.reason})" for link in row.not_run[:_MAX_NOT_RUN]]
     more = f" and {len(row.not_run) - len(named)} more" if len(row.not_run) > len(named) else ""
     return f"; not run: {', '.join(named)}{more}" if named else ""
 
 
-def _would(row: Row) -> str:
+def _would(row: CensusRow) -> str:
     return f"would {row.would}{f': {row.refusal}' if row.refusal else ''}" if row.would else ""
 
 
-def _authors(row: Row) -> list[str]:
+def _authors(row: CensusRow) -> list[str]:
     said = [
         row.refused_by and f"refused by {row.refused_by}{f': {row.refusal}' if row.refusal else ''}",
         row.asked_by and f"asked by {row.asked_by}",
@@ -45,12 +45,12 @@ def _authors(row: Row) -> list[str]:
     return [part for part in said if part]
 
 
-def line_printer() -> Callable[[Row, bytes], None]:
+def line_printer() -> Callable[[CensusRow, bytes], None]:
     """A terminal gets the time of day, under a line for each date. A pipe gets whole timestamps, and no colour."""
     is_terminal, last_date = sys.stdout.isatty(), None
     out = common.console()
 
-    def show(row: Row, line: bytes) -> None:
+    def show(row: CensusRow, line: bytes) -> None:
         nonlocal last_date
         label, style, text = row.kind, "red" if row.kind in WARNINGS else "blue", row.msg
         if row.kind == "settle":
@@ -79,12 +79,12 @@ def line_printer() -> Callable[[Row, bytes], None]:
     return show
 
 
-def _notes(settle: Row) -> list[str]:
+def _notes(settle: CensusRow) -> list[str]:
     flags = {"failed open": settle.failed_open, "refused": settle.refused, "in shadow": settle.shadow}
     return [note for note in (*(name for name in flags if flags[name]), _would(settle), settle.reason) if note]
 
 
-def draw_dispatch(rows: Sequence[Row]) -> None:
+def draw_dispatch(rows: Sequence[CensusRow]) -> None:
     out = common.console()
     whole = next((row for row in rows if row.kind == "dispatch"), None)
     first = whole or rows[0]

@@ -27,11 +27,11 @@ async def matching(
     arguments = e.get("tool_input")
     call = ToolUse(arguments if isinstance(arguments, Mapping) else {}, cwd, root)
     if any(command.condition for command, _ in named):  # parsing a long command would hold up the loop
-        return await in_thread(_meeting, named, call, (subject, *aliases))
-    return _meeting(named, call, (subject,))
+        return await in_thread(_meeting_conditions, named, call, (subject, *aliases))
+    return _meeting_conditions(named, call, (subject,))
 
 
-def _meeting(named: list[tuple[Command, list[str]]], call: ToolUse, names: tuple[str, ...]) -> list[Match]:
+def _meeting_conditions(named: list[tuple[Command, list[str]]], call: ToolUse, names: tuple[str, ...]) -> list[Match]:
     found: dict[object, Match] = {}
     for command, matched in named:
         met, heard = Met.YES, matched[0]
@@ -40,11 +40,11 @@ def _meeting(named: list[tuple[Command, list[str]]], call: ToolUse, names: tuple
             heard = tool if tool in matched else heard
         if met is not Met.NO:
             match, key = Match(command, heard, met), command.identity()
-            found[key] = _as_one(found[key], match, names[0]) if key in found else match
+            found[key] = _merged(found[key], match, names[0]) if key in found else match
     return list(found.values())
 
 
-def _as_one(first: Match, again: Match, bare_name: str) -> Match:
+def _merged(first: Match, again: Match, bare_name: str) -> Match:
     """A handler that is listed twice runs once, and no listing weakens another. It hears an alias if either did."""
     command = first.command._replace(
         timeout_ms=max(first.command.timeout_ms, again.command.timeout_ms),

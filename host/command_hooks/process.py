@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from hookfold.host.base.children import Child, Ran, TooMuchOutput
+from hookfold.host.base.children import ChildProcess, Ran, TooMuchOutput
 from hookfold.protocol.limits import MB
 
 MAX_OUTPUT_BYTES = 64 * MB
@@ -23,7 +23,7 @@ class HookProcess:
 
     def __init__(self, argv: Sequence[str], cwd: str, environment: Mapping[str, str], stdin: bytes) -> None:
         self._is_in_background = False
-        self._child = Child(
+        self._child = ChildProcess(
             argv, cwd=cwd, environment=environment, stdin=stdin, max_bytes=MAX_OUTPUT_BYTES, leaves_jobs_running=True
         )
 

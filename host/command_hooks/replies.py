@@ -37,25 +37,25 @@ class Said(NamedTuple):
     fault: str | None = None
 
 
-class _Permission(msgspec.Struct, rename="camel"):
+class _PermissionDecision(msgspec.Struct, rename="camel"):
     behavior: Literal["allow", "deny"]
     message: str = ""
     updated_input: dict[str, Any] = {}
     interrupt: bool = False
 
 
-class _Specific(msgspec.Struct, rename="camel"):
+class _HookSpecificOutput(msgspec.Struct, rename="camel"):
     permission_decision: Literal["allow", "ask", "defer", "deny"] | UnsetType = UNSET
     permission_decision_reason: str = ""
     updated_input: dict[str, Any] = {}
     additional_context: str = ""
-    decision: _Permission | UnsetType = UNSET
+    decision: _PermissionDecision | UnsetType = UNSET
 
 
-class _Output(msgspec.Struct, rename="camel"):
+class _Reply(msgspec.Struct, rename="camel"):
     """The form of a valid reply."""
 
-    hook_specific_output: _Specific | UnsetType = UNSET
+    hook_specific_output: _HookSpecificOutput | UnsetType = UNSET
     decision: Literal["approve", "allow", "ask", "block", "deny"] | UnsetType = UNSET
     reason: str = ""
     proceed: bool = msgspec.field(default=True, name="continue")
@@ -66,7 +66,7 @@ class _Output(msgspec.Struct, rename="camel"):
 
 def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
     stdout, stderr = ran.stdout.removeprefix("\ufeff").strip(), ran.stderr.strip()
-    output = _object(stdout)
+    output = _parsed_object(stdout)
     said = _from_text(event, stdout) if output is None else _from_json(event, output, blocks, max_bytes)
     decision = said.decision if output is not None or not ran.exit_code else {}
     if ran.exit_code == 2 or (ran.exit_code and event == "WorktreeCreate"):
@@ -82,7 +82,7 @@ def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
     return said
 
 
-def _object(stdout: str) -> dict[str, Any] | None:
+def _parsed_object(stdout: str) -> dict[str, Any] | None:
     if not stdout.startswith("{"):
         return None
     try:
@@ -108,12 +108,12 @@ def _from_text(event: str, stdout: str) -> Said:
     return Said(decision)
 
 
-def _typed(table: dict[str, Any], key: str, kind: type) -> Any:
+def _field(table: dict[str, Any], key: str, kind: type) -> Any:
     return table[key] if isinstance(table.get(key), kind) else None
 
 
 def _text(table: dict[str, Any], key: str) -> str:
-    return (_typed(table, key, str) or "")[:_MAX_REASON]
+    return (_field(table, key, str) or "")[:_MAX_REASON]
 
 
 def _without_nulls(
@@ -126,17 +126,17 @@ def _without_nulls(
     return kept
 
 
-def _misfit(output: dict[str, Any]) -> str | None:
+def _why_invalid(output: dict[str, Any]) -> str | None:
     try:
-        msgspec.convert(output, _Output)
+        msgspec.convert(output, _Reply)
     except msgspec.ValidationError as error:
         return f"its output is not a valid decision: {error}"
     return None
 
 
 def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int) -> Said:
-    specific = _typed(output, "hookSpecificOutput", dict) or {}
-    permission = _typed(specific, "decision", dict) or {}
+    specific = _field(output, "hookSpecificOutput", dict) or {}
+    permission = _field(specific, "decision", dict) or {}
     reason = _text(output, "reason")
     verdicts = [
         (_text(specific, "permissionDecision"), _text(specific, "permissionDecisionReason") or reason),
@@ -146,7 +146,7 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
     if event.startswith("Elicitation") and specific.get("action") in ("decline", "cancel"):
         verdicts.append(("deny", reason))
     parts = [{"decision": _REFUSALS[word], "reason": why} for word, why in verdicts if word in _REFUSALS]
-    fault = _misfit(_without_nulls(output))
+    fault = _why_invalid(_without_nulls(output))
     if specific.get("hookEventName") not in (None, event):
         fault = fault or f'its "hookEventName" is not "{event}"'
     if approvals := [why for word, why in verdicts if word in ("allow", "approve")]:
@@ -156,11 +156,11 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
     stop = (_text(output, "stopReason") or "stopped by a command hook") if output.get("continue") is False else None
     if permission.get("behavior") == "deny" and permission.get("interrupt") is True:
         stop = stop or _text(permission, "message") or "stopped by a command hook"
-    context, message = _typed(specific, "additionalContext", str), _text(output, "systemMessage")
+    context, message = _field(specific, "additionalContext", str), _text(output, "systemMessage")
     notes = {"context": context and [context], "messages": message and [message], "stop": stop}
     replaced = specific.get("updatedToolOutput")
     rewrites = {
-        "updated_input": _typed(permission or specific, "updatedInput", dict),
+        "updated_input": _field(permission or specific, "updatedInput", dict),
         "updated_output": specific.get("updatedMCPToolOutput") if replaced is None else replaced,
     }
     try:
@@ -174,7 +174,7 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
 def _why_not_approved(
     event: str, output: dict[str, Any], specific: dict[str, Any], permission: dict[str, Any]
 ) -> str | None:
-    if misfit := _misfit(output):
+    if misfit := _why_invalid(output):
         return misfit
     if output.get("decision") not in (None, "approve", "block"):
         return f'a top-level "decision" of "{output["decision"]}" approves nothing'

@@ -42,7 +42,7 @@ class Commands(NamedTuple):
 def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) -> Commands:
     """The managed files come first, since one of them may rule out the others."""
     files, commands = list(files), Commands({}, [], [])
-    managed = [_Reader.of(file, commands) for file in files if file.is_managed]
+    managed = [_SettingsReader.of(file, commands) for file in files if file.is_managed]
     ruled_out = [reader.flag(_MANAGED_ONLY) for reader in managed]
     is_off = _are_disabled(managed)
     commands = commands._replace(is_managed_only=managed_only or is_off or any(ruled_out))
@@ -53,7 +53,7 @@ def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) 
         if commands.is_managed_only:
             commands.warnings.append(f"{file.path} is not read: the managed policy allows only its own command hooks")
         else:
-            users.append(_Reader.of(file, commands))
+            users.append(_SettingsReader.of(file, commands))
     # Nothing in a user's file reaches a managed hook, and where both set a variable the managed value stands.
     policy = _surroundings(managed, Surroundings())
     everyones = _surroundings(users, policy)
@@ -64,7 +64,7 @@ def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) 
     return commands
 
 
-def _are_disabled(readers: list["_Reader"]) -> bool:
+def _are_disabled(readers: list["_SettingsReader"]) -> bool:
     """The last file that says so, either way, decides."""
     for reader in reversed(readers):
         if (is_off := reader.flag(_DISABLED)) is not None:
@@ -75,7 +75,7 @@ def _are_disabled(readers: list["_Reader"]) -> bool:
     return False
 
 
-def _surroundings(readers: list["_Reader"], around: Surroundings) -> Surroundings:
+def _surroundings(readers: list["_SettingsReader"], around: Surroundings) -> Surroundings:
     for reader in readers:
         around = reader.added_to(around)
     return around
@@ -107,7 +107,7 @@ def _plugin_root(path: Path) -> Path | None:
     return next((folder for folder in path.parents[:2] if os.path.isfile(folder / ".claude-plugin/plugin.json")), None)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """With an event given twice, JSON would keep the second list of hooks and silently lose the first."""
     table: dict[str, Any] = {}
     for key, value in pairs:
@@ -118,7 +118,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @dataclass
-class _Reader:
+class _SettingsReader:
     """Adds one file's handlers and warnings to `commands`."""
 
     file: SettingsFile
@@ -127,9 +127,9 @@ class _Reader:
     plugin_root: Path | None
 
     @classmethod
-    def of(cls, file: SettingsFile, commands: Commands) -> "_Reader":
+    def of(cls, file: SettingsFile, commands: Commands) -> "_SettingsReader":
         try:
-            settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_without_repeats)
+            settings = json.loads(read_text(file.path, str(file.path)), object_pairs_hook=_refuse_repeated_keys)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{file.path}: it is not valid JSON: {error}") from None
         return cls(file, commands, convert(settings, dict[str, Any], str(file.path)), _plugin_root(file.path))

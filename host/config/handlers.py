@@ -27,7 +27,7 @@ _DEFAULT_SECONDS = {"SessionEnd": 1.5, "MessageDisplay": 10, "UserPromptSubmit":
 _HARMLESS = ("statusMessage", "once")
 
 
-class Handler(msgspec.Struct, rename="camel"):
+class _HandlerFields(msgspec.Struct, rename="camel"):
     type: str
     command: str = ""
     args: list[str] | None = None
@@ -92,7 +92,7 @@ class Unsupported(Exception):
 
 def read_handler(blank: Command, event: str, fields: object, around: Surroundings, where: str) -> Command:
     """Fills in `blank`, which has what the file and the group say. Raises ConfigError or Unsupported."""
-    handler = convert(fields, Handler, where)
+    handler = convert(fields, _HandlerFields, where)
     if handler.type not in _TYPES:
         raise ConfigError(f"{where}: there is no `type` {handler.type!r}{suggest(handler.type, _TYPES)}")
     for key in _TYPES[handler.type]:
@@ -123,10 +123,10 @@ def read_handler(blank: Command, event: str, fields: object, around: Surrounding
 
 
 def ignored_keys(fields: Mapping[str, Any]) -> list[str]:
-    return [key for key in fields if key not in (*Handler.__struct_encode_fields__, *_HARMLESS)]
+    return [key for key in fields if key not in (*_HandlerFields.__struct_encode_fields__, *_HARMLESS)]
 
 
-def _request(common: Command, handler: Handler, around: Surroundings, where: str) -> Command:
+def _request(common: Command, handler: _HandlerFields, around: Surroundings, where: str) -> Command:
     try:
         parts = urlsplit(handler.url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

@@ -15,7 +15,7 @@ from hookfold.host.plugin_store.editing import Draft
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.installs import Install
 from hookfold.host.plugin_store.offer import offer_of
-from hookfold.host.plugin_store.origin import Origin, fetch
+from hookfold.host.plugin_store.origin import PluginOrigin, fetch
 from hookfold.host.plugin_store.setup import Setup
 from hookfold.host.plugin_store.storage import from_home, locked
 from hookfold.host.plugins.observers import only_observes
@@ -40,7 +40,7 @@ def propose_shipped(name: str) -> Proposal:
 
 
 @contextlib.contextmanager
-def propose(origin: Origin, replaces: Plugin | None = None) -> Iterator[Proposal]:
+def propose(origin: PluginOrigin, replaces: Plugin | None = None) -> Iterator[Proposal]:
     """The copy lasts as long as the block, unless it is committed."""
     limit = Setup.read().config.confinement("user").limits.source_kb
     with tempfile.TemporaryDirectory(prefix="hookfold-") as scratch:
@@ -130,16 +130,16 @@ def is_wanted_back(proposal: Proposal) -> bool:
     return pin is not None and pin.keys["sha256"].lower() == proposal.plugin.source.sha256()
 
 
-def origin_of_installed(plugin: Plugin) -> Origin | None:
+def origin_of_installed(plugin: Plugin) -> PluginOrigin | None:
     """Return where `add` fetched it from. The record beside the copy comes first, since only that has credentials."""
     with contextlib.suppress(LoadError):
         if (install := installs.install_at(plugin.listing.path)) is not None:
             return install.origin
     table = table_with("source", [table for table in plugin.tables if table.author == "user"])
-    return None if table is None else Origin.from_table(table.keys["source"])
+    return None if table is None else PluginOrigin.from_table(table.keys["source"])
 
 
-def note_source(plugin: Plugin, origin: Origin) -> None:
+def note_source(plugin: Plugin, origin: PluginOrigin) -> None:
     """Write the plugin's source into its table, if that has none."""
     if plugin.setting("source") is None:
         with locked():

@@ -21,7 +21,7 @@ from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import replace_file
 
 #: Takes a document, and what makes a table for it. It works alike on tomlkit's documents and on plain dicts.
-_Change = Callable[[Any, Callable[[], Any]], None]
+_Edit = Callable[[Any, Callable[[], Any]], None]
 
 _LISTS = ("user", "builtin")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -96,7 +96,7 @@ class Draft:
             if os.path.normpath(absolute(entry, self._path.parent)) == os.path.normpath(plugin)
         ]
 
-    def _apply(self, change: _Change) -> None:
+    def _apply(self, change: _Edit) -> None:
         """Which kind of table fits depends on how its neighbours are written, so each is tried and read back."""
         wanted = _meaning(self._text)
         change(wanted, dict)

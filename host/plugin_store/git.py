@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.tree import Allowance, is_gits
+from hookfold.host.plugin_store.tree import Allowance, is_git_metadata
 from hookfold.host.plugins.pin import MAX_MB
 from hookfold.protocol.text import clip
 
@@ -101,7 +101,7 @@ class _Repository:
             (mode, kind, blob, size), name = about.split(), Path(os.fsdecode(path))
             if name.is_absolute() or ".." in name.parts:
                 raise Rejected(f"{name} leads out of the source's folder")
-            if kind == b"blob" and not is_gits(name):
+            if kind == b"blob" and not is_git_metadata(name):
                 if not size.isdigit():
                     raise _GitFailed(f"it lacks the contents of {name}")
                 allowance.spend(name, int(size))

@@ -13,7 +13,7 @@ import msgspec
 
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.offer import Offer
-from hookfold.host.plugin_store.origin import Origin
+from hookfold.host.plugin_store.origin import PluginOrigin
 from hookfold.host.plugin_store.storage import data_folder, read_record, sync_tree, write_record
 from hookfold.host.plugins.observers import INSTALL_RECORD
 
@@ -21,7 +21,7 @@ from hookfold.host.plugins.observers import INSTALL_RECORD
 class Install(msgspec.Struct, frozen=True):
     """`offer` is what the user agreed to, whatever has become of the copy since."""
 
-    origin: Origin
+    origin: PluginOrigin
     commit: str | None
     offer: Offer
     #: What it was when it was sound. `plugins/observers.py` reads these if the copy is damaged.

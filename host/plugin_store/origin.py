@@ -14,7 +14,7 @@ from hookfold.host.plugin_store.storage import from_home
 from hookfold.host.plugin_store.tree import copy_tree, within
 
 
-class Origin(msgspec.Struct, frozen=True):
+class PluginOrigin(msgspec.Struct, frozen=True):
     """`location` is a URL, or an absolute path."""
 
     location: str
@@ -37,7 +37,7 @@ class Origin(msgspec.Struct, frozen=True):
         return {key: value for key, value in keys.items() if value}
 
     @classmethod
-    def from_table(cls, keys: object) -> "Origin":
+    def from_table(cls, keys: object) -> "PluginOrigin":
         source = msgspec.convert(keys, PluginSource)
         _check_subdir(source.subdir)
         return cls(os.path.expanduser(source.location), source.git, source.ref, source.subdir)
@@ -53,21 +53,21 @@ def _check_subdir(subdir: str | None) -> None:
         raise Rejected(f"--subdir {subdir} leads out of the source's folder")
 
 
-def origin_of(source: str, ref: str | None, subdir: str | None) -> Origin:
+def origin_of(source: str, ref: str | None, subdir: str | None) -> PluginOrigin:
     _check_subdir(subdir)
     path = absolute(source)
     if not os.path.lexists(path):
         if re.match("[^/]+:", source):
-            return Origin(source, True, ref, subdir)
+            return PluginOrigin(source, True, ref, subdir)
         raise Rejected(f"there is no folder or file at {git.without_credentials(source)}, and it is not a git URL")
     is_bare_repository = (path / "HEAD").is_file() and (path / "objects").is_dir()
     location = os.path.realpath(path) if ".." in path.parts else str(path)
     if location != location.encode(errors="replace").decode():
         raise Rejected(f"the path {location} is not UTF-8 text")
-    return Origin(location, is_bare_repository or ref is not None, ref, subdir)
+    return PluginOrigin(location, is_bare_repository or ref is not None, ref, subdir)
 
 
-def fetch(origin: Origin, scratch: Path) -> Copy:
+def fetch(origin: PluginOrigin, scratch: Path) -> Copy:
     """The copy keeps its source's name, which is the plugin's if it has no manifest."""
     subdir, commit = Path(origin.subdir or ""), None
     if origin.is_git:

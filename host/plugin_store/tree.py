@@ -26,14 +26,14 @@ class Allowance:
             raise Rejected(f"the source is over the limit of {_MAX_DEPTH} folders within one another")
 
 
-def is_gits(name: Path) -> bool:
+def is_git_metadata(name: Path) -> bool:
     return any(part.lower() == ".git" for part in name.parts)
 
 
 def within(root: Path, name: Path) -> Path:
     """Where it really leads. `root` has no links in it."""
     real = Path(os.path.realpath(root / name))
-    if not real.is_relative_to(root) or is_gits(real.relative_to(root)):
+    if not real.is_relative_to(root) or is_git_metadata(real.relative_to(root)):
         raise Rejected(f"{name} leads out of the source's folder")
     if not real.exists():
         raise Rejected(f"{name} leads to nothing in the source")
@@ -91,7 +91,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
     while folders:
         with os.scandir(root / (folder := folders.pop())) as found:
             for entry in found:
-                if not is_gits(name := folder / entry.name):
+                if not is_git_metadata(name := folder / entry.name):
                     yield name, within(root, name) if entry.is_symlink() else Path(entry)
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(name)

@@ -31,7 +31,7 @@ from hookfold.host.plugins.source import read_source
 from hookfold.protocol.limits import Limits
 
 
-class _Record(msgspec.Struct):
+class _TrustRecord(msgspec.Struct):
     """One repository's trust. A record with no `copy` gets one as soon as the project's files are found to match."""
 
     sha256: str
@@ -82,7 +82,7 @@ def project_state(root: Path) -> ProjectFile:
     with contextlib.suppress(OSError, LoadError, Rejected), locked():
         if _find_record(file) != (place, record):  # another process has mended or revoked it meanwhile
             return ProjectFile("trusted", file) if place.exists() else ProjectFile("untrusted", file)
-        return _keep(place, file, record.sha256)
+        return _copy_and_record(place, file, record.sha256)
     return as_it_is(file)
 
 
@@ -126,7 +126,7 @@ def grant(file: Path, sha256: str) -> None:
     """Trust the project's files, which must still have this hash."""
     with locked():
         *own, shared = records_of(file)
-        _keep(shared, file, sha256)
+        _copy_and_record(shared, file, sha256)
         for place in own:
             _forget(place)
 
@@ -165,10 +165,10 @@ def why_displaced(root: Path) -> list[str]:
     ]
 
 
-def _records() -> Iterator[_Record]:
+def _records() -> Iterator[_TrustRecord]:
     for place in _folder().glob("*.json"):
         with contextlib.suppress(LoadError):
-            if (record := read_record(place, _Record)) is not None:
+            if (record := read_record(place, _TrustRecord)) is not None:
                 yield record
 
 
@@ -176,9 +176,9 @@ def _folder() -> Path:
     return data_folder() / "trust"
 
 
-def _find_record(file: Path) -> tuple[Path, _Record | None]:
+def _find_record(file: Path) -> tuple[Path, _TrustRecord | None]:
     for place in records_of(file):
-        if (record := read_record(place, _Record)) is not None:
+        if (record := read_record(place, _TrustRecord)) is not None:
             break
     return place, record
 
@@ -191,7 +191,7 @@ def _matches(project: ProjectFile, sha256: str | None) -> bool:
         return False
 
 
-def _keep(place: Path, file: Path, sha256: str) -> ProjectFile:
+def _copy_and_record(place: Path, file: Path, sha256: str) -> ProjectFile:
     """Copy the project's files, and then make the record name that copy. Call this with the lock held."""
     copy = place.with_suffix("") / secrets.token_hex(6)
     kept = ProjectFile("trusted", file, copy)
@@ -209,7 +209,7 @@ def _keep(place: Path, file: Path, sha256: str) -> ProjectFile:
         if digest(as_it_is(file)) != sha256:
             raise Rejected("the project changed meanwhile; run `hookfold trust` again")
         shipped_names, root = [listed.name for listed in shipped], os.fsencode(file.parents[1])
-        record = _Record(sha256, copy.name, digest(kept), sorted(names), shipped_names, root)
+        record = _TrustRecord(sha256, copy.name, digest(kept), sorted(names), shipped_names, root)
         sync_tree(copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)

@@ -17,7 +17,7 @@ from hookfold.sandbox.analysis.inventory import HookUse
 INSTALL_RECORD = ".install.json"
 
 
-class _Recorded(msgspec.Struct):
+class _InstalledAs(msgspec.Struct):
     is_observer: bool = False
     declares_closed: bool = False
 
@@ -40,9 +40,9 @@ def _is_observer(hook: HookUse) -> bool:
     return not any(spec.refusal or spec.streams or spec.side_effect for spec in specs)
 
 
-def as_installed(path: Path) -> _Recorded:
+def as_installed(path: Path) -> _InstalledAs:
     """Return what the plugin at `path` was when it was installed. With no record that can be read, nothing is known."""
     try:
-        return msgspec.json.decode((path.parent / INSTALL_RECORD).read_bytes(), type=_Recorded)
+        return msgspec.json.decode((path.parent / INSTALL_RECORD).read_bytes(), type=_InstalledAs)
     except (OSError, msgspec.DecodeError):
-        return _Recorded()
+        return _InstalledAs()
