@@ -1,6 +1,11 @@
-"""`api.fs`. A path is judged once resolved, and then opened a part at a time without following any symlink."""
+"""Performs `api.fs` calls, so that a symlink cannot lead one out of its grant.
+
+A path is resolved, and then judged against the grant. It is then opened a part at a time, each relative to the folder
+before and without following any symlink. So a link that is swapped in after the check fails the call.
+"""
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -14,9 +19,12 @@ from hookfold.host.pool.loaded import LoadedPlugin
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _MAX_ENTRIES = 100_000
+#: Room for what encoding adds around a file's contents.
+_RESULT_OVERHEAD = 64
 
 
 def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+    """Check and perform the call `fs.<verb>`, and return its value. This blocks, so it runs in a thread."""
     writing = verb in ("write", "append")
     path = grants.path(plugin, e["path"], writing=writing)
     name = path.name or "."
@@ -24,7 +32,7 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
         with _opened_folder(path.parent, create=writing) as folder:
             match verb:
                 case "read":
-                    return _as_asked(_read(folder, name, plugin.limits.value_bytes - 64), name, e)
+                    return _as_asked(_read(folder, name, plugin.limits.value_bytes - _RESULT_OVERHEAD), name, e)
                 case "write":
                     _write(folder, name, e["text"].encode())
                 case "append":
@@ -33,18 +41,20 @@ def perform(grants: Grants, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) 
                         file.write(e["text"].encode())
                 case "list":
                     return _list(folder, name)
-                case _:
+                case _:  # stat or exists
                     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
                     return True if verb == "exists" else _describe(path, status)
     except OSError as error:
         if verb == "exists" and isinstance(error, FileNotFoundError | NotADirectoryError):
             return False
-        raise (Hindered if is_shortage(error) else type(error))(f"{error.strerror}: {e['path']!r}") from None
+        kind = Hindered if is_shortage(error) else type(error)
+        raise kind(f"{error.strerror}: {e['path']!r}") from None
     return None
 
 
 @contextlib.contextmanager
 def _opened_folder(path: Path, *, create: bool) -> Iterator[int]:
+    """Yield a descriptor of the folder at a resolved path. With `create`, make any part that is missing."""
     current = os.open("/", _FOLDER_FLAGS)
     try:
         for part in path.parts[1:]:
@@ -60,6 +70,7 @@ def _opened_folder(path: Path, *, create: bool) -> Iterator[int]:
 
 @contextlib.contextmanager
 def _regular_file(folder: int, name: str, flags: int, mode: str) -> Iterator[Any]:
+    """Open a file within a folder, and refuse anything else. A FIFO or a device could block for ever."""
     with open(name, mode, opener=lambda name, _: os.open(name, flags | _FILE_FLAGS, 0o666, dir_fd=folder)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise ApiFailure(f"{name!r} is not a regular file")
@@ -68,13 +79,15 @@ def _regular_file(folder: int, name: str, flags: int, mode: str) -> Iterator[Any
 
 def _read(folder: int, name: str, max_bytes: int) -> bytes:
     with _regular_file(folder, name, os.O_RDONLY, "rb") as file:
-        data: bytes = b"" if (too_large := os.fstat(file.fileno()).st_size > max_bytes) else file.read(max_bytes + 1)
-    if too_large or len(data) > max_bytes:
-        raise ApiFailure(f"{name!r} is over the limit value_mb")
-    return data
+        if os.fstat(file.fileno()).st_size <= max_bytes:
+            data: bytes = file.read(max_bytes + 1)
+            if len(data) <= max_bytes:  # it may have grown since
+                return data
+    raise ApiFailure(f"{name!r} is over the limit value_mb")
 
 
 def _as_asked(data: bytes, name: str, e: dict[str, Any]) -> str | bytes:
+    """Return a file's contents as bytes or as text, as the call's `binary` and `errors` ask."""
     if e.get("binary"):
         if e.get("errors"):
             raise ApiFailure("`errors` is for text, so leave it out with binary=True")
@@ -86,7 +99,10 @@ def _as_asked(data: bytes, name: str, e: dict[str, Any]) -> str | bytes:
 
 
 def _write(folder: int, name: str, data: bytes) -> None:
-    """A reader sees the old file or the new one, never a part. The file keeps its mode."""
+    """Replace a file whole, so that a reader sees the old one or the new one. The file keeps its mode.
+
+    This is done by hand because no library's atomic write works relative to a folder's descriptor.
+    """
     temporary = f".hookfold-{os.urandom(8).hex()}"
     try:
         with _regular_file(folder, temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, "wb") as file:
@@ -109,7 +125,7 @@ def _list(folder: int, name: str) -> list[str]:
     opened = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     try:
         with os.scandir(opened) as entries:
-            names = [entry.name for entry, _ in zip(entries, range(_MAX_ENTRIES + 1), strict=False)]
+            names = [entry.name for entry in itertools.islice(entries, _MAX_ENTRIES + 1)]
     finally:
         os.close(opened)
     if len(names) > _MAX_ENTRIES:
@@ -118,5 +134,5 @@ def _list(folder: int, name: str) -> list[str]:
 
 
 def _describe(path: Path, status: os.stat_result) -> dict[str, object]:
-    kind = "file" if stat.S_ISREG(status.st_mode) else "directory" if stat.S_ISDIR(status.st_mode) else "other"
+    kind = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}.get(stat.S_IFMT(status.st_mode), "other")
     return {"path": str(path), "kind": kind, "size": status.st_size, "mtime_ms": status.st_mtime * 1000}

@@ -19,6 +19,7 @@ _WHY_PROTECTED = "it holds configuration, a plugin, the census or stored data"
 
 
 def _missing_grant(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
+    """Return a refusal that gives the line which would allow the call, and the file in which it would count."""
     asked = getattr(plugin.grant.asked, key)
     line = f"{key} = {json.dumps([*asked, entry], ensure_ascii=False)}"
     if plugin.source.folder and asked == getattr(plugin.source.manifest.permissions, key):
@@ -27,11 +28,22 @@ def _missing_grant(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
 
 
 class Grants:
+    """The permission checks of `api` calls, one method for each kind of thing that a call can reach.
+
+    `Nouns` owns one for the host's life. It keeps nothing about any plugin, so a grant that a reload narrows applies
+    from the next call. Each check raises `Refused` if the call is not allowed.
+    """
+
     def __init__(self, services: Services) -> None:
-        self._cwd, self._protected, self._reach = services.cwd, services.protected, Reach(services.cwd)
+        self._cwd = services.cwd
+        self._protected = services.protected
+        self._reach = Reach(services.cwd)
 
     def _require(self, plugin: LoadedPlugin, key: str, wanted: str, entry: str | None = None) -> None:
-        """`entry` is how a grant would spell it. A bound comes first, since no wider grant would help."""
+        """Refuse unless the permission `key` covers `wanted`. `entry` is how a grant would spell it, if otherwise.
+
+        The bounds are checked first, since no wider grant would help a call that lies outside one.
+        """
         grant = plugin.grant
         for most, name in grant.bounds:
             if key in most and not any(self._reach.allows(key, limit, wanted) for limit in most[key]):
@@ -41,11 +53,11 @@ class Grants:
             raise _missing_grant(plugin, key, entry or wanted)
 
     def path(self, plugin: LoadedPlugin, given: str, *, writing: bool) -> Path:
-        """The resolved path. Whoever opens it must follow no symlink, in case one is swapped in meanwhile."""
+        """Check a path, and return it resolved. Whoever opens it must follow no symlink, in case one is swapped in."""
         if "\0" in given or len(given) > _MAX_PATH:
             raise ApiFailure(f"a path may hold no NUL, and at most {_MAX_PATH} characters")
         cwd = self._cwd
-        if "\ufffd" in given:
+        if "\ufffd" in given:  # the plugin may have been told of a folder whose name is not UTF-8
             given = from_text(given, (plugin.source.folder or cwd, cwd))
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
         if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
@@ -60,14 +72,17 @@ class Grants:
         return path
 
     def refuse_hard_link(self, path: Path, status: os.stat_result) -> None:
-        """To a protected file."""
-        for kept in self._protected() if status.st_nlink > 1 and not path.is_dir() else ():
+        """Refuse a write to this file if it is a hard link to one of hookfold's own."""
+        if status.st_nlink <= 1 or path.is_dir():
+            return
+        for kept in self._protected():
             with contextlib.suppress(OSError):
                 files = (file for _, file in itertools.islice(entries(kept), MAX_FILES) if file.is_file())
                 if any(os.path.samestat(status, file.stat()) for file in files):
                     raise Refused(f"no grant reaches {path}: under another name, {_WHY_PROTECTED}")
 
     def program(self, plugin: LoadedPlugin, argv: list[str]) -> str:
+        """Check the program that `argv` begins with, and return the path to run."""
         if not argv:
             raise ApiFailure("argv is empty")
         self._require(plugin, "run", argv[0])

@@ -1,4 +1,7 @@
-"""The cores of `api` calls, which the host performs under the caller's grant."""
+"""The cores of `api` calls: what the host does once a call has passed through every hook on it.
+
+A noun is the part of a call's name before the dot, such as `fs` in `fs.read`.
+"""
 
 import contextlib
 import inspect
@@ -28,12 +31,19 @@ _WRITES = ("fs.write", "fs.append")
 #: Nobody can tell whether one of these changes something.
 _REACH_OUTSIDE = ("process.run", "http.fetch")
 
+#: Holds one of a plugin's turns for as long as its block lasts.
 _TakeTurn = Callable[[anyio.CapacityLimiter], AbstractAsyncContextManager[None]]
 
 
 class Nouns:
+    """Performs `api` calls under their callers' grants, or hands them to the embedder's own cores.
+
+    The api server owns one for the host's life, so `api.store` and `api.state`, which are kept here, outlast a reload.
+    """
+
     def __init__(self, services: Services) -> None:
-        self._services, self._grants = services, Grants(services)
+        self._services = services
+        self._grants = Grants(services)
         self._store = Store(services.data_dir)
         self._state: MemoryState | LastingState = MemoryState()
         #: For each session that has come from another project, that one's root, under which its state is kept.
@@ -42,7 +52,8 @@ class Nouns:
             self._state = LastingState(services.data_dir, self._state_root)
 
     def _state_root(self, plugin: LoadedPlugin) -> Path:
-        if plugin.listed.listing.author == "project":  # it did not come along with the session
+        """Return the project under which this plugin's `api.state` is kept for the calling session."""
+        if plugin.listed.listing.author == "project":  # such a plugin stays with its project when a session moves
             return self._services.cwd
         return self.state_roots.get(calling_session.get() or "", self._services.cwd)
 
@@ -52,12 +63,17 @@ class Nouns:
         return [why for store in stores if (why := store.why_unusable())]
 
     def is_in_inventory(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> bool:
+        """Return whether the plugin's source shows this call and, for `env`, this variable's name."""
         inventory = plugin.inventory
         variables = {"env.get": inventory.env_reads, "env.set": inventory.env_writes}.get(method)
         return method in inventory.calls and (variables is None or e.get("name") in variables)
 
     def authorise(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> None:
-        """Raises Refused. The host's own cores make these checks as they act, and so leave no gap between."""
+        """Raise Refused unless the plugin's grant allows the call.
+
+        This is for calls that someone else performs, or nobody. The host's own file, process and HTTP cores make the
+        same checks as they act, which leaves no gap between check and use.
+        """
         grants = self._grants
         if method in ENGINE_CALLS:
             grants.engine_call(plugin, method)
@@ -71,7 +87,10 @@ class Nouns:
             grants.host(plugin, *web.host_and_port(e["url"]))
 
     async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: _TakeTurn) -> object:
-        """Gives the event's result. A call that takes descriptors runs within a `turn`."""
+        """Perform a call, and return its event's result. One that takes descriptors waits for a `turn` first.
+
+        In shadow, or in a host that may not act, a write or a notice is only logged.
+        """
         if (plugin.is_shadow or not self._services.may_act) and (method in _WRITES or spec_of(method).is_notice):
             self.authorise(plugin, method, e)
             what = f"{e['path']}, {len(e['text']):,} characters" if method in _WRITES else e.get("text") or ""
@@ -91,11 +110,13 @@ class Nouns:
             return {"value": await self._perform_own(plugin, method, e)}
 
     async def _perform_own(self, plugin: LoadedPlugin, method: str, e: dict[str, Any]) -> object:
+        """Perform a call for which the embedder has no core, and return its value."""
         services, grants = self._services, self._grants
         noun, _, verb = method.partition(".")
         timeout_ms = DEFAULT_TIMEOUT_MS if e.get("timeout_ms") is None else e["timeout_ms"]
         if noun in ("state", "store"):
-            return await (self._state if noun == "state" else self._store).perform(plugin, verb, e)
+            table = self._state if noun == "state" else self._store
+            return await table.perform(plugin, verb, e)
         if noun == "fs":
             return await in_thread(files.perform, grants, plugin, verb, e)
         if noun == "http":

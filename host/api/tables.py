@@ -1,7 +1,10 @@
 """`api.store` and `api.state`: each plugin's own keys and values, on disk or for the host's life.
 
-One rule (`_apply`) serves three kinds of rows. `Store` is on disk for good. `MemoryState` is in memory, for an embedder.
-`LastingState` takes its place behind a CLI, where a session outlives any one host.
+`_apply` holds the verbs and the quota, and works on any `_Rows`. Three classes supply those:
+
+- `Store` is `api.store`, which is on disk for good.
+- `MemoryState` is `api.state` for an embedder, and ends with the host.
+- `LastingState` is `api.state` behind a CLI, where a session outlives any one host.
 """
 
 import contextlib
@@ -44,6 +47,8 @@ _STATE_SCHEMA = (
 
 
 class _Rows(Protocol):
+    """One plugin's encoded values. `used` is the bytes that they count for; set it before `put`, which may save it."""
+
     used: int
 
     def get(self, key: str) -> bytes | None: ...
@@ -52,9 +57,11 @@ class _Rows(Protocol):
 
 
 def _apply(rows: _Rows, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
+    """Perform `get`, `set`, `incr`, `delete` or `keys` on a plugin's rows, and return the call's value."""
     if verb == "keys":
         return rows.keys()
-    if len(key := e["key"]) > _MAX_KEY:
+    key = e["key"]
+    if len(key) > _MAX_KEY:
         raise ApiFailure(f"a key is over the limit of {_MAX_KEY} characters")
     old = rows.get(key)
     if verb == "get":
@@ -67,8 +74,9 @@ def _apply(rows: _Rows, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> o
         answer, new = pack(count + (1 if e.get("by") is None else e["by"]), MB)
     elif verb == "set":
         new = encode(e["value"])
-    else:
-        answer, new = old is not None, None
+    else:  # delete
+        answer = old is not None
+        new = None
     growth = _size(key, new) - _size(key, old)
     if growth > 0 and rows.used + growth > plugin.limits.store_mb * MB:
         raise ApiFailure(f"over the limit store_mb of {plugin.limits.store_mb} MB")
@@ -100,6 +108,8 @@ class _MemoryRows:
 
 
 class MemoryState:
+    """`api.state` in memory. It goes by a plugin's name, so it outlasts a reload."""
+
     def __init__(self) -> None:
         self._rows: dict[str, _MemoryRows] = defaultdict(_MemoryRows)
 
@@ -111,9 +121,13 @@ class MemoryState:
 
 
 class _StoredRows:
+    """One plugin's rows in SQLite, for the length of one transaction."""
+
     def __init__(self, database: sqlite3.Connection, plugin: str) -> None:
-        self._run, self._plugin = database.execute, plugin
-        self.used = (self._run("SELECT bytes FROM usage WHERE plugin = ?", (plugin,)).fetchone() or (0,))[0]
+        self._run = database.execute
+        self._plugin = plugin
+        usage = self._run("SELECT bytes FROM usage WHERE plugin = ?", (plugin,)).fetchone()
+        self.used: int = usage[0] if usage else 0
 
     def get(self, key: str) -> bytes | None:
         row = self._run("SELECT value FROM entries WHERE plugin = ? AND key = ?", (self._plugin, key)).fetchone()
@@ -147,18 +161,24 @@ class Store:
     Each call is one transaction, in a thread. The file is made at the first call, and closed with the host.
     """
 
-    _name, _file_name, _version, _schema = "store", FILE_NAME, VERSION, _SCHEMA
+    _name = "store"
+    _file_name = FILE_NAME
+    _version = VERSION
+    _schema = _SCHEMA
 
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / self._file_name
         self._database: sqlite3.Connection | None = None
-        self._lock = threading.Lock()  # a call that was abandoned at its deadline has given up its turn, but not this
+        # Calls queue for `_turn`. One that is abandoned at its deadline gives that up while its thread still runs,
+        # so the connection needs a lock as well.
+        self._lock = threading.Lock()
         self._turn = anyio.CapacityLimiter(1)
 
     async def perform(self, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         return await in_thread(self._transact, self._owner(plugin), plugin, verb, e, limiter=self._turn)
 
     def why_unusable(self) -> str | None:
+        """Return what is wrong with the file and what to do about it, or None if it is sound or absent."""
         if not os.path.lexists(self._path):
             return None
         try:
@@ -170,24 +190,29 @@ class Store:
         return None if verdict == "ok" else f"the {self._name} at {self._path} cannot be used: {verdict}; {remedy}"
 
     def _owner(self, plugin: LoadedPlugin) -> str:
+        """Return the name under which this plugin's rows are kept."""
         return plugin.name
 
     def _transact(self, owner: str, plugin: LoadedPlugin, verb: str, e: dict[str, Any]) -> object:
         with self._lock:
             try:
-                database = self._database = self._database or self._open()
-                with database:
-                    return _apply(self._begin(database, owner, verb), plugin, verb, e)
+                if self._database is None:
+                    self._database = self._open()
+                with self._database:
+                    return _apply(self._begin(self._database, owner, verb), plugin, verb, e)
             except sqlite3.Error as error:
                 raise ApiFailure(f"the {self._name} at {self._path} cannot be used: {error}") from None
 
     def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
+        """Begin a transaction. One that writes takes the lock first, so that no other host's `incr` is lost."""
         database.execute("BEGIN" if verb in ("get", "keys") else "BEGIN IMMEDIATE")
         return _StoredRows(database, plugin)
 
     def _open(self) -> sqlite3.Connection:
+        """Open the file, and create it and its tables if they are missing. A newer version's file is refused."""
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):  # closing a file that SQLite has open would drop its locks
+        # Create it private. Never open one that exists: to close that would drop the locks that SQLite holds on it.
+        with contextlib.suppress(FileExistsError):
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         database = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
@@ -214,7 +239,10 @@ class Store:
 class LastingState(Store):
     """`api.state` behind a CLI. Each project has its own, and a key goes 30 days after it was last written."""
 
-    _name, _file_name, _version, _schema = "state", STATE_FILE_NAME, STATE_VERSION, _STATE_SCHEMA
+    _name = "state"
+    _file_name = STATE_FILE_NAME
+    _version = STATE_VERSION
+    _schema = _STATE_SCHEMA
 
     def __init__(self, data_dir: Path, root: Callable[[LoadedPlugin], Path]) -> None:
         super().__init__(data_dir)
@@ -224,6 +252,7 @@ class LastingState(Store):
         return f"{hashlib.sha256(os.fsencode(self._root(plugin))).hexdigest()[:32]}/{plugin.name}"
 
     def _begin(self, database: sqlite3.Connection, plugin: str, verb: str) -> _Rows:
+        """Begin a transaction, and first delete every plugin's expired keys."""
         database.execute("BEGIN IMMEDIATE")
         expired = database.execute("SELECT plugin, key FROM writes WHERE time < ?", (time.time() - STATE_SECONDS,))
         for owner, key in expired.fetchall():
@@ -234,7 +263,7 @@ class LastingState(Store):
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """When two hosts make the switch at once, SQLite tells one that it is busy without waiting."""
+    """Switch to WAL mode, with retries: if two hosts switch at once, SQLite fails one without waiting."""
     for attempts_left in reversed(range(100)):
         try:
             database.execute("PRAGMA journal_mode = WAL")

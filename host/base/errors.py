@@ -2,7 +2,7 @@
 
 
 class HookfoldError(Exception):
-    """The base of all of these."""
+    """The base of hookfold's own errors."""
 
 
 class LoadError(HookfoldError):
@@ -30,4 +30,4 @@ class HostClosed(HookfoldError, RuntimeError):
 
 
 class NotAnAnswer(TypeError):
-    """`ask` gave text, which is true whatever it says."""
+    """The embedder's `ask` returned text in place of a bool. Even "no" would count as true, so it is refused."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import within the block into advice to install this extra of hookfold's."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -11,26 +11,27 @@ from hookfold.host.base.plainly import mended_text
 
 
 def as_text(path: Path | str) -> str:
-    """Each byte that is not UTF-8 becomes U+FFFD, so that a hook can put the path in an event or a result."""
+    """Return a path as text that a hook can put in an event or a result. Each byte that is not UTF-8 becomes U+FFFD."""
     return mended_text(str(path))
 
 
 def from_text(path: str, folders: Iterable[Path]) -> str:
-    """Undoes `as_text`, for a path that begins with one of the folders."""
+    """Undo `as_text` for a path that begins with one of these folders. Any other path is returned as it is."""
     for folder in folders:
-        if f"{path}/".startswith(f"{(text := as_text(folder))}/"):
+        text = as_text(folder)
+        if f"{path}/".startswith(f"{text}/"):
             return f"{folder}{path.removeprefix(text)}"
     return path
 
 
 def agents_folder(root: Path, given: Any) -> str:
-    """It need not exist: an agent can delete the folder that it is in."""
+    """Return the folder that the agent says it is in. It need not exist, since an agent can delete it."""
     expect("cwd", given, str | os.PathLike, "a path")
     expect_path("cwd", given, InvalidEvent)
     return os.path.realpath(Path(root, given))
 
 
 def home_folder() -> Path:
-    """A user who has none gets `/`, as at a login."""
+    """Return the user's home folder. A user who has none gets `/`, as at a login."""
     home = os.path.expanduser("~")
     return Path(os.path.realpath(home) if os.path.isabs(home) else "/")

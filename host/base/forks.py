@@ -1,4 +1,8 @@
-"""An embedder may fork. The child gets a copy of the host, which must not touch what is the parent's."""
+"""Keeps a forked copy of the embedder's process from harming the host in its parent.
+
+An embedder may call `os.fork`, as `multiprocessing` does. The child then has a copy of every descriptor and object of
+the host, but none of its threads. It must neither hold those descriptors open nor run the host's clean-up.
+"""
 
 import contextlib
 import os
@@ -9,7 +13,11 @@ _private: set[int] = set()
 
 @contextlib.contextmanager
 def kept_from_children(descriptor: int) -> Iterator[None]:
-    """A child's copy would hold a lock, or keep a pipe from ending. Leave this before closing the descriptor."""
+    """Within the block, a forked child gets /dev/null in place of this descriptor.
+
+    The child's copy would otherwise hold a lock, or keep a pipe from ending. Leave the block before closing the
+    descriptor, since its number may then be reused.
+    """
     _private.add(descriptor)
     try:
         yield
@@ -18,7 +26,10 @@ def kept_from_children(descriptor: int) -> Iterator[None]:
 
 
 def abandon(unfinished: object) -> None:
-    """In a child: keep something for ever, even through shutdown, since its clean-up needs the parent's threads."""
+    """Leak an object, so that it is not finalised even at shutdown.
+
+    A forked child does this with whatever needs the parent's threads to clean up.
+    """
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(unfinished))
@@ -26,7 +37,7 @@ def abandon(unfinished: object) -> None:
 
 @contextlib.contextmanager
 def exits_of_this_process() -> Iterator[contextlib.ExitStack]:
-    """A child that leaves the block runs none of them."""
+    """Yield an ExitStack whose exits run only in this process, and never in a forked child."""
     owner = os.getpid()
     with contextlib.ExitStack() as exits:
         try:
@@ -37,7 +48,7 @@ def exits_of_this_process() -> Iterator[contextlib.ExitStack]:
 
 
 def _in_child() -> None:
-    """Each number stays taken, because the child's copies of their owners may yet close them."""
+    """Point each private descriptor at /dev/null. Closing it would free a number that its owner may yet close."""
     if _private:
         null = os.open(os.devnull, os.O_RDWR)
         while _private:

@@ -1,4 +1,7 @@
-"""The few things on the path of every dispatch that are cheaper done natively than through anyio."""
+"""The few operations on the path of every dispatch that are cheaper done natively than through anyio.
+
+`Loop` lists them, and there is one implementation for trio and one for asyncio. All else in the host uses anyio.
+"""
 
 import socket
 from collections.abc import Awaitable, Callable
@@ -10,13 +13,18 @@ import sniffio
 
 
 class Waker(Protocol):
-    """Wakes the one task that waits on it, if any. The waiter tests its own condition in a loop."""
+    """Wakes the one task that waits on it.
+
+    A wake with no waiter is lost, so the waiter tests its own condition in a loop.
+    """
 
     def wait(self) -> Awaitable[object]: ...
     def wake(self) -> None: ...
 
 
 class Loop(Protocol):
+    """The event loop that a host runs on."""
+
     def waker(self) -> Waker: ...
 
     def cancel_scope(self) -> anyio.CancelScope: ...
@@ -25,7 +33,7 @@ class Loop(Protocol):
         """Let anyio find the loop from this context even outside a task, where `on_readable` may run."""
 
     async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
-        """Call `on_readable` whenever the pipe is, until cancelled."""
+        """Call `on_readable` whenever the pipe has something to read, until cancelled."""
 
 
 def running_loop() -> Loop:
@@ -47,7 +55,7 @@ class _TrioLoop:
         return _TrioWaker(self.lowlevel)
 
     def identify_in(self, context: Context) -> None:
-        pass
+        """Do nothing: under trio, `on_readable` always runs within a task."""
 
     async def pump(self, pipe: socket.socket, on_readable: Callable[[], None]) -> NoReturn:
         descriptor = pipe.fileno()
@@ -57,10 +65,13 @@ class _TrioLoop:
 
 
 class _TrioWaker:
+    """A `Waker` that parks and reschedules its task through trio's low-level API."""
+
     __slots__ = ("_lowlevel", "_task")
 
     def __init__(self, lowlevel: Any) -> None:
-        self._lowlevel, self._task = lowlevel, None
+        self._lowlevel = lowlevel
+        self._task: object = None
 
     def wait(self) -> Awaitable[object]:
         self._task = self._lowlevel.current_task()
@@ -68,6 +79,7 @@ class _TrioWaker:
         return waiting
 
     def _abort(self, _: object) -> object:
+        """Let trio cancel the wait."""
         self._task = None
         return self._lowlevel.Abort.SUCCEEDED
 
@@ -103,6 +115,8 @@ class _AsyncioLoop:
 
 
 class _AsyncioWaker:
+    """A `Waker` that makes a future for each wait."""
+
     __slots__ = ("_create", "_future")
 
     def __init__(self, create: Callable[[], Any]) -> None:

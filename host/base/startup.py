@@ -1,4 +1,4 @@
-"""What hookfold needs of the process that it finds itself in."""
+"""Reads what hookfold needs from the process that it runs in, to start other processes like it."""
 
 import os
 import sys
@@ -8,7 +8,10 @@ _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 def working_folder() -> Path:
-    """If it has been deleted, the path that it had: any other folder would change what relative grants reach."""
+    """Return the working folder, or the path that it had if it has been deleted.
+
+    To fall back on any other folder would change what relative grants reach.
+    """
     try:
         return Path.cwd()
     except FileNotFoundError:
@@ -16,7 +19,7 @@ def working_folder() -> Path:
 
 
 def python_environment() -> dict[str, str]:
-    """The least in which this interpreter starts again, from any folder."""
+    """Return the fewest environment variables with which this interpreter starts again, from any folder."""
     paths = {name: value.split(os.pathsep) for name in _LIBRARY_PATHS if (value := os.environ.get(name))}
     environment = {name: os.pathsep.join(map(_from_anywhere, entries)) for name, entries in paths.items()}
     if os.environ.get("PYTHONHOME") and not sys.flags.ignore_environment:  # the variable may have changed since
@@ -25,11 +28,13 @@ def python_environment() -> dict[str, str]:
 
 
 def zone_environment() -> dict[str, str]:
-    """What gives a process in another folder this one's time zone."""
+    """Return the environment variables that give a process in another folder this one's time zone."""
     zone = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
-    return zone | ({"TZDIR": _from_anywhere(folder)} if (folder := os.environ.get("TZDIR")) else {})
+    if folder := os.environ.get("TZDIR"):
+        zone["TZDIR"] = _from_anywhere(folder)
+    return zone
 
 
 def _from_anywhere(folder: str) -> str:
-    """The dynamic loader itself expands `$ORIGIN` and its like."""
+    """Make a folder absolute, unless it begins with `$ORIGIN` or its like, which the dynamic loader expands."""
     return folder if folder.startswith(("$", "@")) else str(working_folder() / folder)

@@ -1,3 +1,3 @@
-"""Asking the installed metadata for it would take longer than opening a host should."""
+"""hookfold's version, as a constant. To ask the installed metadata would slow the opening of every host."""
 
 VERSION = "0.3.0"

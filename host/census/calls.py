@@ -1,4 +1,4 @@
-"""Picks out the records that only later ones can tell apart: of refused calls, and of unfinished ones."""
+"""Picks out the census records of refused calls and of unfinished ones. Only later records can tell which those are."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,12 +9,18 @@ _MAX_HELD = 10_000
 
 
 class Refusals:
-    """One record for each refusal. A step of the tool path is held back, in case its call's record says the same."""
+    """Picks one record for each refusal.
+
+    When a step of the tool path refuses, the step and its `tool.call` both get a record that says so. So a step's
+    record is held back until its call's has come, and is dropped if that one was refused too.
+    """
 
     def __init__(self) -> None:
+        #: The refused steps, by their run and the id of their call.
         self._held: dict[tuple[str, str | None], list[RowAndLine]] = {}
 
     def among(self, records: Iterable[RowAndLine], *, is_final: bool) -> Iterator[RowAndLine]:
+        """Yield the refusals among these records. Unless `is_final`, held steps wait for the next call."""
         for row, line in records:
             if row.kind == "close":
                 for key in [key for key in self._held if key[0] == row.run]:
@@ -25,7 +31,8 @@ class Refusals:
             yield from self._held.pop(next(iter(self._held)))
 
     def _take(self, row: CensusRow, line: bytes) -> Iterator[RowAndLine]:
-        steps, event = self._held.pop((row.run, row.dispatch), []), row.event or ""
+        steps = self._held.pop((row.run, row.dispatch), [])
+        event = row.event or ""
         if not (row.refused and event == "tool.call"):
             yield from steps
         if row.refused and row.parent and (event == "tool.check" or event.startswith("classic.")):
@@ -37,7 +44,7 @@ class Refusals:
 
 
 def unfinished(records: Iterable[RowAndLine]) -> Iterator[RowAndLine]:
-    """The last `waiting` of each dispatch that has no record of its end."""
+    """Yield the last `waiting` record of each dispatch that has no record of its end."""
     waiting: dict[tuple[str, str | None], RowAndLine] = {}
     for row, line in records:
         if row.kind == "waiting":

@@ -22,18 +22,25 @@ class _Verdicts:
     passed_a_retry: bool = False
 
     def take(self, settle: CensusRow) -> None:
+        """Count one settle of one of the guard's hooks."""
         if settle.hook in self.refusals:
             self.passed_a_retry = settle.outcome == "passed"
         self.refusals[settle.hook] = self.refusals.get(settle.hook, True) and settle.refused
 
 
 class Expectation:
-    """That a plugin's verdict stood whenever an action went ahead. A call that its matcher passes over is exempt."""
+    """Checks one `--expect` of `census check`: that a plugin's verdict stood whenever an action went ahead.
+
+    The command makes one for each plugin and event, and shows it every record in order. A dispatch's settles come
+    before its own record, so they are gathered by dispatch and judged when that record comes. A call that the hook's
+    matcher passes over is exempt. A command hook goes by its settings file's name, and is judged at its settle.
+    """
 
     def __init__(self, plugin: str, event: str) -> None:
-        self.plugin, self.event = plugin, event
+        self.plugin = plugin
+        self.event = event
         self.was_seen = False
-        #: What the last record adds to the times that it held.
+        #: What the last record adds to the count of guarded dispatches: 1, 0, or -1 to take one back.
         self.just_held = 0
         #: By run and dispatch, for those whose record is still to come.
         self._settled: dict[tuple[str, str | None], _Verdicts] = {}
@@ -43,9 +50,11 @@ class Expectation:
         self._shadowed_runs: set[str] = set()
 
     def take(self, row: CensusRow) -> Iterator[str]:
+        """Read the next record, and yield a message if it shows that an action went unguarded."""
         self.just_held = 0
         self._cut_at.setdefault(row.run, row.time if row.seq > 1 else None)
-        is_own, key = row.plugin == self.plugin, (row.run, row.dispatch)
+        is_own = row.plugin == self.plugin
+        key = row.run, row.dispatch
         if is_own and row.shadow:
             self._shadowed_runs.add(row.run)
         elif is_own and row.kind == "load":
@@ -64,13 +73,18 @@ class Expectation:
             yield from self._take_dispatch(row)
 
     def never_seen(self) -> str:
+        """Return the message for a census in which the plugin never had a hook on the event."""
         shadow = ", except in shadow" if self._shadowed_runs else ""
         return f"unguarded: the census has no sign that {self.plugin} ever had a hook on {self.event}{shadow}"
 
     def _take_settle(self, row: CensusRow) -> Iterator[str]:
         self.was_seen = True
         failed = row.failed_open or row.outcome in ("skipped", "kept", "expired")
-        why = f"it settled {row.outcome}: {row.reason}" if failed else "bypassed" if row.kind == "bypass" else None
+        why = None
+        if failed:
+            why = f"it settled {row.outcome}: {row.reason}"
+        elif row.kind == "bypass":
+            why = "bypassed"
         if not is_of_a_command(row):
             verdicts = self._settled.setdefault((row.run, row.dispatch), _Verdicts())
             verdicts.failure = verdicts.failure or why
@@ -83,7 +97,8 @@ class Expectation:
                 self._refused_by_command.add((row.run, row.dispatch))
 
     def _take_dispatch(self, row: CensusRow) -> Iterator[str]:
-        spec, verdicts = spec_of(self.event), self._settled.pop((row.run, row.dispatch), None)
+        spec = spec_of(self.event)
+        verdicts = self._settled.pop((row.run, row.dispatch), None)
         why = self._why_no_verdict(row, verdicts)
         is_allowed = not (row.refused or row.error)
         # Where core only decides, what the event guards goes ahead unless it is refused.
@@ -96,13 +111,19 @@ class Expectation:
             self.just_held = 1
 
     def _was_overridden(self, row: CensusRow, verdicts: _Verdicts | None) -> bool:
+        """Return whether the plugin refused, in a dispatch that was allowed all the same."""
         if verdicts is not None and any(verdicts.refusals.values()):
             return True
         return self.plugin in row.overridden and not (verdicts and verdicts.passed_a_retry)
 
     def _selects(self, pattern: str) -> bool:
+        """Return whether a hook with this pattern hears the expected event."""
+        if pattern == self.event:
+            return True
+        if self.event not in CATALOGUE:
+            return False
         is_named = fnmatch.fnmatchcase(self.event, pattern.removeprefix("!"))
-        return pattern == self.event or (self.event in CATALOGUE and is_named != pattern.startswith("!"))
+        return not is_named if pattern.startswith("!") else is_named
 
     def _unguarded(self, row: CensusRow, why: str) -> str:
         call = " ".join(filter(None, (row.event, row.tool, row.tool_use_id)))
@@ -111,13 +132,16 @@ class Expectation:
         return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} {what}"
 
     def _why_no_verdict(self, row: CensusRow, verdicts: _Verdicts | None) -> str | None:
+        """Return why the plugin did not judge this dispatch, or None if it did or did not have to."""
         reasons = [link.reason for link in row.not_run if link.plugin == self.plugin]
         self.was_seen |= bool(reasons)
-        if why := next((why for why in reasons if why != MISSED), verdicts.failure if verdicts else None):
+        failure = verdicts.failure if verdicts else None
+        if why := next((reason for reason in reasons if reason != MISSED), failure):
             return why
         if verdicts or reasons:
             return None
         if row.run in self._shadowed_runs:
             return "it is in shadow"
-        cut_at, began = self._cut_at[row.run], row.time - timedelta(milliseconds=row.total_ms)
+        cut_at = self._cut_at[row.run]
+        began = row.time - timedelta(milliseconds=row.total_ms)
         return None if cut_at is not None and began <= cut_at else "it has no hook on this event"

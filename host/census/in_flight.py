@@ -10,17 +10,24 @@ WAITING_SECONDS = 0.25
 
 
 class TimedDispatch(Protocol):
+    """A dispatch that is under way. `began` is by `perf_counter`, and `note_waiting` writes its `waiting` record."""
+
     began: float
 
     def note_waiting(self) -> None: ...
 
 
 class InFlight:
-    """One task watches them all, and only while there are any: a timer for each would cost more than its record."""
+    """The dispatches of one host that are under way, and have no `waiting` record yet.
+
+    One task watches them all, and only while there are any: a timer for each would cost more than its record. A
+    dispatch that ends in time takes itself out of `flights`.
+    """
 
     def __init__(self, spawn: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
-        self._spawn, self._is_watched = spawn, False
-        #: Oldest first.
+        self._spawn = spawn
+        self._is_watched = False
+        #: An ordered set, oldest first.
         self.flights: dict[TimedDispatch, None] = {}
 
     def add(self, flight: TimedDispatch) -> None:
@@ -37,7 +44,10 @@ class InFlight:
         self._is_watched = False
 
     def _note_overdue(self) -> float | None:
-        """Gives the seconds until the next is due. It is apart from `_watch`, so that no flight is held in a sleep."""
+        """Have each overdue dispatch noted. Return the seconds until the next is due, if there is one.
+
+        This is apart from `_watch` so that no local variable keeps a dispatch alive through the sleep.
+        """
         while self.flights:
             oldest = next(iter(self.flights))
             if (left := oldest.began + WAITING_SECONDS - perf_counter()) > 0:

@@ -1,4 +1,9 @@
-"""Finds records that were edited, removed or inserted, and runs that cannot show that none was."""
+"""Finds census records that were edited, removed or inserted, and runs that cannot show that none was.
+
+Within a run, `seq` counts up from 1, which shows gaps and repeats, and the hashes of `chain.py` show edits. A run may
+be spread over several censuses, or be in two at once, one of them with contents and so with other hashes. So each run
+is followed separately through each census that has it.
+"""
 
 import os
 import re
@@ -19,7 +24,7 @@ _START_SLACK_SECONDS = 2
 
 @dataclass(slots=True)
 class _RunProgress:
-    """One run in one census. Each is checked by itself, since a census with contents has other hashes."""
+    """How far one run has been checked in one census: the last `seq`, and the file that it was in."""
 
     seq: int
     file: str
@@ -31,16 +36,20 @@ class _RunProgress:
 
 @dataclass(slots=True)
 class _CheckedRun:
+    """What is known so far of one run, across all censuses."""
+
     is_alive: bool
     last_time: datetime
     last_place: tuple[str, int] = ("", 0)
+    #: Whether its records have hashes. None until one shows which.
     is_chained: bool | None = None
+    #: The `seq` of its `close` record.
     closed_at: int | None = None
     progress: dict[CensusReader, _RunProgress] = field(default_factory=dict)
 
 
 def _is_alive(first: CensusRow) -> bool:
-    """Whether the process that wrote it runs on this machine, and not a later one with its pid."""
+    """Return whether the process that wrote this record runs on this machine, and not a later one with its pid."""
     if first.kind == "open" and first.hostname != os.uname().nodename:
         return False
     if not (found := _ENDS_IN_PID.fullmatch(first.run)):
@@ -54,22 +63,29 @@ def _is_alive(first: CensusRow) -> bool:
 
 
 class Integrity:
-    """Takes every record that `census` reads, copies too."""
+    """Checks the numbering and the hashes of the records that a `Merged` reads.
+
+    `census check` makes one, gives `take` every record as it is read, copies too, and asks `unproven` at the end.
+    """
 
     def __init__(self, census: Merged, *, is_strict: bool) -> None:
-        self._census, self._is_strict = census, is_strict
+        self._census = census
+        self._is_strict = is_strict
         self.runs: dict[str, _CheckedRun] = {}
 
     def take(self, row: CensusRow, line: bytes) -> Iterator[str]:
+        """Check the record that was just read, and yield a message for each problem."""
         reader = self._census.reader
         if (run := self.runs.get(row.run)) is None:
             # Asked now, since a host may close between the end of the reading and the report.
             run = self.runs[row.run] = _CheckedRun(_is_alive(row), row.time)
-        run.last_time, run.last_place = row.time, (reader.file_name, reader.line_number)
+        run.last_time = row.time
+        run.last_place = reader.file_name, reader.line_number
         for kind, what in self._problems(run, row, line):
             yield f"{kind}: {reader.file_name}, line {reader.line_number}: in run {row.run}, {what}"
 
     def _problems(self, run: _CheckedRun, row: CensusRow, line: bytes) -> Iterator[tuple[str, str]]:
+        """Move the run on by one record, and yield the kind and the description of each problem."""
         reader = self._census.reader
         if run.closed_at is not None and row.seq > run.closed_at:
             yield "tampered", f"record {row.seq} comes after the run's close"
@@ -84,13 +100,13 @@ class Integrity:
             yield "gap", f"{missing} missing"
             previous = []
         body, found = chain.split(line)
-        if row.kind == "lost" and found is None:
+        if row.kind == "lost" and found is None:  # the writer's own report, which stands outside the chain
             if not self._census.is_copy:
                 yield "gap", f"from record {row.seq}: {row.msg}"
             run.progress[reader] = _RunProgress(row.seq + max(row.count - 1, 0), reader.file_name)
             return
         unsealed = own.unsealed if own else 0
-        if found is None and row.kind == "settle" and run.is_chained is not False:
+        if found is None and row.kind == "settle" and run.is_chained is not False:  # a later hash covers it
             digests = [digest.after(body + b"\n") for digest in previous]
             run.progress[reader] = _RunProgress(row.seq, reader.file_name, digests, unsealed + 1)
             return
@@ -109,22 +125,23 @@ class Integrity:
     def _before(
         self, run: _CheckedRun, own: _RunProgress | None, row: CensusRow
     ) -> tuple[int, list[chain.PartialHash]]:
-        """The last `seq` that is accounted for, and the hashes that this record may follow, if they are known."""
-        reader, spans = self._census.reader, self._census.spans.get(row.run, {})
+        """Return the last `seq` that is accounted for, and the hashes that this record may follow, if known."""
+        reader = self._census.reader
+        spans = self._census.spans.get(row.run, {})
         if row.seq == 1:
             return 0, [chain.PartialHash(b"")]
         if own is not None and (own.seq == row.seq - 1 or own.file == reader.file_name):
             return own.seq, own.digests
-        if not run.progress:
-            return row.seq - 1 if any(one.is_truncated for one in (reader, *spans)) else 0, []
+        if not run.progress:  # the run's start is missing, which is no gap if rotation may have dropped it
+            was_rotated = any(one.is_truncated for one in (reader, *spans))
+            return (row.seq - 1 if was_rotated else 0), []
         # A census that goes on past this record is a copy or a twin with contents, and not the part before it.
         ended = [run.progress.get(one) for one, (_, last) in spans.items() if last == row.seq - 1]
-        return max(progress.seq for progress in run.progress.values()), [
-            digest for one in ended if one for digest in one.digests
-        ]
+        digests = [digest for progress in ended if progress for digest in progress.digests]
+        return max(progress.seq for progress in run.progress.values()), digests
 
     def unproven(self, since: datetime | None) -> Iterator[str]:
-        """The runs from which records could have been taken without a trace."""
+        """Yield a message for each run from which records could have been taken without a trace."""
         for name, run in self.runs.items():
             if since is None or run.last_time >= since:
                 place = "{}, line {}".format(*run.last_place)

@@ -30,6 +30,12 @@ _decode_lines = msgspec.json.Decoder().decode_lines
 
 
 class Census:
+    """The record of one run, which is one host from its opening to its close.
+
+    The host owns it. It numbers and hashes each record on the loop, calls the listeners there, and leaves the disk to
+    its writers' threads. After `close`, it writes nothing.
+    """
+
     def __init__(self) -> None:
         #: It ends in the pid, so that a live host can be told from a dead one after its `open` is rotated away.
         self.run = f"{os.urandom(6).hex()}{os.getpid():06x}"
@@ -37,38 +43,33 @@ class Census:
         self.seq = 0
         self.writers: list[Writer] = []
         self.listeners: list[OnCensus] = []
-        #: Whether anyone gets events and results, and whether the listeners do.
-        self.wants_contents = self.tells_contents = False
+        #: Whether any writer or listener gets events and results.
+        self.wants_contents = False
+        #: Whether the listeners do.
+        self.tells_contents = False
         self.keeps_reasons = True
-        self._bare, self._full, self._is_closed = HashChain(), HashChain(), False
+        self._bare_chain = HashChain()
+        self._full_chain = HashChain()
+        self._is_closed = False
         #: The bytes of all its records so far.
         self.size = 0
 
     def note(self, kind: str, msg: str, **fields: Any) -> None:
+        """Write one record of a rarer kind, with its text clipped. One that is a warning goes to `logging` too."""
         self.seq += 1
         msg = printable(clip(msg, 8_000))
         fields = {name: clip(value) if isinstance(value, str) else value for name, value in fields.items()}
-        self.write(
-            [
-                {
-                    "v": VERSION,
-                    "time": datetime.now(UTC),
-                    "run": self.run,
-                    "seq": self.seq,
-                    "kind": kind,
-                    "msg": msg,
-                    **fields,
-                }
-            ]
-        )
+        head = {"v": VERSION, "time": datetime.now(UTC), "run": self.run, "seq": self.seq, "kind": kind, "msg": msg}
+        self.write([head | fields])
         if kind in WARNINGS:
             logger.warning("%s", msg)
 
     def reason(self, refusal: str) -> str | None:
-        """It may quote the call."""
+        """Return a refusal's reason as it may be recorded. It can quote the call, so it is None if reasons are off."""
         return printable(clip(refusal, MAX_REFUSAL)) if self.keeps_reasons else None
 
     def open(self, config: str, labels: dict[str, str], *, is_simulated: bool) -> None:
+        """Write the run's first record, which says who runs it and under which configuration."""
         try:
             user = pwd.getpwuid(os.getuid()).pw_name
         except KeyError:
@@ -76,7 +77,9 @@ class Census:
         hostname, user = plainly([os.uname().nodename, user])
         about = {"hostname": hostname, "user": user, "pid": os.getpid(), "version": version.VERSION}
         kind = "a simulated host" if is_simulated else "a host"
-        fields = {"config": config, "labels": labels, **({"simulated": True} if is_simulated else {})}
+        fields: dict[str, object] = {"config": config, "labels": labels}
+        if is_simulated:
+            fields["simulated"] = True
         self.note("open", f"{kind} opened, for {user} on {hostname}", **about, **fields)
 
     def close(self) -> None:
@@ -84,12 +87,17 @@ class Census:
         self._is_closed = True
 
     def write(self, records: Sequence[object], with_contents: Sequence[object] | None = None) -> None:
-        """Only the files that asked get the contents, so those have a chain of their own."""
+        """Seal records that end at `seq`, and hand them to the writers and the listeners.
+
+        `with_contents` is the same records with events and results in them. Only those who asked get that form, so it
+        has a hash chain of its own.
+        """
         if self._is_closed:
             return
-        bare = full = self._bare.seal(lines := _encode_lines(records))
+        lines = _encode_lines(records)
+        bare = full = self._bare_chain.seal(lines)
         if self.wants_contents:
-            full = self._full.seal(lines if with_contents is None else _encode_lines(with_contents))
+            full = self._full_chain.seal(lines if with_contents is None else _encode_lines(with_contents))
         self.size += len(full)
         for writer in self.writers:
             writer.put(self.seq - len(records) + 1, len(records), full if writer.wants_contents else bare)

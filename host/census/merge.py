@@ -1,4 +1,9 @@
-"""Reads several censuses as one: by time, each run in the order of its `seq`, and each record once."""
+"""Reads several censuses as one: by time, each run in the order of its `seq`, and each record once.
+
+It is a merge on a heap that holds each census's next record. Time alone would not do, since hosts write in batches and
+clocks are set back. So a quick first pass notes which `seq` of each run each census has, and a record is held back
+while another census has an earlier one of its run still to give.
+"""
 
 import contextlib
 import heapq
@@ -12,19 +17,23 @@ from hookfold.host.census.reader import CensusReader, CensusRow, OnDamage, resol
 from hookfold.host.census.writer import rotated
 
 _POLL_SECONDS = 0.05
-#: A reader's next record. Of two copies the longer, which has the contents, sorts first.
+#: A reader's next record: its time, its `seq`, minus its length, the reader's index, the record and its line. The
+#: length is there so that, of two copies, the one with the contents sorts first.
 _Head = tuple[datetime, int, int, int, CensusRow, bytes]
 
 
 def _distinct(paths: Sequence[Path]) -> list[Path]:
-    """Without those that are read anyway, as another's rotated predecessors."""
+    """Return the paths without repeats, and without those that are read anyway as another's rotated files."""
     named = dict.fromkeys(map(resolved, paths))
     covered = {older for path in named for older in rotated(path)[:-1]}
     return [path for path in named if path not in covered]
 
 
 class Merged:
-    """Its memory grows with the files and the runs, but not with the records."""
+    """One or more censuses, open for reading as one.
+
+    A `census` command owns it, and must close it. Its memory grows with the files and the runs, not with the records.
+    """
 
     def __init__(self, paths: Sequence[Path], on_damage: OnDamage) -> None:
         with contextlib.ExitStack() as stack:
@@ -33,13 +42,17 @@ class Merged:
             ]
             #: For each run, the first and last `seq` that each reader has. Empty if there is only one reader.
             self.spans: dict[str, dict[CensusReader, tuple[int, int]]] = defaultdict(dict)
-            for reader in self.readers if len(self.readers) > 1 else ():
-                for run, span in reader.spans().items():
-                    self.spans[run][reader] = span
+            if len(self.readers) > 1:
+                for reader in self.readers:
+                    for run, span in reader.spans().items():
+                        self.spans[run][reader] = span
             self.close = stack.pop_all().close
         self.size = sum(reader.size for reader in self.readers)
-        #: Where the last record came from, and whether another reader had already given it.
-        self.reader, self.is_copy = self.readers[0], False
+        #: Where the last record came from.
+        self.reader = self.readers[0]
+        #: Whether another reader had already given that record.
+        self.is_copy = False
+        #: For each run, the last `seq` that each reader has given.
         self._given: dict[str, dict[CensusReader, int]] = defaultdict(dict)
         self._losses: set[bytes] = set()
 
@@ -48,12 +61,13 @@ class Merged:
             reader.on_progress = on_progress
 
     def read(self, *, is_final: bool = True, with_copies: bool = False) -> Iterator[tuple[CensusRow, bytes]]:
-        """Each record, with its line. Unless `is_final`, a last line with no end is left for the next call."""
+        """Return each record with its line. Unless `is_final`, an unfinished last line is left for the next call."""
         if len(self.readers) == 1:
             return self.reader.read(is_final=is_final)
         return (record for record in self._merge(is_final) if with_copies or not self.is_copy)
 
     def follow(self, on_idle: Callable[[], None]) -> Iterator[tuple[CensusRow, bytes]]:
+        """Yield records as they are written, for ever. `on_idle` is called whenever there are no more for now."""
         while True:
             for reader in self.readers:
                 reader.find_successors()
@@ -64,23 +78,26 @@ class Merged:
     def _merge(self, is_final: bool) -> Iterator[tuple[CensusRow, bytes]]:
         streams = [reader.read(is_final=is_final) for reader in self.readers]
         heads: list[_Head] = []
-        # Time alone would not do: hosts write in batches, and clocks are set back.
-        early: dict[str, list[_Head]] = {}
+        early: dict[str, list[_Head]] = {}  # the records that are held back, by run
 
         def advance(at: int) -> None:
             if (record := next(streams[at], None)) is not None:
-                heapq.heappush(heads, (record[0].time, record[0].seq, -len(record[1]), at, *record))
+                row, line = record
+                heapq.heappush(heads, (row.time, row.seq, -len(line), at, row, line))
 
         for at in range(len(streams)):
             advance(at)
         while heads or early:
-            if not heads:  # what they wait for is in no file
+            if heads:
+                head = heapq.heappop(heads)
+                if self._is_early(head):
+                    early.setdefault(head[4].run, []).append(head)
+                    continue
+            else:  # what the held records wait for is in no file, so let the one with the lowest `seq` go
                 waiting = next(iter(early.values()))
-                waiting.remove(head := min(waiting, key=lambda head: head[1]))
-            elif self._is_early(head := heapq.heappop(heads)):
-                early.setdefault(head[4].run, []).append(head)
-                continue
-            *_, at, row, line = head
+                head = min(waiting, key=lambda head: head[1])
+                waiting.remove(head)
+            _, _, _, at, row, line = head
             self.reader = self.readers[at]
             self._note(row, line)
             yield row, line
@@ -89,8 +106,9 @@ class Merged:
             advance(at)
 
     def _is_early(self, head: _Head) -> bool:
-        """Whether another reader has yet to give an earlier record of its run."""
-        own, row = self.readers[head[3]], head[4]
+        """Return whether another reader has yet to give an earlier record of this one's run."""
+        _, _, _, at, row, _ = head
+        own = self.readers[at]
         given = self._given[row.run]
         return any(
             reader is not own and max(first, given.get(reader, 0) + 1) <= min(last, row.seq - 1)
@@ -98,9 +116,11 @@ class Merged:
         )
 
     def _note(self, row: CensusRow, line: bytes) -> None:
+        """Note that the present reader has given this record, and set `is_copy` if another has given it already."""
         given = self._given[row.run]
         if row.kind == "lost":  # another file may have the records that it stands for
-            self.is_copy = (text := line.strip()) in self._losses
+            text = line.strip()
+            self.is_copy = text in self._losses
             self._losses.add(text)
         else:
             self.is_copy = any(seq >= row.seq for reader, seq in given.items() if reader is not self.reader)

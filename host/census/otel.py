@@ -32,12 +32,16 @@ _OTLP = {"otlp", "otlp_proto_http"}
 
 
 def _is_unset(provider: object) -> bool:
-    """The API stands a proxy in until a provider is set, and exports that class only for traces."""
+    """Return whether this is the stand-in that OpenTelemetry uses until a provider is set.
+
+    It exports the stand-in's class only for traces, so this goes by the class's name.
+    """
     kind = type(provider)
     return kind.__module__.startswith("opentelemetry.") and kind.__name__.lstrip("_").startswith("Proxy")
 
 
 def _exports(signal: str) -> bool:
+    """Return whether the OTEL_* variables ask for this signal over OTLP, and warn of any other exporter."""
     wanted = {name.strip() for name in (os.environ.get(f"OTEL_{signal}_EXPORTER") or "otlp").split(",")}
     if others := wanted - _OTLP - {"none"}:
         logger.warning("hookfold exports only otlp by itself; for %s, set a global provider", ", ".join(sorted(others)))
@@ -49,23 +53,34 @@ def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 class Telemetry:
-    """Uses the embedder's providers if it has set any, and otherwise its own, configured by the OTEL_* variables."""
+    """Turns one host's census records into spans, metrics and logs.
+
+    The host makes one if `otel` is on, and closes it when it closes. It uses the embedder's global providers where
+    those are set. Otherwise it makes its own, configured by the OTEL_* variables, and only those does it shut down.
+    """
 
     def __init__(self, census: Census) -> None:
         self._own: list[TracerProvider | MeterProvider | LoggerProvider] = []
-        tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
+        tracers = trace.get_tracer_provider()
+        meters = metrics.get_meter_provider()
+        loggers = logs.get_logger_provider()
         if _is_unset(tracers) and _exports("TRACES"):
-            self._own.append(tracers := TracerProvider(shutdown_on_exit=False))
+            tracers = TracerProvider(shutdown_on_exit=False)
+            self._own.append(tracers)
             tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         if _is_unset(meters) and _exports("METRICS"):
             reader = PeriodicExportingMetricReader(OTLPMetricExporter())
-            self._own.append(meters := MeterProvider([reader], shutdown_on_exit=False))
-        if _is_unset(loggers := logs.get_logger_provider()) and _exports("LOGS"):
-            self._own.append(loggers := LoggerProvider(shutdown_on_exit=False))
+            meters = MeterProvider([reader], shutdown_on_exit=False)
+            self._own.append(meters)
+        if _is_unset(loggers) and _exports("LOGS"):
+            loggers = LoggerProvider(shutdown_on_exit=False)
+            self._own.append(loggers)
             loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
-        self._logger, self._with_contents = loggers.get_logger("hookfold"), census.tells_contents
+        self._logger = loggers.get_logger("hookfold")
+        self._with_contents = census.tells_contents
         self._identity: dict[str, Any] = {}
-        self._tracer, meter = tracers.get_tracer("hookfold"), meters.get_meter("hookfold")
+        self._tracer = tracers.get_tracer("hookfold")
+        meter = meters.get_meter("hookfold")
         self._dispatches = meter.create_counter("hookfold.dispatches", "{dispatch}")
         self._settles = meter.create_counter("hookfold.settles", "{hook}")
         self._incidents = meter.create_counter("hookfold.worker.incidents", "{incident}")
@@ -77,7 +92,11 @@ class Telemetry:
 
     @contextlib.contextmanager
     def tracing(self, dispatch: str, event: str) -> Iterator[None]:
-        """The span ends with the dispatch's record, which for a cancelled one comes after its hooks' settles."""
+        """Start a dispatch's span, and make it the current one within the block.
+
+        The span ends with the dispatch's record and not with the block, since a cancelled dispatch's hooks settle
+        later.
+        """
         span = self._spans[dispatch] = self._tracer.start_span(event)
         with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             yield
@@ -115,11 +134,13 @@ class Telemetry:
         )
 
     def _settle(self, record: dict[str, Any]) -> None:
+        """Count a hook's settle, and give it a span that is dated back to when the hook began."""
         hook = _attributes(record, "plugin", "tier", "event", "shadow")
         verdict = hook | _attributes({"failed_open": False} | record, "outcome", "refused", "failed_open", "would")
         self._settles.add(1, verdict)
         self._self_time.record(record["self_ms"], hook)
-        parent, now = self._spans.get(record["dispatch"]), time.time_ns()
+        parent = self._spans.get(record["dispatch"])
+        now = time.time_ns()
         span = self._tracer.start_span(
             f"hook {record['plugin']}",
             None if parent is None else trace.set_span_in_context(parent),
@@ -131,7 +152,7 @@ class Telemetry:
         span.end(now)
 
     def close(self) -> None:
-        """The exporters retry for long if the collector is down, and the host does not wait for that."""
+        """Flush and stop its own providers, but wait only briefly: they retry for long if the collector is down."""
         threads = [threading.Thread(target=provider.shutdown, daemon=True) for provider in self._own]
         for thread in threads:
             thread.start()

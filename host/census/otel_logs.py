@@ -6,13 +6,17 @@ import msgspec
 
 #: The fields that may quote an event or a result.
 _CONTENTS = frozenset({"refusal", "input", "result", "reason", "traceback", "stderr", "cwd", "root"})
-#: The kinds whose `msg` cannot.
+#: The kinds whose `msg` never quotes one.
 _PLAIN_KINDS = frozenset({"open", "close", "dispatch", "waiting", "load", "worker"})
+#: These become the timestamp, the body and the identity.
 _ELSEWHERE = frozenset({"time", "msg", "labels"})
 
 
 def identity(opened: dict[str, Any]) -> dict[str, Any]:
-    """It goes on each record, since the resource is the embedder's if the provider is."""
+    """Return the attributes that say which host this is, from its `open` record.
+
+    They go on every log record and not on the resource, which is the embedder's if the provider is.
+    """
     return {
         "host.name": opened["hostname"],
         "user.name": opened["user"],
@@ -23,13 +27,14 @@ def identity(opened: dict[str, Any]) -> dict[str, Any]:
 
 
 def body(record: dict[str, Any], with_contents: bool) -> str:
+    """Return a log record's text. Without contents, a `msg` that may quote an event gives way to a few safe fields."""
     if with_contents or record["kind"] in _PLAIN_KINDS:
         return str(record["msg"])
     return " ".join(filter(None, map(record.get, ("kind", "plugin", "event", "outcome"))))
 
 
 def attributes(record: dict[str, Any], with_contents: bool) -> dict[str, Any]:
-    """Lists and maps become JSON, which every backend can store."""
+    """Return a record's fields as attributes. Lists and maps become JSON, which every backend can store."""
     return {
         f"hookfold.{name}": msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value
         for name, value in record.items()

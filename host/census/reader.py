@@ -63,7 +63,7 @@ class CensusRow(msgspec.Struct, gc=False):
 
 
 def is_of_a_command(settle: CensusRow) -> bool:
-    """A census written by 0.1.0 has no field `command`, and says so only in `msg`."""
+    """Return whether a settle is a command hook's. A census from 0.1.0 says so only in `msg`."""
     return settle.command or (settle.tier in ("prepend", "core") and settle.msg.startswith("command hook "))
 
 
@@ -74,14 +74,20 @@ _decode = msgspec.json.Decoder(CensusRow).decode
 
 
 def resolved(path: Path) -> Path:
+    """Return the path with its links followed, unless it is a pipe, whose link may lead to no path at all."""
     return path if path.is_fifo() else Path(os.path.realpath(path))
 
 
 class CensusReader:
-    """Holds the files open, so that a rotation meanwhile neither hides nor repeats a record."""
+    """Reads one census: its rotated files, oldest first, and then the live one.
+
+    A `Merged` owns it, and closes it. It holds the files open from the start, so that a rotation meanwhile neither
+    hides nor repeats a record. A line that cannot be read is reported to `on_damage`, and skipped.
+    """
 
     def __init__(self, path: Path, on_damage: OnDamage) -> None:
-        self.path, self._on_damage = resolved(path), on_damage
+        self.path = resolved(path)
+        self._on_damage = on_damage
         self._files = _open_all(self.path)
         self.exists = bool(self._files)
         #: Whether older records may have been rotated away.
@@ -89,7 +95,9 @@ class CensusReader:
         self.size = sum(os.fstat(file.fileno()).st_size for file in self._files)
         self.on_progress: Callable[[int], None] = lambda size: None
         #: Where the last record was.
-        self.file_name, self.line_number = str(self.path), 0
+        self.file_name = str(self.path)
+        self.line_number = 0
+        #: The start of a line whose end has not been read yet.
         self._partial = bytearray()
 
     def close(self) -> None:
@@ -97,7 +105,7 @@ class CensusReader:
             file.close()
 
     def spans(self) -> dict[str, tuple[int, int]]:
-        """The first and last `seq` of each run, by a quick look ahead. A pipe allows none."""
+        """Return the first and last `seq` of each run, by a quick scan before reading. A pipe is not scanned."""
         firsts: dict[bytes, bytes] = {}
         lasts: dict[bytes, bytes] = {}
         for file in self._files:
@@ -112,7 +120,7 @@ class CensusReader:
         return {run.decode(): (int(first), int(lasts[run])) for run, first in firsts.items()}
 
     def read(self, *, is_final: bool = True) -> Iterator[tuple[CensusRow, bytes]]:
-        """Each record, with its line. Unless `is_final`, a last line with no end is left for the next call."""
+        """Yield each record with its line. Unless `is_final`, an unfinished last line is left for the next call."""
         while self._files:
             file = self._files[0]
             self.file_name = file.name
@@ -128,8 +136,12 @@ class CensusReader:
             if len(self._files) == 1 and not is_final:
                 return
             yield from self._rows([bytes(self._partial)])
-            self._partial, self.line_number = bytearray(), 0
+            self._restart_lines()
             self._files.pop(0).close()
+
+    def _restart_lines(self) -> None:
+        self._partial = bytearray()
+        self.line_number = 0
 
     def _rows(self, lines: list[bytes]) -> Iterator[tuple[CensusRow, bytes]]:
         for number, line in enumerate(lines, self.line_number + 1):
@@ -147,7 +159,9 @@ class CensusReader:
                 yield row, line
 
     def find_successors(self) -> None:
+        """Open the files that are newer than those in hand, for a caller that follows the census."""
         present = _open_all(self.path)
+        # Where the newest file in hand stands among the present ones, if it is still there.
         known = [
             at
             for at, file in enumerate(present)
@@ -162,12 +176,12 @@ class CensusReader:
             )
         elif known and (file := self._files[-1]).seekable() and os.fstat(file.fileno()).st_size < file.tell():
             file.seek(0)  # someone has truncated it
-            self._partial, self.line_number = bytearray(), 0
+            self._restart_lines()
         self._files += present[start:]
 
 
 def _open_all(path: Path) -> list[IO[bytes]]:
-    """Oldest first. If a host rotates them meanwhile, this starts again."""
+    """Open all of a census's files, oldest first. If a host rotates them meanwhile, start again."""
     while True:
         before = _identities(path)
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
@@ -178,6 +192,7 @@ def _open_all(path: Path) -> list[IO[bytes]]:
 
 
 def _identities(path: Path) -> dict[Path, int]:
+    """Return the inode of each of a census's files that exists."""
     found = {}
     for name in rotated(path):
         with contextlib.suppress(FileNotFoundError):

@@ -12,6 +12,8 @@ MAX_REFUSAL = 300
 
 
 class NotRun(msgspec.Struct, frozen=True, gc=False):
+    """A hook on a dispatch's event that did not run in it, and why."""
+
     plugin: str
     hook: str
     tier: str
@@ -30,6 +32,8 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class SettleRecord(Record):
+    """How one run of one hook ended."""
+
     dispatch: str
     plugin: str
     hook: str
@@ -50,6 +54,8 @@ class SettleRecord(Record):
 
 
 class DispatchRecord(Record):
+    """How one dispatch ended. It is written after its hooks' settles."""
+
     dispatch: str
     event: str
     session: str | None
@@ -75,5 +81,5 @@ class DispatchRecord(Record):
 
 
 def traceback_text(record: dict[str, Any]) -> str:
-    """Of a `failure` record: what failed, and beneath it the plugin's own frames, innermost last."""
+    """Return a `failure` record as text: what failed, and then the plugin's own frames, innermost last."""
     return "\n  ".join([record["msg"], *record.get("traceback", ())])

@@ -1,5 +1,6 @@
 """Sums a census by hook. Times are kept in buckets 2% apart, so memory does not grow with the records."""
 
+import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ _INCIDENTS = ("wedge", "crash", "stall", "violation", "quarantine", "refused")
 
 
 class _HookTotals:
+    """The sums of one hook's settles. `buckets` counts its self times, on a logarithmic scale."""
+
     __slots__ = ("outcomes", "buckets", "refused", "would", "failed_open", "max_ms", "budget_share", "near_budget")
 
     def __init__(self) -> None:
@@ -28,14 +31,15 @@ class _HookTotals:
     def percentile(self, share: float) -> float:
         left = math.ceil(share * sum(self.buckets.values()))
         for bucket, count in sorted(self.buckets.items()):
-            if (left := left - count) <= 0:
+            left -= count
+            if left <= 0:
                 return min(_middle_ms(bucket), self.max_ms)
         return self.max_ms
 
     def histogram(self) -> list[int]:
         columns = [0] * (len(HISTOGRAM_EDGES_MS) + 1)
         for bucket, count in self.buckets.items():
-            columns[sum(_middle_ms(bucket) >= edge for edge in HISTOGRAM_EDGES_MS)] += count
+            columns[bisect.bisect_right(HISTOGRAM_EDGES_MS, _middle_ms(bucket))] += count
         return columns
 
 
@@ -44,7 +48,10 @@ def _middle_ms(bucket: int) -> float:
 
 
 def summarise(rows: Iterable[tuple[CensusRow, bytes]]) -> dict[str, Any]:
-    """Hooks that failed open come first, and then the busiest. A hook's time in shadow is summed apart."""
+    """Return the sums that `census stats` shows.
+
+    Hooks that failed open come first, and then the busiest. A hook's time in shadow is summed apart.
+    """
     hooks: dict[tuple[str | bool | None, ...], _HookTotals] = defaultdict(_HookTotals)
     incidents: Counter[tuple[str, str | None]] = Counter()
     records = dispatches = restarts = lost = 0
@@ -52,7 +59,8 @@ def summarise(rows: Iterable[tuple[CensusRow, bytes]]) -> dict[str, Any]:
     for row, _ in rows:
         records += 1
         if (kind := row.kind) == "settle":
-            hook, ms = hooks[row.plugin, row.hook, row.event, row.shadow], row.self_ms
+            hook = hooks[row.plugin, row.hook, row.event, row.shadow]
+            ms = row.self_ms
             hook.outcomes[row.outcome] += 1
             hook.buckets[int(log(ms / _FLOOR_MS) * _BUCKETS_PER_E) if _FLOOR_MS < ms < 1e15 else 0] += 1
             if row.refused:
@@ -64,15 +72,16 @@ def summarise(rows: Iterable[tuple[CensusRow, bytes]]) -> dict[str, Any]:
             if ms > hook.max_ms:
                 hook.max_ms = ms
             if row.budget_ms and (share := ms / row.budget_ms) > 0:
-                hook.near_budget += share >= NEAR_BUDGET
+                if share >= NEAR_BUDGET:
+                    hook.near_budget += 1
                 if share > hook.budget_share:
                     hook.budget_share = share
         elif kind == "dispatch":
             dispatches += 1
         elif kind in _INCIDENTS:
             incidents[kind, row.plugin] += 1
-        elif kind == "worker":
-            restarts += row.restarts > 0
+        elif kind == "worker" and row.restarts > 0:
+            restarts += 1
         elif kind == "lost":
             lost += row.count
     described = [

@@ -1,4 +1,11 @@
-"""Writes one census file from a thread of its own, so that no disk can stall a dispatch."""
+"""Writes one census file from a thread of its own, so that no disk can stall a dispatch.
+
+The loop puts batches of lines on a bounded queue, and the thread appends them. Lines that find the queue full, or that
+the disk refuses, are dropped. The thread sees that as a gap in `seq`, and writes a `lost` record once it can.
+
+Rotation is done by hand because several hosts may share one file, which `logging`'s rotating handlers do not allow.
+Each append takes `flock` on the census itself, one system call that needs no lock file and ends with its process.
+"""
 
 import contextlib
 import fcntl
@@ -28,26 +35,41 @@ _CLOSE_SECONDS = 3.0
 
 
 def rotated(path: Path) -> list[Path]:
-    """The names that a census can have, oldest first."""
+    """Return the names that a census's files can have, oldest first."""
     return [*(path.with_name(f"{path.name}.{age}") for age in range(FILES - 1, 0, -1)), path]
 
 
 class Writer:
+    """The queue and the thread through which one run's records reach one census file.
+
+    The host starts it on opening, and stops and joins it on closing. The loop and the thread take no lock: each counter
+    is written by only one of them.
+    """
+
     def __init__(self, path: Path, max_mb: float, wants_contents: bool, run: str) -> None:
-        self.path, self.wants_contents, self._run = Path(os.path.realpath(path)), wants_contents, run
-        self.max_bytes, self._file_bytes = int(max_mb * MB), int(max_mb * MB / FILES)
-        #: First seq, count and lines.
+        self.path = Path(os.path.realpath(path))
+        self.wants_contents = wants_contents
+        self._run = run
+        self.max_bytes = int(max_mb * MB)
+        self._file_bytes = int(max_mb * MB / FILES)
+        #: Each batch's first `seq`, its number of records, and its lines.
         self._queue: deque[tuple[int, int, bytes]] = deque()
-        self._bytes_put = self._bytes_taken = 0
-        self._last_put = self._last_written = 0
+        # The loop writes these two. `_last_put` is a `seq`, and counts dropped records too.
+        self._bytes_put = 0
+        self._last_put = 0
+        # The thread writes these four.
+        self._bytes_taken = 0
+        self._last_written = 0
         self._failure: str | None = None
         self.lost = 0
+        #: Whether the thread may be asleep. It spares `put` the cost of setting `_work` for every record.
         self._is_idle = True
-        self._work, self._closing = threading.Event(), threading.Event()
+        self._work = threading.Event()
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="hookfold-census", daemon=True)
 
     def check(self) -> None:
-        """Raises OSError if the file cannot be opened."""
+        """Create the file if need be, and make it private. Raise OSError if it cannot be opened."""
         file = self._open()
         with contextlib.suppress(OSError):  # it may be someone else's
             if stat.S_ISREG(os.fstat(file).st_mode):
@@ -71,6 +93,7 @@ class Writer:
         return self._bytes_put - self._bytes_taken > MAX_QUEUED_BYTES // 2
 
     def put(self, first_seq: int, count: int, lines: bytes) -> None:
+        """Queue the lines of `count` records, or drop them if the queue is full. This never waits."""
         if self._bytes_put - self._bytes_taken < MAX_QUEUED_BYTES:
             self._bytes_put += len(lines)
             self._queue.append((first_seq, count, lines))
@@ -80,7 +103,7 @@ class Writer:
             self._work.set()
 
     def stop(self) -> None:
-        """It still writes what it has been given."""
+        """Tell the thread to end, once it has written what it has been given."""
         self._closing.set()
         self._work.set()
 
@@ -88,6 +111,7 @@ class Writer:
         self._thread.join(_CLOSE_SECONDS)
 
     def _serve(self) -> None:
+        """Drain the queue until stopped, with a short pause after each drain so that records gather into batches."""
         while not self._closing.is_set():
             self._work.clear()
             self._is_idle = True
@@ -99,19 +123,20 @@ class Writer:
         self._drain()
 
     def _drain(self) -> None:
+        """Write all that is queued, with a `lost` record wherever some are missing."""
         last_put = self._last_put
         batches = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
-            run_of_lines: list[bytes] = []
+            consecutive: list[bytes] = []
             expected = self._last_written + 1
             for first_seq, count, lines in batches:
                 if first_seq != expected:
-                    self._write_records(b"".join(run_of_lines))
+                    self._write_records(b"".join(consecutive))
                     self._report_lost(first_seq - 1)
-                    run_of_lines = []
-                run_of_lines.append(lines)
+                    consecutive = []
+                consecutive.append(lines)
                 expected = first_seq + count
-            self._write_records(b"".join(run_of_lines))
+            self._write_records(b"".join(consecutive))
             self._report_lost(last_put)
         except OSError as error:
             if self._failure is None:
@@ -127,7 +152,7 @@ class Writer:
             lines = lines[written:]
 
     def _report_lost(self, through: int) -> None:
-        """The report takes the place of the first record that was lost."""
+        """Write a `lost` record for those up to this `seq` that were not written. It takes the first one's `seq`."""
         if (count := through - self._last_written) <= 0:
             return
         msg = f"{count} census records were lost: {self._failure or 'the disk was too slow'}"
@@ -142,7 +167,7 @@ class Writer:
         return os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
 
     def _append(self, lines: bytes) -> int:
-        """Write at least one whole line, under a lock that all hosts share. Gives the bytes that were written."""
+        """Write at least one whole line, under a lock that all hosts share. Return how many bytes were written."""
         while True:
             with self._opened() as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -151,6 +176,7 @@ class Writer:
                     return os.write(file, lines)
                 if not (self.path.exists() and os.path.samestat(status, self.path.stat())):
                     continue  # another host rotated it meanwhile
+                # Take as many whole lines as fit. If none does, rotate; an empty file takes one line of any length.
                 end = lines.rfind(b"\n", 0, max(0, self._file_bytes - status.st_size)) + 1
                 if not end and status.st_size:
                     self._rotate()
@@ -178,6 +204,7 @@ class Writer:
 
 
 def _write_whole_lines(file: int, lines: bytes) -> int:
+    """Write the lines, and cut off a last one that fitted only in part. Return the bytes that stay."""
     written = os.write(file, lines)
     whole = lines.rfind(b"\n", 0, written) + 1
     if whole < written:

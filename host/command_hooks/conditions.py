@@ -1,4 +1,9 @@
-"""Whether a call meets a handler's `if`, which is one permission rule, such as `Bash(git push *)`."""
+"""Decides whether a tool call meets a handler's `if`, which is one permission rule, such as `Bash(git push *)`.
+
+A mistake is dangerous either way: a guard that does not run lets a call through, and a hook that approves too much does
+the same. So there are three answers. YES is for a call that surely meets the rule, NO for one that meets it on no
+reading that is known here, and MAYBE for all the rest.
+"""
 
 import functools
 import os
@@ -17,8 +22,10 @@ if TYPE_CHECKING:
 
 _RULE = re.compile(r"(?P<tool>[\w.*-]+)(\((?P<pattern>.*)\))?", re.S)
 _JOINED_RULES = re.compile(r"\)\s*(\|+|&&|,|or)?\s*[A-Z]\w*\(")
+#: A rule for the first tool may be meant for the others too.
 _ALSO_COVERED = {"Edit": ("Write", "MultiEdit", "NotebookEdit"), "Read": ("Grep", "Glob")}
 _FILE_TOOLS = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit")
+#: For these tools, a rule's pattern is matched against one argument.
 _NAMING_FIELDS = {"Agent": "subagent_type", "Task": "subagent_type", "Skill": "skill"}
 _EXPANSION = re.compile(r"`|\$[\w({@*]")
 #: A command as it is written, which is what Claude Code matches. The parser would have dropped quotes and folders.
@@ -27,6 +34,8 @@ _KEYWORDS = re.compile(r"^(?:(?:if|then|elif|else|while|until|do|!|\{)\s++)++")
 
 
 class Met(IntEnum):
+    """How surely a call meets a rule. The order counts: `min` of two answers is "both", and `max` is "either"."""
+
     NO = 0
     #: The hook runs, since it may be a guard, but it cannot approve.
     MAYBE = 1
@@ -34,18 +43,28 @@ class Met(IntEnum):
 
 
 class ToolUse:
-    """The text of a command is parsed once, for all the rules."""
+    """One tool call, as the rules see it.
+
+    `matching` makes one for each event and tries every handler's rule on it, so a shell command is parsed only once.
+    """
 
     def __init__(self, arguments: Mapping[str, Any], cwd: str, root: str) -> None:
-        self._arguments, self._cwd, self._root = arguments, cwd, root
+        self._arguments = arguments
+        self._cwd = cwd
+        self._root = root
 
     def meets(self, condition: str, tool: str) -> Met:
+        """Return how surely the call meets this rule, if its tool goes by the name `tool`."""
         if not (rule := _RULE.fullmatch(condition.strip())) or _JOINED_RULES.search(condition):
             return Met.MAYBE
-        named, pattern = _is_named(tool, rule["tool"]), (rule["pattern"] or "*").strip()
-        return named if named is Met.NO or pattern == "*" else min(named, self._fits(tool, pattern))
+        named = _is_named(tool, rule["tool"])
+        pattern = (rule["pattern"] or "*").strip()
+        if named is Met.NO or pattern == "*":
+            return named
+        return min(named, self._fits(tool, pattern))
 
     def _fits(self, tool: str, pattern: str) -> Met:
+        """Judge the pattern within a rule's parentheses, whose meaning depends on the tool."""
         given = self._arguments
         if tool == "Bash" and isinstance(given.get("command"), str):
             return self._command_fits(given["command"].strip(), pattern)
@@ -66,7 +85,8 @@ class ToolUse:
         return parse(self._arguments["command"], cwd=self._cwd)
 
     def _command_fits(self, text: str, pattern: str) -> Met:
-        pattern = re.sub(r":\*$", " *", pattern)
+        """Judge a shell command. It is YES only if the text is the pattern, or it and all its commands fit."""
+        pattern = re.sub(r":\*$", " *", pattern)  # `git push:*` is another spelling of `git push *`
         script = self._script
         if script.unknown:
             return Met.MAYBE
@@ -82,12 +102,14 @@ class ToolUse:
         return Met.MAYBE if any(_line_fits(piece, pattern) for piece in as_written) else Met.NO
 
     def _path_fits(self, path: str, pattern: str) -> Met:
+        """Judge a file's path. A rule starts from `//` the root, `~/` home, `/` the project, or else the cwd."""
         if "\0" in path or pattern.startswith("!"):
             return Met.MAYBE
         path = os.path.normpath(os.path.join(self._cwd, os.path.expanduser(path.strip())))
         starts = {"//": "/", "~/": os.path.expanduser("~"), "/": self._root, "./": self._cwd, "": self._cwd}
         start = next(start for start in starts if pattern.startswith(start))
-        base, rest = starts[start], pattern.removeprefix(start).rstrip("/")
+        base = starts[start]
+        rest = pattern.removeprefix(start).rstrip("/")
         is_anywhere = start in ("", "./") and ("/" not in rest or rest.startswith("**/"))
         if _is_within(path, base, f"**/{rest}" if is_anywhere and not start else rest):
             return Met.YES
@@ -96,8 +118,12 @@ class ToolUse:
         if rest.startswith("../"):
             base, rest = "/", os.path.normpath(os.path.join(base, rest))
         readings = [(base, rest), (os.path.realpath(base), rest)]
-        readings += [("/", f"**/{rest}")] if is_anywhere else [(self._root, rest)] if start != "//" else []
-        readings += [("/", rest)] if start == "/" else []
+        if is_anywhere:
+            readings.append(("/", f"**/{rest}"))
+        elif start != "//":
+            readings.append((self._root, rest))
+        if start == "/":
+            readings.append(("/", rest))
         found = (
             _is_within(form.lower(), folder.lower(), glob.lower())
             for form in (path, os.path.realpath(path))
@@ -107,6 +133,7 @@ class ToolUse:
 
 
 def _is_named(tool: str, name: str) -> Met:
+    """Return how surely the tool's name in a rule means this tool."""
     if name in (tool, *OLD_NAMES.get(tool, ())) or (name.startswith("mcp__") and tool.startswith(f"{name}__")):
         return Met.YES
     if fits(tool, name):
@@ -115,16 +142,18 @@ def _is_named(tool: str, name: str) -> Met:
 
 
 def _as_parsed(pattern: str) -> str:
-    """The parser drops quotes, leading assignments and the program's folder."""
+    """Return a pattern as the parser would give a command: without quotes, assignments or the program's folder."""
     name, *rest = re.sub(r"^(\w+=\S*\s+)+|[\"'\\]", "", pattern).split() or [""]
     return " ".join([name if name.startswith("*") else os.path.basename(name), *rest])
 
 
 def _line_fits(line: str, pattern: str) -> bool:
+    """Return whether a command line fits a pattern. `git push *` also fits a bare `git push`."""
     return fits(line, pattern) or fits(line, pattern.removesuffix(" *"))
 
 
 def _one_fits(command: "Command", pattern: str) -> Met:
+    """Judge one parsed command, some of whose words may be unknown until it runs."""
     words = [command.name, *command.args]
     known = []
     for word in words:

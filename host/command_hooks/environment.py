@@ -15,11 +15,13 @@ from hookfold.host.config.handlers import Command
 
 _GET_ENV_FILE = ("SessionStart", "Setup", "CwdChanged", "FileChanged")
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_PROJECT_DIR|CLAUDE_PLUGIN_ROOT|CLAUDE_PLUGIN_DATA)\}")
-_MAX_CONTEXT, _PREVIEW = 10_000, 2_000
+_MAX_CONTEXT = 10_000
+_PREVIEW = 2_000
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
 def environment_of(command: Command, event: str, root: Path, data_dir: Path, session: str) -> dict[str, str]:
+    """Return a hook's environment: the host's, the settings' `env`, and the CLAUDE_* variables."""
     given = {**os.environ, **{_native(name): _native(value) for name, value in command.env.items()}}
     # The exporter's settings hold the host's own credentials.
     environment = {name: value for name, value in given.items() if not name.startswith("OTEL_")}
@@ -39,9 +41,11 @@ def environment_of(command: Command, event: str, root: Path, data_dir: Path, ses
 
 
 def argv_of(command: Command, environment: dict[str, str]) -> list[str]:
+    """Return the arguments that start a hook, with placeholders such as `${CLAUDE_PLUGIN_ROOT}` filled in."""
+
     def filled(placeholder: re.Match[str]) -> str:
         path = environment.get(placeholder[1], placeholder[0])
-        # A shell would misread some paths, and finds those in its environment.
+        # A shell would misread a path that needs quotes, so that one is left for it to expand from its environment.
         return path if command.args is not None or shlex.quote(path) == path else placeholder[0]
 
     if command.args is not None:
@@ -51,7 +55,7 @@ def argv_of(command: Command, environment: dict[str, str]) -> list[str]:
 
 
 def missing_program(command: Command, root: Path) -> str | None:
-    """Return the program that the hook begins with, if that is plainly written and cannot be run. No hook runs."""
+    """Return the program that the hook begins with, if its name is literal and it cannot be run. No hook runs."""
     known = {"CLAUDE_PROJECT_DIR": root, "CLAUDE_PLUGIN_ROOT": command.plugin_root, "HOME": Path.home()}
     try:
         first = command.command if command.args is not None else next(iter(shlex.split(command.command)), "")
@@ -73,16 +77,17 @@ def missing_program(command: Command, root: Path) -> str | None:
 
 
 def _native(text: str) -> str:
-    """What a settings file says reaches the hook as UTF-8, whatever the host's locale."""
+    """Return the text so that it reaches a child as UTF-8, whatever the host's locale."""
     return os.fsdecode(text.encode())
 
 
 def previewed(context: str, data_dir: Path) -> str:
-    """Context that would crowd out the conversation goes to a file."""
+    """Return a hook's context, or a preview of it if it would crowd out the conversation. The whole goes to a file."""
     if len(context) <= _MAX_CONTEXT:
         return context
     try:
-        (file := _file(data_dir, "output", f"{_digest(context)}.txt")).write_text(context, "utf-8")
+        file = _file(data_dir, "output", f"{_digest(context)}.txt")
+        file.write_text(context, "utf-8")
     except OSError:
         return f"{context[:_MAX_CONTEXT]}\n[cut short, from {len(context):,} characters]"
     return f"{context[:_PREVIEW]}\n[cut short; all {len(context):,} characters are in {file}]"
@@ -93,12 +98,15 @@ def _digest(text: str) -> str:
 
 
 def _folder(data_dir: Path, name: str) -> Path:
-    (top := data_dir / ".command-hooks").mkdir(0o700, parents=True, exist_ok=True)
+    """Return a folder for command hooks within the data folder, which is made if need be."""
+    top = data_dir / ".command-hooks"
+    top.mkdir(0o700, parents=True, exist_ok=True)
     (top / name).mkdir(parents=True, exist_ok=True)
     return top / name
 
 
 def _file(data_dir: Path, kind: str, name: str) -> Path:
+    """Return a private file for a hook, which is made if need be. Old files of this kind are deleted on the way."""
     folder = _folder(data_dir, kind)
     for old in folder.iterdir():
         with contextlib.suppress(OSError):

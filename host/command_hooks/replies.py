@@ -18,6 +18,7 @@ from hookfold.protocol.decisions import Decision, merge
 _STDOUT_IS_CONTEXT = ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
 #: Nothing here can resume a call later, so `defer` asks.
 _REFUSALS = {"ask": "ask", "defer": "ask", "block": "deny", "deny": "deny"}
+#: These three find a decision in output that cannot be parsed.
 _BLOCKS = re.compile(r'"decision"\s*:\s*"(block|deny)"|"continue"\s*:\s*false')
 _DECIDES = re.compile(
     r'"(permissionDecision|updatedInput|updated(MCP)?ToolOutput)"|"(decision|behavior|action)"\s*:\s*"(ask|deny|decline|cancel)"'
@@ -31,13 +32,15 @@ class CommandFailed(Exception):
 
 
 class Said(NamedTuple):
-    """If there is a `fault`, the hook has failed, and `decision` is what stands should it fail open."""
+    """What a hook's run came to. With a `fault` the hook has failed, and `decision` is what stands if it fails open."""
 
     decision: Decision
     fault: str | None = None
 
 
 class _PermissionDecision(msgspec.Struct, rename="camel"):
+    """The `decision` within a reply to PermissionRequest."""
+
     behavior: Literal["allow", "deny"]
     message: str = ""
     updated_input: dict[str, Any] = {}
@@ -53,7 +56,7 @@ class _HookSpecificOutput(msgspec.Struct, rename="camel"):
 
 
 class _Reply(msgspec.Struct, rename="camel"):
-    """The form of a valid reply."""
+    """The form of a valid reply. It only finds faults: decisions are read from the dict, so that no refusal is lost."""
 
     hook_specific_output: _HookSpecificOutput | UnsetType = UNSET
     decision: Literal["approve", "allow", "ask", "block", "deny"] | UnsetType = UNSET
@@ -65,7 +68,13 @@ class _Reply(msgspec.Struct, rename="camel"):
 
 
 def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
-    stdout, stderr = ran.stdout.removeprefix("\ufeff").strip(), ran.stderr.strip()
+    """Read a hook's decision from how it ended. `blocks` says whether it can refuse anything on this event.
+
+    Exit code 2 refuses. JSON on stdout counts whatever the code, but plain text only with 0. Any other code is a fault,
+    unless the JSON refuses or stops.
+    """
+    stdout = ran.stdout.removeprefix("\ufeff").strip()
+    stderr = ran.stderr.strip()
     output = _parsed_object(stdout)
     said = _from_text(event, stdout) if output is None else _from_json(event, output, blocks, max_bytes)
     decision = said.decision if output is not None or not ran.exit_code else {}
@@ -78,11 +87,13 @@ def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
     if decision.get("decision") == "deny" or "stop" in decision:
         return Said(decision)
     if ran.exit_code:
-        return Said(decision, f"it exited with code {ran.exit_code}{f': {stderr[-300:]}' if stderr else ''}")
+        fault = f"it exited with code {ran.exit_code}"
+        return Said(decision, f"{fault}: {stderr[-300:]}" if stderr else fault)
     return said
 
 
 def _parsed_object(stdout: str) -> dict[str, Any] | None:
+    """Return the JSON object that the output is, if it is one. One too deep to parse can still refuse."""
     if not stdout.startswith("{"):
         return None
     try:
@@ -95,11 +106,12 @@ def _parsed_object(stdout: str) -> dict[str, Any] | None:
 
 
 def _number(digits: str) -> float:
-    """Python refuses an int of thousands of digits, and JavaScript does not."""
+    """Parse an integer. One of thousands of digits, which Python refuses and JavaScript does not, becomes a float."""
     return int(digits) if len(digits) < 1_000 else float(digits)
 
 
 def _from_text(event: str, stdout: str) -> Said:
+    """Read output that is not JSON. It is context on some events, and a fault if it looks like a botched decision."""
     is_context = event in _STDOUT_IS_CONTEXT
     decision = {"context": [stdout]} if stdout and is_context else {}
     if _BLOCKS.search(stdout) or (not is_context and (stdout.startswith("{") or _DECIDES.search(stdout))):
@@ -109,6 +121,7 @@ def _from_text(event: str, stdout: str) -> Said:
 
 
 def _field(table: dict[str, Any], key: str, kind: type) -> Any:
+    """Return a field if it is of this type, and else None."""
     return table[key] if isinstance(table.get(key), kind) else None
 
 
@@ -135,6 +148,7 @@ def _why_invalid(output: dict[str, Any]) -> str | None:
 
 
 def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int) -> Said:
+    """Read a JSON reply: its verdicts, its notes for the user and the model, and its rewrites."""
     specific = _field(output, "hookSpecificOutput", dict) or {}
     permission = _field(specific, "decision", dict) or {}
     reason = _text(output, "reason")
@@ -153,10 +167,13 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
         if (why_not := _why_not_approved(event, output, specific, permission)) is None:
             parts.append({"decision": "allow", "reason": approvals[0]})
         fault = fault or why_not
-    stop = (_text(output, "stopReason") or "stopped by a command hook") if output.get("continue") is False else None
+    stop = None
+    if output.get("continue") is False:
+        stop = _text(output, "stopReason") or "stopped by a command hook"
     if permission.get("behavior") == "deny" and permission.get("interrupt") is True:
         stop = stop or _text(permission, "message") or "stopped by a command hook"
-    context, message = _field(specific, "additionalContext", str), _text(output, "systemMessage")
+    context = _field(specific, "additionalContext", str)
+    message = _text(output, "systemMessage")
     notes = {"context": context and [context], "messages": message and [message], "stop": stop}
     replaced = specific.get("updatedToolOutput")
     rewrites = {
@@ -166,14 +183,18 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
     try:
         rewrites = pack(rewrites, max_bytes)[0]
     except (ValueError, RecursionError) as error:  # going on would run, or show, what the hook meant to replace
-        fault, rewrites = f"its rewrite cannot be used: {error}", {}
+        fault = f"its rewrite cannot be used: {error}"
+        rewrites = {}
         parts.append({"decision": "deny", "reason": f"a command hook's rewrite cannot be used: {error}"})
-    return Said(merge([*(parts if blocks else ()), notes, rewrites]), fault)
+    if not blocks:
+        parts = []
+    return Said(merge([*parts, notes, rewrites]), fault)
 
 
 def _why_not_approved(
     event: str, output: dict[str, Any], specific: dict[str, Any], permission: dict[str, Any]
 ) -> str | None:
+    """Return why Claude Code would not take this reply as an approval, or None if it would."""
     if misfit := _why_invalid(output):
         return misfit
     if output.get("decision") not in (None, "approve", "block"):

@@ -12,11 +12,13 @@ _PAYLOAD = {"content", "structuredContent"}
 
 
 class View(NamedTuple):
+    """How one call is shown: the other names of its tool, and whether its result is shown as MCP's content blocks."""
+
     aliases: tuple[str, ...] = ()
     as_blocks: bool = False
 
     def shown(self, e: Mapping[str, Any], tool: str | None) -> Mapping[str, Any]:
-        """For a hook that matched the name `tool`."""
+        """Return the event as it is shown to a hook that matched the name `tool`."""
         if tool in self.aliases:
             e = {**e, "tool_name": tool}
         if self.as_blocks and "tool_response" in e:
@@ -24,7 +26,7 @@ class View(NamedTuple):
         return e
 
     def taken_back(self, output: Any, original: Any) -> Any:
-        """A hook's output, in the form that the tool's own had."""
+        """Return a hook's replacement for a result in the form that the tool's `original` had."""
         if not self.as_blocks or not _are_blocks(output):
             return output
         if _is_payload(original) or len(output) != 1 or output[0].keys() != {"type", "text"}:
@@ -37,9 +39,10 @@ class View(NamedTuple):
 
 
 def split(command_input: Mapping[str, Any]) -> tuple[View, dict[str, Any]]:
-    """The view that an embedder asks for, and the fields that it adds to stdin."""
+    """Split an embedder's `command_input` into the view that it asks for, and the fields that it adds to stdin."""
     fields = dict(command_input)
-    aliases, as_blocks = fields.pop("tool_aliases", ()), fields.pop("response_as_blocks", False)
+    aliases = fields.pop("tool_aliases", ())
+    as_blocks = fields.pop("response_as_blocks", False)
     if not isinstance(aliases, list | tuple) or not all(isinstance(alias, str) for alias in aliases):
         raise InvalidEvent("`tool_aliases` in command_input must be a list of names")
     if not isinstance(as_blocks, bool):
@@ -52,16 +55,17 @@ def _are_blocks(value: Any) -> bool:
 
 
 def _is_payload(value: Any) -> bool:
+    """Return whether this is an MCP tool's result: content blocks, and perhaps a structured copy."""
     return isinstance(value, Mapping) and value.keys() <= _PAYLOAD and _are_blocks(value.get("content"))
 
 
 def _blocks(value: Any) -> list[Any]:
-    if _is_payload(value):  # a redactor must see the structured part too
-        return [
-            *value["content"],
-            *(_blocks_of_text(value["structuredContent"]) if "structuredContent" in value else ()),
-        ]
-    return _blocks_of_text(value)
+    if not _is_payload(value):
+        return _blocks_of_text(value)
+    blocks = list(value["content"])
+    if "structuredContent" in value:  # a redactor must see the structured part too
+        blocks += _blocks_of_text(value["structuredContent"])
+    return blocks
 
 
 def _blocks_of_text(value: Any) -> list[Any]:

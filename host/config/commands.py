@@ -1,4 +1,8 @@
-"""Reads the `hooks` of a `settings.json`, or of a Claude Code plugin. What cannot be honoured is reported by name."""
+"""Reads the `hooks` of a `settings.json`, or of a Claude Code plugin. What cannot be honoured is reported by name.
+
+A malformed entry in a managed file is an error. In a user's file it costs only that entry: it is left out with a
+warning, and is listed in `missing_guards` if it could have refused something.
+"""
 
 import contextlib
 import difflib
@@ -22,7 +26,7 @@ _LISTS = {"allowedHttpHookUrls": "urls", "httpHookAllowedEnvVars": "header_varia
 
 
 class Commands(NamedTuple):
-    """`by_event` keeps the order of the configuration."""
+    """The command hooks of one load. Within each event, `by_event` keeps the order of the configuration."""
 
     by_event: dict[str, list[Command]]
     warnings: list[str]
@@ -31,17 +35,19 @@ class Commands(NamedTuple):
     is_managed_only: bool = False
 
     def with_users_from(self, earlier: "Commands") -> "Commands":
-        """These managed ones, and the user's as they were."""
+        """Return these commands with the user's from an earlier load added, unless the policy forbids."""
         by_event = {event: list(commands) for event, commands in self.by_event.items()}
-        for event, commands in () if self.is_managed_only else earlier.by_event.items():
-            if users := [command for command in commands if not command.file.is_managed]:
-                by_event.setdefault(event, []).extend(users)
+        if not self.is_managed_only:
+            for event, commands in earlier.by_event.items():
+                if users := [command for command in commands if not command.file.is_managed]:
+                    by_event.setdefault(event, []).extend(users)
         return self._replace(by_event=by_event)
 
 
 def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) -> Commands:
-    """The managed files come first, since one of them may rule out the others."""
-    files, commands = list(files), Commands({}, [], [])
+    """Read the command hooks of these files. The managed ones come first, since they may rule out the others."""
+    files = list(files)
+    commands = Commands({}, [], [])
     managed = [_SettingsReader.of(file, commands) for file in files if file.is_managed]
     ruled_out = [reader.flag(_MANAGED_ONLY) for reader in managed]
     is_off = _are_disabled(managed)
@@ -57,15 +63,17 @@ def read_settings(files: Iterable[SettingsFile], *, managed_only: bool = False) 
     # Nothing in a user's file reaches a managed hook, and where both set a variable the managed value stands.
     policy = _surroundings(managed, Surroundings())
     everyones = _surroundings(users, policy)
-    for reader in () if is_off else managed:
-        reader.read_hooks(policy)
-    for reader in () if _are_disabled(users) else users:
-        reader.read_hooks(everyones._replace(env={**everyones.env, **policy.env}))
+    if not is_off:
+        for reader in managed:
+            reader.read_hooks(policy)
+    if not _are_disabled(users):
+        for reader in users:
+            reader.read_hooks(everyones._replace(env={**everyones.env, **policy.env}))
     return commands
 
 
 def _are_disabled(readers: list["_SettingsReader"]) -> bool:
-    """The last file that says so, either way, decides."""
+    """Return whether `disableAllHooks` is set in these files. The last that gives it, either way, decides."""
     for reader in reversed(readers):
         if (is_off := reader.flag(_DISABLED)) is not None:
             if is_off:
@@ -82,7 +90,7 @@ def _surroundings(readers: list["_SettingsReader"], around: Surroundings) -> Sur
 
 
 def could_refuse(event: str, handler: object = None) -> bool:
-    """Whether a hook under this name could stop anything. An unknown name counts as the one that it is closest to."""
+    """Return whether a hook on this event could stop anything. An unknown event counts as the closest known one."""
     if isinstance(handler, dict) and handler.get("async") is True:
         return False
     if event not in CLASSIC_MATCHED_FIELDS:
@@ -99,6 +107,7 @@ def _is_near_hooks(key: str) -> bool:
 
 
 def _plugin_root(path: Path) -> Path | None:
+    """Return the folder of the Claude Code plugin that this file belongs to, if it belongs to one."""
     path = path.absolute()
     if path.parts[-2:] == ("hooks", "hooks.json"):
         return path.parents[1]
@@ -108,7 +117,7 @@ def _plugin_root(path: Path) -> Path | None:
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """With an event given twice, JSON would keep the second list of hooks and silently lose the first."""
+    """Build a JSON object, and refuse a repeated key that would silently lose hooks or a policy."""
     table: dict[str, Any] = {}
     for key, value in pairs:
         if key in table and (key in ("hooks", _MANAGED_ONLY) or key in CLASSIC_MATCHED_FIELDS):
@@ -119,7 +128,11 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @dataclass
 class _SettingsReader:
-    """Adds one file's handlers and warnings to `commands`."""
+    """One parsed settings file, which adds its handlers and warnings to the shared `commands`.
+
+    `read_settings` makes one for each file. It first asks them all for the settings that apply across files, and then
+    has each read its hooks.
+    """
 
     file: SettingsFile
     commands: Commands
@@ -145,6 +158,7 @@ class _SettingsReader:
             self._leave_out(f"{error}; it is left out", could_refuse=could_refuse)
 
     def _leave_out(self, why: str, *, could_refuse: bool) -> None:
+        """Report a hook that will not run. In a managed file that fails closed, that is an error."""
         if self.file.is_managed and self.file.is_closed:
             raise ConfigError(f"{why}; with fail = 'closed', a managed hook may not be left out")
         self.commands.warnings.append(why)
@@ -152,7 +166,7 @@ class _SettingsReader:
             self.commands.missing_guards.append(why)
 
     def _setting(self, key: str, kind: Any) -> Any:
-        """A plugin has no say in these, unless the policy lists its file."""
+        """Return a top-level setting. A plugin's file has no say in these, unless the policy lists it."""
         if self.settings.get(key) is not None and (self.plugin_root is None or self.file.is_managed):
             with self._entry():
                 return convert(self.settings[key], kind, f"{self.file.path}: {key}")
@@ -163,6 +177,7 @@ class _SettingsReader:
         return flag
 
     def added_to(self, around: Surroundings) -> Surroundings:
+        """Return the surroundings with this file's `env` and its lists for `http` handlers added."""
         env = dict(around.env)
         for name, value in (self._setting("env", dict[str, Any]) or {}).items():
             with self._entry():
@@ -178,12 +193,16 @@ class _SettingsReader:
         return around._replace(env=env, **lists)
 
     def read_hooks(self, around: Surroundings) -> None:
-        path, hooks = self.file.path, self.settings.get("hooks")
+        path = self.file.path
+        hooks = self.settings.get("hooks")
         if hooks is None and (near := next((key for key in self.settings if _is_near_hooks(key)), None)):
             self._leave_out(f"{path}: `{near}` is not read; did you mean 'hooks'?", could_refuse=True)
         for event in sorted(self.settings.keys() & CLASSIC_MATCHED_FIELDS):
-            with self._entry(could_refuse=could_refuse(event)) if hooks else contextlib.nullcontext():
-                raise ConfigError(f'{path}: `{event}` must be inside "hooks": {{...}}')
+            misplaced = ConfigError(f'{path}: `{event}` must be inside "hooks": {{...}}')
+            if not hooks:  # nothing else in the file would run, so the whole file is wrong
+                raise misplaced
+            with self._entry(could_refuse=could_refuse(event)):
+                raise misplaced
         for event, groups in convert({} if hooks is None else hooks, dict[str, Any], f"{path}: hooks").items():
             where = f"{path}: hooks.{event}"
             if event not in CLASSIC_MATCHED_FIELDS:
@@ -196,7 +215,9 @@ class _SettingsReader:
                         self._read_group(event, group, around, f"{where}[{index}]")
 
     def _read_group(self, event: str, group: object, around: Surroundings, where: str) -> None:
-        table, warn = convert(group, dict[str, Any], where), self.commands.warnings.append
+        """Read one `matcher` and the handlers beneath it."""
+        table = convert(group, dict[str, Any], where)
+        warn = self.commands.warnings.append
         if not isinstance(table.get("hooks"), list):
             raise ConfigError(f"{where}: a group needs `hooks`, a list of handlers")
         text = table.get("matcher")
@@ -240,7 +261,7 @@ class _SettingsReader:
         self.commands.by_event.setdefault(event, []).append(command)
 
     def _stand_in(self, blank: Command, event: str, fields: object, why: str) -> None:
-        """A guard that asks to block when it fails does so when it cannot run at all."""
+        """Add a handler that always fails, in place of one that cannot run and has `"onFailure": "block"`."""
         if isinstance(fields, dict) and fields.get("onFailure") == "block":
             rule = fields.get("if") if isinstance(fields.get("if"), str) else None
             if not rule or CLASSIC_MATCHED_FIELDS[event] == "tool_name":

@@ -40,6 +40,7 @@ class Event:
 
 
 def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
+    """Return hookfold's events together with the embedder's. Raise ConfigError if one cannot be declared."""
     catalogue = dict(CATALOGUE)
     for event in events:
         if not isinstance(event, Event):
@@ -55,6 +56,7 @@ def catalogue_with(events: Iterable[Event]) -> dict[str, EventSpec]:
 
 
 def _spec(event: Event) -> EventSpec:
+    """Check one declaration, and return its spec. Raise TypeError with the reason if it is wrong."""
     if not EVENT_NAME.fullmatch(event.name):
         raise TypeError("name it as noun.verb")
     pinned = tuple(expect_list("`pinned`", event.pinned, "field names", TypeError))
@@ -71,11 +73,13 @@ def _spec(event: Event) -> EventSpec:
     for name in pinned:
         if given.fields and name not in given.fields:
             raise TypeError(f"the pinned field {name!r} is not in its input")
-    result = shapes.ANY if event.streams else result
+    if event.streams:
+        result = shapes.ANY
     return EventSpec(event.name, given, result, pinned, event.refusal, bool(event.side_effect), bool(event.streams))
 
 
 def _map_shape(name: str, kind: object) -> Shape:
+    """Return the shape of an event's `input` or `result`, which must be a map."""
     try:
         shape = _shape(types.type_info(kind), ())
     except TypeError as error:
@@ -86,6 +90,7 @@ def _map_shape(name: str, kind: object) -> Shape:
 
 
 def _shape(info: types.Type, within: tuple[object, ...]) -> Shape:
+    """Translate a msgspec type into a shape that a worker can check. `within` has the classes around it, for cycles."""
     if isinstance(info, types.Metadata):
         return _shape(info.type, within)
     if any(

@@ -28,6 +28,8 @@ _HARMLESS = ("statusMessage", "once")
 
 
 class _HandlerFields(msgspec.Struct, rename="camel"):
+    """A handler as it is written in the file."""
+
     type: str
     command: str = ""
     args: list[str] | None = None
@@ -51,7 +53,10 @@ class Surroundings(NamedTuple):
 
 
 class Command(NamedTuple):
-    """`args` is None for a shell command, and `url` is set for an `http` handler. `condition` is its `if`."""
+    """A handler that is ready to run, with all that its group and the settings files say about it.
+
+    `args` is None for a shell command, and `url` is set for an `http` handler. `condition` is its `if`.
+    """
 
     file: SettingsFile
     matcher: Matcher | None
@@ -75,13 +80,13 @@ class Command(NamedTuple):
 
     @property
     def label(self) -> str:
-        """What records and notices call it."""
+        """The name that records and notices give it."""
         if self.url:  # the rest of an address may hold a secret
             return printable(f"POST {urlsplit(self.url).netloc.rpartition('@')[2]}"[:80])
         return printable(" ".join((self.command, *(self.args or ())))[:80]) or "a handler that cannot run"
 
     def identity(self) -> object:
-        """Handlers that are equal in this run once."""
+        """Return a key that is equal for two listings of one handler, which then runs only once."""
         request = self.url, self.headers, self.header_variables
         return self.command, self.args, self.shell, self.condition, self.plugin_root, self.fault, request
 
@@ -91,7 +96,10 @@ class Unsupported(Exception):
 
 
 def read_handler(blank: Command, event: str, fields: object, around: Surroundings, where: str) -> Command:
-    """Fills in `blank`, which has what the file and the group say. Raises ConfigError or Unsupported."""
+    """Return `blank`, which has what the file and the group say, filled in from a handler's own fields.
+
+    Raise ConfigError if the handler is malformed, and Unsupported if it is sound but cannot be run here.
+    """
     handler = convert(fields, _HandlerFields, where)
     if handler.type not in _TYPES:
         raise ConfigError(f"{where}: there is no `type` {handler.type!r}{suggest(handler.type, _TYPES)}")
@@ -123,10 +131,12 @@ def read_handler(blank: Command, event: str, fields: object, around: Surrounding
 
 
 def ignored_keys(fields: Mapping[str, Any]) -> list[str]:
+    """Return the keys of a handler that hookfold does not act on, and that deserve a warning."""
     return [key for key in fields if key not in (*_HandlerFields.__struct_encode_fields__, *_HARMLESS)]
 
 
 def _request(common: Command, handler: _HandlerFields, around: Surroundings, where: str) -> Command:
+    """Return an `http` handler, held to the URLs and the variables that the settings allow."""
     try:
         parts = urlsplit(handler.url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -145,5 +155,5 @@ def _request(common: Command, handler: _HandlerFields, around: Surroundings, whe
 
 
 def fits(text: str, pattern: str) -> bool:
-    """Only `*` is special."""
+    """Return whether the text fits a pattern in which only `*` is special."""
     return fnmatch.fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))

@@ -22,7 +22,8 @@ T = TypeVar("T")
 FORMAT = 1
 MAX_FILE_BYTES = 1 << 20
 #: The options that the host fills in, for a plugin that declares them as lists.
-OWN_FILES, LINKS = "hookfold_files", "hookfold_links"
+OWN_FILES = "hookfold_files"
+LINKS = "hookfold_links"
 
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("string", "str"), (str,)),
@@ -39,6 +40,8 @@ class Table(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Permissions(Table):
+    """A `[permissions]` table: what a plugin's `api` calls may reach, and which special powers it has."""
+
     read: list[str] = []
     write: list[str] = []
     run: list[str] = []
@@ -57,10 +60,13 @@ class Permissions(Table):
                 raise ValueError(f"`hosts` takes a host or host:port, not the URL {host!r}")
 
     def granted(self) -> dict[str, Any]:
+        """Return the keys that grant something, with their values."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value}
 
 
 class Option(Table):
+    """The declaration of one option in a manifest."""
+
     type: str | None = None
     default: Any = None
     required: bool = False
@@ -77,6 +83,8 @@ class Option(Table):
 
 
 class Manifest(Table):
+    """A plugin's `plugin.toml`. A plugin that has none gets these defaults."""
+
     format: int = FORMAT
     name: str | None = None
     version: str | None = None
@@ -87,13 +95,19 @@ class Manifest(Table):
 
     @property
     def filled_by_host(self) -> list[str]:
+        """The options that the plugin declares and whose values the host supplies."""
         return [name for name in (OWN_FILES, LINKS) if name in self.options and self.options[name].accepts([])]
 
     def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A plugin that declares no options takes whatever it is given."""
+        """Return the given options with the defaults added. Raise ConfigError with every problem.
+
+        A plugin that declares no options takes whatever it is given.
+        """
         problems = []
         given = {**given, **{name: [] for name in self.filled_by_host}}  # known only once every plugin has been read
-        for key, value in given.items() if self.options else ():
+        if not self.options:
+            return given
+        for key, value in given.items():
             if key not in self.options:
                 problems.append(f"there is no option {key!r}{suggest(key, self.options)}")
             elif not self.options[key].accepts(value):
@@ -115,7 +129,7 @@ def _config_error(where: str, problem: str) -> ConfigError:
 
 
 def read_text(path: Path, where: str) -> str:
-    """`where` names the file in errors."""
+    """Return a configuration file's text. `where` names the file in errors, here and in the functions below."""
     return _decoded(read_bytes(path, where), where)
 
 
@@ -142,6 +156,7 @@ def read_toml(path: Path, kind: type[T], where: str) -> T:
 
 
 def parse_toml(data: bytes, kind: type[T], where: str) -> T:
+    """Parse a TOML file's bytes into `kind`. A file of another `format` is refused before its keys are judged."""
     try:
         table = tomllib.loads(_decoded(data, where))
     except (ValueError, RecursionError) as error:

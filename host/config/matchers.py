@@ -1,4 +1,4 @@
-"""A command hook's `matcher`."""
+"""Reads a command hook's `matcher`, which is a list of names or a regex."""
 
 import contextlib
 import functools
@@ -17,6 +17,8 @@ _PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
 
 
 class Matcher(NamedTuple):
+    """A valid `matcher`. It holds only its text, so that two loads of one file compare equal."""
+
     text: str
 
     def matches(self, subject: str) -> bool:
@@ -24,7 +26,7 @@ class Matcher(NamedTuple):
 
 
 def read_matcher(text: str | None) -> Matcher | None:
-    """None matches everything. Raises ValueError."""
+    """Return the matcher, or None for one that matches everything. Raise ValueError for an invalid regex."""
     if text is None or text.strip() in ("", "*"):
         return None
     if not _tests(text):
@@ -34,7 +36,10 @@ def read_matcher(text: str | None) -> Matcher | None:
 
 @functools.lru_cache(1024)
 def _tests(text: str) -> list[Callable[[str], object]]:
-    """A regex is read as Python's and as JavaScript's, and a match in either counts."""
+    """Return a test for each way to read the text.
+
+    A regex is read as Python's and as JavaScript's, and a match in either counts.
+    """
     if _PLAIN_NAMES.fullmatch(text):
         return [{name.strip() for name in re.split("[|,]", text)}.__contains__]
     import regress

@@ -1,4 +1,8 @@
-"""Add, update, remove, enable and disable. Each takes effect at one moment: when the user's file is replaced."""
+"""Adds, updates, removes, enables and disables the user's plugins.
+
+Each change takes effect at one moment, when the user's file is replaced. Adding has two steps, so that the user can be
+asked in between with no lock held: `propose` fetches and checks a copy, and `commit` checks it again and lists it.
+"""
 
 import contextlib
 import os
@@ -36,12 +40,13 @@ class Proposal(NamedTuple):
 def propose_shipped(name: str) -> Proposal:
     if name not in SHIPPED:
         raise Rejected(f"hookfold ships no plugin {name!r}{suggest(name, SHIPPED)}")
-    return Proposal(*_admit(Setup.read(), SHIPPED[name], None), None, None)
+    plugin, notes = _admit(Setup.read(), SHIPPED[name], None)
+    return Proposal(plugin, notes, install=None, replaces=None)
 
 
 @contextlib.contextmanager
 def propose(origin: PluginOrigin, replaces: Plugin | None = None) -> Iterator[Proposal]:
-    """The copy lasts as long as the block, unless it is committed."""
+    """Fetch and check a plugin. The fetched copy lasts as long as the block, unless it is committed within it."""
     limit = Setup.read().config.confinement("user").limits.source_kb
     with tempfile.TemporaryDirectory(prefix="hookfold-") as scratch:
         path, commit = fetch(origin, Path(scratch))
@@ -49,21 +54,34 @@ def propose(origin: PluginOrigin, replaces: Plugin | None = None) -> Iterator[Pr
         if source.refusals:
             raise Rejected(f"{source.name} is refused: {'; '.join(map(str, source.refusals))}")
         # A copy keeps the name of its folder for good, so that its table applies whatever its manifest comes to say.
-        name = replaces.listing.path.name if replaces else source.name if source.folder else path.name
-        for table in () if replaces else (now := Setup.read()).config.tables:
-            is_anothers = any(table.name in other.names for other in now.plugins)
-            if source.folder and table.name == path.name != name and not is_anothers:
-                raise Rejected(
-                    f"it is installed as {name}, so first rename [plugin.{table.name}] in {table.where} to that"
-                )
+        if replaces:
+            name = replaces.listing.path.name
+        else:
+            name = source.name if source.folder else path.name
+            if name != path.name:
+                _reject_stranded_table(path.name, name)
         path = path.rename(path.with_name(installs.checked_name(name)))
         plugin, notes = _admit(Setup.read(), path, replaces)
-        conduct = only_observes(plugin.source), plugin.source.inventory.declares_closed
-        yield Proposal(plugin, notes, Install(origin, commit, offer_of(plugin.source), *conduct), replaces)
+        source = plugin.source
+        install = Install(origin, commit, offer_of(source), only_observes(source), source.inventory.declares_closed)
+        yield Proposal(plugin, notes, install, replaces)
+
+
+def _reject_stranded_table(folder_name: str, name: str) -> None:
+    """Raise Rejected if a table goes by the source folder's name, which the installed copy will not have."""
+    now = Setup.read()
+    if any(folder_name in plugin.names for plugin in now.plugins):  # the table is that plugin's
+        return
+    for table in now.config.tables:
+        if table.name == folder_name:
+            raise Rejected(f"it is installed as {name}, so first rename [plugin.{table.name}] in {table.where} to that")
 
 
 def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, list[str]]:
-    """Raises Rejected unless it would load, or is only switched off."""
+    """Return the plugin at `path` as it would be listed, and notes for the user.
+
+    Raise Rejected if it would not load once enabled, or if it would cost another plugin its name or its place.
+    """
     others = [plugin for plugin in now.plugins if not (replaces and plugin.listing == replaces.listing)]
     if replaces and len(others) == len(now.plugins):
         raise Rejected(f"{replaces.name} was updated or removed meanwhile; try again")
@@ -75,7 +93,8 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
         if other.listing in then.config.other_copies(plugin.listing):
             continue
         if shared := other.source.names & plugin.source.names:
-            name, is_updatable = min(shared), not replaces and installs.is_installed(other.listing.path)
+            name = min(shared)
+            is_updatable = not replaces and installs.is_installed(other.listing.path)
             remedy = f"; use `hookfold plugin update {name}`, or remove it first" if is_updatable else ""
             raise Rejected(f"the name {name} is taken by the {other.tier} plugin at {other.source.path}{remedy}")
     is_new_name = not (replaces and plugin.name in replaces.source.names)
@@ -83,20 +102,28 @@ def _admit(now: Setup, path: Path, replaces: Plugin | None) -> tuple[Plugin, lis
         raise Rejected(f"the name {plugin.name} is taken by a plugin of a project that you trust; rename one")
     if plugin.refusal and plugin.left_out != "disabled":
         raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")
-    for table in now.tables_of(replaces) if replaces else ():
-        if table.name not in plugin.source.names:
-            raise Rejected(f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}")
+    if replaces:
+        for table in now.tables_of(replaces):
+            if table.name not in plugin.source.names:
+                raise Rejected(
+                    f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}"
+                )
     loading = {other.listing for other in others if not other.refusal}
     if lost := next((other for other in then.plugins if other.refusal and other.listing in loading), None):
         raise Rejected(f"{lost.name} would no longer load: {lost.refusal}")
-    is_disabled = any(table.keys.get("enabled") is False for table in now.tables_of(plugin, "user"))
-    return plugin, then.notes_on(plugin) + ["your file disables it"] * is_disabled
+    notes = then.notes_on(plugin)
+    if any(table.keys.get("enabled") is False for table in now.tables_of(plugin, "user")):
+        notes.append("your file disables it")
+    return plugin, notes
 
 
 def commit(proposal: Proposal, *, in_shadow: bool = False) -> None:
-    path, replaces = proposal.plugin.listing.path, proposal.replaces
+    """Install a proposed plugin, and list and pin it in the user's file. The copy that it replaces is deleted."""
+    path = proposal.plugin.listing.path
+    replaces = proposal.replaces
     with locked():
-        now, draft = Setup.read(), Draft(users_file())
+        now = Setup.read()
+        draft = Draft(users_file())
         plugin, _ = _admit(now, path, replaces)  # the file may have changed while the question was open
         if in_shadow:
             draft.set(now.table_name(plugin), "mode", "shadow")
@@ -118,11 +145,11 @@ def commit(proposal: Proposal, *, in_shadow: bool = False) -> None:
             installs.put(path, place, proposal.install)
             draft.save()
         finally:
-            _discard_unlisted(place, *([replaces.listing.path] if replaces else []))
+            _discard_unlisted(place, replaces.listing.path if replaces else place)
 
 
 def is_wanted_back(proposal: Proposal) -> bool:
-    """Whether this is the very version that the user's file pins, for a place where there is no copy."""
+    """Return whether this is the very version that the user's file pins, for a place that has no copy."""
     old = proposal.replaces
     if old is None or os.path.lexists(old.listing.path) or not installs.is_in_a_slot(old.listing.path):
         return False
@@ -149,7 +176,10 @@ def note_source(plugin: Plugin, origin: PluginOrigin) -> None:
 
 
 def _discard_unlisted(*paths: Path) -> None:
-    """Goes by the file itself: an interrupt may have come just before it was replaced, or just after."""
+    """Delete those of the installed copies that the user's file does not list.
+
+    The file is read afresh, since an interrupt may have come just before it was replaced, or just after.
+    """
     listed = {os.path.realpath(listing.path) for listing in Setup.read().config.listings}
     for path in paths:
         if os.path.realpath(path) not in listed:
@@ -157,8 +187,10 @@ def _discard_unlisted(*paths: Path) -> None:
 
 
 def remove(name: str, project: ProjectFile) -> Plugin:
+    """Take a plugin and its table out of the user's file, delete its installed copy, and return it."""
     with locked():
-        now, draft = Setup.read(), Draft(users_file())
+        now = Setup.read()
+        draft = Draft(users_file())
         if Setup.read(project).named(name).listing.author == "project":
             raise Rejected(f"{project.file} lists {name}; use `hookfold plugin disable`, or `hookfold trust --revoke`")
         plugin = now.named(name)
@@ -179,13 +211,15 @@ def remove(name: str, project: ProjectFile) -> Plugin:
 
 def set_mode(name: str, project: ProjectFile, mode: str) -> None:
     with locked():
-        now, draft = Setup.read(project), Draft(users_file())
+        now = Setup.read(project)
+        draft = Draft(users_file())
         plugin = _settable(now, name, "mode", mode)
         draft.set(now.table_name(plugin), "mode", mode)
         draft.save()
 
 
 def _settable(now: Setup, name: str, key: str, value: object) -> Plugin:
+    """Return the named plugin. Raise Rejected if the managed file would overrule the user's value for this key."""
     plugin = now.named(name)
     if why := now.why_sealed(plugin):
         raise Rejected(why)
@@ -197,7 +231,8 @@ def _settable(now: Setup, name: str, key: str, value: object) -> Plugin:
 
 def switch(name: str, project: ProjectFile, *, enabled: bool) -> None:
     with locked():
-        now, draft = Setup.read(project), Draft(users_file())
+        now = Setup.read(project)
+        draft = Draft(users_file())
         plugin = _settable(now, name, "enabled", enabled)
         if enabled and plugin.left_out == "refused":
             raise Rejected(f"{plugin.name} would not load: {plugin.refusal}")

@@ -1,4 +1,9 @@
-"""Edits the user's file, and changes nothing else in it: not a comment, a line's end or a byte order mark."""
+"""Edits the user's file, and changes nothing else in it: not a comment, a line's end or a byte order mark.
+
+tomlkit makes each edit, but it can drop comments, and with some layouts it writes a file that means something else. So
+each edit is made twice: on the text by tomlkit, and on plain dicts. The new text is taken only if it parses to those
+dicts. Lost comments are put back, and at the end so are the file's own line ends.
+"""
 
 import codecs
 import collections
@@ -32,7 +37,10 @@ _STRING_OR_COMMENT = re.compile(
 
 
 class Draft:
-    """Nothing is written until `save`."""
+    """The user's file, with edits that are not yet saved.
+
+    A command makes one while it holds the lock, edits it, and calls `save`. Nothing is written before that.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,6 +51,8 @@ class Draft:
             self._text += "\n"
 
     def append(self, entry: str) -> None:
+        """Add an entry to the end of the `user` list."""
+
         def change(document: Any, table: Callable[[], Any]) -> None:
             if "user" in document.get("plugins", {}):
                 document["plugins"]["user"].append(entry)
@@ -53,7 +63,7 @@ class Draft:
         self._apply(change)
 
     def replace(self, plugin: Path, entry: str | None) -> None:
-        """With no entry, it is taken off the list."""
+        """Put `entry` wherever the plugin is listed. With no entry, take the plugin off the lists."""
         places = self._places(plugin)
 
         def change(document: Any, _: Callable[[], Any]) -> None:
@@ -66,6 +76,8 @@ class Draft:
         self._apply(change)
 
     def set(self, name: str, key: str, value: str | bool | dict[str, str | bool]) -> None:
+        """Set one key of `[plugin.NAME]`, and make that table if need be."""
+
         def change(document: Any, table: Callable[[], Any]) -> None:
             written: object = value
             if isinstance(value, dict) and table is not dict:
@@ -88,6 +100,7 @@ class Draft:
         replace_file(self._path, data)
 
     def _places(self, plugin: Path) -> list[tuple[str, int]]:
+        """Return the list and the index of each entry that names this plugin."""
         lists = tomllib.loads(self._text).get("plugins", {})
         return [
             (key, index)
@@ -97,14 +110,15 @@ class Draft:
         ]
 
     def _apply(self, change: _Edit) -> None:
-        """Which kind of table fits depends on how its neighbours are written, so each is tried and read back."""
+        """Make one edit. Which kind of table fits depends on how its neighbours are written, so each is tried."""
         wanted = _meaning(self._text)
         change(wanted, dict)
         for table in (tomlkit.table, tomlkit.inline_table):
             with contextlib.suppress(TOMLKitError, ValueError, LookupError):
-                change(document := tomlkit.parse(self._text), table)
+                document = tomlkit.parse(self._text)
+                change(document, table)
                 text = _with_comments_of(self._text, document.as_string())
-                if {"plugin": {}} | _meaning(text) == {"plugin": {}} | wanted:
+                if {"plugin": {}} | _meaning(text) == {"plugin": {}} | wanted:  # an empty [plugin] is as good as none
                     self._text = text
                     return
         raise Rejected(
@@ -113,10 +127,12 @@ class Draft:
 
 
 def _meaning(text: str) -> dict[str, Any]:
+    """Return what the text says, in a form that can be compared."""
     return tomllib.loads(text, parse_float=str)  # nan would not equal itself
 
 
 def _set(within: Any, keys: tuple[str, ...], value: object, table: Callable[[], Any]) -> None:
+    """Set the value at a path of keys, and make the missing tables on the way with `table`."""
     while len(keys) > 1 and keys[0] in within:
         within, keys = within[keys[0]], keys[1:]
     for key in reversed(keys[1:]):
@@ -127,28 +143,36 @@ def _set(within: Any, keys: tuple[str, ...], value: object, table: Callable[[], 
 
 
 def _comments(text: str) -> dict[int, str]:
-    """By line."""
+    """Return the text's comments, by the number of their line."""
     return {text.count("\n", 0, found.start()): found[1] for found in _STRING_OR_COMMENT.finditer(text) if found[1]}
 
 
 def _with_comments_of(old: str, new: str) -> str:
-    """tomlkit drops the comments of what is deleted, and with a table those that lead up to the next one."""
+    """Return the new text with the comments that it has lost put back.
+
+    tomlkit drops the comments of what is deleted, and with a table also those that lead up to the next one.
+    """
     comments = _comments(old)
     lost = collections.Counter(comments.values()) - collections.Counter(_comments(new).values())
-    before, after, lines = _LINE.findall(old), _LINE.findall(new), []
+    before, after = _LINE.findall(old), _LINE.findall(new)
+    lines = []
     for kind, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
-        for number in range(start, stop) if kind != "equal" else ():
-            if lost[comment := comments.get(number, "")] > 0:
-                lost[comment] -= 1
-                lines.append(f"{before[number].removesuffix(before[number].lstrip())}{comment}\n")
+        if kind != "equal":
+            for number in range(start, stop):
+                comment = comments.get(number, "")
+                if lost[comment] > 0:
+                    lost[comment] -= 1
+                    indent = before[number].removesuffix(before[number].lstrip())
+                    lines.append(f"{indent}{comment}\n")
         lines += after[new_start:new_stop]
     return "".join(lines)
 
 
 def _with_line_ends_of(old: str, new: str) -> str:
-    """A line that stays keeps its own end, and a new line takes the commonest."""
+    """Return the new text with the old line ends: a kept line has its own, and a new one the commonest."""
     usual = collections.Counter(_LINE_END.findall(old) or ["\n"]).most_common(1)[0][0]
-    saved, after, lines = _LINE.findall(old), _LINE.findall(new), []
+    saved, after = _LINE.findall(old), _LINE.findall(new)
+    lines = []
     before = [_LINE_END.sub("\n", line) for line in saved]
     for kind, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
         fresh = [line.replace("\n", usual) for line in after[new_start:new_stop]]

@@ -18,7 +18,9 @@ from hookfold.protocol.text import clip
 MAX_DOWNLOAD_MB = 4 * MAX_MB
 MAX_SECONDS = 300
 _MAX_LISTING_MB = 4
-_LINK, _EXECUTABLE = b"120000", b"100755"
+#: git's modes for a symlink and for an executable file.
+_LINK = b"120000"
+_EXECUTABLE = b"100755"
 _SETTINGS = ("core.hooksPath=/dev/null", "fetch.unpackLimit=1", "gc.auto=0", "maintenance.auto=false")
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
@@ -32,17 +34,23 @@ _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJ
 
 
 class _GitFailed(Rejected):
-    """As against being stopped at a limit."""
+    """git itself reported an error. Unlike a stop at a limit, that may be worth another kind of fetch."""
 
 
 def without_credentials(text: str) -> str:
-    """A token may stand as the user's name, or in the query. An ssh login with no password is no secret."""
+    """Return the text with `***` for the login and the query of each URL, where a token may stand.
+
+    The login `git@` is kept, since it is no secret.
+    """
     text = re.sub(r"(?<=://)(?!/|git@)[^\n]*@", "***@", text)
     return re.sub(r"(://[^\s?]*\?)[^\s']+", r"\1***", text)
 
 
 def export(url: str, ref: str | None, subdir: Path, scratch: Path) -> tuple[Path, str]:
-    """Gives a folder under `scratch` that holds `subdir`, and the commit. Its links are not yet checked."""
+    """Write the files of `subdir` at `ref` to a folder under `scratch`. Return that folder and the commit's id.
+
+    The links among those files are not yet checked.
+    """
     if url.startswith("-") or not url.isprintable():
         raise Rejected(f"{without_credentials(url)!r} is not a git URL")
     if ref is not None and not re.fullmatch(r"[^-+^\s:*\0][^\s:*\0]*", ref):
@@ -94,11 +102,14 @@ class _Repository:
         return "sha256" if len(first_id) == 64 else "sha1"
 
     def write_files(self, commit: str, subdir: Path, target: Path) -> None:
+        """Write the commit's files beneath `subdir` to `target`, once all of them have been measured."""
         listing = self._run("ls-tree", "-rlz", commit, "--", subdir.as_posix(), most_output_mb=_MAX_LISTING_MB)
-        allowance, blobs = Allowance(), []
+        allowance = Allowance()
+        blobs = []
         for entry in listing.split(b"\0")[:-1]:
             about, _, path = entry.partition(b"\t")
-            (mode, kind, blob, size), name = about.split(), Path(os.fsdecode(path))
+            mode, kind, blob, size = about.split()
+            name = Path(os.fsdecode(path))
             if name.is_absolute() or ".." in name.parts:
                 raise Rejected(f"{name} leads out of the source's folder")
             if kind == b"blob" and not is_git_metadata(name):
@@ -108,10 +119,13 @@ class _Repository:
                 blobs.append((target / name, mode, blob, int(size)))
         for folder in {target, *(file.parent for file, *_ in blobs)}:  # first, so that no link can stand in for one
             folder.mkdir(parents=True, exist_ok=True)
-        contents, end = self._run("cat-file", "--batch", given=b"".join(blob[2] + b"\n" for blob in blobs)), -1
+        # git gives each blob as a line of heading, its bytes, and a newline.
+        contents = self._run("cat-file", "--batch", given=b"".join(blob + b"\n" for _, _, blob, _ in blobs))
+        end = -1
         for file, mode, _, length in blobs:
             start = contents.index(b"\n", end + 1) + 1
-            data = contents[start : (end := start + length)]
+            end = start + length
+            data = contents[start:end]
             if mode == _LINK:
                 file.symlink_to(os.fsdecode(data.partition(b"\0")[0]))
             else:
@@ -120,7 +134,11 @@ class _Repository:
                 file.chmod(0o755 if mode == _EXECUTABLE else 0o644)
 
     def _run(self, *arguments: str, given: bytes = b"", most_output_mb: int = 2 * MAX_MB) -> bytes:
-        """In a session of its own, so that ssh has no terminal to ask at, and all of it can be stopped."""
+        """Run git with `given` as its input, and return its output.
+
+        It gets a session of its own, so that ssh has no terminal to ask at, and so that all of it can be stopped. It is
+        not run by `base/children.py`, since no event loop is running here and the download's size must be watched.
+        """
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         argv = ["git", f"--git-dir={self._folder / 'objects.git'}", "--literal-pathspecs", *settings, *arguments]
         stdin, stdout, stderr = (self._folder / name for name in ("stdin", "stdout", "stderr"))

@@ -19,7 +19,7 @@ from hookfold.host.plugins.observers import INSTALL_RECORD
 
 
 class Install(msgspec.Struct, frozen=True):
-    """`offer` is what the user agreed to, whatever has become of the copy since."""
+    """The record of one installed copy. `offer` is what the user agreed to, whatever has become of the copy since."""
 
     origin: PluginOrigin
     commit: str | None
@@ -34,17 +34,19 @@ def _slots() -> Path:
 
 
 def checked_name(name: str) -> str:
+    """Return a plugin's name if it is safe as a folder's, and else raise Rejected."""
     if name.startswith((".", "-")) or name != name.strip() or re.search(r"[/\\]", name):
         raise Rejected(f"the plugin's name {name!r} cannot be a folder's: it has a slash, or starts with . or -")
     return name
 
 
 def new_place(name: str, sha256: str) -> Path:
-    """Never one that is in use, even for the same files: those there may have been edited."""
+    """Return the path for a copy in a new slot. None is reused, even for the same files, which may have been edited."""
     return _slots() / f"{sha256[:12]}-{secrets.token_hex(3)}" / checked_name(name)
 
 
 def put(copy: Path, place: Path, install: Install) -> None:
+    """Move a fetched copy to its place, write its record beside it, and put both on the disk."""
     write_record(place.with_name(INSTALL_RECORD), install)
     shutil.move(copy, place)
     sync_tree(place.parent)
@@ -63,6 +65,6 @@ def install_at(path: Path) -> Install | None:
 
 
 def discard(path: Path) -> None:
-    """Leaves alone whatever `put` did not put there."""
+    """Delete an installed copy with its slot. Whatever `put` did not put there is left alone."""
     if is_installed(path):
         shutil.rmtree(path.parent, ignore_errors=True)

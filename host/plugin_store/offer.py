@@ -11,6 +11,8 @@ from hookfold.host.plugins.source import Source
 
 
 class Offer(msgspec.Struct, frozen=True):
+    """What one version of a plugin hooks, calls and asks for, in the words that the user is shown."""
+
     name: str
     version: str | None
     #: By label, such as "hooks".
@@ -21,13 +23,18 @@ class Offer(msgspec.Struct, frozen=True):
         return {**self.uses, "permissions": spelled(self.permissions.granted())}
 
     def changes_since(self, old: "Offer") -> list[str]:
-        lines, before = [f"name: {old.name} is now {self.name}"] * (self.name != old.name), old.rows()
+        """Return a line for each thing that this version adds to an older one, or drops."""
+        lines = []
+        if self.name != old.name:
+            lines.append(f"name: {old.name} is now {self.name}")
+        before = old.rows()
         for label, items in self.rows().items():
             lines += [f"+ {label}: {item}" for item in items if item not in before.get(label, ())]
             lines += [f"- {label}: {item}" for item in before.get(label, ()) if item not in items]
         return lines
 
     def more_than(self, old: "Offer", cwd: Path) -> list[str]:
+        """Return the permissions by which this version may reach further than an older one."""
         return spelled(Reach(cwd).beyond(self.permissions, old.permissions))
 
 
@@ -45,7 +52,7 @@ def offer_of(source: Source) -> Offer:
 
 
 def spelled(granted: dict[str, list[str] | bool]) -> list[str]:
-    """One item for each entry, quoted so that no entry can pass for two."""
+    """Return permissions as text, with one item for each entry, quoted so that no entry can pass for two."""
     items = []
     for key, value in granted.items():
         if isinstance(value, bool):

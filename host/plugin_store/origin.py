@@ -15,7 +15,7 @@ from hookfold.host.plugin_store.tree import copy_tree, within
 
 
 class PluginOrigin(msgspec.Struct, frozen=True):
-    """`location` is a URL, or an absolute path."""
+    """Where a plugin is fetched from. `location` is a URL, or an absolute path."""
 
     location: str
     is_git: bool
@@ -44,6 +44,8 @@ class PluginOrigin(msgspec.Struct, frozen=True):
 
 
 class Copy(NamedTuple):
+    """A fetched plugin, with the commit that it came from if its origin is a git repository."""
+
     path: Path
     commit: str | None
 
@@ -54,6 +56,7 @@ def _check_subdir(subdir: str | None) -> None:
 
 
 def origin_of(source: str, ref: str | None, subdir: str | None) -> PluginOrigin:
+    """Interpret the source that `plugin add` was given. A path that exists is never taken for a URL."""
     _check_subdir(subdir)
     path = absolute(source)
     if not os.path.lexists(path):
@@ -68,14 +71,16 @@ def origin_of(source: str, ref: str | None, subdir: str | None) -> PluginOrigin:
 
 
 def fetch(origin: PluginOrigin, scratch: Path) -> Copy:
-    """The copy keeps its source's name, which is the plugin's if it has no manifest."""
-    subdir, commit = Path(origin.subdir or ""), None
+    """Copy a plugin into `scratch`. The copy keeps its source's name, which is the plugin's if it has no manifest."""
+    subdir = Path(origin.subdir or "")
+    commit = None
     if origin.is_git:
         root, commit = git.export(origin.location, origin.ref, subdir, scratch)
         address = origin.location.partition("?")[0].rstrip("/").removesuffix(".git").rstrip("/")
         name = re.split("[/:@]", address)[-1]
     else:
-        root, name = Path(origin.location), Path(origin.location).name
+        root = Path(origin.location)
+        name = root.name
     if not root.exists():
         raise Rejected(f"there is no longer a folder or file at {root}")
     source = within(Path(os.path.realpath(root)), subdir)

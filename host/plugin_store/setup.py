@@ -46,7 +46,7 @@ class Setup:
         return admit(listed, CATALOGUE if has_connected_cli() else None).in_order()
 
     def named(self, name: str) -> Plugin:
-        """Of several, the user's own."""
+        """Return the listed plugin that goes by this name. If several do, the user's own comes first."""
         found = [one for one in self.plugins if name in one.source.names or one.listing.path == SHIPPED.get(name)]
         if not found:
             raise Rejected(f"no listed plugin is named {name!r}{suggest(name, {one.name for one in self.plugins})}")
@@ -56,7 +56,11 @@ class Setup:
         return next(plugin for plugin in self.plugins if plugin.listing.path == path and plugin.is_the_users)
 
     def with_plugin(self, path: Path, instead_of: Plugin | None) -> "Setup":
-        """Without the user's pin, which is about to be set; and enabled, so that it is checked in full."""
+        """Return the setup as it would be with the plugin at `path` listed, perhaps in another's place.
+
+        The user's pin is left out, since it is about to be set; and so is `enabled`, so that the plugin is checked in
+        full.
+        """
         config = copy.copy(self.config)
         if instead_of:
             old = instead_of.listing
@@ -79,7 +83,7 @@ class Setup:
         return [table for table in tables if author in (None, table.author)]
 
     def table_name(self, plugin: Plugin) -> str:
-        """That of the user's table for it; or else its folder's, which no update changes."""
+        """Return the name of the user's table for the plugin, or else its folder's, which no update changes."""
         path = Path(os.path.normpath(plugin.source.path))
         own = path.stem if path.suffix == ".py" and not plugin.source.folder else path.name
         for name in (*(table.name for table in self.tables_of(plugin, "user")), own, plugin.name):
@@ -88,18 +92,20 @@ class Setup:
         raise Rejected(f"another plugin goes by the name {plugin.name}, so no table can name this one")
 
     def pin_of(self, plugin: Plugin) -> str | None:
-        """The user's own. `Plugin.pin` is not set for one that is disabled."""
+        """Return the hash that the user's own table pins. `Plugin.pin` is not set for a plugin that is disabled."""
         return next((table.keys.get("sha256", "").lower() for table in self.tables_of(plugin, "user")), None) or None
 
     def why_sealed(self, plugin: Plugin) -> str | None:
+        """Return why the user's file has no say over this plugin, if it has none."""
         if not plugin.is_sealed:
             return None
         verb = "manages" if plugin.is_managed else "requires"
         return f"{self.config.managed_path} {verb} {plugin.name}, so it takes nothing from your file"
 
     def notes_on(self, plugin: Plugin) -> list[str]:
-        """Where the configuration has the last word over what the plugin says of itself."""
-        asked, held = plugin.grant.asked, plugin.grant.held.granted()
+        """Return a note for each point on which the configuration overrules what the plugin says of itself."""
+        asked = plugin.grant.asked
+        held = plugin.grant.held.granted()
         notes = [self.why_sealed(plugin)]
         if asked != plugin.source.manifest.permissions:
             given = ", ".join(spelled(asked.granted())) or "none"

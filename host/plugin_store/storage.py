@@ -31,7 +31,12 @@ def data_folder() -> Path:
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Held from reading the user's file to replacing it, and never across a question or a download."""
+    """Hold the lock that orders all edits of the user's file and of trust.
+
+    Never hold it across a question or a download.
+
+    It is a bare `flock`, since the kernel drops that when its process dies, and a library would add nothing.
+    """
     data_folder().mkdir(parents=True, exist_ok=True)
     with (data_folder() / "edit.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -39,7 +44,10 @@ def locked() -> Iterator[None]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Follows a link, and keeps the mode. A new file is private."""
+    """Replace a file whole or not at all. A link is followed and the mode is kept; a new file is private.
+
+    The standard library has no atomic write, and this one must also sync each folder that it makes.
+    """
     path = Path(os.path.realpath(path))
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,6 +101,7 @@ def write_record(path: Path, record: msgspec.Struct) -> None:
 
 
 def read_record(path: Path, kind: type[T]) -> T | None:
+    """Return the record at `path`, or None if it is surely absent. Raise ConfigError if it cannot be read."""
     try:
         data = path.read_bytes()
         if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:

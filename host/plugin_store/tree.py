@@ -13,13 +13,15 @@ _MAX_DEPTH = 64
 
 
 class Allowance:
-    """What is left of the most that can be pinned."""
+    """Counts the files and bytes of a copy, so that it stays within the most that can be pinned."""
 
     def __init__(self) -> None:
-        self._files, self._bytes = MAX_FILES, MAX_MB << 20
+        self._files = MAX_FILES
+        self._bytes = MAX_MB << 20
 
     def spend(self, name: Path, size: int) -> None:
-        self._files, self._bytes = self._files - 1, self._bytes - size
+        self._files -= 1
+        self._bytes -= size
         if self._files < 0 or self._bytes < 0:
             raise Rejected(f"the source is over the limit of {MAX_FILES:,} files or {MAX_MB} MB")
         if len(name.parts) > _MAX_DEPTH:
@@ -31,7 +33,7 @@ def is_git_metadata(name: Path) -> bool:
 
 
 def within(root: Path, name: Path) -> Path:
-    """Where it really leads. `root` has no links in it."""
+    """Return where `name` really leads, and raise Rejected unless that exists within `root`, which must be resolved."""
     real = Path(os.path.realpath(root / name))
     if not real.is_relative_to(root) or is_git_metadata(real.relative_to(root)):
         raise Rejected(f"{name} leads out of the source's folder")
@@ -41,17 +43,20 @@ def within(root: Path, name: Path) -> Path:
 
 
 def copy_tree(source: Path, target: Path) -> None:
-    """A link to a file becomes that file. Nothing is copied until all of it has been measured."""
+    """Copy a folder or a file, once all of it has been measured. A link to a file becomes a copy of that file."""
     source = Path(os.path.realpath(source))
-    allowance, plan = Allowance(), []
-    for name, real in _walk(source) if source.is_dir() else [(Path(), source)]:
+    entries = _walk(source) if source.is_dir() else [(Path(), source)]
+    allowance = Allowance()
+    plan = []
+    for name, real in entries:
         status = real.stat()
         is_folder = stat.S_ISDIR(status.st_mode)
         if not (is_folder or stat.S_ISREG(status.st_mode)):
             raise Rejected(f"{name.name or source.name} is neither a plain file nor a folder")
         allowance.spend(name, 0 if is_folder else status.st_size)
         plan.append((name, real, status.st_mode))
-    (target if source.is_dir() else target.parent).mkdir(parents=True)
+    top_folder = target if source.is_dir() else target.parent
+    top_folder.mkdir(parents=True)
     for name, real, mode in plan:
         if stat.S_ISREG(mode):
             shutil.copyfile(real, target / name)
@@ -70,10 +75,12 @@ def freeze(source: Path, target: Path) -> None:
         target.symlink_to(Path(".real", real.name))
         target = target.parent / ".real" / real.name
         target.parent.mkdir()
-    allowance, waiting = Allowance(), [Path()]
+    allowance = Allowance()
+    waiting = [Path()]
     while waiting:
         name = waiting.pop()
-        entry, destination = real / name, Path(os.path.realpath(real / name))
+        entry = real / name
+        destination = Path(os.path.realpath(entry))
         allowance.spend(name, entry.stat().st_size if entry.is_file() else 0)
         if entry.is_file():
             shutil.copyfile(entry, target / name)
@@ -86,12 +93,14 @@ def freeze(source: Path, target: Path) -> None:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
-    """Each entry's name, and where it really is. A folder comes before what is in it."""
+    """Yield each entry's relative name, and where it really is. A folder comes before what is in it."""
     folders = [Path()]
     while folders:
-        with os.scandir(root / (folder := folders.pop())) as found:
+        folder = folders.pop()
+        with os.scandir(root / folder) as found:
             for entry in found:
-                if not is_git_metadata(name := folder / entry.name):
+                name = folder / entry.name
+                if not is_git_metadata(name):
                     yield name, within(root, name) if entry.is_symlink() else Path(entry)
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(name)

@@ -110,6 +110,7 @@ def plugins_of(project: ProjectFile) -> list[Path]:
 
 
 def digest(project: ProjectFile) -> str:
+    """Return the hash that trust is given to: that of the project's file, and of each plugin that it lists."""
     file = project.copy / project.file.name if project.copy else project.file
     if not os.path.isfile(file):  # reading a pipe would wait for ever
         raise LoadError(f"there is no file at {file}")
@@ -150,7 +151,7 @@ def trusted_names() -> set[str]:
 
 
 def would_clash(name: str, *, is_shipped: bool) -> bool:
-    """Whether a new plugin of the user's would take the name of a different one in a trusted project."""
+    """Return whether a new plugin of the user's would take the name of a different one in a trusted project."""
     return any(name in record.names and not (is_shipped and name in record.shipped) for record in _records())
 
 
@@ -166,6 +167,7 @@ def why_displaced(root: Path) -> list[str]:
 
 
 def _records() -> Iterator[_TrustRecord]:
+    """Yield the record of every trusted project, but for those that cannot be read."""
     for place in _folder().glob("*.json"):
         with contextlib.suppress(LoadError):
             if (record := read_record(place, _TrustRecord)) is not None:
@@ -177,6 +179,7 @@ def _folder() -> Path:
 
 
 def _find_record(file: Path) -> tuple[Path, _TrustRecord | None]:
+    """Return the project's record and its place. If it has none, the place is where a new one would go."""
     for place in records_of(file):
         if (record := read_record(place, _TrustRecord)) is not None:
             break
@@ -184,7 +187,7 @@ def _find_record(file: Path) -> tuple[Path, _TrustRecord | None]:
 
 
 def _matches(project: ProjectFile, sha256: str | None) -> bool:
-    """Whatever cannot be checked counts as changed."""
+    """Return whether the project's files have this hash. Whatever cannot be checked counts as changed."""
     try:
         return digest(project) == sha256
     except (LoadError, OSError):
@@ -208,7 +211,8 @@ def _copy_and_record(place: Path, file: Path, sha256: str) -> ProjectFile:
                 names |= read_source(kept.place_of(position, listed), Limits().source_kb).names
         if digest(as_it_is(file)) != sha256:
             raise Rejected("the project changed meanwhile; run `hookfold trust` again")
-        shipped_names, root = [listed.name for listed in shipped], os.fsencode(file.parents[1])
+        shipped_names = [listed.name for listed in shipped]
+        root = os.fsencode(file.parents[1])
         record = _TrustRecord(sha256, copy.name, digest(kept), sorted(names), shipped_names, root)
         sync_tree(copy)
     except BaseException:
@@ -221,6 +225,7 @@ def _copy_and_record(place: Path, file: Path, sha256: str) -> ProjectFile:
 
 
 def _forget(place: Path) -> bool:
+    """Delete a record and its copies. Return whether the record was there."""
     if was_there := os.path.lexists(place):
         place.unlink()
         sync(place.parent)

@@ -69,7 +69,8 @@ class Admission:
         running: Running | None,
         forgives_users: bool,
     ) -> None:
-        self._listed, self._forgives_users = listed, forgives_users
+        self._listed = listed
+        self._forgives_users = forgives_users
         self._is_reload = running is not None
         self._previous = {plugin.listing.key: plugin for plugin in running.plugins} if running else {}
         self._down = running.down if running else ()
@@ -135,22 +136,28 @@ class Admission:
             self.refuse(loser, why)
 
     def is_running(self, plugin: Plugin) -> bool:
-        """Whether this very version is in the chain that is being replaced."""
+        """Return whether this very version is in the chain that is being replaced."""
         return plugin is self._old(plugin)
 
     def is_forgiven(self, plugin: Plugin) -> bool:
+        """Return whether the host may open without this plugin, even if it is essential."""
         return self._forgives_users and plugin.is_the_users and not plugin.is_sealed
 
     def _claims(self, plugin: Plugin) -> list[_Claim]:
-        """Whether it is a further copy is as this load lists it, also for an old version that stays."""
+        """Return the plugin's name and the calls that it provides.
+
+        Whether it is a further copy goes by this load's listing, also for an old version that stays.
+        """
         copy_for = plugin.listing.author if plugin.listing.key in self._further_copies else None
         calls = (_Claim(call, is_name=False) for call in plugin.source.inventory.provides)
         return [_Claim(plugin.name, is_name=True, copy_for=copy_for), *calls]
 
     def _old(self, plugin: Plugin) -> Plugin | None:
+        """Return the running version of the same listing, if there is one."""
         return self._previous.get(plugin.listing.key)
 
     def _version_to_use(self, plugin: Plugin) -> Plugin | None:
+        """Return the listed version, or the running one if nothing changed or the edit is faulty, or None."""
         if plugin.left_out:
             self._leave_out(plugin)
             return None
@@ -164,6 +171,7 @@ class Admission:
         return old if old and old not in self._down and old.is_same_as(plugin) else plugin
 
     def _leave_out(self, plugin: Plugin) -> None:
+        """Record a plugin that the configuration itself keeps from loading."""
         if plugin.is_essential and not self.is_forgiven(plugin):
             self.fatal.append(f"{plugin.name} ({plugin.shown_path}) is required, but {plugin.refusal}")
         elif plugin.left_out == "refused":
@@ -190,15 +198,17 @@ class Admission:
         return None
 
     def _drops_a_requirement(self) -> bool:
+        """Return whether a required plugin that is running is no longer listed."""
         listed = {plugin.listing.key for plugin in self._listed}
         return any(plugin.is_required for key, plugin in self._previous.items() if key not in listed)
 
     def _standing_claims(self, versions: list[Plugin]) -> dict[_Claim, Plugin]:
-        """A running plugin keeps its name and its calls, wherever a newcomer is listed."""
+        """Return the claims that running plugins keep, wherever a newcomer is listed."""
         olds = ((plugin, old) for plugin in versions if (old := self._old(plugin)))
         return {claim: plugin for plugin, old in olds for claim in self._claims(plugin) if claim in self._claims(old)}
 
     def _conflict(self, plugin: Plugin, holders: dict[_Claim, Plugin]) -> str | None:
+        """Return why the plugin cannot have its name or one of its calls, if it cannot."""
         for claim in self._claims(plugin):
             holder = holders.get(claim)
             is_free = holder is None or holder.listing.key == plugin.listing.key or _rank(plugin) > _rank(holder)
@@ -225,14 +235,17 @@ class Admission:
 
 
 def _may_stand_for(old: Plugin, faulty: Plugin) -> bool:
-    """Old code keeps its old settings, so it cannot stay if the configuration has since made the plugin stricter."""
+    """Return whether old code may stay in place of its faulty successor.
+
+    It keeps its old settings, so it may not if the configuration has since made the plugin stricter.
+    """
     if old.is_shadow and not faulty.is_shadow:
         return False
     return old.fail == "closed" or faulty.fail != "closed"
 
 
 def _rank(plugin: Plugin) -> int:
-    """A plugin of a higher rank takes a claim even from one that is running."""
+    """Return the plugin's rank. One of a higher rank takes a claim even from one that is running."""
     if plugin.is_shadow:
         return -1
     if plugin.is_managed:
@@ -241,6 +254,6 @@ def _rank(plugin: Plugin) -> int:
 
 
 def _may_be_the_embedders(pattern: str) -> bool:
-    """Whether the pattern has a noun of its own, and is not a slip for one of hookfold's events."""
+    """Return whether the pattern has a noun of its own, and is not a slip for one of hookfold's events."""
     noun = pattern.removeprefix("!").partition(".")[0]
     return noun not in RESERVED_NOUNS and not difflib.get_close_matches(pattern, CATALOGUE, 1, 0.9)

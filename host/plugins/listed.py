@@ -34,7 +34,7 @@ def read_plugins(
 
 
 def _outranks(plugin: Plugin, listing: Listing) -> bool:
-    """Whether a plugin that was read earlier keeps its names from this listing."""
+    """Return whether a plugin that was read earlier keeps its names from this listing."""
     if listing.is_shipped and listing.path == plugin.listing.path:
         return listing.author != plugin.listing.author
     if listing.author == "project":
@@ -45,15 +45,19 @@ def _outranks(plugin: Plugin, listing: Listing) -> bool:
 def _read(
     listing: Listing, known: set[str], taken: set[str], config: Config, reach: Reach, forgives_users: bool
 ) -> Plugin:
+    """Read and configure one listing. `known` has the names that it had before, and `taken` those that others hold."""
     is_forgiven = forgives_users and listing.author in USERS
     error = None
     try:
         source_kb = config.confinement(listing.tier).limits.source_kb
         source = read_source(listing.path, source_kb)
-        if (own_kb := config.confinement(listing.tier, source.names - taken).limits.source_kb) != source_kb:
+        # Its limit can depend on its names, which are known only now.
+        own_kb = config.confinement(listing.tier, source.names - taken).limits.source_kb
+        if own_kb != source_kb:
             source = read_source(listing.path, own_kb)
     except LoadError as absent:
-        error, source = absent, absent_source(listing.path, str(absent))
+        error = absent
+        source = absent_source(listing.path, str(absent))
     names = (source.names if source.has_sound_manifest else source.names | known) - taken
     try:
         tables = config.tables_for(listing, names)
@@ -74,8 +78,10 @@ def _read(
 def _configured(
     source: Source, names: set[str], listing: Listing, tables: list[PluginTable], config: Config, reach: Reach
 ) -> Plugin:
+    """Return the plugin with its tables applied: its options, grant and mode, and whatever rules it out."""
     confinement = config.confinement(listing.tier, names)
-    refusal, options = "; ".join(map(str, source.refusals)) or None, b""
+    refusal = "; ".join(map(str, source.refusals)) or None
+    options = b""
     try:
         given = merge(*(table.keys.get("options", {}) for table in tables))
         options = pack(source.manifest.resolve_options(given), confinement.limits.value_bytes)[1]
@@ -108,12 +114,16 @@ def _configured(
 
 
 def _is_further_copy(listing: Listing, config: Config) -> bool:
+    """Return whether this is a shipped plugin that an earlier listing has too."""
     earlier = config.listings[: config.listings.index(listing)]
     return any(other in earlier for other in config.other_copies(listing))
 
 
 def _is_guard(plugin: Plugin, config: Config) -> bool:
-    """A source that is damaged, or is not the pinned one, can show that it is a guard, but never that it is not."""
+    """Return whether the plugin must be taken to have a hook that fails closed.
+
+    A source that is damaged, or is not the pinned one, can show that it is a guard, but never that it is not.
+    """
     source = plugin.source
     if source.inventory.declares_closed:
         return True
@@ -126,7 +136,10 @@ def _is_guard(plugin: Plugin, config: Config) -> bool:
 
 
 def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
-    pin, sha256, why = table.keys["sha256"].lower(), None, None
+    """Check the plugin's files against the table's `sha256`, and return it with a refusal if they differ."""
+    pin = table.keys["sha256"].lower()
+    sha256 = None
+    why = None
     try:
         sha256 = plugin.source.sha256() if plugin.source.hashes else None  # else it is refused already
     except LoadError as error:
@@ -142,6 +155,7 @@ def _pinned(plugin: Plugin, table: PluginTable) -> Plugin:
 
 
 def grant_of(source: Source, listing: Listing, tables: list[PluginTable], config: Config, reach: Reach) -> Grant:
+    """Return what the manifest asks for, as the tables override it and as the ceiling bounds a user's plugin."""
     permissions = merge(*(table.keys.get("permissions", {}) for table in tables), source.manifest.permissions.granted())
     asked = msgspec.convert(permissions, Permissions)
     if listing.tier != "user" or not (ceiling := config.managed.ceiling):
@@ -150,7 +164,7 @@ def grant_of(source: Source, listing: Listing, tables: list[PluginTable], config
 
 
 def absent_required(config: Config, plugins: list[Plugin]) -> list[PluginTable]:
-    """The tables that require a plugin which is not listed."""
+    """Return the tables that require a plugin which is not listed."""
     names = {name for plugin in plugins for name in plugin.source.names}
     return [table for table in config.tables if table.keys.get("required") and table.name not in names]
 
@@ -172,6 +186,7 @@ class UnusedTable(NamedTuple):
 
 
 def unused_tables(config: Config, plugins: list[Plugin]) -> list[UnusedTable]:
+    """Return each `[plugin.NAME]` that applies to no plugin, with the reason."""
     unused = []
     for table in config.tables:
         if any(table in plugin.tables for plugin in plugins):

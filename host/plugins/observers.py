@@ -18,12 +18,14 @@ INSTALL_RECORD = ".install.json"
 
 
 class _InstalledAs(msgspec.Struct):
+    """The part of an install's record that says what the plugin was while its copy was sound."""
+
     is_observer: bool = False
     declares_closed: bool = False
 
 
 def only_observes(source: Source) -> bool:
-    """Whether this source is sound, and each of its hooks says `fail="open"` or hears nothing that it could stop."""
+    """Return whether the source is sound, and each hook says `fail="open"` or hears nothing that it could stop."""
     inventory = source.inventory
     if source.refusals or not (inventory.hooks or inventory.provides):
         return False

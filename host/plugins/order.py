@@ -17,6 +17,7 @@ def dependency_problems(plugins: list[Plugin]) -> dict[Plugin, str]:
 
 
 def _missing(present: list[Plugin]) -> dict[Plugin, str]:
+    """Return the plugins with a dependency that is absent, or that they may not rely on, each with the reason."""
     # Of several copies of a shipped plugin, the one that can serve the most dependents stands for the name.
     by_name = {one.name: one for one in sorted(present, key=lambda one: (not one.is_shadow, one.tier != "user"))}
     found = {}
@@ -32,6 +33,7 @@ def _missing(present: list[Plugin]) -> dict[Plugin, str]:
 
 
 def _cycle(present: list[Plugin]) -> dict[Plugin, str]:
+    """Return the plugins of one dependency cycle, if there is any, each with the reason."""
     graph = {plugin.name: plugin.source.manifest.dependencies for plugin in present}
     try:
         graphlib.TopologicalSorter(graph).prepare()

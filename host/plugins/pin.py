@@ -7,15 +7,21 @@ from pathlib import Path
 
 from hookfold.host.base.errors import LoadError
 
-MAX_FILES, MAX_MB = 10_000, 64
+MAX_FILES = 10_000
+MAX_MB = 64
 
 
 def fingerprint(path: Path, already_read: Mapping[str, str] = {}) -> str:
-    """`already_read` has the hashes of files as they were analysed, so that none can be swapped in between."""
-    hashes, room = dict(already_read), MAX_MB << 20
+    """Return the `sha256` of the plugin at `path`. Raise LoadError if it is too large or cannot be read whole.
+
+    `already_read` has the hashes of files as they were analysed. Those are used, so none can be swapped in between.
+    """
+    hashes = dict(already_read)
+    room = MAX_MB << 20
     try:
         for count, (name, file) in enumerate(entries(path), 1):
-            room -= file.stat().st_size if file.is_file() else 0
+            if file.is_file():
+                room -= file.stat().st_size
             if count > MAX_FILES or room < 0:
                 raise LoadError(f"it is over the limit of {MAX_FILES:,} files or {MAX_MB} MB for a pinned plugin")
             if name not in hashes and (file.is_symlink() or not file.is_dir()):
@@ -27,7 +33,7 @@ def fingerprint(path: Path, already_read: Mapping[str, str] = {}) -> str:
 
 
 def entries(path: Path) -> Iterator[tuple[str, Path]]:
-    """All that is in a folder, by relative name, without following links to folders; or else the one file."""
+    """Yield the relative name and the path of all that is in a folder, or of the one file. No link is followed."""
     if not path.is_dir():
         yield path.name, path
         return
@@ -41,7 +47,7 @@ def entries(path: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _hash(file: Path) -> str:
-    """What is not a file counts by where it leads."""
+    """Return a file's hash. Anything else, such as a link to a folder, counts by where it leads."""
     if not file.is_file():
         return "-" + hashlib.sha256(os.fsencode(os.readlink(file)) if file.is_symlink() else b"").hexdigest()
     with file.open("rb") as opened:
@@ -49,4 +55,5 @@ def _hash(file: Path) -> str:
 
 
 def _escaped(name: str) -> bytes:
+    """Return a name with backslashes and newlines escaped, so that it cannot pass for two lines."""
     return os.fsencode(name).replace(b"\\", b"\\\\").replace(b"\n", b"\\n")

@@ -17,14 +17,14 @@ PluginState = Literal["loaded", "refused", "quarantined", "disabled"]
 
 
 class Bound(NamedTuple):
-    """The most that a plugin can hold, for the keys that are given, and what a denial says of it."""
+    """A cap on a grant, such as the ceiling. `most` has the keys that it caps, and `name` is what a denial calls it."""
 
     most: Mapping[str, Any]
     name: str
 
 
 class Grant(NamedTuple):
-    """A call must lie within `asked` and within each bound. `held` is what that comes to."""
+    """A plugin's permissions. A call must lie within `asked` and within each bound; `held` is what that comes to."""
 
     asked: Permissions
     bounds: tuple[Bound, ...]
@@ -44,6 +44,7 @@ class PluginInfo(msgspec.Struct, frozen=True):
 
 
 def table_with(key: str, tables: list[PluginTable]) -> PluginTable | None:
+    """Return the first of the tables that gives this key, which is the one that wins."""
     return next((table for table in tables if table.keys.get(key) is not None), None)
 
 
@@ -115,7 +116,10 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return self.name not in self.names and not self.is_further_copy
 
     def events_among(self, events: Mapping[str, EventSpec]) -> Mapping[str, EventSpec]:
-        """A shipped plugin means hookfold's own events, and not an embedder's that has taken the name of one."""
+        """Return the events as this plugin means them.
+
+        A shipped plugin means hookfold's own, and not an embedder's event that has taken the name of one.
+        """
         return {**events, **CATALOGUE} if self.listing.is_shipped else events
 
     def why_name_is_taken(self) -> str:
@@ -132,9 +136,11 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return table_with(key, self.tables)
 
     def refused(self, why: str) -> "Plugin":
+        """Return a copy that may not load, for this reason."""
         return msgspec.structs.replace(self, refusal=why)
 
     def is_same_as(self, other: "Plugin") -> bool:
+        """Return whether the two have the same code and settings, so that a reload can keep the running one."""
         return self._identity() == other._identity()
 
     def _identity(self) -> object:

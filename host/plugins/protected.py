@@ -21,7 +21,7 @@ from hookfold.protocol.data import InvalidData, decode, pack
 def protected_paths(
     config: Config, sources: Iterable[Source], *, root: Path, data_dir: Path, censuses: Iterable[Path]
 ) -> frozenset[Path]:
-    """Each stands for wherever it really leads."""
+    """Return the files and folders that no plugin may write. Each stands for wherever it really leads."""
     files = [*config.files, *(file.path for file in config.settings_files())]
     listed = [path for listing in config.listings for path in (listing.path, listing.original) if path]
     places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
@@ -30,8 +30,12 @@ def protected_paths(
 
 
 def with_host_options(protected: Iterable[Path], folders: Iterable[Path], plugin: Plugin) -> Plugin:
-    """With the host's options filled in, if it declares them. `folders` are the root and the home, as given."""
-    if not ((wanted := plugin.source.manifest.filled_by_host) and plugin.options):
+    """Return the plugin with the options that the host supplies filled in, if it declares them.
+
+    `folders` are the project's root and the home folder, with their links not yet resolved.
+    """
+    wanted = plugin.source.manifest.filled_by_host
+    if not wanted or not plugin.options:
         return plugin
     spellings = [[as_text(os.path.normpath(folder)), as_text(os.path.realpath(folder))] for folder in folders]
     known = {OWN_FILES: _outermost(protected), LINKS: [pair for pair in spellings if pair[0] != pair[1]]}
@@ -43,12 +47,16 @@ def with_host_options(protected: Iterable[Path], folders: Iterable[Path], plugin
 
 
 def _outermost(paths: Iterable[Path]) -> list[str]:
-    """Each as it is named and as it really is. What comes and goes inside a folder must restart no plugin."""
+    """Return each path as it is named and as it really is, without those that lie within another.
+
+    So a file that comes and goes inside a folder changes no plugin's options, and restarts none.
+    """
     spelled = {Path(spell(path)) for path in paths for spell in (os.path.normpath, os.path.realpath)}
     return sorted({as_text(path) for path in spelled if spelled.isdisjoint(path.parents)})
 
 
 def _links(source: Source) -> Iterator[Path]:
+    """Yield the symlinks in a plugin's folder whose targets it loads or can read."""
     if (folder := source.folder) is None:
         return
     read = {part for name in (*source.hashes, *source.texts) for part in (Path(name), *Path(name).parents)}

@@ -14,7 +14,7 @@ from hookfold.host.plugins.source import Source
 
 
 def _present_grant(earlier: Source, plugin: Plugin, config: Config, reach: Reach) -> Grant:
-    """What the configuration, as it is now, gives an earlier version of the plugin."""
+    """Return the grant that the configuration, as it is now, gives an earlier version of the plugin."""
     try:
         tables = config.tables_for(plugin.listing, earlier.names - (plugin.source.names - plugin.names))
     except ConfigError:
@@ -23,7 +23,10 @@ def _present_grant(earlier: Source, plugin: Plugin, config: Config, reach: Reach
 
 
 def unless_wider(plugin: Plugin, accepted: Source, config: Config, reach: Reach) -> Plugin:
-    """Refused if it asks for more than the version that was accepted, or leaves its table. A pin accepts it whole."""
+    """Return the plugin, with a refusal if it asks for more than the `accepted` version did.
+
+    A new name that takes it out from under its table is refused too. A pin accepts a version with all that it asks for.
+    """
     left = accepted.names - plugin.source.names
     if not plugin.refusal and (table := next((table for table in config.tables if table.name in left), None)):
         return plugin.refused(f"as {plugin.name}, it would no longer come under [plugin.{table.name}] in {table.where}")
@@ -40,7 +43,7 @@ def unless_wider(plugin: Plugin, accepted: Source, config: Config, reach: Reach)
 
 
 def for_old_code(old: Source, plugin: Plugin, config: Config, reach: Reach) -> Grant:
-    """No more than either version would have."""
+    """Return the grant for old code that stays in place of `plugin`: no more than either version would have."""
     grant = _present_grant(old, plugin, config, reach)
     if not plugin.source.has_sound_manifest or plugin.grant == grant:
         return grant

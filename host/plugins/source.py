@@ -23,7 +23,11 @@ _MAX_NAME = 100
 
 
 class Source(msgspec.Struct, frozen=True):
-    """`code` has each module, compiled under the language policy. `digest` covers their text and the manifest."""
+    """A plugin's files as they were read and analysed, before any configuration is applied.
+
+    `code` has each module, compiled under the language policy. `digest` covers their text and the manifest. `folder` is
+    None for a plugin that is one file. A source with `refusals` cannot load.
+    """
 
     path: Path
     name: str
@@ -48,7 +52,7 @@ class Source(msgspec.Struct, frozen=True):
 
     @property
     def names(self) -> set[str]:
-        """Its manifest's, and its folder's or file's, as listed and as it really is."""
+        """The names that a table can give it: its manifest's, and its folder's or file's, as listed and resolved."""
         paths = (Path(os.path.normpath(self.path)), Path(os.path.realpath(self.path)))
         return {self.name, *(path.name if self.folder else path.stem for path in paths)}
 
@@ -57,11 +61,12 @@ class Source(msgspec.Struct, frozen=True):
         return bool(self.hashes) and all(refusal.file != "plugin.toml" for refusal in self.refusals)
 
     def sha256(self) -> str:
-        """Raises LoadError if its folder cannot be read whole."""
+        """Return the hash that a pin is compared with. Raise LoadError if the folder cannot be read whole."""
         return fingerprint(self.path, self.hashes)
 
 
 def absent_source(path: Path, why: str) -> Source:
+    """Return an empty, refused source, which stands for a listing whose plugin cannot be read."""
     name = printable((path.stem if path.suffix == ".py" else path.name)[:_MAX_NAME])
     return Source(path, name, Manifest(), "", {}, Inventory(), [Refusal(name, 0, why)], "", None)
 
@@ -75,7 +80,7 @@ def name_problem(name: str) -> str | None:
 
 
 def read_source(path: Path, source_kb: int) -> Source:
-    """Raises LoadError only if there is no plugin at the path. Every other problem is a refusal."""
+    """Read and analyse the plugin at `path`. Raise LoadError if nothing is there; other problems are refusals."""
     try:
         path.stat()
     except OSError as error:
@@ -83,7 +88,8 @@ def read_source(path: Path, source_kb: int) -> Source:
     folder = (working_folder() / path).resolve() if path.is_dir() else None
     entry_file = folder / "hooks.py" if folder else path
     name = folder.name if folder else path.stem
-    manifest, refusals = Manifest(), []
+    manifest = Manifest()
+    refusals = []
     hashes: dict[str, str] = {}
 
     def noted(file: str, data: bytes) -> bytes:
@@ -95,15 +101,17 @@ def read_source(path: Path, source_kb: int) -> Source:
             manifest = parse_toml(noted("plugin.toml", read_bytes(folder / "plugin.toml", "")), Manifest, "")
         except ConfigError as error:
             refusals.append(Refusal("plugin.toml", 0, str(error)))
-    name = name if manifest.name is None else manifest.name
+    if manifest.name is not None:
+        name = manifest.name
     if problem := name_problem(name):
         refusals.append(Refusal(path.name, 0, problem))
         name = printable(name[:_MAX_NAME])
-    entry, room = "hooks" if folder else "<plugin>", source_kb << 10
-
+    entry = "hooks" if folder else "<plugin>"
+    room = source_kb << 10
     sought: set[Path] = set()
 
     def read(module: str) -> tuple[str, str] | None:
+        """Return the file name and text of a module that the plugin imports, or None if it has no such module."""
         nonlocal room
         if module != entry and not folder:
             return None
@@ -130,5 +138,18 @@ def read_source(path: Path, source_kb: int) -> Source:
     manifest = msgspec.structs.replace(manifest, name=name)
     digest = hashlib.sha256(encode([sorted(analysis.sources.values()), manifest])).hexdigest()
     refusals += analysis.refusals
-    files = folder, hashes, dict(analysis.sources.values()), frozenset(sought), analysis.imports_shell
-    return Source(path, name, manifest, entry, analysis.code, analysis.inventory, refusals, digest, *files)
+    return Source(
+        path=path,
+        name=name,
+        manifest=manifest,
+        entry=entry,
+        code=analysis.code,
+        inventory=analysis.inventory,
+        refusals=refusals,
+        digest=digest,
+        folder=folder,
+        hashes=hashes,
+        texts=dict(analysis.sources.values()),
+        sought=frozenset(sought),
+        imports_shell=analysis.imports_shell,
+    )
