@@ -20,7 +20,7 @@ class NotRun(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
-class Record(msgspec.Struct, omit_defaults=True, gc=False):
+class CensusRecord(msgspec.Struct, omit_defaults=True, gc=False):
     """What every record has. The rarer kinds are written as plain maps."""
 
     v: int
@@ -31,7 +31,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     msg: str
 
 
-class SettleRecord(Record):
+class SettleRecord(CensusRecord):
     """How one run of one hook ended."""
 
     dispatch: str
@@ -53,7 +53,7 @@ class SettleRecord(Record):
     refusal: str | None = None
 
 
-class DispatchRecord(Record):
+class DispatchRecord(CensusRecord):
     """How one dispatch ended. It is written after its hooks' settles."""
 
     dispatch: str

@@ -31,7 +31,7 @@ class CommandFailed(Exception):
     """The hook gave no decision that can be used."""
 
 
-class Said(NamedTuple):
+class Conclusion(NamedTuple):
     """What a hook's run came to. With a `fault` the hook has failed, and `decision` is what stands if it fails open."""
 
     decision: Decision
@@ -55,7 +55,7 @@ class _HookSpecificOutput(msgspec.Struct, rename="camel"):
     decision: _PermissionDecision | UnsetType = UNSET
 
 
-class _Reply(msgspec.Struct, rename="camel"):
+class _ValidReply(msgspec.Struct, rename="camel"):
     """The form of a valid reply. It only finds faults: decisions are read from the dict, so that no refusal is lost."""
 
     hook_specific_output: _HookSpecificOutput | UnsetType = UNSET
@@ -67,7 +67,7 @@ class _Reply(msgspec.Struct, rename="camel"):
     suppress_output: bool = False
 
 
-def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
+def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Conclusion:
     """Read a hook's decision from how it ended. `blocks` says whether it can refuse anything on this event.
 
     Exit code 2 refuses. JSON on stdout counts whatever the code, but plain text only with 0. Any other code is a fault,
@@ -80,15 +80,15 @@ def decide(event: str, ran: Ran, *, blocks: bool, max_bytes: int) -> Said:
     decision = said.decision if output is not None or not ran.exit_code else {}
     if ran.exit_code == 2 or (ran.exit_code and event == "WorktreeCreate"):
         if not blocks:
-            return Said(merge([decision, {"messages": [stderr[:_MAX_REASON]]}]))
+            return Conclusion(merge([decision, {"messages": [stderr[:_MAX_REASON]]}]))
         own = decision.get("reason") if decision.get("decision") == "deny" else None
         reason = own or stderr[:_MAX_REASON] or decision.get("reason") or "blocked by a command hook"
-        return Said({**decision, "decision": "deny", "reason": reason})
+        return Conclusion({**decision, "decision": "deny", "reason": reason})
     if decision.get("decision") == "deny" or "stop" in decision:
-        return Said(decision)
+        return Conclusion(decision)
     if ran.exit_code:
         fault = f"it exited with code {ran.exit_code}"
-        return Said(decision, f"{fault}: {stderr[-300:]}" if stderr else fault)
+        return Conclusion(decision, f"{fault}: {stderr[-300:]}" if stderr else fault)
     return said
 
 
@@ -110,14 +110,16 @@ def _number(digits: str) -> float:
     return int(digits) if len(digits) < 1_000 else float(digits)
 
 
-def _from_text(event: str, stdout: str) -> Said:
+def _from_text(event: str, stdout: str) -> Conclusion:
     """Read output that is not JSON. It is context on some events, and a fault if it looks like a botched decision."""
     is_context = event in _STDOUT_IS_CONTEXT
     decision = {"context": [stdout]} if stdout and is_context else {}
     if _BLOCKS.search(stdout) or (not is_context and (stdout.startswith("{") or _DECIDES.search(stdout))):
         is_first = stdout.startswith("{")
-        return Said(decision, "its output is not valid JSON" if is_first else "it printed other text before its JSON")
-    return Said(decision)
+        return Conclusion(
+            decision, "its output is not valid JSON" if is_first else "it printed other text before its JSON"
+        )
+    return Conclusion(decision)
 
 
 def _field(table: dict[str, Any], key: str, kind: type) -> Any:
@@ -141,13 +143,13 @@ def _without_nulls(
 
 def _why_invalid(output: dict[str, Any]) -> str | None:
     try:
-        msgspec.convert(output, _Reply)
+        msgspec.convert(output, _ValidReply)
     except msgspec.ValidationError as error:
         return f"its output is not a valid decision: {error}"
     return None
 
 
-def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int) -> Said:
+def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int) -> Conclusion:
     """Read a JSON reply: its verdicts, its notes for the user and the model, and its rewrites."""
     specific = _field(output, "hookSpecificOutput", dict) or {}
     permission = _field(specific, "decision", dict) or {}
@@ -188,7 +190,7 @@ def _from_json(event: str, output: dict[str, Any], blocks: bool, max_bytes: int)
         parts.append({"decision": "deny", "reason": f"a command hook's rewrite cannot be used: {error}"})
     if not blocks:
         parts = []
-    return Said(merge([*parts, notes, rewrites]), fault)
+    return Conclusion(merge([*parts, notes, rewrites]), fault)
 
 
 def _why_not_approved(

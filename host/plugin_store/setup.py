@@ -14,14 +14,14 @@ from hookfold.host.plugin_store.offer import spelled
 from hookfold.host.plugin_store.storage import has_connected_cli
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import read_plugins
-from hookfold.host.plugins.plugin import Plugin, PluginState
+from hookfold.host.plugins.plugin import LoadState, Plugin
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.text import suggest
 
 _FILES = {"managed": "the managed file", "embedder": "the embedder", "user": "your file", "project": "the project"}
 
 
-def state_of(plugin: Plugin) -> PluginState:
+def state_of(plugin: Plugin) -> LoadState:
     return plugin.left_out or ("refused" if plugin.refusal else "loaded")
 
 

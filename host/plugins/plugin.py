@@ -13,7 +13,7 @@ from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.events import MANAGED, EventSpec, Tier
 from hookfold.protocol.verdict import Fail
 
-PluginState = Literal["loaded", "refused", "quarantined", "disabled"]
+LoadState = Literal["loaded", "refused", "quarantined", "disabled"]
 
 
 class Bound(NamedTuple):
@@ -36,7 +36,7 @@ class PluginInfo(msgspec.Struct, frozen=True):
 
     name: str
     tier: Tier
-    state: PluginState
+    state: LoadState
     error: str | None
     version: str | None
     hash: str
@@ -148,6 +148,6 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         conduct = self.fail, self.has_real_api, self.is_sealed
         return self.source.path, self.source.folder, self.source.digest, self.tier, settings, conduct
 
-    def info(self, state: PluginState, error: str | None) -> PluginInfo:
+    def info(self, state: LoadState, error: str | None) -> PluginInfo:
         about = self.source.manifest.version, self.source.digest
         return PluginInfo(self.name, self.tier, state, error, *about, "shadow" if self.is_shadow else "enforce")
