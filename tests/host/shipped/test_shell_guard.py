@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import SHARED, gather, needs_shared_data
+from support import ROOT, SHARED, gather, needs_shared_data
 
 from hookfold.host import LoadError
 from hookfold.sandbox.shell import parse
@@ -216,21 +216,27 @@ async def test_a_bad_option_keeps_a_managed_host_from_opening(guarded, options, 
             pass
 
 
-@needs_shared_data
-async def test_the_labelled_and_the_real_commands(lab, guarded):
-    def rows(name):
-        return [json.loads(line) for line in (SHARED / "data" / name).read_text().splitlines()]
+def rows(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
 
-    cases, real = rows("guard-cases.jsonl"), rows("shell-commands.jsonl")
+
+async def test_the_labelled_commands(lab, guarded):
+    cases = rows(ROOT / "tests/data/guard-cases.jsonl")
     async with guarded() as host:
         commands = [case["command"].replace("/home/user", str(lab.folder)) for case in cases]
         got = [(await check(host, command))["decision"] for command in commands]
-        verdicts = await gather(*(check(host, row["input"]["command"]) for row in real))
     assert Counter(zip((case["expect"] for case in cases), got, strict=True)) == {
         ("stop", "deny"): 80,
         ("pass", "allow"): 62,
         ("unknown", "ask"): 12,
     }
+
+
+@needs_shared_data
+async def test_few_real_commands_are_stopped(guarded):
+    real = rows(SHARED / "data/shell-commands.jsonl")
+    async with guarded() as host:
+        verdicts = await gather(*(check(host, row["input"]["command"]) for row in real))
     assert 0 < sum(verdict["decision"] != "allow" for verdict in verdicts) <= 0.06 * len(real)
 
 
