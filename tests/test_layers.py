@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -21,6 +22,7 @@ LAYERS = {
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3
+MAX_FILES_IN_A_FOLDER = 20
 
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
@@ -86,6 +88,12 @@ def test_circles_are_small():
     reaches = {module: reach(module) for module in GRAPH}
     circles = [{other for other in seen if module in reaches[other]} for module, seen in reaches.items()]
     assert [circle for circle in circles if len(circle) > MAX_CIRCLE] == []
+
+
+def test_folders_are_small():
+    sizes = Counter(file.parent for top in MAY_IMPORT for file in (ROOT / top).rglob("*.py"))
+    assert sizes
+    assert {folder: size for folder, size in sizes.items() if size > MAX_FILES_IN_A_FOLDER} == {}
 
 
 def test_the_core_tests_no_events_name():
