@@ -1,14 +1,17 @@
 """`scripts/chaos`: a short run finds nothing wrong, and each clause of its oracle finds what is broken on purpose."""
 
 import json
+import math
 import subprocess
 import sys
 
+import anyio
 import pytest
 from support import ROOT
 
+from scripts.chaos import hangs
 from scripts.chaos.breaks import BREAKS
-from scripts.chaos.oracle import Problem
+from scripts.chaos.oracle import Oracle, Problem
 from scripts.chaos.trouble import SPELLS
 
 #: A break ends the run as soon as it shows, so this is only how long it may take. It takes a few hundred calls.
@@ -45,3 +48,21 @@ def test_the_oracle_sees_a_broken_rule(rule):
     assert BREAKS[rule].problem in report["problems"]
     if rule == "calm":
         assert "spinner" in report["examples"][Problem.NEVER_HAPPENED]
+
+
+async def test_a_call_that_too_many_overtake_has_hung_though_the_rest_go_on(monkeypatch):
+    async def wait_for_ever():
+        with watch.watching("the stuck call"):
+            await anyio.sleep_forever()
+
+    monkeypatch.setattr(hangs, "MAX_OVERTAKEN", 100)
+    oracle = Oracle()
+    watch = hangs.HangWatch(oracle, standstill_seconds=math.inf)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch.run)
+        tasks.start_soon(wait_for_ever)
+        while not oracle.problems:
+            with watch.watching("another call"):
+                await anyio.sleep(0.001)
+        tasks.cancel_scope.cancel()
+    assert oracle.examples == {Problem.HANG: ["the stuck call"]}

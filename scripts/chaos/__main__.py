@@ -26,6 +26,7 @@ from anyio.abc import SocketAttribute
 from hookfold.host import Host, open_host
 from scripts.chaos.breaks import BREAKS
 from scripts.chaos.cast import Cast
+from scripts.chaos.hangs import HangWatch
 from scripts.chaos.oracle import Oracle, Problem, Usage
 from scripts.chaos.traffic import Traffic
 from scripts.chaos.trouble import SPELLS, WEIGHTS, SilentServer, Trouble, until
@@ -33,6 +34,10 @@ from scripts.chaos.trouble import SPELLS, WEIGHTS, SilentServer, Trouble, until
 AT_ONCE = 16
 MAX_DESCRIPTORS = 1_024
 _CALLS_PER_SESSION = 500
+#: Between a client's calls, once enough have been made. At full speed they would starve the trouble that they wait for.
+_OVERTIME_PAUSE_SECONDS = 0.1
+_REST_SECONDS = 120
+_LAST_RESORT_SECONDS = 600
 #: A shared worker is parted once in a host's life, so a long run begins with short-lived hosts.
 _CALLS_PER_EXTRA_HOST, _SHORT_LIFE = 50_000, 1_000
 _TRAFFIC = ("ran", "denied", "streamed", "cancelled", "flaky", "counted", "padding")
@@ -43,7 +48,7 @@ class Life:
 
     def __init__(self, chaos: "Chaos", host: Host, cast: Cast) -> None:
         self._chaos, self._host, self._oracle = chaos, host, chaos.oracle
-        self._traffic = Traffic(host, chaos.oracle, chaos.mix, chaos.options.hang_seconds)
+        self._traffic = Traffic(host, chaos.oracle, chaos.mix, chaos.hangs)
         self._trouble = Trouble(host, cast, self._traffic, chaos.oracle, chaos.server, chaos.mix)
         self._spells = 0
 
@@ -65,6 +70,8 @@ class Life:
                     self._spells += 1
                     tasks.start_soon(spell, plan.pop()[1])
                 await self._traffic.call_at_random(session)
+                if chaos.calls > end:
+                    await anyio.sleep(chaos.mix.uniform(0, 2 * _OVERTIME_PAUSE_SECONDS))
                 if chaos.mix.random() < 1 / _CALLS_PER_SESSION:
                     await self._traffic.end_session(session)
                     session = await self._traffic.start_session()
@@ -78,7 +85,7 @@ class Life:
             for _ in range(AT_ONCE):
                 tasks.start_soon(client)
         if not chaos.is_cut_off:
-            await until(self._is_at_rest, chaos.options.hang_seconds)
+            await until(self._is_at_rest, _REST_SECONDS)
             self._oracle.close_cases()
 
     def _is_at_rest(self) -> bool:
@@ -107,6 +114,7 @@ class Chaos:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.oracle, self.server = options, Oracle(), SilentServer()
         self.plan, self.mix = random.Random(options.seed), random.Random(f"mix {options.seed}")
+        self.hangs = HangWatch(self.oracle, options.hang_seconds)
         self.broken = BREAKS.get(options.broken)
         self.kinds: list[str] = list(options.trouble or (self.broken.trouble if self.broken else SPELLS))
         self.happened: Counter[str] = Counter()
@@ -130,6 +138,7 @@ class Chaos:
         listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
         async with listener, anyio.create_task_group() as tasks:
             tasks.start_soon(listener.serve, self.server.hold)
+            tasks.start_soon(self.hangs.run)
             tasks.start_soon(self._keep_watch)
             port, extra = listener.extra(SocketAttribute.local_port), self.options.dispatches // _CALLS_PER_EXTRA_HOST
             for is_last in [False] * (extra if self.options.isolation == "auto" else 0) + [True]:
@@ -142,7 +151,7 @@ class Chaos:
         """For a hang that no cancellation can end: it prints each thread's stack, and exits 1."""
         while True:
             calls = self.calls
-            faulthandler.dump_traceback_later(2 * self.options.hang_seconds + 60, exit=True)
+            faulthandler.dump_traceback_later(_LAST_RESORT_SECONDS + self.options.hang_seconds, exit=True)
             while self.calls == calls:
                 await anyio.sleep(1)
 
@@ -196,7 +205,9 @@ def positive(text: str) -> int:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="chaos", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     add = parser.add_argument
     add("--dispatches", type=positive, default=100_000, help="the embedder's calls, at least")
     add("--seed", type=int, default=1, help="for the plan of trouble and the mix of calls")
@@ -204,7 +215,7 @@ def parse_options() -> argparse.Namespace:
     add("--isolation", choices=["auto", "tier", "plugin"], default="auto", help="as for open_host")
     add("--trouble-every", type=positive, default=2_000, metavar="CALLS", help="each kind comes at least once")
     add("--trouble", choices=SPELLS, action="append", help="only this kind; it can be given more than once")
-    add("--hang-seconds", type=positive, default=120, help="a call that takes longer has hung")
+    add("--hang-seconds", type=positive, default=60, help="a standstill that lasts longer is a hang")
     add("--break", choices=BREAKS, dest="broken", help="break a rule on purpose, and stop when the oracle sees that")
     return parser.parse_args()
 

@@ -2,14 +2,14 @@
 
 import itertools
 import random
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from typing import Any
 
 import anyio
 
 from hookfold.host import HookFailed, Host
 from scripts.chaos.cast import WORDS
+from scripts.chaos.hangs import HangWatch
 from scripts.chaos.oracle import Case, Oracle, Problem
 
 #: The share of calls that are of each sort.
@@ -29,24 +29,20 @@ class Flaky(Exception):
 
 
 class Traffic:
-    def __init__(self, host: Host, oracle: Oracle, chance: random.Random, hang_seconds: float) -> None:
-        self._host, self._oracle, self._chance, self._hang_seconds = host, oracle, chance, hang_seconds
-
-    @contextmanager
-    def in_time(self, what: object) -> Iterator[None]:
-        with anyio.move_on_after(self._hang_seconds) as deadline:
-            yield
-        if deadline.cancelled_caught:
-            self._oracle.flag(Problem.HANG, what)
+    def __init__(self, host: Host, oracle: Oracle, chance: random.Random, hangs: HangWatch) -> None:
+        self._host = host
+        self._oracle = oracle
+        self._chance = chance
+        self.hangs = hangs
 
     async def start_session(self) -> str:
         session = f"s{next(_numbers)}"
-        with self.in_time("session.start"):
+        with self.hangs.watching("session.start"):
             await self._host.dispatch("session.start", {"forbidden": f"rm-{session}"}, lambda e: {}, session=session)
         return session
 
     async def end_session(self, session: str) -> None:
-        with self.in_time("session.end"):
+        with self.hangs.watching("session.end"):
             await self._host.dispatch("session.end", {}, lambda e: {}, session=session)
 
     def draw(self, session: str) -> Case:
@@ -83,7 +79,7 @@ class Traffic:
         oracle = self._oracle
         oracle.begin(case)
         try:
-            with self.in_time(case):
+            with self.hangs.watching(case):
                 await (self._read(case) if case.way == "stream" else self._call_tool(case))
         except Exception as error:
             oracle.flag(Problem.WRONG_ANSWER, f"{error!r}, in {case}")

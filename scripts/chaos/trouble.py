@@ -81,7 +81,7 @@ class Trouble:
     async def _renew(self, name: str) -> bool:
         loads = self._watch(("load", name))
         self._cast.edit(name)
-        with self._traffic.in_time(f"the reload of {name}"):
+        with self._traffic.hangs.watching(f"the reload of {name}"):
             await self._host.reload()
         return loads() > 0
 
