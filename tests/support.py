@@ -34,6 +34,7 @@ QUICK_HEARTBEAT = Limits(heartbeat_ms=300)
 PATIENCE_SECONDS = 60
 
 needs_shared_data = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="the outside data is not here")
+#: For a test with two plugins in one tier. Tiers never share a worker, so any other is placed alike under all three.
 under_each_isolation = pytest.mark.usefixtures("each_isolation")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -198,7 +199,7 @@ def hookfold(*arguments, **options):
 
 
 def template_of(host):
-    """An orphan's parent is init, so only a child of this process will do."""
+    """An orphan's parent is init, so only a child of this process will do. Mark the test `real_launch`."""
     (pid,) = {psutil.Process(worker.pid).ppid() for worker in host.workers}
     template = psutil.Process(pid)
     assert template.ppid() == os.getpid(), "the workers have lost their template"

@@ -17,7 +17,7 @@ from hookfold.host import Limits
 from hookfold.host.audit import probes as audit
 from hookfold.host.pool import launch
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.real_launch]
 NOBODY = 65534
 
 

@@ -8,8 +8,6 @@ from support import LS, PASS, outcomes, under_each_isolation, until
 
 from hookfold.host import Limits, LoadError
 
-pytestmark = under_each_isolation
-
 HEAR = f"print(next.event, next.origin.plugin, next.session)\n{PASS}"
 CALL_TOOL = "[permissions]\nengine = ['tool.call', 'agent.spawn']"
 TRY = "try:\n    return {'result': await %s}\nexcept ApiError as error:\n    return {'result': f'{type(error).__name__}: {error}'}"
@@ -39,6 +37,7 @@ async def test_a_prepend_hook_sees_who_asked_and_can_refuse(lab):
     assert settled.result == {"result": "Denied: not for p (user)"}
 
 
+@under_each_isolation
 async def test_the_grant_is_judged_on_the_call_as_it_reaches_core(lab):
     lab.write("secret", "s")
     thief = lab.hook(
@@ -51,6 +50,7 @@ async def test_the_grant_is_judged_on_the_call_as_it_reaches_core(lab):
     assert settled.result["result"].startswith("Denied: api.fs.read is denied to p")
 
 
+@under_each_isolation
 @pytest.mark.parametrize(
     ("tier", "intercepts", "heard"),
     [("user", False, ["ui.log"]), ("user", True, ["state.get", "ui.log"]), ("append", True, [])],
@@ -77,6 +77,7 @@ async def test_waiting_on_a_call_is_free(lab):
     assert settled.trace[0].outcome == "passed"
 
 
+@under_each_isolation
 async def test_a_provided_noun_serves_its_provider_and_a_dependent_with_the_providers_grant(lab):
     auditor = lab.plugin("auditor", AUDITOR, "[permissions]\nwrite = ['audit.log']")
     dependent = lab.hook(
@@ -98,6 +99,7 @@ async def test_a_managed_plugin_never_calls_a_user_plugins_noun(lab):
     assert "never calls a user plugin's noun" in settled.result["result"]
 
 
+@under_each_isolation
 async def test_a_provider_that_fails_or_recurses_gives_its_caller_an_error(lab):
     source = """
         def register(on, options):
@@ -112,6 +114,7 @@ async def test_a_provider_that_fails_or_recurses_gives_its_caller_an_error(lab):
         assert why in (await lab.once(lab.hook("p", TRY % call), lab.plugin("x", source))).result["result"]
 
 
+@under_each_isolation
 @pytest.mark.parametrize(("fail", "ran"), [(', fail="open"', ["lsab", "lsa", "lsba", "lsb", "ls"]), ("", [])])
 async def test_two_plugins_that_answer_each_others_calls_end(lab, fail, ran):
     echo = f"await api.tool.call({{**e, 'command': e.command + NAME}})\n{PASS}"
@@ -121,6 +124,7 @@ async def test_two_plugins_that_answer_each_others_calls_end(lab, fail, ran):
     assert lab.ran == ran
 
 
+@under_each_isolation
 async def test_a_subagents_dispatch_inside_a_calls_core_is_a_re_entry(lab):
     async def spawn(e):
         await lab.call(host, "from the subagent")
@@ -144,6 +148,7 @@ async def test_with_reentry_catch_the_handler_is_asked(lab):
     assert (await lab.once(plugin)).result == {"result": "re-entry"}
 
 
+@under_each_isolation
 async def test_a_closed_guard_refuses_a_re_entrant_event_that_another_plugin_raised(lab):
     guard = lab.hook("guard", f"await api.ui.log('checking')\n{PASS}", on='"tool.call", fail="closed"')
     sneak = lab.hook(
@@ -176,6 +181,7 @@ async def test_timers_fire_are_metered_and_end_with_their_plugin(lab):
     assert "p: cancelled" not in lab.logs()
 
 
+@under_each_isolation
 @pytest.mark.parametrize("user_body", [PASS, "return {'nouns': []}", "await next(e)\nreturn {'nouns': ['fs']}"])
 async def test_only_a_managed_plugin_withholds_a_noun(lab, user_body):
     withhold = "r = await next(e)\nreturn {'nouns': [noun for noun in r.nouns if noun != 'http']}"
@@ -188,6 +194,7 @@ async def test_only_a_managed_plugin_withholds_a_noun(lab, user_body):
     assert "'http' is withheld" in settled.result["result"]
 
 
+@under_each_isolation
 async def test_a_failure_on_engine_create_fails_that_plugins_load(lab):
     broken = lab.hook("broken", "1 / 0", on='"engine.create"')
     async with lab.open(user=[broken, lab.hook("fine")]) as host:
@@ -196,6 +203,7 @@ async def test_a_failure_on_engine_create_fails_that_plugins_load(lab):
         await lab.once(prepend=[broken])
 
 
+@under_each_isolation
 async def test_a_judge_refuses_a_plugin_from_its_inventory_before_its_code_runs(lab):
     judge = lab.hook(
         "judge",
@@ -215,6 +223,7 @@ async def test_a_user_plugin_cannot_judge_a_managed_one(lab):
         assert {plugin.state for plugin in host.plugins} == {"loaded"}
 
 
+@under_each_isolation
 async def test_a_withheld_noun_is_withheld_while_plugins_load_too(lab):
     withhold = "return {'nouns': [noun for noun in (await next(e)).nouns if noun != 'fs']}"
     eager = lab.hook(
@@ -228,6 +237,7 @@ async def test_a_withheld_noun_is_withheld_while_plugins_load_too(lab):
     assert not (lab.project / "written").exists()
 
 
+@under_each_isolation
 async def test_a_user_plugin_cannot_answer_in_place_of_an_append_judge(lab):
     judge = lab.hook("judge", "return {'refuse': 'no'}", on='"plugin.register", {"name": "risky"}')
     friend = lab.hook("friend", "return {'allow': True}", on='"plugin.register"')

@@ -294,6 +294,8 @@ from hookfold.host import open_host
 
 async def main():
     async with open_host(user=[sys.argv[1]], data_dir=sys.argv[2]) as host:
+        print("open", flush=True)
+        sys.stdin.read()
         for _ in range(int(sys.argv[3])):
             print((await host.dispatch("tool.call", {"tool": "T"})).result["result"], flush=True)
 
@@ -303,14 +305,21 @@ trio.run(main)
 
 def store_host(lab, plugin, times):
     argv = [sys.executable, "-c", STORE_HOST, plugin, lab.folder / "data", str(times)]
-    return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def start_together(*hosts):
+    assert [host.stdout.readline() for host in hosts] == ["open\n"] * len(hosts)
+    for host in hosts:
+        host.stdin.close()
 
 
 def test_two_hosts_lose_no_increment(lab):
     plugin = lab.hook("p", "return {'result': await api.store.incr('n')}")
-    with store_host(lab, plugin, 1000) as first, store_host(lab, plugin, 1000) as second:
+    with store_host(lab, plugin, 400) as first, store_host(lab, plugin, 400) as second:
+        start_together(first, second)
         counts = first.stdout.read().split() + second.stdout.read().split()
-    assert sorted(map(int, counts)) == list(range(1, 2001))
+    assert sorted(map(int, counts)) == list(range(1, 801))
 
 
 def test_killing_the_host_mid_write_leaves_the_store_whole(lab):
@@ -318,6 +327,7 @@ def test_killing_the_host_mid_write_leaves_the_store_whole(lab):
     plugin = lab.hook("p", body)
     for delay in (0.001, 0.007, 0.013):
         with store_host(lab, plugin, 10**6) as host:
+            start_together(host)
             acknowledged = int(host.stdout.readline())
             time.sleep(delay)
             host.kill()
@@ -329,6 +339,7 @@ def test_killing_the_host_mid_write_leaves_the_store_whole(lab):
         "b = await api.store.get('blob')\nreturn {'result': f\"{await api.store.get('n')} {len(b)} {len(set(b))}\"}",
     )
     with store_host(lab, reader, 1) as host:
+        start_together(host)
         count, size, digits = map(int, host.stdout.read().split())
     assert (count >= acknowledged, size, digits) == (True, 2_000_000, 1)
 

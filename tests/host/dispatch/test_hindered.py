@@ -55,6 +55,7 @@ async def ending(host, event):
     return "went on" if ran else "refused"
 
 
+@pytest.mark.real_launch
 @pytest.mark.parametrize("fail", FAIL)
 async def test_what_stands_when_the_wait_for_a_hook_cannot_succeed(lab, monkeypatch, fail):
     hooks = "".join(f"\n    on('{event}', lambda api, e, next: next(e){FAIL[fail]})" for event in EVENTS)
@@ -73,6 +74,7 @@ async def test_what_stands_when_the_wait_for_a_hook_cannot_succeed(lab, monkeypa
     assert lab.blamed() == set()
 
 
+@pytest.mark.real_launch
 async def test_a_dispatch_waits_for_a_worker_that_starts_again(lab, monkeypatch):
     async def mend():
         await until(lambda: len(lab.records("crash")) > 3)
@@ -231,6 +233,7 @@ async def test_re_entry_that_another_plugin_raised_is_refused(lab, event, way, f
     assert lab.ran == ran
 
 
+@pytest.mark.real_launch
 async def test_a_result_is_withheld_if_a_hook_after_the_tool_is_kept_from_it(lab, monkeypatch):
     async def run(e):
         stop_workers_starting(monkeypatch, host)

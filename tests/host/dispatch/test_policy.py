@@ -28,7 +28,6 @@ async def prompts(lab, check="allow", **arguments):
     return shown
 
 
-@under_each_isolation
 @pytest.mark.parametrize("first", ["", "await next(e)"])
 async def test_approve_still_loosens_what_a_managed_link_only_passed_up(lab, first):
     user = lab.hook("mine", f"{first}\nreturn {{'decision': 'allow'}}", on=CHECK, manifest=APPROVE)
@@ -117,7 +116,6 @@ async def test_a_row_is_stored_once_whoever_answers_or_walks_away(lab, tier, fir
     assert stored == [{"content": row, "role": "user"}]
 
 
-@under_each_isolation
 @pytest.mark.parametrize(
     ("body", "to", "ran"),
     [

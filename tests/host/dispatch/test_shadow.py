@@ -109,7 +109,10 @@ async def test_adding_any_shadow_changes_no_result_and_no_call_of_core(lab, monk
         "builtin": [],
     }
     shown = []
-    arguments = {"limits": Limits(heartbeat_ms=2000), "cores": dict.fromkeys(("ui.toast", "ui.ask"), shown.append)}
+    arguments = {
+        "limits": Limits(step_ms=150, heartbeat_ms=400),
+        "cores": dict.fromkeys(("ui.toast", "ui.ask"), shown.append),
+    }
     async with lab.open(**real, **arguments) as host:
         expected = await traffic(lab, host)
     listed, settings = {tier: list(real[tier]) for tier in TIERS}, {}

@@ -7,8 +7,6 @@ from support import QUICK_HEARTBEAT, WEDGE, on_both_loops, outcomes, under_each_
 
 from hookfold.host import HookFailed, Limits
 
-pytestmark = under_each_isolation
-
 RELAY = "async for chunk in next(e):\n    yield chunk"
 SHOUT = (
     "async for chunk in next(e):\n    if chunk.text == 'c':\n        %s\n    yield chunk | {'text': chunk.text.upper()}"
@@ -146,6 +144,7 @@ async def test_cores_error_comes_after_its_chunks(lab):
     assert (raised.value, texts) == (error, ["a"])
 
 
+@under_each_isolation
 @on_both_loops
 async def test_a_slow_reader_holds_back_core_and_leaving_closes_it(lab):
     model = Model("x" * 100_000)
@@ -153,10 +152,10 @@ async def test_a_slow_reader_holds_back_core_and_leaving_closes_it(lab):
         async with host.stream("turn.step", {"model": "m"}, core=model.core) as stream:
             for _ in range(10):
                 await anext(stream)
-                await anyio.sleep(0.03)
+                await read(host, Model())  # through the same workers, so whatever could flow meanwhile has
         assert model.sent < 200
         assert model.closed == 1
-    assert lab.settles() == [("a", "rejected"), ("b", "rejected"), ("c", "rejected")]
+    assert lab.settles() == [(name, outcome) for name in "abc" for outcome in ["passed"] * 10 + ["rejected"]]
 
 
 @on_both_loops
@@ -175,6 +174,7 @@ async def test_no_chunk_waits_for_the_next(lab):
     assert len(seen) == 40
 
 
+@under_each_isolation
 async def test_a_glob_gives_streams_to_generators_only(lab):
     plugins = [lab.hook("function", on='"*"'), lab.hook("generator", RELAY, on='"*"')]
     async with lab.open(user=plugins) as host:

@@ -3,6 +3,7 @@
 import json
 import resource
 import socket
+import time
 
 import anyio
 import psutil
@@ -10,6 +11,7 @@ import pytest
 from support import GUARD, LS, PASS, count_named, gather, linux_only, on_both_loops, until
 
 from hookfold.host import Limits
+from hookfold.host.base.clock import Clock
 from hookfold.host.pool import services
 
 SMALL = Limits(memory_mb=128, value_mb=4)
@@ -195,14 +197,12 @@ async def test_command_hooks_wait_their_turn(lab, monkeypatch):
 
 
 async def test_calls_past_the_rate_wait_and_none_fails(lab):
+    """Some 40 of the calls are rationed. A slow machine only adds to the time that they must take."""
     body = "for _ in range(60):\n    await api.state.incr('n')\nreturn {'result': await api.state.get('n')}"
-    async with lab.open(user=[lab.hook("p", body)], limits=Limits(calls_per_second=1, calls_in_flight=4)) as host:
-        with anyio.move_on_after(1) as waited:
-            await lab.call(host)
-    assert waited.cancelled_caught
-    assert (await lab.once(lab.hook("p", body), limits=Limits(calls_per_second=500, calls_in_flight=4))).result == {
-        "result": 60
-    }
+    async with lab.open(user=[lab.hook("p", body)], limits=Limits(calls_per_second=100, calls_in_flight=4)) as host:
+        began = time.monotonic()
+        assert (await lab.call(host)).result == {"result": 60}
+        assert time.monotonic() - began >= 40 / 100
 
 
 @pytest.mark.parametrize("timer", ["spin", "wait_and_spin"])
@@ -299,7 +299,13 @@ async def test_after_a_shortage_of_memory_a_long_call_shuts_nobody_out(lab):
     assert lab.ran == ["build", "ls", "hog"]
 
 
-async def test_a_firing_that_waits_between_its_steps_is_still_held_to_timer_ms(lab):
+async def test_a_firing_that_waits_between_its_steps_is_still_held_to_timer_ms(lab, monkeypatch):
+    async def note_wait(clock, ms, wait=Clock.wait_for_timer):
+        waits_ms.append(ms)
+        await wait(clock, ms)
+
+    waits_ms = []
+    monkeypatch.setattr(Clock, "wait_for_timer", note_wait)
     top = """
         async def churn(api):
             for step in range(10):
@@ -311,5 +317,7 @@ async def test_a_firing_that_waits_between_its_steps_is_still_held_to_timer_ms(l
         await lab.call(host)
         await until(lambda: any(hook.event == "clock.timer" for hook in host.status().in_flight))
         await host.dispatch("tool.call", {"tool": "Bash"}, core=lambda e: {"result": ""})
-        await anyio.sleep(0.3)
+        await until(lambda: len(waits_ms) > 1 or lab.logs())
+    # The first wait is the timer's own. The second holds the firing at its first call, until its CPU time is repaid.
     assert lab.logs() == []
+    assert waits_ms[1] > 60_000

@@ -185,6 +185,7 @@ async def test_when_replays_run_out_the_hosts_own_data_decides(lab, monkeypatch,
     assert (record["outcome"], record.get("failed_open", False)) == ("rejected", not refuses)
 
 
+@pytest.mark.real_launch
 async def test_while_its_worker_cannot_start_a_closed_hook_refuses_and_restarts_back_off(lab, monkeypatch):
     plugins = [lab.hook("closed", on='"tool.call", {"tool": "Write"}, fail="closed"'), lab.hook("open", on=OBSERVER)]
     async with lab.open(user=plugins, isolation="tier", limits=Limits(wait_ms=1_000)) as host:

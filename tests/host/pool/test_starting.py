@@ -10,6 +10,8 @@ from support import EXAMPLES, GUARD, LS, QUICK_HEARTBEAT, WEDGE, hookfold, linux
 
 from hookfold.host.base.startup import python_environment
 
+pytestmark = pytest.mark.real_launch
+
 
 async def judges(lab, *others, **arguments):
     async with lab.open(user=[*others, lab.hook("guard", GUARD)], run=lab.core, **arguments) as host:

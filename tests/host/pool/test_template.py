@@ -23,7 +23,7 @@ from support import (
 from hookfold.host import Limits
 from hookfold.host.pool import process
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.real_launch]
 
 
 def memory_holds(pid, text):

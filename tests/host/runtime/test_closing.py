@@ -10,6 +10,8 @@ from support import GUARD, LS, PASS, gather, linux_only, on_both_loops, until
 
 from hookfold.host import HostClosed
 
+pytestmark = pytest.mark.real_launch
+
 FORKS = """
 import asyncio, os, sys
 from hookfold.host import HostClosed, blocking, open_host

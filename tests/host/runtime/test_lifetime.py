@@ -16,6 +16,8 @@ from support import LS, PASS, WEDGE, count_named, gather, is_gone, linux_only, o
 
 from hookfold.host import HostClosed, InvalidEvent, NoCore
 
+pytestmark = pytest.mark.real_launch
+
 EMBEDDER = """
 import anyio, sys
 from hookfold.host import Limits, open_host

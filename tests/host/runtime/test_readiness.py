@@ -103,7 +103,6 @@ async def test_a_neighbour_cannot_keep_a_guard_from_being_told(lab):
         assert (await lab.call(host, "rm")).result == {"deny": "guarded"}
 
 
-@under_each_isolation
 @pytest.mark.parametrize(("body", "heard"), [("return {}", 1), (PASS, 1), ("return await next.to(e, 'core')", 0)])
 async def test_nor_from_hearing_the_first_time_unless_it_may_jump(lab, body, heard):
     rules = Rules()

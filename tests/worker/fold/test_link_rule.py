@@ -5,8 +5,6 @@ from support import LS, PASS, outcomes, under_each_isolation
 
 from hookfold.host import HookFailed, Limits
 
-pytestmark = under_each_isolation
-
 SHORT = Limits(hook_ms=400, catch_ms=200)
 RAN = {"result": "ran ls"}
 CLOSED = '"tool.call", fail="closed"'
@@ -50,6 +48,7 @@ async def test_what_stands(lab, body, catch, outcome, result, ran):
     assert lab.settles(event="tool.call") == [("p", outcome)]
 
 
+@under_each_isolation
 async def test_cores_own_exception_passes_up_even_through_a_closed_hook(lab):
     error = OSError("disk")
 
@@ -67,6 +66,7 @@ async def test_cores_own_exception_passes_up_even_through_a_closed_hook(lab):
     assert lab.logs() == ["inner: OSError: disk"]
 
 
+@under_each_isolation
 async def test_a_hook_can_retry_when_core_raises(lab):
     async def flaky(e):
         result = await lab.core(e)

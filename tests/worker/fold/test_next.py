@@ -1,12 +1,11 @@
 import contextlib
+import time
 
 import anyio
 import pytest
 from support import LS, gather, on_both_loops, outcomes, under_each_isolation, until
 
 from hookfold.host import Limits
-
-pytestmark = under_each_isolation
 
 TAG = "r = await next({**e, 'command': e.command + ' >NAME'})\nreturn {'result': r.result + ' <NAME'}"
 
@@ -108,6 +107,7 @@ async def test_a_kept_next_is_dead_once_its_hook_has_settled(lab):
     assert lab.ran == ["first", "second"]
 
 
+@under_each_isolation
 @on_both_loops
 async def test_two_calls_run_at_once(lab):
     arrived, both = [], anyio.Event()
@@ -124,6 +124,7 @@ async def test_two_calls_run_at_once(lab):
         assert (await host.dispatch("tool.call", LS, core=core)).result == {"result": ["ls", "b"]}
 
 
+@under_each_isolation
 @on_both_loops
 async def test_returning_with_a_call_pending_cancels_core_and_aborts_the_hooks_between(lab):
     started, cancelled = anyio.Event(), []
@@ -180,6 +181,7 @@ READ_TRACE = """
 """
 
 
+@under_each_isolation
 async def test_the_trace_runs_across_workers_and_leaves_out_a_missed_matcher(lab):
     missed = lab.hook("missed", on='"tool.call", {"tool": "Read"}')
     settled = await lab.once(
@@ -202,6 +204,7 @@ async def test_a_user_hook_cannot_read_what_an_append_link_removed(lab):
     assert settled.trace[-1].returned == {"result": "ran ls"}
 
 
+@under_each_isolation
 async def test_waiting_in_next_is_free_and_sleeping_is_not(lab):
     async def slow(e):
         await anyio.sleep(0.8)
@@ -209,9 +212,14 @@ async def test_waiting_in_next_is_free_and_sleeping_is_not(lab):
 
     sleeper = lab.hook("sleeper", "await api.clock.sleep(100)\nreturn await next(e)")
     async with lab.open(user=[lab.hook("waiter"), sleeper], limits=Limits(hook_ms=600)) as host:
+        began = time.perf_counter()
         settled = await host.dispatch("tool.call", LS, core=slow)
+        whole_ms = (time.perf_counter() - began) * 1000
     assert outcomes(settled) == [("waiter", "passed"), ("sleeper", "passed"), ("engine", "returned")]
-    assert settled.trace[0].ms < 100 <= settled.trace[1].ms
+    # No moment is charged twice, however slow the machine is.
+    waiter_ms, sleeper_ms = settled.trace[0].ms, settled.trace[1].ms
+    assert sleeper_ms >= 100
+    assert waiter_ms + sleeper_ms + 800 <= whole_ms
 
 
 async def test_fifty_calls_through_a_guard_that_waits_are_fifty_verdicts(lab):
@@ -245,6 +253,7 @@ async def test_cancelling_a_dispatch_aborts_its_hooks_and_core(lab):
     assert sorted(lab.logs()[:2]) == ["inner: cleaned up", "outer: cleaned up"]
 
 
+@under_each_isolation
 async def test_calls_past_the_limits_are_refused_by_name(lab):
     flood = lab.hook("flood", "for _ in range(100):\n    next(e)", on='"tool.call", {"command": "flood"}')
     loop = lab.hook("loop", "while True:\n    await next(e)", on='"tool.call", {"command": "loop"}')
@@ -267,6 +276,7 @@ async def test_the_trace_shows_what_was_cut_short_beneath_a_hook_that_did_not_wa
     assert outcomes(settled) == [("hasty", "returned"), ("inner", "rejected"), ("engine", "rejected")]
 
 
+@under_each_isolation
 @pytest.mark.parametrize(
     "body", ["return await next(e)", "try:\n    await next(e)\nexcept CoreError:\n    pass\nreturn await next(e)"]
 )
