@@ -42,6 +42,8 @@ class ToolOptions(NamedTuple):
     check: Core | None = None
     ask: Ask | None = None
     command_input: Mapping[str, Any] = {}
+    #: For `dispatch("tool.call")`: take only the steps that can stop the tool, and none if nothing guards there.
+    guards_only: bool = False
 
 
 class Request(msgspec.Struct, frozen=True):

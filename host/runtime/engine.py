@@ -40,6 +40,7 @@ from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.priming import Primer
 from hookfold.host.tool_path.path import ToolCall, ToolDefaults
+from hookfold.host.tool_path.steps import is_guarded
 from hookfold.protocol.events import EventSpec
 
 if TYPE_CHECKING:
@@ -168,8 +169,9 @@ class Engine:
                 return await self.submit(request, lease)
         dispatch = self.prepare(request, lease)
         spec = dispatch.spec
-        if spec.runs_tool and request.tool is not None:
-            return await ToolCall(dispatch, request.tool, self.tools).walk()
+        tool = request.tool if spec.runs_tool else None
+        if tool is not None and (not tool.guards_only or is_guarded(lease)):
+            return await ToolCall(dispatch, tool, self.tools).walk()
         if spec.command_event:
             return await run_event(dispatch)
         if spec.session and request.receipts is None:  # priming, which asks for receipts, only repeats a start

@@ -19,7 +19,10 @@ from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.internals import Internals
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
+from hookfold.host.tool_path.steps import is_guarded
 from hookfold.protocol.limits import Limits
+
+_GUARDS_ONLY = ToolOptions(guards_only=True)
 
 
 class Host:
@@ -44,11 +47,15 @@ class Host:
         origin: str | None = None,
         cwd: StrPath | None = None,
     ) -> Settled:
-        """Send an event down the chain. If core raises and no hook answers instead, this raises that same object."""
+        """Send an event down the chain. If core raises and no hook answers instead, this raises that same object.
+
+        A `tool.call` is also put to any guards on PreToolUse and `tool.check`, before core.
+        """
         with self._engine.lease() as lease:
             if lease.chain.spec(event).streams:
                 raise InvalidEvent(f"{event} streams; use host.stream")
-            ended = await self._engine.submit(self._internals.request(event, e, core, session, origin, cwd), lease)
+            request = self._internals.request(event, e, core, session, origin, cwd, tool=_GUARDS_ONLY)
+            ended = await self._engine.submit(request, lease)
         return ended.settled()
 
     def stream(
@@ -102,10 +109,16 @@ class Host:
         return Limits(**msgspec.structs.asdict(self._engine.chain.limits))
 
     def is_hooked(self, event: str) -> bool:
-        """Whether any plugin hooks the event now. An adapter can skip costly work if none does."""
+        """Return whether any plugin hooks the event now. An adapter can skip costly work if none does.
+
+        A `tool.call` counts as hooked if it would be put to a guard.
+        """
         expect("event", event, str, "a string")
         with self._engine.lease() as lease:
-            return event in lease.chain.events and lease.route(event).is_hooked
+            if event not in lease.chain.events:
+                return False
+            route = lease.route(event)
+            return route.is_hooked or (route.spec.runs_tool and is_guarded(lease))
 
     def status(self) -> Status:
         return describe_host(self._engine, self.plugins)

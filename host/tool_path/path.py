@@ -30,7 +30,7 @@ from hookfold.host.dispatch.managed.rejudging import judge_rewritten_call, show_
 from hookfold.host.dispatch.request import Ask, ToolOptions
 from hookfold.host.pool.services import Services
 from hookfold.host.tool_path.after import AfterHooks, Withheld
-from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_heard, with_notes
+from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_guarded, is_heard, with_notes
 from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, is_final, merge
 from hookfold.protocol.text import clip
@@ -79,7 +79,11 @@ class ToolCall(HostCore):
         self._prompt = options.ask or defaults.ask
         self._input = CommandInput(call, options.command_input)
         self._after = AfterHooks(call, self._input)
-        self._is_followed = is_heard(call.lease, "PostToolUse") or is_heard(call.lease, "PostToolUseFailure")
+        self._is_followed = not options.guards_only and (
+            is_heard(call.lease, "PostToolUse") or is_heard(call.lease, "PostToolUseFailure")
+        )
+        if options.guards_only and not call.lease.route("tool.check").links:
+            self._embedders_check = None  # or adding a plugin in shadow would have it consulted, and change something
         #: A managed `stop` from within core. It is added above the chain, so that no plugin can drop it.
         self._managed_stop: str | None = None
 
@@ -92,9 +96,7 @@ class ToolCall(HostCore):
         self._managed = await self._managed_pre_tool_use(self._original)
         reason = _refusal(self._managed)
         self._admitted = self._original if reason else _rewritten(self._original, self._managed)
-        is_hooked_within = (
-            self._is_followed or is_heard(call.lease, "PreToolUse") or call.lease.route("tool.check").is_hooked
-        )
+        is_hooked_within = self._is_followed or is_guarded(call.lease)
         e = call.e if self._admitted is self._original else self._admitted
         self._chain = call.replaced(input=e, core=self, is_always_recorded=is_hooked_within)
         if reason is None:
