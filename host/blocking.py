@@ -284,6 +284,7 @@ def open_host(
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
     fail: Literal["open", "closed"] = "open",
     installed: bool = False,
+    tools: Mapping[str, Mapping[str, Any]] | None = None,
     _internal: InternalOptions | None = None,
 ) -> Iterator[BlockingHost]:
     """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
@@ -314,6 +315,7 @@ def open_host(
         passthrough=passthrough,
         fail=fail,
         installed=installed,
+        tools=tools,
         _internal=_internal,
     )
     with exits_of_this_process() as exits:

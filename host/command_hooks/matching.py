@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from hookfold.host.base.threads import in_thread
 from hookfold.host.command_hooks.conditions import Met, ToolUse
+from hookfold.host.config.aliases import ToolAlias
 from hookfold.host.config.handlers import Command
 from hookfold.protocol.catalogue import CLASSIC_MATCHED_FIELDS
 
@@ -17,6 +18,8 @@ class Match(NamedTuple):
     #: The tool's name or alias that it matched, which is the name that it is shown.
     heard: str
     met: Met
+    #: The `[tools]` table under which it hears the call, if it does not hear the tool's own form.
+    alias: ToolAlias | None = None
 
 
 async def matching(

@@ -1,38 +1,27 @@
-"""Runs the command hooks that match an event, all at once, and gives each run its settle record."""
+"""Runs the command hooks that match an event, all at once, and joins what they say."""
 
-import os
-import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import ExitStack, asynccontextmanager, suppress
-from time import perf_counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import anyio
 import msgspec
 
-from hookfold.host.base.api_errors import ApiFailure, Hindered, is_shortage
-from hookfold.host.base.children import Ran
 from hookfold.host.base.errors import HostClosed
 from hookfold.host.base.folders import as_text
 from hookfold.host.command_hooks.conditions import Met
-from hookfold.host.command_hooks.environment import argv_of, environment_of, previewed
-from hookfold.host.command_hooks.http import post
 from hookfold.host.command_hooks.matching import Match, matching
-from hookfold.host.command_hooks.process import Flood, HookProcess
-from hookfold.host.command_hooks.replies import CommandFailed, decide
+from hookfold.host.command_hooks.one_run import CommandRun
 from hookfold.host.command_hooks.view import View
+from hookfold.host.config.aliases import Author
 from hookfold.host.config.handlers import Command
+from hookfold.host.dispatch.aliases import Form, forms_to_hear, shown, with_renamed
 from hookfold.host.dispatch.authors import NOBODY, Authors
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.pool.services import Services
-from hookfold.protocol import verdict
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.decisions import Decision, is_final, merge
-from hookfold.protocol.events import MANAGED
-from hookfold.protocol.verdict import Fail, FailureCause, FailureKind, Verdict
-
-#: What a shell exits with when it cannot run a program, and when it cannot find one.
-_CANNOT_START = (126, 127)
+from hookfold.protocol.events import MANAGED, EventSpec
 
 
 class Said(NamedTuple):
@@ -62,7 +51,7 @@ def stdin_object(
 
 
 def late_notes(dispatch: Dispatch) -> Decision:
-    """What async hooks have said in this session since it was last asked. A plugin's own call does not take it."""
+    """Take what async hooks have said in this session since it was last taken. A plugin's own call gets none."""
     waiting = dispatch.services.late_notes
     if not waiting or dispatch.request.charged_plugin is not None:
         return {}
@@ -74,23 +63,29 @@ def late_notes(dispatch: Dispatch) -> Decision:
 
 async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, managed: bool) -> Said:
     """Run either the managed command hooks or the others that match `e`. Their records bear the dispatch's id."""
-    name, root = e["hook_event_name"], str(dispatch.services.cwd)
+    name = e["hook_event_name"]
     if not managed and dispatch.request.origin.tier in MANAGED:
         return Said({})
     late = late_notes(dispatch) if name == "UserPromptSubmit" and not managed else {}
     listed = [command for command in dispatch.chain.commands.get(name, ()) if command.file.is_managed == managed]
-    if not listed or not (matches := await matching(listed, e, view.aliases, dispatch.request.cwd or root, root)):
+    if not listed or not (matches := await _matching_in_each_form(dispatch, listed, e, view)):
         return Said(late)
     dispatch.services.require_open()
-    stdins = {heard: msgspec.json.encode(view.shown(e, heard)) + b"\n" for heard in {match.heard for match in matches}}
-    runs = [_CommandRun(dispatch, match, name) for match in matches]
+    stdins = {
+        (alias, heard): msgspec.json.encode(view.shown(shown(_spec(name), alias, e) if alias else e, heard)) + b"\n"
+        for alias, heard in {(match.alias, match.heard) for match in matches}
+    }
+    runs = [CommandRun(dispatch, match, name) for match in matches]
     decisions: list[Decision] = [{} for _ in matches]
 
     async def run_one(position: int) -> None:
+        match = matches[position]
         with suppress(HostClosed):  # raised below, outside the task group
-            decision = await runs[position].perform(stdins[matches[position].heard])
+            decision = await runs[position].perform(stdins[match.alias, match.heard])
             if "updated_output" in decision:
                 decision["updated_output"] = view.taken_back(decision["updated_output"], e.get("tool_response"))
+            if match.alias is not None:
+                decision = with_renamed(decision, "updated_input", match.alias.taken_back)
             decisions[position] = decision
 
     async with anyio.create_task_group() as tasks:
@@ -109,6 +104,43 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
     return Said(merge([late, *decisions]), _authors(made), hindrance)
 
 
+def _spec(name: str) -> EventSpec:
+    return CATALOGUE[f"classic.{name}"]
+
+
+async def _matching_in_each_form(
+    dispatch: Dispatch, listed: list[Command], e: Mapping[str, Any], view: View
+) -> list[Match]:
+    """Match the commands against the event. A tool with aliases is matched in each form that a command must hear."""
+    root = str(dispatch.services.cwd)
+    cwd, tool = dispatch.request.cwd or root, e.get("tool_name")
+    aliases = dispatch.chain.tool_aliases.get(tool) if isinstance(tool, str) else None
+    if not aliases:
+        return await matching(listed, e, view.aliases, cwd, root)
+    own_names = aliases[0].tool, *view.aliases
+    by_form: dict[Form, list[Command]] = {}
+    for command in listed:
+
+        def takes(name: str, command: Command = command) -> bool:
+            return any(map(command.matches, own_names)) if name == tool else command.matches(name)
+
+        is_named = any(name in f"{command.label} {command.condition}" for name in own_names)
+        for form in forms_to_hear(aliases, takes, _author(command), may_want_own=is_named):
+            by_form.setdefault(form, []).append(command)
+    matches = await matching(by_form.pop(None, []), e, view.aliases, cwd, root)
+    for alias, commands in by_form.items():
+        assert alias is not None
+        for match in await matching(commands, shown(_spec(e["hook_event_name"]), alias, e), (), cwd, root):
+            # A hook that only may be about this call can refuse it, and cannot approve it.
+            met = match.met if alias.speaks_for(_author(match.command)) else Met.MAYBE
+            matches.append(match._replace(alias=alias, met=met))
+    return matches
+
+
+def _author(command: Command) -> Author:
+    return "managed" if command.file.is_managed else "user"
+
+
 def _authors(made: list[tuple[Command, Decision]]) -> Authors:
     """Name the files whose hooks' answers stand: the first to refuse or ask, and the last to rewrite."""
 
@@ -121,156 +153,3 @@ def _authors(made: list[tuple[Command, Decision]]) -> Authors:
         tuple(files(lambda decision: "updated_input" in decision)[-1:]),
         tuple(files(lambda decision: "updated_output" in decision)[-1:]),
     )
-
-
-def _can_enter(folder: str) -> bool:
-    return os.path.isdir(folder) and os.access(folder, os.X_OK)
-
-
-class _CommandRun:
-    """One run of one command hook, with its settle record. It outlives its dispatch if the hook is async."""
-
-    #: Set if it refused for want of a turn or a descriptor, and so without having given its verdict.
-    hindrance: str | None = None
-
-    def __init__(self, dispatch: Dispatch, match: Match, name: str) -> None:
-        self._services, self._dispatch, self._command, self._name = dispatch.services, dispatch, match.command, name
-        self._spec, self._met = CATALOGUE[f"classic.{name}"], match.met
-        self._began = perf_counter()
-        self._process: HookProcess | None = None
-        self._exits = ExitStack()
-
-    @property
-    def _gates(self) -> bool:
-        return self._spec.refusal is not None and not self._command.is_async
-
-    async def perform(self, stdin: bytes) -> Decision:
-        try:
-            async with self._turn():
-                with self._exits:
-                    if (ran := await self._ran(stdin)) is None:
-                        held = self._exits.pop_all()
-        except Flood as error:  # a refusal may be in there
-            self._command = self._command._replace(is_closed=True)
-            return self._fail(str(error), "throw", FailureCause.OWN_FAULT)
-        except (CommandFailed, ApiFailure, OSError, ValueError) as error:
-            if isinstance(error, FileNotFoundError | PermissionError):
-                self._note_not_started()
-            failure_cause = (
-                FailureCause.HINDERED if isinstance(error, Hindered) or is_shortage(error) else FailureCause.OWN_FAULT
-            )
-            return self._fail(str(error), "timeout" if isinstance(error, TimeoutError) else "throw", failure_cause)
-        except BaseException:
-            self._settle("rejected", reason="the dispatch was cancelled")
-            raise
-        if ran is None:
-            self._command, self._exits = self._command._replace(is_async=True), held
-            if self._services.is_closed():
-                held.close()
-            else:
-                self._services.spawn(self._go_on)
-            return {}
-        decision = self._conclude(ran)
-        if not self._command.is_async:
-            return decision
-        notes: Decision = {key: decision[key] for key in ("context", "messages") if key in decision}
-        if notes and self._dispatch.request.charged_plugin is None:
-            self._services.late_notes.append((self._dispatch.request.session, notes))
-        return {}
-
-    def _note_not_started(self) -> None:
-        """Its program is missing or mistyped, so it was never in force. Behind a CLI, that refuses."""
-        if self._command.file.must_start:
-            self._command = self._command._replace(is_closed=True)
-
-    async def _go_on(self) -> None:
-        with self._exits, suppress(HostClosed):
-            await self.perform(b"")
-
-    def _conclude(self, ran: Ran) -> Decision:
-        max_bytes = self._dispatch.chain.limits.value_bytes
-        decision, fault = decide(self._name, ran, blocks=self._gates, max_bytes=max_bytes)
-        if self._met is Met.MAYBE and decision.get("decision") == "allow":
-            decision = {key: value for key, value in decision.items() if key not in ("decision", "reason")}
-        if "context" in decision:
-            decision["context"] = [previewed(text, self._services.data_dir) for text in decision["context"]]
-        if fault is not None:
-            if ran.exit_code in _CANNOT_START:
-                self._note_not_started()
-            return merge([decision, self._fail(fault, "throw", FailureCause.OWN_FAULT)])
-        self._settle("returned" if decision else "passed", refused=decision.get("decision") == "deny")
-        return decision
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Each takes descriptors, so only so many run at once. Those that nobody waits for have turns of their own."""
-        services, wait_ms = self._services, self._dispatch.chain.limits.wait_ms
-        is_background = self._command.is_async or self._dispatch.request.charged_plugin is not None
-        turns = services.background_commands if is_background else services.commands
-        with anyio.move_on_after(wait_ms / 1000) as waiting:
-            await turns.acquire()
-        if waiting.cancelled_caught:
-            raise Hindered(f"too many command hooks are running, and the limit wait_ms of {wait_ms:g}ms has passed")
-        try:
-            if not self._command.is_async:
-                services.require_open()
-            self._began = perf_counter()
-            yield
-        finally:
-            turns.release()
-
-    async def _ran(self, stdin: bytes) -> Ran | None:
-        """None if the hook has put itself in the background."""
-        command, services = self._command, self._services
-        if command.fault is not None:
-            raise CommandFailed(f"it cannot be run: {command.fault}")
-        if self._process is None:
-            session = self._dispatch.request.session or services.census.run
-            environment = environment_of(command, self._name, services.cwd, services.data_dir, session)
-            if command.url:
-                return await post(command, environment, stdin)
-            project = str(services.cwd)
-            cwd = next(filter(_can_enter, (self._dispatch.request.cwd or project, project)), None)
-            # A guard still runs if the project has been deleted, but in no folder that holds anything else.
-            cwd = cwd or self._exits.enter_context(tempfile.TemporaryDirectory(prefix="hookfold-"))
-            self._process = HookProcess(argv_of(command, environment), cwd, environment, stdin)
-            self._exits.callback(self._process.close)
-        return await self._process.finish(command.timeout_ms)
-
-    def _fail(self, why: str, kind: FailureKind, failure_cause: FailureCause) -> Decision:
-        spec, plugin = self._spec, self._command.file.path.name
-        fail: Fail = "closed" if self._command.is_closed else None
-        # One that cannot block has nobody to raise to either.
-        stands = verdict.verdict(spec, fail, failure_cause) if self._gates else Verdict.BENEATH
-        outcome, refuses = verdict.outcome(stands, kind, called=False), stands is Verdict.REFUSE
-        self._settle(outcome, refused=refuses, reason=why, failed_open=self._gates and not refuses)
-        msg = f"hook failed: {plugin}: {why} ({spec.name}; {verdict.consequence(outcome, called=False, fail=fail)})"
-        self._note("failure", msg, error=kind, outcome=outcome)
-        reason = verdict.reason(f"a command hook in {plugin}", fail, why)
-        if refuses and failure_cause is FailureCause.HINDERED:
-            self.hindrance = reason
-        return spec.refuse(reason) if refuses else {}
-
-    def _settle(self, outcome: str, *, refused: bool = False, **fields: object) -> None:
-        ms = round((perf_counter() - self._began) * 1000, 3)
-        msg = f"command hook {self._command.file.path.name} classic.{self._name} settled in {ms:.1f}ms"
-        times = {"self_ms": ms, "total_ms": ms, "budget_ms": self._command.timeout_ms}
-        self._note("settle", msg, outcome=outcome, refused=refused, command=True, **times, **fields)
-
-    def _note(self, kind: str, msg: str, **fields: object) -> None:
-        dispatch, command = self._dispatch, self._command
-        tool_use_id = dispatch.e.data.get("tool_use_id")
-        (
-            dispatch.request.charged_plugin.budget.census if dispatch.request.charged_plugin else self._services.census
-        ).note(
-            kind,
-            msg,
-            dispatch=dispatch.id,
-            plugin=command.file.path.name,
-            hook=command.label,
-            tier="prepend" if command.file.is_managed else "core",
-            event=f"classic.{self._name}",
-            session=dispatch.request.session,
-            tool_use_id=tool_use_id[:200] if isinstance(tool_use_id, str) else None,
-            **fields,
-        )

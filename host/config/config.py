@@ -14,6 +14,7 @@ from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import home_folder
 from hookfold.host.census.writer import rotated
+from hookfold.host.config.aliases import Author, read_aliases
 from hookfold.host.config.files import (
     SEC_DEFAULT,
     SHIPPED,
@@ -29,8 +30,6 @@ from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits, given_limits
 from hookfold.protocol.verdict import Fail
 
-#: Who listed a plugin, or wrote a table. A `user` plugin that the embedder lists is the user's.
-Author = Literal["managed", "embedder", "user", "project"]
 #: The authors whose files the user can change.
 USERS: tuple[Author, ...] = ("user", "project")
 
@@ -95,6 +94,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     is_behind_cli: bool = False
     lists: dict[Tier, list[Path]] = {}
     plugin_settings: Mapping[str, Mapping[str, Any]] = {}
+    tools: Mapping[str, Mapping[str, Any]] = {}
     limits: Limits | None = None
     isolation: Isolation | None = None
     census: Path | None = None
@@ -206,6 +206,14 @@ class Config:
         for path, file in self._users.items() if users_files_from is None else ():
             self._check_authority(path, file)
         self.tables = self._gather_tables()
+        self.tool_aliases = read_aliases(
+            [
+                (str(self.managed_path), "managed", self.managed.tools),
+                ("the argument tools", "embedder", arguments.tools),
+                *((str(path), "user", file.tools) for path, file in self._users.items()),
+                (str(self.project_path), "project", self._project.tools),
+            ]
+        )
         self._for_managed, self._for_others = self._confinement(()), self._confinement(self._users.values())
         if self.has_managed:  # or a user's hook could hand a managed worker more than it can hold
             limits = msgspec.structs.replace(self._for_others.limits, value_mb=self._for_managed.limits.value_mb)
@@ -221,7 +229,9 @@ class Config:
         """Of what the files and arguments say, so that neither comments nor layout count."""
         arguments = self.arguments
         said = self.managed, [*self._users.values()], self._project, self.listings, arguments.plugin_settings
-        return hashlib.sha256(ascii((*said, arguments.settings, arguments.given())).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii((*said, arguments.tools, arguments.settings, arguments.given())).encode()
+        ).hexdigest()
 
     def _list_plugins(self) -> list[Listing]:
         """In the order of admission. The managed file's plugins get the outermost and the innermost seats."""

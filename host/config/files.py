@@ -10,6 +10,7 @@ import msgspec
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.startup import working_folder
+from hookfold.host.config.aliases import ToolTable
 from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
 from hookfold.protocol.limits import Limits
 
@@ -80,6 +81,7 @@ class File(Table):
     format: int = FORMAT
     plugins: PluginLists = msgspec.field(default_factory=PluginLists)
     plugin: dict[str, dict[str, Any]] = {}
+    tools: dict[str, dict[str, Any]] = {}
     ceiling: dict[str, Any] = {}
     limits: dict[str, Any] = {}
     census: dict[str, Any] = {}
@@ -101,6 +103,7 @@ class _ProjectFile(Table):
     format: int = FORMAT
     plugins: _ProjectLists = msgspec.field(default_factory=_ProjectLists)
     plugin: dict[str, dict[str, Any]] = {}
+    tools: dict[str, dict[str, Any]] = {}
 
 
 def given(**settings: object) -> dict[str, Any]:
@@ -124,14 +127,18 @@ def read_file(path: Path) -> File:
 
 
 def read_project_file(path: Path, copy: Path | None = None) -> File:
-    """Read a project's file, which may only add `user` plugins and set their tables.
+    """Read a project's file, which may only add `user` plugins, set their tables, and give tools other names.
 
     If a `copy` is given, the text comes from there, and its paths still start from `path`.
     """
-    project = read_toml(copy or path, _ProjectFile, f"{path} (a project's file only adds `user` plugins)")
+    project = read_toml(
+        copy or path, _ProjectFile, f"{path} (a project's file only adds `user` plugins and names for tools)"
+    )
     if any("required" in table for table in project.plugin.values()):
         raise ConfigError(f"{path}: a project's file cannot mark a plugin `required`")
-    return _checked(File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin), path)
+    return _checked(
+        File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin, tools=project.tools), path
+    )
 
 
 def _checked(file: File, path: Path) -> File:
@@ -143,6 +150,8 @@ def _checked(file: File, path: Path) -> File:
         file.census["path"] = str(absolute(file.census["path"], path.parent))
     for name, table in file.plugin.items():
         check_plugin_table(table, f"{path}: [plugin.{name}]")
+    for name, table in file.tools.items():
+        convert(table, ToolTable, f"{path}: [tools.{name}]")
     lists = file.plugins
     for paths in (lists.prepend or [], lists.user, lists.append or [], lists.builtin, file.classic.settings):
         paths[:] = [str(absolute(listed, path.parent)) for listed in paths]

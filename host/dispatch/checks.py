@@ -1,8 +1,13 @@
-"""The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size."""
+"""The host distrusts the worker: what a segment sends is checked again here, and what it is sent is cut to size.
+
+An honest worker has made each of these checks already, and has failed the hook that broke one. So a message that
+fails here shows a worker that has been taken over. `ProtocolError` ends its process, and the segment is replayed.
+"""
 
 from hookfold.host.base.api_errors import ApiFailure, Hindered
 from hookfold.host.base.errors import HookFailed
 from hookfold.host.base.values import Answer, Refusal, TraceEntry, Value
+from hookfold.host.dispatch.aliases import shown
 from hookfold.host.dispatch.chain import Link, SegmentPlan
 from hookfold.host.dispatch.state import Bypass, SegmentState
 from hookfold.protocol import messages, verdict
@@ -28,6 +33,7 @@ def sized(segment: SegmentState, blob: bytes) -> Value:
 
 
 def _value(segment: SegmentState, sent: int | bytes) -> Value:
+    """Return a value that the worker has sent whole, or named by its number because the host holds it."""
     if isinstance(sent, bytes):
         return sized(segment, sent)
     if (value := segment.held.get(sent)) is None:
@@ -36,6 +42,7 @@ def _value(segment: SegmentState, sent: int | bytes) -> Value:
 
 
 def call_next(segment: SegmentState, call: messages.CallNext) -> tuple[Value, Bypass]:
+    """Check a `next`, and return its event and the tiers that it jumps over."""
     plan, bypass = segment.plan, segment.bypass
     if plan.role != "hooks":
         raise ProtocolError("it called next from a provider or a timer")
@@ -54,12 +61,17 @@ def call_next(segment: SegmentState, call: messages.CallNext) -> tuple[Value, By
 
 
 def disguise(segment: SegmentState, passed: Value) -> str | None:
-    """The worker checks each hook's step. Two hooks could still drop some text, and then put bytes in its place."""
+    """Return why an event may not go on, if it has bytes where the dispatch began with text.
+
+    The worker checks each hook's own step. Two hooks could still drop some text, and then put bytes in its place.
+    """
+    if passed is segment.e:
+        return None
+    plan, original = segment.plan, segment.dispatch.e.data
     try:
-        if passed is not segment.e:
-            segment.plan.spec.check_passed(segment.dispatch.e.data, passed.data)
+        plan.spec.check_passed(shown(plan.spec, plan.alias, original) if plan.alias else original, passed.data)
     except InvalidData as error:
-        return f"the {segment.plan.tier} tier passed on a malformed event: {error}"
+        return f"the {plan.tier} tier passed on a malformed event: {error}"
     return None
 
 
@@ -84,7 +96,7 @@ def report(segment: SegmentState, report: messages.Report) -> None:
 
 
 def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
-    """None if no link wanted the event."""
+    """Check a segment's `Done`, and return its answer with the whole trace, or None if no link wanted it."""
     plan, nexts = segment.plan, segment.nexts
     if done.error is not None and done.error.kind == "Unheard" and not done.error.call:
         if segment.replay_log.last_next is not None or segment.emitted or plan.role != "hooks":
@@ -110,6 +122,15 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
         raise ProtocolError("it gave neither a result nor an error")
     result = _value(segment, done.result)
     plan.spec.check_result(result.data)
+    _check_decision(segment, result)
+    if done.imposed is not None:
+        result = Refusal(result, done.imposed)
+    return Answer(result, None, trace)
+
+
+def _check_decision(segment: SegmentState, result: Value) -> None:
+    """Check that a segment has not loosened a decision without the right to, nor hidden a denial behind an `ask`."""
+    plan, links, nexts = segment.plan, segment.plan.links, segment.nexts
     if plan.spec.users_only_tighten and all(link.tightens_only for link in links):
         decisions = [call.answer.value.data for call in nexts.values() if call.answer and call.answer.value]
         if all(verdict.loosens(result.data, beneath) for beneath in decisions or [None]):
@@ -118,12 +139,10 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
         answers = [call.answer for call in nexts.values() if call.answer]
         if all(one.value is not None and verdict.loosens(result.data, one.value.data) for one in answers):
             raise ProtocolError("it asked without heeding the links beneath it")
-    if done.imposed is not None:
-        result = Refusal(result, done.imposed)
-    return Answer(result, None, trace)
 
 
 def _error(segment: SegmentState, error: messages.Error) -> Exception:
+    """Return the exception that a segment ended with: a hook's failure, or the very object that came from beneath."""
     if not error.call:
         if segment.plan.role == "hooks":
             return HookFailed(error.message)
@@ -135,7 +154,7 @@ def _error(segment: SegmentState, error: messages.Error) -> Exception:
 
 
 def _is_screen(plan: SegmentPlan, entry: TraceEntry) -> bool:
-    """Whether that leg may not read the text of errors from that link or beneath."""
+    """Return whether that segment may not read the text of errors from that link or beneath it."""
     return (
         plan.tier == "user" and entry.tier == "append" and not entry._is_bypassed and spec_of(entry.event).hides_errors
     )
@@ -151,7 +170,10 @@ def error_for_worker(plan: SegmentPlan, answer: Answer, call: int) -> messages.E
 
 
 def trace_for_worker(plan: SegmentPlan, trace: list[TraceEntry]) -> tuple[list[messages.EntryBeneath], list[bytes]]:
-    """A user's hook may not read what an `append` link removed. Contents that would not fit a frame are left out."""
+    """Return the trace beneath a segment as rows, and the values that those name by position.
+
+    A user's hook may not read what an `append` link removed. Contents that would not fit a frame are left out.
+    """
     blobs: list[bytes] = []
     places: dict[Value | None, int] = {None: -1}
     room = plan.limits.value_bytes

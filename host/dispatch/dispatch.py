@@ -18,6 +18,7 @@ import msgspec
 
 from hookfold.host.base.errors import HookFailed, HostClosed, NoCore
 from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
+from hookfold.host.dispatch.aliases import Translation, tool_field
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.cause import reentry, why_hidden
@@ -29,7 +30,7 @@ from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.request import Audience, Request
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
-from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState, Progress
+from hookfold.host.dispatch.state import Bottom, Bypass, Descend, DispatchState, Progress
 from hookfold.host.pool.services import Services
 from hookfold.protocol.messages import HIDDEN, Mark
 
@@ -64,6 +65,8 @@ class Dispatch(DispatchState):
         self.spec = self.route.spec
         given = request.input
         self.e = given if type(given) is Value else checked_input(self.spec, given, self.chain.value_bytes)
+        if self.chain.tool_aliases and (field := tool_field(self.spec)) is not None:
+            self.route = lease.route(request.event, self.e.data.get(field))
         self.host_core = request.core if isinstance(request.core, HostCore) else _NO_HOOKS_WITHIN
         self.id = request.id or services.new_dispatch_id()
 
@@ -166,24 +169,30 @@ class Dispatch(DispatchState):
         answer: Answer | None
         for index in range(start, len(plans)):
             plan = plans[index]
+            translation = plan.alias and Translation(self.spec, plan.alias, e, self.chain.limits.frame_bytes)
+            heard = translation.e if translation else e
             if plan.is_shadow:
-                if (shadow := self._shadow(plan, e, bypass)) is None:
+                if (shadow := self._shadow(plan, heard, bypass)) is None:
                     continue
                 rest = partial(self._descend, plans, bottom, index + 1, e, bypass, path=path)
                 answer = await shadow.beside(rest, sink)
                 break
-            if not plan.could_match(e.data):
+            if not plan.could_match(heard.data):
                 recorder.missed_whole(plan)
                 continue
             marks = self._marks(recorder, plan)
             if plan.tier in bypass:
-                jumped += recorder.bypassed(plan, e, marks, bypass[plan.tier])
-            elif marks and not _has_hearer(plan, e, marks):
+                skipped = Answer(None, None, recorder.bypassed(plan, heard, marks, bypass[plan.tier]))
+                jumped += (translation.answer_taken_back(skipped) if translation else skipped).trace
+            elif marks and not _has_hearer(plan, heard, marks):
                 recorder.missed_whole(plan)
             else:
-                beneath = partial(self._descend, plans, bottom, index + 1)
-                answer = await Segment(self, recorder, self.api, plan, beneath, e, marks, bypass, sink).run()
+                beneath: Descend = partial(self._descend, plans, bottom, index + 1)
+                if translation:
+                    beneath = translation.beneath(beneath)
+                answer = await Segment(self, recorder, self.api, plan, beneath, heard, marks, bypass, sink).run()
                 if answer is not None:
+                    answer = translation.answer_taken_back(answer) if translation else answer
                     break
         else:
             answer = await bottom(e, bypass, sink)

@@ -38,6 +38,10 @@ def plugin_settings(given: object) -> Mapping[str, Any]:
     return expect_map("plugin_settings", given, "tables, by plugin", ConfigError)
 
 
+def tools(given: object) -> Mapping[str, Any]:
+    return expect_map("tools", given, "tables, by tool", ConfigError)
+
+
 def catalogue(events: object) -> Mapping[str, EventSpec]:
     return catalogue_with(expect_list("events", events, "hookfold.host.Event", ConfigError))
 

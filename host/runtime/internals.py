@@ -115,7 +115,7 @@ class Internals:
         Only the tool's name counts. A hook might have rewritten the call into this one, past its own matcher.
         """
         with self._engine.lease() as lease:
-            links = lease.route("tool.call").links
+            links = lease.route("tool.call", e["tool"]).links
             is_followed = bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
             return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
 

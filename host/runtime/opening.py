@@ -50,6 +50,7 @@ async def open_host(
     passthrough: type[BaseException] | Iterable[type[BaseException]] = (),
     fail: Literal["open", "closed"] = "open",
     installed: bool = False,
+    tools: Mapping[str, Mapping[str, Any]] | None = None,
     _internal: InternalOptions | None = None,
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
@@ -75,7 +76,7 @@ async def open_host(
         arguments = Arguments(
             config=[] if config is None else list(dict.fromkeys(given.paths("config", config))),
             managed=given.path("managed", managed),
-            installed_at=given.cwd(cwd or None) if installed else None,
+            installed_at=given.cwd(cwd) if installed else None,
             fail="closed" if fail == "closed" else None,
             forgives_users=internal.is_behind_cli or (simulation is not None and simulation.forgives_users),
             is_behind_cli=internal.is_behind_cli,
@@ -87,6 +88,7 @@ async def open_host(
                 "builtin": given.paths("builtin", builtin),
             },
             plugin_settings=given.plugin_settings(plugin_settings),
+            tools=given.tools(tools),
             limits=limits,
             isolation=isolation,
             census=given.path("census", census),
@@ -96,7 +98,7 @@ async def open_host(
             otel=otel,
             home=internal.home or home_folder(),
             given_folders=[
-                given.path("cwd", cwd or None) or Path("/"),
+                given.path("cwd", cwd) or Path("/"),
                 internal.home or Path("/", os.path.expanduser("~")),
             ],
         )
@@ -107,9 +109,9 @@ async def open_host(
             cores=cores,
             tools=ToolDefaults(run or cores.get("tool.call"), check or cores.get("tool.check"), ask),
             events=catalogue,
-            cwd=given.cwd(cwd or None),
+            cwd=given.cwd(cwd),
             shown_root=internal.shown_root,
-            data_dir=given.data_dir(data_dir or None),
+            data_dir=given.data_dir(data_dir),
             clock=internal.clock or Clock(),
             passthrough=given.passthrough(passthrough),
         )
