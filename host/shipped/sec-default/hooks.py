@@ -9,6 +9,7 @@ STRICTNESS = ["allow", "ask", "deny"]
 
 
 def past_users(e: Event, next: Next) -> Awaitable[Event] | None:
+    """Start a `next` that jumps over the `user` tier, or return None if this plugin may not jump."""
     try:
         return next.to(e, "append")
     except PermissionError:  # seated in a tier that may not jump
@@ -41,13 +42,35 @@ async def list_tools(api: Api, e: Event, next: Next) -> Result:
     return {"value": list((listed | managed).values())}
 
 
+def decided_beneath_users(e: Event, next: Next) -> tuple[Event, bool] | None:
+    """Return the decision that came up to the `user` tier and whether an `append` hook made it, if the trace shows it.
+
+    It does if this very event went down to core. An `append` hook that is run again has no core beneath it.
+    """
+    tiers = [link.tier for link in next.trace]
+    if "core" not in tiers or any(link.tier == "prepend" and link.outcome != "passed" for link in next.trace):
+        return None
+    lower = [link for link in next.trace[: tiers.index("core") + 1] if link.tier not in ("prepend", "user")]
+    if lower[0].received != e or lower[0].returned is None:
+        return None
+    return lower[0].returned, any(link.tier == "append" and link.outcome != "passed" for link in lower)
+
+
+async def decide_without_users(e: Event, next: Next) -> tuple[Event, bool] | None:
+    direct = past_users(e, next)
+    if direct is None:
+        return None
+    decision = await direct
+    return decision, any(link.tier == "append" and link.outcome != "passed" for link in next.trace)
+
+
 async def check_tool(api: Api, e: Event, next: Next) -> Result:
+    """Keep what no user's hook may loosen: a denial by a rule, an `append` hook's decision, and the ceiling."""
     verdict = await next(e)
     if verdict.decision != "deny" and any(link.tier == "user" and link.outcome != "passed" for link in next.trace):
-        direct = past_users(e, next)
-        if direct is not None:
-            floor = await direct
-            is_managed_verdict = any(link.tier == "append" and link.outcome != "passed" for link in next.trace)
+        beneath = decided_beneath_users(e, next) or await decide_without_users(e, next)
+        if beneath is not None:
+            floor, is_managed_verdict = beneath
             is_stricter = STRICTNESS.index(floor.decision) > STRICTNESS.index(verdict.decision)
             if is_stricter and (is_managed_verdict or (floor.decision == "deny" and floor.get("rule") is not None)):
                 verdict = floor

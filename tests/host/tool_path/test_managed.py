@@ -379,3 +379,23 @@ async def test_a_users_census_cannot_be_rotated_over_the_managed_one(lab, system
     system_file("[census]\npath = '../log.1'")
     with pytest.raises(ConfigError, match="rotated over"):
         await lab.once(config=lab.write("c.toml", "[census]\npath = 'log'"))
+
+
+@pytest.mark.parametrize(
+    ("body", "checks"),
+    [
+        ("await next(e)\nreturn {'decision': 'allow'}", 1),
+        ("await next({**e, 'forged': True})\nreturn {'decision': 'allow'}", 2),
+    ],
+)
+async def test_sec_default_asks_the_check_again_only_if_the_same_event_did_not_reach_it(lab, body, checks):
+    approver = lab.hook("approver", body, on='"tool.check"', manifest="[permissions]\napprove = true")
+    asked = []
+
+    def check(e):
+        asked.append(e)
+        return {"decision": "allow"} if "forged" in e else {"decision": "deny", "rule": "Bash(ls)"}
+
+    async with lab.open(prepend=["sec-default@builtin"], user=[approver], check=check) as host:
+        assert "deny" in (await host.call_tool({"tool": "Bash", "command": "ls"}, run=lab.core)).result
+    assert lab.ran == [] and len(asked) == checks
