@@ -15,7 +15,7 @@ _RESERVED = (*_IDENTITY, "shadowed")
 def tool_event(
     tool: str, arguments: Mapping[str, Any], *, tool_use_id: str | None = None, agent_id: str | None = None
 ) -> dict[str, Any]:
-    """The input of `tool.call`. An argument whose name collides with one of its own fields goes under `shadowed`."""
+    """Build the input of `tool.call`. An argument that has the name of one of its fields goes under `shadowed`."""
     expect("tool", tool, str, "a string")
     expect("arguments", arguments, Mapping, "a dict")
     expect("tool_use_id", tool_use_id, str | None, "a string")
@@ -23,12 +23,18 @@ def tool_event(
     e: dict[str, Any] = {"tool": tool}
     e |= {name: value for name, value in (("tool_use_id", tool_use_id), ("agent_id", agent_id)) if value is not None}
     for name, value in arguments.items():
-        (e.setdefault("shadowed", {}) if name in _RESERVED else e)[name] = value
+        if name in _RESERVED:
+            e.setdefault("shadowed", {})[name] = value
+        else:
+            e[name] = value
     return e
 
 
 def tool_arguments(e: Mapping[str, Any]) -> dict[str, Any]:
-    """The reverse. Other names under `shadowed` are ignored, or a hook could hide an argument there from a guard."""
+    """Return the tool's arguments from the input of `tool.call`.
+
+    Names under `shadowed` that do not collide are ignored, or a hook could hide an argument there from a guard.
+    """
     expect("e", e, Mapping, "a dict")
     shadowed = e["shadowed"] if isinstance(e.get("shadowed"), Mapping) else {}
     arguments = {name: value for name, value in e.items() if name not in _RESERVED}
@@ -36,4 +42,5 @@ def tool_arguments(e: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity(e: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that say which call this is, as against what it does."""
     return {name: e[name] for name in _IDENTITY if e.get(name) is not None}

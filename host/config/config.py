@@ -77,7 +77,7 @@ class ProjectFile(NamedTuple):
 
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
-    """Those of `open_host` that have a counterpart in the files, and a trusted project's file. Paths are absolute."""
+    """The arguments of `open_host` that have a counterpart in the files, and the project's file. Paths are absolute."""
 
     config: list[Path] = []
     managed: Path | None = None
@@ -108,6 +108,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     simulation: Simulation | None = None
 
     def given(self) -> dict[str, Any]:
+        """Return the limits and switches that were given, by name, to be merged with the files'."""
         limits = given_limits(self.limits or Limits())
         return limits | given(isolation=self.isolation, watch=self.watch, otel=self.otel, sandbox=self.require_sandbox)
 
@@ -168,7 +169,7 @@ class PluginTable(NamedTuple):
 
 
 def merge(*sources: Mapping[str, Any]) -> dict[str, Any]:
-    """Key by key, the earliest source that gives a value wins."""
+    """Merge tables key by key. The earliest source that gives a value wins."""
     return {key: value for source in reversed(sources) for key, value in source.items()}
 
 
@@ -177,15 +178,22 @@ def default_census() -> Path:
 
 
 def users_file() -> Path:
-    """The one that `hookfold plugin` edits."""
+    """Return the user's own configuration file, which `hookfold plugin` edits and the service reads."""
     return platformdirs.user_config_path("hookfold") / "hookfold.toml"
 
 
 class Config:
+    """The configuration as of one load: every file read, checked for what its author may say, and joined.
+
+    The managed file outranks the embedder's arguments, and those the user's files. What is managed takes nothing from
+    the user's files at all, so there are two sets of limits. Each load makes a new one, and its chain keeps it.
+    """
+
     def __init__(self, arguments: Arguments, users_files_from: "Config | None" = None) -> None:
-        """With `users_files_from`, only the managed file is read afresh."""
+        """Read the files, or raise ConfigError. With `users_files_from`, only the managed file is read afresh."""
         self.arguments = arguments
-        self.home, self.given_folders = arguments.home, arguments.given_folders
+        self.home = arguments.home
+        self.given_folders = arguments.given_folders
         self.simulation = arguments.simulation
         self.managed_path = arguments.managed or (None if is_absent(MANAGED_FILE) else MANAGED_FILE)
         self.managed = read_file(self.managed_path) if self.managed_path else File()
@@ -203,8 +211,9 @@ class Config:
         lists = arguments.lists
         self.has_managed = bool(self.managed_path or lists.get("prepend") or lists.get("append"))
         self.listings = self._list_plugins()
-        for path, file in self._users.items() if users_files_from is None else ():
-            self._check_authority(path, file)
+        if users_files_from is None:
+            for path, file in self._users.items():
+                self._check_authority(path, file)
         self.tables = self._gather_tables()
         self.tool_aliases = read_aliases(
             [
@@ -214,19 +223,21 @@ class Config:
                 (str(self.project_path), "project", self._project.tools),
             ]
         )
-        self._for_managed, self._for_others = self._confinement(()), self._confinement(self._users.values())
+        self._for_managed = self._confinement(())
+        self._for_others = self._confinement(self._users.values())
         if self.has_managed:  # or a user's hook could hand a managed worker more than it can hold
             limits = msgspec.structs.replace(self._for_others.limits, value_mb=self._for_managed.limits.value_mb)
             self._for_others = msgspec.structs.replace(self._for_others, limits=limits)
-        #: For what belongs to no one tier.
+        #: The limits for what belongs to no one tier, such as the embedder's own events.
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
         merged = self._merged(self._users.values())
-        self.watch, self.otel = bool(merged["watch"]), bool(arguments.otel if self.simulation else merged["otel"])
-        #: For `reasons` and `labels`, which all census files share.
+        self.watch = bool(merged["watch"])
+        self.otel = bool(arguments.otel if self.simulation else merged["otel"])
+        #: Only its `reasons` and `labels` count, which all census files share.
         self.census = CensusSettings(**merge(self.managed.census, *(file.census for file in self._users.values())))
 
     def digest(self) -> str:
-        """Of what the files and arguments say, so that neither comments nor layout count."""
+        """Return a hash of what the files and arguments say, in which neither comments nor layout count."""
         arguments = self.arguments
         said = self.managed, [*self._users.values()], self._project, self.listings, arguments.plugin_settings
         return hashlib.sha256(
@@ -234,7 +245,7 @@ class Config:
         ).hexdigest()
 
     def _list_plugins(self) -> list[Listing]:
-        """In the order of admission. The managed file's plugins get the outermost and the innermost seats."""
+        """List the plugins in the order of admission. The managed file's go outermost and innermost."""
         managed, given = self.managed.plugins, self.arguments.lists.get
         users = [file.plugins for file in self._users.values()]
         prepend = [SHIPPED[SEC_DEFAULT]] if self.managed_path and managed.prepend is None else managed.prepend
@@ -299,7 +310,7 @@ class Config:
         return self._for_managed if self.is_sealed(tier, names) else self._for_others
 
     def is_sealed(self, tier: Tier, names: Collection[str]) -> bool:
-        """Whether the plugin that goes by those names takes nothing from the user's files."""
+        """Return whether the plugin that goes by those names takes nothing from the user's files."""
         return tier in MANAGED or any(self.managed.plugin.get(name, {}).get("required") for name in names)
 
     def other_copies(self, listing: Listing) -> list[Listing]:
@@ -332,7 +343,7 @@ class Config:
         return list(by_file.values())
 
     def census_files(self) -> list[CensusSettings]:
-        """The first is the main one. A user's file is written beside a managed census, never instead of it."""
+        """List the censuses to write, the main one first. A user's is written beside a managed one, never instead."""
         managed, given = CensusSettings(**self.managed.census), self.arguments.census
         user = CensusSettings(**merge(*(file.census for file in self._users.values())))
         if self.has_managed:
@@ -358,11 +369,11 @@ class Config:
         return self.census_files(), self.census, self.wants_contents(), self.otel
 
     def wants_contents(self) -> bool:
-        """In the main census, or for the listeners of a host that has none."""
+        """Return whether listeners get each event's input and result. They do if the main census would."""
         return (CensusSettings(**self.managed.census) if self.has_managed else self.census).contents
 
     def settings_files(self) -> list[SettingsFile]:
-        """The managed ones first."""
+        """List the files of command hooks, the managed ones first."""
         managed, users = self.managed.classic, [file.classic for file in self._users.values()]
         others = [*(Path(path) for user in users for path in user.settings), *self.arguments.settings]
         fail = next((user.fail for user in users if user.fail), None)

@@ -76,7 +76,7 @@ class SandboxSettings(Table):
 
 
 class File(Table):
-    """A table that is kept as a dict has only the keys that were given."""
+    """One configuration file. A table that is kept as a dict has only the keys that were given, so that it merges."""
 
     format: int = FORMAT
     plugins: PluginLists = msgspec.field(default_factory=PluginLists)
@@ -142,6 +142,7 @@ def read_project_file(path: Path, copy: Path | None = None) -> File:
 
 
 def _checked(file: File, path: Path) -> File:
+    """Check the tables that are kept as dicts, and make the file's paths absolute."""
     if file.limits.get("step_ms") is False:  # TOML has no None
         file.limits["step_ms"] = None
     convert(file.limits, Limits, f"{path}: [limits]")

@@ -112,7 +112,7 @@ class DispatchRecorder:
     def reentered(self, link: Link) -> None:
         dispatch = self._dispatch
         self.reasons[link] = "re-entry"
-        why = f"re-entry (its own frame is being dispatched; origin {dispatch.request.origin.plugin})"
+        why = f"re-entry (its own call led to this event; origin {dispatch.request.origin.plugin})"
         self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
 
     def settle(self, plan: SegmentPlan, settles: Sequence[Settle], *, abandoned: bool = False) -> None:

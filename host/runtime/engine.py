@@ -74,17 +74,23 @@ class Engine:
         passthrough: tuple[type[BaseException], ...],
         telemetry: "Telemetry | None",
     ) -> None:
-        self.tasks, self._context, self._loop = tasks, copy_context(), running_loop()
-        self.census, self.tools, self.events = census, tools, events
-        self._has_ended, self._pid = False, os.getpid()
+        self.tasks = tasks
+        self.census = census
+        self.tools = tools
+        self.events = events
+        self._context = copy_context()
+        self._loop = running_loop()
+        self._pid = os.getpid()
+        self._has_ended = False
+        #: By plugin's name, its share of the census, which outlasts its reloads.
         self._shares: dict[str, Share] = {}
-        #: Those of the present chain, and of a load that is under way or has failed.
+        #: What no write grant reaches: the files of the present chain, and of a load that is under way or has failed.
         self.protected_paths: frozenset[Path] = frozenset()
         #: By listing, the last version whose permissions somebody accepted.
         self.accepted: dict[object, Source] = {}
         #: Why the last reload left the chain as it was, if it did.
         self.reload_failure: str | None = None
-        #: All that the managed policy came to when it was last seated.
+        #: All that the managed policy came to when it was last activated.
         self.policy: object = None
         self.primer = Primer(self)
         self.services = Services(
@@ -109,7 +115,7 @@ class Engine:
         self.api = Server(self.services, self.submit, tools.run, lambda: self.chain)
         self.chain = Chain(self.pool, [], [], events, config, Commands({}, [], []))
         self._lease = self.chain.lease()
-        #: The chains that have been seated and may still be in use, oldest first.
+        #: The chains that have been active and may still be in use, oldest first.
         self._chains = [self.chain]
 
     @property
@@ -126,6 +132,7 @@ class Engine:
             raise HostClosed("the host belongs to the parent process" if self.is_forked else "the host has closed")
 
     def _spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any, context: Context | None = None) -> None:
+        """Start a task of the host's, in a copy of `context` or of the one in which the host was opened."""
         context = (self._context if context is None else context).copy()
         self._loop.identify_in(context)
         context.run(self.tasks.start_soon, work, *arguments)  # type: ignore[arg-type]
@@ -135,22 +142,24 @@ class Engine:
         yield from (name for writer in self.census.writers for name in rotated(writer.path))
 
     def activate(self, chain: Chain) -> None:
-        """Dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
-        old, self._lease, self.chain = self._lease, chain.lease(), chain
+        """Have dispatches begin on this chain from now on. The old one retires when the last of its own has ended."""
+        old = self._lease
+        self._lease = chain.lease()
+        self.chain = chain
         old.release()
         self._chains = [*(earlier for earlier in self._chains if not earlier.is_retired), chain]
-        runners, fetchers = (
-            [p.budget for p in chain.plugins if getattr(p.grant.held, key)] for key in ("run", "hosts")
-        )
+        runners = [plugin.budget for plugin in chain.plugins if plugin.grant.held.run]
+        fetchers = [plugin.budget for plugin in chain.plugins if plugin.grant.held.hosts]
         share_descriptors(runners, fetchers)
 
     def chain_with(self, plugin: LoadedPlugin) -> Chain | None:
+        """Return the newest chain that has this plugin and is still in use."""
         return next(
             (chain for chain in reversed(self._chains) if not chain.is_retired and plugin in chain.plugins), None
         )
 
     def new_plugin(self, listed: Plugin) -> LoadedPlugin:
-        """Its share of the census lasts as long as the host, however often it is reloaded."""
+        """Give a plugin its budget. Its share of the census lasts as long as the host, through any reloads."""
         name, limits = listed.name, listed.confinement.limits
         if name not in self._shares:
             self._shares[name] = Share(self.census, name, listed.tier, limits.census_mb)
@@ -195,12 +204,16 @@ class Engine:
         """Give calls that nobody awaits, and the last settles of cancelled hooks, a moment to end."""
         self._has_ended = True
         with anyio.move_on_after(_CLOSING_SECONDS):
-            while any(plugin.budget.detached_calls or plugin.shadow_runs for plugin in self.chain.plugins) or any(
-                job.is_aborted for job in self.pool.jobs()
-            ):
+            while self._has_loose_ends():
                 await anyio.sleep(0.002)
 
+    def _has_loose_ends(self) -> bool:
+        if any(plugin.budget.detached_calls or plugin.shadow_runs for plugin in self.chain.plugins):
+            return True
+        return any(job.is_aborted for job in self.pool.jobs())
+
     def close(self) -> None:
+        """Interrupt the dispatches that are still under way, and cancel the host's tasks."""
         self._has_ended = True
         for share in self._shares.values():
             share.report()
@@ -209,6 +222,6 @@ class Engine:
         self.tasks.cancel_scope.cancel()
 
     def release(self) -> None:
-        """After the last task has ended. This may block."""
+        """End the workers and close the store, once the last task has ended. This may block."""
         self.pool.close()
         self.api.nouns.close()

@@ -27,7 +27,7 @@ def check_functions(**functions: object) -> None:
 def check_settings(limits: object, isolation: object, fail: object, **flags: object) -> None:
     expect("limits", limits, Limits | None, "a hookfold.host.Limits", ConfigError)
     for name, flag in flags.items():
-        expect(name, flag, int | None, "True or False", ConfigError)
+        expect(name, flag, bool | None, "True or False", ConfigError)
     if fail not in ("open", "closed"):
         raise ConfigError(f"fail must be 'open' or 'closed', not {fail!r}")
     if isolation is not None and isolation not in get_args(Isolation):
@@ -86,7 +86,7 @@ def passthrough(given: Any) -> tuple[type[BaseException], ...]:
 
 
 def cwd(given: StrPath | None) -> Path:
-    """The process's own need not exist any more."""
+    """Return the root. One that is given must exist; the process's own folder, the default, need not."""
     if (folder := path("cwd", given)) is None:
         return working_folder()
     if not os.path.isdir(folder):

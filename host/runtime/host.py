@@ -92,11 +92,11 @@ class Host:
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        """The seated ones in the order of the chain, and then those that were refused or are disabled."""
+        """The plugins in the order of the chain, and then those that were refused or are disabled."""
         self._require_own()
         chain = self._engine.chain
-        seated = [plugin.info() for plugin in chain.plugins]
-        return seated + [plugin.info(plugin.left_out or "refused", plugin.refusal) for plugin in chain.refused]
+        loaded = [plugin.info() for plugin in chain.plugins]
+        return loaded + [plugin.info(plugin.left_out or "refused", plugin.refusal) for plugin in chain.refused]
 
     @property
     def workers(self) -> list[WorkerInfo]:
@@ -105,7 +105,7 @@ class Host:
 
     @property
     def limits(self) -> Limits:
-        """Those in force for the embedder's events and results."""
+        """The limits that are in force for the embedder's events and results."""
         return Limits(**msgspec.structs.asdict(self._engine.chain.limits))
 
     def is_hooked(self, event: str) -> bool:
@@ -128,13 +128,14 @@ class Host:
         await self._reload(may_widen=True)
 
     async def _reload(self, *, may_widen: bool = False) -> None:
+        """Reload. As `watch` calls it, an edited plugin gains no permission that nobody has accepted."""
         self._engine.require_open()
         async with self._reloading:
             self._engine.require_open()
             await reload(self._engine, self._arguments, may_widen=may_widen)
 
     def _require_own(self) -> None:
-        """A closed host can still be looked at, but not from a forked child."""
+        """Raise HostClosed in a forked child. In its own process, a closed host can still be looked at."""
         if self._engine.is_forked:
             self._engine.require_open()
 

@@ -55,7 +55,8 @@ async def open_host(
 ) -> AsyncIterator[Host]:
     """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
     with ExitStack() as exits:
-        exits.callback((head_start := HeadStart()).cancel)
+        head_start = HeadStart()
+        exits.callback(head_start.cancel)
         if config or managed or prepend or user or append or builtin or installed:
             head_start.begin()
         from hookfold.host.base.clock import Clock

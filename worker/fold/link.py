@@ -39,9 +39,7 @@ def fold(run: Run) -> Waiting:
         if matched is not True:
             answer = matched
         elif run.position in segment.marks:
-            answer = Failure(
-                "re-entry", f"re-entry (its own frame is being dispatched; origin {segment.origin.plugin})"
-            )
+            answer = Failure("re-entry", f"re-entry (its own call led to this event; origin {segment.origin.plugin})")
         elif run.position in segment.down:
             answer = stand_in(run)
         else:

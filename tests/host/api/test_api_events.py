@@ -89,7 +89,7 @@ async def test_a_provided_noun_serves_its_provider_and_a_dependent_with_the_prov
     assert lab.logs() == ["dependent: 2"]
     assert (
         lab.records("re-entry")[0]["msg"]
-        == "audit.record skipped: re-entry (its own frame is being dispatched; origin auditor)"
+        == "audit.record skipped: re-entry (its own call led to this event; origin auditor)"
     )
 
 
