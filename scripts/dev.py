@@ -2,6 +2,7 @@
 
 python3 scripts/dev.py example        the example plugins, in the chain simulator
 python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the arguments
+python3 scripts/dev.py check --fast   the same, without the tests that are marked slow
 python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
 python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, and Linux
 python3 scripts/dev.py bench [ARG]... the benchmark
@@ -20,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 IS_LOWEST = sys.argv[1:2] == ["check"] and "--lowest" in sys.argv
 VENV = ROOT / (os.environ.get("HOOKFOLD_VENV", ".venv") + "-lowest" * IS_LOWEST)
 EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
-PYTEST = "-q", "-rfEs", "-n", str(min(4, (os.cpu_count() or 1) + 1))
+PYTEST = "-q", "-rfEs", "--dist=worksteal", "-n", str(min(4, (os.cpu_count() or 1) + 1))
 AGENTS = ROOT / ".agents"
 AGENT_VERSIONS = "@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0"
 
@@ -66,7 +67,8 @@ def lowest_versions() -> list[str]:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("hookfold needs Python 3.11 or later")
-    task, arguments = "".join(sys.argv[1:2]), [argument for argument in sys.argv[2:] if argument != "--lowest"]
+    task = "".join(sys.argv[1:2])
+    arguments = [argument for argument in sys.argv[2:] if argument != "--lowest"]
     if task not in ("example", "check", "agents", "bench", "chaos"):
         raise SystemExit(__doc__)
     set_up("." if task == "example" else ".[dev]")
@@ -82,6 +84,9 @@ def main() -> None:
             run("ruff", "check", ".")
             run("ruff", "format", "--check", ".")
             run("mypy")
+        if "--fast" in arguments:
+            arguments.remove("--fast")
+            arguments += ["-m", "not slow"]
         run("pytest", *PYTEST, *arguments)
 
 

@@ -35,6 +35,7 @@ def chaos(options):
     return report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("isolation", "loop"), [("auto", "trio"), ("tier", "asyncio")])
 def test_a_short_run_of_chaos(isolation, loop):
     report = chaos(f"--dispatches 1500 --isolation {isolation} --loop {loop}")
@@ -42,6 +43,7 @@ def test_a_short_run_of_chaos(isolation, loop):
     assert [kind for kind, count in report["trouble"].items() if count] == list(SPELLS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", BREAKS)
 def test_the_oracle_sees_a_broken_rule(rule):
     report = chaos(f"--break {rule} --isolation tier --loop asyncio {OTHERWISE.get(rule, UNTIL_IT_SHOWS)}")

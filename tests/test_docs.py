@@ -48,6 +48,7 @@ def run(lab, *argv):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python(lab, code):
     if "\ndef test_" in code:
@@ -63,6 +64,7 @@ def test_python(lab, code):
         assert run(lab, sys.executable, "-c", code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("sh"))
 def test_shell(lab, code):
     if "jq " in code:
@@ -102,6 +104,7 @@ def test_every_limit_and_module_is_listed():
     assert [module for module in MODULES if f"`{module}`" not in (ROOT / "docs/language.md").read_text()] == []
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     home = Home(tmp_path.resolve())
     try:

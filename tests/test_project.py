@@ -83,6 +83,7 @@ def test_importing_the_host_imports_no_command_line_or_adapter_library():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "code", "extra"),
     [
@@ -99,6 +100,7 @@ def test_a_missing_extra_says_what_to_install(library, code, extra):
     )
 
 
+@pytest.mark.slow
 def test_a_built_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     for folder in ("host", "worker", "protocol", "sandbox"):

@@ -24,6 +24,7 @@ def test_the_short_file_shows_a_denial_a_rewrite_and_both_ways_of_failing(lab):
     assert KEY not in lab.census.read_text()
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_real_commands_get_the_verdicts_of_the_rule_called_directly(lab):
     objection, events = runpy.run_path(EXAMPLES / "guard/hooks.py")["objection"], lab.folder / "events.jsonl"

@@ -27,6 +27,7 @@ def feed(body):
             assert isinstance(message, messages.FromWorker)
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(), max_size=5), st.integers(1, 50))
 def test_messages_survive_any_split(texts, step):
     sent, wire, reader = (

@@ -91,6 +91,7 @@ def interpreter_for_nobody():
     pytest.skip("no interpreter of this version can be run by another user")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.getuid() != 0, reason="the other tests already run as a user who is not root")
 def test_the_limits_hold_for_a_user_who_is_not_root():
     python, site = interpreter_for_nobody(), Path(msgspec.__file__).parents[1]

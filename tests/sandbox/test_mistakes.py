@@ -96,6 +96,7 @@ FRAMES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_failure_has_the_plugins_own_frames_in_the_census_the_kit_and_the_simulator(lab, capsys):
     plugin = lab.plugin("faulty", FAULTY, **{"rules/deep": DEEP})
     with open_kit(plugin) as kit:

@@ -158,6 +158,7 @@ def through_serve(lab, plugins, got):
     return told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "through", [through_pydantic_ai, through_langchain, through_the_openai_recipe, through_the_mcp_proxy, through_serve]
 )

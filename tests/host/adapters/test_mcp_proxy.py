@@ -15,6 +15,8 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from support import EXAMPLES, HOOKFOLD, PATIENCE_SECONDS, Lab, gather, hookfold, is_gone, until, wait_until
 
+pytestmark = pytest.mark.slow
+
 FIXTURE = [sys.executable, str(Path(__file__).with_name("mcp_fixture_server.py"))]
 SECRET = "AKIA" + "Q" * 16
 MEDDLER = """

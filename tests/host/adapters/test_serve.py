@@ -174,6 +174,7 @@ def test_a_client_that_vanishes_mid_dispatch_leaves_no_process(connect):
     wait_until(lambda: is_gone(worker.pid))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 def test_the_node_example_completes_a_guarded_call_and_a_stream():
     done = subprocess.run(["node", EXAMPLES / "node/demo.mjs", *HOOKFOLD], capture_output=True, text=True, timeout=60)
@@ -183,6 +184,7 @@ def test_the_node_example_completes_a_guarded_call_and_a_stream():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 def test_the_node_client(lab):
     source = """
@@ -241,6 +243,7 @@ def test_half_an_emoji_in_a_result_is_replaced_and_the_call_ends(client):
     assert client.read()["result"]["result"] == {"result": "\ufffd \U0001f389 \\ud83c"}
 
 
+@pytest.mark.slow
 def test_a_plugins_own_tool_call_is_checked_by_the_client_too(lab, connect):
     plugin = lab.hook(
         "p", "return await api.tool.call({'tool': 'Own'})", manifest="[permissions]\nengine = ['tool.call']"

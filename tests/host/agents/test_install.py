@@ -134,6 +134,7 @@ def test_a_linked_file_stays_a_link_and_keeps_its_mode(home):
     assert link.is_symlink() and "BeforeTool" in real.read_text() and os.stat(real).st_mode & 0o777 == 0o640
 
 
+@pytest.mark.slow
 def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
     assert "no CLI is connected" in run("doctor", code=1)
     home.use()

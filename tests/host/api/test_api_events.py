@@ -99,6 +99,7 @@ async def test_a_managed_plugin_never_calls_a_user_plugins_noun(lab):
     assert "never calls a user plugin's noun" in settled.result["result"]
 
 
+@pytest.mark.slow
 @under_each_isolation
 async def test_a_provider_that_fails_or_recurses_gives_its_caller_an_error(lab):
     source = """

@@ -260,6 +260,7 @@ async def test_a_response_is_inflated_only_up_to_the_limit(lab, servers):
     assert (small["text"], "value_mb" in bomb, "charset" in slow) == ("xxx", True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noun", "lasts"), [("store", True), ("state", False)])
 async def test_tables_are_the_plugins_own_and_only_the_store_lasts(lab, noun, lasts):
     calls = (
@@ -314,6 +315,7 @@ def start_together(*hosts):
         host.stdin.close()
 
 
+@pytest.mark.slow
 def test_two_hosts_lose_no_increment(lab):
     plugin = lab.hook("p", "return {'result': await api.store.incr('n')}")
     with store_host(lab, plugin, 400) as first, store_host(lab, plugin, 400) as second:
@@ -322,6 +324,7 @@ def test_two_hosts_lose_no_increment(lab):
     assert sorted(map(int, counts)) == list(range(1, 801))
 
 
+@pytest.mark.slow
 def test_killing_the_host_mid_write_leaves_the_store_whole(lab):
     body = "n = await api.store.incr('n')\nawait api.store.set('blob', str(n % 10) * 2_000_000)\nreturn {'result': n}"
     plugin = lab.hook("p", body)

@@ -114,6 +114,7 @@ trio.run(main)
 """
 
 
+@pytest.mark.slow
 def test_following_four_hosts_across_rotations_sees_every_record_once(lab):
     lab.hook("p")
     config = lab.write("c.toml", "[plugins]\nuser = ['plugins/p']\n[census]\npath = 'census.jsonl'\nmax_mb = 0.2")

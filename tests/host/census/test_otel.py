@@ -78,6 +78,7 @@ def collector():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_spans_metrics_and_logs_arrive_and_quote_no_call(lab, collector):
     embedders_span = int(embed(lab, collector.server_port))
     (resource,) = ExportTraceServiceRequest.FromString(collector.bodies["/v1/traces"]).resource_spans
@@ -110,6 +111,7 @@ def test_spans_metrics_and_logs_arrive_and_quote_no_call(lab, collector):
     assert not any(b"SECRET" in body for body in collector.bodies.values())
 
 
+@pytest.mark.slow
 def test_the_embedders_providers_are_used_and_get_contents_if_asked(lab, collector):
     printed = embed(lab, collector.server_port, OWN_PROVIDERS, "contents = true").splitlines()
     blocked = [json.loads(line)["attributes"] for line in printed if "hookfold.refusal" in line][-1]
@@ -118,6 +120,7 @@ def test_the_embedders_providers_are_used_and_get_contents_if_asked(lab, collect
     assert collector.bodies.keys() == {"/v1/traces"}
 
 
+@pytest.mark.slow
 def test_a_collector_that_never_answers_holds_up_neither_dispatch_nor_exit(lab, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -11,6 +11,7 @@ from hookfold.protocol.catalogue import CATALOGUE
 LINE = '{"event": "tool.call", "input": {"tool": "Bash", "command": "é"}}\n'
 
 
+@pytest.mark.slow
 def test_a_few_events_are_drawn_and_many_are_summed_up():
     few = hookfold("run", "-", "--plugin", EXAMPLES / "guard", input=LINE)
     assert "╭ guard" in few.stdout
@@ -27,6 +28,7 @@ def test_a_file_with_a_bom_crlf_and_blank_lines_reads_as_a_clean_one(lab):
     assert [row["trace"][0]["received"]["command"] for row in rows] == ["é", "é"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "why"),
     [
@@ -49,6 +51,7 @@ def test_a_bad_line_gets_one_message_and_the_others_still_run(lab, line, why):
     assert [json.loads(row)["line"] for row in done.stdout.splitlines()] == [1, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "status"), [("def (", 1), ("fail='closed'\ndef (", 2)])
 def test_a_plugin_that_does_not_load_gets_one_message_and_a_failing_exit(lab, source, status):
     done = hookfold("run", "-", "--plugin", lab.write("p.py", source), input=LINE)
@@ -66,6 +69,7 @@ def test_the_stand_in_core_has_a_valid_answer_for_every_event():
     assert (done.returncode, done.stderr, len(done.stdout.splitlines())) == (0, "", len(CATALOGUE))
 
 
+@pytest.mark.slow
 def test_a_tool_call_ends_as_in_the_kits_call_tool_and_a_shadow_says_what_it_would_do(lab):
     calls = [{"tool": "Bash", "command": command} for command in ("ls", "git reset --hard", "$X")]
     lines = "\n".join(json.dumps({"event": "tool.call", "input": call}) for call in calls)

@@ -37,6 +37,7 @@ async def turn(host, batch, verdict):
     return [*told, (await host.dispatch("classic.Stop", {})).result]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BATCHES)
 async def test_hookfold_gives_the_agreed_answers(lab, name, port):
     # These hooks would each be started for most of the others' calls, which is slow.

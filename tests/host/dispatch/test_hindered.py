@@ -189,6 +189,7 @@ async def test_its_own_fault_still_fails_open_beside_a_neighbour_that_did_it_no_
     assert (settled.trace[0].outcome, lab.ran) == ("skipped", ["ls"])
 
 
+@pytest.mark.slow
 async def test_a_wedge_on_what_another_plugin_fed_it_is_no_strike(lab):
     guard = lab.hook("guard", f"sum(range(await api.ui.ask('how many')))\n{GUARD}")
     feeder = lab.hook("feeder", "return {'value': 10**13}", on='"ui.ask"')

@@ -108,6 +108,7 @@ def hostile_cast(lab, rng):
     return plugins, lab.write("settings.json", json.dumps({"hooks": {"PreToolUse": hooks}}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 async def test_nothing_of_the_users_gets_round_the_managed_policy(lab, seed):
     rng, heard, tools_run = random.Random(seed), [], 0

@@ -97,6 +97,7 @@ async def traffic(lab, host):
     return seen, sorted(lab.project.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 async def test_adding_any_shadow_changes_no_result_and_no_call_of_core(lab, monkeypatch, seed):
     monkeypatch.setattr(shadow, "PATIENCE_SECONDS", 0.05)

@@ -12,6 +12,7 @@ import pytest
 from support import HOOKFOLD
 
 
+@pytest.mark.slow
 async def test_a_new_user_adds_lists_updates_disables_and_removes(user):
     url = user.publish(source := user.plugin("guard", 'version = "1"'))
     assert "--yes" in user.run("plugin", "add", url, status=2)
@@ -98,6 +99,7 @@ def test_removing_a_dependency_says_what_it_costs(user):
     assert "top will no longer load" in user.run("plugin", "remove", "base")
 
 
+@pytest.mark.slow
 def test_it_says_where_the_managed_file_has_the_last_word(user):
     user.lab.write("managed.toml", "[ceiling]\nrun = []\n[plugin.needed]\nrequired = true")
     assert 'cuts run "curl"' in user.add(user.plugin("a", '[permissions]\nrun = ["curl"]'))
@@ -113,6 +115,7 @@ def test_it_says_where_the_managed_file_has_the_last_word(user):
     assert user.file.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_several_at_once_all_land(user):
     argvs = [[*HOOKFOLD, "plugin", "add", "--yes", user.plugin(name)] for name in "abc"]
     running = [subprocess.Popen(argv, stdout=subprocess.DEVNULL) for argv in argvs]

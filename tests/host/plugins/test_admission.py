@@ -14,6 +14,7 @@ def register(on, options):
 """
 
 
+@pytest.mark.slow
 async def test_audit_and_a_host_agree_that_two_plugins_cannot_provide_one_call(lab):
     first, second = (lab.plugin(name, PROVIDER) for name in ("first", "second"))
     managed = lab.write("managed.toml", f'[plugins]\nappend = ["{first}", "{second}"]')
@@ -23,6 +24,7 @@ async def test_audit_and_a_host_agree_that_two_plugins_cannot_provide_one_call(l
     assert done.returncode == 1 and "kv.get is provided already" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lenient", ["managed", "user"])
 async def test_each_files_copy_of_a_shipped_guard_runs_with_that_files_table_alone(lab, lenient):
     texts = {
@@ -39,6 +41,7 @@ async def test_each_files_copy_of_a_shipped_guard_runs_with_that_files_table_alo
     assert lab.ran == ["ls"]
 
 
+@pytest.mark.slow
 async def test_two_copies_of_secrets_mask_a_secret_once(lab):
     managed = lab.write("managed.toml", '[plugins]\nprepend = ["secrets@builtin"]')
     async with lab.open(lab.write("user.toml", '[plugins]\nuser = ["secrets@builtin"]'), managed=managed) as host:

@@ -195,6 +195,7 @@ async def test_no_write_grant_reaches_a_plugins_files_under_another_name(lab, li
     assert (other.read_text(), lab.ran) == (before, ["twin"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "code"),
     [

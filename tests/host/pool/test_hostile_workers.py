@@ -21,6 +21,7 @@ def misbehave(monkeypatch):
     return install
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sin", sorted(SINS))
 async def test_the_host_ends_the_worker_and_its_closed_hook_refuses(lab, misbehave, monkeypatch, sin):
     monkeypatch.setattr(

@@ -18,6 +18,7 @@ SMALL = Limits(memory_mb=128, value_mb=4)
 BIG = "x" * 3_000_000
 
 
+@pytest.mark.slow
 @linux_only
 @on_both_loops
 async def test_more_events_than_a_worker_can_hold_wait_their_turn(lab):
@@ -61,6 +62,7 @@ async def test_a_session_that_fills_the_worker_does_not_keep_another_out(lab):
     assert (lab.ran, len(lab.settles())) == (["ls"], 11)
 
 
+@pytest.mark.slow
 async def test_sessions_take_turns_at_a_busy_worker(lab):
     async def late():
         await until(lambda: len(host.status().in_flight) > 100)
@@ -71,6 +73,7 @@ async def test_sessions_take_turns_at_a_busy_worker(lab):
     assert lab.ran.index("quiet") < 100
 
 
+@pytest.mark.slow
 async def test_a_nested_dispatch_does_not_queue_behind_the_one_that_waits_for_it(lab):
     async def run(e):
         if e["command"] != "nested":
@@ -205,6 +208,7 @@ async def test_calls_past_the_rate_wait_and_none_fails(lab):
         assert time.monotonic() - began >= 40 / 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timer", ["spin", "wait_and_spin"])
 async def test_spinning_timers_give_way_to_a_neighbour(lab, timer):
     top = "def spin():\n    while True: pass\nasync def wait_and_spin(api):\n    await api.clock.sleep(200)\n    spin()"
@@ -218,6 +222,7 @@ async def test_spinning_timers_give_way_to_a_neighbour(lab, timer):
         assert len(lab.records("failure")) < 20
 
 
+@pytest.mark.slow
 def test_timers_wait_once_they_have_used_their_cpu(hookfold):
     from hookfold.host.testing import Inline
 
@@ -236,6 +241,7 @@ def test_timers_wait_once_they_have_used_their_cpu(hookfold):
     assert len(kit.logs) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flood", ["print('x' * 100)", "await api.ui.status('x')", "await api.clock.after(0, int)"])
 async def test_past_its_share_a_plugins_records_are_counted_and_the_embedders_are_written(lab, flood):
     chatty = lab.hook("chatty", f"for _ in range(200):\n    {flood}\n{PASS}")

@@ -103,6 +103,7 @@ async def test_a_dispatch_that_is_cancelled_as_it_is_parted_settles_each_hook_on
     assert (lab.settles(), len(lab.records("dispatch"))) == ([("a", "rejected"), ("b", "rejected")], 1)
 
 
+@pytest.mark.slow
 async def test_a_wedge_that_parts_a_worker_is_not_made_again(lab):
     async with lab.open(user=[lab.hook("culprit", WEDGE), lab.hook("guard", GUARD)], limits=QUICK_HEARTBEAT) as host:
         assert [(await lab.call(host, "rm")).result for _ in range(2)] == [{"deny": "guarded"}] * 2
@@ -122,6 +123,7 @@ async def test_a_neighbours_memory_never_fails_a_guard_open(lab, isolation, resu
     assert ("rm" not in lab.ran, lab.blamed()) == (True, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["auto", "tier"])
 async def test_a_finalizer_that_never_ends_is_blamed_on_its_owner(lab, isolation):
     plugins = [lab.hook("litter", f"litter()\n{PASS}", top=LITTER % "10**13"), lab.hook("guard", COLLECTS)]
@@ -132,12 +134,14 @@ async def test_a_finalizer_that_never_ends_is_blamed_on_its_owner(lab, isolation
     assert (lab.ran, lab.blamed()) == (["ls", "ls"], {"litter"})
 
 
+@pytest.mark.slow
 async def test_a_neighbours_slow_finalizer_is_not_charged_to_the_guard(lab):
     plugins = [lab.hook("litter", f"litter()\n{PASS}", top=LITTER % "60_000_000"), lab.hook("guard", COLLECTS)]
     async with lab.open(user=plugins, limits=Limits(hook_ms=400)) as host:
         assert (await lab.call(host, "rm")).result == {"deny": "guarded"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 async def test_kills_that_keep_landing_in_one_step_blame_nobody(lab, how):
     guard = lab.hook("guard", f"print('in')\nfor _ in range(10_000_000): pass\n{GUARD}")

@@ -43,6 +43,7 @@ async def replaced(lab, times=1):
     await until(lambda: any(record["restarts"] >= times for record in lab.records("worker")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "catch", "outcome"), CULPRITS.values(), ids=CULPRITS)
 @pytest.mark.parametrize("command", ["ls key", "rm key"])
 async def test_only_the_culprit_fails(lab, body, catch, outcome, command):
@@ -64,6 +65,7 @@ async def test_only_the_culprit_fails(lab, body, catch, outcome, command):
     assert not lab.records("diverged")
 
 
+@pytest.mark.slow
 @on_both_loops
 async def test_dispatches_in_flight_beside_a_wedge_finish_whole(lab):
     culprit = lab.hook("culprit", WEDGE, on='"tool.call", {"command": "wedge"}')
@@ -125,6 +127,7 @@ async def test_a_timeout_is_not_run_again_in_a_replay(lab):
     assert (settled.trace[0].outcome, lab.logs(), lab.ran) == ("expired", ["slow: spun"], ["ls"])
 
 
+@pytest.mark.slow
 async def test_three_wedges_quarantine_the_culprit_alone_and_its_closed_hooks_go_on_refusing(lab):
     source = f"""
         import re
@@ -149,6 +152,7 @@ async def test_three_wedges_quarantine_the_culprit_alone_and_its_closed_hooks_go
     assert lab.records("dispatch")[3]["not_run"][0]["reason"] == "its plugin is quarantined"
 
 
+@pytest.mark.slow
 async def test_a_link_quarantined_after_its_call_fails_after_next(lab):
     culprit = lab.hook("culprit", f"await next({{**e, 'command': 'rewritten'}})\n{WEDGE}")
     async with lab.open(user=[culprit], limits=QUICK_HEARTBEAT) as host:
@@ -157,6 +161,7 @@ async def test_a_link_quarantined_after_its_call_fails_after_next(lab):
     assert lab.ran == ["rewritten"] * 3
 
 
+@pytest.mark.slow
 async def test_a_managed_plugin_is_never_quarantined(lab):
     async with lab.open(prepend=[lab.hook("p", WEDGE, on=CLOSED)], limits=QUICK_HEARTBEAT) as host:
         for _ in range(4):
@@ -257,6 +262,7 @@ async def test_a_stopped_worker_is_not_wedged_and_nothing_expires(lab, in_a_step
     assert outcomes(settled)[0] == ("p", "passed")
 
 
+@pytest.mark.slow
 @linux_only
 async def test_a_starved_worker_is_not_wedged(lab):
     body = f"for _ in range(10): sum(range(1_000_000))\n{PASS}"
@@ -283,6 +289,7 @@ async def test_a_worker_that_stays_stopped_is_replaced_blamelessly(lab):
     assert not lab.records("wedge") + lab.records("failure")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(
     "hog", ["b'x' * 2**30", "rows = []\nwhile True: rows.append(b'x' * 2**20)", "while True: kept.append([0] * 1000)"]
@@ -296,6 +303,7 @@ async def test_a_memory_hog_fails_alone(lab, hog):
     assert lab.ran == ["ls"]
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(
     "hog",
@@ -309,6 +317,7 @@ async def test_the_plugin_that_took_the_memory_is_blamed_not_the_one_that_ran_ou
     assert {record["plugin"] for record in lab.records("crash")} == {None, "hog"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "calls", ["await api.state.get('big')", "api.state.get('big')", "await api.state.set('big', BIG)"]
 )
@@ -369,6 +378,7 @@ async def test_a_loss_while_sessions_are_announced_again_starts_the_round_again(
         await until(lambda: asked == ["a", "b"] * 3)
 
 
+@pytest.mark.slow
 async def test_at_the_real_limits_a_sleeper_expires_and_a_wedge_is_killed(lab):
     async with lab.open(
         user=[lab.hook("slow", "await api.clock.sleep(60_000)", on='"prompt.submit"')],

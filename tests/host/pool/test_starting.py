@@ -27,6 +27,7 @@ def deleted_folder(lab, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 async def test_without_memfd_the_page_still_names_the_culprit(lab, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     assert await judges(lab, lab.hook("culprit", WEDGE), limits=QUICK_HEARTBEAT)
@@ -70,6 +71,7 @@ async def test_grants_and_command_hooks_stay_with_the_deleted_folder(lab, delete
     assert len(lab.records("denied")) == 1
 
 
+@pytest.mark.slow
 @linux_only
 def test_the_commands_in_a_deleted_folder(lab, deleted_folder):
     guard = EXAMPLES / "guard"

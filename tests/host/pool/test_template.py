@@ -72,6 +72,7 @@ async def test_losing_the_template_blames_nobody_and_repeats_nothing(lab):
     assert "template was killed by signal 9" in lab.records("crash")[0]["msg"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [PASS, WEDGE], ids=["to fork", "to kill"])
 async def test_a_template_that_has_stopped_is_replaced(lab, monkeypatch, body):
     monkeypatch.setattr(process, "_MIN_PATIENCE_MS", 1_500)

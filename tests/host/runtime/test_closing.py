@@ -102,6 +102,7 @@ async def test_a_call_that_nobody_awaits_starts_no_tool_while_the_host_winds_dow
     assert lab.ran == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["blocking", "async"])
 def test_a_forked_child_is_refused_at_once_and_its_exit_leaves_the_parent_whole(lab, kind):
     argv = [sys.executable, "-c", FORKS, lab.hook("guard", GUARD), lab.census, kind]
@@ -112,6 +113,7 @@ def test_a_forked_child_is_refused_at_once_and_its_exit_leaves_the_parent_whole(
     assert written[-2]["tool_use_id"] == "after"
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_child_keeps_no_lock_on_the_census(lab):
     code = """if True:

@@ -47,6 +47,7 @@ async def test_a_clean_close_leaves_no_process_descriptor_or_census_thread(lab):
     assert "hookfold-census" not in [thread.name for thread in threading.enumerate()]
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("loop", ["trio", "asyncio"])
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -67,6 +68,7 @@ def test_a_wedged_worker_and_a_plugins_children_die_with_the_host(lab, loop, end
     wait_until(lambda: all(is_gone(child.pid) for child in descendants))
 
 
+@pytest.mark.slow
 def test_suspending_host_and_worker_together_costs_nothing(lab):
     body = f"print('in')\nfor _ in range(2_000_000): pass\nawait api.clock.sleep(200)\n{PASS}"
     with embed("trio", lab.hook("p", body), 1000) as host:

@@ -138,6 +138,7 @@ async def test_a_plugin_that_wedges_whenever_it_is_told_is_not_told_for_ever(lab
         assert (await lab.call(host)).result == {"result": "ran ls"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tier", ["user", "builtin"])
 @pytest.mark.parametrize(
     "edit",

@@ -13,6 +13,8 @@ from support import WEDGE
 from hookfold.host.cli import main
 from hookfold.host.service import control
 
+pytestmark = pytest.mark.slow
+
 
 def hook(body, on='"tool.call"'):
     lines = "".join(f"        {line}\n" for line in body.splitlines())

@@ -93,6 +93,7 @@ def test_a_patch_runs_only_if_every_file_may_be_changed(connected):
     ] * 2
 
 
+@pytest.mark.slow
 def test_after_a_kill_a_session_keeps_its_project_and_a_lost_result_is_withheld(connected):
     home = connected
     assert before(home, "codex") == {}
@@ -137,6 +138,7 @@ def test_many_at_once_start_one_service_that_only_the_user_can_reach_and_stop_en
     assert len(home.census("log")) == 1
 
 
+@pytest.mark.slow
 def test_a_change_holds_from_the_next_call_and_a_parked_call_ends_as_it_began(connected):
     home = connected
     home.use("secrets@builtin")
@@ -163,6 +165,7 @@ def test_a_change_holds_from_the_next_call_and_a_parked_call_ends_as_it_began(co
     assert "the plugin mine is not in force" in blocked(before(home, "gemini"))
 
 
+@pytest.mark.slow
 def test_a_projects_plugins_run_only_once_they_are_trusted_and_the_user_is_told(connected):
     home = connected
     home.write(home.project / ".hookfold/hookfold.toml", '[plugins]\nuser = ["own"]')
@@ -175,6 +178,7 @@ def test_a_projects_plugins_run_only_once_they_are_trusted_and_the_user_is_told(
     assert blocked(reply) == "the project's" and "has changed since it was trusted" in reply["systemMessage"]
 
 
+@pytest.mark.slow
 def test_the_environment_is_the_installers_and_service_toml_adds_to_it(connected):
     home = connected
     source = """

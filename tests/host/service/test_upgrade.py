@@ -32,6 +32,8 @@ from support import PATIENCE_SECONDS, ROOT
 
 import hookfold.host
 
+pytestmark = pytest.mark.slow
+
 RECORDED = ROOT / "tests/data/home-0.2.0"
 RELEASE = "483a5f1"
 PARTS = ["host", "protocol", "sandbox", "worker"]

@@ -304,6 +304,7 @@ def test_a_bad_option_keeps_it_from_loading_and_says_why(lab):
         pass
 
 
+@pytest.mark.slow
 async def test_it_fails_closed(lab):
     text = "a" * 64 + "! " + TOKEN
 

@@ -232,6 +232,7 @@ async def test_the_labelled_commands(lab, guarded):
     }
 
 
+@pytest.mark.slow
 @needs_shared_data
 async def test_few_real_commands_are_stopped(guarded):
     real = rows(SHARED / "data/shell-commands.jsonl")

@@ -29,6 +29,7 @@ def events(lab, *commands, **more):
     return lab.write("events.jsonl", "".join(f"{json.dumps(line)}\n" for line in lines))
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_it_lists_exactly_the_calls_that_call_tool_refuses(lab):
     lines = (SHARED / "data/shell-commands.jsonl").read_bytes().splitlines()[::12]
@@ -63,6 +64,7 @@ def test_a_recorded_rewrite_of_a_result_changes_only_when_its_plugin_is_gone(lab
     assert (change["before"], change["after"], change["plugin"]) == ("rewritten", "allowed", "masker")
 
 
+@pytest.mark.slow
 def test_a_rotated_census_is_compared_with_what_it_recorded_and_needs_contents(lab):
     traffic = events(lab, "ls", "git reset --hard", "$X")
     config = lab.write("old.toml", f'[plugins]\nuser = ["{GUARD}"]\n[census]\ncontents = true')

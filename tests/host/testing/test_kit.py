@@ -73,6 +73,7 @@ def python(*arguments, cwd):
     return subprocess.run([sys.executable, "-m", *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_new_plugin_is_clean_and_passes_its_own_test(lab):
     folder = lab.folder / 'my "plugin"'
     assert support.hookfold("new", folder).returncode == 0
@@ -82,6 +83,7 @@ def test_a_new_plugin_is_clean_and_passes_its_own_test(lab):
     assert (again.returncode, "not empty" in again.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_mypy_accepts_the_examples_and_finds_a_mistake(lab):
     for folder in (path.parent for path in EXAMPLES.glob("*/hooks.py")):
         for file in folder.glob("*.py"):

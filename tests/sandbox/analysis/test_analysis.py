@@ -82,6 +82,7 @@ def test_arbitrary_text_gives_refusals_and_no_exception(source):
     assert analysed(source).refusals or "register" in source
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from(LINES), max_size=4), st.lists(st.sampled_from(LINES), max_size=4))
 def test_arbitrary_uses_of_on_and_api_give_refusals_and_no_exception(outer, inner):

@@ -48,6 +48,7 @@ HOOK = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("e", "expected"), [(LS, []), ({**LS, "leak": True}, ["leak[]", "leak[]"])], ids=["clean", "control"]
 )

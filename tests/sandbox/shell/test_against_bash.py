@@ -82,6 +82,7 @@ def bash():
         yield bash
 
 
+@pytest.mark.slow
 def test_generated_scripts(bash):
     counts = Counter()
     assert [text for text in scripts(0, 120, mutate=False) if bash.check(text, counts)] == []
@@ -91,6 +92,7 @@ def test_generated_scripts(bash):
     assert counts["known exactly"] > 0.35 * counts["started"] > 100
 
 
+@pytest.mark.slow
 def test_mutated_scripts(bash):
     counts = Counter()
     assert [text for text in scripts(0, 120, mutate=True) if bash.check(text, counts)] == []

@@ -13,10 +13,12 @@ def kinds(text):
     return {reason.partition(":")[0] for reason in parse(text, "/srv/app", "/home/user").unknown}
 
 
+@pytest.mark.slow
 def test_noise_gives_only_the_stated_kinds():
     assert {"syntax", "name", "code"} <= set().union(*map(kinds, noise(0, 3000))) <= KINDS
 
 
+@pytest.mark.slow
 def test_hostile_shapes_give_only_the_stated_kinds():
     assert {"limit"} <= set().union(*(kinds(hostile(shape, 400)) for shape in HOSTILE)) <= KINDS
 

@@ -24,6 +24,7 @@ def test_a_sample_agrees_with_shfmt_and_bash(commands, ending):
     assert {text: found for text, found in verdicts.items() if found not in ("same words", "refused, as by bash")} == {}
 
 
+@pytest.mark.slow
 def test_a_second_line_is_never_lost_and_few_commands_are_unknown(commands):
     scripts = {command: parse(command + SECOND_LINE) for command in commands if not command.endswith("\\")}
     known = {command: script for command, script in scripts.items() if not script.unknown}

@@ -20,6 +20,7 @@ SPINNERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", SPINNERS.values(), ids=SPINNERS)
 async def test_a_spinner_is_stopped_as_a_timeout(lab, body):
     plugins = [lab.hook("spinner", body, top="import itertools, re"), lab.hook("counter", COUNTER, top="calls = []")]

@@ -1,6 +1,7 @@
 """Random chains of random behaviours, through real workers, against a short model of the link rule."""
 
 import anyio.from_thread
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import under_each_isolation
@@ -88,6 +89,7 @@ class Model:
         return settle("skipped" if not called else "rejected" if last[0] is RAISED else "kept", last[0])
 
 
+@pytest.mark.slow
 def test_real_chains_agree_with_the_model(lab):
     tiers = {tier: [lab.plugin(name, f"NAME = {name!r}\n{PUPPET}") for name in names] for tier, names in SEATS.items()}
     with (

@@ -276,6 +276,7 @@ async def test_the_trace_shows_what_was_cut_short_beneath_a_hook_that_did_not_wa
     assert outcomes(settled) == [("hasty", "returned"), ("inner", "rejected"), ("engine", "rejected")]
 
 
+@pytest.mark.slow
 @under_each_isolation
 @pytest.mark.parametrize(
     "body", ["return await next(e)", "try:\n    await next(e)\nexcept CoreError:\n    pass\nreturn await next(e)"]

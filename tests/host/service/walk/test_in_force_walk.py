@@ -17,6 +17,8 @@ from .model import STRIKES
 from .moves import IDLE_ON_SIGNAL, MOVES, NotNow, User
 from .tools import Objection
 
+pytestmark = pytest.mark.slow
+
 SEEDS = [int(seed) for seed in os.environ.get("HOOKFOLD_WALK_SEEDS", "1").split()]
 LEAST_MOVES = int(os.environ.get("HOOKFOLD_WALK_MOVES", "0"))
 HARMLESS = "ls"
