@@ -11,6 +11,7 @@ from scripted_cli import Raw, Shell, Write
 
 from hookfold.host.agents.claude.installer import Claude
 from hookfold.host.agents.codex.installer import _hash
+from hookfold.host.agents.hook_settings import HookEntry
 
 each_cli = pytest.mark.parametrize("cli", CLIS)
 READ = {"claude": "Read", "gemini": "read_file"}
@@ -125,7 +126,7 @@ def test_codex_still_runs_the_users_own_hook_after_uninstall(agent):
     file.write_text(json.dumps(hooks))
     with config.open("a") as opened:
         opened.write(
-            f'[hooks.state."{file}:pre_tool_use:1:0"]\ntrusted_hash = "{_hash(Entry("PreToolUse", 1, 0, own))}"\n'
+            f'[hooks.state."{file}:pre_tool_use:1:0"]\ntrusted_hash = "{_hash(HookEntry("PreToolUse", 1, 0, own))}"\n'
         )
     agent.hookfold("uninstall", "codex")
     agent.run("codex", Shell("touch STOP"))
