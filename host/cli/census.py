@@ -4,9 +4,8 @@ import contextlib
 import re
 import resource
 import sys
-import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
@@ -14,10 +13,10 @@ from typing import Any, get_args
 import click
 
 from hookfold.host.census.calls import Refusals, RowAndLine, unfinished
-from hookfold.host.census.check import Expectation
-from hookfold.host.census.integrity import Integrity
+from hookfold.host.census.inspection import CensusInspection
 from hookfold.host.census.merge import Merged
 from hookfold.host.census.reader import CensusRow, OnDamage
+from hookfold.host.census.selection import selector
 from hookfold.host.census.stats import summarise
 from hookfold.host.census.writer import FILES
 from hookfold.host.cli import census_views, common
@@ -80,31 +79,6 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
         raise click.BadParameter("give an age such as 15m, 2h or 7d, or a time such as 2030-01-31T09:00") from None
 
 
-def _selector(since: datetime | None, until: datetime | None, **fields: Any) -> Callable[[CensusRow], bool] | None:
-    """None if every record is wanted."""
-    wanted = {name: value for name, value in fields.items() if value}
-    if not (wanted or since or until):
-        return None
-
-    def has(row: CensusRow, name: str, value: Any) -> bool:
-        if name == "plugin" and any(link.plugin == value for link in row.not_run):
-            return True
-        if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by, *row.result_rewritten_by):
-            return True
-        if name == "would":
-            return row.would is not None
-        if name == "event" and value.endswith(".*"):
-            return (row.event or "").startswith(value[:-1])
-        return bool(getattr(row, name) == value) and (name != "outcome" or row.kind == "settle")
-
-    def selects(row: CensusRow) -> bool:
-        if (since and row.time.astimezone() < since) or (until and row.time.astimezone() > until):
-            return False
-        return all(has(row, name, value) for name, value in wanted.items())
-
-    return selects
-
-
 def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
     """With the dispatches that it led to, such as its `tool.check`. Only their last records name it."""
     with _reading(files, config, _warn_of_damage) as census:
@@ -161,7 +135,7 @@ def tail(
     if filters["dispatch"] and not (as_json or follow or refused or only_unfinished):
         _draw(files, config, filters["dispatch"])
         return
-    selects, refusals = _selector(**filters), Refusals()
+    selects, refusals = selector(**filters), Refusals()
     if lines is None and not (selects or show_all or refused or only_unfinished):
         lines = _DEFAULT_LINES
 
@@ -191,7 +165,7 @@ def tail(
 @common.json_option
 def stats(files: Sequence[Path], since: datetime | None, config: str | None, as_json: bool) -> None:
     """Outcomes and self times for each hook, with those that failed open first."""
-    selects, damaged = _selector(since, None), 0
+    selects, damaged = selector(since, None), 0
 
     def on_damage(file: str, line: int, why: str) -> None:
         nonlocal damaged
@@ -223,48 +197,13 @@ def check(
     pairs = [text.rpartition(":") for text in expect]
     if not all(plugin and event and "*" not in event for plugin, _, event in pairs):
         raise click.BadParameter("give PLUGIN:EVENT, as in guard:tool.call", param_hint="--expect")
-    real, simulated = ({Expectation(plugin, event): 0 for plugin, _, event in pairs} for _ in range(2))
-    simulated_runs: set[str] = set()
-    problems = records = 0
-    found: list[str] = []  # damage has no time of its own, and takes that of the next record
-
-    def report(lines: Iterable[str]) -> None:
-        nonlocal problems
-        for line in lines:
+    inspection = CensusInspection([(plugin, event) for plugin, _, event in pairs], since, is_strict=strict)
+    problems = 0
+    with _reading(files, config, inspection.note_damage) as census:
+        for problem in inspection.problems(census):
             problems += 1
-            click.echo(printable(line))
-
-    with (
-        _reading(files, config, lambda name, line, why: found.append(f"damaged: {name}, line {line}: {why}")) as census,
-        # What simulated runs show counts only if no real run follows.
-        tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as deferred,
-    ):
-        integrity = Integrity(census, is_strict=strict)
-        for row, line in census.read(with_copies=True):
-            is_wanted = since is None or row.time >= since
-            found += integrity.take(row, line)
-            if not census.is_copy:
-                records += 1
-                if row.simulated:
-                    simulated_runs.add(row.run)
-                held = simulated if row.run in simulated_runs else real
-                for expected in held:
-                    unguarded = list(expected.take(row))
-                    held[expected] += is_wanted * expected.just_held
-                    if held is real:
-                        found += unguarded
-                    elif is_wanted:
-                        deferred.writelines(f"{printable(problem)}\n" for problem in unguarded)
-            if is_wanted:
-                report(found)
-            found.clear()
-        report([*found, *integrity.unproven(since)])
-        held = simulated if len(simulated_runs) == len(integrity.runs) else real
-        if held is simulated:
-            deferred.seek(0)
-            report(problem.removesuffix("\n") for problem in deferred)
-    report(expected.never_seen() for expected in held if not expected.was_seen)
-    for expected, times in held.items():
+            click.echo(printable(problem))
+    for expected, times in inspection.times_held.items():
         click.echo(printable(f"{expected.plugin}:{expected.event} held: {times:,}"))
-    click.echo(f"records: {records:,}, runs: {len(integrity.runs):,}, problems: {problems:,}")
+    click.echo(f"records: {inspection.records:,}, runs: {inspection.runs:,}, problems: {problems:,}")
     raise SystemExit(1 if problems else 0)

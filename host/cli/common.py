@@ -86,6 +86,11 @@ def bar(share: float, width: int) -> str:
     return (_BLOCKS[-1] * whole + _BLOCKS[part]).rstrip()
 
 
+def counted(number: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 event" or "2,000 events"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def duration(ms: float) -> str:
     return f"{ms * 1000:.0f}µs" if ms < 0.9995 else f"{ms:.3g}ms" if ms < 999.5 else f"{ms / 1000:.3g}s"
 

@@ -6,13 +6,12 @@ import shutil
 import click
 from rich.table import Table
 
-from hookfold.host.agents.connection import Changes, effective, text_of
+from hookfold.host.agents.connection import Changes, text_of
 from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
-from hookfold.host.plugin_store.storage import locked
-from hookfold.host.service import control
+from hookfold.host.service import connecting
 from hookfold.host.service.doctor import Diagnosis, examine
 
 _cli_argument = click.argument("cli", type=click.Choice(list(AGENTS)))
@@ -25,14 +24,9 @@ def install(cli: str, dry_run: bool) -> None:
     """Put your plugins behind an agent CLI, for this user."""
     with consent.rejecting_clearly():
         if dry_run:
-            _show_diffs(effective(AGENTS[cli].connection().installing()))
+            _show_diffs(connecting.preview(cli))
             return
-        with locked():
-            connection = AGENTS[cli].connection()
-            connection.install(changes := effective(connection.installing()))
-            control.record_environment()
-        if changes:
-            control.stop()  # it may be another installation's
+        connection, changes = connecting.connect(cli)
         _list_changes(changes)
         problems = connection.problems()
     for problem in problems:
@@ -48,9 +42,8 @@ def install(cli: str, dry_run: bool) -> None:
 @_cli_argument
 def uninstall(cli: str) -> None:
     """Take out of an agent CLI what `install` put in."""
-    with consent.rejecting_clearly(), locked():
-        connection = AGENTS[cli].connection()
-        connection.uninstall(changes := effective(connection.uninstalling()))
+    with consent.rejecting_clearly():
+        connection, changes = connecting.disconnect(cli)
     _list_changes(changes)
     say(f"{connection.title} {'is no longer' if changes else 'was not'} connected.")
 

@@ -1,7 +1,6 @@
 """`hookfold plugin`: the user's plugins, kept in the user's file."""
 
 import contextlib
-import os
 import signal
 import sys
 import threading
@@ -16,11 +15,11 @@ from hookfold.host.cli import common, consent
 from hookfold.host.cli.common import plain
 from hookfold.host.cli.consent import say
 from hookfold.host.config.config import ProjectFile, users_file
-from hookfold.host.config.files import SHIPPED, absolute
+from hookfold.host.config.files import absolute
 from hookfold.host.plugin_store import changes, installs
 from hookfold.host.plugin_store.changes import Proposal
-from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.origin import origin_of
+from hookfold.host.plugin_store.queries import listing_row, origin_to_update_from, present_sha256, updatable
 from hookfold.host.plugin_store.setup import Setup, state_of
 from hookfold.host.plugin_store.trust import project_root, project_state, why_not_as_trusted
 from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
@@ -65,13 +64,7 @@ def update(name: str | None, yes: bool) -> None:
     """Fetch a plugin again from its source, or all that were installed."""
     with _changing():
         setup = Setup.read()
-        if name is None:
-            own = [plugin for plugin in setup.plugins if plugin.listing.author == "user"]
-            plugins = [
-                plugin for plugin in own if installs.is_in_a_slot(plugin.listing.path) or plugin.setting("source")
-            ]
-        else:
-            plugins = [setup.named(name)]
+        plugins = updatable(setup) if name is None else [setup.named(name)]
         if not plugins:
             say("no plugin was installed by `hookfold plugin add`")
         status = 0
@@ -86,19 +79,13 @@ def update(name: str | None, yes: bool) -> None:
 
 
 def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
-    if plugin.listing.author != "user":
-        raise Rejected("the managed file lists it")
-    if plugin.listing.path in SHIPPED.values():
+    origin = origin_to_update_from(plugin)
+    if origin is None:
         say(f"{plugin.name} is shipped with hookfold, and is updated with it")
         return
-    if (origin := changes.origin_of_installed(plugin)) is None:
-        if installs.is_in_a_slot(plugin.listing.path):
-            raise Rejected(
-                "its table has no `source`; run `hookfold plugin update` where it is installed, or add it again"
-            )
-        raise Rejected(f"it was listed by hand, so it has no source but {plugin.listing.path}")
     with changes.propose(origin, plugin) as proposal:
-        if (installed := _sha256(plugin)) == pin == proposal.plugin.source.sha256():
+        installed = present_sha256(plugin)
+        if installed == pin == proposal.plugin.source.sha256():
             changes.note_source(plugin, origin)
             say(f"{plugin.name} is up to date")
             return
@@ -191,7 +178,7 @@ def list_plugins(managed: str | None, as_json: bool) -> None:
     with consent.rejecting_clearly():
         project = _project()
         setup = Setup.read(project, None if managed is None else absolute(managed))
-        rows = [_row(plugin) for plugin in setup.plugins]
+        rows = [listing_row(plugin) for plugin in setup.plugins]
     if as_json:
         click.echo(common.to_json(rows))
     elif rows:
@@ -250,24 +237,6 @@ def _show(proposal: Proposal) -> None:
     source, install = proposal.plugin.source, proposal.install
     facts = {"source": str(install.origin), "commit": install.commit, "sha256": source.sha256()} if install else {}
     consent.show(source, proposal.notes, **facts)
-
-
-def _sha256(plugin: Plugin) -> str | None:
-    """Of its files as they are, if they can be read."""
-    try:
-        return plugin.sha256 or (plugin.source.sha256() if plugin.source.hashes else None)
-    except LoadError:
-        return None
-
-
-def _row(plugin: Plugin) -> dict[str, str | None]:
-    path = plugin.shown_path
-    source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
-    with contextlib.suppress(LoadError):
-        if install := installs.install_at(path):
-            source = str(install.origin)
-    sha256 = _sha256(plugin)
-    return {"name": plugin.name, "tier": plugin.tier, "state": state_of(plugin), "sha256": sha256, "source": source}
 
 
 def _show_table(plugins: list[Plugin], rows: list[dict[str, str | None]]) -> None:

@@ -1,16 +1,14 @@
 """`hookfold rehearse`: recorded traffic through a configuration."""
 
-import gc
 import sys
 import tempfile
 from typing import IO, Any
 
 import click
 
-from hookfold.host.cli import common
+from hookfold.host.cli import common, rehearse_views
 from hookfold.host.cli.common import to_json
-from hookfold.host.simulation import files, summary
-from hookfold.host.simulation.census_file import NO_CONTENTS
+from hookfold.host.simulation import files
 from hookfold.host.simulation.rehearsal import IN_FLIGHT, Plan, rehearse
 from hookfold.host.simulation.report import Report, VerdictChange
 
@@ -49,34 +47,28 @@ def command(
 
         report, found = Report(keep) if as_json else Report(), files.find(traffic)
         with common.progress("rehearsing", files.size(found)) as advance:
-            thresholds = gc.get_threshold()
-            gc.set_threshold(50_000)  # or the events in flight are searched for cycles again and again
-            try:
-                rehearse(files.read(found, advance), plan, report)
-            finally:
-                gc.set_threshold(*thresholds)
+            rehearse(files.read(found, advance), plan, report)
         _require_contents(report)
         if as_json:
             _print_json(report, changes)
-            click.echo("".join(f"{line.plain}\n" for line in summary.problems(report)), err=True, nl=False)
+            click.echo("".join(f"{line.plain}\n" for line in rehearse_views.problems(report)), err=True, nl=False)
         else:
             out = common.console()
-            for line in summary.lines(report):
+            for line in rehearse_views.lines(report):
                 out.print(line, soft_wrap=True)
     raise SystemExit(1 if report.skipped["damaged"] or report.not_loaded else 0)
 
 
 def _require_contents(report: Report) -> None:
-    for group in report.skips.values():
-        if group.reason == NO_CONTENTS and group.count == report.events:
-            raise common.CannotRun(
-                f"{group.examples[0][0].file} is a census without contents, so it has no events to rehearse; "
-                "set `contents = true` under [census] and record again, or rehearse the agent's transcripts"
-            )
+    if (file := report.file_without_contents()) is not None:
+        raise common.CannotRun(
+            f"{file} is a census without contents, so it has no events to rehearse; "
+            "set `contents = true` under [census] and record again, or rehearse the agent's transcripts"
+        )
 
 
 def _print_json(report: Report, changes: IO[str]) -> None:
-    counts = {"events": report.events} | {kind: report.skipped[kind] for kind in summary.SKIPS}
+    counts = {"events": report.events} | {kind: report.skipped[kind] for kind in rehearse_views.SKIPS}
     sys.stdout.write(f'{to_json(counts)[:-1]},"changed":[')
     changes.seek(0)
     sys.stdout.writelines(changes)

@@ -1,41 +1,29 @@
 """`hookfold run`: the chain simulator."""
 
-import codecs
 import json
-import tempfile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import click
 import trio
+from rich.table import Table
 from rich.text import Text
 
 from hookfold.host.base.errors import InvalidEvent
-from hookfold.host.base.values import Answer, TraceEntry
+from hookfold.host.base.values import TraceEntry
+from hookfold.host.census.records import traceback_text
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
-from hookfold.host.cli.run_summary import Summary
-from hookfold.host.config.config import Simulation
-from hookfold.host.runtime.host import Host, internals_of
-from hookfold.host.runtime.internals import InternalOptions
-from hookfold.host.runtime.opening import open_host
-from hookfold.host.simulation.events_file import Line, as_line, decode
-from hookfold.host.simulation.playing import DRY_CORES, play
-from hookfold.host.simulation.traffic import Json, Place, RecordedEvent
+from hookfold.host.simulation.events_file import numbered_lines
+from hookfold.host.simulation.simulator import SimulatedLine, Simulator, open_simulator
+from hookfold.host.simulation.tally import RunTally
+from hookfold.host.simulation.traffic import Json, Place
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
 FEW = 20
 _SHOWN_CHARACTERS = 200
-
-
-class Played(NamedTuple):
-    answer: Answer
-    refused: bool
-    chunks: list[Any] | None
-    #: Census records: the settles of `tool.check` on the tool path, outermost first, and that dispatch's own.
-    checks: list[tuple[list[Json], Json]]
-    #: The settle of each shadow that would have acted.
-    would: list[Json]
+#: The kinds of census record whose message goes to stderr at once.
+_ECHOED_KINDS = ("log", "denied", "warning", "wedge", "crash", "quarantine")
 
 
 @click.command("run")
@@ -51,78 +39,105 @@ def command(events: IO[bytes], as_json: bool, show_all: bool, **host_options: An
     a result, or for a stream a list of chunks. "cwd" is where the agent is. A tool.call takes the whole tool path,
     command hooks aside. Exits 1 if a line or a plugin is in error, and 2 if nothing could run.
     """
-    lines = {number: text for number, text in enumerate(events, 1) if text.removeprefix(codecs.BOM_UTF8).strip()}
-    simulation = _Simulation(getattr(events, "name", "<stdin>"), as_json, draws=show_all or len(lines) <= FEW)
-    with common.failing_clearly(), tempfile.TemporaryDirectory(prefix="hookfold-") as data_dir:
-        trio.run(simulation.run, lines, host_options | {"data_dir": data_dir})
+    lines = dict(numbered_lines(events))
+    draws = not as_json and (show_all or len(lines) <= FEW)
+    printer = _RunPrinter(getattr(events, "name", "<stdin>"), as_json, draws)
+    with common.failing_clearly():
+        trio.run(printer.run, lines, host_options)
     if not as_json:
-        simulation.summary.show()
-    raise SystemExit(1 if simulation.summary.endings["errors"] or simulation.summary.not_loaded else 0)
+        printer.show_summary()
+    raise SystemExit(1 if printer.tally.endings["errors"] or printer.not_loaded else 0)
 
 
-class _Simulation:
+class _RunPrinter:
+    """Gives the simulator each line, and prints what comes of it. The command has one for its whole run.
+
+    Results go to stdout. Errors, and what plugins log, go to stderr as they happen.
+    """
+
     def __init__(self, file: str, as_json: bool, draws: bool) -> None:
-        self._file, self._as_json, self._draws = file, as_json, draws and not as_json
-        self.summary = Summary()
-        #: The census of the line that is running.
-        self._records: list[Json] = []
-
-    def _take(self, record: Json) -> None:
-        self.summary.take(record)
-        self._records.append(record)
+        self._file = file
+        self._as_json = as_json
+        self._draws = draws
+        self.tally = RunTally()
+        self.not_loaded: list[str] = []
+        self._census_path = ""
+        self._shown_tracebacks: set[tuple[str, tuple[str, ...]]] = set()
 
     async def run(self, lines: dict[int, bytes], host_options: dict[str, Any]) -> None:
-        summary = self.summary
-        internal = InternalOptions(simulation=Simulation())
-        async with open_host(cores=DRY_CORES, on_census=self._take, _internal=internal, **host_options) as host:
-            summary.census = str(internals_of(host).census_path or "")
-            for plugin in host.plugins:
-                if plugin.error:
-                    summary.not_loaded.append(plugin.name)
-                    click.echo(printable(f"{plugin.name} did not load: {plugin.error}"), err=True)
+        async with open_simulator(host_options, self._take_record) as simulator:
+            self._census_path = simulator.census_path
+            for name, error in simulator.load_errors:
+                self.not_loaded.append(name)
+                click.echo(printable(f"{name} did not load: {error}"), err=True)
             with common.progress("events", len(lines), wanted=not self._draws and not self._as_json) as advance:
                 for number, text in lines.items():
-                    summary.endings[await self._run_line(host, number, text)] += 1
+                    self.tally.endings[await self._run_line(simulator, number, text)] += 1
                     advance(1)
 
-    async def _run_line(self, host: Host, number: int, text: bytes) -> str:
+    def _take_record(self, record: Json) -> None:
+        """Count a census record, and print it if the plugin's author should see it. A traceback is printed once."""
+        self.tally.take(record)
+        frames = tuple(record.get("traceback", ()))
+        if record["kind"] in _ECHOED_KINDS:
+            click.echo(record["msg"], err=True)
+        elif frames and record["kind"] not in ("settle", "dispatch"):
+            if (record["plugin"], frames) not in self._shown_tracebacks:
+                click.echo(traceback_text(record), err=True)
+            self._shown_tracebacks.add((record["plugin"], frames))
+
+    async def _run_line(self, simulator: Simulator, number: int, text: bytes) -> str:
+        """Play and print one line. Return the heading under which it counts."""
         try:
-            played = await self._play(host, number, line := as_line(decode(text)))
+            played = await simulator.play(Place(self._file, number), text)
         except InvalidEvent as invalid:
             click.echo(printable(f"{self._file}, line {number}: {invalid}"), err=True)
             return "errors"
         if self._as_json:
             click.echo(to_json({**_as_json(played), "line": number}))
         if self._draws:
-            _draw(number, line, played)
+            _draw(number, played)
         elif (error := played.answer.error) is not None:
             click.echo(printable(f"{self._file}, line {number}: {type(error).__name__}: {error}"), err=True)
-        return "errors" if played.answer.error is not None else "refused" if played.refused else "answered"
+        return played.ending
 
-    async def _play(self, host: Host, number: int, line: Line) -> Played:
-        self._records.clear()
-        recorded = RecordedEvent(Place(self._file, number), line.event, line.input, line.core, line.session, line.cwd)
-        dispatch, _, chunks = await play(host, recorded)
-        answer = dispatch.answer
-        steps = [each for each in self._records if each["kind"] == "dispatch" and each.get("parent") == dispatch.id]
-        own = {dispatch.id, *(step["dispatch"] for step in steps)}
-        settles = [each for each in self._records if each["kind"] == "settle" and each["dispatch"] in own]
-        checks = [
-            ([each for each in settles[::-1] if each["dispatch"] == step["dispatch"] and not each.get("shadow")], step)
-            for step in steps
-            if step["event"] == "tool.check" and step["origin"]["tier"] == "core"
+    def show_summary(self) -> None:
+        out = common.console()
+        endings = ", ".join(f"{self.tally.endings[name]:,} {name}" for name in ("answered", "refused", "errors"))
+        out.print(f"{common.counted(self.tally.endings.total(), 'event')}: {endings}", style="bold")
+        table = _plugin_table(self.tally)
+        if table.row_count:
+            out.print(table)
+        if self.not_loaded:
+            out.print(plain(f"not loaded: {', '.join(self.not_loaded)}", "bold red"))
+        if self._census_path:
+            out.print(plain(f"census: {self._census_path}", "dim"))
+
+
+def _plugin_table(tally: RunTally) -> Table:
+    """Return a table with a row for each plugin whose hooks ran."""
+    table = Table("plugin", "mean self time", "outcomes", box=None, pad_edge=False, header_style="dim")
+    for name, plugin in sorted(tally.plugins.items()):
+        if not plugin.outcomes:
+            continue
+        counts = [
+            Text(f"{count:,} {outcome}", common.OUTCOME_STYLES[outcome])
+            for outcome, count in plugin.outcomes.most_common()
         ]
-        refused = answer.value is not None and dispatch.spec.refusal_in(answer.value.data) is not None
-        return Played(answer, refused, chunks, checks, [settle for settle in settles if settle.get("would")])
+        if plugin.failed_open:
+            counts[-1].append(f" ({plugin.failed_open:,} failed open)", "bold red")
+        counts += [Text(f"{action} {count:,}", "bold") for action, count in plugin.actions.most_common()]
+        table.add_row(plain(name), common.duration(plugin.self_ms / plugin.outcomes.total()), Text(", ").join(counts))
+    return table
 
 
-def _as_json(played: Played) -> dict[str, object]:
+def _as_json(played: SimulatedLine) -> dict[str, object]:
     answer = played.answer
     row = {"result": answer.value and answer.value.copy(), "trace": [dict(entry) for entry in answer.trace]}
     if played.chunks is not None:
         row["chunks"] = list(played.chunks)
     if played.checks:
-        row["check"] = _decision(played.checks[-1][1])
+        row["check"] = {"decision": played.checks[-1].decision, "by": played.checks[-1].by}
     if played.would:
         row["would"] = [
             {key: each.get(key) for key in ("plugin", "event", "would", "refusal")} for each in played.would
@@ -132,19 +147,13 @@ def _as_json(played: Played) -> dict[str, object]:
     return row
 
 
-def _decision(check: Json) -> Json:
-    decision = "deny" if check["refused"] else "ask" if check.get("asked_by") else "allow"
-    return {"decision": decision, "by": check.get("refused_by") or check.get("asked_by")}
-
-
-def _check_layers(played: Played, depth: int) -> list[onion.Layer]:
-    """They ran within the core of `tool.call`."""
+def _check_layers(played: SimulatedLine, depth: int) -> list[onion.Layer]:
+    """Return a layer for each `tool.check` hook. They start at `depth`, as they ran within `tool.call`'s core."""
     layers = []
-    for settles, check in played.checks:
-        decision = _decision(check)
-        for at, settle in enumerate(settles):
-            said = f": {decision['decision']}" if decision["by"] == settle["plugin"] else ""
-            notes = [f"on tool.check{said}", *filter(None, [settle.get("reason")])]
+    for check in played.checks:
+        for at, settle in enumerate(check.settles):
+            decided = f": {check.decision}" if check.by == settle["plugin"] else ""
+            notes = [f"on tool.check{decided}", *filter(None, [settle.get("reason")])]
             layers.append(
                 onion.Layer(settle["plugin"], settle["tier"], settle["outcome"], settle["self_ms"], notes, depth + at)
             )
@@ -165,8 +174,9 @@ def _notes(entry: TraceEntry, beneath: TraceEntry | None) -> list[str]:
     return notes
 
 
-def _draw(number: int, line: Line, played: Played) -> None:
-    out, answer = common.console(), played.answer
+def _draw(number: int, played: SimulatedLine) -> None:
+    out = common.console()
+    line, answer = played.line, played.answer
     out.print(Text.assemble((f"{number} ", "dim"), plain(line.event, "bold"), " ", plain(_brief(line.input))))
     layers = [
         onion.Layer(entry.plugin, entry.tier, entry.outcome, entry.ms, _notes(entry, beneath))

@@ -9,11 +9,9 @@ from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
 from hookfold.host.plugin_store import trust
-from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.queries import require_trustable
 from hookfold.host.plugin_store.setup import Setup
 from hookfold.host.plugin_store.worktrees import git_root
-from hookfold.host.plugins.listed import unused_tables
-from hookfold.host.plugins.plugin import Plugin
 
 
 @click.command("trust")
@@ -44,20 +42,10 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
         if (above := git_root(root)) != file.parents[1]:
             only = "it counts only for sessions that begin in that very folder, and only while that root is not trusted"
             say(f"warning: this file is beneath the git root {above}, so {only}", err=True)
-        _require_usable(setup, plugins)
+        require_trustable(setup, plugins)
         if before.state != "trusted":
             consent.ask("Trust it?", yes)
         trust.grant(file, sha256)
         say(f"trusted {file}")
         for why in trust.why_displaced(file.parents[1]):
             say(f"warning: {why}", err=True)
-
-
-def _require_usable(setup: Setup, plugins: list[Plugin]) -> None:
-    """Refuse a version that would stop every call, or that sets what it cannot. An earlier one then stays in force."""
-    for plugin in plugins:
-        if plugin.refusal and plugin.is_essential:
-            raise Rejected(f"{plugin.name} would not load, so nothing was changed: {plugin.refusal}")
-    for unused in unused_tables(setup.config, setup.plugins):
-        if unused.table.author == "project":
-            raise Rejected(f"{unused}; list that plugin in {unused.table.where}, or take the table out")

@@ -1,6 +1,8 @@
 """The lines of an events file, which `hookfold run` reads too."""
 
+import codecs
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -17,6 +19,15 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     core: Any = None
     session: str | None = None
     cwd: str | None = None
+
+
+def is_blank(text: bytes) -> bool:
+    return not text.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def numbered_lines(file: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Yield each line that is not blank, with its number in the file."""
+    return ((number, text) for number, text in enumerate(file, 1) if not is_blank(text))
 
 
 def decode(text: bytes, form: str = _FORM) -> Any:

@@ -1,6 +1,5 @@
 """Finds the files of some traffic, and reads each line as the kind that it is."""
 
-import codecs
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ import msgspec
 from hookfold.host.base.errors import ConfigError, InvalidEvent
 from hookfold.host.census.writer import rotated
 from hookfold.host.simulation.census_file import is_record, read_record
-from hookfold.host.simulation.events_file import as_line, decode
+from hookfold.host.simulation.events_file import as_line, decode, is_blank
 from hookfold.host.simulation.traffic import Place, RecordedEvent, Skipped
 from hookfold.host.simulation.transcript import Transcript
 
@@ -59,7 +58,7 @@ def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[Rec
             with open(name, "rb") as file:
                 for number, text in enumerate(file, 1):
                     advance(len(text))
-                    if text.removeprefix(codecs.BOM_UTF8).strip():
+                    if not is_blank(text):
                         yield from _read_line(Place(name, number), text, transcript)
         except OSError as error:
             yield Skipped(Place(name, 0), "damaged", f"it cannot be read: {error.strerror}")

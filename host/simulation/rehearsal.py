@@ -1,6 +1,7 @@
 """Keeps many events in flight, each session's one at a time, and reports them in the traffic's order."""
 
 import contextlib
+import gc
 import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,13 +43,17 @@ class _WarningCollector(logging.Handler):
 
 
 def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
-    logger, warnings = logging.getLogger("hookfold"), _WarningCollector(report)
+    logger = logging.getLogger("hookfold")
+    warnings = _WarningCollector(report)
     logger.addHandler(warnings)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000)  # By default, the events in flight would be searched for cycles again and again.
     try:
         anyio.run(_rehearse, traffic, plan, report, backend="asyncio")  # trio would shuffle the tasks that are ready
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
     finally:
+        gc.set_threshold(*thresholds)
         logger.removeHandler(warnings)
 
 

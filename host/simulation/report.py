@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from hookfold.host.base.tool_event import tool_arguments
+from hookfold.host.simulation.census_file import NO_CONTENTS
 from hookfold.host.simulation.traffic import Fate, Place, RecordedEvent, Skipped, Verdict
 from hookfold.protocol.text import clip
 
@@ -88,6 +89,13 @@ class Report:
         self.events += skipped.kind == "not_rehearsed"
         self.skipped[skipped.kind] += 1
         self.skips.add(skipped.kind, skipped.why, skipped.place)
+
+    def file_without_contents(self) -> str | None:
+        """Return a census's name, if every event was skipped because a census had no contents for it."""
+        for group in self.skips.values():
+            if group.reason == NO_CONTENTS and group.count == self.events:
+                return group.examples[0][0].file
+        return None
 
     def warn(self, message: str) -> None:
         self.warnings.add(None, message)

@@ -6,20 +6,12 @@ from typing import Any
 
 from rich.text import Text
 
+from hookfold.host.cli.common import counted, plain
 from hookfold.host.simulation.report import ReasonGroup, ReasonGroups, Report
-from hookfold.protocol.text import printable
 
 SKIPS = {"not_rehearsed": "not rehearsed", "damaged": "damaged", "unknown": "unknown"}
 _FATES = {"refused": ("refused", "red"), "allowed": ("let through", "yellow"), "rewritten": ("rewritten", "cyan")}
 _SHOWN_REASONS = 12
-
-
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _by_heading(groups: ReasonGroups) -> list[tuple[Any, int, list[ReasonGroup]]]:
@@ -32,23 +24,23 @@ def _by_heading(groups: ReasonGroups) -> list[tuple[Any, int, list[ReasonGroup]]
 
 def _reasons(groups: list[ReasonGroup]) -> Iterator[Text]:
     for group in groups[:_SHOWN_REASONS]:
-        yield Text.assemble((f"{group.count:>7,}  ", "bold"), _text(group.reason or "(no reason was recorded)"))
+        yield Text.assemble((f"{group.count:>7,}  ", "bold"), plain(group.reason or "(no reason was recorded)"))
         for place, example in group.examples:
-            yield Text.assemble(" " * 11, _text(str(place), "dim"), _text(example and f"  {example}"))
+            yield Text.assemble(" " * 11, plain(str(place), "dim"), plain(example and f"  {example}"))
     if rest := groups[_SHOWN_REASONS:]:
-        yield Text(f"{sum(group.count for group in rest):>7,}  for {_count(len(rest), 'other reason')}", "dim")
+        yield Text(f"{sum(group.count for group in rest):>7,}  for {counted(len(rest), 'other reason')}", "dim")
 
 
 def problems(report: Report) -> Iterable[Text]:
     for kind, total, groups in _by_heading(report.skips):
         noun = "event" if kind == "not_rehearsed" else "line"
-        yield Text(f"{SKIPS[kind].capitalize()}: {_count(total, noun)}", "bold yellow")
+        yield Text(f"{SKIPS[kind].capitalize()}: {counted(total, noun)}", "bold yellow")
         yield from _reasons(groups)
     for _, total, groups in _by_heading(report.warnings):
         yield Text(f"Warnings: {total:,}", "bold yellow")
         yield from _reasons(groups)
     if report.not_loaded:
-        yield _text(f"Not loaded: {', '.join(sorted(report.not_loaded))}", "bold red")
+        yield plain(f"Not loaded: {', '.join(sorted(report.not_loaded))}", "bold red")
 
 
 def lines(report: Report) -> Iterable[Text]:
@@ -59,17 +51,17 @@ def lines(report: Report) -> Iterable[Text]:
             heading = f"Now let through, {kind.before} before ({who})"
         else:
             heading = f"Now {words} by {who}, {kind.before} before"
-        yield _text(f"{heading}: {_count(total, 'event')}", f"bold {colour}")
+        yield plain(f"{heading}: {counted(total, 'event')}", f"bold {colour}")
         yield from _reasons(groups)
         yield Text()
     if listed := list(problems(report)):
         yield from (*listed, Text())
     if standing := report.standing_refusals:
-        yield Text(f"{_count(standing, 'refusal')} by the agent's rules, its user or a command hook would stand.")
+        yield Text(f"{counted(standing, 'refusal')} by the agent's rules, its user or a command hook would stand.")
     counts = [f"{report.changed[fate]:,} now {words}" for fate, (words, _) in _FATES.items()]  # type: ignore[index]
     counts.append(f"{report.events - report.changed.total() - report.skipped['not_rehearsed']:,} unchanged")
     if report.skipped["not_rehearsed"]:
         counts.append(f"{report.skipped['not_rehearsed']:,} not rehearsed")
-    yield Text(f"{_count(report.events, 'event')}: {', '.join(counts)}", "bold")
+    yield Text(f"{counted(report.events, 'event')}: {', '.join(counts)}", "bold")
     if report.changed:
         yield Text("--json lists every change.", "dim")
