@@ -42,15 +42,15 @@ _END: Any = object()
 _CLOSE_SECONDS = 0.5
 
 
-class _Desk:
+class _CallerQueue:
     """The jobs for a thread that is waiting on a dispatch."""
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self.is_staffed = True
+        self.has_waiter = True
 
 
-_desk: contextvars.ContextVar[_Desk | None] = contextvars.ContextVar("hookfold.desk", default=None)
+_desk: contextvars.ContextVar[_CallerQueue | None] = contextvars.ContextVar("hookfold.desk", default=None)
 
 
 def _awaitable(function: Any) -> Any:
@@ -64,7 +64,7 @@ def _awaitable(function: Any) -> Any:
 
 async def _call_at_desk(function: Callable[..., Any], *arguments: Any) -> Any:
     """A timer's call, or one that has outlived its dispatch, has no thread waiting on it."""
-    if (desk := _desk.get()) is None or not desk.is_staffed:
+    if (desk := _desk.get()) is None or not desk.has_waiter:
         return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
     outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
     context, token, ended = contextvars.copy_context(), trio.lowlevel.current_trio_token(), trio.Event()
@@ -136,7 +136,7 @@ class BlockingHost:
         self._portal, self._host = portal, host
 
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        desk = _Desk()
+        desk = _CallerQueue()
 
         async def at_desk() -> T | BaseException:
             _desk.set(desk)
@@ -146,7 +146,7 @@ class BlockingHost:
                 await anyio.lowlevel.checkpoint_if_cancelled()
                 return error
             finally:
-                desk.is_staffed = False
+                desk.has_waiter = False
 
         future = self._start(at_desk)
         future.add_done_callback(lambda _: desk.jobs.put(None))

@@ -19,9 +19,9 @@ from hookfold.host.runtime.host import Host, internals_of
 from hookfold.protocol.catalogue import CATALOGUE
 
 T = TypeVar("T")
-Json = dict[str, Any]
+PlainMap = dict[str, Any]
 Function = Callable[..., Any]
-StreamCore = Callable[[Json], AsyncGenerator[Json, None]]
+StreamCore = Callable[[PlainMap], AsyncGenerator[PlainMap, None]]
 
 _END: Any = object()
 #: How long a cancelled core has to clean up. Its loop may have stopped, and then it never will.
@@ -75,34 +75,36 @@ class Gateway:
         """An event that the embedder declared under a catalogue name is the embedder's alone to raise."""
         return internals_of(self._host).spec(event) == CATALOGUE[event] and self._given.is_hooked(event)
 
-    async def dispatch(self, event: str, e: Json, core: Function, session: str | None) -> Json:
+    async def dispatch(self, event: str, e: PlainMap, core: Function, session: str | None) -> PlainMap:
         served = self._served(self._control.hidden(core))
         with self._control.restoring():
-            result: Json = (await self._wait(lambda: self._host.dispatch(event, e, served, session=session))).result
+            result: PlainMap = (await self._wait(lambda: self._host.dispatch(event, e, served, session=session))).result
         return result
 
     async def call_tool(
         self,
-        e: Json,
+        e: PlainMap,
         run: Function,
         check: Function | None,
         ask: Function | None,
         session: str | None,
         *,
         only_bools: bool = False,
-    ) -> Json:
+    ) -> PlainMap:
         hidden, defaults = self._control.hidden, internals_of(self._host).tool_defaults
-        cores: Json = {
+        cores: PlainMap = {
             name: self._served(hidden(own)) if own else default and hidden(default)
             for name, own, default in (("run", run, None), ("check", check, defaults.check), ("ask", ask, defaults.ask))
         }
         if only_bools and cores["ask"]:
             cores["ask"] = _giving_a_bool(cores["ask"])
         with self._control.restoring():
-            result: Json = (await self._wait(lambda: self._host.call_tool(e, session=session, **cores))).result
+            result: PlainMap = (await self._wait(lambda: self._host.call_tool(e, session=session, **cores))).result
         return result
 
-    def step(self, e: Json, core: StreamCore, session: str | None) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+    def step(
+        self, e: PlainMap, core: StreamCore, session: str | None
+    ) -> AbstractAsyncContextManager[AsyncIterator[PlainMap]]:
         return self._host.stream("turn.step", e, core, session=session)
 
     async def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -125,10 +127,10 @@ class SyncGateway(Gateway):
         return self._given._at_desk(lambda *arguments: finish(function(*arguments)))
 
     @asynccontextmanager
-    async def step(self, e: Json, core: StreamCore, session: str | None) -> AsyncIterator[AsyncIterator[Json]]:
+    async def step(self, e: PlainMap, core: StreamCore, session: str | None) -> AsyncIterator[AsyncIterator[PlainMap]]:
         context = contextvars.copy_context()  # each chunk may be made in another thread
 
-        def chunks(e: Json) -> Iterator[Json]:
+        def chunks(e: PlainMap) -> Iterator[PlainMap]:
             source, own = core(e), context.copy()
             try:
                 while (chunk := own.run(lambda: finish(anext(source, _END)))) is not _END:
@@ -161,11 +163,13 @@ class _BridgedGateway(Gateway):
 
         return call
 
-    def step(self, e: Json, core: StreamCore, session: str | None) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+    def step(
+        self, e: PlainMap, core: StreamCore, session: str | None
+    ) -> AbstractAsyncContextManager[AsyncIterator[PlainMap]]:
         loop = asyncio.get_running_loop()
 
-        async def chunks(e: Json) -> AsyncIterator[Json]:
-            sending, receiving = trio.open_memory_channel[Json](0)
+        async def chunks(e: PlainMap) -> AsyncIterator[PlainMap]:
+            sending, receiving = trio.open_memory_channel[PlainMap](0)
 
             async def pump() -> None:  # one task for the whole generator, which may hold cancel scopes
                 async with aclosing(core(e)) as source:
@@ -210,12 +214,12 @@ class _BridgedStream:
     def __aiter__(self) -> "_BridgedStream":
         return self
 
-    async def __anext__(self) -> Json:
+    async def __anext__(self) -> PlainMap:
         async def read() -> Any:
             async with self._turn:
                 return await anext(self._stream, _END)
 
-        chunk: Json = await self._wait(read)
+        chunk: PlainMap = await self._wait(read)
         if chunk is _END:
             raise StopAsyncIteration
         return chunk

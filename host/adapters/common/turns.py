@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import isawaitable
 
-from hookfold.host.adapters.common.gateway import Gateway, Json
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.plainly import plainly
 
-Show = Callable[[str], object]
+ShowText = Callable[[str], object]
 #: Stands for a dropped message that is not the one being answered.
 DROPPED = "[This message was withheld.]"
 _KEY = secrets.token_bytes(32)
@@ -26,7 +26,7 @@ def seal(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Turn:
+class TurnEvents:
     gateway: Gateway
     session: str | None
 
@@ -38,7 +38,7 @@ class Turn:
             raise PromptDropped(result["drop"])
         return None if result["text"] == shown else result["text"], result.get("context") or []
 
-    async def context(self, blocks: list[Json]) -> list[Json] | None:
+    async def context(self, blocks: list[PlainMap]) -> list[PlainMap] | None:
         """The new blocks, if they were rewritten."""
         shown = {"blocks": plainly(blocks, str)}
         result = await self.gateway.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
@@ -50,15 +50,15 @@ class Turn:
                 "turn.start", plainly({"turn_id": turn_id, "text": text}, str), _nothing, self.session
             )
 
-    async def complete(self, e: Json, show: Show | None) -> None:
+    async def complete(self, e: PlainMap, show: ShowText | None) -> None:
         text = (await self.gateway.dispatch("turn.complete", plainly(e, str), _nothing, self.session)).get("text")
         if text and show is not None and isawaitable(shown := show(text)):
             await shown
 
 
-def _accept(e: Json) -> Json:
+def _accept(e: PlainMap) -> PlainMap:
     return {name: e[name] for name in ("text", "context") if name in e}
 
 
-def _nothing(e: Json) -> Json:
+def _nothing(e: PlainMap) -> PlainMap:
     return {}

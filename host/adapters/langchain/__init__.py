@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
 
-from hookfold.host.adapters.common.gateway import Gateway, Json, SyncGateway, async_gateway, expect_host, finish
-from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap, SyncGateway, async_gateway, expect_host, finish
+from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
@@ -23,16 +23,16 @@ with needs_extra("langchain"):
 
     from hookfold.host.adapters.langchain.chunks import stop_reason
     from hookfold.host.adapters.langchain.control import CONTROL
-    from hookfold.host.adapters.langchain.model import Step, hooked
+    from hookfold.host.adapters.langchain.model import ModelStep, hooked
     from hookfold.host.adapters.langchain.prompts import digest, is_prompt, submit_all
-    from hookfold.host.adapters.langchain.tools import Calls
+    from hookfold.host.adapters.langchain.tools import MiddlewareCalls
 
 __all__ = ["Hookfold", "PromptDropped"]
 
 
-class _State(AgentState[Any]):
+class _HookfoldState(AgentState[Any]):
     #: The turn's `id`, when it `began`, its `steps` so far, and why its prompt was `dropped`.
-    hookfold_turn: NotRequired[Annotated[Json, PrivateStateAttr]]
+    hookfold_turn: NotRequired[Annotated[PlainMap, PrivateStateAttr]]
     #: The digests of the messages that have passed `prompt.submit`, for a thread that outlives the process.
     hookfold_passed: NotRequired[Annotated[list[str], PrivateStateAttr]]
 
@@ -40,7 +40,7 @@ class _State(AgentState[Any]):
 class Hookfold(AgentMiddleware[Any, Any, Any]):
     """Sends an agent's prompts, tool calls and model responses through a host's plugins. List it first."""
 
-    state_schema = _State
+    state_schema = _HookfoldState
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         ask: Ask | None = None,
         session: str | Callable[[RunnableConfig], str | None] | None = None,
         models: Mapping[str, BaseChatModel] | None = None,
-        show: Show | None = None,
+        show: ShowText | None = None,
     ) -> None:
         expect_host(host)
         expect_functions(check=check, ask=ask, show=show)
@@ -59,23 +59,23 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         self.host, self.check, self.ask, self.session, self.show = host, check, ask, session, show
         self.models = expect_map("models", models, "models, by name")
 
-    def submit(self, input: Json, config: RunnableConfig | None = None) -> Json:
+    def submit(self, input: PlainMap, config: RunnableConfig | None = None) -> PlainMap:
         """The agent's input, after `prompt.submit`. LangGraph saves an input before any middleware sees it."""
         return finish(self._submit_input(self._sync_gateway(), input, config))
 
-    async def asubmit(self, input: Json, config: RunnableConfig | None = None) -> Json:
+    async def asubmit(self, input: PlainMap, config: RunnableConfig | None = None) -> PlainMap:
         return await self._submit_input(self._async_gateway(), input, config)
 
-    def before_agent(self, state: Any, runtime: Any) -> Json:
+    def before_agent(self, state: Any, runtime: Any) -> PlainMap:
         return finish(self._begin(self._sync_gateway(), state))
 
-    async def abefore_agent(self, state: Any, runtime: Any) -> Json:
+    async def abefore_agent(self, state: Any, runtime: Any) -> PlainMap:
         return await self._begin(self._async_gateway(), state)
 
-    def before_model(self, state: Any, runtime: Any) -> Json:
+    def before_model(self, state: Any, runtime: Any) -> PlainMap:
         return finish(self._next_step(self._sync_gateway(), state))
 
-    async def abefore_model(self, state: Any, runtime: Any) -> Json:
+    async def abefore_model(self, state: Any, runtime: Any) -> PlainMap:
         return await self._next_step(self._async_gateway(), state)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
@@ -114,44 +114,46 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
     def _async_gateway(self) -> Gateway:
         return async_gateway(self.host, CONTROL)
 
-    def _session(self, state: Json, config: RunnableConfig | None = None) -> str | None:
+    def _session(self, state: PlainMap, config: RunnableConfig | None = None) -> str | None:
         config = ensure_config(config)
         if callable(self.session):
             return self.session(config)
         thread = config.get("configurable", {}).get("thread_id")
         return self.session or (state.get("hookfold_turn", {}).get("id") if thread is None else str(thread))
 
-    def _calls(self, gateway: Gateway, state: Json) -> Calls:
-        return Calls(gateway, self.check, self.ask, self._session(state))
+    def _calls(self, gateway: Gateway, state: PlainMap) -> MiddlewareCalls:
+        return MiddlewareCalls(gateway, self.check, self.ask, self._session(state))
 
-    async def _submit_input(self, gateway: Gateway, input: Json, config: RunnableConfig | None) -> Json:
+    async def _submit_input(self, gateway: Gateway, input: PlainMap, config: RunnableConfig | None) -> PlainMap:
         given = input["messages"]
         messages = convert_to_messages(given if isinstance(given, list) else [given])
-        outcome = await submit_all(Turn(gateway, self._session({}, config)), messages)
+        outcome = await submit_all(TurnEvents(gateway, self._session({}, config)), messages)
         if outcome.dropped is not None:
             raise PromptDropped(outcome.dropped)
         return {**input, "messages": outcome.messages}
 
-    async def _submit_state(self, gateway: Gateway, state: Json, turn: Json) -> tuple[Json, str]:
+    async def _submit_state(self, gateway: Gateway, state: PlainMap, turn: PlainMap) -> tuple[PlainMap, str]:
         """The update, and the newest prompt. A drop is only noted: raising would leave the prompt in the thread."""
         known = set(state.get("hookfold_passed", ()))
-        outcome = await submit_all(Turn(gateway, self._session({"hookfold_turn": turn})), state["messages"], known)
+        outcome = await submit_all(
+            TurnEvents(gateway, self._session({"hookfold_turn": turn})), state["messages"], known
+        )
         prompts = list(filter(is_prompt, outcome.messages))
-        update: Json = {"hookfold_turn": {**turn, "dropped": outcome.dropped}}
+        update: PlainMap = {"hookfold_turn": {**turn, "dropped": outcome.dropped}}
         if outcome.changes:
             update["messages"] = outcome.changes
         if (passed := set(map(digest, prompts))) != known:
             update["hookfold_passed"] = sorted(passed)
         return update, str(prompts[-1].text) if prompts else ""
 
-    async def _begin(self, gateway: Gateway, state: Json) -> Json:
-        turn: Json = {"id": str(uuid4()), "began": time.time(), "steps": 0}
+    async def _begin(self, gateway: Gateway, state: PlainMap) -> PlainMap:
+        turn: PlainMap = {"id": str(uuid4()), "began": time.time(), "steps": 0}
         update, text = await self._submit_state(gateway, state, turn)
         if update["hookfold_turn"]["dropped"] is None:
-            await Turn(gateway, self._session(update)).start(turn["id"], text)
+            await TurnEvents(gateway, self._session(update)).start(turn["id"], text)
         return update
 
-    async def _next_step(self, gateway: Gateway, state: Json) -> Json:
+    async def _next_step(self, gateway: Gateway, state: PlainMap) -> PlainMap:
         turn = _turn_of(state)
         return (await self._submit_state(gateway, state, {**turn, "steps": turn["steps"] + 1}))[0]
 
@@ -160,15 +162,15 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         turn, session = _turn_of(state), self._session(state)
         if gateway.is_heard("prompt.context"):
             blocks = [{"name": "system", "text": str(request.system_message.text)}] if request.system_message else []
-            if (passed := await Turn(gateway, session).context(blocks)) is not None:
+            if (passed := await TurnEvents(gateway, session).context(blocks)) is not None:
                 text = "\n\n".join(block["text"] for block in passed)
                 request = request.override(system_message=SystemMessage(text) if text else None)
         if not gateway.is_heard("turn.step"):
             return request
         e = {"turn_id": turn["id"], "index": max(turn["steps"] - 1, 0)}
-        return hooked(request, Step(gateway, session, e, self.models))
+        return hooked(request, ModelStep(gateway, session, e, self.models))
 
-    async def _complete(self, gateway: Gateway, state: Json) -> None:
+    async def _complete(self, gateway: Gateway, state: PlainMap) -> None:
         turn = _turn_of(state)
         if gateway.is_heard("turn.complete"):
             last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
@@ -177,12 +179,12 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
                 is_refusal = stop_reason(last) in ("refusal", "content_filter")
                 e |= {"answer": str(last.text), "reason": "refusal" if is_refusal else "answer"}
             e["duration_ms"] = max(time.time() - turn["began"], 0) * 1000
-            await Turn(gateway, self._session(state)).complete(e, self.show)
+            await TurnEvents(gateway, self._session(state)).complete(e, self.show)
 
 
-def _turn_of(state: Json) -> Json:
+def _turn_of(state: PlainMap) -> PlainMap:
     """A thread that was saved without this middleware has none."""
-    turn: Json = state.get("hookfold_turn") or {"id": str(uuid4()), "began": time.time(), "steps": 0}
+    turn: PlainMap = state.get("hookfold_turn") or {"id": str(uuid4()), "began": time.time(), "steps": 0}
     if turn.get("dropped") is not None:
         raise PromptDropped(turn["dropped"])
     return turn

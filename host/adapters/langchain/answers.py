@@ -9,14 +9,14 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
-from hookfold.host.adapters.common.gateway import Json
+from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.host.base.plainly import plainly
 
 
-def as_result(returned: Any, call_id: str) -> Json:
+def as_result(returned: Any, call_id: str) -> PlainMap:
     """Several answers are shown as one."""
     answers: list[ToolMessage] = []
-    _each(returned, call_id, lambda message: answers.append(message))
+    _map_answers(returned, call_id, lambda message: answers.append(message))
     contents: list[Any] = [message.content for message in answers]
     if all(isinstance(content, str) for content in contents):
         result: object = "\n\n".join(contents)
@@ -26,17 +26,17 @@ def as_result(returned: Any, call_id: str) -> Json:
     return {"result": plainly(result, str)} | ({"is_error": True} if has_failed else {})
 
 
-def with_changes(returned: Any, call_id: str, changes: Json) -> Any:
+def with_changes(returned: Any, call_id: str, changes: PlainMap) -> Any:
     """The first answer gets them, and any others are emptied."""
     updates = iter([changes])
-    return _each(returned, call_id, lambda message: message.model_copy(update=next(updates, {"content": ""})))
+    return _map_answers(returned, call_id, lambda message: message.model_copy(update=next(updates, {"content": ""})))
 
 
 def as_content(result: Any) -> Any:
     return json.dumps(result) if result == [] else msg_content_output(result)
 
 
-def _each(returned: Any, call_id: str, change: Callable[[ToolMessage], Any]) -> Any:
+def _map_answers(returned: Any, call_id: str, change: Callable[[ToolMessage], Any]) -> Any:
     """A command may also carry the history, so there only this call's messages count."""
 
     def changed(messages: Any) -> list[Any]:
@@ -46,7 +46,7 @@ def _each(returned: Any, call_id: str, change: Callable[[ToolMessage], Any]) -> 
     if isinstance(returned, ToolMessage):
         return change(returned)
     if isinstance(returned, list):
-        return [_each(item, call_id, change) for item in returned]
+        return [_map_answers(item, call_id, change) for item in returned]
     if isinstance(returned, Command) and returned.update is not None:
         pairs = [(key, changed(new) if key == "messages" and new else new) for key, new in returned._update_as_tuples()]
         return replace(returned, update=pairs if len(dict(pairs)) < len(pairs) else dict(pairs))

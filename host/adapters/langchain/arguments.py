@@ -4,13 +4,13 @@ from langchain_core.tools import BaseTool, Tool
 from langchain_core.utils.pydantic import get_fields
 from pydantic import AliasChoices, AliasPath
 
-from hookfold.host.adapters.common.gateway import Json
+from hookfold.host.adapters.common.gateway import PlainMap
 
 #: What LangChain tells the model of a `Tool` that has no schema.
 _ONLY_ARGUMENT = "__arg1"
 
 
-def defaults(tool: BaseTool | None) -> Json:
+def defaults(tool: BaseTool | None) -> PlainMap:
     """A tool with a bare JSON schema is given none."""
     if tool is None or isinstance(schema := tool.tool_call_schema, dict):
         return {}
@@ -26,13 +26,13 @@ def injected(tool: BaseTool) -> set[str]:
     return names
 
 
-def as_declared(tool: BaseTool | None, args: Json) -> Json:
+def as_declared(tool: BaseTool | None, args: PlainMap) -> PlainMap:
     """A tool that takes one text takes it under any name."""
     is_simple = isinstance(tool, Tool) and not tool.args_schema and len(args) == 1
     return dict.fromkeys([_ONLY_ARGUMENT], *args.values()) if is_simple else args
 
 
-def undeclared_alias(tool: BaseTool | None, args: Json) -> str | None:
+def undeclared_alias(tool: BaseTool | None, args: PlainMap) -> str | None:
     """A name that the model was not told of, and that would still set a field."""
     if tool is None or isinstance(tool.tool_call_schema, dict):
         return None

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_
 from langchain_core.messages.ai import add_ai_message_chunks, add_usage
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
-from hookfold.host.adapters.common.gateway import Json
+from hookfold.host.adapters.common.gateway import PlainMap
 
 _WORDS = {"text": "text", "reasoning": "thinking"}
 _CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
@@ -21,7 +21,7 @@ _CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
 _METADATA = ("model", "model_name", "model_provider", "finish_reason", "stop_reason", "token_usage", "usage")
 
 
-def _blocks(message: AIMessage) -> list[Json]:
+def _blocks(message: AIMessage) -> list[PlainMap]:
     return [dict(block) for block in message.content_blocks]
 
 
@@ -29,7 +29,7 @@ def _words(message: AIMessage, kind: str) -> str:
     return "".join(block.get(kind) or "" for block in _blocks(message) if block["type"] == kind)
 
 
-def _calls(message: AIMessage) -> list[Json]:
+def _calls(message: AIMessage) -> list[PlainMap]:
     if isinstance(message, AIMessageChunk):
         return [dict(call) for call in message.tool_call_chunks]
     valid = [{**call, "args": json.dumps(call["args"], ensure_ascii=False)} for call in message.tool_calls]
@@ -42,7 +42,7 @@ def stop_reason(message: AIMessage) -> str | None:
 
 
 @dataclass
-class _Part:
+class _AssembledPart:
     kind: str
     body: str = ""
     id: str = ""
@@ -50,13 +50,13 @@ class _Part:
 
 
 @dataclass
-class Parts:
+class AssembledParts:
     """What a run of chunks comes to."""
 
-    by_index: dict[tuple[str, object], _Part] = field(default_factory=dict)
+    by_index: dict[tuple[str, object], _AssembledPart] = field(default_factory=dict)
     _latest: dict[str, tuple[str, object]] = field(default_factory=dict)
 
-    def add(self, chunk: Json) -> AIMessageChunk | None:
+    def add(self, chunk: PlainMap) -> AIMessageChunk | None:
         """Gives what a reader of the stream is shown for it."""
         kind, index = "tool" if chunk["kind"] == "input" else chunk["kind"], chunk.get("index")
         if kind == "stop":
@@ -65,10 +65,10 @@ class Parts:
         if index is None:
             key = (kind, -1 - len(self.by_index)) if chunk["kind"] == "tool" else self._latest.get(kind, key)
         if chunk["kind"] == "tool":
-            self.by_index[key] = _Part(kind, id=chunk["id"], name=chunk["name"])
+            self.by_index[key] = _AssembledPart(kind, id=chunk["id"], name=chunk["name"])
         elif kind == "tool" and key not in self.by_index:
             return None  # a hook dropped the call, and its arguments go with it
-        self._latest[kind], part = key, self.by_index.setdefault(key, _Part(kind))
+        self._latest[kind], part = key, self.by_index.setdefault(key, _AssembledPart(kind))
         if kind == "engine":
             return None
         part.body += (added := chunk.get("json" if kind == "tool" else "text") or "")
@@ -83,7 +83,7 @@ class Parts:
     def text(self, kind: str) -> str:
         return "".join(part.body for part in self.by_index.values() if part.kind == kind)
 
-    def calls(self) -> list[_Part]:
+    def calls(self) -> list[_AssembledPart]:
         return [part for part in self.by_index.values() if part.kind == "tool"]
 
     def opaque(self) -> set[object]:
@@ -93,14 +93,14 @@ class Parts:
         return self.text("text"), self.text("thinking"), self.calls(), self.opaque()
 
 
-class Response:
+class ChunkedResponse:
     """One response of the model. A hook may ask twice, so `indexes` is shared by all those of a step."""
 
     def __init__(self, indexes: dict[object, int]) -> None:
         self._indexes = indexes
         self.pieces: list[AIMessage] = []
-        self.parts = Parts()
-        self.opaque: dict[int, Json] = {}
+        self.parts = AssembledParts()
+        self.opaque: dict[int, PlainMap] = {}
 
     def whole(self) -> AIMessage:
         chunks = [piece for piece in self.pieces if isinstance(piece, AIMessageChunk)]
@@ -112,23 +112,23 @@ class Response:
         assert isinstance(whole, AIMessage)
         return whole
 
-    def chunks(self, piece: AIMessage) -> list[Json]:
+    def chunks(self, piece: AIMessage) -> list[PlainMap]:
         self.pieces.append(piece)
-        return self._noted(list(self._chunks(piece)))
+        return self._recorded(list(self._chunks(piece)))
 
-    def last_chunks(self) -> list[Json]:
+    def last_chunks(self) -> list[PlainMap]:
         whole = self.whole()
         others = [block for block in _blocks(whole) if block["type"] not in (*_WORDS, *_CALLS)]
         self.opaque = {self._index("engine", at): block for at, block in enumerate(others)}
-        ending: Json = {}
+        ending: PlainMap = {}
         if usage := whole.usage_metadata:
             ending["usage"] = {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
         if reason := stop_reason(whole):
             ending["stop_reason"] = reason
-        opaque = self._noted([{"kind": "engine", "index": index} for index in self.opaque])
+        opaque = self._recorded([{"kind": "engine", "index": index} for index in self.opaque])
         return [*opaque, {"kind": "stop", **ending}, {"kind": "result", "value": ending}]
 
-    def _noted(self, chunks: list[Json]) -> list[Json]:
+    def _recorded(self, chunks: list[PlainMap]) -> list[PlainMap]:
         for chunk in chunks:
             self.parts.add(chunk)
         return chunks
@@ -136,7 +136,7 @@ class Response:
     def _index(self, *key: object) -> int:
         return self._indexes.setdefault((self, *key), len(self._indexes))
 
-    def _chunks(self, piece: AIMessage) -> Iterator[Json]:
+    def _chunks(self, piece: AIMessage) -> Iterator[PlainMap]:
         for block in _blocks(piece):
             if (kind := _WORDS.get(block["type"])) and (text := block.get(block["type"])):
                 # One index for each kind, since the blocks are joined: a secret may lie across two of them.
@@ -150,7 +150,7 @@ class Response:
                 yield {"kind": "input", "json": call["args"], "index": index}
 
 
-def assemble(passed: Parts, responses: list[Response]) -> AIMessage:
+def assemble(passed: AssembledParts, responses: list[ChunkedResponse]) -> AIMessage:
     """The message that the hooks let through. Its usage is what the provider counted, whatever they say."""
     wholes = [response.whole() for response in responses]
     usage = None

@@ -13,39 +13,39 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables.config import var_child_runnable_config
 
-from hookfold.host.adapters.common.gateway import Gateway, Json, SyncGateway, as_async, finish
-from hookfold.host.adapters.langchain.chunks import Parts, Response, assemble
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap, SyncGateway, as_async, finish
+from hookfold.host.adapters.langchain.chunks import AssembledParts, ChunkedResponse, assemble
 from hookfold.host.adapters.langchain.control import CONTROL
 from hookfold.host.base.plainly import plainly
 
 
 @dataclass(frozen=True)
-class Step:
+class ModelStep:
     gateway: Gateway
     session: str | None
     #: The fields of the event, but for `model`.
-    e: Json
+    e: PlainMap
     alternatives: Mapping[str, BaseChatModel]
 
 
-def hooked(request: ModelRequest[Any], step: Step) -> ModelRequest[Any]:
+def hooked(request: ModelRequest[Any], step: ModelStep) -> ModelRequest[Any]:
     given = {field.name: getattr(request, field.name) for field in fields(request)}
-    return _Request(**{**given, "model": _StandIn(request.model, step)})
+    return _HookedRequest(**{**given, "model": _ModelStandIn(request.model, step)})
 
 
-class _Request(ModelRequest[Any]):
+class _HookedRequest(ModelRequest[Any]):
     """Stays hooked if a later middleware picks another model, as a fallback does."""
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
-        if "model" in overrides and type(overrides["model"]) is not _StandIn:
-            overrides["model"] = _StandIn(overrides["model"], cast(_StandIn, self.model).hookfold_step)
+        if "model" in overrides and type(overrides["model"]) is not _ModelStandIn:
+            overrides["model"] = _ModelStandIn(overrides["model"], cast(_ModelStandIn, self.model).hookfold_step)
         return super().override(**overrides)
 
 
-class _StandIn:
+class _ModelStandIn:
     """Passes for the model, whose class and profile the agent and later middleware look at, until it is bound."""
 
-    def __init__(self, model: BaseChatModel, step: Step) -> None:
+    def __init__(self, model: BaseChatModel, step: ModelStep) -> None:
         self.hookfold_model, self.hookfold_step = model, step
 
     @property  # type: ignore[misc]
@@ -55,14 +55,14 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "hookfold_model"), name)
 
-    def bind(self, **options: Any) -> "HookedModel":
+    def bind(self, **options: Any) -> "HookedChatModel":
         return self._bound(lambda model: model.bind(**options))
 
-    def bind_tools(self, tools: Any, **options: Any) -> "HookedModel":
+    def bind_tools(self, tools: Any, **options: Any) -> "HookedChatModel":
         return self._bound(lambda model: model.bind_tools(tools, **options))
 
-    def _bound(self, binding: Callable[[BaseChatModel], Any]) -> "HookedModel":
-        return HookedModel(wrapped=self.hookfold_model, binding=binding, step=self.hookfold_step, cache=False)
+    def _bound(self, binding: Callable[[BaseChatModel], Any]) -> "HookedChatModel":
+        return HookedChatModel(wrapped=self.hookfold_model, binding=binding, step=self.hookfold_step, cache=False)
 
 
 def _name_of(model: Any) -> str:
@@ -70,7 +70,7 @@ def _name_of(model: Any) -> str:
     return next((name for name in names if isinstance(name, str)), "model")
 
 
-class HookedModel(BaseChatModel):
+class HookedChatModel(BaseChatModel):
     wrapped: Any
     binding: Any
     step: Any
@@ -88,14 +88,14 @@ class HookedModel(BaseChatModel):
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **_: Any
     ) -> ChatResult:
-        step: Step = self.step
+        step: ModelStep = self.step
         streams = any(hasattr(handler, "tap_output_iter") for handler in getattr(run_manager, "handlers", ()))
-        responses: list[Response] = []
+        responses: list[ChunkedResponse] = []
         indexes: dict[object, int] = {}
 
-        async def core(e: Json) -> AsyncGenerator[Json, None]:
+        async def core(e: PlainMap) -> AsyncGenerator[PlainMap, None]:
             with CONTROL.hiding():
-                response = Response(indexes)
+                response = ChunkedResponse(indexes)
                 async with aclosing(self._ask(e["model"], messages, streams)) as pieces:
                     async for piece in pieces:
                         if not response.pieces:
@@ -110,7 +110,7 @@ class HookedModel(BaseChatModel):
             if isawaitable(sent := run_manager.on_llm_new_token(piece.text, chunk=ChatGenerationChunk(message=piece))):
                 await sent
 
-        passed, message_id = Parts(), str(uuid4())
+        passed, message_id = AssembledParts(), str(uuid4())
         with CONTROL.restoring():
             async with step.gateway.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
                 async for chunk in chunks:
@@ -133,13 +133,13 @@ class HookedModel(BaseChatModel):
         model = self.binding(self.wrapped if name == own else self.step.alternatives[name])
         is_sync = isinstance(self.step.gateway, SyncGateway)
         if not streams:
-            with _unheard():
+            with _without_callbacks():
                 whole = model.invoke(messages) if is_sync else await model.ainvoke(messages)
             yield whole
             return
         async with aclosing(as_async(model.stream(messages)) if is_sync else model.astream(messages)) as pieces:
             while True:
-                with _unheard():
+                with _without_callbacks():
                     piece = await anext(pieces, None)
                 if piece is None:
                     return
@@ -147,7 +147,7 @@ class HookedModel(BaseChatModel):
 
 
 @contextmanager
-def _unheard() -> Iterator[None]:
+def _without_callbacks() -> Iterator[None]:
     """The run's callbacks feed its streams. A bound model takes them from the context, whatever it is passed."""
     before = var_child_runnable_config.set({**(var_child_runnable_config.get() or {}), "callbacks": None})
     try:

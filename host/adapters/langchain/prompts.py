@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ChatMessage, HumanMessage, RemoveMessage
 
-from hookfold.host.adapters.common.turns import PromptDropped, Turn, seal
+from hookfold.host.adapters.common.turns import PromptDropped, TurnEvents, seal
 
 _SEAL = "hookfold_seal"
 _TEXT_BLOCKS = ("text", "input_text", "text-plain")
@@ -30,7 +30,7 @@ def _all_text(message: BaseMessage) -> str:
     return "\n".join(text for block in blocks if (text := _text(block)) is not None)
 
 
-async def submit(turn: Turn, message: BaseMessage) -> BaseMessage:
+async def submit(turn: TurnEvents, message: BaseMessage) -> BaseMessage:
     content = message.content
     blocks = [content] if isinstance(content, str) else content
     rewritten, context = await turn.submit(_all_text(message))
@@ -58,7 +58,7 @@ class Submitted:
     dropped: str | None = None
 
 
-async def submit_all(turn: Turn, messages: Sequence[BaseMessage], passed: Collection[str] = ()) -> Submitted:
+async def submit_all(turn: TurnEvents, messages: Sequence[BaseMessage], passed: Collection[str] = ()) -> Submitted:
     outcome = Submitted()
     for message in messages:
         is_new = is_prompt(message) and digest(message) not in passed

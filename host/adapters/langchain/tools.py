@@ -8,7 +8,7 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
-from hookfold.host.adapters.common.gateway import Gateway, Json, finish
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap, finish
 from hookfold.host.adapters.langchain import answers, arguments
 from hookfold.host.adapters.langchain.prompts import with_context
 from hookfold.host.base.plainly import plainly
@@ -20,7 +20,7 @@ from hookfold.protocol.data import same
 
 
 @dataclass
-class _Request(ToolCallRequest):
+class _GatedRequest(ToolCallRequest):
     """Stays gated if a later middleware picks another tool."""
 
     gate: Callable[[BaseTool], BaseTool]
@@ -32,7 +32,7 @@ class _Request(ToolCallRequest):
 
 
 @dataclass(frozen=True)
-class Calls:
+class MiddlewareCalls:
     gateway: Gateway
     check: Core | None
     ask: Ask | None
@@ -41,22 +41,27 @@ class Calls:
     async def take(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
         call, tool = request.tool_call, request.tool
 
-        async def execute(args: Json) -> Any:
+        async def execute(args: PlainMap) -> Any:
             given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
             given |= {"tool_call": {**call, "args": args}, "tool": None}
-            passed = _Request(**given, gate=lambda chosen: self._gated(chosen, call["name"], args))
+            passed = _GatedRequest(**given, gate=lambda chosen: self._gated(chosen, call["name"], args))
             return await handler(passed.override(tool=tool))
 
         return await self._walk(call["name"], call["id"] or "", tool, call["args"], execute)
 
     async def _walk(
-        self, name: str, call_id: str, tool: BaseTool | None, args: Json, execute: Callable[[Json], Awaitable[Any]]
+        self,
+        name: str,
+        call_id: str,
+        tool: BaseTool | None,
+        args: PlainMap,
+        execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
         args = arguments.as_declared(tool, args)
         shown = plainly(arguments.defaults(tool) | args, str)
-        runs: list[tuple[Json, Any]] = []
+        runs: list[tuple[PlainMap, Any]] = []
 
-        async def run(e: Json) -> Json:
+        async def run(e: PlainMap) -> PlainMap:
             passed = tool_arguments(e)
             kept = {key: args[key] for key in args if key in passed and same(passed[key], shown.get(key))}
             final = dict(args) if same(passed, shown) else passed | kept
@@ -70,7 +75,7 @@ class Calls:
         answer = await self.gateway.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
         is_error, context = "deny" in answer or bool(answer.get("is_error")), answer.get("context") or []
         content = with_context(answer["deny"] if "deny" in answer else answers.as_content(answer["result"]), context)
-        changes: Json = {"content": content, "status": "error" if is_error else "success"}
+        changes: PlainMap = {"content": content, "status": "error" if is_error else "success"}
         if "deny" in answer or not runs:
             return ToolMessage(name=name, tool_call_id=call_id, **changes)
         matches = [run for run in runs if same(run[0]["result"], answer["result"])]
@@ -79,12 +84,12 @@ class Calls:
             return returned
         return answers.with_changes(returned, call_id, changes)
 
-    def _gated(self, tool: BaseTool, approved_name: str, approved: Json) -> BaseTool:
+    def _gated(self, tool: BaseTool, approved_name: str, approved: PlainMap) -> BaseTool:
         """A copy of the tool, which has the call judged again if a later middleware changes it."""
         injected = arguments.injected(tool)
         expected = plainly({key: value for key, value in approved.items() if key not in injected}, str)
 
-        async def enter(call: Json, invoke: Callable[[Json], Awaitable[Any]]) -> Any:
+        async def enter(call: PlainMap, invoke: Callable[[PlainMap], Awaitable[Any]]) -> Any:
             own = {key: value for key, value in call["args"].items() if key not in injected}
             if tool.name == approved_name and same(plainly(own, str), expected):
                 return await invoke(call)
@@ -96,7 +101,7 @@ class Calls:
                 if not isinstance(given, dict) or given.get("type") != "tool_call":
                     return method(given, *rest, **options)
 
-                async def call_tool(call: Json) -> Any:
+                async def call_tool(call: PlainMap) -> Any:
                     returned = method(call, *rest, **options)
                     return await returned if is_async else returned
 

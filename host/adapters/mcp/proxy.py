@@ -22,10 +22,11 @@ from mcp.types import ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCNotificati
 from pydantic import ValidationError
 
 from hookfold.host import HookfoldError, Host, open_host
+from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.host.adapters.mcp.reads import read
-from hookfold.host.adapters.mcp.results import Json, Reply
+from hookfold.host.adapters.mcp.results import Reply
 from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
-from hookfold.host.adapters.mcp.tools import Request, Tools
+from hookfold.host.adapters.mcp.tools import AskServer, ToolRequests
 from hookfold.host.base.startup import working_folder
 
 logger = logging.getLogger("hookfold")
@@ -68,7 +69,7 @@ async def _serve(
     return server_left
 
 
-async def _nothing(e: Json) -> Json:
+async def _nothing(e: PlainMap) -> PlainMap:
     return {}
 
 
@@ -77,7 +78,7 @@ class _Intercepted:
     request: JSONRPCRequest
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     #: The parameters of the client's cancellation, if it sent one.
-    cancellation: Json = field(default_factory=dict)
+    cancellation: PlainMap = field(default_factory=dict)
     #: The most that the client has heard.
     progress: float = -math.inf
 
@@ -87,16 +88,16 @@ class _Relay:
         self, client: Peer, server: Peer, host: Host, session: str, name: str | None, passed: Collection[str]
     ) -> None:
         self._client, self._server, self._passed = client, server, passed
-        self._tools = Tools(host, session, name)
-        self._handlers: dict[str, Callable[[Json, Request], Awaitable[Reply]]] = {
+        self._tools = ToolRequests(host, session, name)
+        self._handlers: dict[str, Callable[[PlainMap, AskServer], Awaitable[Reply]]] = {
             "tools/call": self._tools.call,
             "tools/list": self._tools.list,
             **{method: partial(read, host, session, method) for kind, method in _READS.items() if kind not in passed},
         }
         #: Each unanswered `initialize`. Calls wait for it, since its reply names the server.
-        self._greetings: dict[str, anyio.Event] = {}
+        self._handshakes: dict[str, anyio.Event] = {}
         #: By the token that the server was given: the call, and the client's token.
-        self._reporting: dict[str, tuple[_Intercepted, object]] = {}
+        self._progress_tokens: dict[str, tuple[_Intercepted, object]] = {}
         # Unbounded, so that a server that has stopped reading cannot hide a cancellation, or the client's leaving.
         self._to_server, self._queued = anyio.create_memory_object_stream[JSONRPCMessage](math.inf)
         self._intercepted: set[_Intercepted] = set()
@@ -142,7 +143,7 @@ class _Relay:
                 logger.warning("dropped a %s that has no id", message.method)
             elif not self._cancel_intercepted(message):
                 if isinstance(message, JSONRPCRequest) and message.method == "initialize":
-                    self._greetings[str(message.id)] = anyio.Event()
+                    self._handshakes[str(message.id)] = anyio.Event()
                 self._to_server.send_nowait(message)
 
     async def _refuse_malformed(self, error: Exception) -> None:
@@ -173,7 +174,7 @@ class _Relay:
             message = item.message
             if isinstance(message, JSONRPCResponse | JSONRPCError) and str(message.id).startswith(self._id_prefix):
                 # A reply that nobody waits for is dropped: no hook has seen it.
-                self._reporting.pop(str(message.id), None)
+                self._progress_tokens.pop(str(message.id), None)
                 if waiter := self._waiting.pop(str(message.id), None):
                     waiter.send_nowait(message.error if isinstance(message, JSONRPCError) else message.result)
                 continue
@@ -182,12 +183,12 @@ class _Relay:
                 continue
             if isinstance(message, JSONRPCResponse):
                 self._tools.note_server_name(message.result)
-            if not isinstance(message, JSONRPCRequest) and (greeted := self._greetings.pop(str(message.id), None)):
-                greeted.set()
+            if not isinstance(message, JSONRPCRequest) and (handshake := self._handshakes.pop(str(message.id), None)):
+                handshake.set()
             await self._client.send(message)
         self._server_left = True
-        while self._greetings:
-            self._greetings.popitem()[1].set()
+        while self._handshakes:
+            self._handshakes.popitem()[1].set()
         while self._waiting:
             self._waiting.popitem()[1].send_nowait(_SERVER_GONE)
         listening.cancel()
@@ -208,9 +209,9 @@ class _Relay:
             message = JSONRPCNotification(jsonrpc="2.0", method=message.method, params=progress)
         await self._client.send(message)
 
-    def _progress(self, params: Json) -> Json | None:
+    def _progress(self, params: PlainMap) -> PlainMap | None:
         """MCP's progress only increases, and ends with its request. A retry starts again from nothing."""
-        intercepted, token = self._reporting.get(str(params["progressToken"]), (None, None))
+        intercepted, token = self._progress_tokens.get(str(params["progressToken"]), (None, None))
         done = params.get("progress")
         if intercepted is None or not isinstance(done, int | float) or not done > intercepted.progress:
             return None
@@ -229,8 +230,8 @@ class _Relay:
     async def _answer(self, intercepted: _Intercepted) -> None:
         request = intercepted.request
         with intercepted.scope:
-            for greeted in list(self._greetings.values()):
-                await greeted.wait()
+            for handshake in list(self._handshakes.values()):
+                await handshake.wait()
             try:
                 reply = await self._handlers[request.method](request.params or {}, partial(self._ask, intercepted))
             except Exception as error:
@@ -239,16 +240,18 @@ class _Relay:
             if isinstance(reply, ErrorData):
                 await self._client.send(JSONRPCError(jsonrpc="2.0", id=request.id, error=reply))
             else:
-                await self._client.send(JSONRPCResponse(jsonrpc="2.0", id=request.id, result=_typed(reply, request)))
+                await self._client.send(
+                    JSONRPCResponse(jsonrpc="2.0", id=request.id, result=_with_result_type(reply, request))
+                )
         self._intercepted.discard(intercepted)
 
-    async def _ask(self, intercepted: _Intercepted, method: str, params: Json) -> Reply:
+    async def _ask(self, intercepted: _Intercepted, method: str, params: PlainMap) -> Reply:
         if self._server_left:
             return _SERVER_GONE
         own_id = f"{self._id_prefix}{next(self._numbers)}"
         match params:
             case {"_meta": {"progressToken": int() | float() | str() as token} as meta}:
-                self._reporting[own_id] = intercepted, token
+                self._progress_tokens[own_id] = intercepted, token
                 params = {**params, "_meta": {**meta, "progressToken": own_id}}
         waiter, replies = anyio.create_memory_object_stream[Reply](1)
         with waiter, replies:
@@ -257,13 +260,13 @@ class _Relay:
             try:
                 return await replies.receive()
             finally:
-                self._reporting.pop(own_id, None)
+                self._progress_tokens.pop(own_id, None)
                 if self._waiting.pop(own_id, None):  # cancelled by the client, or by a hook that answered first
-                    told = {**intercepted.cancellation, "requestId": own_id}
-                    self._to_server.send_nowait(JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params=told))
+                    details = {**intercepted.cancellation, "requestId": own_id}
+                    self._to_server.send_nowait(JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params=details))
 
 
-def _typed(result: Json, request: JSONRPCRequest) -> Json:
+def _with_result_type(result: PlainMap, request: JSONRPCRequest) -> PlainMap:
     """The revisions that name themselves in each request also require a `resultType`, which a hook's answer lacks."""
     match request.params:
         case {"_meta": {types.PROTOCOL_VERSION_META_KEY: _}}:

@@ -7,24 +7,25 @@ from mcp import types
 from mcp.types import ErrorData
 
 from hookfold.host import Host, tool_arguments, tool_event
+from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.host.adapters.mcp import results
-from hookfold.host.adapters.mcp.results import Json, Reply
-from hookfold.host.adapters.mcp.tools import InputNeeded, Request, finished, miscased
+from hookfold.host.adapters.mcp.results import Reply
+from hookfold.host.adapters.mcp.tools import AskServer, InputNeeded, final_reply, miscased_error
 
 #: The parameters that hooks see, and the list that the result must have.
 _METHODS = {"resources/read": (("uri",), "contents"), "prompts/get": (("name", "arguments"), "messages")}
 
 
-async def read(host: Host, session: str, method: str, params: Json, request: Request) -> Reply:
+async def read(host: Host, session: str, method: str, params: PlainMap, request: AskServer) -> Reply:
     names, listed = _METHODS[method]
-    if (objection := miscased(params, names)) is not None:
+    if (objection := miscased_error(params, names)) is not None:
         return objection
     replies: list[Reply] = []
 
-    async def run(e: Json) -> Json:
+    async def run(e: PlainMap) -> PlainMap:
         sent = {name: field for name, field in params.items() if name not in names}
         sent |= {name: field for name, field in msgspec.to_builtins(tool_arguments(e)).items() if name in names}
-        replies.append(reply := finished(await request(method, sent)))
+        replies.append(reply := final_reply(await request(method, sent)))
         return _for_hooks(reply)
 
     arguments = {name: params[name] for name in names if name in params}
@@ -45,7 +46,7 @@ async def read(host: Host, session: str, method: str, params: Json, request: Req
     return results.stamped(value, last if isinstance(last, dict) else {})
 
 
-def _for_hooks(reply: Reply) -> Json:
+def _for_hooks(reply: Reply) -> PlainMap:
     if isinstance(reply, ErrorData):
         return results.for_hooks(reply)
     return {"result": results.readable(results.unstamped(reply))}

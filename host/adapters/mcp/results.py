@@ -17,11 +17,11 @@ from mcp import types
 from mcp.types import SERVER_INFO_META_KEY, CallToolResult, ErrorData
 from referencing import Registry
 
+from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.protocol.data import same
 
-Json = dict[str, Any]
 #: What the server answered to one call.
-Reply = Json | ErrorData
+Reply = PlainMap | ErrorData
 
 _STRUCTURED = "structuredContent"
 _PAYLOAD = ("content", _STRUCTURED)
@@ -30,15 +30,15 @@ _NOT_JSON = object()
 _MISFIT = "A hook supplied or changed this result, and it does not fit the tool's output schema."
 
 
-def for_hooks(reply: Reply) -> Json:
+def for_hooks(reply: Reply) -> PlainMap:
     if isinstance(reply, ErrorData):
-        told = reply.message if reply.data in (None, "") else {"message": reply.message, "data": reply.data}
-        return {"result": told, "is_error": True}
+        details = reply.message if reply.data in (None, "") else {"message": reply.message, "data": reply.data}
+        return {"result": details, "is_error": True}
     shown = {"result": _value(reply), **({"is_error": True} if reply.get("isError") else {})}
     return shown | ({"extra": extra} if (extra := _extra(reply)) else {})
 
 
-def is_untouched(result: Json, shown: Json) -> bool:
+def is_untouched(result: PlainMap, shown: PlainMap) -> bool:
     return (
         same(result["result"], shown["result"])
         and bool(result.get("is_error")) == ("is_error" in shown)
@@ -46,7 +46,7 @@ def is_untouched(result: Json, shown: Json) -> bool:
     )
 
 
-def unstamped(reply: Json) -> Json:
+def unstamped(reply: PlainMap) -> PlainMap:
     """Without what the protocol puts on every result, which says nothing of the call."""
     rest = {name: field for name, field in reply.items() if name != "resultType"}
     if isinstance(rest.get("_meta"), dict):
@@ -55,7 +55,7 @@ def unstamped(reply: Json) -> Json:
     return rest
 
 
-def stamped(answer: Json, reply: Json) -> Json:
+def stamped(answer: PlainMap, reply: PlainMap) -> PlainMap:
     match reply, answer.get("_meta", {}):
         case {"_meta": {types.SERVER_INFO_META_KEY: info}}, dict(meta):
             answer = {**answer, "_meta": {**meta, SERVER_INFO_META_KEY: info}}
@@ -76,7 +76,7 @@ def readable(value: Any) -> Any:
     return value
 
 
-def tool_error(text: str) -> Json:
+def tool_error(text: str) -> PlainMap:
     return {"content": [_text_block(text)], "isError": True}
 
 
@@ -89,7 +89,7 @@ def with_context(reply: Reply, context: Iterable[str]) -> Reply:
     return {**reply, "content": [*(reply.get("content") or ()), *notes]}
 
 
-def rebuilt(result: Json, reply: Reply | None, output_schema: Json | None) -> Json:
+def rebuilt(result: PlainMap, reply: Reply | None, output_schema: PlainMap | None) -> PlainMap:
     """The MCP result for what a hook changed, or made up. `reply` is the server's last, if it was called."""
     original = reply if isinstance(reply, dict) else {}
     value = msgspec.to_builtins(result["result"])  # bytes become base64
@@ -114,7 +114,7 @@ def rebuilt(result: Json, reply: Reply | None, output_schema: Json | None) -> Js
     return answer
 
 
-def _value(reply: Json) -> Any:
+def _value(reply: PlainMap) -> Any:
     block, structured = _only_text_block(reply), reply.get(_STRUCTURED)
     if block is not None:
         if structured is None or structured == {"result": block["text"]}:
@@ -125,7 +125,7 @@ def _value(reply: Json) -> Any:
     return readable({name: reply[name] for name in _PAYLOAD if name in reply})
 
 
-def _extra(reply: Json) -> Json:
+def _extra(reply: PlainMap) -> PlainMap:
     """What `_value` leaves out."""
     extra = {name: field for name, field in unstamped(reply).items() if name not in (*_PAYLOAD, "isError")}
     block = _only_text_block(reply) or {}
@@ -136,12 +136,12 @@ def _extra(reply: Json) -> Json:
     return extra
 
 
-def _beside_the_text(extra: Json, original: Json) -> Json:
+def _beside_the_text(extra: PlainMap, original: PlainMap) -> PlainMap:
     match extra.get("content"), _only_text_block(original):
         case [dict(fields)], _:
             return fields
         case _, {"annotations": dict(annotations)}:  # or text that is for the user alone would reach the model
-            kept: Json = {}
+            kept: PlainMap = {}
             if isinstance(audience := annotations.get("audience"), list):
                 kept["audience"] = [role for role in audience if role in ("user", "assistant")]
             if isinstance(annotations.get("priority"), int | float):
@@ -150,7 +150,7 @@ def _beside_the_text(extra: Json, original: Json) -> Json:
     return {}
 
 
-def _structured_forms(value: Any, original: Json) -> list[Any]:
+def _structured_forms(value: Any, original: PlainMap) -> list[Any]:
     """Best first. The SDKs wrap what is not an object in `{"result": ...}`."""
     wrapped = {"result": value}
     if same(original.get(_STRUCTURED), {"result": _value(original)}):
@@ -159,7 +159,7 @@ def _structured_forms(value: Any, original: Json) -> list[Any]:
     return [value, wrapped] if parsed is _NOT_JSON else [value, parsed, wrapped, {"result": parsed}]
 
 
-def _fits(value: Any, schema: Json) -> bool:
+def _fits(value: Any, schema: PlainMap) -> bool:
     with suppress(Exception):  # the schema is the server's, and may be broken in any way
         # With an empty registry, a `$ref` is never fetched.
         return bool(validator_for(schema, Draft202012Validator)(schema, registry=Registry()).is_valid(value))
@@ -175,7 +175,7 @@ def _is_payload(value: Any) -> bool:
     return False
 
 
-def _only_text_block(reply: Json) -> Json | None:
+def _only_text_block(reply: PlainMap) -> PlainMap | None:
     match reply.get("content"):
         case [{"type": "text", "text": str()} as block]:
             return dict(block)
@@ -193,5 +193,5 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _text_block(text: str) -> Json:
+def _text_block(text: str) -> PlainMap:
     return {"type": "text", "text": text}

@@ -11,13 +11,14 @@ from mcp import types
 from mcp.types import ErrorData
 
 from hookfold.host import HookfoldError, Host, tool_arguments, tool_event
+from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.host.adapters.mcp import results
-from hookfold.host.adapters.mcp.results import Json, Reply
+from hookfold.host.adapters.mcp.results import Reply
 
 logger = logging.getLogger("hookfold")
 
 #: Sends the server one request, by its method and parameters.
-Request = Callable[[str, Json], Awaitable[Reply]]
+AskServer = Callable[[str, PlainMap], Awaitable[Reply]]
 
 _TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 _NO_TASKS = "hookfold does not run tools as tasks, since hooks would not see the result"
@@ -32,10 +33,10 @@ class InputNeeded(Exception):
         self.reply = reply
 
 
-class Tools:
+class ToolRequests:
     def __init__(self, host: Host, session: str, server_name: str | None) -> None:
         self._host, self._session, self._server_name = host, session, server_name
-        self._output_schemas: dict[str, Json | None] = {}
+        self._output_schemas: dict[str, PlainMap | None] = {}
         #: The tools that hooks left in the latest listing.
         self._shown: set[str] = set()
 
@@ -43,32 +44,32 @@ class Tools:
         self._output_schemas.clear()
         self._shown.clear()
 
-    def note_server_name(self, result: Json) -> None:
+    def note_server_name(self, result: PlainMap) -> None:
         match result:
             case {"serverInfo": {"name": str(name)}} | {"_meta": {types.SERVER_INFO_META_KEY: {"name": str(name)}}}:
                 self._server_name = self._server_name or name
 
-    async def call(self, params: Json, request: Request) -> Reply:
-        if (objection := _objection(params)) is not None:
+    async def call(self, params: PlainMap, request: AskServer) -> Reply:
+        if (objection := _call_error(params)) is not None:
             return objection
         name, params = params["name"], _without_tasks(params)
         replies: list[Reply] = []
 
-        async def run(e: Json) -> Json:
+        async def run(e: PlainMap) -> PlainMap:
             arguments = msgspec.to_builtins(tool_arguments(e))
             sent = {**params, "arguments": arguments} if arguments or params.get("arguments") else params
-            replies.append(reply := finished(await request("tools/call", sent)))
+            replies.append(reply := final_reply(await request("tools/call", sent)))
             return results.for_hooks(reply)
 
-        async def check(e: Json) -> Json:
+        async def check(e: PlainMap) -> PlainMap:
             if await self._is_hidden(name, params, request):
                 return {"decision": "deny", "reason": "a hook has hidden this tool"}
             return {"decision": "allow"}
 
         e = tool_event(name, params.get("arguments") or {}, tool_use_id=f"mcp-{uuid.uuid4().hex}")
-        told = {"tool_aliases": await self._aliases(name, params, request), "response_as_blocks": True}
+        details = {"tool_aliases": await self._aliases(name, params, request), "response_as_blocks": True}
         try:
-            settled = await self._host.call_tool(e, run=run, check=check, session=self._session, command_input=told)
+            settled = await self._host.call_tool(e, run=run, check=check, session=self._session, command_input=details)
         except InputNeeded as interruption:
             return interruption.reply
         except HookfoldError as error:
@@ -84,7 +85,7 @@ class Tools:
             answer = results.rebuilt(result, replies[-1] if replies else None, schema)
         return results.with_context(answer, result.get("context") or ())
 
-    async def _aliases(self, name: str, call: Json, request: Request) -> Sequence[str]:
+    async def _aliases(self, name: str, call: PlainMap, request: AskServer) -> Sequence[str]:
         """The tool's name in Claude Code."""
         if self._server_name is None and types.PROTOCOL_VERSION_META_KEY in (call.get("_meta") or {}):
             # In these revisions a client may call with no handshake.
@@ -93,7 +94,7 @@ class Tools:
             self._server_name = self._server_name or ""
         return [re.sub(r"[^\w-]", "_", f"mcp__{self._server_name}__{name}", flags=re.A)] if self._server_name else []
 
-    async def _is_hidden(self, name: str, call: Json, request: Request) -> bool:
+    async def _is_hidden(self, name: str, call: PlainMap, request: AskServer) -> bool:
         """A client may call a tool that it has not listed, and hooks may have changed their minds since it did."""
         if name in self._shown or not self._host.is_hooked("tool.list"):
             return False
@@ -101,14 +102,14 @@ class Tools:
         await self._listed({tool["name"]: tool for tool in page["tools"]} if page else {name: {}})
         return name not in self._shown
 
-    async def _listed(self, offered: dict[str, Json]) -> Any:
+    async def _listed(self, offered: dict[str, PlainMap]) -> Any:
         entries = [{"name": name, "description": tool.get("description") or ""} for name, tool in offered.items()]
         listed = await self._dispatch("tool.list", {}, {"value": entries})
         self._shown -= offered.keys()
         self._shown |= offered.keys() & {entry["name"] for entry in listed.get("value", ())}
         return listed
 
-    async def list(self, params: Json, request: Request) -> Reply:
+    async def list(self, params: PlainMap, request: AskServer) -> Reply:
         page = await self._page(params, request)
         if isinstance(page, ErrorData):
             return page
@@ -126,7 +127,7 @@ class Tools:
                 tools.append(await self._described({"name": entry["name"], "inputSchema": schema}, entry))
         return {**page, "tools": tools}
 
-    async def _described(self, tool: Json, entry: Json) -> Json:
+    async def _described(self, tool: PlainMap, entry: PlainMap) -> PlainMap:
         e = {"tool": entry["name"], "description": entry["description"]}
         if entry.get("provider") is not None:
             e["provider"] = entry["provider"]
@@ -138,15 +139,15 @@ class Tools:
                 tool = {**tool, "execution": {**tool["execution"], "taskSupport": "forbidden"}}
         return tool
 
-    async def _dispatch(self, event: str, e: Json, answer: Json | None = None) -> Any:
+    async def _dispatch(self, event: str, e: PlainMap, answer: PlainMap | None = None) -> Any:
         """With no `answer`, core echoes the description as it arrives, rewrites included."""
 
-        async def core(seen: Json) -> Json:
+        async def core(seen: PlainMap) -> PlainMap:
             return answer or {"description": seen["description"]}
 
         return (await self._host.dispatch(event, e, core, session=self._session)).result
 
-    async def _page(self, params: Json, request: Request) -> Reply:
+    async def _page(self, params: PlainMap, request: AskServer) -> Reply:
         page = await request("tools/list", params)
         if isinstance(page, ErrorData):
             return page
@@ -156,13 +157,13 @@ class Tools:
         self._output_schemas |= {tool["name"]: tool.get("outputSchema") for tool in tools}
         return page
 
-    async def _output_schema(self, name: str, call: Json, request: Request) -> Json | None:
+    async def _output_schema(self, name: str, call: PlainMap, request: AskServer) -> PlainMap | None:
         """A client may call first, and list afterwards to validate the result."""
         if name not in self._output_schemas:
             await self._page_with(name, call, request)
         return self._output_schemas.get(name)
 
-    async def _page_with(self, name: str, call: Json, request: Request) -> Json | None:
+    async def _page_with(self, name: str, call: PlainMap, request: AskServer) -> PlainMap | None:
         params = _own_params(call)
         for _ in range(_MAX_PAGES):
             page = await self._page(params, request)
@@ -176,7 +177,7 @@ class Tools:
         return None
 
 
-def _own_params(call: Json) -> Json:
+def _own_params(call: PlainMap) -> PlainMap:
     """For a request that the proxy makes in the course of a call."""
     meta = {key: field for key, field in (call.get("_meta") or {}).items() if key != "progressToken"}
     return {"_meta": meta} if meta else {}
@@ -186,16 +187,16 @@ def _is_tool(tool: object) -> bool:
     return isinstance(tool, dict) and isinstance(tool.get("name"), str)
 
 
-def _objection(params: Json) -> ErrorData | None:
+def _call_error(params: PlainMap) -> ErrorData | None:
     if params.get("task") is not None:
         return ErrorData(code=types.METHOD_NOT_FOUND, message=_NO_TASKS)
     has_maps = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
     if not isinstance(params.get("name"), str) or not has_maps:
         return ErrorData(code=types.INVALID_PARAMS, message="name must be a string, and arguments and _meta objects")
-    return miscased(params, ("name", "arguments", "task"))
+    return miscased_error(params, ("name", "arguments", "task"))
 
 
-def miscased(params: Json, names: Sequence[str]) -> ErrorData | None:
+def miscased_error(params: PlainMap, names: Sequence[str]) -> ErrorData | None:
     for name in params:
         # Some JSON decoders ignore case, and would run a `Name` that no guard has read.
         if name != name.casefold() and name.casefold() in names:
@@ -203,7 +204,7 @@ def miscased(params: Json, names: Sequence[str]) -> ErrorData | None:
     return None
 
 
-def _without_tasks(params: Json) -> Json:
+def _without_tasks(params: PlainMap) -> PlainMap:
     """Where tasks are an extension, the server may make one of any call whose client declares it."""
     match params:
         case {"_meta": {types.CLIENT_CAPABILITIES_META_KEY: {"extensions": dict(extensions)} as capabilities}}:
@@ -213,7 +214,7 @@ def _without_tasks(params: Json) -> Json:
     return params
 
 
-def finished(reply: Reply) -> Reply:
+def final_reply(reply: Reply) -> Reply:
     if isinstance(reply, ErrorData):
         if reply.code == types.URL_ELICITATION_REQUIRED:
             raise InputNeeded(reply)

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from hookfold.host.adapters.common.gateway import Gateway, async_gateway, expect_host
-from hookfold.host.adapters.common.turns import PromptDropped, Show, Turn
+from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
@@ -38,7 +38,7 @@ with needs_extra("pydantic-ai"):
     from hookfold.host.adapters.pydantic_ai.control import CONTROL
     from hookfold.host.adapters.pydantic_ai.model import TOKEN_COUNTS, HookedModel
     from hookfold.host.adapters.pydantic_ai.prompts import submit, submit_messages, text_in, unanswered
-    from hookfold.host.adapters.pydantic_ai.tools import Calls, tools_of, with_gate
+    from hookfold.host.adapters.pydantic_ai.tools import CapabilityCalls, tools_of, with_gate
 
 __all__ = ["Hookfold", "PromptDropped"]
 
@@ -56,7 +56,7 @@ class Hookfold(AbstractCapability[Any]):
     #: The models that a `turn.step` hook may switch to, by name.
     models: Mapping[str, Model] = field(default_factory=dict)
     #: Gets the text that a `turn.complete` hook wants shown under the answer.
-    show: Show | None = None
+    show: ShowText | None = None
 
     def __post_init__(self) -> None:
         expect_host(self.host)
@@ -178,11 +178,11 @@ class Hookfold(AbstractCapability[Any]):
         return async_gateway(self.host, CONTROL)
 
     @property
-    def _calls(self) -> Calls:
-        return Calls(self.host, self._gateway, self.check, self.ask, self._session)
+    def _calls(self) -> CapabilityCalls:
+        return CapabilityCalls(self.host, self._gateway, self.check, self.ask, self._session)
 
-    def _turn(self, ctx: RunContext[Any]) -> Turn:
-        return Turn(self._gateway, self._session(ctx))
+    def _turn(self, ctx: RunContext[Any]) -> TurnEvents:
+        return TurnEvents(self._gateway, self._session(ctx))
 
     def _session(self, ctx: RunContext[Any]) -> str | None:
         if callable(self.session):

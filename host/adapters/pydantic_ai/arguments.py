@@ -26,7 +26,7 @@ def _function_schema(tool: ToolsetTool[Any]) -> FunctionSchema | None:
     return schema if isinstance(schema, FunctionSchema) else None
 
 
-class Arguments:
+class ValidatedArguments:
     """Hooks see the validated arguments, defaults included, so that a guard judges what the tool will get."""
 
     def __init__(self, ctx: RunContext[Any], tool: ToolsetTool[Any], validated: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ from pydantic_core import to_json
 
 Chunk = dict[str, Any]
 #: A part's kind of chunk, and its `index`; or a negative number of ours, if its chunks have none.
-_Key = tuple[str, int]
+_PartKey = tuple[str, int]
 
 
 def _body(part: TextPart | ThinkingPart | ToolCallPart) -> str:
@@ -88,9 +88,9 @@ class Assembly:
     def __init__(self, originals: Originals, manager: ModelResponsePartsManager) -> None:
         self._originals, self._manager = originals.parts, manager
         #: In the manager's order, each with its place in the response.
-        self._places: dict[_Key, int] = {}
-        self._latest: _Key | None = None
-        self._latest_tool: _Key | None = None
+        self._places: dict[_PartKey, int] = {}
+        self._latest: _PartKey | None = None
+        self._latest_tool: _PartKey | None = None
         self._unindexed = count(-1, -1)
 
     def events(self, chunk: Chunk) -> Iterator[ModelResponseStreamEvent]:
@@ -121,7 +121,7 @@ class Assembly:
             part = type(part)("")  # by now the original may hold text that no hook has passed
         yield self._manager.handle_part(vendor_part_id=self._open(kind, index), part=part)
 
-    def _open(self, kind: str, index: int | None) -> _Key:
+    def _open(self, kind: str, index: int | None) -> _PartKey:
         if index is not None:
             key = kind, index
         elif kind != "tool" and self._latest is not None and self._latest[0] == kind:
@@ -147,7 +147,7 @@ class Assembly:
         )
         return [self._restored(key, built) for key, built in pairs]
 
-    def _restored(self, key: _Key, built: ModelResponsePart) -> ModelResponsePart:
+    def _restored(self, key: _PartKey, built: ModelResponsePart) -> ModelResponsePart:
         original = self._originals.get(key[1])
         if original is None or _heading(original)[0] != key[0]:
             return built

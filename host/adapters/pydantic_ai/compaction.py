@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pydantic_ai.messages import CompactionStartEvent, ModelMessage
 
-from hookfold.host.adapters.common.turns import Turn
+from hookfold.host.adapters.common.turns import TurnEvents
 from hookfold.host.adapters.pydantic_ai.values import as_plain
 
 
-async def offer_compaction(turn: Turn, messages: Sequence[ModelMessage], event: CompactionStartEvent) -> None:
+async def offer_compaction(turn: TurnEvents, messages: Sequence[ModelMessage], event: CompactionStartEvent) -> None:
     """The framework lets a listener cancel a compaction, but not change one, so only `skip` has an effect."""
     shown = [{"kind": message.kind, "parts": list(map(_shown, message.parts))} for message in messages]
     e = {"trigger": event.reason, "messages": shown, **({"instructions": event.focus} if event.focus else {})}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserContent, UserPromptPart
 
-from hookfold.host.adapters.common.turns import DROPPED, PromptDropped, Turn, seal
+from hookfold.host.adapters.common.turns import DROPPED, PromptDropped, TurnEvents, seal
 from hookfold.host.adapters.pydantic_ai.values import as_items, text_of
 
 Prompt = str | Sequence[UserContent]
@@ -34,7 +34,7 @@ def unanswered(messages: Sequence[ModelMessage]) -> UserPromptPart | None:
     return None
 
 
-async def submit(turn: Turn, prompt: Prompt) -> Prompt:
+async def submit(turn: TurnEvents, prompt: Prompt) -> Prompt:
     rewritten, context = await turn.submit(text_in(prompt))
     if rewritten is not None:
         attachments = [item for item in as_items(prompt) if text_of(item) is None]
@@ -42,7 +42,7 @@ async def submit(turn: Turn, prompt: Prompt) -> Prompt:
     return [*as_items(prompt), *context] if context else prompt
 
 
-async def submit_messages(turn: Turn, messages: list[ModelMessage], newest: UserPromptPart | None = None) -> None:
+async def submit_messages(turn: TurnEvents, messages: list[ModelMessage], newest: UserPromptPart | None = None) -> None:
     """In place, for the requests that no run has made. A web chat sends its whole history each time, as it was typed.
 
     Only `newest` raises if it is dropped, or one dropped message would end its conversation.

@@ -16,7 +16,7 @@ from hookfold.protocol.data import same
 FAILURES = (ModelRetry, ToolFailed, ToolFailedError, ToolRetryError, ValidationError)
 
 
-def _said(error: Exception) -> Any:
+def _error_text(error: Exception) -> Any:
     if isinstance(error, ToolRetryError):
         return error.tool_retry.content
     if isinstance(error, ToolFailedError):
@@ -35,7 +35,7 @@ def _reworded(error: Exception | None, text: str) -> Exception:
     return ModelRetry(text) if isinstance(error, ModelRetry | ValidationError) else ToolFailed(text)
 
 
-class Results:
+class ToolResults:
     """What the tool returned, each time that a hook ran it."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Results:
         self._files: Files = []
 
     def failure_for_hooks(self, error: Exception) -> dict[str, Any]:
-        self._failures.append((said := as_plain(_said(error), self._files), error))
+        self._failures.append((said := as_plain(_error_text(error), self._files), error))
         return {"result": said, "is_error": True}
 
     def for_hooks(self, returned: Any) -> dict[str, Any]:

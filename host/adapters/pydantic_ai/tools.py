@@ -13,9 +13,9 @@ from pydantic_ai.messages import RetryPromptPart, ToolCallPart
 from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from hookfold.host.adapters.common.gateway import Gateway, Json
-from hookfold.host.adapters.pydantic_ai.arguments import Arguments, InvalidRewrite
-from hookfold.host.adapters.pydantic_ai.results import FAILURES, Results
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
+from hookfold.host.adapters.pydantic_ai.arguments import InvalidRewrite, ValidatedArguments
+from hookfold.host.adapters.pydantic_ai.results import FAILURES, ToolResults
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.core import Core
@@ -23,7 +23,9 @@ from hookfold.host.dispatch.request import Ask
 from hookfold.protocol.data import same
 
 #: By host, the tool and the arguments that its hooks let through in this task.
-_approved: ContextVar[Mapping[object, tuple[str, Json]]] = ContextVar("hookfold.approved", default=MappingProxyType({}))
+_approved: ContextVar[Mapping[object, tuple[str, PlainMap]]] = ContextVar(
+    "hookfold.approved", default=MappingProxyType({})
+)
 
 
 def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
@@ -31,7 +33,7 @@ def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
 
 
 @dataclass(frozen=True)
-class Calls:
+class CapabilityCalls:
     host: object
     gateway: Gateway
     check: Core | None
@@ -43,15 +45,15 @@ class Calls:
         ctx: RunContext[Any],
         name: str,
         tool: ToolsetTool[Any],
-        args: Json,
-        execute: Callable[[Json], Awaitable[Any]],
+        args: PlainMap,
+        execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
-        arguments, results = Arguments(ctx, tool, args), Results()
+        arguments, results = ValidatedArguments(ctx, tool, args), ToolResults()
 
-        async def run(e: Json) -> Json:
+        async def run(e: PlainMap) -> PlainMap:
             try:
                 validated = await arguments.for_tool(passed := tool_arguments(e))
-                shown = passed if same(passed, arguments.shown) else Arguments(ctx, tool, validated).shown
+                shown = passed if same(passed, arguments.shown) else ValidatedArguments(ctx, tool, validated).shown
                 token = _approved.set({**_approved.get(), self.host: (name, copy.deepcopy(shown))})
                 try:
                     return results.for_hooks(await execute(validated))
@@ -71,17 +73,19 @@ class Calls:
         """Judges a call that the application will run. Raises `CallDeferred` if it may."""
         shown = plainly(call.args_as_dict(), str)
 
-        def run(e: Json) -> Json:
+        def run(e: PlainMap) -> PlainMap:
             if same(tool_arguments(e), shown):
                 raise CallDeferred
             return {"deny": "a hook rewrote the arguments, and an external tool's call cannot be rewritten"}
 
         e = tool_event(call.tool_name, shown, tool_use_id=call.tool_call_id)
-        return _as_supplied(Results(), await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+        return _as_supplied(
+            ToolResults(), await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx))
+        )
 
     async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
         """Shows the `tool.call` hooks an answer that the tool path did not make. Nothing runs, so nobody is asked."""
-        results = Results()
+        results = ToolResults()
         if isinstance(supplied, RetryPromptPart):
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
         shown = results.failure_for_hooks(supplied) if isinstance(supplied, FAILURES) else results.for_hooks(supplied)
@@ -89,7 +93,7 @@ class Calls:
         return _as_supplied(results, await self.gateway.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
 
 
-def _as_supplied(results: Results, answer: Json) -> Any:
+def _as_supplied(results: ToolResults, answer: PlainMap) -> Any:
     """In the form that `DeferredToolResults.calls` takes."""
     try:
         result = results.for_agent(answer)
@@ -102,24 +106,24 @@ def _as_supplied(results: Results, answer: Json) -> Any:
 class Gate(WrapperToolset[Any]):
     """Beneath every capability, where the arguments are final."""
 
-    calls: Calls
+    calls: CapabilityCalls
 
-    async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
+    async def call_tool(self, name: str, tool_args: PlainMap, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         known = tools_of(ctx)
         approved_name, approved = _approved.get().get(self.calls.host, (name, None))
         shown_name = name if name in known else approved_name  # a wrapper above may have renamed the tool
         shown_tool = known.get(shown_name, tool)
 
-        async def execute(args: Json) -> Any:
+        async def execute(args: PlainMap) -> Any:
             return await self.wrapped.call_tool(name, args, ctx, tool)
 
-        arguments = Arguments(ctx, shown_tool, tool_args)
+        arguments = ValidatedArguments(ctx, shown_tool, tool_args)
         if shown_name == approved_name and same(arguments.shown, approved):
             return await execute(await arguments.for_tool(arguments.shown))
         return await self.calls.take(ctx, shown_name, shown_tool, tool_args, execute)
 
 
-def with_gate(toolset: AbstractToolset[Any], calls: Calls) -> AbstractToolset[Any]:
+def with_gate(toolset: AbstractToolset[Any], calls: CapabilityCalls) -> AbstractToolset[Any]:
     if not isinstance(toolset, WrapperToolset):
         return Gate(toolset, calls)
     outer = copy.copy(toolset)

@@ -19,7 +19,7 @@ _MISSING: Any = object()
 _LAZY_MODULES = ("builtins", "pydantic_core._pydantic_core")
 
 
-class _Items(list[Any]):
+class _ReadItems(list[Any]):
     """In place of an iterator, so that both the hooks and the tool can read it."""
 
     position = 0
@@ -48,10 +48,10 @@ def _fields(value: Any) -> dict[str, str] | None:
 
 def read_ahead(value: Any) -> Any:
     """The value with its lazy items read, or rewound. It is changed in place where it can be."""
-    if isinstance(value, _Items):
+    if isinstance(value, _ReadItems):
         value.position = 0
     elif isinstance(value, Iterator) and type(value).__module__ in _LAZY_MODULES:
-        value = _Items(value)
+        value = _ReadItems(value)
     if isinstance(value, dict | list | deque):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             if (read := read_ahead(item)) is not item:
@@ -82,7 +82,7 @@ def unhidden(value: Any, dumped: Any, files: Files) -> Any:
         pairs = ((key_text(as_plain(key, files)), item) for key, item in value.items())
         shown = {key: unhidden(item, known.get(key, _MISSING), files) for key, item in pairs}
     elif isinstance(value, list | tuple | set | frozenset | deque):
-        items = value[:] if isinstance(value, _Items) else value
+        items = value[:] if isinstance(value, _ReadItems) else value
         dumps = dumped if isinstance(dumped, list) and len(dumped) == len(items) else [_MISSING] * len(items)
         shown = [unhidden(item, dump, files) for item, dump in zip(items, dumps, strict=True)]
     elif dumped is _MISSING or isinstance(value, str | int | float | PurePath | Enum | AnyUrl):

@@ -18,8 +18,8 @@ PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR =
 CANCELLED = -32800
 _GRACE_SECONDS = 2.0
 
-Id = int | float | str | None
-Handler = Callable[[Id, str, Any], Awaitable[object]]
+RpcId = int | float | str | None
+RpcHandler = Callable[[RpcId, str, Any], Awaitable[object]]
 
 
 class RpcError(Exception):
@@ -30,36 +30,36 @@ class RpcError(Exception):
         self.error = {"code": code, "message": message, **({} if data is None else {"data": data})}
 
 
-class _Error(msgspec.Struct):
+class _RpcErrorObject(msgspec.Struct):
     code: int
     message: str
     data: Any = None
 
 
-class _Message(msgspec.Struct):
+class _RpcMessage(msgspec.Struct):
     jsonrpc: str
-    id: Id | msgspec.UnsetType = msgspec.UNSET
+    id: RpcId | msgspec.UnsetType = msgspec.UNSET
     method: str | None = None
     params: Any = None
     result: Any = msgspec.UNSET
-    error: _Error | None = None
+    error: _RpcErrorObject | None = None
 
 
-class _Asked:
+class _PendingRequest:
     """A request to the client. `context` is that of the task which waits for the answer."""
 
     def __init__(self) -> None:
         self.context, self.answered = contextvars.copy_context(), trio.Event()
-        self.response: _Message | None = None
+        self.response: _RpcMessage | None = None
 
 
-class Connection:
+class RpcPeer:
     def __init__(self) -> None:
         self._outgoing = bytearray()
         self._has_output = trio.Event()
         self._ids = itertools.count(1)
-        self._asked: dict[Id, _Asked] = {}
-        self._serving: dict[Id, trio.CancelScope] = {}
+        self._pending: dict[RpcId, _PendingRequest] = {}
+        self._serving: dict[RpcId, trio.CancelScope] = {}
 
     @property
     def backlog(self) -> int:
@@ -73,12 +73,12 @@ class Connection:
         self._send(method=method, params=params)
 
     async def ask(self, method: str, params: object) -> Any:
-        asked = self._asked[request := f"s{next(self._ids)}"] = _Asked()
+        asked = self._pending[request := f"s{next(self._ids)}"] = _PendingRequest()
         self._send(id=request, method=method, params=params)
         try:
             await asked.answered.wait()
         finally:
-            del self._asked[request]
+            del self._pending[request]
             if asked.response is None:
                 self.notify("cancel", {"id": request})
         assert asked.response is not None
@@ -86,7 +86,7 @@ class Connection:
             raise RpcError(error.code, error.message, error.data)
         return asked.response.result
 
-    async def serve(self, handle: Handler, max_line_bytes: int) -> None:
+    async def serve(self, handle: RpcHandler, max_line_bytes: int) -> None:
         """Until the client closes either pipe. Requests in flight then get a moment to end."""
         async with trio.open_nursery() as writing:
             writing.start_soon(self._write, writing.cancel_scope)
@@ -109,23 +109,25 @@ class Connection:
                 if head is None:
                     receive(bytes(pending + end))
                 elif "id" in (found := envelope(head, bytes(pending + end))) or not is_reported:
-                    self._give_up(found, INVALID_REQUEST, too_long)
+                    self._reject_unreadable(found, INVALID_REQUEST, too_long)
                 pending, head = bytearray(), None
             pending += rest
             if head is None and len(pending) > max_bytes:
                 head = bytes(pending[:END_BYTES])
                 if is_reported := not envelope(head):  # it may be no message, and never end
-                    self._give_up({}, INVALID_REQUEST, too_long)
+                    self._reject_unreadable({}, INVALID_REQUEST, too_long)
             if head is not None:
                 del pending[:-END_BYTES]
         if head is None:
             receive(bytes(pending))
 
-    def _give_up(self, found: dict[str, Any], code: int, message: str) -> None:
+    def _reject_unreadable(self, found: dict[str, Any], code: int, message: str) -> None:
         """Ends the request that an unreadable line makes, or answers."""
         named = found.get("id")
-        if "method" not in found and named in self._asked:
-            self._answer(_Message("2.0", named, error=_Error(code, f"the response is malformed: {message}")))
+        if "method" not in found and named in self._pending:
+            self._answer(
+                _RpcMessage("2.0", named, error=_RpcErrorObject(code, f"the response is malformed: {message}"))
+            )
         self._refuse(named if "method" in found and named not in self._serving else None, code, message)
 
     async def _write(self, scope: trio.CancelScope) -> None:
@@ -141,24 +143,26 @@ class Connection:
     def _refuse(self, request: object, code: int, message: str) -> None:
         self._send(id=request, error=RpcError(code, message).error)
 
-    def _receive(self, line: bytes, handle: Handler, requests: trio.Nursery) -> None:
+    def _receive(self, line: bytes, handle: RpcHandler, requests: trio.Nursery) -> None:
         if not line.strip():
             return
         try:
             parsed = msgspec.json.decode(mended_json(line := line.removeprefix(codecs.BOM_UTF8)))
         except (ValueError, RecursionError) as error:
-            return self._give_up(envelope(line, line), PARSE_ERROR, str(error))
+            return self._reject_unreadable(envelope(line, line), PARSE_ERROR, str(error))
         try:
-            message = msgspec.convert(parsed, _Message)
+            message = msgspec.convert(parsed, _RpcMessage)
             if message.jsonrpc != "2.0" or (
                 message.method is None and message.result is msgspec.UNSET and not message.error
             ):
                 raise ValueError('it needs "jsonrpc": "2.0", and a method, a result or an error')
         except ValueError as error:
             named = parsed.get("id") if isinstance(parsed, dict) else None
-            if isinstance(named, str) and named in self._asked and "method" not in parsed:
+            if isinstance(named, str) and named in self._pending and "method" not in parsed:
                 self._answer(
-                    _Message("2.0", named, error=_Error(INVALID_REQUEST, f"the response is malformed: {error}"))
+                    _RpcMessage(
+                        "2.0", named, error=_RpcErrorObject(INVALID_REQUEST, f"the response is malformed: {error}")
+                    )
                 )
             return self._refuse(
                 named if isinstance(named, int | str) else None,
@@ -179,16 +183,16 @@ class Connection:
             self._refuse(None, INVALID_REQUEST, f"the id {message.id!r} is in use")
         else:
             self._serving[message.id] = trio.CancelScope()
-            parent = self._asked.get(params["parent"]) if isinstance(params.get("parent"), str) else None
+            parent = self._pending.get(params["parent"]) if isinstance(params.get("parent"), str) else None
             context = parent.context.copy() if parent else contextvars.copy_context()
             context.run(requests.start_soon, self._respond, handle, message.id, message.method, message.params)
 
-    def _answer(self, response: _Message) -> None:
-        if response.id is not msgspec.UNSET and (asked := self._asked.get(response.id)):  # it may have been cancelled
+    def _answer(self, response: _RpcMessage) -> None:
+        if response.id is not msgspec.UNSET and (asked := self._pending.get(response.id)):  # it may have been cancelled
             asked.response = response
             asked.answered.set()
 
-    async def _respond(self, handle: Handler, request: Id, method: str, params: object) -> None:
+    async def _respond(self, handle: RpcHandler, request: RpcId, method: str, params: object) -> None:
         outcome: dict[str, object] = {"error": RpcError(CANCELLED, "the request was cancelled").error}
         try:
             with self._serving[request]:

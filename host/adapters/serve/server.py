@@ -12,9 +12,9 @@ from hookfold.host.adapters.serve.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
-    Connection,
-    Id,
     RpcError,
+    RpcId,
+    RpcPeer,
 )
 from hookfold.host.base.errors import HookFailed, InvalidEvent, NotAnAnswer
 from hookfold.host.base.values import Settled
@@ -32,10 +32,10 @@ _CODES: dict[type, int] = {InvalidEvent: INVALID_PARAMS, HookFailed: -32001}
 _MAX_CENSUS_BACKLOG = 8 * MB
 
 #: The client's request that the running task is serving. A timer's call has none.
-_request: contextvars.ContextVar[Id] = contextvars.ContextVar("hookfold.request", default=None)
+_request: contextvars.ContextVar[RpcId] = contextvars.ContextVar("hookfold.request", default=None)
 
 
-class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class _CommonParams(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     input: dict[str, Any] = {}
     session: str | None = None
     cwd: str | None = None
@@ -47,17 +47,17 @@ class _Call(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         return {"session": self.session, "origin": self.origin, "cwd": self.cwd}
 
 
-class _Dispatch(_Call):
+class _EventParams(_CommonParams):
     event: str
 
 
-class _CallTool(_Call):
+class _ToolParams(_CommonParams):
     check: bool = False
     ask: bool = False
     command_input: dict[str, Any] = {}
 
 
-class _Chunks(msgspec.Struct, forbid_unknown_fields=True):
+class _PullResult(msgspec.Struct, forbid_unknown_fields=True):
     chunks: list[Any] = []
     done: bool = False
 
@@ -69,19 +69,19 @@ def _read(value: object, kind: type[T], what: str = "params") -> T:
         raise RpcError(INVALID_PARAMS, f"{what}: {error}") from None
 
 
-def _outcome(ended: Settled | Stream, call: _Call) -> dict[str, object]:
+def _outcome(ended: Settled | Stream, call: _CommonParams) -> dict[str, object]:
     left_out = () if call.contents else ("received", "returned")
     trace = [{name: entry[name] for name in entry.keys() if name not in left_out} for entry in ended.trace]  # noqa: SIM118
     return {"result": ended.result, "trace": trace, "dispatch": ended.id}
 
 
-class _Server:
+class _RpcServer:
     host: Host
 
     def __init__(self, checks: bool) -> None:
         #: Once the client has offered to check or to prompt, it does so for plugins' own tool calls too.
-        self._checks, self._asks = checks, False
-        self.connection = Connection()
+        self._client_checks, self._client_asks = checks, False
+        self.connection = RpcPeer()
         self._streams = itertools.count(1)
 
     async def core(self, event: str, e: dict[str, Any]) -> Any:
@@ -92,10 +92,10 @@ class _Server:
         return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e, "api": True})
 
     async def check(self, e: dict[str, Any]) -> Any:
-        return await self.served("tool.check", e) if self._checks else {"decision": "allow"}
+        return await self.served("tool.check", e) if self._client_checks else {"decision": "allow"}
 
     async def ask(self, e: dict[str, Any], reason: str | None) -> Any:
-        if not self._asks:
+        if not self._client_asks:
             return False
         answer = await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason})
         return answer if isinstance(answer, str) else answer is True  # the tool path raises on text
@@ -105,7 +105,7 @@ class _Server:
         params = {**which, "event": event, "input": e}
         try:
             while True:
-                pulled = _read(await self.connection.ask("pull", params), _Chunks, "the result of pull")
+                pulled = _read(await self.connection.ask("pull", params), _PullResult, "the result of pull")
                 for chunk in pulled.chunks:
                     yield chunk
                 if pulled.done:
@@ -114,7 +114,7 @@ class _Server:
         finally:
             self.connection.notify("close", which)
 
-    async def handle(self, request: Id, method: str, params: object) -> object:
+    async def handle(self, request: RpcId, method: str, params: object) -> object:
         _request.set(request)
         methods = {
             "dispatch": self._dispatch,
@@ -135,14 +135,14 @@ class _Server:
             raise RpcError(_CODES.get(type(error), INTERNAL_ERROR), str(error)) from None
 
     async def _dispatch(self, params: object) -> object:
-        call = _read(params, _Dispatch)
+        call = _read(params, _EventParams)
         core = None if spec_of(call.event).command_event else functools.partial(self.core, call.event)
         return _outcome(await self.host.dispatch(call.event, call.input, core, **call.options()), call)
 
     async def _call_tool(self, params: object) -> object:
-        call = _read(params, _CallTool)
-        self._checks |= call.check
-        self._asks |= call.ask
+        call = _read(params, _ToolParams)
+        self._client_checks |= call.check
+        self._client_asks |= call.ask
         settled = await self.host.call_tool(
             call.input,
             run=functools.partial(self.core, "tool.call"),
@@ -154,7 +154,7 @@ class _Server:
         return _outcome(settled, call)
 
     async def _stream(self, params: object) -> object:
-        call = _read(params, _Dispatch)
+        call = _read(params, _EventParams)
         core = functools.partial(self._chunks, call.event)
         async with self.host.stream(call.event, call.input, core, **call.options()) as stream:
             async for chunk in stream:
@@ -170,7 +170,7 @@ class _Server:
 
 
 async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, Any]) -> None:
-    server = _Server(checks="tool.check" in served)
+    server = _RpcServer(checks="tool.check" in served)
     connection = server.connection
     early: list[dict[str, Any]] | None = []
 
