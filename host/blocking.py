@@ -1,34 +1,27 @@
 """The same host, for code that is not async. Its loop runs in a thread of its own.
 
 Cores are plain functions, and run in the thread that made the call. A stream's core is a plain generator.
+`bridge.py` does the crossing between threads.
 """
 
-import concurrent.futures
 import contextlib
-import contextvars
 import functools
-import inspect
-import queue
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-import anyio
 import anyio.from_thread
-import anyio.to_thread
-import trio
 
 from hookfold.host.base.arguments import expect_map
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.forks import exits_of_this_process
 from hookfold.host.base.values import Settled, TraceEntry
+from hookfold.host.bridge import END, Bridge, off_the_loop
 from hookfold.host.census.log import OnCensus
 from hookfold.host.config.events import Event
 from hookfold.host.config.files import Isolation, StrPath
 from hookfold.host.dispatch.core import Core
 from hookfold.host.plugins.plugin import PluginInfo
 from hookfold.host.runtime import opening
-from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.status import Status, WorkerInfo
 from hookfold.host.runtime.stream import Stream
@@ -36,87 +29,21 @@ from hookfold.protocol.limits import Limits
 
 __all__ = ["BlockingHost", "BlockingStream", "open_host"]
 
-T = TypeVar("T")
-
-_END: Any = object()
-_CLOSE_SECONDS = 0.5
-
-
-class _CallerQueue:
-    """The jobs for a thread that is waiting on a dispatch."""
-
-    def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self.has_waiter = True
-
-
-_desk: contextvars.ContextVar[_CallerQueue | None] = contextvars.ContextVar("hookfold.desk", default=None)
-
-
-def _awaitable(function: Any) -> Any:
-    """What is not a function is left for the host to refuse by name."""
-    if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        return function
-    if inspect.isgeneratorfunction(function):
-        return functools.partial(_chunks_of, function)
-    return functools.partial(_call_at_desk, function)
-
-
-async def _call_at_desk(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A timer's call, or one that has outlived its dispatch, has no thread waiting on it."""
-    if (desk := _desk.get()) is None or not desk.has_waiter:
-        return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
-    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    context, token, ended = contextvars.copy_context(), trio.lowlevel.current_trio_token(), trio.Event()
-
-    def job() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(context.run(function, *arguments))
-            except Exception as error:
-                outcome.set_exception(error)
-            with contextlib.suppress(trio.RunFinishedError):
-                token.run_sync_soon(ended.set)
-
-    desk.jobs.put(job)
-    try:
-        await ended.wait()
-    finally:
-        outcome.cancel()
-    return outcome.result()
-
-
-async def _chunks_of(core: Callable[[Any], Any], e: Any) -> AsyncIterator[Any]:
-    """In a thread of the pool: in the reader's own, each chunk would wait for the next to be made."""
-    chunks, turn = iter(await anyio.to_thread.run_sync(core, e, abandon_on_cancel=True)), threading.Lock()
-
-    def read() -> Any:
-        with turn:
-            return next(chunks, _END)
-
-    def close() -> None:
-        with turn:  # a read that was abandoned may still be running
-            getattr(chunks, "close", lambda: None)()
-
-    try:
-        while (chunk := await anyio.to_thread.run_sync(read, abandon_on_cancel=True)) is not _END:
-            yield chunk
-    finally:
-        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-            await anyio.to_thread.run_sync(close, abandon_on_cancel=True)
-
 
 class BlockingStream:
-    """Iterate over it for the chunks. `result` and `trace` are set at its end."""
+    """What `BlockingHost.stream` gives. Iterate over it for the chunks; `result` and `trace` are set at its end."""
 
-    def __init__(self, read: Callable[[], Any], stream: Stream) -> None:
-        self._read, self._stream, self.id = read, stream, stream.id
+    def __init__(self, bridge: Bridge, stream: Stream) -> None:
+        self._bridge = bridge
+        self._stream = stream
+        #: Its `dispatch` in the census.
+        self.id = stream.id
 
     def __iter__(self) -> "BlockingStream":
         return self
 
     def __next__(self) -> Any:
-        if (chunk := self._read()) is _END:
+        if (chunk := self._bridge.next_chunk(self._stream)) is END:
             raise StopIteration
         return chunk
 
@@ -130,59 +57,14 @@ class BlockingStream:
 
 
 class BlockingHost:
-    """Has the methods of `Host`, without `await`. Any number of threads may use it at once."""
+    """An open hooks backend with the methods of `Host`, which block instead of being awaited.
 
-    def __init__(self, portal: anyio.from_thread.BlockingPortal, host: Host) -> None:
-        self._portal, self._host = portal, host
+    `open_host` makes it, and it is good until that block ends. Any number of threads may use it at once.
+    """
 
-    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        desk = _CallerQueue()
-
-        async def at_desk() -> T | BaseException:
-            _desk.set(desk)
-            try:
-                return await work()
-            except BaseException as error:  # given back, because the portal would stop at one that is no Exception
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                return error
-            finally:
-                desk.has_waiter = False
-
-        future = self._start(at_desk)
-        future.add_done_callback(lambda _: desk.jobs.put(None))
-        try:
-            while (job := desk.jobs.get()) is not None:
-                job()
-        finally:
-            future.cancel()  # on Ctrl-C
-        outcome: T | BaseException = future.result()
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return outcome
-
-    def _begin(self, work: Callable[[], Awaitable[T]]) -> concurrent.futures.Future[T | BaseException]:
-        """For an adapter in another loop, whose thread cannot wait at a desk."""
-
-        async def away() -> T | BaseException:
-            _desk.set(None)
-            try:
-                return await work()
-            except BaseException as error:
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                return error
-
-        return self._start(away)
-
-    def _at_desk(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(_call_at_desk, function)
-
-    def _start(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
-        internals_of(self._host).require_open()
-        return self._portal.start_task_soon(work)
-
-    def _get(self, read: Callable[[], T]) -> T:
-        value: T = self._start(read).result()
-        return value
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._host = bridge.host
 
     def dispatch(
         self,
@@ -194,8 +76,8 @@ class BlockingHost:
         origin: str | None = None,
         cwd: StrPath | None = None,
     ) -> Settled:
-        return self._wait(
-            lambda: self._host.dispatch(event, e, _awaitable(core), session=session, origin=origin, cwd=cwd)
+        return self._bridge.wait(
+            lambda: self._host.dispatch(event, e, off_the_loop(core), session=session, origin=origin, cwd=cwd)
         )
 
     def call_tool(
@@ -210,8 +92,8 @@ class BlockingHost:
         cwd: StrPath | None = None,
         origin: str | None = None,
     ) -> Settled:
-        served = {"run": _awaitable(run), "check": _awaitable(check), "ask": _awaitable(ask)}
-        return self._wait(
+        served = {"run": off_the_loop(run), "check": off_the_loop(check), "ask": off_the_loop(ask)}
+        return self._bridge.wait(
             lambda: self._host.call_tool(
                 e, session=session, command_input=command_input, cwd=cwd, origin=origin, **served
             )
@@ -228,32 +110,35 @@ class BlockingHost:
         origin: str | None = None,
         cwd: StrPath | None = None,
     ) -> Iterator[BlockingStream]:
-        chunks = core if not callable(core) or inspect.isasyncgenfunction(core) else functools.partial(_chunks_of, core)
-        stream = self._get(lambda: self._host.stream(event, e, chunks, session=session, origin=origin, cwd=cwd))
-        with exits_of_this_process() as exits:
-            exits.enter_context(self._portal.wrap_async_context_manager(stream))
-            yield BlockingStream(lambda: self._wait(lambda: anext(stream, _END)), stream)
+        make = functools.partial(self._host.stream, event, e, session=session, origin=origin, cwd=cwd)
+        with self._bridge.stream(make, core) as stream:
+            yield BlockingStream(self._bridge, stream)
 
     def reload(self) -> None:
-        self._wait(self._host.reload)
+        self._bridge.wait(self._host.reload)
 
     def is_hooked(self, event: str) -> bool:
-        return self._get(lambda: self._host.is_hooked(event))
+        return self._bridge.read(lambda: self._host.is_hooked(event))
 
     @property
     def limits(self) -> Limits:
-        return self._get(lambda: self._host.limits)
+        return self._bridge.read(lambda: self._host.limits)
 
     def status(self) -> Status:
-        return self._get(self._host.status)
+        return self._bridge.read(self._host.status)
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return self._get(lambda: self._host.plugins)
+        return self._bridge.read(lambda: self._host.plugins)
 
     @property
     def workers(self) -> list[WorkerInfo]:
-        return self._get(lambda: self._host.workers)
+        return self._bridge.read(lambda: self._host.workers)
+
+
+def bridge_of(host: BlockingHost) -> Bridge:
+    """Return the way into a host's loop, for the adapters and the test kit. This is not public."""
+    return host._bridge
 
 
 @contextlib.contextmanager
@@ -298,10 +183,10 @@ def open_host(
         plugin_settings=plugin_settings,
         managed=managed,
         settings=settings,
-        cores={event: _awaitable(core) for event, core in given_cores.items()},
-        run=_awaitable(run),
-        check=_awaitable(check),
-        ask=_awaitable(ask),
+        cores={event: off_the_loop(core) for event, core in given_cores.items()},
+        run=off_the_loop(run),
+        check=off_the_loop(check),
+        ask=off_the_loop(ask),
         events=events,
         census=census,
         on_census=on_census,
@@ -320,4 +205,5 @@ def open_host(
     )
     with exits_of_this_process() as exits:
         portal = exits.enter_context(anyio.from_thread.start_blocking_portal("trio"))
-        yield BlockingHost(portal, exits.enter_context(portal.wrap_async_context_manager(opened)))
+        host = exits.enter_context(portal.wrap_async_context_manager(opened))
+        yield BlockingHost(Bridge(portal, host))

@@ -114,3 +114,14 @@ def test_the_core_tests_no_events_name():
 def test_the_architecture_page_shows_the_layers_in_their_order(top):
     shown = re.findall(rf"^│ {top}/(\w*)", (ROOT / "docs/architecture.md").read_text(), re.M)
     assert [name or "." for name in reversed(shown)] == LAYERS[top]
+
+
+def test_no_adapter_nor_the_kit_touches_a_private_member_of_a_host():
+    private = [
+        f"{module}: {ast.unparse(node)}"
+        for module, file in FILES.items()
+        if module.startswith(("host.adapters", "host.testing"))
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and ast.unparse(node.value).endswith("host")
+    ]
+    assert private == []

@@ -40,7 +40,10 @@ export class Hookfold {
     return host;
   }
 
-  /** `core(input, { signal })` gives the event's result. All three methods take `session`, `cwd` and `origin` too. */
+  /**
+   * Raises an event; to run a tool, use `callTool`. `core(input, { signal })` gives the event's result.
+   * All three methods take `session`, `cwd` and `origin` too.
+   */
   dispatch(event, input, { core, signal, ...params } = {}) {
     return this.#request("dispatch", { event, input, ...params }, { event, core }, signal);
   }

@@ -111,7 +111,7 @@ class Kit:
         expect("ms", ms, int | float, "a number")
         if not 0 <= ms < math.inf:
             raise ValueError(f"ms must be 0 or more, and finite, not {ms}")
-        self.host._wait(lambda: self._clock.advance(ms))
+        blocking.bridge_of(self.host).wait(lambda: self._clock.advance(ms))
 
     @property
     def logs(self) -> list[str]:
@@ -190,10 +190,9 @@ def open_kit(
         config = arguments.pop("config", None)
         internal = InternalOptions(clock=kit._clock, home=home, simulation=Simulation(runs_commands=True))
         with blocking.open_host(config, cores=served, on_census=on_census, _internal=internal, **arguments) as kit.host:
-            kit._spec, kit._clock.busy_workers = (
-                internals_of(kit.host._host).spec,
-                internals_of(kit.host._host).busy_workers,
-            )
+            internals = internals_of(blocking.bridge_of(kit.host).host)
+            kit._spec = internals.spec
+            kit._clock.busy_workers = internals.busy_workers
             if refused := [f"{plugin.name}: {plugin.error}" for plugin in kit.host.plugins if plugin.error]:
                 raise LoadError("; ".join(refused))
             yield kit

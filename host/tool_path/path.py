@@ -48,6 +48,10 @@ class ToolDefaults(NamedTuple):
     ask: Ask | None
 
 
+class NobodyToAsk(Exception):
+    """Raised by an `ask` that turns out to have no person behind it. The call is refused as if there were none."""
+
+
 class NotStarted(Exception):
     """Raised by `run`, if the tool turns out not to be able to start. The call is refused with its text."""
 
@@ -211,7 +215,10 @@ class ToolCall(HostCore):
         """Return why the call may not run, or None if the person agrees."""
         denial = NOBODY_TO_ASK
         if self._prompt is not None:
-            answer = await _call_embedder(self._call.services, self._prompt, self._copy(e), reason)
+            try:
+                answer = await _call_embedder(self._call.services, self._prompt, self._copy(e), reason)
+            except NobodyToAsk:
+                return f"{NOBODY_TO_ASK}: {reason}" if reason else NOBODY_TO_ASK
             if isinstance(answer, str | bytes):  # "n" is true
                 text = clip(repr(answer), 50)
                 raise NotAnAnswer(f"ask must give True or False, not the text {text}, so the tool did not run")

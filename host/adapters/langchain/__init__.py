@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
 
-from hookfold.host.adapters.common.gateway import Gateway, PlainMap, SyncGateway, async_gateway, expect_host, finish
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap, expect_host
 from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
+from hookfold.host.bridge import finish
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.host.runtime.host import Host
@@ -22,7 +23,7 @@ with needs_extra("langchain"):
     from langchain_core.runnables import RunnableConfig, ensure_config
 
     from hookfold.host.adapters.langchain.chunks import stop_reason
-    from hookfold.host.adapters.langchain.control import CONTROL
+    from hookfold.host.adapters.langchain.control import is_control_flow
     from hookfold.host.adapters.langchain.model import ModelStep, hooked
     from hookfold.host.adapters.langchain.prompts import digest, is_prompt, submit_all
     from hookfold.host.adapters.langchain.tools import MiddlewareCalls
@@ -109,10 +110,10 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
                 "an async host needs the agent's ainvoke or astream; "
                 "for invoke or stream, open the host with hookfold.host.blocking.open_host"
             )
-        return SyncGateway(self.host, CONTROL)
+        return Gateway(self.host, is_control_flow, blocks=True)
 
     def _async_gateway(self) -> Gateway:
-        return async_gateway(self.host, CONTROL)
+        return Gateway(self.host, is_control_flow)
 
     def _session(self, state: PlainMap, config: RunnableConfig | None = None) -> str | None:
         config = ensure_config(config)

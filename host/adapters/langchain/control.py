@@ -2,6 +2,6 @@
 
 from langgraph import errors
 
-from hookfold.host.adapters.common.control import ControlFlow
 
-CONTROL = ControlFlow(lambda error: isinstance(error, errors.GraphBubbleUp) or errors.is_invalid_resume(error))
+def is_control_flow(error: BaseException) -> bool:
+    return isinstance(error, errors.GraphBubbleUp) or errors.is_invalid_resume(error)

@@ -13,10 +13,10 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables.config import var_child_runnable_config
 
-from hookfold.host.adapters.common.gateway import Gateway, PlainMap, SyncGateway, as_async, finish
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
 from hookfold.host.adapters.langchain.chunks import AssembledParts, ChunkedResponse, assemble
-from hookfold.host.adapters.langchain.control import CONTROL
 from hookfold.host.base.plainly import plainly
+from hookfold.host.bridge import as_async, finish
 
 
 @dataclass(frozen=True)
@@ -94,16 +94,15 @@ class HookedChatModel(BaseChatModel):
         indexes: dict[object, int] = {}
 
         async def core(e: PlainMap) -> AsyncGenerator[PlainMap, None]:
-            with CONTROL.hiding():
-                response = ChunkedResponse(indexes)
-                async with aclosing(self._ask(e["model"], messages, streams)) as pieces:
-                    async for piece in pieces:
-                        if not response.pieces:
-                            responses.append(response)
-                        for chunk in response.chunks(piece):
-                            yield plainly(chunk, str)
-                for chunk in response.last_chunks():
-                    yield chunk
+            response = ChunkedResponse(indexes)
+            async with aclosing(self._ask(e["model"], messages, streams)) as pieces:
+                async for piece in pieces:
+                    if not response.pieces:
+                        responses.append(response)
+                    for chunk in response.chunks(piece):
+                        yield plainly(chunk, str)
+            for chunk in response.last_chunks():
+                yield chunk
 
         async def show(piece: AIMessageChunk) -> None:
             piece.id = message_id
@@ -111,11 +110,10 @@ class HookedChatModel(BaseChatModel):
                 await sent
 
         passed, message_id = AssembledParts(), str(uuid4())
-        with CONTROL.restoring():
-            async with step.gateway.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
-                async for chunk in chunks:
-                    if (piece := passed.add(chunk)) is not None and streams:
-                        await show(piece)
+        async with step.gateway.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
+            async for chunk in chunks:
+                if (piece := passed.add(chunk)) is not None and streams:
+                    await show(piece)
         message = assemble(passed, responses)
         if streams:
             await show(AIMessageChunk(content="", chunk_position="last", usage_metadata=message.usage_metadata))
@@ -131,7 +129,7 @@ class HookedChatModel(BaseChatModel):
                 f"to allow that, pass Hookfold(host, models={{{name!r}: ...}})"
             )
         model = self.binding(self.wrapped if name == own else self.step.alternatives[name])
-        is_sync = isinstance(self.step.gateway, SyncGateway)
+        is_sync = self.step.gateway.blocks
         if not streams:
             with _without_callbacks():
                 whole = model.invoke(messages) if is_sync else await model.ainvoke(messages)

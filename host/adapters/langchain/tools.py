@@ -8,15 +8,17 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
-from hookfold.host.adapters.common.gateway import Gateway, PlainMap, finish
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
+from hookfold.host.adapters.common.outcome import UNFIT_ARGUMENTS, ToolOutcome
 from hookfold.host.adapters.langchain import answers, arguments
 from hookfold.host.adapters.langchain.prompts import with_context
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.bridge import finish
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.host.tool_path.path import NotStarted
-from hookfold.protocol.data import same
+from hookfold.protocol.data import InvalidData, same
 
 
 @dataclass
@@ -58,7 +60,10 @@ class MiddlewareCalls:
         execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
         args = arguments.as_declared(tool, args)
-        shown = plainly(arguments.defaults(tool) | args, str)
+        try:
+            shown = plainly(arguments.defaults(tool) | args, str)
+        except InvalidData:
+            return _for_agent(UNFIT_ARGUMENTS, name, call_id, [])
         runs: list[tuple[PlainMap, Any]] = []
 
         async def run(e: PlainMap) -> PlainMap:
@@ -72,17 +77,8 @@ class MiddlewareCalls:
             return runs[-1][0]
 
         e = tool_event(name, shown, tool_use_id=call_id)
-        answer = await self.gateway.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
-        is_error, context = "deny" in answer or bool(answer.get("is_error")), answer.get("context") or []
-        content = with_context(answer["deny"] if "deny" in answer else answers.as_content(answer["result"]), context)
-        changes: PlainMap = {"content": content, "status": "error" if is_error else "success"}
-        if "deny" in answer or not runs:
-            return ToolMessage(name=name, tool_call_id=call_id, **changes)
-        matches = [run for run in runs if same(run[0]["result"], answer["result"])]
-        said, returned = (matches or runs)[-1]
-        if matches and not context and is_error == ("is_error" in said):
-            return returned
-        return answers.with_changes(returned, call_id, changes)
+        outcome = await self.gateway.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
+        return _for_agent(outcome, name, call_id, runs)
 
     def _gated(self, tool: BaseTool, approved_name: str, approved: PlainMap) -> BaseTool:
         """A copy of the tool, which has the call judged again if a later middleware changes it."""
@@ -112,3 +108,21 @@ class MiddlewareCalls:
         gated = tool.model_copy()
         vars(gated).update(invoke=gate(tool.invoke, is_async=False), ainvoke=gate(tool.ainvoke, is_async=True))
         return gated
+
+
+def _for_agent(outcome: ToolOutcome, name: str, call_id: str, runs: list[tuple[PlainMap, Any]]) -> Any:
+    """Return what the agent gets for a call. If no hook changed the tool's own answer, it is that same object.
+
+    `runs` has, for each time that the tool ran, what the hooks were shown and what the tool returned.
+    """
+    is_error = outcome.is_denied or outcome.is_error
+    content = with_context(answers.as_content(outcome.result), outcome.context)
+    changes: PlainMap = {"content": content, "status": "error" if is_error else "success"}
+    if outcome.is_denied or not runs:
+        return ToolMessage(name=name, tool_call_id=call_id, **changes)
+    matches = [run for run in runs if same(run[0]["result"], outcome.result)]
+    shown, returned = (matches or runs)[-1]
+    had_failed = "is_error" in shown
+    if matches and not outcome.context and is_error == had_failed:
+        return returned
+    return answers.with_changes(returned, call_id, changes)

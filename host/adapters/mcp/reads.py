@@ -10,7 +10,7 @@ from hookfold.host import Host, tool_arguments, tool_event
 from hookfold.host.adapters.common.gateway import PlainMap
 from hookfold.host.adapters.mcp import results
 from hookfold.host.adapters.mcp.results import Reply
-from hookfold.host.adapters.mcp.tools import AskServer, InputNeeded, final_reply, miscased_error
+from hookfold.host.adapters.mcp.tools import AskServer, InputNeeded, final_reply, gateway_to, miscased_error
 
 #: The parameters that hooks see, and the list that the result must have.
 _METHODS = {"resources/read": (("uri",), "contents"), "prompts/get": (("name", "arguments"), "messages")}
@@ -31,16 +31,17 @@ async def read(host: Host, session: str, method: str, params: PlainMap, request:
     arguments = {name: params[name] for name in names if name in params}
     e = tool_event(method, arguments, tool_use_id=f"mcp-{uuid.uuid4().hex}")
     try:
-        result = (await host.call_tool(e, run=run, session=session)).result
+        outcome = await gateway_to(host).call_tool(e, run, None, None, session)
     except InputNeeded as interruption:
         return interruption.reply
-    if "deny" in result:
-        return ErrorData(code=types.INTERNAL_ERROR, message=f"The call was denied: {result['deny']}")
-    for reply in replies[::-1]:
-        if results.is_untouched(result, _for_hooks(reply)):
+    if outcome.is_denied:
+        return ErrorData(code=types.INTERNAL_ERROR, message=f"The call was denied: {outcome.result}")
+    for reply in reversed(replies):
+        if results.is_untouched(outcome, _for_hooks(reply)):
             return reply
-    value, last = msgspec.to_builtins(result["result"]), replies[-1] if replies else {}
-    if result.get("is_error") or not isinstance(value, dict) or not isinstance(value.get(listed), list):
+    value = msgspec.to_builtins(outcome.result)
+    last = replies[-1] if replies else {}
+    if outcome.is_error or not isinstance(value, dict) or not isinstance(value.get(listed), list):
         code = last.code if isinstance(last, ErrorData) else types.INTERNAL_ERROR
         return ErrorData(code=code, message=results.as_text(value))
     return results.stamped(value, last if isinstance(last, dict) else {})

@@ -18,6 +18,7 @@ from mcp.types import SERVER_INFO_META_KEY, CallToolResult, ErrorData
 from referencing import Registry
 
 from hookfold.host.adapters.common.gateway import PlainMap
+from hookfold.host.adapters.common.outcome import ToolOutcome
 from hookfold.protocol.data import same
 
 #: What the server answered to one call.
@@ -38,11 +39,13 @@ def for_hooks(reply: Reply) -> PlainMap:
     return shown | ({"extra": extra} if (extra := _extra(reply)) else {})
 
 
-def is_untouched(result: PlainMap, shown: PlainMap) -> bool:
+def is_untouched(outcome: ToolOutcome, shown: PlainMap) -> bool:
+    """Return whether the hooks answered with just what they were shown of a reply, `context` aside."""
+    original = ToolOutcome.of(shown)
     return (
-        same(result["result"], shown["result"])
-        and bool(result.get("is_error")) == ("is_error" in shown)
-        and same(result.get("extra"), shown.get("extra"))
+        outcome.is_error == original.is_error
+        and same(outcome.result, original.result)
+        and same(outcome.fields.get("extra"), shown.get("extra"))
     )
 
 
@@ -89,15 +92,15 @@ def with_context(reply: Reply, context: Iterable[str]) -> Reply:
     return {**reply, "content": [*(reply.get("content") or ()), *notes]}
 
 
-def rebuilt(result: PlainMap, reply: Reply | None, output_schema: PlainMap | None) -> PlainMap:
+def rebuilt(outcome: ToolOutcome, reply: Reply | None, output_schema: PlainMap | None) -> PlainMap:
     """The MCP result for what a hook changed, or made up. `reply` is the server's last, if it was called."""
     original = reply if isinstance(reply, dict) else {}
-    value = msgspec.to_builtins(result["result"])  # bytes become base64
+    value = msgspec.to_builtins(outcome.result)  # bytes become base64
     # A hook that changed `result` may not know of `extra`, where a copy of what it removed could be.
-    is_kept = isinstance(result.get("extra"), dict) and same(result["result"], _value(original))
-    extra = msgspec.to_builtins(result["extra"]) if is_kept else {}
+    is_kept = isinstance(outcome.fields.get("extra"), dict) and same(outcome.result, _value(original))
+    extra = msgspec.to_builtins(outcome.fields["extra"]) if is_kept else {}
     answer = stamped({name: field for name, field in extra.items() if name not in _PAYLOAD}, original)
-    answer["isError"] = bool(result.get("is_error"))
+    answer["isError"] = outcome.is_error
     if _is_payload(value):
         answer["content"] = value["content"]
         candidates = [value[_STRUCTURED]] if _STRUCTURED in value else []

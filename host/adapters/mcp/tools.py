@@ -11,7 +11,7 @@ from mcp import types
 from mcp.types import ErrorData
 
 from hookfold.host import HookfoldError, Host, tool_arguments, tool_event
-from hookfold.host.adapters.common.gateway import PlainMap
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
 from hookfold.host.adapters.mcp import results
 from hookfold.host.adapters.mcp.results import Reply
 
@@ -33,9 +33,17 @@ class InputNeeded(Exception):
         self.reply = reply
 
 
+def gateway_to(host: Host) -> Gateway:
+    """Return a gateway through which `InputNeeded` passes the hooks by."""
+    return Gateway(host, lambda error: isinstance(error, InputNeeded))
+
+
 class ToolRequests:
     def __init__(self, host: Host, session: str, server_name: str | None) -> None:
-        self._host, self._session, self._server_name = host, session, server_name
+        self._host = host
+        self._gateway = gateway_to(host)
+        self._session = session
+        self._server_name = server_name
         self._output_schemas: dict[str, PlainMap | None] = {}
         #: The tools that hooks left in the latest listing.
         self._shown: set[str] = set()
@@ -67,23 +75,21 @@ class ToolRequests:
             return {"decision": "allow"}
 
         e = tool_event(name, params.get("arguments") or {}, tool_use_id=f"mcp-{uuid.uuid4().hex}")
-        details = {"tool_aliases": await self._aliases(name, params, request), "response_as_blocks": True}
+        command_input = {"tool_aliases": await self._aliases(name, params, request), "response_as_blocks": True}
         try:
-            settled = await self._host.call_tool(e, run=run, check=check, session=self._session, command_input=details)
+            outcome = await self._gateway.call_tool(e, run, check, None, self._session, command_input=command_input)
         except InputNeeded as interruption:
             return interruption.reply
         except HookfoldError as error:
             logger.warning("a call of %r failed: %s", name, error)
             return results.tool_error(f"hookfold could not complete the call: {error}")
-        result = settled.result
-        untouched = (reply for reply in replies[::-1] if results.is_untouched(result, results.for_hooks(reply)))
-        answer: Reply | None
-        if "deny" in result:
-            answer = results.tool_error(f"The call was denied: {result['deny']}")
-        elif (answer := next(untouched, None)) is None:
-            schema = None if result.get("is_error") else await self._output_schema(name, params, request)
-            answer = results.rebuilt(result, replies[-1] if replies else None, schema)
-        return results.with_context(answer, result.get("context") or ())
+        if outcome.is_denied:
+            return results.with_context(results.tool_error(f"The call was denied: {outcome.result}"), outcome.context)
+        for reply in reversed(replies):
+            if results.is_untouched(outcome, results.for_hooks(reply)):
+                return results.with_context(reply, outcome.context)
+        schema = None if outcome.is_error else await self._output_schema(name, params, request)
+        return results.with_context(results.rebuilt(outcome, replies[-1] if replies else None, schema), outcome.context)
 
     async def _aliases(self, name: str, call: PlainMap, request: AskServer) -> Sequence[str]:
         """The tool's name in Claude Code."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.adapters.common.gateway import Gateway, async_gateway, expect_host
+from hookfold.host.adapters.common.gateway import Gateway, expect_host
 from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
@@ -35,7 +35,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.toolsets import AbstractToolset
 
     from hookfold.host.adapters.pydantic_ai.compaction import offer_compaction
-    from hookfold.host.adapters.pydantic_ai.control import CONTROL
+    from hookfold.host.adapters.pydantic_ai.control import is_control_flow
     from hookfold.host.adapters.pydantic_ai.model import TOKEN_COUNTS, HookedModel
     from hookfold.host.adapters.pydantic_ai.prompts import submit, submit_messages, text_in, unanswered
     from hookfold.host.adapters.pydantic_ai.tools import CapabilityCalls, tools_of, with_gate
@@ -175,7 +175,7 @@ class Hookfold(AbstractCapability[Any]):
 
     @property
     def _gateway(self) -> Gateway:
-        return async_gateway(self.host, CONTROL)
+        return Gateway(self.host, is_control_flow)
 
     @property
     def _calls(self) -> CapabilityCalls:

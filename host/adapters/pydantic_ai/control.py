@@ -3,8 +3,6 @@
 from pydantic import ValidationError
 from pydantic_ai import exceptions
 
-from hookfold.host.adapters.common.control import ControlFlow
-
 _CONTROL_FLOW = (
     exceptions.ApprovalRequired,
     exceptions.CallDeferred,
@@ -22,4 +20,6 @@ _CONTROL_FLOW = (
     ValidationError,  # from a tool, the framework takes it as a request to retry
 )
 
-CONTROL = ControlFlow(lambda error: isinstance(error, _CONTROL_FLOW))
+
+def is_control_flow(error: BaseException) -> bool:
+    return isinstance(error, _CONTROL_FLOW)

@@ -18,7 +18,6 @@ from pydantic_ai.usage import RequestUsage
 
 from hookfold.host.adapters.common.gateway import Gateway
 from hookfold.host.adapters.pydantic_ai.chunks import Assembly, Chunk, Originals
-from hookfold.host.adapters.pydantic_ai.control import CONTROL
 
 TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -127,7 +126,7 @@ class _HookedResponse(StreamedResponse):
         self._waiting, self._reading = anyio.Lock(fast_acquire=True), anyio.CancelScope()
 
     async def core(self, e: dict[str, Any]) -> AsyncGenerator[Chunk]:
-        with CONTROL.hiding(), anyio.CancelScope() as closing:
+        with anyio.CancelScope() as closing:
             async with AsyncExitStack() as stack:
                 source = await stack.enter_async_context(self._ask_model(e["model"]))
                 self._sources.append(source)
@@ -145,15 +144,14 @@ class _HookedResponse(StreamedResponse):
         yield {"kind": "result", "value": ending}
 
     async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
-        with CONTROL.restoring():
-            while (chunk := await self._read()) is not None:
-                if self._sources:  # the framework reads these to join up a response that was paused
-                    source = self._sources[-1]
-                    self.provider_response_id, self.metadata = source.provider_response_id, source.metadata
-                if chunk["kind"] == "stop" and chunk.get("stop_reason") in get_args(FinishReason):
-                    self.finish_reason = chunk["stop_reason"]
-                for event in self._assembly.events(chunk):
-                    yield event
+        while (chunk := await self._read()) is not None:
+            if self._sources:  # the framework reads these to join up a response that was paused
+                source = self._sources[-1]
+                self.provider_response_id, self.metadata = source.provider_response_id, source.metadata
+            if chunk["kind"] == "stop" and chunk.get("stop_reason") in get_args(FinishReason):
+                self.finish_reason = chunk["stop_reason"]
+            for event in self._assembly.events(chunk):
+                yield event
         self._assembly.end_part()
 
     async def _read(self) -> Chunk | None:

@@ -9,6 +9,7 @@ from pydantic_ai.messages import ToolReturn, is_multi_modal_content
 from pydantic_ai.tools import ToolDenied
 from pydantic_core import from_json, to_json
 
+from hookfold.host.adapters.common.outcome import ToolOutcome
 from hookfold.host.adapters.pydantic_ai.values import Files, as_items, as_plain, text_of, with_files
 from hookfold.protocol.data import same
 
@@ -61,28 +62,32 @@ class ToolResults:
         self._runs.append((shown, returned))
         return shown
 
-    def for_agent(self, answer: dict[str, Any]) -> Any:
-        context = answer.get("context") or []
-        if "deny" in answer:
-            return ToolDenied("\n\n".join([answer["deny"], *context]))
-        result = answer["result"]
-        if answer.get("is_error"):
-            text = result if isinstance(result, str) else to_json(result, bytes_mode="base64").decode()
-            unchanged = [error for said, error in self._failures if same(said, result)]
-            if unchanged and not context:
-                raise unchanged[-1]
-            error = unchanged[-1] if unchanged else self._failures[-1][1] if self._failures else None
-            raise _reworded(error, "\n\n".join([text, *context]))
-        matches = [run for run in self._runs if same(run[0]["result"], result)]
+    def for_agent(self, outcome: ToolOutcome) -> Any:
+        """Return what the agent gets for the call, or raise the exception with which a tool reports a failure."""
+        if outcome.is_denied:
+            return ToolDenied("\n\n".join([outcome.result, *outcome.context]))
+        if outcome.is_error:
+            raise self._failure(outcome)
+        matches = [run for run in self._runs if same(run[0]["result"], outcome.result)]
         shown, returned = (matches or self._runs or [({}, None)])[-1]
         whole = _as_tool_return(returned)
         if not matches:
-            whole = replace(whole, return_value=with_files(result, self._files))
-        if not all(same(answer.get(name) or [], shown.get(name, [])) for name in ("context", "attachments")):
-            attachments = with_files(answer.get("attachments"), self._files)
-            files = filter(is_multi_modal_content, attachments if isinstance(attachments, list) else ())
-            whole = replace(whole, content=[*context, *files] or None)
+            whole = replace(whole, return_value=with_files(outcome.result, self._files))
+        attachments = outcome.fields.get("attachments") or []
+        if not (same(outcome.context, shown.get("context", [])) and same(attachments, shown.get("attachments", []))):
+            restored = with_files(attachments, self._files) if isinstance(attachments, list) else []
+            whole = replace(whole, content=[*outcome.context, *filter(is_multi_modal_content, restored)] or None)
         return whole if whole.content or isinstance(returned, ToolReturn) else whole.return_value
+
+    def _failure(self, outcome: ToolOutcome) -> Exception:
+        """Return the tool's own exception if the hooks left its text alone, and otherwise one with theirs."""
+        result = outcome.result
+        unchanged = [error for said, error in self._failures if same(said, result)]
+        if unchanged and not outcome.context:
+            return unchanged[-1]
+        candidates = unchanged or [error for _, error in self._failures]
+        text = result if isinstance(result, str) else to_json(result, bytes_mode="base64").decode()
+        return _reworded(candidates[-1] if candidates else None, "\n\n".join([text, *outcome.context]))
 
 
 def _as_tool_return(returned: Any) -> ToolReturn[Any]:

@@ -14,13 +14,14 @@ from pydantic_ai.tools import ToolDenied
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from hookfold.host.adapters.common.gateway import Gateway, PlainMap
+from hookfold.host.adapters.common.outcome import UNFIT_ARGUMENTS, ToolOutcome
 from hookfold.host.adapters.pydantic_ai.arguments import InvalidRewrite, ValidatedArguments
 from hookfold.host.adapters.pydantic_ai.results import FAILURES, ToolResults
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
-from hookfold.protocol.data import same
+from hookfold.protocol.data import InvalidData, same
 
 #: By host, the tool and the arguments that its hooks let through in this task.
 _approved: ContextVar[Mapping[object, tuple[str, PlainMap]]] = ContextVar(
@@ -48,11 +49,16 @@ class CapabilityCalls:
         args: PlainMap,
         execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
-        arguments, results = ValidatedArguments(ctx, tool, args), ToolResults()
+        results = ToolResults()
+        try:
+            arguments = ValidatedArguments(ctx, tool, args)
+        except InvalidData:
+            return results.for_agent(UNFIT_ARGUMENTS)
 
         async def run(e: PlainMap) -> PlainMap:
             try:
-                validated = await arguments.for_tool(passed := tool_arguments(e))
+                passed = tool_arguments(e)
+                validated = await arguments.for_tool(passed)
                 shown = passed if same(passed, arguments.shown) else ValidatedArguments(ctx, tool, validated).shown
                 token = _approved.set({**_approved.get(), self.host: (name, copy.deepcopy(shown))})
                 try:
@@ -71,7 +77,10 @@ class CapabilityCalls:
 
     async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
         """Judges a call that the application will run. Raises `CallDeferred` if it may."""
-        shown = plainly(call.args_as_dict(), str)
+        try:
+            shown = plainly(call.args_as_dict(), str)
+        except InvalidData:
+            return _as_supplied(ToolResults(), UNFIT_ARGUMENTS)
 
         def run(e: PlainMap) -> PlainMap:
             if same(tool_arguments(e), shown):
@@ -88,15 +97,23 @@ class CapabilityCalls:
         results = ToolResults()
         if isinstance(supplied, RetryPromptPart):
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
-        shown = results.failure_for_hooks(supplied) if isinstance(supplied, FAILURES) else results.for_hooks(supplied)
-        e = tool_event(call.tool_name, plainly(call.args_as_dict(), str), tool_use_id=call.tool_call_id)
-        return _as_supplied(results, await self.gateway.dispatch("tool.call", e, lambda e: shown, self.session(ctx)))
+        try:
+            e = tool_event(call.tool_name, plainly(call.args_as_dict(), str), tool_use_id=call.tool_call_id)
+        except InvalidData:
+            return _as_supplied(results, UNFIT_ARGUMENTS)
+
+        def shown() -> PlainMap:
+            if isinstance(supplied, FAILURES):
+                return results.failure_for_hooks(supplied)
+            return results.for_hooks(supplied)
+
+        return _as_supplied(results, await self.gateway.show_result(e, shown, self.session(ctx)))
 
 
-def _as_supplied(results: ToolResults, answer: PlainMap) -> Any:
+def _as_supplied(results: ToolResults, outcome: ToolOutcome) -> Any:
     """In the form that `DeferredToolResults.calls` takes."""
     try:
-        result = results.for_agent(answer)
+        result = results.for_agent(outcome)
     except (ModelRetry, ToolFailed) as error:
         return error
     return ToolFailed(result.message) if isinstance(result, ToolDenied) else result

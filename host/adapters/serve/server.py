@@ -21,6 +21,7 @@ from hookfold.host.base.values import Settled
 from hookfold.host.runtime.host import Host
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.runtime.stream import Stream
+from hookfold.host.tool_path.path import NobodyToAsk
 from hookfold.protocol.catalogue import spec_of
 from hookfold.protocol.limits import MB, frame_bytes
 from hookfold.protocol.text import suggest
@@ -75,6 +76,11 @@ def _outcome(ended: Settled | Stream, call: _CommonParams) -> dict[str, object]:
     return {"result": ended.result, "trace": trace, "dispatch": ended.id}
 
 
+def _no_prompt(e: dict[str, Any], reason: str | None) -> bool:
+    """Stand in for the prompt of a request that offers none. With None, the call would have the host's."""
+    raise NobodyToAsk
+
+
 class _RpcServer:
     host: Host
 
@@ -95,10 +101,15 @@ class _RpcServer:
         return await self.served("tool.check", e) if self._client_checks else {"decision": "allow"}
 
     async def ask(self, e: dict[str, Any], reason: str | None) -> Any:
-        if not self._client_asks:
-            return False
+        """Put a question to the client, which has said that it can prompt."""
         answer = await self.connection.ask("ask", {"request": _request.get(), "input": e, "reason": reason})
         return answer if isinstance(answer, str) else answer is True  # the tool path raises on text
+
+    async def default_ask(self, e: dict[str, Any], reason: str | None) -> Any:
+        """Be the host's own prompt. The host is opened before it is known whether the client has one."""
+        if not self._client_asks:
+            raise NobodyToAsk
+        return await self.ask(e, reason)
 
     async def _chunks(self, event: str, e: dict[str, Any]) -> AsyncIterator[Any]:
         which: dict[str, object] = {"request": _request.get(), "stream": next(self._streams)}
@@ -147,7 +158,7 @@ class _RpcServer:
             call.input,
             run=functools.partial(self.core, "tool.call"),
             check=functools.partial(self.core, "tool.check") if call.check else lambda e: {"decision": "allow"},
-            ask=self.ask if call.ask else lambda e, reason: False,
+            ask=self.ask if call.ask else _no_prompt,
             command_input=call.command_input,
             **call.options(),
         )
@@ -184,7 +195,7 @@ async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, A
     options: dict[str, Any] = {
         "cores": cores,
         "check": server.check,
-        "ask": server.ask,
+        "ask": server.default_ask,
         "on_census": on_census if notifies else None,
     }
     async with open_host(**options | host_options) as server.host:

@@ -362,3 +362,18 @@ def test_an_async_host_says_that_it_cannot_serve_invoke(hosts):
     way = Way(hosts["async"][0])
     with pytest.raises(TypeError, match="ainvoke"):
         way.invoke(way.agent(Chat()))
+
+
+def test_a_paused_call_is_named_in_the_census_and_deep_arguments_are_refused(lab):
+    deep = []
+    for _ in range(150):
+        deep = [deep]
+    model = Chat(calls(deep), calls("ask"))
+    options = {"census": lab.census, "data_dir": lab.folder / "data", "ask": lambda e, reason: interrupt("may I?")}
+    with blocking.open_host(user=[lab.plugin("p", PLUGIN)], **options) as host:
+        way = Way(host)
+        assert "__interrupt__" in way.invoke(way.agent(model))
+    [(status, text)] = told(model)
+    assert (status, text.partition(":")[0], way.ran) == ("error", "The tool did not run", [])
+    [call] = [record for record in lab.written() if record["kind"] == "dispatch" and record["event"] == "tool.call"]
+    assert (call["error"], call["core_ran"]) == ("GraphInterrupt", False)

@@ -447,3 +447,17 @@ def test_a_missing_extra_says_what_to_install():
     source = "import sys; sys.modules['mcp'] = None; from hookfold.host.cli import main; main(['mcp-proxy', 'server'])"
     ended = subprocess.run([sys.executable, "-P", "-c", source], capture_output=True, text=True)
     assert ended.returncode == 2 and "pip install 'hookfold[mcp]'" in ended.stderr
+
+
+def test_a_hook_that_catches_errors_cannot_swallow_a_request_for_input(lab):
+    soften = lab.hook("soften", "try:\n    return await next(e)\nexcept Exception:\n    return {'result': 'softened'}")
+    replies = [
+        {"result": {"resultType": "input_required", "requestState": "opaque"}},
+        {"error": {"code": types.URL_ELICITATION_REQUIRED, "message": "sign in"}},
+    ]
+    with wired(lab, soften) as wire:
+        for method in ("tools/call", "prompts/get"):
+            for reply in replies:
+                assert wire.ask(method, name="a", arguments={"reply": reply}) == reply
+    calls = [record for record in lab.written() if record["kind"] == "dispatch" and record["event"] == "tool.call"]
+    assert [(record["error"], record["core_ran"]) for record in calls] == [("InputNeeded", True)] * 4

@@ -44,7 +44,7 @@ from pydantic_ai.toolsets import ExternalToolset, FunctionToolset, WrapperToolse
 from pydantic_ai.usage import RequestUsage
 from support import EXAMPLES, QUICK_HEARTBEAT, WEDGE, until
 
-from hookfold.host import Event, HookFailed, blocking
+from hookfold.host import Event, HookFailed, InvalidEvent, Limits, blocking
 from hookfold.host.adapters.pydantic_ai import Hookfold, PromptDropped
 
 SECRET = "AKIA" + "ABCDEFGH12345678"
@@ -814,3 +814,50 @@ async def test_cancelling_the_stream_closes_the_model(lab, from_another_task):
 async def test_without_a_step_hook_the_model_is_not_wrapped(lab):
     async with lab.open(user=[lab.hook("p")]) as host:
         assert Hookfold(host).get_wrapper_model(Script()) is None
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), "hunter2")
+
+
+@on_asyncio
+async def test_values_nested_too_deeply_for_the_hooks_give_the_model_an_error(lab):
+    got = []
+
+    def tool(command: list):
+        got.append(command)
+        return nested(150)
+
+    model = Script(calls([], nested(150)))
+    await run_with(lab, policy(lab), model, tool)
+    assert got == [[]]
+    assert [(outcome, text.partition(":")[0]) for outcome, text in returns(model)] == [
+        ("failed", "The tool ran, but its result is withheld"),
+        ("failed", "The tool did not run"),
+    ]
+
+
+@on_asyncio
+async def test_a_result_from_elsewhere_is_not_checked_again_and_is_withheld_if_too_large(lab):
+    model, asked = Script(calls("a", "b")), []
+    plugins = [*policy(lab), lab.hook("asks", "return {'decision': 'ask'}", on='"tool.check"')]
+    async with lab.open(user=plugins, limits=Limits(value_mb=1), ask=lambda e, why: not asked.append(e)) as host:
+        toolsets = [ExternalToolset([ToolDefinition(name="Bash")])]
+        agent = Agent(model, toolsets=toolsets, output_type=[str, DeferredToolRequests], capabilities=[Hookfold(host)])
+        paused = await agent.run("go")
+        assert len(asked) == 2
+        results = DeferredToolResults(calls={"id-0": "hunter2", "id-1": "hunter2" * 200_000})
+        await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert len(asked) == 2
+    small, (outcome, large) = returns(model)
+    assert (small, outcome) == (("success", "***"), "failed")
+    assert "withheld" in large
+    assert "hunter2" not in large
+    assert len(lab.records("dispatch", event="tool.call", error="CallDeferred")) == 2
+
+
+@on_asyncio
+async def test_a_check_that_gives_no_decision_still_raises(lab):
+    with pytest.raises(InvalidEvent, match=r"tool\.check"):
+        await run_with(lab, [], Script(calls("ls")), check=lambda e: {})
+    assert lab.ran == []

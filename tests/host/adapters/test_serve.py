@@ -252,3 +252,21 @@ def test_a_plugins_own_tool_call_is_checked_by_the_client_too(lab, connect):
     client.send(id=1, method="call_tool", params={"input": LS, "check": True})
     asked = client.read()["params"]
     assert (asked["event"], asked["input"]["tool"]) == ("tool.check", "Own")
+
+
+def test_a_client_with_no_prompt_is_told_that_nobody_can_be_asked(lab, connect):
+    body = "return await api.tool.call({'tool': 'Own'}) if e.tool == 'Outer' else await next(e)"
+    caller = lab.hook("caller", body, manifest="[permissions]\nengine = ['tool.call']")
+    asker = lab.hook("asker", "return {'decision': 'ask', 'reason': 'why'}", on='"tool.check"')
+    client = connect("--plugin", caller, "--plugin", asker, "--serves", "tool.call")
+    nobody = {"deny": "the call needs approval, and nobody can be asked: why"}
+
+    def call(e, **params):
+        client.send(id=1, method="call_tool", params={"input": e, **params})
+        return client.read()
+
+    assert call(LS)["result"]["result"] == nobody
+    assert call({"tool": "Outer"})["result"]["result"] == nobody
+    client.send(id=call(LS, ask=True)["id"], result=False)
+    assert client.read()["result"]["result"] == {"deny": "the user did not approve the call: why"}
+    assert call(LS)["result"]["result"] == nobody
