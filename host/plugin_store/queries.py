@@ -6,8 +6,8 @@ import os
 from hookfold.host.base.errors import LoadError
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.plugin_store import changes, installs
-from hookfold.host.plugin_store import origin as origins
 from hookfold.host.plugin_store.errors import Rejected
+from hookfold.host.plugin_store.origin import PluginOrigin
 from hookfold.host.plugin_store.setup import Setup, state_of
 from hookfold.host.plugins.listed import unused_tables
 from hookfold.host.plugins.plugin import Plugin
@@ -19,7 +19,7 @@ def updatable(setup: Setup) -> list[Plugin]:
     return [plugin for plugin in own if installs.is_in_a_slot(plugin.listing.path) or plugin.setting("source")]
 
 
-def origin_to_update_from(plugin: Plugin) -> origins.Origin | None:
+def origin_to_update_from(plugin: Plugin) -> PluginOrigin | None:
     """Return where to fetch a plugin again, or None for a shipped one. Raises Rejected if it cannot be updated."""
     if plugin.listing.author != "user":
         raise Rejected("the managed file lists it")
