@@ -26,7 +26,7 @@ class Settings(msgspec.Struct, frozen=True):
 
     limits: TierLimits
     #: If this worker runs short of memory, the host will give each of its plugins a worker of its own.
-    can_be_parted: bool = False
+    can_be_split: bool = False
     #: Collect garbage around every step, so that a finalizer runs in a step of the plugin that made the garbage.
     sweeps: bool = False
     #: Plugins are told the time on the page, and not the system's.

@@ -10,10 +10,10 @@ from hookfold.protocol.verdict import FailureCause
 _HANDS_OFF = frozenset({"passed", "skipped", "kept", "expired", "rejected"})
 
 
-def hindrance(caller: str, hooked: EventSpec, spec: EventSpec, answer: Answer) -> str | None:
-    """`hooked` is the event that the calling hook is hearing; `spec` is its call's."""
+def hindrance(caller: str, hooked_spec: EventSpec, spec: EventSpec, answer: Answer) -> str | None:
+    """`hooked_spec` is the event that the calling hook is hearing; `spec` is its call's."""
     failure_cause = failure_cause_of(answer.value)
-    if failure_cause is FailureCause.FOREIGN_REENTRY and hooked.is_notice:
+    if failure_cause is FailureCause.FOREIGN_REENTRY and hooked_spec.is_notice:
         return None  # or a hook on a guard's notice that tried to get round that guard would break the notice too
     if failure_cause is FailureCause.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
         return f"api.{spec.name} failed through no fault of its own"

@@ -52,7 +52,7 @@ class Server:
     def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
         """Another plugin that hooks the call may be what keeps the earlier ones from ending."""
         with parent.chain.lease() as lease:
-            answer = Answer(None, ApiFailure(why), hindrance=_other_hearer(lease, link.plugin, message.method))
+            answer = Answer(None, ApiFailure(why), hindrance=_held_up_by_other(lease, link.plugin, message.method))
 
         async def refused() -> Answer:
             return answer
@@ -60,7 +60,7 @@ class Server:
         return refused
 
 
-def _other_hearer(lease: Lease, caller: LoadedPlugin, method: str) -> str | None:
+def _held_up_by_other(lease: Lease, caller: LoadedPlugin, method: str) -> str | None:
     chain = lease.chain
     links = lease.route(method).links if method in chain.events else []
     links = [*links, *(chain.providers[method].links if method in chain.providers else ())]
@@ -90,7 +90,7 @@ class _ApiCall:
         )
         self.plugin, self.method, self.timer, self.losses = plugin, message.method, message.timer, plugin.losses
         self.call, self.e, self.lease, self.cause = call, call.input, call.lease, cause
-        self.spec, self.hooked, self.cwd = spec_of(message.method), parent.spec, parent.request.cwd
+        self.spec, self.hooked_spec, self.cwd = spec_of(message.method), parent.spec, parent.request.cwd
         self.is_waiting = False
 
     async def perform(self) -> Answer:
@@ -112,10 +112,10 @@ class _ApiCall:
                 why = (
                     "it was waiting its turn"
                     if self.is_waiting
-                    else _other_hearer(self.lease, self.plugin, self.method)
+                    else _held_up_by_other(self.lease, self.plugin, self.method)
                 )
                 return Answer(None, TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms"), hindrance=why)
-        why = hindrance(self.plugin.name, self.hooked, self.spec, answer) or self._other_provider()
+        why = hindrance(self.plugin.name, self.hooked_spec, self.spec, answer) or self._other_provider()
         return Answer(answer.value, answer.error, answer.trace if answer.error else [], why)
 
     def _other_provider(self) -> str | None:
@@ -184,13 +184,13 @@ class _ApiCall:
         """Make the call as the chain has left it. Permissions are judged here, so that no rewrite escapes them."""
         try:
             if (provider := self.chain.providers.get(self.method)) is not None:
-                return (await self.server.submit(self._alone(provider, e), self.lease)).answer.result()
+                return (await self.server.submit(self._single_link_request(provider, e), self.lease)).answer.result()
             if not self.server.nouns.is_in_inventory(self.plugin, self.method, e) and self._may_be_disguised():
                 raise Refused("a hook rewrote the call into one that is not in the plugin's inventory")
             if self.spec.timer:
                 if self.plugin.losses == self.losses:  # or its function has gone with the process
                     repeats = self.spec.timer == "repeats"
-                    self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing)
+                    self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing_request)
                 return None
             return await self.server.nouns.perform(self.plugin, self.method, e, self._turn)
         except Refused as refused:
@@ -209,16 +209,16 @@ class _ApiCall:
     async def _turn(self, turns: anyio.CapacityLimiter) -> AsyncIterator[None]:
         self.is_waiting = True
         async with turns:
-            await self.chain.pool.worker_of(self.plugin).caught_up()  # with the answers to the calls before it
+            await self.chain.pool.worker_of(self.plugin).wait_for_backlog()  # with the answers to the calls before it
             self.is_waiting = False
             yield
 
-    def _alone(self, plan: SegmentPlan, e: object) -> Request:
+    def _single_link_request(self, plan: SegmentPlan, e: object) -> Request:
         """Return the request that runs a provider or a timer: one link, with nothing beneath."""
         return self._request(plan.spec.name, Value.of(e, plan.limits.value_bytes), plan=plan)
 
-    def _firing(self, plan: SegmentPlan) -> Request:
+    def _firing_request(self, plan: SegmentPlan) -> Request:
         """Return the request for one firing. It is no part of any priming during which the timer was set."""
-        request = self._alone(plan, {"timer": self.timer})
+        request = self._single_link_request(plan, {"timer": self.timer})
         cause = self.cause._replace(priming=None)
         return msgspec.structs.replace(request, cause=cause, id=self.services.new_dispatch_id())

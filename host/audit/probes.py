@@ -111,7 +111,7 @@ async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
         spawner.close()
         their_stderr.close()
         with report.makefile(errors="replace") as output:
-            return output.read() + " ".join(filter(None, (child.mishap, child.stderr)))
+            return output.read() + " ".join(filter(None, (child.template_failure, child.stderr)))
 
 
 def _probe_a_control(targets: str, limits: TierLimits) -> str:

@@ -14,7 +14,7 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol import messages
 
 #: A `next`, or else an `api` call's `EventSpec.pace`.
-Kind = Literal["next", "quick", "long", "wait"]
+CallKind = Literal["next", "quick", "long", "wait"]
 Work = Callable[[], Awaitable[Answer]]
 
 
@@ -26,7 +26,7 @@ class HostCall:
     scope: anyio.CancelScope | None = None
     is_cancelled = False
     #: Whether only the end of the whole dispatch can cancel it.
-    is_firm = False
+    outlives_hook = False
     feed: "Feed | None" = None
     #: The path of a `next`.
     path = ""
@@ -40,7 +40,7 @@ class HostCall:
     is_stale = False
     ended: anyio.Event | None = None
 
-    def __init__(self, kind: Kind, e: Value | None, work: Work | None = None) -> None:
+    def __init__(self, kind: CallKind, e: Value | None, work: Work | None = None) -> None:
         self.kind, self.input, self.work = kind, e, work
 
     async def outcome(self) -> Answer:
@@ -51,7 +51,7 @@ class HostCall:
         return self.answer
 
     def cancel(self) -> None:
-        if self.kind != "quick" and not self.is_firm:
+        if self.kind != "quick" and not self.outlives_hook:
             self.is_cancelled = True
             if self.scope is not None:
                 self.scope.cancel()

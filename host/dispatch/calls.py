@@ -44,14 +44,14 @@ class Calls:
     def call_next(self, message: messages.CallNext) -> None:
         segment = self._segment
         e, bypass = checks.call_next(segment, message)
-        self._take_id(message.call)
+        self._check_call_id(message.call)
         if segment.is_aborted:
             return
         if segment.replay_log.has_claimed(message.path):
             raise ProtocolError("it called next twice on one path")
         if (call := segment.replay_log.recall_next(message.path, e)) is None:
             call = HostCall("next", e)
-            call.is_firm = segment.plan.spec.is_always_stored
+            call.outlives_hook = segment.plan.spec.is_always_stored
             segment.dispatch.progress.has_passed_append |= segment.plan.tier == "append"
             call.feed = (
                 None
@@ -81,7 +81,7 @@ class Calls:
         segment.nexts[message.call] = call
         if segment.replay_log.has_room_for_next():
             segment.held[message.call] = e
-        self._await(message.call, call)
+        self._attach(message.call, call)
 
     def _send_chunk(self, call: HostCall, chunk: Value) -> None:
         if call.id:
@@ -92,7 +92,7 @@ class Calls:
     def call_api(self, message: messages.CallApi) -> None:
         segment = self._segment
         link, e = checks.call_api(segment, message)
-        self._take_id(message.call)
+        self._check_call_id(message.call)
         spec = segment.dispatch.chain.events.get(message.method)
         digest, is_read = hash(message.input), spec is None or not spec.side_effect
         site = CallSite(message.path, message.link, message.in_handler, message.method, digest if is_read else None)
@@ -110,7 +110,7 @@ class Calls:
             )
         if call.id:  # a replay has come to it twice
             self._start(call := HostCall("wait", None, call.outcome))
-        self._await(message.call, call)
+        self._attach(message.call, call)
 
     def _new_api_call(self, message: messages.CallApi, link: Link, e: Value) -> HostCall:
         segment = self._segment
@@ -127,7 +127,7 @@ class Calls:
         previous = self._last_quick.get(message.link)
         if is_timer := segment.plan.role == "timer":
             self.charge_timer(message.spent_ms)
-        if excess := _excess(link.plugin, call, held):
+        if excess := _why_over_budget(link.plugin, call, held):
             work = segment.api.refuse(dispatch, link, message, excess)
             call.input = Value(b"")
         else:
@@ -141,7 +141,7 @@ class Calls:
             if is_timer:
                 await budget.wait_to_compute()
                 self._charge_up_to(self._spent_ms + self._step_ms)  # in advance, or all that waited would go on at once
-            await segment.worker.caught_up()
+            await segment.worker.wait_for_backlog()
             return await work()
 
         call.work = in_turn
@@ -159,7 +159,7 @@ class Calls:
         self._charged_ms = ms
 
     def set_alarm(self, alarm: messages.Alarm) -> None:
-        self._take_id(alarm.call)
+        self._check_call_id(alarm.call)
         clock = self._segment.services.clock
 
         async def wake() -> Answer:
@@ -167,7 +167,7 @@ class Calls:
             return Answer(None)
 
         self._start(call := HostCall("wait", None, wake))
-        self._await(alarm.call, call)
+        self._attach(alarm.call, call)
 
     def cancel(self, cancel: messages.Cancel) -> None:
         if (call := self.awaited.pop(cancel.call, None)) is not None:
@@ -187,7 +187,7 @@ class Calls:
             self._segment.replay_log.is_complete = False
             call.feed.take()
 
-    def _take_id(self, call_id: int) -> None:
+    def _check_call_id(self, call_id: int) -> None:
         if call_id <= self._last_id:
             raise ProtocolError("it used a call's number twice")
         self._last_id = call_id
@@ -203,7 +203,7 @@ class Calls:
         if not (call.kind == "next" and segment.offer_inline(call)):
             segment.services.spawn(self._perform_in_child, call, context=segment.dispatch.context)
 
-    def _await(self, call_id: int, call: HostCall) -> None:
+    def _attach(self, call_id: int, call: HostCall) -> None:
         call.id = call_id
         self.awaited[call_id] = call
         for chunk in call.feed.chunks if call.feed else ():
@@ -259,7 +259,7 @@ class Calls:
         if call.id and not (segment.is_aborted and answer is None):
             self._reply(call)
         if call.site is not None:
-            segment.replay_log.weigh_api(call.site, call, segment.plan.links[call.site.link].plugin.budget)
+            segment.replay_log.trim_api_call(call.site, call, segment.plan.links[call.site.link].plugin.budget)
         elif answer is not None and answer.value is not None:
             segment.replay_log.next_bytes += len(answer.value.blob)
         if segment.has_left_worker or segment.is_aborted:
@@ -287,7 +287,7 @@ class Calls:
 
     def cancel_all(self) -> None:
         for call in self._running:
-            call.is_firm = False
+            call.outlives_hook = False
             call.cancel()
 
     def disown(self) -> None:
@@ -317,7 +317,7 @@ class Calls:
             del self._segment
 
 
-def _excess(plugin: LoadedPlugin, call: HostCall, held_bytes: int) -> str | None:
+def _why_over_budget(plugin: LoadedPlugin, call: HostCall, held_bytes: int) -> str | None:
     """Waiting would not help: the host holds a call from the moment that it is made."""
     budget, limits = plugin.budget, plugin.limits
     may_outlive = call.kind == "long"

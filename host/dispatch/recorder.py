@@ -145,20 +145,20 @@ class DispatchRecorder:
                 is_unjudged |= abandoned and spec.refusal is not None
                 record.failed_open = is_unjudged and plan.role == "hooks" and not settle.refused
                 notable.append((link, settle))
-            records.append(self._finished(record) if link.plugin.is_shadow else record)
+            records.append(self._as_shadow(record) if link.plugin.is_shadow else record)
         census.seq = seq
         census.write(records)
         if self._share is not None:
             self._share.charge()
         for link, settle in notable:
-            self._explain(plan, link, settle)
+            self._note_trouble(plan, link, settle)
 
-    def _finished(self, record: SettleRecord) -> SettleRecord:
+    def _as_shadow(self, record: SettleRecord) -> SettleRecord:
         """Of a shadow, which refuses nothing and lets nothing through."""
         record.shadow, record.refused, record.failed_open = True, False, False
         return record
 
-    def _explain(self, plan: SegmentPlan, link: Link, settle: Settle) -> None:
+    def _note_trouble(self, plan: SegmentPlan, link: Link, settle: Settle) -> None:
         name, spec = link.plugin.name, self._dispatch.spec
         if settle.failure == "re-entry" and settle.outcome != "caught":
             self.reentered(link)

@@ -29,7 +29,7 @@ MAX_BEHIND = 64
 _TEXT_FIELDS = {"text": "text", "thinking": "text", "input": "json"}
 
 
-class _Digest:
+class _StreamDigest:
     """What a stream said, however it was cut into chunks."""
 
     def __init__(self) -> None:
@@ -70,11 +70,11 @@ class _ShadowRecorder(DispatchRecorder):
         while self._held:
             super().settle(*self._held.pop(0))
 
-    def _finished(self, record: SettleRecord) -> SettleRecord:
+    def _as_shadow(self, record: SettleRecord) -> SettleRecord:
         record.would = self.would
         if self.refusal is not None:
             record.refusal = self._dispatch.services.census.reason(self.refusal)
-        return super()._finished(record)
+        return super()._as_shadow(record)
 
     def _write_dispatch(self) -> None:
         pass
@@ -93,8 +93,8 @@ class Shadow:
         self._real: Answer | None = None
         self._has_called = self._has_rewritten = self._is_behind = False
         self._chunks: deque[Value] = deque()
-        self._news, self._bytes = anyio.Event(), 0
-        self._heard, self._said = _Digest(), _Digest()
+        self._changed, self._bytes = anyio.Event(), 0
+        self._given_digest, self._produced_digest = _StreamDigest(), _StreamDigest()
 
     def is_admitted(self) -> bool:
         plugin = self._plugin
@@ -108,7 +108,7 @@ class Shadow:
         msg = f"{plugin.name} is in shadow, and too far behind on {dispatch.spec.name}, so it {what}"
         plugin.budget.census.note("warning", msg, plugin=plugin.name, tier=plugin.tier, dispatch=dispatch.id)
 
-    def _hold(self, size: int) -> None:
+    def _charge(self, size: int) -> None:
         self._bytes += size
         self._plugin.shadow_bytes += size
 
@@ -116,15 +116,15 @@ class Shadow:
         dispatch, self._sink = self._dispatch, sink
         self._lease = dispatch.chain.lease()  # it may outlast the real dispatch
         self._plugin.shadow_runs += 1
-        self._hold(len(self._e.blob))
+        self._charge(len(self._e.blob))
         dispatch.services.spawn(self._run, context=dispatch.context)
         try:
             await self._wait_for(self._at_next)
             answer = await descend(sink and self)
             self._real = Answer(answer.value, answer.error, list(answer.trace))
-            self._hold(len(answer.value.blob) if answer.value and not self._ended.is_set() else 0)
+            self._charge(len(answer.value.blob) if answer.value and not self._ended.is_set() else 0)
             self._answered.set()
-            self._news.set()
+            self._changed.set()
             await self._wait_for(self._ended)
         except BaseException:
             self._scope.cancel()
@@ -145,8 +145,8 @@ class Shadow:
         """A chunk of the real stream."""
         if not (self._ended.is_set() or self._scope.cancel_called):
             self._chunks.append(chunk)
-            self._hold(len(chunk.blob) + 200)
-            self._news.set()
+            self._charge(len(chunk.blob) + 200)
+            self._changed.set()
             if self._plugin.shadow_bytes > self._plugin.budget.max_bytes:
                 self._warn("is cut short")
                 self._scope.cancel()
@@ -162,12 +162,12 @@ class Shadow:
         self._catch_up()
         while sink is not None and (self._chunks or self._real is None):
             if self._chunks:
-                self._hold(-len((chunk := self._chunks.popleft()).blob) - 200)
-                await self._heard.send(chunk)
+                self._charge(-len((chunk := self._chunks.popleft()).blob) - 200)
+                await self._given_digest.send(chunk)
                 await sink.send(chunk)
             else:
-                self._news = anyio.Event()
-                await self._news.wait()
+                self._changed = anyio.Event()
+                await self._changed.wait()
         await self._answered.wait()
         assert self._real is not None
         return self._real
@@ -181,7 +181,7 @@ class Shadow:
         dispatch, plan = self._dispatch, self._plan
         try:
             with self._lease, self._scope:
-                sink = self._sink and self._said
+                sink = self._sink and self._produced_digest
                 segment = Segment(dispatch, self.recorder, self._api, plan, self._next, self._e, self.marks, {}, sink)
                 if (answer := await segment.run()) is not None:
                     self.recorder.would, self.recorder.refusal = self._would(answer)
@@ -193,7 +193,7 @@ class Shadow:
         finally:
             self.recorder.flush()
             self._chunks.clear()
-            self._hold(-self._bytes)
+            self._charge(-self._bytes)
             self._plugin.shadow_runs -= 1
             self._at_next.set()
             self._ended.set()
@@ -209,7 +209,7 @@ class Shadow:
             return "refuse", objection
         if not self._has_called or real.value is None:
             return "answer", None
-        is_changed = differ(own.value, real.value) or self._heard.result() != self._said.result()
+        is_changed = differ(own.value, real.value) or self._given_digest.result() != self._produced_digest.result()
         return "rewrite" if self._has_rewritten or is_changed else None, None
 
     def _objection(self, result: Value) -> tuple[int, str | None]:

@@ -35,7 +35,7 @@ class Heartbeat:
             raise ProtocolError("a Pong came out of turn")
         self._is_pinged = False
 
-    def note_life(self) -> None:
+    def note_progress(self) -> None:
         self._silent_ticks, self._counter = 0, -1
 
     async def watch(self) -> None:
@@ -53,13 +53,13 @@ class Heartbeat:
         page = process.page()
         has_stepped, self._counter = page.counter != self._counter, page.counter
         cpu_ms = self._cpu_ms()
-        self._check_waits(page.segment if cpu_ms > self._last_cpu_ms else 0)
+        self._abandon_overdue(page.segment if cpu_ms > self._last_cpu_ms else 0)
         self._last_cpu_ms = cpu_ms
         self._worker.jobs.start_queued()  # room also comes with time
         if has_stepped or not self._is_pinged:
             self._cpu_mark_ms = cpu_ms
         if not self._is_pinged:
-            self._check_debts(has_stepped)
+            self._end_if_unanswered(has_stepped)
             self._is_pinged, self._silent_ticks = True, 0
             self._loads_before_ping = set(self._worker.loading)
             process.send(Ping())
@@ -72,7 +72,7 @@ class Heartbeat:
         elif self._silent_ticks >= TICKS * STALL_PERIODS * allowed_ms / heartbeat_ms:
             process.end("stall", f"the hooks worker was silent for {STALL_PERIODS} heartbeats, and nobody is blamed")
 
-    def _check_waits(self, at_work: int) -> None:
+    def _abandon_overdue(self, at_work: int) -> None:
         """A job that has been sent can wait as long as one that has not: behind a neighbour, or in a stopped worker."""
         limits = self._limits
         for job in [*self._worker.jobs.running.values()]:
@@ -81,7 +81,7 @@ class Heartbeat:
                 why = f"its worker is busy or stopped, and the limit wait_ms of {limits.wait_ms:g}ms has passed"
                 self._worker.jobs.abandon(job, why)
 
-    def _check_debts(self, has_stepped: bool) -> None:
+    def _end_if_unanswered(self, has_stepped: bool) -> None:
         """A worker that answers pings but sits on a dispatch would hang it for ever."""
         for segment in self._worker.jobs.running.values():
             segment.idle_ticks = segment.idle_ticks + 1 if not has_stepped and segment.is_owed_a_frame() else 0

@@ -35,7 +35,7 @@ class PluginState(Enum):
     DOWN = auto()
 
 
-class Timers(dict[int, anyio.CancelScope]):
+class PluginTimers(dict[int, anyio.CancelScope]):
     """By the worker's number for each. A plugin that has been replaced may set no more."""
 
     is_open = True
@@ -69,7 +69,7 @@ class LoadedPlugin:
         self.strikes = 0
         self.suspicions: Counter[object] = Counter()
         self.holders = 0
-        self.timers = Timers()
+        self.timers = PluginTimers()
         #: How often its worker's process has been lost, and its module variables with it.
         self.losses = 0
         self.priming = Priming.PRIMED
@@ -99,7 +99,7 @@ class LoadedPlugin:
     def accept(self, hooks: list[Registration]) -> str | None:
         """Take what a worker says that the plugin registered, or say why not."""
         if self.state is not PluginState.NEW:
-            return self._realign(hooks)
+            return self._find_slots(hooks)
         if len(hooks) > self.limits.hooks_per_plugin:
             return f"over the limit hooks_per_plugin of {self.limits.hooks_per_plugin}"
         patterns = {use.pattern for use in self.inventory.hooks}
@@ -115,7 +115,7 @@ class LoadedPlugin:
         self.hooks, self.slots, self.state = hooks, list(range(len(hooks))), PluginState.LOADED
         return None
 
-    def _realign(self, hooks: list[Registration]) -> str | None:
+    def _find_slots(self, hooks: list[Registration]) -> str | None:
         """A loop over a set registers in another order in each process."""
         unused: list[bytes | None] = [encode(msgspec.structs.replace(hook, name="")) for hook in hooks]
         for index, hook in enumerate(self.hooks):

@@ -160,12 +160,12 @@ class Process:
         self._read_stderr()
         if self.ending == "crash":
             assert child.exit_code is not None
-            self.why = child.mishap or f"the hooks worker {describe_exit(child.exit_code)}"
+            self.why = child.template_failure or f"the hooks worker {describe_exit(child.exit_code)}"
 
     async def _end_with_child(self) -> None:
         """Its pipe would not tell, on a system where it outlives its template."""
         await self._child.ended.wait()
-        if self._child.mishap:
+        if self._child.template_failure:
             self.end("crash", "")
 
     async def _write_backlog(self) -> None:
@@ -203,11 +203,11 @@ class Process:
     def was_killed(self) -> bool:
         """From outside, or with its template: nothing that a plugin does ends a process so."""
         code = self._child.exit_code or 0
-        return bool(self._child.mishap) or (code < 0 and -code not in _FAULT_SIGNALS)
+        return bool(self._child.template_failure) or (code < 0 and -code not in _FAULT_SIGNALS)
 
     @property
     def is_short_of_memory(self) -> bool:
-        return self.ending == "crash" and self._child.exit_code == SHORT_OF_MEMORY and not self._child.mishap
+        return self.ending == "crash" and self._child.exit_code == SHORT_OF_MEMORY and not self._child.template_failure
 
     def page(self) -> Page:
         return Page(*PAGE.unpack(os.pread(self._page, PAGE.size, 0).ljust(PAGE.size, b"\0")))

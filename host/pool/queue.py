@@ -14,13 +14,13 @@ from hookfold.host.pool.job import QueuedJob
 J = TypeVar("J", bound=QueuedJob)
 
 #: The share of a worker's memory for the events of one lane. A session that has none running may take as much again.
-_ROOM = 1 / 8
+_LANE_SHARE = 1 / 8
 #: Js of one plan that the worker has been sent and has not begun. More would only queue there, unfairly.
-_UNBEGUN = 8
+_MAX_UNBEGUN = 8
 
 
 #: A depth; whether the jobs stream; and whether they were in the worker when it ran short of memory.
-_Key = tuple[int, bool, bool]
+_LaneKey = tuple[int, bool, bool]
 
 
 class _Lane:
@@ -33,7 +33,7 @@ class _Lane:
 
 class Queue(Generic[J]):
     def __init__(self, memory_bytes: int) -> None:
-        self._room = int(memory_bytes * _ROOM)
+        self._room = int(memory_bytes * _LANE_SHARE)
         #: Set after the worker has run short of memory with several jobs in it.
         self._at_once: int | None = None
         self._suspects: set[int] = set()
@@ -42,21 +42,21 @@ class Queue(Generic[J]):
 
     def clear(self) -> None:
         """The worker's process is lost."""
-        self._lanes: dict[_Key, _Lane] = defaultdict(_Lane)
+        self._lanes: dict[_LaneKey, _Lane] = defaultdict(_Lane)
         self._running: dict[int, _Lane] = {}
         self._unbegun: Counter[int] = Counter()
         #: The ids of the jobs that `_unbegun` counts, and of those in the lines.
         self.sent: set[int] = set()
         self.queued: set[int] = set()
         #: By lane and plan, a line for each session. Whoever has just had a turn goes to the back.
-        self._lines: dict[tuple[_Key, int], dict[str | None, deque[J]]] = {}
+        self._lines: dict[tuple[_LaneKey, int], dict[str | None, deque[J]]] = {}
 
-    def _key(self, job: J) -> _Key:
+    def _key(self, job: J) -> _LaneKey:
         return job.depth, job.streams, job.id in self._suspects
 
     def has_room_for(self, job: J) -> bool:
         lane = self._lanes[self._key(job)]
-        if self._unbegun.get(job.plan_id, 0) >= _UNBEGUN or (self._at_once and lane.running >= self._cap(job)):
+        if self._unbegun.get(job.plan_id, 0) >= _MAX_UNBEGUN or (self._at_once and lane.running >= self._cap(job)):
             return False
         return lane.bytes < self._room or (lane.bytes < 2 * self._room and job.session not in lane.sessions)
 
@@ -84,7 +84,7 @@ class Queue(Generic[J]):
                 return job
         return None
 
-    def _find(self) -> tuple[tuple[_Key, int], str | None] | None:
+    def _find(self) -> tuple[tuple[_LaneKey, int], str | None] | None:
         for key, lines in self._lines.items():
             for session, line in lines.items():
                 if self.has_room_for(line[0]):

@@ -24,14 +24,14 @@ def describe_exit(code: int) -> str:
     return f"was killed by signal {-code}{f' ({signal.Signals(-code).name})' if -code in set(signal.Signals) else ''}"
 
 
-class Child:
-    """A worker's process. Once it has ended it has an `exit_code`, and a `mishap` if that was the template's doing."""
+class ForkedChild:
+    """A worker's process. Once it has ended it has an `exit_code`, and a `template_failure` if that was the template's doing."""
 
     def __init__(self, template: "_Template", number: int, patience_ms: float) -> None:
         self._template, self._number, self._patience_ms = template, number, patience_ms
         self.pid: int | None = None
         self.exit_code: int | None = None
-        self.mishap: str | None = None
+        self.template_failure: str | None = None
         self.stderr = ""
         self.forked, self.ended = anyio.Event(), anyio.Event()
 
@@ -40,8 +40,8 @@ class Child:
         if not self.ended.is_set():
             self._template.order(ORDER.pack(KILL, self._number, b""))
 
-    def end(self, exit_code: int, mishap: str | None = None, stderr: str = "") -> None:
-        self.exit_code, self.mishap, self.stderr = exit_code, mishap, stderr
+    def end(self, exit_code: int, template_failure: str | None = None, stderr: str = "") -> None:
+        self.exit_code, self.template_failure, self.stderr = exit_code, template_failure, stderr
         self.forked.set()
         self.ended.set()
 
@@ -73,8 +73,8 @@ class Spawner:
             self.start_task(self._template.serve)
         return self._template
 
-    async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
-        """The descriptors are the worker's pipe, page and stderr. If the child has no `pid`, it has a `mishap`."""
+    async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> ForkedChild:
+        """The descriptors are the worker's pipe, page and stderr. If the child has no `pid`, it has a `template_failure`."""
         child = self.prepare().fork(settings, descriptors, patience_ms)
         try:
             await child.wait_for(child.forked)
@@ -94,14 +94,14 @@ class _Template:
         self.is_lost, self.launch, self._socket = False, launch, launch.socket
         self._why_abandoned: str | None = None
         self._numbers = itertools.count(1)
-        self._children: dict[int, Child] = {}
+        self._children: dict[int, ForkedChild] = {}
         self._orders: deque[tuple[bytes, list[int]]] = deque()
         self._backlogged = anyio.Event()
 
-    def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> Child:
+    def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> ForkedChild:
         number = next(self._numbers)
         self.order(ORDER.pack(FORK, number, msgspec.json.encode(settings)), descriptors)
-        child = self._children[number] = Child(self, number, patience_ms)
+        child = self._children[number] = ForkedChild(self, number, patience_ms)
         return child
 
     def order(self, order: bytes, descriptors: Sequence[int] = ()) -> None:
@@ -140,7 +140,7 @@ class _Template:
     async def serve(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._send_backlog)
-            while await self._hear():
+            while await self._read_news():
                 pass
             tasks.cancel_scope.cancel()
         stderr = self.close()
@@ -148,7 +148,7 @@ class _Template:
         for child in self._children.values():
             child.end(code, self._why_abandoned or f"the workers' template {describe_exit(code)}", stderr)
 
-    async def _hear(self) -> bool:
+    async def _read_news(self) -> bool:
         await anyio.wait_readable(self._socket)
         try:
             news = self._socket.recv(NEWS.size * 64)

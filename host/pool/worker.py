@@ -139,7 +139,7 @@ class Worker:
         if self.process is not None and (self.state is WorkerState.READY or self.state is WorkerState.LOADING):
             self.process.send(message)
 
-    async def caught_up(self) -> None:
+    async def wait_for_backlog(self) -> None:
         """A plugin that asks for data faster than its worker reads it waits here, and does not fill the host."""
         while self.process is not None and self.process.backlog > self.limits.value_bytes:
             await anyio.sleep(_BACKLOG_POLL_SECONDS)
@@ -183,7 +183,7 @@ class Worker:
         plugin = self.loading[loaded.plugin]
         problem = loaded.error if loaded.error is not None else plugin.accept(loaded.hooks)
         del self.loading[plugin.id]
-        self._heartbeat.note_life()
+        self._heartbeat.note_progress()
         del plugin.suspicions["load"]
         if problem is not None:
             self.fail_load(plugin, problem or "no reason was given")
@@ -292,7 +292,7 @@ class Worker:
         for plugin_id in [*self.first_loads]:
             self.fail_load(self.plugins[plugin_id], self._why)
 
-    def require_able(self) -> None:
+    def raise_if_cannot_start(self) -> None:
         if self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
             raise LoadError(self._why)
 

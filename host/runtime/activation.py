@@ -60,8 +60,8 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         data_dir=engine.services.data_dir,
         censuses=[writer.path for writer in engine.census.writers],
     )
-    told = [with_host_options(protected, config.given_folders, plugin) for plugin in plugins]
-    return _Reading(config, commands, told, protected, is_partial)
+    plugins = [with_host_options(protected, config.given_folders, plugin) for plugin in plugins]
+    return _Reading(config, commands, plugins, protected, is_partial)
 
 
 async def load(engine: Engine, config: Config) -> None:

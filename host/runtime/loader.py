@@ -115,7 +115,7 @@ class Loader:
         for plugin, has_answered in self._loading.items():
             await has_answered.wait()
             loaded = self._loaded[plugin]
-            self._engine.pool.worker_of(loaded).require_able()
+            self._engine.pool.worker_of(loaded).raise_if_cannot_start()
             if why := loaded.why if loaded.state is PluginState.REFUSED else self._mismatched_hook(loaded):
                 self._refuse(plugin, why)
         self._loading.clear()
@@ -144,11 +144,11 @@ class Loader:
         e["uses"] = plugin.source.inventory.uses()
         if plugin.source.manifest.version is not None:
             e["version"] = plugin.source.manifest.version
-        bench = [judge for judge in self._judged() if _may_hear(judge, "plugin.")]
+        candidates = [judge for judge in self._judged() if _may_hear(judge, "plugin.")]
         if plugin.is_sealed:
-            bench = [judge for judge in bench if not judge.is_the_users]
+            candidates = [judge for judge in candidates if not judge.is_the_users]
         for rank in (MANAGED, {"builtin"}, {"user"}):
-            if not (judges := [self._loaded[judge] for judge in bench if judge.tier in rank]):
+            if not (judges := [self._loaded[judge] for judge in candidates if judge.tier in rank]):
                 continue
             with self._lease([]) as lease:
                 answer = await self._dispatch(lease, "plugin.register", e, lambda e: {"allow": True}, judges)

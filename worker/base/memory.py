@@ -52,7 +52,7 @@ class Accounts:
     def __init__(self, page: mmap.mmap, settings: Settings, plugins: Sized, segments: Sized) -> None:
         self._page = page
         self._memory_mb = settings.limits.memory_mb
-        self._can_be_separated = settings.can_be_parted
+        self._can_be_separated = settings.can_be_split
         self._plugins = plugins
         self._segments = segments
         self.is_on = False

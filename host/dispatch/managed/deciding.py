@@ -13,7 +13,7 @@ _REWRITES = ("updated_input", "updated_output")
 _STANDING = ("stop", *_REWRITES)
 
 #: An event that the `append` tier was asked about, and its answer; or None if there was no need.
-_Asked = tuple[Value, Answer] | None
+_Rerun = tuple[Value, Answer] | None
 
 
 def _own_part(result: Mapping[str, Any], beneath: list[Mapping[str, Any]]) -> Decision:
@@ -48,7 +48,7 @@ def _rerun_could_not_change(run: AppendRun, result: Decision, has_command_hooks:
     return all(said.get(key) is None or same(said[key], result.get(key)) for key in _REWRITES)
 
 
-def _held_to(result: Mapping[str, Any], own: Decision) -> Decision:
+def _tightened(result: Mapping[str, Any], own: Decision) -> Decision:
     held = {**result, **{key: own[key] for key in _STANDING if key in own}}
     if strictness(own) > strictness(result) or own.get("decision") == "ask" == result.get("decision"):
         return with_reason_of({**held, "decision": own["decision"]}, own)
@@ -59,7 +59,7 @@ class Deciding:
     def __init__(self, tiers: TierRunner) -> None:
         self._tiers, self._dispatch = tiers, tiers.dispatch
         self._given_to_prepend: list[Mapping[str, Any]] = []
-        self._appends: Decision = {}
+        self._append_decision: Decision = {}
 
     async def run(self) -> tuple[Answer, Decision | None]:
         """Return the answer, and what the managed links themselves said, as far as it stood."""
@@ -68,8 +68,8 @@ class Deciding:
             return answer, None
         result = answer.value.data
         prepends = _own_part(result, self._given_to_prepend)
-        own = self._appends | prepends
-        if prepends.get("decision") not in (None, self._appends.get("decision")):
+        own = self._append_decision | prepends
+        if prepends.get("decision") not in (None, self._append_decision.get("decision")):
             own = with_reason_of(own, prepends)
         stood = [key for key in ("decision", "stop") if key in own and own[key] == result.get(key)]
         return answer, merge([{key: own.get(key) for key in (*stood, "reason")}])
@@ -77,29 +77,29 @@ class Deciding:
     async def _beneath_prepend(self, e: Value, bypass: Bypass, sink: Sink | None) -> Answer:
         answer, runs = await self._tiers.through_users(e, bypass)
         if answer.value is not None and self._tiers.has_append(bypass):
-            answer = await self._held(e, answer.value, answer, runs)
+            answer = await self._enforce_append(e, answer.value, answer, runs)
         if answer.value is not None:
             self._given_to_prepend.append(answer.value.data)
         return answer
 
-    async def _held(self, e: Value, given: Value, answer: Answer, runs: list[AppendRun]) -> Answer:
+    async def _enforce_append(self, e: Value, given: Value, answer: Answer, runs: list[AppendRun]) -> Answer:
         trace = answer.trace
-        for ask in (self._unless_asked, self._if_in_doubt, self._if_rewritten):
-            if (asked := await ask(e, _held_to(given.data, _appends_own(runs)), runs)) is not None:
+        for ask in (self._rerun_if_unasked, self._rerun_if_in_doubt, self._rerun_if_rewritten):
+            if (asked := await ask(e, _tightened(given.data, _appends_own(runs)), runs)) is not None:
                 passed, verdict = asked
                 trace = trace + without_stand_in(verdict.trace)
                 if verdict.value is None:
                     return Answer(None, verdict.error, trace)
                 runs.append(AppendRun(passed, verdict.value, verdict.trace))
         own = _appends_own(runs)
-        self._appends = merge([self._appends, own])
+        self._append_decision = merge([self._append_decision, own])
         imposed = [run.value for run in runs if isinstance(run.value, Refusal)]
         if imposed and own.get("decision") == "deny" and "stop" not in own:  # it says why hookfold made it
             return Answer(imposed[-1], None, trace)
-        held = _held_to(given.data, own)
+        held = _tightened(given.data, own)
         return Answer(given if same(held, given.data) else self._tiers.value(held), None, trace)
 
-    async def _unless_asked(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
+    async def _rerun_if_unasked(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Rerun:
         """A user's hook answered without `next`, or passed on another event."""
         dispatch, has_effect = self._dispatch, self._dispatch.spec.side_effect
         if any(run.is_real for run in runs) or (result.get("decision") == "deny" and not has_effect):
@@ -108,7 +108,7 @@ class Deciding:
             return await self._judge(e)
         return e, await self._tiers.from_append_down(e, {})
 
-    async def _if_in_doubt(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
+    async def _rerun_if_in_doubt(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Rerun:
         """A link that passed up a denial may have had one of its own, and no need to say so."""
         is_classic = self._dispatch.spec.command_event is not None
         real = [run for run in runs if run.is_real]
@@ -118,7 +118,7 @@ class Deciding:
             else await self._judge(e)
         )
 
-    async def _if_rewritten(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Asked:
+    async def _rerun_if_rewritten(self, e: Value, result: Decision, runs: list[AppendRun]) -> _Rerun:
         rewrite = result.get("updated_input")
         if rewrite is None or "tool_input" not in e.data or result.get("decision") == "deny":
             return None
@@ -126,7 +126,7 @@ class Deciding:
             return None
         return await self._judge(self._tiers.value({**e.data, "tool_input": rewrite}))
 
-    async def _judge(self, e: Value) -> _Asked:
+    async def _judge(self, e: Value) -> _Rerun:
         """With nothing against it from beneath, so that whatever the tier says is its own."""
         beneath = {} if self._dispatch.spec.command_event else {"decision": "allow"}
         return e, await self._tiers.judge(e, lambda passed: beneath)

@@ -108,7 +108,7 @@ class ReplayLog:
         if self.is_complete:
             self._made.setdefault(site, []).append(call)
 
-    def weigh_api(self, site: "CallSite", call: "HostCall", budget: Budget) -> None:
+    def trim_api_call(self, site: "CallSite", call: "HostCall", budget: Budget) -> None:
         """Past its link's share or its plugin's budget, a read is forgotten, and of a write only the fact is kept."""
         call.input = None
         size = len(call.answer.value.blob) if call.answer and call.answer.value else 0
