@@ -33,9 +33,9 @@ from hookfold.host.dispatch.replay.split import ParentSegment, SplitReplay
 from hookfold.host.dispatch.stage import TRANSITIONS, Stage
 from hookfold.host.dispatch.state import Bypass, Descend, DispatchState, SegmentState
 from hookfold.host.pool.job import Loss
+from hookfold.host.pool.life import WorkerState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.priming import Priming, Receipts
-from hookfold.host.pool.worker import WorkerState
 from hookfold.protocol import messages
 from hookfold.protocol.events import MANAGED, check_chunk
 from hookfold.protocol.framing import ProtocolError

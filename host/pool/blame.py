@@ -5,22 +5,18 @@ runs between steps may be any plugin's finalizer, so it is evidence only against
 and memory that several hold, are evidence against nobody.
 """
 
-from typing import TYPE_CHECKING
-
 from hookfold.host.pool.job import Evidence, JobLink, Loss
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.pool.process import Page, Process
+from hookfold.host.pool.worker import Worker
 from hookfold.protocol.messages import COLLECTING, IN_STEP, Fault
-
-if TYPE_CHECKING:
-    from hookfold.host.pool.worker import Worker
 
 STRIKES = 3
 #: Kills and shortages that a plugin's first load is tried again after.
 _LOAD_ATTEMPTS = 5
 
 
-def account_for_loss(worker: "Worker", process: Process, *, is_mended: bool) -> None:
+def account_for_loss(worker: Worker, process: Process, *, is_mended: bool) -> None:
     """`is_mended`: the jobs will be run again with less beside them."""
     assert process.ending is not None
     page, why = process.page(), process.why
@@ -77,7 +73,7 @@ def _is_to_blame(process: Process, evidence: Evidence, link: JobLink, page: Page
 
 
 def _culprit_outside_hooks(
-    worker: "Worker", process: Process, page: Page, is_fault: bool, has_evidence: bool
+    worker: Worker, process: Process, page: Page, is_fault: bool, has_evidence: bool
 ) -> LoadedPlugin | None:
     if page.segment < 0:  # in its load; or it took the memory there, which another has now run out of
         plugin = worker.plugins.get(-page.segment) if has_evidence else None
@@ -95,7 +91,7 @@ def _culprit_outside_hooks(
     return plugin if process.ending == "wedge" or plugin.suspicions[failure_cause] >= 2 else None
 
 
-def _give_up_hopeless_loads(worker: "Worker", why: str) -> None:
+def _give_up_hopeless_loads(worker: Worker, why: str) -> None:
     """Or `open_host` would wait for ever. One that has loaded before is tried for as long as it takes."""
     if (plugin := next(iter(worker.loading.values()), None)) and plugin.state is PluginState.NEW:
         plugin.suspicions["attempts"] += 1
@@ -103,13 +99,7 @@ def _give_up_hopeless_loads(worker: "Worker", why: str) -> None:
             worker.fail_load(plugin, f"while it was loading, {why}")
 
 
-def _strike(worker: "Worker", plugin: LoadedPlugin, why: str) -> None:
+def _strike(worker: Worker, plugin: LoadedPlugin, why: str) -> None:
     plugin.strikes += 1
     if plugin.strikes >= STRIKES and not plugin.listed.is_required:
-        take_down(worker, plugin, f"quarantined after {STRIKES} wedges or crashes; the last: {why}")
-
-
-def take_down(worker: "Worker", plugin: LoadedPlugin, why: str) -> None:
-    """Until it is reloaded. Its closed hooks go on refusing."""
-    plugin.state, plugin.why, worker.has_down_plugins = PluginState.DOWN, why, True
-    worker.note("refused" if plugin.listed.is_required else "quarantine", f"{plugin.name}: {why}", plugin=plugin.name)
+        worker.take_down(plugin, f"quarantined after {STRIKES} wedges or crashes; the last: {why}")

@@ -10,7 +10,8 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.placement import Placement, placement_of
 from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
-from hookfold.host.pool.worker import Worker, WorkerState
+from hookfold.host.pool.supervisor import Supervisor
+from hookfold.host.pool.worker import Worker
 
 
 class Pool:
@@ -52,16 +53,16 @@ class Pool:
             placement = placement._replace(owner=f"{plugin.name} {plugin.id}")
         if (worker := self._by_placement.get(placement)) is None:
             can_be_split = placement.owner is None and placement.confinement.isolation == "auto"
-            worker = Worker(self._services, self._spawner, placement, self._split if can_be_split else None)
+            worker = Worker(self._services, placement)
             self._by_placement[placement] = worker
-            self._services.spawn(worker.supervise)
+            self._services.spawn(Supervisor(worker, self._spawner, self._split if can_be_split else None).run)
         self._by_plugin[plugin] = worker
         return worker
 
     def _split(self, shared: Worker) -> None:
         """For the rest of the host's life, each plugin that would have shared that worker has its own."""
         self._split_placements.add(shared.placement)
-        self._by_placement.pop(shared.placement).retire(WorkerState.SPLIT)
+        self._by_placement.pop(shared.placement).end_by_split()
         self.epoch += 1
         names = ", ".join(dict.fromkeys(plugin.name for plugin in shared.plugins.values()))
         shared.note("warning", f"the plugins that shared the {shared.tier} worker now have one each: {names}")

@@ -25,15 +25,20 @@ def describe_exit(code: int) -> str:
 
 
 class ForkedChild:
-    """A worker's process. Once it has ended it has an `exit_code`, and a `template_failure` if that was the template's doing."""
+    """The host's handle on one process that the template has forked, or been asked to. `Process` owns it."""
 
     def __init__(self, template: "_Template", number: int, patience_ms: float) -> None:
-        self._template, self._number, self._patience_ms = template, number, patience_ms
+        self._template = template
+        #: The host's own number for it, by which orders and news name it.
+        self._number = number
+        self._patience_ms = patience_ms
         self.pid: int | None = None
         self.exit_code: int | None = None
+        #: If it ended because the template was lost or could not fork: why, and what the template wrote to stderr.
         self.template_failure: str | None = None
         self.stderr = ""
-        self.forked, self.ended = anyio.Event(), anyio.Event()
+        self.forked = anyio.Event()
+        self.ended = anyio.Event()
 
     def kill(self) -> None:
         """Through the template, which alone knows that the pid has not been reused."""
@@ -74,7 +79,7 @@ class Spawner:
         return self._template
 
     async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> ForkedChild:
-        """The descriptors are the worker's pipe, page and stderr. If the child has no `pid`, it has a `template_failure`."""
+        """Fork a worker, given its pipe, page and stderr. If that fails, the child has ended without a `pid`."""
         child = self.prepare().fork(settings, descriptors, patience_ms)
         try:
             await child.wait_for(child.forked)

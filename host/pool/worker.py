@@ -1,82 +1,147 @@
-"""A worker as the rest of the host sees it: a set of plugins that stays loaded, whatever becomes of the process."""
+"""A worker as the rest of the host sees it: a set of plugins that stays loaded, whatever becomes of the process.
+
+`life.py` has its states, `supervisor.py` supplies its processes, and `jobs.py` holds the segments that it is given.
+Only `wait_for_backlog` ever waits, so no other task can see a change of state half made.
+"""
 
 import contextlib
 import sys
-from collections.abc import Callable
-from enum import Enum, auto
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import anyio
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.pool import blame
 from hookfold.host.pool.heartbeat import Heartbeat
 from hookfold.host.pool.job import Job
 from hookfold.host.pool.jobs import Jobs
+from hookfold.host.pool.life import TRANSITIONS, WorkerState
 from hookfold.host.pool.loaded import LoadedPlugin, PluginState
 from hookfold.host.pool.placement import Placement
 from hookfold.host.pool.process import Process
 from hookfold.host.pool.services import Services
-from hookfold.host.pool.spawner import Spawner
 from hookfold.protocol import messages
 from hookfold.protocol.framing import ProtocolError
-from hookfold.protocol.template import Settings
 
-_START_ATTEMPTS = 3
-_LOSSES_BEFORE_SPLIT = 2
-#: Seconds before each restart in a row. A process that did some good first starts the series again.
-_BACKOFF = (0, 0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
-_GOOD_SECONDS, _GOOD_SEGMENTS = 10, 100
 _BACKLOG_POLL_SECONDS = 0.002
-
-
-class WorkerState(Enum):
-    #: There is no process, or it has not said Hello.
-    STARTING = auto()
-    #: The same, after several processes in a row have failed to.
-    UNABLE = auto()
-    LOADING = auto()
-    READY = auto()
-    #: Its plugins have each been given a worker of their own.
-    SPLIT = auto()
-    RETIRED = auto()
+_REQUIRED_LAYERS = ("seccomp", "rlimits", "memory")
 
 
 class Worker:
-    def __init__(
-        self, services: Services, spawner: Spawner, placement: Placement, split: "Callable[[Worker], None] | None"
-    ) -> None:
-        """`split` gives its plugins a worker each, if its place allows that."""
-        self.services, self.placement, self._spawner, self._split = services, placement, spawner, split
-        self.tier, self.limits = placement.tier, placement.confinement.limits
-        self.plugins: dict[int, LoadedPlugin] = {}
-        self.jobs = Jobs(self.limits, self.send)
-        self.process: Process | None = None
-        self.layers: dict[str, str | None] = {}
-        self.restarts = 0
+    """The plugins of one placement, and the host's end of the exchange with the process that runs them.
+
+    It loads its plugins into each new process, takes jobs, and routes what the process sends. The pool makes it for
+    the first plugin with that placement, and drops it when it is split or its last plugin has been unloaded.
+    """
+
+    def __init__(self, services: Services, placement: Placement) -> None:
+        self.services = services
+        self.placement = placement
+        self.tier = placement.tier
+        self.limits = placement.confinement.limits
         self.state = WorkerState.STARTING
-        self.has_down_plugins = False
-        #: Set once a process has been lost in its collector.
-        self.sweeps = False
-        #: Loads that the process has been sent and has not answered, oldest first.
-        self.loading: dict[int, LoadedPlugin] = {}
-        self.first_loads: dict[int, anyio.Event] = {}
         #: Why it has no process that is ready.
         self._why = "it is starting"
+        #: The supervisor runs in this scope, which is cancelled when the worker ends.
+        self.lifetime = anyio.CancelScope()
+        self.restarts = 0
+        self.jobs = Jobs(self.limits, self.send)
+        #: Its plugins by id, including any that are down or were refused and have not been unloaded yet.
+        self.plugins: dict[int, LoadedPlugin] = {}
+        self.has_down_plugins = False
+        #: For each new plugin, the event to set once it has loaded or been refused.
+        self.first_loads: dict[int, anyio.Event] = {}
+        #: Whether its processes collect garbage around every step. They do once one has been lost in the collector.
+        self.sweeps = False
+        #: The sandbox layers of the last `Hello`: None for one that is on, and otherwise why it is not.
+        self.layers: dict[str, str | None] = {}
+        self.process: Process | None = None
+        #: The loads that the process has been sent and has not answered, oldest first.
+        self.loading: dict[int, LoadedPlugin] = {}
+        #: The plugins that the process may still speak of, since it may not have read their `Unload` yet.
         self._unloaded: set[int] = set()
-        self._failed_starts = self._losses = 0
-        self._scope = anyio.CancelScope()
+
+    # Its life.
+
+    def _move_to(self, state: WorkerState) -> None:
+        assert state in TRANSITIONS[self.state], f"a worker cannot go from {self.state.name} to {state.name}"
+        self.state = state
 
     @property
     def has_greeted(self) -> bool:
+        """Whether it has a process that has said `Hello`."""
         return self.state in (WorkerState.LOADING, WorkerState.READY)
 
-    # Plugins.
+    @property
+    def has_ended(self) -> bool:
+        return self.state in (WorkerState.SPLIT, WorkerState.RETIRED)
+
+    @contextlib.contextmanager
+    def attached(self, process: Process) -> Iterator[Heartbeat]:
+        """Make this the worker's process for the length of the block, and yield the heartbeat that is to watch it."""
+        self.process = process
+        self._heartbeat = Heartbeat(process, self.limits, self.jobs, self.loading, lambda: self.has_greeted)
+        try:
+            yield self._heartbeat
+        finally:
+            self.process = None
+            self.loading.clear()
+            self._unloaded.clear()
+
+    def lose_process(self, why: str) -> None:
+        """Note that the process has gone, and with it the plugins' variables and timers. Blame deals with its jobs."""
+        if self.has_greeted:
+            self._move_to(WorkerState.STARTING)
+            self._why = why
+        for plugin in self.plugins.values():
+            plugin.losses += 1
+            plugin.timers.cancel_all()
+
+    def note_unable(self, why: str) -> None:
+        """Note that yet another process has failed to start, and release whatever need not wait for one."""
+        if self.state is not WorkerState.UNABLE:
+            self._move_to(WorkerState.UNABLE)
+        self._why = f"the {self.tier} worker cannot start: {why}"
+        for job in self.jobs.take_waiting(lambda job: job.only_observes()):
+            job.give_up(self._why)
+        self._fail_first_loads()
+
+    def raise_if_cannot_start(self) -> None:
+        if self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
+            raise LoadError(self._why)
+
+    def retire(self) -> None:
+        """End it, unless it has ended. Its supervisor then kills the process, and calls `give_up_everything`."""
+        if not self.has_ended:
+            self._end(WorkerState.RETIRED)
+
+    def end_by_split(self) -> None:
+        """End it between two processes. The pool moves its plugins and its waiting jobs to other workers."""
+        self._end(WorkerState.SPLIT)
+
+    def _end(self, state: WorkerState) -> None:
+        self._move_to(state)
+        self._why = "the host has closed"
+        self.jobs.is_open = False
+        self.lifetime.cancel()
+
+    def give_up_everything(self) -> None:
+        """Give up every job and refuse every new plugin, since there will be no further process."""
+        for job in (*self.jobs.lose_process(), *self.jobs.take_waiting()):
+            job.give_up(self._why)
+        self._fail_first_loads()
+
+    def note(self, kind: str, msg: str, **fields: object) -> None:
+        """Write a record about this worker to the census."""
+        self.services.census.note(kind, msg, tier=self.tier, pid=self.process and self.process.pid, **fields)
+
+    # Its plugins.
 
     def load(self, plugin: LoadedPlugin, loaded: anyio.Event | None) -> None:
-        """The event is set once a new plugin has loaded, or been refused."""
+        """Load a plugin into this process and all later ones. `loaded` is set once a new one has loaded or failed."""
         self.plugins[plugin.id] = plugin
-        self.has_down_plugins |= plugin.is_down
+        if plugin.is_down:
+            self.has_down_plugins = True
         if loaded is not None:
             self.first_loads[plugin.id] = loaded
         if self.has_greeted:
@@ -89,12 +154,26 @@ class Worker:
         self.send(plugin.load_message())
 
     def fail_load(self, plugin: LoadedPlugin, why: str) -> None:
+        """Refuse a new plugin, or take down one that had loaded into an earlier process."""
         if plugin.state in (PluginState.LOADED, PluginState.DOWN):
-            blame.take_down(self, plugin, f"it did not load into a new worker: {why}")
+            self.take_down(plugin, f"it did not load into a new worker: {why}")
         else:
-            plugin.state, plugin.why = PluginState.REFUSED, why
+            plugin.state = PluginState.REFUSED
+            plugin.why = why
             if loaded := self.first_loads.pop(plugin.id, None):
                 loaded.set()
+
+    def _fail_first_loads(self) -> None:
+        for plugin_id in [*self.first_loads]:
+            self.fail_load(self.plugins[plugin_id], self._why)
+
+    def take_down(self, plugin: LoadedPlugin, why: str) -> None:
+        """Stop running a plugin until it is reloaded. It stays in the chain, where its closed hooks go on refusing."""
+        plugin.state = PluginState.DOWN
+        plugin.why = why
+        self.has_down_plugins = True
+        kind = "refused" if plugin.listed.is_required else "quarantine"
+        self.note(kind, f"{plugin.name}: {why}", plugin=plugin.name)
 
     def unload(self, plugin: LoadedPlugin) -> None:
         del self.plugins[plugin.id]
@@ -111,14 +190,10 @@ class Worker:
         for job in self.jobs.waiting.values():
             job.note_waiting()
 
-    def retire(self, state: WorkerState = WorkerState.RETIRED) -> None:
-        if self.state is not WorkerState.SPLIT:
-            self.state, self._why, self.jobs.is_open = state, "the host has closed", False
-        self._scope.cancel()
-
-    # Jobs.
+    # Its jobs.
 
     def submit(self, job: Job) -> None:
+        """Start a job or queue it. One that this worker will never run is told so at once."""
         if self.state is WorkerState.READY:
             self.jobs.submit(job)
         elif self.state is WorkerState.SPLIT:
@@ -129,6 +204,7 @@ class Worker:
             self.jobs.submit(job)
 
     def why_waiting(self, job: Job) -> str:
+        """Return why a job has not started, for the message with which it is given up."""
         if self.state is not WorkerState.READY:
             return self._why if self.state is WorkerState.UNABLE else f"its worker is not ready ({self._why})"
         if plugin := job.unprimed_plugin():
@@ -136,40 +212,46 @@ class Worker:
         return "its worker is overloaded"
 
     def send(self, message: messages.Message) -> None:
+        """Send a message to the process, or drop it if none has said `Hello`."""
         if self.process is not None and (self.state is WorkerState.READY or self.state is WorkerState.LOADING):
             self.process.send(message)
 
     async def wait_for_backlog(self) -> None:
-        """A plugin that asks for data faster than its worker reads it waits here, and does not fill the host."""
+        """Wait until the process has read most of what it was sent, so that its answers cannot pile up in the host."""
         while self.process is not None and self.process.backlog > self.limits.value_bytes:
             await anyio.sleep(_BACKLOG_POLL_SECONDS)
 
     # What a process may send: first a Hello, then the messages in `_HANDLERS`, or those of a running segment.
 
-    def _receive(self, message: Any) -> None:
+    def receive(self, message: Any) -> None:
+        """Handle one message from the process. Raises ProtocolError if it is out of turn."""
         kind = type(message)
-        if self.state is WorkerState.RETIRED:
+        if self.state is WorkerState.READY or self.state is WorkerState.LOADING:
+            if kind is messages.Hello:
+                raise ProtocolError("a Hello came after the handshake")
+        elif self.state is WorkerState.RETIRED:
             return
-        if (self.state is WorkerState.READY or self.has_greeted) == (kind is messages.Hello):
-            raise ProtocolError(f"a {kind.__name__} came {'after' if self.has_greeted else 'before'} the handshake")
+        elif kind is not messages.Hello:
+            raise ProtocolError(f"a {kind.__name__} came before the handshake")
         if (handle := _HANDLERS.get(kind)) is not None:
             handle(self, message)
         else:
             self.jobs.receive(message)
 
     def _hello(self, hello: messages.Hello) -> None:
+        """Check the process's version and its sandbox, and send it every plugin that may run."""
         if hello.version != messages.VERSION:
             raise ProtocolError(f"it speaks version {hello.version}, and the host {messages.VERSION}")
         assert self.process is not None
         self.layers = hello.layers
         missing = {layer: why for layer, why in hello.layers.items() if why is not None}
         if sys.platform == "linux" and self.placement.confinement.requires_sandbox:
-            for layer in ("seccomp", "rlimits", "memory"):
+            for layer in _REQUIRED_LAYERS:
                 if why := hello.layers.get(layer, "it was not reported"):
                     remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
                     self.process.end("violation", f"the sandbox layer {layer} is missing ({why}); {remedy}")
                     return
-        self.state, self._failed_starts = WorkerState.LOADING, 0
+        self._move_to(WorkerState.LOADING)
         lacks = "".join(f"; without {layer}: {why}" for layer, why in missing.items())
         self.note("worker", f"the {self.tier} worker started{lacks}", restarts=self.restarts, layers=hello.layers)
         for plugin in self.plugins.values():
@@ -178,6 +260,7 @@ class Worker:
         self._open_if_loaded()
 
     def _loaded(self, loaded: messages.Loaded) -> None:
+        """Take the process's answer to the oldest load."""
         if loaded.plugin != next(iter(self.loading), None):
             raise ProtocolError("it answered a load that it was not asked for")
         plugin = self.loading[loaded.plugin]
@@ -194,13 +277,14 @@ class Worker:
     def _open_if_loaded(self) -> None:
         if self.state is not WorkerState.LOADING or self.loading:
             return
-        self.state = WorkerState.READY
-        if self.restarts:
+        self._move_to(WorkerState.READY)
+        if self.restarts:  # before any job can start, so that none finds a plugin unprimed and yet is let through
             self.services.prime_restarted(self.plugins.values())
         self.jobs.is_open = True
         self.note_priming()
 
     def _own_plugin(self, plugin_id: int) -> LoadedPlugin | None:
+        """Return the plugin that a message names, or None if it has just been unloaded."""
         if plugin_id not in self.plugins and plugin_id not in self._unloaded:
             raise ProtocolError("it spoke for a plugin that is not its own")
         return self.plugins.get(plugin_id)
@@ -215,89 +299,6 @@ class Worker:
 
     def _pong(self, pong: messages.Pong) -> None:
         self._heartbeat.pong()
-
-    # The succession of processes.
-
-    async def supervise(self) -> None:
-        losses_in_a_row = 0
-        try:
-            with self._scope:
-                while True:
-                    if await self._run_process():
-                        losses_in_a_row = 0
-                    await anyio.sleep(_BACKOFF[min(losses_in_a_row, len(_BACKOFF) - 1)])
-                    losses_in_a_row += 1
-                    self.restarts += 1
-        finally:
-            self.retire()
-            for job in (*self.jobs.lose_process(), *self.jobs.take_waiting()):
-                job.give_up(self._why)
-            self._fail_first_loads()
-
-    async def _run_process(self) -> bool:
-        """Gives whether it did some good."""
-        process, began = Process(self.services.loop, self.limits, self._receive), anyio.current_time()
-        clock = self.services.clock
-        settings = Settings(self.limits, self._split is not None, self.sweeps, clock.is_manual)
-        with contextlib.closing(process):
-            try:
-                await process.start(self._spawner, settings, clock)
-            except OSError as error:
-                self.note("crash", f"the hooks worker could not be spawned: {error}")
-                self._fail_start(str(error))
-                return False
-            self.process, self._heartbeat = process, Heartbeat(self, process)
-            try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._heartbeat.watch)
-                    await process.serve()
-                    tasks.cancel_scope.cancel()
-                did_good = anyio.current_time() - began > _GOOD_SECONDS or self.jobs.finished >= _GOOD_SEGMENTS
-                # Each shortage is met by less load, and waiting would only hold up the jobs that then fit.
-                return self._lose(process) or did_good
-            finally:
-                self.process = None
-                self.loading.clear()
-                self._unloaded.clear()
-
-    def _lose(self, process: Process) -> bool:
-        """Gives whether the load has been lessened."""
-        if had_greeted := self.has_greeted:
-            self.state, self._why = WorkerState.STARTING, process.why
-        is_lost = had_greeted or (process.pid is not None and process.ending == "crash" and process.was_killed)
-        self._losses += is_lost
-        for plugin in self.plugins.values():
-            plugin.losses += 1
-            plugin.timers.cancel_all()
-        is_lessened = process.is_short_of_memory and self.jobs.queue.halve()
-        split = self._split if len(self.plugins) > 1 and is_lost else None
-        is_split = split is not None and (process.is_short_of_memory or self._losses >= _LOSSES_BEFORE_SPLIT)
-        blame.account_for_loss(self, process, is_mended=is_lessened or is_split)
-        if split is not None and is_split and self.state is not WorkerState.RETIRED:
-            split(self)
-        elif not had_greeted:
-            why = f"{process.why}{f': {process.stderr[-500:]}' if process.stderr else ''}"
-            self._fail_start(why)
-        return is_lessened
-
-    def _fail_start(self, why: str) -> None:
-        self._failed_starts += 1
-        if self._failed_starts >= _START_ATTEMPTS and self.state is not WorkerState.RETIRED:
-            self.state, self._why = WorkerState.UNABLE, f"the {self.tier} worker cannot start: {why}"
-            for job in self.jobs.take_waiting(lambda job: job.only_observes()):
-                job.give_up(self._why)
-            self._fail_first_loads()
-
-    def _fail_first_loads(self) -> None:
-        for plugin_id in [*self.first_loads]:
-            self.fail_load(self.plugins[plugin_id], self._why)
-
-    def raise_if_cannot_start(self) -> None:
-        if self.state in (WorkerState.UNABLE, WorkerState.RETIRED):
-            raise LoadError(self._why)
-
-    def note(self, kind: str, msg: str, **fields: object) -> None:
-        self.services.census.note(kind, msg, tier=self.tier, pid=self.process and self.process.pid, **fields)
 
 
 _HANDLERS: dict[type, Callable[[Worker, Any], None]] = {

@@ -12,9 +12,9 @@ from hookfold.host.dispatch.core import Declined
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.request import Audience, Request, submit_unattended
 from hookfold.host.pool.blame import STRIKES
+from hookfold.host.pool.life import WorkerState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.priming import Priming, Receipts
-from hookfold.host.pool.worker import WorkerState
 
 if TYPE_CHECKING:
     from hookfold.host.runtime.engine import Engine

@@ -11,6 +11,7 @@ from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.replay import log
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.pool import blame
+from hookfold.host.pool.supervisor import Supervisor
 from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
 from scripts.chaos.oracle import Problem
@@ -93,7 +94,7 @@ def _keep_dispatches() -> None:
 
 
 def _keep_descriptors() -> None:
-    _before(Worker, "_lose", lambda worker, process: os.open(os.devnull, os.O_RDONLY))
+    _before(Supervisor, "_handle_loss", lambda supervisor, process: os.open(os.devnull, os.O_RDONLY))
 
 
 def _refuse_all() -> None:
