@@ -1,1 +1,15 @@
-"""The agent CLIs that hookfold can stand behind, one folder for each."""
+"""The agent CLIs that hookfold can stand behind, one folder for each.
+
+The service, the commands and `doctor` know a CLI only through `registry.AGENTS`. To add one called NAME:
+
+1. Make the folder `NAME/`, with an `__init__.py`, and list it under `packages` in `pyproject.toml`.
+2. Write `NAME/messages.py`, a module with the members of `dialect.Dialect`. It translates what the CLI sends into an
+   `AgentMessage`, and the service's answers into the CLI's replies. `hook_replies.py` has replies that are common.
+3. Write `NAME/installer.py`, with a subclass of `connection.Connection`, which makes the CLI send its events. If the
+   CLI keeps command hooks in a JSON file, `hook_settings.CommandHookConnection` does nearly all of that. End the
+   file with `AGENT = Agent(messages, TheSubclass)`.
+4. Add NAME to `_NAMES` in `registry.py`.
+
+`gemini/` is the shortest example, and `claude/` shows a CLI that is reached without command hooks. The shipped plugin
+`protect-paths` is sandboxed and cannot read the registry, so add the CLI's settings files to its list too.
+"""

@@ -1,68 +1,135 @@
-"""What the three CLIs have in common. Each has a module that translates to this and back, with no I/O."""
+"""The messages that the service understands, and the `Dialect` that translates one CLI's to and from them.
+
+A CLI runs its tools itself, so a tool call takes two messages. On `before`, the service starts the chain. If that
+reaches the tool, the reply is `proceed`, and the chain stays parked in `next`. On `after`, the result is given to the
+parked chain, and the reply is `conclude`. Either message can get `refuse` instead.
+"""
 
 import json
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
-Json = dict[str, Any]
+from hookfold.host.base.values import Json
+
+#: What a message reports, with the fields of `AgentMessage` that it uses. The first six are enough for most CLIs.
 MessageKind = Literal[
-    "start", "end", "turn_end", "prompt", "mention", "relay", "relayed", "before", "check", "after", "gone", "other"
+    "start",  # A session begins.
+    "prompt",  # The person has submitted a prompt: `text`, `context`, and `fields` for `turn.start`.
+    "before",  # A tool is about to run: `calls`.
+    "after",  # A tool has run: `calls`, `keys`, `text`, `is_error`.
+    "turn_end",  # The agent has answered: `text`, and `fields` for `turn.complete`.
+    "end",  # The session ends: `text`.
+    "check",  # The CLI has changed a call since it was judged, and asks for `tool.check` alone: `calls`.
+    "gone",  # The CLI has stopped a call that was let through, so no result will come: `keys`.
+    "mention",  # The CLI is about to show the model a file: `text`, and `fields` for `prompt.mention`.
+    "relay",  # The CLI is about to do something that an event wraps, as `tool.call` a tool: `event`, `fields`, `keys`.
+    "relayed",  # It has done that: `fields`, `keys`.
+    "other",  # Anything else. The reply is empty.
 ]
 
 
 class Unable(Exception):
-    """The CLI has no way to do what a hook asked for."""
+    """The CLI has no way to do what a hook asked for. The service then refuses, and gives this text as the reason."""
 
 
 class AgentMessage(Struct):
+    """One message from a CLI, in the terms that all of them share."""
+
     kind: MessageKind
+    #: The CLI's own id for the session.
     session: str
+    #: Where the agent is now.
     cwd: str
-    #: Where the session began, as far as this message tells.
+    #: Where the session began, as far as this message tells. It decides whose project's plugins apply.
     first_cwd: str
-    #: `tool.call` events. A patch has one for each file.
+    #: The inputs of `tool.call`, made by `tool_event`. There is one, except that a patch has one for each file.
     calls: list[Json] = []
-    #: Pairs `before` with `after`. A result also answers the calls under further keys, from the inside out.
+    #: The first is the key under which the call was parked. Any others are those of calls that enclose it and get the
+    #: same result, from the inside out.
     keys: list[str] = []
-    #: The prompt, the tool's result, or why the session ended.
+    #: The prompt, the tool's result, the mentioned file, the agent's answer, or why the session ended.
     text: str = ""
+    #: What the CLI has already attached to a prompt.
     context: list[str] = []
+    #: Whether the tool failed.
     is_error: bool = False
-    #: For a `relay`: the event, which wraps the CLI's own as a call wraps its tool.
+    #: The name of the event that a `relay` raises.
     event: str = ""
-    #: The input of any other event, or for `relayed` what the CLI's own gave.
+    #: Further fields of the event's input. For `relayed`, the result that the CLI's own action gave.
     fields: Json = {}
 
 
 class CallOutcome(Struct):
-    """How a call ended, if it was not refused."""
+    """What the model is to be given for a call that was not refused."""
 
     text: str
     is_error: bool
+    #: Notes that hooks added for the model.
     context: list[str]
-    #: Which run of the tool gave just this, if one did.
+    #: Which run of the tool gave exactly this result, so that the CLI may keep its own; -1 is the last. None means that
+    #: a hook made or changed the result.
     run: int | None
 
 
 class Dialect(Protocol):
-    NAME: str
-    CAN_ASK: bool
-    #: Whether a hook may call `next` twice, or answer without it.
-    WRAPS_TOOL: bool
+    """Translates between one CLI and the service. The module `NAME/messages.py` is the implementation.
 
-    def parse(self, payload: Json) -> AgentMessage: ...
-    def refuse(self, payload: Json, reason: str) -> Json: ...
-    def submit(self, payload: Json, text: str, context: list[str]) -> Json: ...
+    Its functions keep no state and do no I/O. `payload` is always the JSON object that the CLI sent, and a returned
+    object is the whole reply that the CLI will read. The service itself replies `{}` when it has nothing to say, so the
+    CLI must take that as "go on". Its replies to `check`, `mention`, `relay` and `relayed` have one fixed form, which
+    `service/events.py` and `service/steps.py` give.
+    """
+
+    #: The name of the CLI's folder. Hooks read it as `next.origin.surface`.
+    NAME: str
+    #: Whether a reply can make the CLI ask the person before it runs a tool. If not, a hook's "ask" refuses the call.
+    CAN_ASK: bool
+    #: Whether hookfold's code in the CLI wraps the tool, so that a hook may call `next` twice or answer without it.
+    #: It is False for command hooks, which only run before and after the tool.
+    WRAPS_TOOL: bool
+    #: Whether the CLI sends `turn.start` as a `relay`. If not, the service raises it after each accepted prompt.
+    RELAYS_TURNS: bool
+
+    def parse(self, payload: Json) -> AgentMessage:
+        """Translate a message. Give its tools the common names and arguments: `Bash`, `Read`, `Write` and `Edit`.
+
+        A payload that is malformed may simply raise a LookupError, TypeError, ValueError or AttributeError. The
+        service answers that with an error, on which the client refuses whatever can be refused.
+        """
+
+    def refuse(self, payload: Json, reason: str) -> Json:
+        """Return the reply that drops a prompt, stops a tool from running, or withholds its result.
+
+        It must refuse even if `reason` is empty.
+        """
+
+    def submit(self, payload: Json, text: str, context: list[str]) -> Json:
+        """Return the reply that lets a prompt through as `text`, with `context` added for the model.
+
+        Raise `Unable` if a hook changed the text and the CLI cannot apply that.
+        """
+
     def proceed(self, payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
-        """The reply that runs these calls, and the key that their result will have."""
+        """Return the reply that runs these calls, and the key that `parse` will put first in their result's `keys`.
+
+        `calls` are the message's own, as hooks left them. Raise `Unable` if the CLI would not run exactly those. `ask`
+        is why the person must agree first, and is always None unless `CAN_ASK` is set.
+        """
+
+    def conclude(self, payload: Json, outcome: CallOutcome) -> Json:
+        """Return the reply that gives the model this outcome. If `outcome.run` is None, the tool's own is replaced.
+
+        When a hook has answered in the tool's place, the payload is that of `before`, and the tool must not run.
+        """
 
     def is_question(self, reply: Json) -> bool:
-        """Whether the CLI will ask the person about this reply."""
+        """Return whether this reply, which the dialect or the service made, has the CLI ask the person."""
 
-    def conclude(self, payload: Json, outcome: CallOutcome) -> Json: ...
-    def notify(self, reply: Json, notices: list[str]) -> Json: ...
+    def notify(self, reply: Json, notices: list[str]) -> Json:
+        """Return `reply`, which may be empty, with these lines added for the person to read."""
 
 
 def as_text(value: object) -> str:
+    """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)

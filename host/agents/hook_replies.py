@@ -1,6 +1,7 @@
-"""The replies that Codex's and Gemini CLI's command hooks share."""
+"""Members of a `Dialect` for the CLIs whose command hooks reply with `decision` and `hookSpecificOutput`."""
 
-from hookfold.host.agents.dialect import CallOutcome, Json, Unable
+from hookfold.host.agents.dialect import CallOutcome, Unable
+from hookfold.host.base.values import Json
 
 
 def hook_specific_output(payload: Json, **fields: object) -> Json:
@@ -8,10 +9,12 @@ def hook_specific_output(payload: Json, **fields: object) -> Json:
 
 
 def refuse(payload: Json, reason: str) -> Json:
-    return {"decision": "block", "reason": reason if reason.strip() else "(empty)"}  # or Codex would run the tool
+    """Return a block. Its reason is never blank, since a CLI may ignore such a block and run the tool."""
+    return {"decision": "block", "reason": reason if reason.strip() else "(empty)"}
 
 
 def submit(payload: Json, text: str, context: list[str]) -> Json:
+    """Let a prompt through with added context. These hooks cannot change its text."""
     if text != payload["prompt"]:
         raise Unable(
             "a hook changed the prompt (to mask a secret, perhaps), which this CLI cannot do; edit it yourself"
@@ -20,7 +23,10 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
-    """A block is the one way to replace a result, and context beside it is lost."""
+    """Keep the tool's result, or replace it by a block, which is the only way.
+
+    Context beside a block is lost, so it goes into the block's reason.
+    """
     if outcome.run is not None:
         return _with_context(payload, outcome.context)
     return refuse(payload, "\n\n".join([outcome.text, *outcome.context]))

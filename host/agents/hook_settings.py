@@ -1,4 +1,7 @@
-"""hookfold's entries among a CLI's command hooks. Codex and Gemini CLI keep them in the same form."""
+"""The `Connection` for a CLI that keeps command hooks in a JSON file of this form.
+
+`{"hooks": {EVENT: [{"matcher": ..., "hooks": [HANDLER, ...]}, ...]}}`
+"""
 
 import re
 import shlex
@@ -10,11 +13,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hookfold.host.agents.connection import Changes, Connection, client_argv, text_of, unusable
-from hookfold.host.agents.dialect import Json, MessageKind
-from hookfold.host.agents.json_text import JsonText
+from hookfold.host.agents.dialect import MessageKind
+from hookfold.host.agents.json_text import JsonPath, JsonText
+from hookfold.host.base.values import Json
 
-#: The client gives up, and refuses, before this.
+#: How long the CLI is told to wait for a hook. The client gives up, and refuses, before this.
 TIMEOUT_SECONDS = 600
+#: The messages that are refused if hookfold cannot judge them.
+GATING_KINDS = ("prompt", "before", "after")
 _OUR_COMMAND = re.compile(r"service/client\.py.*hookfold/service", re.DOTALL)
 _MISSING_CLIENT = (
     "hookfold is no longer where it was installed. Run hookfold install {} again, or take its hooks out of this CLI."
@@ -26,13 +32,15 @@ class _MatcherGroup(msgspec.Struct):
 
 
 class HookEntry(NamedTuple):
+    """One handler in the file, hookfold's or not, and its place there."""
+
     event: str
     group: int
     position: int
     handler: Json
 
     @property
-    def route(self) -> tuple[str | int, ...]:
+    def path(self) -> JsonPath:
         return "hooks", self.event, self.group, "hooks", self.position
 
     @property
@@ -41,18 +49,32 @@ class HookEntry(NamedTuple):
 
 
 class CommandHookConnection(Connection):
+    """Gives each event one handler that runs the thin client. A command makes one, and uses it for a moment.
+
+    A subclass sets the three attributes below. It extends `handler` with the CLI's own fields, such as a timeout, and
+    `problems` with the CLI's switches.
+    """
+
+    #: The events to hook, by the CLI's names for them.
     events: Mapping[str, MessageKind]
+    #: Whether the CLI accepts comments in the file.
     allows_comments: bool
+    #: The JSON file that holds the hooks. The subclass's `__init__` sets it.
     file: Path
 
     def handler(self, kind: MessageKind) -> Json:
-        """If the client cannot even start, what gates is refused; but a refused `Stop` would mean "go on"."""
-        if kind not in ("prompt", "before", "after"):
+        """Return hookfold's handler for one kind of message.
+
+        If the client cannot even start, a gating hook exits 2, which refuses. Any other succeeds, since to refuse the
+        end of a turn would tell the agent to go on.
+        """
+        if kind not in GATING_KINDS:
             return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'tell'))} || true"}
         refusal = shlex.join(["sh", "-c", f"echo {_MISSING_CLIENT.format(self.name)} >&2; exit 2"])
         return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'gate'))} || {refusal}"}
 
     def read(self) -> JsonText:
+        """Parse the file, and check the shape of the events that hookfold uses. An absent or blank file is `{}`."""
         text = text_of(self.file) or ""
         try:
             document = JsonText(text if text.strip() else "{}\n", allows_comments=self.allows_comments)
@@ -64,13 +86,18 @@ class CommandHookConnection(Connection):
         return document
 
     def entries(self, document: JsonText) -> Iterator[HookEntry]:
+        """Yield every handler on the events that hookfold uses, in the order of `events`."""
         for event in self.events:
             for group, listed in enumerate(document.value.get("hooks", {}).get(event, ())):
                 yield from (HookEntry(event, group, *found) for found in enumerate(listed.get("hooks", ())))
 
     def with_ours(self) -> JsonText:
-        """Appended, or replaced where they stand, since Codex knows a hook by its position."""
-        document, text = self.read(), text_of(self.file)
+        """Return the file with hookfold's handlers in it.
+
+        Each is appended, or replaced where it stands, since a CLI may know a hook by its position.
+        """
+        document = self.read()
+        text = text_of(self.file)
         if not self.is_present():
             self.before.present = ["hooks", *document.value["hooks"]] if "hooks" in document.value else []
             self.before.endings = {str(self.file): text} if text is not None and not text.strip() else {}
@@ -79,7 +106,7 @@ class CommandHookConnection(Connection):
         for event, kind in self.events.items():
             ours = [entry for entry in self.entries(document) if entry.event == event and entry.is_ours]
             if ours and ours[0].handler != self.handler(kind):
-                document.replace(ours[0].route, self.handler(kind))
+                document.replace(ours[0].path, self.handler(kind))
             elif not ours:
                 if event not in document.value["hooks"]:
                     document.add(["hooks"], event, [])
@@ -87,17 +114,21 @@ class CommandHookConnection(Connection):
         return document
 
     def without_ours(self) -> JsonText:
+        """Return the file without hookfold's handlers. The last goes first, so that the others keep their places."""
         document = self.read()
         for entry in reversed([entry for entry in self.entries(document) if entry.is_ours]):
-            hooks = document.value["hooks"]
-            if len(hooks[entry.event][entry.group]["hooks"]) > 1:
-                depth = 5
-            elif len(hooks[entry.event]) > 1 or entry.event in self.before.present:
-                depth = 3
-            else:
-                depth = 2 if len(hooks) > 1 or "hooks" in self.before.present else 1
-            document.remove(entry.route[:depth])
+            document.remove(self._path_to_remove(entry, document.value["hooks"]))
         return document
+
+    def _path_to_remove(self, entry: HookEntry, hooks: Json) -> JsonPath:
+        """Return the outermost value that holds only this entry, short of any map or list that the user had before."""
+        if len(hooks[entry.event][entry.group]["hooks"]) > 1:
+            return entry.path
+        if len(hooks[entry.event]) > 1 or entry.event in self.before.present:
+            return "hooks", entry.event, entry.group
+        if len(hooks) > 1 or "hooks" in self.before.present:
+            return "hooks", entry.event
+        return ("hooks",)
 
     def installing(self) -> Changes:
         return {self.file: self.with_ours().text}

@@ -1,4 +1,8 @@
-"""Edits JSON as text, so that all else in a settings file stays as its owner wrote it, comments too."""
+"""Edits JSON as text, so that all else in a settings file stays as its owner wrote it, comments too.
+
+It is written by hand because `uninstall` must give the file back byte for byte, and a parser that loads and dumps loses
+comments and layout. `json` still checks the text and reads its values; the tokens here only find positions.
+"""
 
 import json
 import re
@@ -8,10 +12,13 @@ from typing import Any
 from msgspec import Struct
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|//[^\r\n]*+|/\*.*?\*/|[][{}:,]|[^][{}:,"/\s\ufeff]++', re.DOTALL)
+#: The keys and indexes that lead from the top of a document to one value.
 JsonPath = Sequence[str | int]
 
 
 class _Node(Struct):
+    """The position of one value in the text."""
+
     #: Where it begins, with its key if it has one; where its value begins; and where that ends.
     start: int
     opening: int
@@ -22,32 +29,43 @@ class _Node(Struct):
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
+    """Make a dict of an object's pairs. A repeated key is refused, since the CLI might read the other one."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
         keys = [key for key, _ in pairs]
         raise ValueError(f"the key {next(key for key in found if keys.count(key) > 1)!r} is there twice")
     return found
 
 
 class JsonText:
-    """Raises ValueError if the text is not JSON."""
+    """A JSON document, as `text` and as `value`. A connection makes one each time that it reads its file.
+
+    Each edit splices the text and parses it again. New values follow the file's indentation and line ends. Raises
+    ValueError if the text is not JSON.
+    """
 
     def __init__(self, text: str, *, allows_comments: bool) -> None:
         self._allows_comments = allows_comments
         self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._step = indent[1] if (indent := re.search(r'\n([ \t]+)"', text)) else "  "
-        self._set(text)
+        indent = re.search(r'\n([ \t]+)"', text)
+        self._indent = indent[1] if indent else "  "
+        self._parse(text)
 
-    def _set(self, text: str) -> None:
+    def _parse(self, text: str) -> None:
         def blanked(token: re.Match[str]) -> str:
             return re.sub(r"[^\n]", " ", token[0]) if token[0][0] == "/" and self._allows_comments else token[0]
 
         self.value = json.loads(_TOKEN.sub(blanked, text).removeprefix("\ufeff"), object_pairs_hook=_without_repeats)
-        self.text, self._tokens = text, (token for token in _TOKEN.finditer(text) if token[0][0] != "/")
+        self.text = text
+        self._tokens = (token for token in _TOKEN.finditer(text) if token[0][0] != "/")
         self._root = self._read(next(self._tokens))
 
     def _read(self, first: re.Match[str]) -> _Node:
+        """Read the value that begins with this token, and all that is within it."""
         node = _Node(first.start(), first.start(), first.end())
-        while first[0] in ("{", "[") and (token := next(self._tokens)):
+        if first[0] not in ("{", "["):
+            return node
+        for token in self._tokens:
             if token[0] in ("}", "]"):
                 node.end = token.end()
                 break
@@ -56,42 +74,49 @@ class JsonText:
             elif first[0] == "[":
                 node.children[len(node.children)] = self._read(token)
             else:
-                next(self._tokens)
+                next(self._tokens)  # the colon
                 child = node.children[json.loads(token[0])] = self._read(next(self._tokens))
                 child.start = token.start()
         return node
 
-    def _at(self, route: JsonPath) -> _Node:
+    def _at(self, path: JsonPath) -> _Node:
         node = self._root
-        for step in route:
+        for step in path:
             node = node.children[step]
         return node
 
     def _margin(self, position: int) -> str:
+        """Return a line end, followed by the indentation of the line that holds this position."""
         line = self.text[self.text.rfind("\n", 0, position) + 1 : position]
         return self._newline + line[: len(line) - len(line.lstrip(" \t"))]
 
-    def _written(self, value: object, margin: str) -> str:
-        return json.dumps(value, indent=self._step).replace("\n", margin)
+    def _formatted(self, value: object, margin: str) -> str:
+        return json.dumps(value, indent=self._indent).replace("\n", margin)
 
-    def add(self, route: JsonPath, key: str | None, value: object) -> None:
-        """At the end of a map, or with no key of a list."""
-        node, label = self._at(route), "" if key is None else f"{json.dumps(key)}: "
+    def add(self, path: JsonPath, key: str | None, value: object) -> None:
+        """Add a value at the end of the map at `path`, or with no key at the end of the list there."""
+        node = self._at(path)
+        label = "" if key is None else f"{json.dumps(key)}: "
         if node.children:
             last = next(reversed(node.children.values()))
-            at, margin, before, after = last.end, self._margin(last.start), ",", ""
+            at = last.end
+            margin = self._margin(last.start)
+            before, after = ",", ""
         else:
-            at, before, after = node.opening + 1, "", self._margin(node.opening)
-            margin = after + self._step
-        self._set(self.text[:at] + before + margin + label + self._written(value, margin) + after + self.text[at:])
+            at = node.opening + 1
+            before, after = "", self._margin(node.opening)
+            margin = after + self._indent
+        self._parse(self.text[:at] + before + margin + label + self._formatted(value, margin) + after + self.text[at:])
 
-    def replace(self, route: JsonPath, value: object) -> None:
-        node = self._at(route)
-        self._set(self.text[: node.opening] + self._written(value, self._margin(node.start)) + self.text[node.end :])
+    def replace(self, path: JsonPath, value: object) -> None:
+        node = self._at(path)
+        self._parse(
+            self.text[: node.opening] + self._formatted(value, self._margin(node.start)) + self.text[node.end :]
+        )
 
-    def remove(self, route: JsonPath) -> None:
-        """Undoes `add` to the letter."""
-        parent, node = self._at(route[:-1]), self._at(route)
+    def remove(self, path: JsonPath) -> None:
+        """Remove a value with its key and comma. After `add`, this gives back the text exactly."""
+        parent, node = self._at(path[:-1]), self._at(path)
         head, tail = self.text[: node.start], self.text[node.end :]
         # The end of a line that has a comment must stay, unless the next line's end takes its place.
         is_after_comment = [token[0] for token in _TOKEN.finditer(head)][-1].startswith("//")
@@ -104,4 +129,4 @@ class JsonText:
             head = head[: commas[-1]] + head[commas[-1] + 1 :]
         elif head.endswith(("{", "[")):
             tail = tail.removeprefix(self._margin(parent.opening))
-        self._set(head + tail)
+        self._parse(head + tail)

@@ -10,6 +10,9 @@ from hookfold.protocol.data import InvalidData, decode, pack, unpack_untrusted
 from hookfold.protocol.messages import Imposed
 from hookfold.protocol.verdict import FailureCause
 
+#: A JSON object, such as an event's input or result.
+Json = dict[str, Any]
+
 _UNREAD: Any = object()
 
 

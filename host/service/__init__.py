@@ -1,1 +1,12 @@
-"""The per-user service that stands behind Claude Code, Codex and Gemini CLI. See docs/agents.md."""
+"""The per-user service that stands behind the agent CLIs, so that no event waits for plugins to load.
+
+A message takes these steps:
+
+1. `client.py`, or a CLI's own code, posts it to a unix socket. The client starts the service if none runs.
+2. `transport.py` puts its pieces together, and `service.py` has the CLI's dialect parse it.
+3. `handler.py` finds its session (`sessions.py`) and its project's host (`projects.py`).
+4. `events.py` raises the event that it stands for. A tool call or a relay goes to `steps.py` instead, since it takes
+   two messages, between which its chain stays parked (`calls.py`).
+
+`connecting.py`, `control.py` and `doctor.py` run outside the service, in the commands. See docs/agents.md.
+"""

@@ -1,4 +1,8 @@
-"""A tool call whose tool the CLI runs: the chain is parked at `next` until the result comes."""
+"""Calls whose tool the CLI runs: the chain is parked in `next` until the result comes.
+
+To the host, such a call is an ordinary one whose core is slow. That core puts a `ToolReached` on a queue, which becomes
+the reply to one message, and sleeps until a later message brings the result.
+"""
 
 import asyncio
 import os
@@ -9,14 +13,15 @@ from typing import NamedTuple
 import anyio
 from anyio.abc import TaskStatus
 
-from hookfold.host.agents.dialect import AgentMessage, Dialect, Json
-from hookfold.host.base.values import Settled
+from hookfold.host.agents.dialect import AgentMessage, Dialect
+from hookfold.host.base.values import Json, Settled
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.limits import MB
 
-MAX_PARKED, MAX_PARKED_BYTES = 256, 16 * MB
+MAX_PARKED = 256
+MAX_PARKED_BYTES = 16 * MB
 
 
 class ToolReached(NamedTuple):
@@ -27,21 +32,36 @@ class ToolReached(NamedTuple):
 
 
 class AgentCall:
-    def __init__(self, project: Project, cli: Dialect, message: AgentMessage, e: Json) -> None:
-        self.project, self._cli, self._session, self._cwd = project, cli, message.session, message.cwd
+    """One run of a chain, for a tool call or a relay, in a task of its own.
+
+    `CallSteps` makes it on the first message, and `ParkedCalls` holds it between messages. It lasts until the chain
+    ends or the call is abandoned, and keeps its project's host open for that long.
+    """
+
+    def __init__(self, project: Project, dialect: Dialect, message: AgentMessage, e: Json) -> None:
+        self.project = project
+        self._dialect = dialect
+        self._session = message.session
+        self._cwd = message.cwd
+        #: The event of a relay. It is empty for a tool call.
         self._event = message.event
-        #: Stands for the hooks that hear it.
-        self.chain = internals_of(project.host).chain_identity()
-        self.e = e if message.event else {"tool_use_id": f"{cli.NAME}-{os.urandom(6).hex()}", **e}
+        #: Equal for two calls only if the same hooks judge both.
+        self.chain_identity = internals_of(project.host).chain_identity()
+        #: The event's input. A tool call gets an id if its CLI gives none.
+        self.e = e if message.event else {"tool_use_id": f"{dialect.NAME}-{os.urandom(6).hex()}", **e}
         #: What each run of the tool gave.
         self.results: list[Json] = []
-        self._scope, self._one_run = anyio.CancelScope(), anyio.Lock(fast_acquire=True)
+        self._scope = anyio.CancelScope()
+        self._one_run_at_a_time = anyio.Lock(fast_acquire=True)
         self._steps = asyncio.Queue[ToolReached | Json]()
-        self._given = anyio.Event()
+        self._has_result = anyio.Event()
+        #: The calls about which the person must be asked.
         self._asks: list[ToolReached] = []
+        #: Why the tool will not run, once that is decided.
         self._declined: str | None = None
 
-    async def walk(self, *, task_status: TaskStatus[None]) -> None:
+    async def run_chain(self, *, task_status: TaskStatus[None]) -> None:
+        """Run the chain, and queue its result as the last step. A failure or a cancellation becomes a refusal."""
         result: Json = {"deny": "hookfold gave this call up"}
         try:
             with self._scope, self.project.held():
@@ -53,53 +73,59 @@ class AgentCall:
 
     def _dispatch(self) -> Awaitable[Settled]:
         host = self.project.host
-        where: Json = {"session": self._session, "origin": self._cli.NAME, "cwd": self._cwd}
+        where: Json = {"session": self._session, "origin": self._dialect.NAME, "cwd": self._cwd}
         if self._event:
-            return host.dispatch(self._event, self.e, self._run, **where)
-        return host.call_tool(self.e, run=self._run, ask=self._ask if self._cli.CAN_ASK else None, **where)
+            return host.dispatch(self._event, self.e, self._run_tool, **where)
+        return host.call_tool(self.e, run=self._run_tool, ask=self._ask if self._dialect.CAN_ASK else None, **where)
 
     def _ask(self, e: Json, reason: str | None) -> bool:
-        """The CLI will ask, before it runs the tool."""
+        """Stand in for the host's prompt: note the question and agree, since the CLI will do the asking."""
         self._asks.append(ToolReached(e, reason or "a hookfold plugin asks for your approval"))
         return True
 
-    async def _run(self, e: Json) -> Json:
-        async with self._one_run:
+    async def _run_tool(self, e: Json) -> Json:
+        """Stand in for the tool: queue the call for the CLI, and wait for its result or for `decline`."""
+        async with self._one_run_at_a_time:
             if self._declined is None:
-                self._given = anyio.Event()
+                self._has_result = anyio.Event()
                 self._steps.put_nowait(ToolReached(e, next((asked.ask for asked in self._asks if asked.e == e), None)))
-                await self._given.wait()
+                await self._has_result.wait()
             if self._declined is not None:
                 raise NotStarted(self._declined)
             return self.results[-1]
 
-    async def step(self) -> ToolReached | Json:
-        """What the chain does next: run the tool, or end with a result."""
+    async def next_step(self) -> ToolReached | Json:
+        """Wait for what the chain does next: it reaches the tool, or ends with a result."""
         return await self._steps.get()
 
-    def give(self, result: Json) -> None:
+    def give_result(self, result: Json) -> None:
+        """Wake the chain that waits at the tool, with this as the result of its `next`."""
         self.results.append(result)
-        self._given.set()
+        self._has_result.set()
 
     async def decline(self, reason: str) -> None:
-        """For a chain that waits at the tool. `next` gives a refusal, now and ever after; returns at its end."""
+        """Refuse the run that the chain waits for, and any later one. Return when the chain has ended."""
         self._declined = reason
-        self._given.set()
-        while isinstance(await self.step(), ToolReached):
+        self._has_result.set()
+        while isinstance(await self.next_step(), ToolReached):
             pass
 
-    def note(self, why: str) -> None:
+    def warn(self, why: str) -> None:
+        """Write a warning about this call to the census."""
         internals_of(self.project.host).warn(
-            f"{self._cli.NAME}: {why}", session=self._session, tool_use_id=self.e.get("tool_use_id")
+            f"{self._dialect.NAME}: {why}", session=self._session, tool_use_id=self.e.get("tool_use_id")
         )
 
     def abandon(self, why: str) -> None:
-        if self.project.users:
-            self.note(f"a {self._event or self.e['tool']} call gave no result: {why}")
+        """Cancel the chain, because no result will come."""
+        if self.project.users:  # Otherwise its host, and so its census, may have closed.
+            self.warn(f"a {self._event or self.e['tool']} call gave no result: {why}")
         self._scope.cancel()
 
 
 class _ParkedGroup(NamedTuple):
+    """The calls that wait for one run of a tool: one call, or one for each file of a patch."""
+
     session: str
     key: str
     calls: list[AgentCall]
@@ -108,7 +134,11 @@ class _ParkedGroup(NamedTuple):
 
 
 class ParkedCalls:
-    """The oldest first. Calls that nothing tells apart get their results in that order."""
+    """The calls that wait for a result, oldest first. The message handler has one for the service's life.
+
+    Calls with the same session and key get their results in that order. A CLI does not always report a tool that never
+    ran, so calls are also abandoned at the end of their turn, by age, and when too many wait.
+    """
 
     def __init__(self) -> None:
         self.groups: list[_ParkedGroup] = []
@@ -116,7 +146,7 @@ class ParkedCalls:
     def add(self, session: str, key: str, calls: list[AgentCall], size: int) -> None:
         """Park calls until their result comes. A twin that began under other hooks must not be given that result."""
         twins = [group for group in self.groups if (group.session, group.key) == (session, key)]
-        outdated = [group for group in twins if group.calls[0].chain != calls[0].chain]
+        outdated = [group for group in twins if group.calls[0].chain_identity != calls[0].chain_identity]
         self._abandon(outdated, "it was repeated after the configuration had changed")
         self.groups.append(_ParkedGroup(session, key, calls, size, time.monotonic()))
         while len(self.groups) > 1 and (
@@ -125,8 +155,10 @@ class ParkedCalls:
             self._abandon(self.groups[:1], "too many others are waiting")
 
     def take(self, session: str, key: str) -> list[AgentCall]:
+        """Remove and return the oldest calls under this key, or an empty list."""
         found = (at for at, group in enumerate(self.groups) if (group.session, group.key) == (session, key))
-        return [] if (at := next(found, None)) is None else self.groups.pop(at).calls
+        at = next(found, None)
+        return [] if at is None else self.groups.pop(at).calls
 
     def end_turn(self, session: str) -> None:
         self._abandon([group for group in self.groups if group.session == session], "its turn ended")

@@ -1,7 +1,11 @@
-"""What a CLI runs for each event: `python -I -S client.py FOLDER CLI gate|tell`, or `... FOLDER start`.
+"""The thin client, which a CLI runs for each event: `python -I -S client.py FOLDER CLI gate|tell`.
 
-It posts its stdin to the service and prints the reply. Imports are most of its cost, so it has next to none until
-something goes wrong, and none from hookfold.
+It posts its stdin to the service whose folder is FOLDER, and prints the reply. If that fails, a `gate` prints a refusal
+and a `tell` an empty reply. `client.py FOLDER start` only starts the service, and prints its socket's path. Users'
+settings hold this file's path and these arguments, so neither may change.
+
+Imports are most of its cost, so it has next to none until something goes wrong, and none from hookfold. Its HTTP is
+written by hand for the same reason: importing `http.client` would slow every tool call.
 """
 
 import _socket
@@ -20,7 +24,10 @@ REMEDY = "Run `hookfold doctor` in a terminal to find the cause."
 
 
 def address(folder: str) -> str:
-    """Named for the machine, since a home folder may be shared by several."""
+    """Return the socket's path. It is named for the machine, since several may share a home folder.
+
+    If that path is too long for a socket, a folder under /tmp stands in.
+    """
     name = f"{_socket.gethostname()[:12].replace('/', '')}.sock"
     if len(f"{folder}/{name}".encode(errors="surrogateescape")) <= _MAX_ADDRESS:
         return f"{folder}/{name}"
@@ -29,6 +36,7 @@ def address(folder: str) -> str:
 
 
 def kept_environment() -> dict[str, str]:
+    """Return the variables of this process that the service may inherit."""
     import os
 
     return {
@@ -37,6 +45,7 @@ def kept_environment() -> dict[str, str]:
 
 
 def _require_private(path: str) -> None:
+    """Refuse a socket unless its folder is a real one that only this user can open."""
     found = posix.lstat(folder := path.rpartition("/")[0])
     if found.st_uid != posix.getuid() or found.st_mode & 0o170077 != 0o040000:
         raise PermissionError(f"{folder} must be a folder that only you can open (chmod 700)")
@@ -55,7 +64,11 @@ def connect(folder: str) -> _socket.socket:
 
 
 def connect_or_start(folder: str) -> _socket.socket:
-    """Of many that start at once, one binds the socket. Requests wait in its backlog until the service is up."""
+    """Connect to the service, and start it first if none is listening.
+
+    Of many clients that start at once, a lock lets one bind the socket. Requests wait in its backlog until the service
+    is up.
+    """
     try:
         return connect(folder)
     except (FileNotFoundError, ConnectionRefusedError):
@@ -84,7 +97,7 @@ def connect_or_start(folder: str) -> _socket.socket:
 
 
 def _spawn(folder: str, listener: int) -> None:
-    """In a session of its own, and with none of the hook's pipes, for whose end a CLI would wait."""
+    """Start the service in a session of its own, and with none of the hook's pipes, for whose end a CLI would wait."""
     import json
     import os
     import subprocess
@@ -103,6 +116,7 @@ def _spawn(folder: str, listener: int) -> None:
 
 
 def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[int, bytes]:
+    """Post one request, and close the connection. Return the status and the body."""
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     received = []
     try:
@@ -118,7 +132,10 @@ def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[i
 
 
 def exchange(folder: str, cli: str, message: bytes) -> bytes:
-    """The steps are in transport.py. A message is sent again only if the service says that it did not take it."""
+    """Send a message and return its whole reply, by the steps that transport.py describes.
+
+    A message is sent again only if the service says that it did not take it.
+    """
     place, reply, step = f"/{cli}/{posix.urandom(8).hex()}", b"", "send"
     deadline = time.monotonic() + _DEADLINE_SECONDS
     while time.monotonic() < deadline:

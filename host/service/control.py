@@ -1,4 +1,4 @@
-"""The service, from outside."""
+"""What the commands do to the service from outside: set its environment, ask for its status, and stop it."""
 
 import contextlib
 import json
@@ -22,8 +22,12 @@ class _Environment(msgspec.Struct):
 
 
 def record_environment() -> None:
-    """So that the service is the same whichever CLI starts it, in whichever project. It restarts if this changes."""
-    file, environment = service_folder() / "environment.json", client.kept_environment() | python_environment()
+    """Save the environment in which the service starts, so that it is the same whichever CLI starts it.
+
+    A running service makes way for a new one when the file changes, so it is written only if it differs.
+    """
+    file = service_folder() / "environment.json"
+    environment = client.kept_environment() | python_environment()
     with contextlib.suppress(OSError, ValueError, LookupError):
         if json.loads(file.read_bytes())["environment"] == environment:
             return
@@ -31,7 +35,7 @@ def record_environment() -> None:
 
 
 def status() -> dict[str, Any]:
-    """This does not start it."""
+    """Return what the service says of itself, or that it is not running. This does not start it."""
     try:
         facts: dict[str, Any] = json.loads(client.request(client.connect(str(service_folder())), "/status")[1])
     except (FileNotFoundError, ConnectionError):
@@ -40,7 +44,10 @@ def status() -> dict[str, Any]:
 
 
 def stop() -> bool:
-    """Whether it was running. It is found by its command line, since a wedged one cannot be asked."""
+    """End the service and its children, and return whether it was running.
+
+    It is found by its command line, since a wedged one cannot be asked.
+    """
     ours = ["-m", "hookfold.host.service", str(service_folder())]
     services = [
         process
@@ -60,7 +67,7 @@ def stop() -> bool:
 
 
 def last_log_line() -> str:
-    """The end of what the service wrote to stderr: why it crashed, if it did."""
+    """Return the last line that the service wrote to stderr, which says why it crashed, if it did."""
     with contextlib.suppress(OSError):
         return (service_folder() / "log").read_bytes()[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
     return ""

@@ -17,6 +17,8 @@ _HARMLESS = {
 
 
 class PluginRow(msgspec.Struct):
+    """One line of `doctor`'s table of plugins."""
+
     name: str
     tier: str
     mode: str
@@ -24,7 +26,7 @@ class PluginRow(msgspec.Struct):
 
 
 class ProbeReport(msgspec.Struct):
-    """`plugins` names those that have loaded, and `states` has a row for every one that is listed."""
+    """The reply to `doctor`. `plugins` names those that have loaded, and `states` has every one that is listed."""
 
     plugins: list[str] = []
     states: list[PluginRow] = []
@@ -33,6 +35,7 @@ class ProbeReport(msgspec.Struct):
 
 
 async def probe(project: Project) -> ProbeReport:
+    """Report on a project's host. If it has guards and all looks well, try them on harmless events too."""
     standing, infos = project.standing, project.host.plugins
     problems, warnings = internals_of(project.host).further_findings()
     report = ProbeReport(
@@ -65,5 +68,8 @@ async def _try_harmless_events(project: Project) -> list[str]:
 
 
 def _is_failure(reason: str) -> bool:
-    """A plugin's own refusal is its right, and a call that only a rehearsal denies shows nothing."""
+    """Return whether a refusal came from a hook's failure.
+
+    A plugin's own refusal is its right, and an `api` call that only a rehearsal denies shows nothing.
+    """
     return ("failed closed: " in reason or "could not give its verdict: " in reason) and "rehearsal" not in reason

@@ -47,20 +47,25 @@ class Project:
     standing: Standing
 
     def __init__(self, root: Path, show: ShowNotice) -> None:
-        self.root, self._show = root, show
-        self.used = self._loaded_at = time.monotonic()
-        #: Each session that it knows, and what is set once the plugins have heard of it.
+        self.root = root
+        self._show = show
+        self._loaded_at = time.monotonic()
+        #: When it was last let go of.
+        self.used = self._loaded_at
+        #: Each session that it knows, with an event that is set once its `session.start` has ended.
         self.sessions: dict[str, anyio.Event] = {}
-        #: For a CLI that does not number its turns.
+        #: Numbers for the turns of a CLI that gives them no id, and each session's present one.
         self.turns = itertools.count(1)
         self.turn_ids: dict[str, int] = {}
         self._stamps = Stamps(files_looked_for(root))
         self._down: list[str] = []
+        #: How many messages and calls hold it now.
         self.users = 0
         self._is_retired = False
         self._unused = anyio.Event()
 
     async def keep_open(self, *, task_status: TaskStatus[None]) -> None:
+        """Open the host, and keep it open until the project is retired and unused. This runs as a task of its own."""
         cores = {"ui.toast": self._notify, "ui.log": self._notify, "ui.status": lambda e: {"value": None}}
         opened = open_host(
             installed=True,
@@ -76,9 +81,15 @@ class Project:
             await self._unused.wait()
 
     def is_stale(self, *, force: bool = False) -> bool:
-        """Whether it must be reloaded before it judges. Only a change of files ends a guard's quarantine."""
-        if (down := internals_of(self.host).down_plugins()) != self._down:
-            self._down, self.standing = down, internals_of(self.host).standing()
+        """Return whether the host must be reloaded before it judges, and bring `standing` up to date.
+
+        `force` asks for a reload though nothing has changed. It is ignored while a plugin is down, since only a change
+        of files may end a guard's quarantine.
+        """
+        down = internals_of(self.host).down_plugins()
+        if down != self._down:
+            self._down = down
+            self.standing = internals_of(self.host).standing()
         may_retry = bool(self.standing.refusals) and not self.standing.has_quarantined_guard
         is_due = may_retry and time.monotonic() - self._loaded_at > RETRY_SECONDS
         return self._stamps.have_changed() or is_due or (force and not down)
@@ -94,9 +105,12 @@ class Project:
             return False
 
     def _note_load(self, stamps: Stamps) -> None:
+        """Remember what the load that has just ended read, and how things stand after it."""
         stamps.add(self._sources())
-        self._stamps, self._loaded_at = stamps, time.monotonic()
-        self._down, self.standing = internals_of(self.host).down_plugins(), internals_of(self.host).standing()
+        self._stamps = stamps
+        self._loaded_at = time.monotonic()
+        self._down = internals_of(self.host).down_plugins()
+        self.standing = internals_of(self.host).standing()
 
     def _sources(self) -> set[Path]:
         """Return the files to look at. The shipped plugins change only with hookfold."""
@@ -107,19 +121,21 @@ class Project:
             if path not in shipped and shipped.isdisjoint(path.parents)
         }
         for listing in internals_of(self.host).config.listings:
-            if listing.original and not listing.is_shipped:  # so that the person hears when the project has moved on
+            if listing.original and not listing.is_shipped:  # so that the person is told when the project has moved on
                 paths.add(listing.original)
                 with contextlib.suppress(OSError):
                     paths.update(path for _, path in itertools.islice(entries(listing.original), MAX_FILES))
         return paths
 
     def _notify(self, e: dict[str, Any]) -> dict[str, None]:
+        """Serve `ui.toast` and `ui.log`: queue the text for the session that caused it, or else for all."""
         session = calling_session.get()
         self._show(self.sessions if session is None else [session], e["text"])
         return {"value": None}
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Keep the host open for the length of the block."""
         self.users += 1
         try:
             yield
@@ -136,14 +152,14 @@ class Project:
             self._unused.set()
 
     async def start_session(self, session: str, cli: str, cwd: str, first_root: Path) -> None:
-        """Raise `session.start`, unless this host has heard of the session already.
+        """Raise `session.start`, unless this host knows the session already.
 
         A session that came from a deleted project goes on with the `api.state` that it had there.
         """
         if session in self.sessions:
             await self.sessions[session].wait()
             return
-        told = self.sessions[session] = anyio.Event()
+        started = self.sessions[session] = anyio.Event()
         if first_root != self.root:
             internals_of(self.host).state_roots[session] = first_root
         if len(self.sessions) > _MAX_SESSIONS:
@@ -154,7 +170,7 @@ class Project:
                     "session.start", {"cwd": cwd}, lambda e: {}, session=session, origin=cli, cwd=cwd
                 )
         finally:
-            told.set()
+            started.set()
 
     def forget(self, session: str) -> None:
         self.sessions.pop(session, None)
@@ -166,8 +182,10 @@ class Projects:
     """The open projects, by root. The service has one for its whole life."""
 
     def __init__(self, tasks: TaskGroup, show: ShowNotice) -> None:
-        self._tasks, self._show = tasks, show
+        self._tasks = tasks
+        self._show = show
         self.by_root: dict[Path, Project] = {}
+        #: One message at a time may open or reload a project.
         self._locks: dict[Path, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
     @contextlib.asynccontextmanager
@@ -182,6 +200,7 @@ class Projects:
             yield project
 
     async def _up_to_date(self, root: Path, force: bool) -> Project:
+        """Return the project's host, reloaded if it is stale, or a new one if a reload will not do."""
         if (project := self.by_root.get(root)) is not None:
             with project.held():
                 if not project.is_stale(force=force) or await project.reload():

@@ -20,43 +20,53 @@ from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
-from hookfold.host.service.handler import Incoming, MessageHandler
+from hookfold.host.service.handler import MessageHandler
+from hookfold.host.service.incoming import Incoming
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
 from hookfold.host.service.transport import HttpReply, Transport
 
+#: How long the service, or one project's host, stays open unused.
 IDLE_SECONDS = 15 * 60.0
 #: How long a call may wait for its result.
 PARKED_SECONDS = 2 * 3600.0
 TIDY_SECONDS = 2.0
 #: How long a parked call keeps an outdated service from making way.
 _UPGRADE_SECONDS = 5 * 60.0
-#: For those that connected just before the socket was removed to be told to start another.
+#: How long an ending service still answers, so that clients that have just connected are told to start another.
 _DRAIN_SECONDS = 0.1
 
 
 class _EnvironmentFile(msgspec.Struct, forbid_unknown_fields=True):
+    """The user's service.toml."""
+
     format: int = 1
     env: dict[str, str] = {}
 
 
 class Service:
+    """The one object of the service's process. `__main__` makes it, and the process ends when `run` returns.
+
+    It owns the transport, the message handler and the sessions. It ends by removing its socket, so the next client
+    starts a new service, and no one has to restart it.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._address = folder, client.address(str(folder))
+        self._address = client.address(str(folder))
         self._environment_file = users_file().with_name("service.toml")
         built_from = client.__file__, __file__, folder / "environment.json", self._environment_file
+        #: If any of these files changes, this service is outdated.
         self._stamps = {path: stamp(path) for path in built_from}
         self._socket = stamp(self._address)
         self._sessions = Sessions(folder / "sessions")
         self._began = self._used = time.monotonic()
 
     async def run(self, listener: socket.socket) -> None:
+        """Serve on the socket that the client bound, until it is time to end."""
         self._ending = anyio.Event()
         async with anyio.create_task_group() as tasks:
-            self._handler, self._transport = (
-                MessageHandler(tasks, self._sessions),
-                Transport(tasks, self, traceback.print_exc),
-            )
+            self._handler = MessageHandler(tasks, self._sessions)
+            self._transport = Transport(tasks, self, traceback.print_exc)
             self._read_environment()
             tasks.start_soon(self._end_on_signal)
             tasks.start_soon(self._transport.serve, listener)
@@ -67,6 +77,7 @@ class Service:
             tasks.cancel_scope.cancel()
 
     def _read_environment(self) -> None:
+        """Put the variables of service.toml into the environment. If the file is faulty, calls are refused."""
         self._handler.fault = None
         if not is_absent(file := self._environment_file):
             try:
@@ -75,8 +86,9 @@ class Service:
                 self._handler.fault = str(error)
 
     def _has_socket(self) -> bool:
+        """Return whether the socket at the address is still this service's own."""
         found = stamp(self._address)
-        return found is not None and self._socket is not None and found[1] == self._socket[1]
+        return found is not None and self._socket is not None and found[1] == self._socket[1]  # the same inode
 
     def _end(self) -> None:
         if not self._ending.is_set() and self._has_socket():
@@ -90,6 +102,7 @@ class Service:
                 self._end()
 
     async def _tidy(self) -> None:
+        """Drop what has waited too long, again and again, and end the service once it is idle or unreachable."""
         await anyio.sleep(TIDY_SECONDS)
         self._sessions.forget_old()
         while True:
@@ -102,6 +115,7 @@ class Service:
             await anyio.sleep(TIDY_SECONDS)
 
     def accepts_messages(self) -> bool:
+        """Return whether to take a new message. An outdated service ends here, unless a recent call still needs it."""
         self._used = time.monotonic()
         if any(stamp(path) != known for path, known in self._stamps.items()):
             self._read_environment()
@@ -111,6 +125,7 @@ class Service:
         return not self._ending.is_set()
 
     def status(self) -> bytes:
+        """Return the JSON that `hookfold service status` shows."""
         projects = [
             {
                 "root": str(root),
@@ -124,8 +139,10 @@ class Service:
         return json.dumps({**facts, "projects": projects}).encode()
 
     async def answer(self, cli: str, body: bytes) -> HttpReply:
+        """Parse one message, which is a CLI's event or `doctor`'s probe, and return the status and the reply."""
         try:
-            dialect, payload = AGENTS[cli].dialect, plainly(json.loads(body))
+            dialect = AGENTS[cli].dialect
+            payload = plainly(json.loads(body))
             message = None if "hookfold_probe" in payload else dialect.parse(payload)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")

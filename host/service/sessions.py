@@ -27,6 +27,8 @@ _MAX_FROM_PLUGINS = 20
 
 
 class _SessionRecord(msgspec.Struct):
+    """What is kept on disk for a session. It is a stored format. Paths are bytes, since they need not be UTF-8."""
+
     root: bytes
     #: Set once the session's first folder has been deleted. From then on it follows the agent.
     is_adrift: bool = False
@@ -40,10 +42,12 @@ class Session:
     """One session of a CLI. `Sessions` makes it at its first message, and drops it at its end."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._record = file, _SessionRecord(b"")
+        self._file = file
+        self._record = _SessionRecord(b"")
         with contextlib.suppress(ConfigError):
             self._record = read_record(file, _SessionRecord) or self._record
         self._standing: Standing | None = None
+        #: The problems and warnings that the person has been told of, and that still hold.
         self._announced: set[str] = set()
         #: Two queues, so that nothing a plugin says pushes out one of hookfold's own notices.
         self._own: list[str] = []
@@ -51,29 +55,38 @@ class Session:
 
     @property
     def first_root(self) -> Path:
+        """The project in which the session began, under which its `api.state` is kept."""
         return Path(os.fsdecode(self._record.first_root or self._record.root))
 
     def root_for(self, message: AgentMessage) -> Path:
         """Return the project that judges this message: the one in which the session began, while that exists."""
         record = self._record
-        root, first_root = Path(os.fsdecode(record.root)), record.first_root or record.root
+        root = Path(os.fsdecode(record.root))
+        first_root = record.first_root or record.root
         if message.kind == "start" or not record.root:
-            self._standing, self._announced = None, set()
-            root, is_adrift = _project_at(message.first_cwd, message.cwd), not os.path.isdir(message.first_cwd)
+            self._standing = None
+            self._announced = set()
+            root = _project_at(message.first_cwd, message.cwd)
+            is_adrift = not os.path.isdir(message.first_cwd)
             self._save(
                 root=os.fsencode(root), is_adrift=is_adrift, first_root=first_root if is_adrift else b"", summary=""
             )
         elif not os.path.isdir(root):
-            self._save(root=os.fsencode(root := _project_at(message.cwd)), is_adrift=True, first_root=first_root)
-        elif record.is_adrift and _is_project(now := _project_at(message.cwd)):
-            self._save(root=os.fsencode(root := now))
+            root = _project_at(message.cwd)
+            self._save(root=os.fsencode(root), is_adrift=True, first_root=first_root)
+        elif record.is_adrift:
+            present = _project_at(message.cwd)
+            if _is_project(present):
+                root = present
+                self._save(root=os.fsencode(root))
         return root
 
     def announce(self, standing: Standing) -> None:
-        """Queue what this person has not yet been told of how things stand. While calls are refused, that says it."""
+        """Queue notices of what has changed in how things stand. While calls are refused, the refusals say it."""
         if standing is self._standing or standing.refusals:
             return
-        self._standing, record = standing, self._record
+        self._standing = standing
+        record = self._record
         summary = f"in force: {', '.join(standing.in_force) or 'nothing'}"
         if standing.in_shadow:
             summary += f"; in shadow: {', '.join(standing.in_shadow)}"
@@ -93,6 +106,7 @@ class Session:
         self._from_plugins.append(text)
 
     def take_notices(self, *, own_only: bool) -> list[str]:
+        """Remove and return the queued notices. With `own_only`, those of plugins wait for a later reply."""
         notices, self._own = self._own, []
         while self._from_plugins and not own_only:
             notices.append(self._from_plugins.popleft())
@@ -109,13 +123,14 @@ class Session:
 
 
 class Sessions:
-    """The sessions that have spoken to this service, by their CLI's id."""
+    """The sessions that have spoken to this service, by their CLI's id. The service has one for its whole life."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[str, Session] = {}
 
     def named(self, name: str) -> Session:
+        """Return a session, from memory or else from disk. The least recently used leaves memory if it is full."""
         self._known[name] = session = self._known.pop(name, None) or Session(self._file(name))
         if len(self._known) > _MAX_IN_MEMORY:
             del self._known[next(iter(self._known))]
@@ -132,6 +147,7 @@ class Sessions:
             self._file(name).unlink()
 
     def forget_old(self) -> None:
+        """Delete the records that have not changed for a month, since a CLI does not report every session's end."""
         with contextlib.suppress(OSError):
             for file in self._folder.iterdir():
                 if time.time() - file.stat().st_mtime > _KEPT_SECONDS:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hookfold.host.base.absence import is_absent
 
+#: A file's time of change, inode and size.
 Stamp = tuple[int, int, int] | None
 
 _UNREACHABLE: Stamp = 0, 0, -1
@@ -32,7 +33,10 @@ class Stamps:
         self._is_in_doubt = False
 
     def add(self, paths: Iterable[Path]) -> None:
-        """A file that changed during the load may have been read before that, so it counts as changed."""
+        """Add the files that the load read.
+
+        One that changed during the load may have been read before that, so it counts as changed.
+        """
         self._known = {path: stamp(path) for path in paths} | self._known
         changed_at = (found[0] for found in self._known.values() if found)
         self._is_in_doubt = any(self._began - _TICK_NS < when < time.time_ns() for when in changed_at)

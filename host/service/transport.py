@@ -1,12 +1,15 @@
 """HTTP on the service's socket.
 
-A mod's request may last 30 s and hold 4 MiB, so a message and its reply may take several. Each is a POST to
-`/CLI/ID/STEP/N`, where the caller makes up the ID:
+A CLI's request may be allowed to last only 30 s and hold 4 MiB, so a message and its reply may take several. Each is
+a POST to `/CLI/ID/STEP/N`, where the caller makes up the ID:
 
 - `part`: a piece of the message, after N bytes of it. `send`: the last piece, and then as `wait` from 0.
 - `wait`: 202 if there is no reply yet; or the reply from byte N, with 206 if more follows and 200 if not.
 
 503 means that nothing was taken, and the service is ending. `/status` describes the service.
+
+h11 parses the HTTP. The server around it is written by hand because it has two routes and an inherited socket, and a
+web framework would add its import time to the event that starts the service.
 """
 
 import socket
@@ -24,32 +27,50 @@ WAIT_SECONDS = 20.0
 MAX_MESSAGE = 64 * MB
 _PIECE = 2 * MB
 _MAX_EXCHANGES = 1024
-#: After so long with no request, its caller has gone.
+#: An exchange that has had no request for this long has lost its caller.
 _ABANDONED_SECONDS = 60.0
 
+#: A status and a body.
 HttpReply = tuple[int, bytes]
 
 
 class Answerer(Protocol):
+    """What the transport needs of the `Service`."""
+
     def accepts_messages(self) -> bool: ...
     def status(self) -> bytes: ...
     def answer(self, cli: str, message: bytes) -> Awaitable[HttpReply]: ...
 
 
 class _Exchange:
+    """One message and its reply, across the requests that carry them."""
+
     def __init__(self) -> None:
-        self.message, self.touched = bytearray(), time.monotonic()
-        self.scope, self.answered = anyio.CancelScope(), anyio.Event()
+        self.message = bytearray()
+        #: When its last request came.
+        self.touched = time.monotonic()
+        self.scope = anyio.CancelScope()
+        self.answered = anyio.Event()
+        #: Whether the whole message has come, and the work on it has begun.
         self.is_sent = False
         self.response: HttpReply = 500, b"the service failed; see its log"
 
 
 class Transport:
+    """The service's HTTP server. The service makes one, which lasts until it ends.
+
+    Each connection carries one request. A message is answered in a task of its own, which outlives the requests that
+    wait for it, and is cancelled if they stop coming.
+    """
+
     def __init__(self, tasks: TaskGroup, answerer: Answerer, on_error: Callable[[], None]) -> None:
-        self._tasks, self._answerer, self._on_error = tasks, answerer, on_error
+        self._tasks = tasks
+        self._answerer = answerer
+        self._on_error = on_error
         self.exchanges: dict[str, _Exchange] = {}
 
     async def serve(self, listener: socket.socket) -> None:
+        """Accept connections until cancelled."""
         listener.setblocking(False)
         while True:
             try:
@@ -60,6 +81,7 @@ class Transport:
                 await anyio.sleep(0.05)
 
     def forget_stale(self) -> None:
+        """Cancel the exchanges whose callers have gone."""
         for name, exchange in list(self.exchanges.items()):
             if time.monotonic() - exchange.touched > _ABANDONED_SECONDS:
                 self.exchanges.pop(name).scope.cancel()
@@ -78,6 +100,7 @@ class Transport:
             accepted.close()
 
     async def _respond(self, target: str, body: bytearray) -> HttpReply:
+        """Route one request, and take its exchange a step further."""
         match target.split("/")[1:]:
             case ["status"]:
                 return 200, self._answerer.status()
@@ -102,8 +125,12 @@ class Transport:
             exchange.message += body
             if step == "part":
                 return 202, b""
-            exchange.is_sent, offset = True, 0
+            exchange.is_sent = True
             self._tasks.start_soon(self._work, cli, exchange)
+        return await self._await_reply(name, exchange, offset if step == "wait" else 0)
+
+    async def _await_reply(self, name: str, exchange: _Exchange, offset: int) -> HttpReply:
+        """Return the reply's piece at `offset`, or 202 if it is not ready in time. Its last piece ends the exchange."""
         with anyio.move_on_after(WAIT_SECONDS):
             await exchange.answered.wait()
         if not exchange.answered.is_set():
@@ -115,7 +142,9 @@ class Transport:
         return status, reply[offset:]
 
     async def _work(self, cli: str, exchange: _Exchange) -> None:
-        message, exchange.message = bytes(exchange.message), bytearray()
+        """Answer a whole message. If that raises, the exchange keeps its reply of 500."""
+        message = bytes(exchange.message)
+        exchange.message = bytearray()
         try:
             with exchange.scope:
                 exchange.response = await self._answerer.answer(cli, message)
@@ -125,13 +154,15 @@ class Transport:
 
 
 async def _read(http: h11.Connection, stream: UNIXSocketStream) -> tuple[str, bytearray]:
-    """Of a body that is too large, no more is kept than shows that."""
-    target, body = "", bytearray()
+    """Read a request's target and body. Of a body that is too large, only enough is kept to show that."""
+    target = ""
+    body = bytearray()
     while not isinstance(event := http.next_event(), h11.EndOfMessage):
         if isinstance(event, h11.Request):
             target = event.target.decode("ascii")
         elif isinstance(event, h11.Data):
-            body += event.data if len(body) <= MAX_MESSAGE else b""
+            if len(body) <= MAX_MESSAGE:
+                body += event.data
         else:
             http.receive_data(await stream.receive(MB))
     return target, body

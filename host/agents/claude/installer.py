@@ -1,4 +1,4 @@
-"""Claude Code: a mod in its skills folder, which loads with no setting."""
+"""Connects Claude Code by a mod in its skills folder, which it loads without any setting."""
 
 import json
 import os
@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hookfold.host.agents.claude import messages as claude
+from hookfold.host.agents.claude import messages
 from hookfold.host.agents.connection import (
+    Agent,
     Changes,
     Connection,
     client_argv,
@@ -24,7 +25,14 @@ _QUERY_SECONDS = 60
 
 
 class Claude(Connection):
-    name, title = claude.NAME, "Claude Code"
+    """Claude Code's folder for this user. A command makes one, and uses it for a moment.
+
+    hookfold owns the three files of the mod, and edits no other. `doctor` compares them with what `install` would
+    write, so any change to `mod.js` makes every user install again.
+    """
+
+    name = messages.NAME
+    title = "Claude Code"
 
     def __init__(self) -> None:
         super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"))
@@ -32,6 +40,7 @@ class Claude(Connection):
         self._code = self._mod / "hooks/register.js"
 
     def _files(self) -> Changes:
+        """Return the mod's files, with the command that starts the service filled in."""
         code = _MOD.read_text(encoding="utf-8").replace("START = []", f"START = {json.dumps(client_argv('start'))}")
         return {
             self._code: code,
@@ -57,6 +66,7 @@ class Claude(Connection):
         return [*self._switched_off(), *self._refused_by_claude()]
 
     def _switched_off(self) -> list[str]:
+        """Return the problem with Claude Code's settings, if they turn off this mod or all hooks."""
         file = self.folder / "settings.json"
         try:
             settings = json.loads((text_of(file) or "").encode().strip() or b"{}")
@@ -64,12 +74,15 @@ class Claude(Connection):
                 return ["the mod is turned off; run `claude plugin enable hookfold@skills-dir`"]
         except (ValueError, AttributeError, RecursionError):
             return []  # Claude Code says so itself, and goes on without that file
-        return (
-            [f"hooks are turned off; remove `disableAllHooks` from {file}"] if settings.get("disableAllHooks") else []
-        )
+        if settings.get("disableAllHooks"):
+            return [f"hooks are turned off; remove `disableAllHooks` from {file}"]
+        return []
 
     def _refused_by_claude(self) -> list[str]:
-        """It says nothing of a mod that does not load. An old version passes the folder without reading the code."""
+        """Ask Claude Code to validate the mod, since it says nothing in a session of one that does not load.
+
+        An old version passes the folder without reading the code, so the output must name one of the mod's hooks.
+        """
         if not (program := shutil.which("claude")):
             return []
         with tempfile.TemporaryDirectory() as scratch:
@@ -83,8 +96,12 @@ class Claude(Connection):
         return []
 
     def probe(self, message: bytes) -> bytes:
+        """Start the service as the mod does, and then send the message through the thin client."""
         done = subprocess.run(client_argv("start"), capture_output=True, timeout=_QUERY_SECONDS)
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
         argv = client_argv(self.name, "gate")
         return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
+
+
+AGENT = Agent(messages, Claude)

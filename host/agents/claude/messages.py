@@ -1,14 +1,22 @@
-"""The messages of hookfold's mod for Claude Code, `mod.js`."""
+"""The `Dialect` of Claude Code, whose other end is hookfold's own `mod.js`.
+
+An installed mod outlives an upgrade, so these messages are a stored format.
+"""
 
 import re
 from typing import Literal
 
 import msgspec
 
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, Json, MessageKind
+from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.base.values import Json
 
-NAME, CAN_ASK, WRAPS_TOOL = "claude", True, True
+NAME = "claude"
+CAN_ASK = True
+WRAPS_TOOL = True
+RELAYS_TURNS = True
+
 #: Fields of Claude Code's event that are not the tool's arguments.
 _NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
@@ -23,13 +31,15 @@ def parse(payload: Json) -> AgentMessage:
         payload["cwd"],
         payload.get("first_cwd") or payload["cwd"],
     )
-    message.text, message.context = payload.get("text") or "", payload.get("context") or []
+    message.text = payload.get("text") or ""
+    message.context = payload.get("context") or []
     message.is_error = bool(payload.get("is_error"))
     if message.kind == "mention":
         path = _ATTACHED_PATH.search(message.text[:5000])
         message.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
     if message.kind in ("relay", "relayed"):
-        message.event, message.keys = msgspec.convert(payload["event"], _Relayed), [payload["call"]]
+        message.event = msgspec.convert(payload["event"], _Relayed)
+        message.keys = [payload["call"]]
         message.fields = {name: value for name, value in payload["fields"].items() if value is not None}
     if e := payload.get("e"):
         arguments = {name: value for name, value in e.items() if name not in _NOT_ARGUMENTS}
@@ -47,13 +57,14 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
 
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
-    """`run` is null for the call as it came, which saves sending a large one back."""
+    """Tell the mod to run the call. `run` is null for the call as it came, which saves sending a large one back."""
     own = {name: payload["e"][name] for name in _NOT_ARGUMENTS if name in payload["e"]}
     e = tool_arguments(calls[0]) | own
     return {"run": None if e == payload["e"] else e, "ask": ask}, payload["call"]
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
+    """Tell the mod to keep one of the tool's own results, or give it a new one in the tool's shape."""
     if outcome.run is not None:
         return {"keep": outcome.run, "context": outcome.context}
     if (
@@ -67,12 +78,17 @@ def conclude(payload: Json, outcome: CallOutcome) -> Json:
 
 
 def _native_result(e: Json, shape: object, text: str) -> object:
-    """The result from which Claude Code makes this text. `shape` is the real one, with its long parts emptied."""
-    tool, fields = e["tool"], shape if isinstance(shape, dict) else {}
+    """Return the result from which Claude Code makes this text, or None if the tool's form is not known.
+
+    `shape` is the tool's real result, with its long parts emptied.
+    """
+    tool = e["tool"]
+    fields = shape if isinstance(shape, dict) else {}
     if tool == "Bash":
         return {"stdout": text, "stderr": "", "interrupted": False}
     if tool == "Read":
-        first, lines = _LINE_NUMBER.match(text), text.count("\n") + 1
+        first = _LINE_NUMBER.match(text)
+        lines = text.count("\n") + 1
         file = {"content": _LINE_NUMBER.sub("", text) if first else text, "numLines": lines}
         file |= {"filePath": e.get("file_path"), "startLine": int(first[1]) if first else 1}
         return {"type": "text", "file": file | {"totalLines": fields.get("file", {}).get("totalLines", lines)}}

@@ -1,14 +1,32 @@
-"""Codex's command hooks."""
+"""The `Dialect` of Codex's command hooks."""
 
 from hookfold.host.agents import hook_replies
 from hookfold.host.agents.codex import patches
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, Json, MessageKind, Unable, as_text
+from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind, Unable, as_text
 from hookfold.host.agents.hook_replies import hook_specific_output, is_question, notify, refuse, submit
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.base.values import Json
 
-__all__ = ["CAN_ASK", "WRAPS_TOOL", "NAME", "conclude", "parse", "is_question", "notify", "proceed", "refuse", "submit"]
+#: The members of the dialect. Four of them come from `hook_replies` as they are.
+__all__ = [
+    "CAN_ASK",
+    "NAME",
+    "RELAYS_TURNS",
+    "WRAPS_TOOL",
+    "conclude",
+    "is_question",
+    "notify",
+    "parse",
+    "proceed",
+    "refuse",
+    "submit",
+]
 
-NAME, CAN_ASK, WRAPS_TOOL = "codex", False, False
+NAME = "codex"
+CAN_ASK = False
+WRAPS_TOOL = False
+RELAYS_TURNS = False
+
 EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
     "UserPromptSubmit": "prompt",
@@ -17,26 +35,27 @@ EVENTS: dict[str, MessageKind] = {
     "Stop": "turn_end",
     "SessionEnd": "end",
 }
+#: The field of the payload that holds each kind's text.
+_TEXT_FIELDS = {"prompt": "prompt", "after": "tool_response", "turn_end": "last_assistant_message", "end": "reason"}
 
 
 def parse(payload: Json) -> AgentMessage:
-    kind, cwd = EVENTS.get(payload["hook_event_name"], "other"), payload["cwd"]
-    message = AgentMessage(kind, payload["session_id"], cwd, payload.get("workspace_cwd") or cwd)
+    kind = EVENTS.get(payload["hook_event_name"], "other")
+    message = AgentMessage(kind, payload["session_id"], payload["cwd"], payload.get("workspace_cwd") or payload["cwd"])
     if kind in ("before", "after"):
+        message.calls = _calls(payload)
+        message.keys = [payload["tool_use_id"]]
         # A patch in a shell command is a call within that command's, which gets no result of its own.
-        message.calls, message.keys = (
-            _calls(payload),
-            [payload["tool_use_id"], *filter(None, [payload.get("parent_tool_use_id")])],
-        )
-    field = {"prompt": "prompt", "after": "tool_response", "turn_end": "last_assistant_message", "end": "reason"}.get(
-        kind
-    )
+        if parent := payload.get("parent_tool_use_id"):
+            message.keys.append(parent)
     message.fields = {name: payload[name] for name in ("turn_id", "agent_id") if payload.get(name)}
-    message.text = as_text(payload.get(field) or "") if field else ""
+    if kind in _TEXT_FIELDS:
+        message.text = as_text(payload.get(_TEXT_FIELDS[kind]) or "")
     return message
 
 
 def _calls(payload: Json) -> list[Json]:
+    """Return the payload's call, or for a patch one call for each file."""
     tool, given = payload["tool_name"], payload["tool_input"]
     calls = [(tool, given if isinstance(given, dict) else {"input": given})]
     if tool == "apply_patch":
@@ -45,6 +64,7 @@ def _calls(payload: Json) -> list[Json]:
 
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
+    """Let the call run. Codex can apply a change only to a command, a patch or an MCP tool's arguments."""
     tool, key = payload["tool_name"], payload["tool_use_id"]
     if calls == _calls(payload):
         return {}, key
@@ -59,6 +79,7 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
+    """Conclude a call. A command's new output says that its exit code is lost, so no failure passes for a success."""
     if payload["hook_event_name"] == "PostToolUse" and payload["tool_name"] == "Bash":
-        outcome.text = f"(Exit code not known.)\n{outcome.text}"  # or a failure would pass for a success
+        outcome.text = f"(Exit code not known.)\n{outcome.text}"
     return hook_replies.conclude(payload, outcome)

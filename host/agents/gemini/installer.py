@@ -1,15 +1,22 @@
-"""Gemini CLI: command hooks in its settings.json."""
+"""Connects Gemini CLI by command hooks in its settings.json."""
 
 import os
 from pathlib import Path
 
-from hookfold.host.agents.dialect import Json, MessageKind
-from hookfold.host.agents.gemini import messages as gemini
+from hookfold.host.agents.connection import Agent
+from hookfold.host.agents.dialect import MessageKind
+from hookfold.host.agents.gemini import messages
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection
+from hookfold.host.base.values import Json
 
 
 class Gemini(CommandHookConnection):
-    name, title, events, allows_comments = gemini.NAME, "Gemini CLI", gemini.EVENTS, True
+    """Gemini CLI's folder for this user."""
+
+    name = messages.NAME
+    title = "Gemini CLI"
+    events = messages.EVENTS
+    allows_comments = True
 
     def __init__(self) -> None:
         super().__init__(Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini"))
@@ -21,9 +28,13 @@ class Gemini(CommandHookConnection):
         return {"name": "hookfold", **handler, "command": command, "timeout": TIMEOUT_SECONDS * 1000}
 
     def problems(self) -> list[str]:
-        problems, switches = super().problems(), self.read().value.get("hooksConfig")
+        problems = super().problems()
+        switches = self.read().value.get("hooksConfig")
         if isinstance(switches, dict) and switches.get("enabled") is False:
             problems.append(f"hooks are turned off; remove `hooksConfig.enabled` from {self.file}")
         if isinstance(switches, dict) and "hookfold" in (switches.get("disabled") or ()):
             problems.append(f"hookfold's hooks are turned off; take it out of `hooksConfig.disabled` in {self.file}")
         return problems
+
+
+AGENT = Agent(messages, Gemini)

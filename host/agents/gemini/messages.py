@@ -1,17 +1,35 @@
-"""Gemini CLI's command hooks."""
+"""The `Dialect` of Gemini CLI's command hooks."""
 
 import json
 import posixpath
 import re
 
 from hookfold.host.agents import hook_replies
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, Json, MessageKind, Unable, as_text
+from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind, Unable, as_text
 from hookfold.host.agents.hook_replies import hook_specific_output, is_question, notify, refuse, submit
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.base.values import Json
 
-__all__ = ["CAN_ASK", "WRAPS_TOOL", "NAME", "conclude", "parse", "is_question", "notify", "proceed", "refuse", "submit"]
+#: The members of the dialect. Four of them come from `hook_replies` as they are.
+__all__ = [
+    "CAN_ASK",
+    "NAME",
+    "RELAYS_TURNS",
+    "WRAPS_TOOL",
+    "conclude",
+    "is_question",
+    "notify",
+    "parse",
+    "proceed",
+    "refuse",
+    "submit",
+]
 
-NAME, CAN_ASK, WRAPS_TOOL = "gemini", True, False
+NAME = "gemini"
+CAN_ASK = True
+WRAPS_TOOL = False
+RELAYS_TURNS = False
+
 EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
     "BeforeAgent": "prompt",
@@ -21,6 +39,7 @@ EVENTS: dict[str, MessageKind] = {
     "SessionEnd": "end",
 }
 _TOOLS = {"run_shell_command": "Bash", "read_file": "Read", "write_file": "Write", "replace": "Edit"}
+#: Paths that Gemini CLI would decode or search for, so that it might open another file than the one that was judged.
 _ENCODED = r"%[\da-fA-F]{2}|\0"
 _PATH_FIELDS = {"file_path": re.compile(f"{_ENCODED}|^(?!/)"), "dir_path": re.compile(f"{_ENCODED}|^@|^file:")}
 #: Gemini CLI shortens a tool's own result to about this, but not one that a hook gives in its place.
@@ -34,12 +53,14 @@ def parse(payload: Json) -> AgentMessage:
     message.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
     if kind in ("before", "after"):
         call = _call(payload, payload["tool_input"])
-        message.calls, message.keys = [call], [_key(call)]
+        message.calls = [call]
+        message.keys = [_key(call)]
         if call["tool"] == "Bash":
             message.cwd = posixpath.join(message.cwd, call.get("dir_path") or ".")
     if kind == "after":
         response = payload["tool_response"]
-        message.text, error = _text(response.get("llmContent", "")), (response.get("error") or {}).get("message")
+        message.text = _text(response.get("llmContent", ""))
+        error = (response.get("error") or {}).get("message")
         message.is_error = bool(error or (message.calls[0]["tool"] == "Bash" and _FAILED.search(message.text)))
         if error and error not in message.text:  # the model may be given either
             message.text += f"\n{error}"
@@ -47,6 +68,7 @@ def parse(payload: Json) -> AgentMessage:
 
 
 def _call(payload: Json, arguments: Json) -> Json:
+    """Return a call under its tool's common name, with an absolute `file_path`."""
     tool: str = _TOOLS.get(payload["tool_name"]) or payload["tool_name"]
     if (mcp := payload.get("mcp_context")) and {"server_name", "tool_name"} <= mcp.keys():
         tool = f"mcp__{mcp['server_name']}__{mcp['tool_name']}"
@@ -59,7 +81,10 @@ def _call(payload: Json, arguments: Json) -> Json:
 
 
 def _key(call: Json) -> str:
-    """A call has no id. A file's new text is left out, since the user may edit it at the prompt."""
+    """Return what pairs a call with its result, since Gemini CLI gives calls no id.
+
+    A file's new text is left out, because the user may edit it at the prompt.
+    """
     fields = {"Bash": ("command", "dir_path"), "Write": ("file_path",), "Edit": ("file_path",)}.get(call["tool"])
     return json.dumps(
         [call["tool"], [call.get(field) for field in fields] if fields else tool_arguments(call)], sort_keys=True
@@ -67,6 +92,7 @@ def _key(call: Json) -> str:
 
 
 def _text(content: object) -> str:
+    """Return the text of a result, which may be a string, a part or a list of parts."""
     if isinstance(content, list):
         return "\n".join(map(_text, content))
     if isinstance(content, dict) and ("text" in content or "inlineData" in content):
@@ -75,6 +101,7 @@ def _text(content: object) -> str:
 
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
+    """Let the call run, with any path in the very form that was judged."""
     given, changed = tool_arguments(_call(payload, payload["tool_input"])), tool_arguments(calls[0])
     if calls[0]["tool"] == "Bash" and changed.get("dir_path") != given.get("dir_path"):
         raise Unable("a hook changed dir_path, so the command was judged in the wrong folder; use `cd`")
@@ -95,7 +122,10 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
-    if (extra := len(text := outcome.text) - _MAX_CHARACTERS) > 0:
+    """Conclude a call. A long replacement loses its middle, as the tool's own result would."""
+    text = outcome.text
+    extra = len(text) - _MAX_CHARACTERS
+    if extra > 0:
         head = _MAX_CHARACTERS // 5
         outcome.text = f"{text[:head]}\n[{extra:,} characters are left out]\n{text[head + extra :]}"
     return hook_replies.conclude(payload, outcome)
