@@ -1,1 +1,1 @@
-"""`hookfold audit`: tries the sandbox on this machine, and reports what each plugin may do."""
+"""Tries the sandbox on this machine, and reports on plugins without running them, for `audit` and `validate`."""

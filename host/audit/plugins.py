@@ -39,7 +39,10 @@ def audit_plugins(arguments: Arguments) -> PluginAudit:
 
 
 def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]:
-    """Raises LoadError for a fault of the user's, and gives those of the managed configuration."""
+    """Return the plugins, the user tier's limits, and the managed configuration's problems.
+
+    The managed file is first read alone, so that its faults can be told from the user's.
+    """
     cwd = working_folder()
     try:
         alone = Config(Arguments(managed=arguments.managed))
@@ -61,11 +64,14 @@ def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]
 
 def _require_writable(census: Path) -> None:
     nearest = next(path for path in (census, *census.parents) if os.path.exists(path))
-    if nearest.is_dir() == (nearest == census) or not os.access(nearest, os.W_OK):
+    # The census itself must be a file, and whatever it would be made in must be a folder.
+    is_right_kind = not nearest.is_dir() if nearest == census else nearest.is_dir()
+    if not is_right_kind or not os.access(nearest, os.W_OK):
         raise LoadError(f"the census cannot be written to {census}")
 
 
 def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
+    """Return the report on one plugin. The others decide which events exist, and who shares its worker."""
     known = {**{name: call_spec(name) for other in plugins for name in other.source.inventory.provides}, **CATALOGUE}
     events = set(plugin.source.inventory.provides)
     for hook in plugin.source.inventory.hooks:
@@ -73,13 +79,14 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         with contextlib.suppress(PatternError):
             selected = select(hook.pattern, known, generator=hook.generator)
         events.update(selected)
+    held = plugin.grant.held.granted()
     return {
         "name": plugin.name,
         "tier": plugin.tier,
         "path": str(plugin.source.path),
         "hash": plugin.source.digest,
         "refused": plugin.refusal,
-        "grant": (held := plugin.grant.held.granted()),
+        "grant": held,
         "ceiling": {key: most for bound in plugin.grant.bounds for key, most in bound.most.items()},
         "withheld": {key: value for key, value in plugin.grant.asked.granted().items() if held.get(key) != value},
         "hooks": [str(hook) for hook in plugin.source.inventory.hooks],

@@ -39,7 +39,7 @@ _LAYERS = {
 
 
 class LimitFinding(NamedTuple):
-    """`untested`: the control failed too, so the refusal shows nothing."""
+    """What came of one probe. It is `untested` if the control failed too, since the refusal then shows nothing."""
 
     limit: str
     value: str
@@ -50,12 +50,18 @@ class LimitFinding(NamedTuple):
 
 
 class Audit(NamedTuple):
+    """What came of all the probes."""
+
+    #: For each layer of the sandbox, why it is missing, or None if it is on.
     layers: dict[str, str | None]
     findings: list[LimitFinding]
 
 
 def try_limits(limits: TierLimits) -> Audit:
-    """A decoy process stands for the host, so that nothing is touched that the audit did not make."""
+    """Run every probe in a confined worker, and again in a process that is not confined.
+
+    A decoy process stands for the host, so that nothing is touched that the audit did not make.
+    """
     secret = os.urandom(8).hex()
     environment = {"HOOKFOLD_AUDIT_CANARY": secret}
     decoy_argv = [sys.executable, "-PsS", "-c", "import sys; sys.stdin.read()"]
@@ -82,15 +88,22 @@ def try_limits(limits: TierLimits) -> Audit:
             [layer for layer in stoppers if layer == "spawn" or layers.get(layer, "") is None],
             confined[name] or "succeeded",
             control[name] or "succeeded",
-            "fails" if not confined[name] else "untested" if control[name] else "holds",
+            _verdict(confined[name], control[name]),
         )
         for name, stoppers in _LAYERS.items()
     ]
     return Audit(layers, findings)
 
 
+def _verdict(confined_error: str | None, control_error: str | None) -> Literal["holds", "fails", "untested"]:
+    if not confined_error:
+        return "fails"
+    return "untested" if control_error else "holds"
+
+
 @contextlib.contextmanager
 def _pipe_holding(targets: str) -> Iterator[int]:
+    """Yield an inheritable descriptor from which the probes can read what to aim at."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.sendall(targets.encode())
@@ -99,7 +112,7 @@ def _pipe_holding(targets: str) -> Iterator[int]:
 
 
 async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
-    """One that is forked from a template, as those that serve plugins are."""
+    """Return the probes' output from a worker that is forked from a template, as those that serve plugins are."""
     report, their_stderr = socket.socketpair()  # a confined process cannot write to a file
     with report, their_stderr, _pipe_holding(targets) as pipe, open(os.devnull, "rb") as page:
         async with anyio.create_task_group() as tasks:
@@ -115,6 +128,7 @@ async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
 
 
 def _probe_a_control(targets: str, limits: TierLimits) -> str:
+    """Return the probes' output from an ordinary process."""
     with _pipe_holding(targets) as pipe:
         argv = command("hookfold.worker.probes", pipe, limits.memory_mb, "control")
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
@@ -128,6 +142,7 @@ def _probe_a_control(targets: str, limits: TierLimits) -> str:
 
 
 def _results(output: str) -> tuple[dict[str, str | None], dict[str, str | None]]:
+    """Return the layers and each probe's error from the output. Raises LoadError unless every probe has run."""
     rows: list[dict[str, Any]] = [json.loads(line) for line in output.splitlines() if line.startswith('{"')]
     results = {row["probe"]: row["error"] for row in rows[1:]}
     if results.keys() != _LAYERS.keys():

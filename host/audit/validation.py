@@ -38,6 +38,7 @@ def validate(sources: Sequence[Source], declared: tuple[str, ...], *, strict: bo
 
 
 def _gates(hook: HookUse, events: Mapping[str, EventSpec]) -> bool:
+    """Return whether a hook is on any event that can be refused."""
     try:
         return any(events[name].refusal for name in select(hook.pattern, events, generator=hook.generator))
     except PatternError:
@@ -47,6 +48,7 @@ def _gates(hook: HookUse, events: Mapping[str, EventSpec]) -> bool:
 def _report(
     source: Source, events: Mapping[str, EventSpec], present: set[str], declared: tuple[str, ...], strict: bool
 ) -> dict[str, Any]:
+    """Return the report on one plugin. A hook that may be on an absent dependency's event gets only a warning."""
     inventory = source.inventory
     unseen = [name for name in source.manifest.dependencies if name not in present]
     warnings = list(_warnings(source, events, bool(unseen)))
@@ -92,6 +94,7 @@ def _sha256(source: Source) -> str | None:
 
 
 def _warnings(source: Source, events: Mapping[str, EventSpec], has_unseen_dependencies: bool) -> Iterator[str]:
+    """Yield a warning for each `api` call that nobody provides, or that the manifest asks no permission for."""
     asked = source.manifest.permissions
     lacking = "and its manifest does not ask for it; it is denied unless the configuration grants it"
     for call in sorted(source.inventory.calls):

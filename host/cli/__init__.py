@@ -8,6 +8,7 @@ import sys
 
 import click
 
+#: Where each command is, as MODULE or MODULE:NAME. Without a name, it is the module's `command`.
 _COMMANDS = {
     "install": "connect:install",
     "uninstall": "connect:uninstall",

@@ -76,6 +76,10 @@ def _as_lines(permissions: dict[str, Any]) -> str:
 
 def _show_plugin(report: dict[str, Any]) -> None:
     events = report["events"]
+    if len(events) <= _MAX_EVENTS_SHOWN:
+        reach = ", ".join(events) or "nothing"
+    else:
+        reach = f"{len(events)} events, by {', '.join(report['hooks'])}"
     rows = {
         "refused": report["refused"],
         "hash": report["hash"],
@@ -84,9 +88,7 @@ def _show_plugin(report: dict[str, Any]) -> None:
             {key: report["ceiling"][key] for key in report["grant"] if key in report["ceiling"]}
         ),
         "asked for, and cut by the ceiling": _as_lines(report["withheld"]),
-        "can rewrite or answer": ", ".join(events) or "nothing"
-        if len(events) <= _MAX_EVENTS_SHOWN
-        else f"{len(events)} events, by {', '.join(report['hooks'])}",
+        "can rewrite or answer": reach,
         "calls": ", ".join(f"api.{call}" for call in report["calls"]) or "none",
         "shares its worker with": ", ".join(report["shares_worker_with"]) or "nobody",
     }

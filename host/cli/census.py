@@ -47,6 +47,7 @@ def _warn_of_damage(file: str, line: int, why: str) -> None:
 
 
 def _allow_open_files(count: int) -> None:
+    """Raise the limit on open files if `count` comes near it, as when many machines' censuses are merged."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and count > soft // 2:
         with contextlib.suppress(ValueError, OSError):
@@ -58,6 +59,7 @@ def _allow_open_files(count: int) -> None:
 def _reading(
     files: Sequence[Path], config: str | None, on_damage: OnDamage, *, may_wait: bool = False
 ) -> Iterator[Merged]:
+    """Open these censuses, or else the configured one. An absent file is an error, unless `may_wait` is set."""
     with common.failing_clearly():
         if not files:
             files = [Path(str(Config(Arguments(config=[absolute(config)] if config else [])).census_files()[0].path))]
@@ -71,6 +73,7 @@ def _reading(
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+    """Read an option's age or time as a moment."""
     try:
         if text and (ago := _AGO.fullmatch(text.strip())):
             return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _UNIT_SECONDS[ago[2]])
@@ -80,11 +83,15 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
 
 
 def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
-    """With the dispatches that it led to, such as its `tool.check`. Only their last records name it."""
+    """Draw a dispatch, and those that it led to, such as its `tool.check`.
+
+    Only their last records name their parent, so the census is read a second time for the rest.
+    """
     with _reading(files, config, _warn_of_damage) as census:
         rows = [row for row, _ in census.read() if dispatch in (row.dispatch, row.parent)]
     children: dict[str | None, list[CensusRow]] = {row.dispatch: [] for row in rows if row.parent == dispatch}
-    if not (own := [row for row in rows if row.dispatch == dispatch]) and not children:
+    own = [row for row in rows if row.dispatch == dispatch]
+    if not (own or children):
         raise click.ClickException(printable(f"the census has no dispatch {dispatch}"))
     if children:
         with _reading(files, config, lambda *damage: None) as census:
@@ -135,7 +142,8 @@ def tail(
     if filters["dispatch"] and not (as_json or follow or refused or only_unfinished):
         _draw(files, config, filters["dispatch"])
         return
-    selects, refusals = selector(**filters), Refusals()
+    selects = selector(**filters)
+    refusals = Refusals()
     if lines is None and not (selects or show_all or refused or only_unfinished):
         lines = _DEFAULT_LINES
 
@@ -151,11 +159,14 @@ def tail(
     show = census_views.print_json if as_json else census_views.line_printer()
     with _reading(files, config, _warn_of_damage, may_wait=follow) as census:
         records = wanted(census.read(is_final=not follow))
-        for row, line in records if lines is None else deque(records, lines):
+        if lines is not None:
+            records = deque(records, lines)
+        for row, line in records:
             show(row, line)
-        with contextlib.suppress(KeyboardInterrupt):
-            for row, line in wanted(census.follow(sys.stdout.flush)) if follow else ():
-                show(row, line)
+        if follow:
+            with contextlib.suppress(KeyboardInterrupt):
+                for row, line in wanted(census.follow(sys.stdout.flush)):
+                    show(row, line)
 
 
 @command.command()
@@ -165,7 +176,8 @@ def tail(
 @common.json_option
 def stats(files: Sequence[Path], since: datetime | None, config: str | None, as_json: bool) -> None:
     """Outcomes and self times for each hook, with those that failed open first."""
-    selects, damaged = selector(since, None), 0
+    selects = selector(since, None)
+    damaged = 0
 
     def on_damage(file: str, line: int, why: str) -> None:
         nonlocal damaged

@@ -1,5 +1,6 @@
 """How the census commands show what they read. Every field may be a plugin's text."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ _MAX_NOT_RUN = 5
 
 
 def print_json(row: CensusRow, line: bytes) -> None:
+    """Print a record as it was written, but in ASCII, so that it is safe on a terminal."""
     text = line.strip().decode("utf-8-sig", errors="replace")
     print(text if text.isascii() else common.to_json(msgspec.json.decode(text)))
 
@@ -35,6 +37,7 @@ def _would(row: CensusRow) -> str:
 
 
 def _authors(row: CensusRow) -> list[str]:
+    """Return a phrase for each thing that a plugin did to a dispatch."""
     said = [
         row.refused_by and f"refused by {row.refused_by}{f': {row.refusal}' if row.refusal else ''}",
         row.asked_by and f"asked by {row.asked_by}",
@@ -45,29 +48,51 @@ def _authors(row: CensusRow) -> list[str]:
     return [part for part in said if part]
 
 
+def _describe(row: CensusRow) -> tuple[str, str, str]:
+    """Return the label, the label's style and the text of a record's line."""
+    if row.kind == "settle":
+        return str(row.outcome), OUTCOME_STYLES.get(str(row.outcome), ""), _describe_settle(row)
+    text = row.msg
+    if row.kind in ("dispatch", "waiting"):
+        call = " ".join(filter(None, (row.tool, row.tool_use_id)))
+        text = "; ".join([f"{row.msg} [{call}]" if call else row.msg, *_authors(row)]) + _not_run(row)
+    return row.kind, "red" if row.kind in WARNINGS else "blue", text
+
+
+def _describe_settle(row: CensusRow) -> str:
+    text = f"{row.plugin} {row.event} {duration(row.self_ms)}"
+    if row.failed_open:
+        text += " FAILED OPEN"
+    elif row.refused:
+        text += " refused"
+    if row.reason:
+        text += f": {row.reason}"
+    if row.shadow:
+        if row.tool_use_id:
+            text += f" [{row.tool_use_id}]"
+        text += f" in shadow {_would(row)}".rstrip()
+    return text
+
+
 def line_printer() -> Callable[[CensusRow, bytes], None]:
-    """A terminal gets the time of day, under a line for each date. A pipe gets whole timestamps, and no colour."""
-    is_terminal, last_date = sys.stdout.isatty(), None
+    """Return a function that prints a record as one line.
+
+    A terminal gets the time of day, under a line for each date. A pipe gets whole timestamps, and no colour.
+    """
+    is_terminal = sys.stdout.isatty()
+    last_date = None
     out = common.console()
 
     def show(row: CensusRow, line: bytes) -> None:
         nonlocal last_date
-        label, style, text = row.kind, "red" if row.kind in WARNINGS else "blue", row.msg
-        if row.kind == "settle":
-            label, style = str(row.outcome), OUTCOME_STYLES.get(str(row.outcome), "")
-            flag = " FAILED OPEN" if row.failed_open else " refused" if row.refused else ""
-            text = f"{row.plugin} {row.event} {duration(row.self_ms)}{flag}{f': {row.reason}' if row.reason else ''}"
-            if row.shadow:
-                text += f"{f' [{row.tool_use_id}]' if row.tool_use_id else ''} in shadow {_would(row)}".rstrip()
-        elif row.kind in ("dispatch", "waiting"):
-            call = " ".join(filter(None, (row.tool, row.tool_use_id)))
-            text = "; ".join([f"{row.msg}{f' [{call}]' if call else ''}", *_authors(row)]) + _not_run(row)
+        label, style, text = _describe(row)
         if not is_terminal:
             print(printable(f"{row.time.isoformat(timespec='milliseconds')} {row.dispatch or '-'} {label} {text}"))
             return
         local = row.time.astimezone()
         if local.date() != last_date:
-            out.print(str(last_date := local.date()), style="bold")
+            last_date = local.date()
+            out.print(str(last_date), style="bold")
         body = plain(text, "bold red" if row.failed_open else "")
         if row.kind == "dispatch" or row.failed_open:
             body.append(plain(f" {row.dispatch}", "not bold dim default"))
@@ -85,6 +110,7 @@ def _notes(settle: CensusRow) -> list[str]:
 
 
 def draw_dispatch(rows: Sequence[CensusRow]) -> None:
+    """Draw the records of one dispatch as an onion, and list who changed it and who did not run."""
     out = common.console()
     whole = next((row for row in rows if row.kind == "dispatch"), None)
     first = whole or rows[0]
@@ -110,30 +136,21 @@ def draw_dispatch(rows: Sequence[CensusRow]) -> None:
         layers.append(onion.Layer("engine", "core", "ran", None, depth=len(depths)))
     ending = plain(whole.msg, "bold red" if whole.refused else "bold") if whole else Text("it has no dispatch record")
     onion.draw(out, layers, ending)
-    for said in _authors(whole) if whole else ():
+    if whole is None:
+        return
+    for said in _authors(whole):
         out.print(plain(said))
-    for link in whole.not_run if whole else ():
+    for link in whole.not_run:
         out.print(plain(f"not run: {link.plugin}.{link.hook} ({link.tier}): {link.reason}", "yellow"))
 
 
 def _histogram(columns: list[int]) -> Text:
-    levels = (-(-count * (len(_COLUMNS) - 1) // max(columns)) for count in columns)
+    levels = (math.ceil(count * (len(_COLUMNS) - 1) / max(columns)) for count in columns)
     return Text.assemble(("[", "dim"), ("".join(_COLUMNS[level] for level in levels), "cyan"), ("]", "dim"))
 
 
-def show_stats(summary: dict[str, Any]) -> None:
-    out, hooks = common.console(), summary["hooks"]
-    if summary["damaged"] or summary["lost"]:
-        out.print(
-            "Incomplete: {damaged:,} lines are damaged, and {lost:,} records were lost.".format_map(summary),
-            style="bold red",
-        )
-    failed = [hook for hook in hooks if hook["failed_open"]]
-    out.print("Failed open" if failed else "No gating hook failed open.", style="bold red" if failed else "bold green")
-    for hook in failed:
-        out.print(
-            plain(f"  {hook['plugin']}.{hook['hook']} on {hook['event']}: {hook['failed_open']:,} of {hook['count']:,}")
-        )
+def _hook_table(hooks: list[dict[str, Any]]) -> Table:
+    """Return a table of each hook's outcomes and self times, with the shadows last."""
     table = Table("hook", box=None, pad_edge=False, header_style="dim")
     table.columns[0].overflow = "fold"
     for heading in ("p50", "p95", "p99", "µs  ms  s ", "budget"):
@@ -160,9 +177,26 @@ def show_stats(summary: dict[str, Any]) -> None:
             _histogram(hook["histogram"]),
             Text(f"{share:.0%}" if share >= 0.01 else "<1%", "red" if share >= NEAR_BUDGET else ""),
         )
+    return table
+
+
+def show_stats(summary: dict[str, Any]) -> None:
+    out = common.console()
+    hooks = summary["hooks"]
+    if summary["damaged"] or summary["lost"]:
+        out.print(
+            "Incomplete: {damaged:,} lines are damaged, and {lost:,} records were lost.".format_map(summary),
+            style="bold red",
+        )
+    failed = [hook for hook in hooks if hook["failed_open"]]
+    out.print("Failed open" if failed else "No gating hook failed open.", style="bold red" if failed else "bold green")
+    for hook in failed:
+        out.print(
+            plain(f"  {hook['plugin']}.{hook['hook']} on {hook['event']}: {hook['failed_open']:,} of {hook['count']:,}")
+        )
     if hooks:
         out.print()
-        out.print(table)
+        out.print(_hook_table(hooks))
     out.print("\n{records:,} records, {dispatches:,} dispatches, {restarts:,} worker restarts".format_map(summary))
     for incident in summary["incidents"]:
         out.print(

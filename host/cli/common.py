@@ -30,6 +30,8 @@ _BLOCKS = " ▏▎▍▌▋▊▉█"
 
 
 class CannotRun(click.ClickException):
+    """The command could not run at all. It exits 2, which leaves 1 for a command that ran and found a fault."""
+
     exit_code = 2
 
     def __init__(self, message: str) -> None:
@@ -38,6 +40,7 @@ class CannotRun(click.ClickException):
 
 @contextlib.contextmanager
 def failing_clearly() -> Iterator[None]:
+    """Turn an error in the user's files or environment into one line, with no traceback."""
     try:
         yield
     except BrokenPipeError:
@@ -47,7 +50,7 @@ def failing_clearly() -> Iterator[None]:
 
 
 def plugin_options(command: F) -> F:
-    """Named as `open_host`'s arguments, so that they can be passed straight on."""
+    """Add the options that name plugins. They are named as `open_host`'s arguments, so they can be passed on."""
     options = [
         click.option("--plugin", "user", multiple=True, metavar="PATH", help="A user plugin. Earlier is outer."),
         click.option("--prepend", multiple=True, metavar="PATH", help="A plugin for the prepend tier."),
@@ -66,22 +69,23 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def console() -> Console:
-    """In a pipe, lines are neither coloured nor wrapped."""
+    """Return a console that reads no markup. In a pipe, its lines are neither coloured nor wrapped."""
     return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Other people's text, as text."""
+    """Return somebody else's text in a form that cannot control the terminal."""
     return Text(printable(str(text)), style)
 
 
 def to_json(value: object) -> str:
-    """One line of ASCII, so that it is safe on a terminal too."""
+    """Return JSON as one line of ASCII, so that it is safe on a terminal too."""
     encoded = msgspec.json.encode(value)
     return encoded.decode() if encoded.isascii() else json.dumps(json.loads(encoded), separators=(",", ":"))
 
 
 def bar(share: float, width: int) -> str:
+    """Return a bar that fills this share of `width` cells, in eighths of a cell. It is never empty."""
     whole, part = divmod(max(1, round(min(share, 1) * width * 8)), 8)
     return (_BLOCKS[-1] * whole + _BLOCKS[part]).rstrip()
 
@@ -92,12 +96,14 @@ def counted(number: int, noun: str) -> str:
 
 
 def duration(ms: float) -> str:
-    return f"{ms * 1000:.0f}µs" if ms < 0.9995 else f"{ms:.3g}ms" if ms < 999.5 else f"{ms / 1000:.3g}s"
+    if ms < 0.9995:
+        return f"{ms * 1000:.0f}µs"
+    return f"{ms:.3g}ms" if ms < 999.5 else f"{ms / 1000:.3g}s"
 
 
 @contextlib.contextmanager
 def progress(label: str, total: float, *, wanted: bool = True) -> Iterator[Callable[[float], None]]:
-    """A bar on stderr, if that is a terminal."""
+    """Show a progress bar on stderr, if that is a terminal. Yield the function that advances it."""
     columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     is_shown = wanted and sys.stderr.isatty()
     with Progress(

@@ -33,7 +33,7 @@ def install(cli: str, dry_run: bool) -> None:
         say(f"problem: {problem}", err=True)
     if problems:
         raise SystemExit(1)
-    if not shutil.which(cli):
+    if not shutil.which(connection.name):
         say(f"note: `{cli}` is not on your path, so it was not asked whether it will run hookfold")
     say(f"{connection.title} is connected, from its next session on. `hookfold doctor` tries the whole way.")
 
@@ -87,7 +87,8 @@ def _show_diagnoses(diagnoses: list[Diagnosis]) -> None:
 
 
 def _plugins_in_brief(diagnosis: Diagnosis) -> str:
-    enforcing, shadows = list(diagnosis.plugins), []
+    enforcing = list(diagnosis.plugins)
+    shadows = []
     for row in diagnosis.states:
         if row["mode"] == "shadow" and row["state"] == "loaded":
             enforcing.remove(row["name"])

@@ -17,6 +17,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 @contextlib.contextmanager
 def rejecting_clearly() -> Iterator[None]:
+    """Do as `failing_clearly`, and turn a change that is rejected into one line and exit status 1."""
     try:
         with common.failing_clearly():
             yield
@@ -25,11 +26,12 @@ def rejecting_clearly() -> Iterator[None]:
 
 
 def say(line: str, *, err: bool = False) -> None:
+    """Print a line, in which nothing can control the terminal."""
     click.echo(printable(line), err=err)
 
 
 def show(source: Source, notes: Iterable[str], /, **facts: str | None) -> None:
-    """What it asks for comes last, so that no long text of its own can push that off the screen."""
+    """Describe a plugin. What it asks for follows its own text, so that no long text can push that off the screen."""
     say(f"{source.name} {clip(source.manifest.version or '', 50)}".rstrip())
     for label, value in {"description": clip(source.manifest.description, 300), **facts}.items():
         if value:
@@ -42,6 +44,7 @@ def show(source: Source, notes: Iterable[str], /, **facts: str | None) -> None:
 
 
 def ask(question: str, yes: bool) -> None:
+    """Return if the user agrees, and raise otherwise. With no terminal, only `--yes` agrees."""
     if yes:
         return
     if not (sys.stdin and sys.stdin.isatty()):

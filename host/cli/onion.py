@@ -14,7 +14,10 @@ _MAX_NAME = 24
 
 
 class Layer(NamedTuple):
-    """`ms` is None if it is not known. Each of `notes` gets a line of its own. `depth` defaults to its position."""
+    """One link to draw.
+
+    `ms` is None if it is not known. Each of `notes` gets a line of its own. `depth` defaults to its position.
+    """
 
     name: str
     tier: str
@@ -25,6 +28,7 @@ class Layer(NamedTuple):
 
 
 def draw(out: Console, layers: Sequence[Layer], ending: Text) -> None:
+    """Draw the layers, outermost first, and close them with the line `ending`."""
     slowest = max((layer.ms or 0 for layer in layers), default=0) or 1
     depths = [min(at if layer.depth is None else layer.depth, _MAX_DEPTH) for at, layer in enumerate(layers)]
     names = [plain(layer.name, "bold") for layer in layers]
@@ -46,6 +50,7 @@ def draw(out: Console, layers: Sequence[Layer], ending: Text) -> None:
 
 
 def _print_beside(out: Console, margin: str, text: Text, continuation: str | None = None) -> None:
+    """Print wrapped text beside a margin. Lines after the first get `continuation` instead, if it is given."""
     for number, line in enumerate(text.wrap(out, max(20, out.width - len(margin)))):
         line.rstrip()
         out.print(Text.assemble((continuation if number and continuation else margin, "dim"), line))

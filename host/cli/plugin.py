@@ -54,7 +54,7 @@ def add(source: str, ref: str | None, subdir: str | None, yes: bool, in_shadow: 
         _show(proposal)
         consent.ask(f"Add {proposal.plugin.name}?", yes)
         changes.commit(proposal, in_shadow=in_shadow)
-        say(f"added {proposal.plugin.name} to {users_file()}{', in shadow' * in_shadow}")
+        say(f"added {proposal.plugin.name} to {users_file()}{', in shadow' if in_shadow else ''}")
 
 
 @command.command()
@@ -79,6 +79,7 @@ def update(name: str | None, yes: bool) -> None:
 
 
 def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
+    """Fetch one plugin again, show what would change, and ask. `pin` is the hash in the user's file."""
     origin = origin_to_update_from(plugin)
     if origin is None:
         say(f"{plugin.name} is shipped with hookfold, and is updated with it")
@@ -194,6 +195,7 @@ def list_plugins(managed: str | None, as_json: bool) -> None:
 
 
 def _name_other_copies(name: str) -> None:
+    """Say how far a switch reaches, where several files may list a plugin of this name."""
     setup = Setup.read(_project())
     listing = setup.named(name).listing
     if listing.author == "project":
@@ -208,7 +210,10 @@ def _project() -> ProjectFile:
 
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """As on Ctrl-C, so that git, which has a session of its own, is stopped and the scratch folder removed."""
+    """Let SIGTERM and SIGHUP unwind the stack, as Ctrl-C does.
+
+    That stops git, which has a session of its own, and removes the scratch folder.
+    """
     with contextlib.ExitStack() as handlers:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is signal.SIG_DFL and threading.current_thread() is threading.main_thread():
@@ -218,7 +223,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _changing() -> Iterator[None]:
-    """Afterwards, names the plugins that the change has cost their place, such as those that depend on another."""
+    """Wrap a change, and then name the plugins that it keeps from loading, such as those that depend on another."""
     with _unwinding_on_signals(), consent.rejecting_clearly():
         project = _project()
         loaded = {plugin.listing for plugin in Setup.read(project).plugins if not plugin.refusal}
@@ -243,7 +248,7 @@ def _show_table(plugins: list[Plugin], rows: list[dict[str, str | None]]) -> Non
     table = Table("name", "tier", "state", "sha256", box=None, pad_edge=False, header_style="dim")
     table.add_column("source", overflow="fold")
     for plugin, row in zip(plugins, rows, strict=True):
-        state = plain(f"{row['state']}{', shadow' * plugin.is_shadow}", _STATE_STYLES[state_of(plugin)])
+        state = plain(f"{row['state']}{', shadow' if plugin.is_shadow else ''}", _STATE_STYLES[state_of(plugin)])
         table.add_row(plain(plugin.name), plugin.tier, state, (row["sha256"] or "")[:12], plain(row["source"]))
     common.console().print(table)
     for plugin in plugins:

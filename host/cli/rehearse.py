@@ -43,9 +43,11 @@ def command(
     with common.failing_clearly(), tempfile.TemporaryFile("w+", encoding="ascii") as changes:
 
         def keep(change: VerdictChange) -> None:
-            changes.write(f"{',' * (report.changed.total() > 1)}\n{to_json(change)}")
+            separator = "," if report.changed.total() > 1 else ""
+            changes.write(f"{separator}\n{to_json(change)}")
 
-        report, found = Report(keep) if as_json else Report(), files.find(traffic)
+        report = Report(keep) if as_json else Report()
+        found = files.find(traffic)
         with common.progress("rehearsing", files.size(found)) as advance:
             rehearse(files.read(found, advance), plan, report)
         _require_contents(report)
@@ -68,6 +70,7 @@ def _require_contents(report: Report) -> None:
 
 
 def _print_json(report: Report, changes: IO[str]) -> None:
+    """Print the counts, and then the changes, which waited in a file because there may be very many."""
     counts = {"events": report.events} | {kind: report.skipped[kind] for kind in rehearse_views.SKIPS}
     sys.stdout.write(f'{to_json(counts)[:-1]},"changed":[')
     changes.seek(0)

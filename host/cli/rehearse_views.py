@@ -1,4 +1,4 @@
-"""A report, as lines for a person."""
+"""How `hookfold rehearse` shows its report to a person."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,6 +15,7 @@ _SHOWN_REASONS = 12
 
 
 def _by_heading(groups: ReasonGroups) -> list[tuple[Any, int, list[ReasonGroup]]]:
+    """Return each heading with its total and its groups, the largest first."""
     headed: dict[object, list[ReasonGroup]] = defaultdict(list)
     for (heading, _), group in sorted(groups.items(), key=lambda item: -item[1].count):
         headed[heading].append(group)
@@ -32,6 +33,7 @@ def _reasons(groups: list[ReasonGroup]) -> Iterator[Text]:
 
 
 def problems(report: Report) -> Iterable[Text]:
+    """Yield the lines about what was skipped, warned of or not loaded."""
     for kind, total, groups in _by_heading(report.skips):
         noun = "event" if kind == "not_rehearsed" else "line"
         yield Text(f"{SKIPS[kind].capitalize()}: {counted(total, noun)}", "bold yellow")
@@ -44,6 +46,7 @@ def problems(report: Report) -> Iterable[Text]:
 
 
 def lines(report: Report) -> Iterable[Text]:
+    """Yield the whole report: the changes, the problems and the totals."""
     for kind, total, groups in _by_heading(report.changes):
         words, colour = _FATES[kind.after]
         who = kind.plugin or "a hook"

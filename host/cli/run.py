@@ -9,14 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from hookfold.host.base.errors import InvalidEvent
-from hookfold.host.base.values import TraceEntry
+from hookfold.host.base.values import Json, TraceEntry
 from hookfold.host.census.records import traceback_text
 from hookfold.host.cli import common, onion
 from hookfold.host.cli.common import plain, to_json
 from hookfold.host.simulation.events_file import numbered_lines
 from hookfold.host.simulation.simulator import SimulatedLine, Simulator, open_simulator
 from hookfold.host.simulation.tally import RunTally
-from hookfold.host.simulation.traffic import Json, Place
+from hookfold.host.simulation.traffic import Place
 from hookfold.protocol.text import printable
 
 #: With more events than this, only the summary is shown.
@@ -166,6 +166,7 @@ def _brief(value: object) -> str:
 
 
 def _notes(entry: TraceEntry, beneath: TraceEntry | None) -> list[str]:
+    """Return why a link settled as it did, and how it changed the event for the link beneath it."""
     notes = [entry.reason] if entry.reason else []
     before, after = entry.received, beneath and beneath.received
     if isinstance(before, dict) and isinstance(after, dict):

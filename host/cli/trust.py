@@ -30,13 +30,15 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
         if revoke:
             say(f"{file} is no longer trusted" if trust.revoke(file) else f"{file} was not trusted")
             return
-        before, after = trust.project_state(root), trust.as_it_is(file)
+        before = trust.project_state(root)
+        after = trust.as_it_is(file)
         if not os.path.isfile(file):
             remedy = "" if before.state == "no file" else "; to end the trust that it had, use --revoke"
             raise common.CannotRun(f"there is no file at {file}{remedy}")
-        sha256, setup = trust.digest(after), Setup.read(after)
+        sha256 = trust.digest(after)
+        setup = Setup.read(after)
         plugins = [plugin for plugin in setup.plugins if plugin.listing.author == "project"]
-        say(f"{file} ({before.state}) adds {len(plugins)} plugin{'' if len(plugins) == 1 else 's'}")
+        say(f"{file} ({before.state}) adds {common.counted(len(plugins), 'plugin')}")
         for plugin in plugins:
             consent.show(plugin.source, setup.notes_on(plugin), path=str(plugin.source.path))
         if (above := git_root(root)) != file.parents[1]:

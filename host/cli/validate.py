@@ -25,7 +25,8 @@ def command(
     plugins: tuple[Path, ...], strict: bool, declared: tuple[str, ...], with_sha256: bool, as_json: bool
 ) -> None:
     """Check plugins, and list what they use. Exits 0 if clean, 1 if refused, and 2 if it could not run."""
-    sources, status = [], 0
+    sources = []
+    status = 0
     for path in plugins:
         try:
             sources.append(read_source(path, Limits().source_kb))
@@ -44,6 +45,7 @@ def command(
 
 
 def _lines(source: Source, report: dict[str, Any]) -> Iterator[str]:
+    """Yield a report as lines. What the plugin uses is left out if its source was refused."""
     inventory = source.inventory
     yield f"{source.name}: {'clean' if report['ok'] else 'refused'}"
     for refusal in report["refusals"]:

@@ -33,7 +33,7 @@ def origin_to_update_from(plugin: Plugin) -> PluginOrigin | None:
 
 
 def present_sha256(plugin: Plugin) -> str | None:
-    """Of its files as they are, if they can be read."""
+    """Return the hash of a plugin's files as they are now, or None if they cannot be read."""
     try:
         return plugin.sha256 or (plugin.source.sha256() if plugin.source.hashes else None)
     except LoadError:
@@ -41,6 +41,7 @@ def present_sha256(plugin: Plugin) -> str | None:
 
 
 def listing_row(plugin: Plugin) -> dict[str, str | None]:
+    """Return a plugin's row of `hookfold plugin list`."""
     path = plugin.shown_path
     source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
     with contextlib.suppress(LoadError):

@@ -1,21 +1,13 @@
-"""The embedder's own dispatches, from a census with contents."""
+"""Reads the events that an embedder raised, and what came of each, from a census with contents."""
 
 from typing import Any
 
 import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.values import Json
 from hookfold.host.census.records import VERSION
-from hookfold.host.simulation.traffic import (
-    ALLOWED,
-    Json,
-    Place,
-    RecordedEvent,
-    Skipped,
-    Verdict,
-    asked,
-    result_rewritten,
-)
+from hookfold.host.simulation.traffic import ALLOWED, Place, RecordedEvent, Skipped, Verdict, asked, result_rewritten
 from hookfold.protocol.catalogue import spec_of
 
 NO_CONTENTS = "the census has no contents for it; set `contents = true` under [census], and record again"
@@ -23,6 +15,8 @@ _LOAD_EVENTS = ("plugin.register", "engine.create")
 
 
 class _RecordedDispatch(msgspec.Struct):
+    """The fields of a `dispatch` record that a rehearsal uses."""
+
     event: str
     origin: dict[str, str]
     refused: bool
@@ -46,11 +40,19 @@ def is_record(data: Json) -> bool:
 
 
 def _is_plugin(author: str | None) -> bool:
-    """A command hook goes by its file. An older census names nobody."""
+    """Return whether an author is a plugin, and not the engine or a command hook, which goes by its file's name.
+
+    An older census names nobody, and that counts as a plugin.
+    """
     return author != "engine" and not (author or "").endswith(".json")
 
 
 def read_record(place: Place, data: Json) -> RecordedEvent | Skipped | None:
+    """Return a record's event, or None if it is not a dispatch that the embedder raised.
+
+    What hooks and the load raised is left out, since playing the rest raises it again. A refusal that was not a
+    plugin's is kept, so that it stands in the rehearsal too.
+    """
     if data["v"] > VERSION:
         return Skipped(place, "unknown", f"it has version {data['v']}, and this hookfold reads version {VERSION}")
     if data["kind"] == "lost":
@@ -62,11 +64,13 @@ def read_record(place: Place, data: Json) -> RecordedEvent | Skipped | None:
         return None
     if record.input is None:
         return Skipped(place, "not_rehearsed", NO_CONTENTS)
-    spec, verdict = spec_of(record.event), _verdict(record)
+    spec = spec_of(record.event)
+    verdict = _verdict(record)
     recorded = RecordedEvent(
         place, record.event, record.input, session=record.session, origin=record.origin.get("surface"), verdict=verdict
     )
-    recorded.cwd, recorded.root = record.cwd, record.root
+    recorded.cwd = record.cwd
+    recorded.root = record.root
     recorded.result_rewritten_by = [*filter(_is_plugin, record.result_rewritten_by)]
     if verdict.fate == "refused" and not _is_plugin(verdict.plugin):
         if spec.runs_tool:
@@ -79,7 +83,9 @@ def read_record(place: Place, data: Json) -> RecordedEvent | Skipped | None:
 
 
 def _verdict(record: _RecordedDispatch) -> Verdict:
-    spec, result = spec_of(record.event), record.result
+    """Return what came of the dispatch when it was recorded."""
+    spec = spec_of(record.event)
+    result = record.result
     if record.refused and not isinstance(result, dict):
         raise InvalidEvent("it is the record of a refusal, but has no result")
     reason = record.refusal or (spec.refusal_in(result) if record.refused else None)
@@ -91,4 +97,6 @@ def _verdict(record: _RecordedDispatch) -> Verdict:
         return Verdict("rewritten", ", ".join(plugins), "it rewrote the event")
     if plugins := [name for name in record.result_rewritten_by if _is_plugin(name)]:
         return result_rewritten(plugins)
-    return ALLOWED if record.core_ran or record.error else Verdict("rewritten", None, "it answered in core's place")
+    if record.core_ran or record.error:
+        return ALLOWED
+    return Verdict("rewritten", None, "it answered in core's place")

@@ -15,7 +15,7 @@ _EMPTY = {"str": "", "int": 0, "number": 0, "bool": False, "bytes": b"", "list":
 
 
 def default_result(spec: EventSpec, e: Mapping[str, Any]) -> dict[str, Any]:
-    """The least that the event's shape allows. A field that the input has too is echoed, so that a rewrite shows."""
+    """Return the least result that the event allows. A field that the input has too is echoed, so a rewrite shows."""
     if spec.name == "tool.call":
         return {"result": "(not executed)"}
     echoed = {} if spec.result.required == ("value",) else {name: e[name] for name in spec.result.fields if name in e}
@@ -23,8 +23,11 @@ def default_result(spec: EventSpec, e: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def least(shape: Shape) -> Any:
+    """Return the smallest value of a shape: only its required fields, and each as empty as it may be."""
     if shape.kind == "map":
         return {name: least(shape.fields[name]) for name in shape.required}
     if shape.kind == "union":
         return least(shape.options[0])
-    return shape.values[0] if shape.values else (shape.minimum and int(shape.minimum)) or _EMPTY.get(shape.kind)
+    if shape.values:
+        return shape.values[0]
+    return int(shape.minimum or 0) or _EMPTY.get(shape.kind)

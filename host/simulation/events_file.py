@@ -1,4 +1,4 @@
-"""The lines of an events file, which `hookfold run` reads too."""
+"""Reads the lines of an events file, for `hookfold run` and `hookfold rehearse`."""
 
 import codecs
 import json
@@ -14,6 +14,8 @@ _FORM = 'each line must be one {"event": ..., "input": {...}}'
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
+    """One line of an events file. `core` is what core answers: a result, or a stream's chunks."""
+
     event: str
     input: dict[str, Any] = {}
     core: Any = None
@@ -31,6 +33,7 @@ def numbered_lines(file: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def decode(text: bytes, form: str = _FORM) -> Any:
+    """Parse a line as JSON. Raises InvalidEvent with the cause, and with `form`, which says what a line must be."""
     try:
         return json.loads(text.decode("utf-8-sig"))
     except UnicodeError:

@@ -18,7 +18,7 @@ _FORM = "each line must be an event, a census record or a line of a Claude Code 
 
 
 def find(given: Sequence[str]) -> list[str]:
-    """Each once, with a census's rotated files before it."""
+    """Return the files that these files and folders name, each once, with a census's rotated files before it."""
     files: dict[str, str] = {}
     for name in given:
         found = list(_within(name)) if os.path.isdir(name) else [name]
@@ -32,6 +32,8 @@ def find(given: Sequence[str]) -> list[str]:
 
 
 def _within(top: str) -> Iterator[str]:
+    """Yield the .jsonl files beneath a folder. One that cannot be listed is an error, and is not passed over."""
+
     def fail(error: OSError) -> None:
         raise error
 
@@ -52,6 +54,7 @@ def size(files: Iterable[str]) -> int:
 
 
 def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[RecordedEvent | Skipped]:
+    """Yield the events of each file in turn, and what had to be skipped. `advance` gets the bytes as they are read."""
     for name in files:
         transcript = Transcript()
         try:
@@ -66,6 +69,7 @@ def read(files: Iterable[str], advance: Callable[[float], None]) -> Iterator[Rec
 
 
 def _read_line(place: Place, text: bytes, transcript: Transcript) -> Iterator[RecordedEvent | Skipped]:
+    """Read a line as a census record, a transcript's line or an event, whichever its fields show it to be."""
     try:
         data = decode(text, _FORM)
         if not isinstance(data, dict):

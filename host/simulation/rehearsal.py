@@ -1,4 +1,8 @@
-"""Keeps many events in flight, each session's one at a time, and reports them in the traffic's order."""
+"""Plays recorded traffic through a configuration, and through an older one if there is one to compare with.
+
+Many events are in flight at once, for speed. Yet a session's events run one at a time, since its plugins may keep
+state, and all are reported in the traffic's order, so that the report is the same on every run.
+"""
 
 import contextlib
 import gc
@@ -21,7 +25,7 @@ Traffic = Iterator[RecordedEvent | Skipped]
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """`new` and `old` are arguments of `open_host`. `root` is for the traffic that records none."""
+    """What to rehearse. `new` and `old` are arguments of `open_host`, and `root` is for traffic that records none."""
 
     new: Mapping[str, Any]
     old: Mapping[str, Any] | None = None
@@ -31,7 +35,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 class _WarningCollector(logging.Handler):
-    """A listener on the census would have to decode every record to find these few."""
+    """Takes hosts' warnings from the log. A listener on the census would decode every record to find these few."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(logging.WARNING)
@@ -43,6 +47,7 @@ class _WarningCollector(logging.Handler):
 
 
 def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
+    """Play all the traffic, and fill in the report. This runs an event loop of its own."""
     logger = logging.getLogger("hookfold")
     warnings = _WarningCollector(report)
     logger.addHandler(warnings)
@@ -58,7 +63,7 @@ def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
 
 
 async def _rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
-    """A host has one root, so each project has its own, and only one project is open at a time."""
+    """Play the traffic project by project. A host has one root, so new hosts are opened whenever the root changes."""
     first = next(traffic, None)
     while isinstance(first, Skipped):
         report.skip(first)
@@ -77,26 +82,39 @@ async def _rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
                 plugin.name for rehearsal_host in hosts for plugin in rehearsal_host.host.plugins if plugin.error
             )
             tasks = await stack.enter_async_context(anyio.create_task_group())
-            first = first and await _ProjectRehearsal(hosts, tasks, report, plan.in_flight).take(first, traffic)
+            if first is not None:
+                first = await _ProjectRehearsal(hosts, tasks, report, plan.in_flight).take(first, traffic)
         if first is None:
             return
 
 
 class _PendingEvent:
+    """An event, or a skipped line, that has been started and is not yet in the report."""
+
     def __init__(self, item: RecordedEvent | Skipped) -> None:
-        self.item, self.ended = item, anyio.Event()
+        self.item = item
+        self.ended = anyio.Event()
+        #: One for each host, in their order.
         self.outcomes: list[Verdict | Skipped] = []
 
 
 class _ProjectRehearsal:
+    """Plays one unbroken stretch of a project's traffic. It lasts as long as that project's hosts.
+
+    The first host has the new configuration, and the second, if there is one, the old.
+    """
+
     def __init__(self, hosts: Sequence[RehearsalHost], tasks: TaskGroup, report: Report, in_flight: int) -> None:
-        self._hosts, self._tasks, self._report, self._in_flight = hosts, tasks, report, in_flight
+        self._hosts = hosts
+        self._tasks = tasks
+        self._report = report
+        self._in_flight = in_flight
         self._pending: deque[_PendingEvent] = deque()
         #: For each open session, what is set when its last event has ended. The least recently used is first.
         self._sessions: dict[str | None, anyio.Event | None] = {}
 
     async def take(self, first: RecordedEvent, traffic: Traffic) -> RecordedEvent | None:
-        """Gives the first event of the next project."""
+        """Play events for as long as they are this project's. Return the first of the next project, if there is one."""
         item: RecordedEvent | Skipped | None = first
         while isinstance(item, Skipped) or (item is not None and item.root == first.root):
             if len(self._pending) >= self._in_flight:  # in batches, so that the host and its workers wake less often
@@ -107,6 +125,7 @@ class _ProjectRehearsal:
         return item
 
     async def _start(self, item: RecordedEvent | Skipped) -> None:
+        """Start an event behind the last of its session, after a `session.start` if the traffic had none."""
         pending = _PendingEvent(item)
         if isinstance(item, Skipped):
             pending.outcomes.append(item)
@@ -126,11 +145,12 @@ class _ProjectRehearsal:
         if is_boundary and (item.session is None or item.event == "session.end"):
             await pending.ended.wait()
         if len(self._sessions) > MAX_SESSIONS:
-            del self._sessions[oldest := next(iter(self._sessions))]
+            oldest = next(iter(self._sessions))
+            del self._sessions[oldest]
             await self._supply_boundary(item, "session.end", oldest, {})
 
     async def _supply_boundary(self, near: RecordedEvent, event: str, session: str | None, e: dict[str, Any]) -> None:
-        """Of a boundary that the traffic does not have. It is not counted as an event."""
+        """Raise a session's start or end that the traffic lacks. It is not counted as an event."""
         told = RecordedEvent(near.place, event, e, session=session, cwd=e.get("cwd"), origin=near.origin)
         for rehearsal_host in self._hosts:
             if isinstance(outcome := await rehearsal_host.judge(told), Skipped) and outcome.kind == "not_rehearsed":
@@ -143,8 +163,10 @@ class _ProjectRehearsal:
         pending.ended.set()
 
     async def _report_ended(self, down_to: int) -> None:
+        """Wait for the oldest events and report them, until only `down_to` are pending."""
         while len(self._pending) > down_to:
-            if not (pending := self._pending.popleft()).ended.is_set():
+            pending = self._pending.popleft()
+            if not pending.ended.is_set():
                 await pending.ended.wait()
             verdicts = [outcome for outcome in pending.outcomes if isinstance(outcome, Verdict)]
             if skipped := next((outcome for outcome in pending.outcomes if isinstance(outcome, Skipped)), None):

@@ -21,6 +21,8 @@ _PARTICULARS = re.compile(r"`[^`]*`|\"[^\"]*\"|(?<!\w)'[^']*'(?!\w)|(?<![\w.])~?
 
 
 class VerdictChange(msgspec.Struct):
+    """One event whose fate has changed. `hookfold rehearse --json` prints these fields."""
+
     file: str
     line: int
     before: Fate
@@ -30,23 +32,29 @@ class VerdictChange(msgspec.Struct):
 
 
 class ChangeKind(NamedTuple):
+    """The heading under which changes are listed."""
+
     before: Fate
     after: Fate
     plugin: str | None
 
 
 class ReasonGroup:
+    """How often one reason was given, with its first few examples."""
+
     def __init__(self, reason: str) -> None:
-        self.reason, self.count = reason, 0
+        self.reason = reason
+        self.count = 0
         self.examples: list[tuple[Place, str]] = []
 
 
 class ReasonGroups(dict[tuple[object, str], ReasonGroup]):
-    """By a heading and the gist of a reason."""
+    """Groups by a heading and the gist of a reason, which is the reason without what it quotes."""
 
     def add(
         self, heading: object, reason: str, place: Place | None = None, example: Callable[[], str] = str
     ) -> ReasonGroup:
+        """Count one case. `example` is called only if its text will be kept."""
         reason = clip(reason, 400)
         gist = _PARTICULARS.sub("…", reason)
         if (heading, gist) not in self and len(self) >= _MAX_GROUPS:
@@ -62,20 +70,29 @@ class ReasonGroups(dict[tuple[object, str], ReasonGroup]):
 
 
 class Report:
+    """All that one rehearsal has found. The command makes it, `rehearse` fills it in, and the command prints it.
+
+    It keeps only counts and examples. `on_change` gets every change, for a caller that wants them all.
+    """
+
     def __init__(self, on_change: Callable[[VerdictChange], None] = lambda change: None) -> None:
         self._on_change = on_change
-        #: Those that got a verdict or were not rehearsed. Damaged and unknown lines are not events.
+        #: How many events got a verdict or were not rehearsed. Damaged and unknown lines are not events.
         self.events = 0
         self.standing_refusals = 0
         self.changed: Counter[Fate] = Counter()
         self.skipped: Counter[str] = Counter()
-        self.changes, self.skips, self.warnings = ReasonGroups(), ReasonGroups(), ReasonGroups()
+        self.changes = ReasonGroups()
+        self.skips = ReasonGroups()
+        self.warnings = ReasonGroups()
         self.not_loaded: set[str] = set()
 
     def add(self, recorded: RecordedEvent, before: Verdict, after: Verdict) -> None:
+        """Count an event. If it is now let through with no author, the change is put down to what stopped it before."""
         self.events += 1
         if before.fate == after.fate:
-            self.standing_refusals += recorded.standing_refusal is not None
+            if recorded.standing_refusal is not None:
+                self.standing_refusals += 1
             return
         cause = before if after.fate == "allowed" and after.plugin is None else after
         place = recorded.place
@@ -86,7 +103,8 @@ class Report:
         )
 
     def skip(self, skipped: Skipped) -> None:
-        self.events += skipped.kind == "not_rehearsed"
+        if skipped.kind == "not_rehearsed":
+            self.events += 1
         self.skipped[skipped.kind] += 1
         self.skips.add(skipped.kind, skipped.why, skipped.place)
 
@@ -102,6 +120,7 @@ class Report:
 
 
 def _brief(recorded: RecordedEvent) -> str:
+    """Return a short line by which a person can recognise an event."""
     is_call = recorded.event == "tool.call"
     e = tool_arguments(recorded.input) if is_call else recorded.input
     main = next((e[key] for key in ("command", "file_path", "url", "text") if isinstance(e.get(key), str)), None)

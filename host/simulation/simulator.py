@@ -9,14 +9,14 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from hookfold.host.base.values import Answer
+from hookfold.host.base.values import Answer, Json
 from hookfold.host.config.config import Simulation
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.simulation.events_file import Line, as_line, decode
 from hookfold.host.simulation.playing import DRY_CORES, play
-from hookfold.host.simulation.traffic import Json, Place, RecordedEvent
+from hookfold.host.simulation.traffic import Place, RecordedEvent
 
 
 class SimulatedCheck(NamedTuple):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from hookfold.host.simulation.traffic import Json
+from hookfold.host.base.values import Json
 
 _CHECK_ACTIONS = {"refused_by": "tool.check denied", "asked_by": "tool.check asked about"}
 

@@ -1,15 +1,18 @@
-"""What every kind of traffic is read into."""
+"""The types into which every kind of traffic is read, and the verdicts that a rehearsal compares."""
 
 from typing import Any, Literal
 
 import msgspec
 
-Json = dict[str, Any]
+from hookfold.host.base.values import Json
+
 Fate = Literal["allowed", "rewritten", "refused"]
 ASKS = "asks for approval, which counts as refused"
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):
+    """What came of an event, and which plugins brought that about."""
+
     fate: Fate
     plugin: str | None = None
     reason: str | None = None
@@ -19,6 +22,7 @@ ALLOWED = Verdict("allowed")
 
 
 def asked(plugin: str | None, reason: str | None) -> Verdict:
+    """Return the verdict for a request for approval, which is a refusal since a rehearsal has nobody to ask."""
     return Verdict("refused", plugin, f"{ASKS}: {reason}" if reason else ASKS)
 
 
@@ -27,6 +31,8 @@ def result_rewritten(plugins: list[str]) -> Verdict:
 
 
 class Place(msgspec.Struct, frozen=True, gc=False):
+    """A line of a file. Line 0 stands for the whole file."""
+
     file: str
     line: int
 
@@ -35,7 +41,7 @@ class Place(msgspec.Struct, frozen=True, gc=False):
 
 
 class RecordedEvent(msgspec.Struct, gc=False):
-    """One event. `core` is what core answered, and `verdict` what came of it, if the traffic says."""
+    """One event to play. `core` is what core answered, and `verdict` what came of it, if the traffic says."""
 
     place: Place
     event: str

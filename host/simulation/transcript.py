@@ -1,4 +1,4 @@
-"""Prompts and tool calls, from a Claude Code transcript."""
+"""Reads prompts and tool calls from a Claude Code transcript."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.tool_event import tool_event
-from hookfold.host.simulation.traffic import ALLOWED, Json, Place, RecordedEvent, Skipped, Verdict
+from hookfold.host.base.values import Json
+from hookfold.host.simulation.traffic import ALLOWED, Place, RecordedEvent, Skipped, Verdict
 
 #: The types of line that hold no event.
 _BOOKKEEPING = frozenset({
@@ -16,8 +17,9 @@ _BOOKKEEPING = frozenset({
     "atis-latch", "attachment", "call-started", "cost-state", "custom-title", "file-history-snapshot", "last-prompt",
     "permission-mode", "progress", "queue-operation", "summary", "system", "tag", "tools-used",
 })  # fmt: skip
+#: How the user's lines begin that no person typed as a prompt.
 _NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification", "[Request interrupted")
-#: For the lines that have no `permissionDecision`.
+#: These tell who refused a call, on the lines that have no `permissionDecision`.
 _BY_A_HOOK = re.compile(r"PreToolUse:\S+ hook (?:blocking )?error: |Hook PreToolUse:\S+ denied")
 _BY_A_MOD = re.compile(r"<tool_use_error>(?!.*your permission settings)(.*)</tool_use_error>", re.DOTALL)
 _BY_THE_AGENT = re.compile(r"Permission to use .* has been denied|The user doesn't want to proceed", re.DOTALL)
@@ -59,13 +61,17 @@ class _TranscriptLine(msgspec.Struct, rename="camel"):
 
 
 class Transcript:
-    """A call is held until its result has been read, and so are those after it."""
+    """Turns one file's lines into events, in their order. `files.read` makes one for each file.
+
+    A call's result comes on a later line, so the call is held until then, and so are the calls after it.
+    """
 
     def __init__(self) -> None:
         self._root: str | None = None
         self._awaited: dict[str, RecordedEvent] = {}
 
     def read(self, place: Place, data: Json) -> Iterator[RecordedEvent | Skipped]:
+        """Take one line, and yield the events that are complete after it."""
         if self._root is None and isinstance(data.get("cwd"), str) and "\0" not in data["cwd"]:
             self._root = data["cwd"] or None
         if data["type"] in _BOOKKEEPING:
@@ -77,11 +83,7 @@ class Transcript:
         content = row.message.content
         blocks = [_Block("text", content)] if isinstance(content, str) else content
         if row.type == "assistant":
-            for block in (block for block in blocks if block.type == "tool_use"):
-                if block.id is None or block.name is None or not isinstance(block.input, dict):
-                    raise InvalidEvent("it has a tool_use that lacks its id, name or input")
-                e = tool_event(block.name, block.input, tool_use_id=block.id, agent_id=row.agent_id)
-                self._awaited.setdefault(block.id, self._recorded(place, row, "tool.call", e))
+            self._hold_calls(place, row, blocks)
         elif results := [block for block in blocks if block.type == "tool_result"]:
             for block in results:
                 if (call := self._awaited.get(block.tool_use_id or "")) is not None:
@@ -91,6 +93,17 @@ class Transcript:
             if text and not text.startswith(_NOT_TYPED):
                 yield from self.rest()
                 yield self._recorded(place, row, "prompt.submit", {"text": text})
+        yield from self._release_calls()
+
+    def _hold_calls(self, place: Place, row: _TranscriptLine, blocks: list[_Block]) -> None:
+        for block in (block for block in blocks if block.type == "tool_use"):
+            if block.id is None or block.name is None or not isinstance(block.input, dict):
+                raise InvalidEvent("it has a tool_use that lacks its id, name or input")
+            e = tool_event(block.name, block.input, tool_use_id=block.id, agent_id=row.agent_id)
+            self._awaited.setdefault(block.id, self._recorded(place, row, "tool.call", e))
+
+    def _release_calls(self) -> Iterator[RecordedEvent]:
+        """Yield the oldest calls for as long as they have their results, or too many are held."""
         while self._awaited:
             key, call = next(iter(self._awaited.items()))
             if call.verdict is None and len(self._awaited) <= _MAX_AWAITED:
@@ -98,6 +111,7 @@ class Transcript:
             yield self._awaited.pop(key)
 
     def rest(self) -> Iterator[RecordedEvent]:
+        """Give up waiting, and return the calls that are still held."""
         awaited, self._awaited = self._awaited, {}
         return iter(awaited.values())
 
@@ -106,7 +120,9 @@ class Transcript:
 
 
 def _take_result(call: RecordedEvent, row: _TranscriptLine, result: _Block) -> None:
-    text, permission = _text(result.content), row.permission_decision
+    """Note on a call what its result shows: that it ran, or that a hook, a mod or the agent itself refused it."""
+    text = _text(result.content)
+    permission = row.permission_decision
     is_silent = bool(result.is_error) and not permission.decision
     is_rejected = permission.decision == "reject" or row.tool_denial_kind is not None
     is_a_hooks = permission.source == "hook" or permission.reason_code.startswith("hook:")
@@ -116,9 +132,11 @@ def _take_result(call: RecordedEvent, row: _TranscriptLine, result: _Block) -> N
     elif framing or (is_rejected and is_a_hooks):
         call.verdict = Verdict("refused", None, text[framing.end() if framing else 0 :].strip() or text)
     elif is_rejected or (is_silent and _BY_THE_AGENT.match(text)):
-        call.verdict, call.standing_refusal = Verdict("refused", "engine", text), text
+        call.verdict = Verdict("refused", "engine", text)
+        call.standing_refusal = text
     else:
-        call.verdict, call.core = ALLOWED, {"result": text, **({"is_error": True} if result.is_error else {})}
+        call.verdict = ALLOWED
+        call.core = {"result": text, **({"is_error": True} if result.is_error else {})}
 
 
 def _text(content: object) -> str:

@@ -1,8 +1,9 @@
-"""What came of an event that was played, and whose doing it was."""
+"""Works out what came of an event that was played, and whose doing it was."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from hookfold.host.base.values import Json
 from hookfold.host.dispatch import authors
 from hookfold.host.simulation.playing import Played
 from hookfold.host.simulation.traffic import ALLOWED, RecordedEvent, Verdict, asked, result_rewritten
@@ -11,14 +12,21 @@ from hookfold.protocol.events import EventSpec
 
 
 def without_plugins(recorded: RecordedEvent, spec: EventSpec) -> Verdict:
-    if not isinstance(core := recorded.core, dict):
+    """Return the verdict that core's recorded answer gives by itself."""
+    core = recorded.core
+    if not isinstance(core, dict):
         return ALLOWED
     if spec.refusal == "decision" and core.get("decision") == "ask":
         return asked("engine", core.get("reason"))
-    return ALLOWED if (reason := spec.refusal_in(core)) is None else Verdict("refused", "engine", str(reason))
+    reason = spec.refusal_in(core)
+    return ALLOWED if reason is None else Verdict("refused", "engine", str(reason))
 
 
 def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
+    """Return the verdict on a dispatch that has a result. A refusal outranks a rewrite of the event or the result.
+
+    `already_rewritten_by` names the loaded plugins that had rewritten the result when it was recorded.
+    """
     dispatch = played.dispatch
     spec, answer = dispatch.spec, dispatch.answer
     assert answer.value
@@ -37,6 +45,13 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
     if spec.decides:
         is_overruled = spec.refusal == "decision" and played.given and played.given.get("decision") != "allow"
         return Verdict("allowed", authors.asker(dispatch), "it approves") if is_overruled else ALLOWED
+    return _verdict_on_result(played, result, already_rewritten_by)
+
+
+def _verdict_on_result(played: Played, result: Json, already_rewritten_by: Sequence[str]) -> Verdict:
+    """Compare what came out of the chain with what core gave, for an event that was neither refused nor rewritten."""
+    dispatch = played.dispatch
+    spec, answer = dispatch.spec, dispatch.answer
     if played.given is None:
         return Verdict("rewritten", authors.author(dispatch, authors.substance, None), "it answered in core's place")
     if played.chunks is not None:
@@ -52,7 +67,7 @@ def verdict_of(played: Played, already_rewritten_by: Sequence[str]) -> Verdict:
 
 
 def _stream_content(chunks: Any) -> object:
-    """However the text was cut."""
+    """Return what a stream says, in a form that does not depend on how its text was cut."""
     text = "".join(chunk["text"] for chunk in chunks if chunk["kind"] == "text")
     return text, [chunk for chunk in chunks if chunk["kind"] not in ("text", "result")]
 
