@@ -1,10 +1,12 @@
+import functools
 import json
 import os
 
 import pytest
 from support import EXAMPLES, hookfold
 
-from hookfold.host.simulation.dry_cores import least
+from hookfold.host.blocking import open_host
+from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, default_result, least
 from hookfold.host.testing import open_kit
 from hookfold.protocol.catalogue import CATALOGUE
 
@@ -82,3 +84,68 @@ def test_a_tool_call_ends_as_in_the_kits_call_tool_and_a_shadow_says_what_it_wou
         assert [row["result"] for row in rows] == [kit.call_tool(call).result for call in calls]
     assert [row["check"]["decision"] for row in rows] == ["allow", "deny", "ask"]
     assert rows[0]["would"] == [{"plugin": "p", "event": "tool.call", "would": "refuse", "refusal": "ls"}]
+
+
+SPY = """
+import json
+
+def seen(e, next):
+    about = {"session": next.session, "cwd": next.cwd, "root": next.root, "origin": next.origin.tier}
+    return "seen " + json.dumps([next.event, dict(e), about])
+
+def register(on, options):
+    async def spy(api, e, next):
+        print(seen(e, next))
+        return await next(e)
+
+    on("classic.*")(spy)
+    on("session.*")(spy)
+    on("tool.*")(spy)
+
+    @on("turn.step")
+    async def step(api, e, next):
+        print(seen(e, next))
+        async for chunk in next(e):
+            yield chunk
+"""
+#: One event of each sort that the engine completes or routes in a way of its own.
+EACH_SORT = [
+    ("session.start", {}),
+    ("classic.UserPromptSubmit", {"prompt": "hello"}),
+    ("tool.register", {"name": "T", "description": "a tool"}),
+    ("turn.step", least(CATALOGUE["turn.step"].input)),
+    ("tool.call", {"tool": "Bash", "tool_use_id": "call-1", "command": "ls"}),
+    ("session.end", {"reason": "done"}),
+]
+
+
+def test_hooks_get_the_same_input_as_in_a_host(lab):
+    def seen(messages):
+        return [json.loads(text.partition("seen ")[2]) for text in messages if "seen " in text]
+
+    async def chunks(e):
+        for chunk in DEFAULT_CHUNKS:
+            yield chunk
+
+    spy, where = lab.plugin("spy", SPY), {"session": "s1", "cwd": str(lab.project / "src")}
+    files = {"census": lab.census, "data_dir": lab.folder / "data"}
+    with open_host(user=[spy], cwd=lab.project, on_census=lab.live.append, **files) as host:
+        for event, e in EACH_SORT:
+            core = functools.partial(default_result, CATALOGUE[event])
+            if event == "tool.call":
+                host.call_tool(e, run=core, **where)
+            elif event == "turn.step":
+                with host.stream(event, e, chunks, **where) as stream:
+                    list(stream)
+            else:
+                host.dispatch(event, e, core, **where)
+    in_a_host = seen(lab.logs())
+    lines = "\n".join(json.dumps({"event": event, "input": e, **where}) for event, e in EACH_SORT)
+    done = hookfold("run", "-", "--plugin", spy, "--json", input=lines, cwd=lab.project)
+
+    assert done.returncode == 0, done.stderr
+    assert seen(done.stderr.splitlines()) == in_a_host
+    inputs = {event: e for event, e, _ in in_a_host}
+    assert inputs.keys() >= {*dict(EACH_SORT), "classic.PreToolUse", "tool.check", "classic.PostToolUse"}
+    assert inputs["classic.UserPromptSubmit"]["session_id"] == "s1"
+    assert inputs["tool.register"]["provider"] == {"plugin": "engine", "tier": "core"}
