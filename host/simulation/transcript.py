@@ -41,7 +41,7 @@ class _LineMessage(msgspec.Struct):
     content: str | list[_Block]
 
 
-class _PermissionDecision(msgspec.Struct, rename="camel"):
+class _RecordedPermission(msgspec.Struct, rename="camel"):
     decision: str = ""
     source: str = ""
     reason_code: str = ""
@@ -57,7 +57,7 @@ class _TranscriptLine(msgspec.Struct, rename="camel"):
     is_sidechain: bool = False
     is_compact_summary: bool = False
     tool_denial_kind: str | None = None
-    permission_decision: _PermissionDecision = msgspec.field(default_factory=_PermissionDecision)
+    permission_decision: _RecordedPermission = msgspec.field(default_factory=_RecordedPermission)
 
 
 class Transcript:
