@@ -99,3 +99,23 @@ def test_a_streams_core_may_exit_or_stall_without_costing_the_host():
         with host.stream("turn.step", {"model": "m"}, stalls) as stream:
             assert next(stream) == {"kind": "stop"}
         released.set()
+
+
+def test_a_dispatched_tool_call_meets_a_shipped_guard_and_the_prompt_runs_in_the_callers_thread(lab):
+    ran, asked_in = [], []
+
+    def core(e):
+        ran.append(e["command"])
+        return {"result": "ran"}
+
+    def decline(e, reason):
+        asked_in.append(threading.get_ident())
+        return False
+
+    asker = lab.hook("asker", "return {'decision': 'ask'}", on='"tool.check", {"input": {"command": "pwd"}}')
+    with open_host(user=["shell-guard@builtin", asker], cwd=lab.project, ask=decline) as host:
+        assert "did not approve" in host.dispatch("tool.call", {**LS, "command": "pwd"}, core).result["deny"]
+        assert asked_in == [threading.get_ident()]
+        assert "deny" in host.dispatch("tool.call", {**LS, "command": "git reset --hard"}, core).result
+        assert host.dispatch("tool.call", LS, core).result == {"result": "ran"}
+    assert ran == ["ls"]

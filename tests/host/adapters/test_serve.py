@@ -270,3 +270,13 @@ def test_a_client_with_no_prompt_is_told_that_nobody_can_be_asked(lab, connect):
     client.send(id=call(LS, ask=True)["id"], result=False)
     assert client.read()["result"]["result"] == {"deny": "the user did not approve the call: why"}
     assert call(LS)["result"]["result"] == nobody
+
+
+@pytest.mark.parametrize(("method", "params"), [("call_tool", {}), ("dispatch", {"event": "tool.call"})])
+def test_no_way_of_running_a_tool_skips_a_shipped_guard(connect, method, params):
+    client = connect("--plugin", "shell-guard@builtin")
+    client.send(id=1, method=method, params={**params, "input": {**LS, "command": "git reset --hard"}})
+    assert "shell-guard" in client.read()["result"]["result"]["deny"]
+    client.send(id=2, method=method, params={**params, "input": LS})
+    core = client.read()
+    assert core["params"] == {"request": 2, "event": "tool.call", "input": LS}

@@ -107,3 +107,11 @@ def test_the_kit_takes_open_hosts_arguments():
         with pytest.raises(TimeoutError):
             kit.call_tool(LS, run=TimeoutError)
     assert records == kit.census
+
+
+def test_a_dispatched_tool_call_meets_a_shipped_guard():
+    with open_kit("shell-guard@builtin") as kit:
+        assert "deny" in kit.dispatch("tool.call", {**LS, "command": "git reset --hard"}).result
+        assert kit.core_saw == []
+        assert kit.dispatch("tool.call", LS, {"result": "ran"}).result == {"result": "ran"}
+        assert kit.core_saw == [("tool.call", LS)]
