@@ -7,6 +7,7 @@ import pytest
 import support
 from support import EXAMPLES, LS
 
+import hookfold.host
 from hookfold.host import Limits, LoadError
 from hookfold.host.testing import Inline, open_kit
 
@@ -92,12 +93,15 @@ def test_mypy_accepts_the_examples_and_finds_a_mistake(lab):
         "checked/wrong.py",
         "from hookfold.sandbox.types import Api\nasync def f(api: Api) -> int:\n    return await api.fs.read('x')",
     )
+    names = ", ".join(hookfold.host.__all__)
+    lab.write("checked/embedder.py", f"from hookfold.host import {names}\nlimit: float = Limits().value_mb")
+    lab.write("checked/misspelt.py", "from hookfold.host import open_hosts")
     errors = [
         line
         for line in python("mypy", "--strict", "-p", "checked", cwd=lab.folder).stdout.splitlines()
         if ": error:" in line
     ]
-    assert [line.partition(":")[0] for line in errors] == ["checked/wrong.py"], errors
+    assert sorted(line.partition(":")[0] for line in errors) == ["checked/misspelt.py", "checked/wrong.py"], errors
 
 
 def test_the_kit_takes_open_hosts_arguments():
@@ -115,3 +119,14 @@ def test_a_dispatched_tool_call_meets_a_shipped_guard():
         assert kit.core_saw == []
         assert kit.dispatch("tool.call", LS, {"result": "ran"}).result == {"result": "ran"}
         assert kit.core_saw == [("tool.call", LS)]
+
+
+def test_the_public_names_are_imported_only_at_first_use():
+    program = """
+import sys, hookfold.host
+assert "open_host" in hookfold.host.__all__ and "open_host" in dir(hookfold.host)
+assert not [name for name in sys.modules if name.startswith("hookfold.host.")]
+from hookfold.host import *
+assert open_host.__module__ == "hookfold.host.runtime.opening"
+"""
+    subprocess.run([sys.executable, "-I", "-c", program], check=True)
