@@ -76,6 +76,7 @@ class BlockingHost:
         origin: str | None = None,
         cwd: StrPath | None = None,
     ) -> Settled:
+        """Send an event down the chain. A plain `core` is called in this thread."""
         return self._bridge.wait(
             lambda: self._host.dispatch(event, e, off_the_loop(core), session=session, origin=origin, cwd=cwd)
         )
@@ -92,6 +93,7 @@ class BlockingHost:
         cwd: StrPath | None = None,
         origin: str | None = None,
     ) -> Settled:
+        """Take a call down the whole tool path. A plain `run`, `check` or `ask` is called in this thread."""
         served = {"run": off_the_loop(run), "check": off_the_loop(check), "ask": off_the_loop(ask)}
         return self._bridge.wait(
             lambda: self._host.call_tool(
@@ -110,6 +112,7 @@ class BlockingHost:
         origin: str | None = None,
         cwd: StrPath | None = None,
     ) -> Iterator[BlockingStream]:
+        """Send a streaming event down the chain. A plain generator that is its core runs in threads of a pool."""
         make = functools.partial(self._host.stream, event, e, session=session, origin=origin, cwd=cwd)
         with self._bridge.stream(make, core) as stream:
             yield BlockingStream(self._bridge, stream)
@@ -172,7 +175,7 @@ def open_host(
     tools: Mapping[str, Mapping[str, Any]] | None = None,
     _internal: InternalOptions | None = None,
 ) -> Iterator[BlockingHost]:
-    """As `hookfold.host.open_host`. `on_census` is called in the host's thread."""
+    """Do as `hookfold.host.open_host` does, and give a `BlockingHost`. `on_census` is called in the host's thread."""
     given_cores = expect_map("cores", cores, "functions, by event", ConfigError)
     opened = opening.open_host(
         config,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def hookfold() -> Iterator[Callable[..., "Kit"]]:
-    """Call it with the arguments of `hookfold.host.testing.open_kit`. The kits close when the test ends."""
+    """Give a function that opens a kit, as `hookfold.host.testing.open_kit` does. The kits close when the test ends."""
     from hookfold.host.testing import open_kit
 
     with contextlib.ExitStack() as kits:

@@ -1,3 +1,5 @@
+"""An example: it hears every event, and appends a line for each to a file that it has been granted."""
+
 import json
 
 from hookfold.sandbox.types import Api, Event, Next, On, Options, Result

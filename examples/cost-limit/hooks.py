@@ -1,3 +1,5 @@
+"""An example: it counts a session's tokens in a stream, and answers in the model's place once they run out."""
+
 from collections.abc import AsyncIterator
 
 from hookfold.sandbox.types import Api, Event, On, Options, Result, StreamNext

@@ -1,3 +1,5 @@
+"""An example: it runs a program after a tool has run, and tells the model if that fails."""
+
 import re
 
 from hookfold.sandbox.types import Api, Event, Next, On, Options, Result

@@ -5,6 +5,7 @@ from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
 
 
 def objection(text: str) -> str | None:
+    """Return why a command line may not run, or None if it may. Raise ValueError if that cannot be told."""
     script = parse(text)
     for command in script.commands:
         options, _ = split_args(command.outline)

@@ -18,6 +18,8 @@ from hookfold.host import Host, InvalidEvent, tool_arguments, tool_event
 
 
 def hooked(host: Host, tool: FunctionTool, session: str | None = None) -> FunctionTool:
+    """Return a copy of the tool whose calls take the host's tool path."""
+
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         runs = []  # each time that the tool ran: what the hooks were shown, and what it returned
 

@@ -1,3 +1,5 @@
+"""An example: an organisation's rules, with a hook that fails closed and one that fails open."""
+
 import re
 from urllib.parse import urlsplit
 

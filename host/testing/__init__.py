@@ -41,7 +41,7 @@ class Inline(NamedTuple):
 
 
 class Streamed(NamedTuple):
-    """`text` joins the text chunks."""
+    """A stream that has been read to its end. `text` joins its text chunks."""
 
     chunks: list[dict[str, Any]]
     text: str
@@ -50,7 +50,10 @@ class Streamed(NamedTuple):
 
 
 class Kit:
-    """Wherever a core is taken, it may be a function of the event, a fixed result, or an exception to raise."""
+    """A real host with stand-in cores, and a record of what happened. It is good until its `open_kit` block ends.
+
+    Wherever a core is taken, it may be a function of the event, a fixed result, or an exception to raise.
+    """
 
     #: The host itself, for `reload`, `plugins` and `status`.
     host: blocking.BlockingHost
@@ -62,10 +65,12 @@ class Kit:
         self.core_saw: list[tuple[str, dict[str, Any]]] = []
         #: The census records so far.
         self.census: list[dict[str, Any]] = []
-        self._cores, self._clock = cores, ManualClock()
+        self._cores = cores
+        self._clock = ManualClock()
         self._spec: Callable[[str], EventSpec | None] = spec_of
 
     def _core(self, event: str, given: Any, e: dict[str, Any]) -> Any:
+        """Record that the event reached core, and answer it: as `given` says, or else `cores`, or else by default."""
         self.core_saw.append((event, e))
         core: Any = self._cores.get(event) if given is None else given
         error = core() if isinstance(core, type) and issubclass(core, Exception) else core
@@ -79,16 +84,17 @@ class Kit:
         return DEFAULT_CHUNKS if spec.streams else default_result(spec, e)
 
     def dispatch(self, event: str, e: Mapping[str, Any], core: Any = None, **options: Any) -> Settled:
+        """Send an event down the chain. To run a tool, use `call_tool`."""
         return self.host.dispatch(event, e, functools.partial(self._core, event, core), **options)
 
     def call_tool(self, e: Mapping[str, Any], *, run: Any = None, check: Any = None, **options: Any) -> Settled:
-        """The whole tool path. Only the tool, and a `check` that was given, count in `core_saw`."""
+        """Take a call down the whole tool path. Only the tool, and a `check` that was given, count in `core_saw`."""
         is_checked = check is not None or "tool.check" in self._cores
         checker = functools.partial(self._core, "tool.check", check) if is_checked else None
         return self.host.call_tool(e, run=functools.partial(self._core, "tool.call", run), check=checker, **options)
 
     def stream(self, event: str, e: Mapping[str, Any], core: Any = None, **options: Any) -> Streamed:
-        """Reads the stream to its end. A fixed core is a list of chunks, in which a string is a text chunk."""
+        """Read a stream to its end. A fixed core is a list of chunks, in which a string is a text chunk."""
 
         def chunks(e: dict[str, Any]) -> Iterator[Any]:
             given = self._core(event, core, e)
@@ -125,11 +131,13 @@ class Kit:
 
 
 def _path(plugin: StrPath | Inline, folder: Path) -> StrPath:
+    """Return a plugin's path. An `Inline` one is first written into the folder."""
     if not isinstance(plugin, Inline):
         return plugin
     for field, text in plugin._asdict().items():
         expect(f"an Inline's {field}", text, str, "a string", ConfigError)
-    if (folder := folder / plugin.name).exists():
+    folder = folder / plugin.name
+    if folder.exists():
         raise ConfigError(f"two Inline plugins have the name {plugin.name!r}")
     folder.mkdir(parents=True)
     for file, text in (("hooks.py", plugin.source), ("plugin.toml", plugin.manifest)):
@@ -145,11 +153,10 @@ def open_kit(
     home: StrPath | None = None,
     **arguments: Any,
 ) -> Iterator[Kit]:
-    """Takes the keyword arguments of `open_host`. Raises LoadError if any plugin is refused.
+    """Open a `Kit`, with the keyword arguments of `open_host`. Raises LoadError if any plugin is refused.
 
-    The store and `cwd` are temporary, no census is written unless `census` names one, and the machine's managed
-    file is not read.
-    `home` is what hooks read as `next.home`.
+    The store and `cwd` are temporary, no census is written unless `census` names one, and the machine's managed file is
+    not read. `home` is what hooks read as `next.home`.
     """
     with tempfile.TemporaryDirectory(prefix="hookfold-kit-") as name:
         folder = Path(name).resolve()
@@ -177,7 +184,8 @@ def open_kit(
             expect_path("home", home, ConfigError)
             home = Path(os.path.realpath(home))
         expect_functions(ConfigError, on_census=arguments.get("on_census"))
-        kit, listener = Kit(Path(arguments["cwd"]), cores), arguments.pop("on_census", None)
+        kit = Kit(Path(arguments["cwd"]), cores)
+        listener = arguments.pop("on_census", None)
 
         def on_census(record: dict[str, Any]) -> None:
             kit.census.append(record)

@@ -1,4 +1,8 @@
-"""The test kit's clock. It runs in the host's loop, which there is trio's."""
+"""The test kit's clock. It runs in the host's loop, which there is trio's.
+
+Time moves in two ways. A hook's sleep moves it to that sleep's end, once the workers have had their say, so that a test
+of a budget takes no real time. A timer never moves it, and fires only when a sleep or `advance` takes it past.
+"""
 
 import contextlib
 import time
@@ -18,7 +22,10 @@ _ANSWER_SECONDS = 0.25
 
 
 class ManualClock(Clock):
-    """It stands still, except that it jumps to the end of a hook's sleep once nothing else is happening."""
+    """A clock that stands still, except that it jumps to the end of a hook's sleep once nothing else is happening.
+
+    A `Kit` owns it, and gives it to its host. Each sleep and timer is an event, kept with its deadline until it ends.
+    """
 
     is_manual = True
 
@@ -32,6 +39,7 @@ class ManualClock(Clock):
 
     @contextlib.contextmanager
     def shown_by(self, show: Callable[[float], object]) -> Iterator[None]:
+        """Tell `show` the time now, and whenever it moves during the block."""
         show(self._now_ms)
         self._shows.append(show)
         try:
@@ -43,8 +51,10 @@ class ManualClock(Clock):
         return self._now_ms
 
     async def sleep(self, ms: float) -> None:
+        """Wait until the deadline. Only the earliest sleep moves the clock, so that sleeps end in order."""
         woken = trio.Event()
-        self._sleeps[woken] = deadline = self._now_ms + ms
+        deadline = self._now_ms + ms
+        self._sleeps[woken] = deadline
         try:
             while not woken.is_set():
                 await self._workers_answered()
@@ -62,6 +72,7 @@ class ManualClock(Clock):
             del self._timers[woken]
 
     async def advance(self, ms: float) -> None:
+        """Move the clock from one deadline to the next, and let what each wakes run to its end."""
         target = self._now_ms + ms
         while self._step_towards(target):
             await trio.testing.wait_all_tasks_blocked()
@@ -70,7 +81,7 @@ class ManualClock(Clock):
                 await trio.testing.wait_all_tasks_blocked()
 
     def _step_towards(self, target: float) -> bool:
-        """Move to the next deadline, or else to the target. Gives whether anything was due."""
+        """Move to the next deadline, or else to the target, and wake what is due. Return whether anything was."""
         waiting = {woken: deadline for woken, deadline in (self._sleeps | self._timers).items() if not woken.is_set()}
         self._now_ms = max(self._now_ms, min([target, *waiting.values()]))
         for show in self._shows:
@@ -81,6 +92,7 @@ class ManualClock(Clock):
         return bool(due)
 
     async def _workers_answered(self) -> None:
+        """Wait until the host is idle, and each busy worker has answered the last frame that it was sent."""
         give_up = time.monotonic() + _ANSWER_SECONDS
         while True:
             await trio.sleep(_POLL_SECONDS)

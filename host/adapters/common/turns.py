@@ -4,12 +4,13 @@ import hashlib
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import isawaitable
 
 from hookfold.host.adapters.common.gateway import Gateway, PlainMap
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.plainly import plainly
+from hookfold.host.bridge import call_either
 
+#: The embedder's way to show the person a line of text. It may be async.
 ShowText = Callable[[str], object]
 #: Stands for a dropped message that is not the one being answered.
 DROPPED = "[This message was withheld.]"
@@ -21,17 +22,25 @@ class PromptDropped(HookfoldError):
 
 
 def seal(text: str) -> str:
-    """Marks text that has passed `prompt.submit` in this process. Keyed, since a client may send messages back."""
+    """Return a mark for text that has passed `prompt.submit` in this process.
+
+    The mark is keyed, since a client may send messages back, and must not be able to mark its own.
+    """
     return hashlib.blake2b(text.encode(errors="replace"), key=_KEY, digest_size=16).hexdigest()
 
 
 @dataclass(frozen=True)
 class TurnEvents:
+    """Raises the events of a turn in one session. An adapter makes one wherever it needs one."""
+
     gateway: Gateway
     session: str | None
 
     async def submit(self, text: str) -> tuple[str | None, list[str]]:
-        """The new text, if it was rewritten, and the context."""
+        """Put a prompt to `prompt.submit`. Return the new text, or None if it is unchanged, and the context.
+
+        Raises `PromptDropped` if a hook drops it.
+        """
         shown = plainly(text, str)
         result = await self.gateway.dispatch("prompt.submit", {"text": shown}, _accept, self.session)
         if "drop" in result:
@@ -39,7 +48,7 @@ class TurnEvents:
         return None if result["text"] == shown else result["text"], result.get("context") or []
 
     async def context(self, blocks: list[PlainMap]) -> list[PlainMap] | None:
-        """The new blocks, if they were rewritten."""
+        """Put the instructions to `prompt.context`. Return the new blocks, or None if they are unchanged."""
         shown = {"blocks": plainly(blocks, str)}
         result = await self.gateway.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
         return None if result["blocks"] == shown["blocks"] else result["blocks"]
@@ -51,9 +60,10 @@ class TurnEvents:
             )
 
     async def complete(self, e: PlainMap, show: ShowText | None) -> None:
+        """Raise `turn.complete`, and give `show` any text that a hook wants shown under the answer."""
         text = (await self.gateway.dispatch("turn.complete", plainly(e, str), _nothing, self.session)).get("text")
-        if text and show is not None and isawaitable(shown := show(text)):
-            await shown
+        if text and show is not None:
+            await call_either(show, text)
 
 
 def _accept(e: PlainMap) -> PlainMap:

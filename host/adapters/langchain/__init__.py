@@ -1,4 +1,10 @@
-"""hookfold as a middleware of a LangChain agent. `docs/langchain.md` says what maps to what."""
+"""hookfold as a middleware of a LangChain agent. `docs/langchain.md` says what maps to what.
+
+LangChain has a plain and an async form of each middleware method. Both call one private coroutine here: the async form
+awaits it, and the plain form runs it with `finish`, on a gateway that blocks instead of suspending.
+
+`prompts.py` handles the user's messages, `tools.py` the tool calls, and `model.py` the model's responses.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -32,6 +38,8 @@ __all__ = ["Hookfold", "PromptDropped"]
 
 
 class _HookfoldState(AgentState[Any]):
+    """The agent's state, with the two private fields that this middleware keeps in it."""
+
     #: The turn's `id`, when it `began`, its `steps` so far, and why its prompt was `dropped`.
     hookfold_turn: NotRequired[Annotated[PlainMap, PrivateStateAttr]]
     #: The digests of the messages that have passed `prompt.submit`, for a thread that outlives the process.
@@ -39,7 +47,11 @@ class _HookfoldState(AgentState[Any]):
 
 
 class Hookfold(AgentMiddleware[Any, Any, Any]):
-    """Sends an agent's prompts, tool calls and model responses through a host's plugins. List it first."""
+    """Sends an agent's prompts, tool calls and model responses through a host's plugins. List it first.
+
+    The embedder makes it, and it is good for as long as its host is open. All that it knows of a run is in the graph's
+    state, so one instance serves any number of runs, and a paused run can resume in another process.
+    """
 
     state_schema = _HookfoldState
 
@@ -57,14 +69,22 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         expect_functions(check=check, ask=ask, show=show)
         if not callable(session):
             expect("session", session, str | None, "a string or a function")
-        self.host, self.check, self.ask, self.session, self.show = host, check, ask, session, show
+        self.host = host
+        self.check = check
+        self.ask = ask
+        self.session = session
+        self.show = show
         self.models = expect_map("models", models, "models, by name")
 
     def submit(self, input: PlainMap, config: RunnableConfig | None = None) -> PlainMap:
-        """The agent's input, after `prompt.submit`. LangGraph saves an input before any middleware sees it."""
+        """Return the agent's input as `prompt.submit` leaves it, or raise `PromptDropped`.
+
+        LangGraph saves an input before any middleware sees it, so only this keeps the original out of checkpoints.
+        """
         return finish(self._submit_input(self._sync_gateway(), input, config))
 
     async def asubmit(self, input: PlainMap, config: RunnableConfig | None = None) -> PlainMap:
+        """Do as `submit` does, from async code."""
         return await self._submit_input(self._async_gateway(), input, config)
 
     def before_agent(self, state: Any, runtime: Any) -> PlainMap:
@@ -116,11 +136,17 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return Gateway(self.host, is_control_flow)
 
     def _session(self, state: PlainMap, config: RunnableConfig | None = None) -> str | None:
+        """Return the session: the embedder's choice, or else the thread's id, or else the turn's."""
         config = ensure_config(config)
         if callable(self.session):
             return self.session(config)
         thread = config.get("configurable", {}).get("thread_id")
-        return self.session or (state.get("hookfold_turn", {}).get("id") if thread is None else str(thread))
+        if self.session:
+            return self.session
+        if thread is not None:
+            return str(thread)
+        turn_id: str | None = state.get("hookfold_turn", {}).get("id")
+        return turn_id
 
     def _calls(self, gateway: Gateway, state: PlainMap) -> MiddlewareCalls:
         return MiddlewareCalls(gateway, self.check, self.ask, self._session(state))
@@ -134,7 +160,11 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return {**input, "messages": outcome.messages}
 
     async def _submit_state(self, gateway: Gateway, state: PlainMap, turn: PlainMap) -> tuple[PlainMap, str]:
-        """The update, and the newest prompt. A drop is only noted: raising would leave the prompt in the thread."""
+        """Submit the thread's new prompts. Return the update of the state, and the text of the newest prompt.
+
+        A drop is only noted, and `_turn_of` raises it in a later step. Raising here would lose the update, and so leave
+        the prompt in the thread.
+        """
         known = set(state.get("hookfold_passed", ()))
         outcome = await submit_all(
             TurnEvents(gateway, self._session({"hookfold_turn": turn})), state["messages"], known
@@ -148,19 +178,23 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return update, str(prompts[-1].text) if prompts else ""
 
     async def _begin(self, gateway: Gateway, state: PlainMap) -> PlainMap:
-        turn: PlainMap = {"id": str(uuid4()), "began": time.time(), "steps": 0}
+        """Open a turn: submit its prompts and, unless the newest was dropped, raise `turn.start`."""
+        turn = _new_turn()
         update, text = await self._submit_state(gateway, state, turn)
         if update["hookfold_turn"]["dropped"] is None:
             await TurnEvents(gateway, self._session(update)).start(turn["id"], text)
         return update
 
     async def _next_step(self, gateway: Gateway, state: PlainMap) -> PlainMap:
+        """Count a request to the model, and submit any prompt that has joined the thread since the last."""
         turn = _turn_of(state)
         return (await self._submit_state(gateway, state, {**turn, "steps": turn["steps"] + 1}))[0]
 
     async def _hooked(self, gateway: Gateway, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        """Return the request with the system message that `prompt.context` gives, and a model behind `turn.step`."""
         state = dict(request.state)
-        turn, session = _turn_of(state), self._session(state)
+        turn = _turn_of(state)
+        session = self._session(state)
         if gateway.is_heard("prompt.context"):
             blocks = [{"name": "system", "text": str(request.system_message.text)}] if request.system_message else []
             if (passed := await TurnEvents(gateway, session).context(blocks)) is not None:
@@ -172,6 +206,7 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return hooked(request, ModelStep(gateway, session, e, self.models))
 
     async def _complete(self, gateway: Gateway, state: PlainMap) -> None:
+        """Raise `turn.complete`. The turn was aborted if no message of the model's follows its last prompt."""
         turn = _turn_of(state)
         if gateway.is_heard("turn.complete"):
             last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
@@ -183,9 +218,16 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
             await TurnEvents(gateway, self._session(state)).complete(e, self.show)
 
 
+def _new_turn() -> PlainMap:
+    return {"id": str(uuid4()), "began": time.time(), "steps": 0}
+
+
 def _turn_of(state: PlainMap) -> PlainMap:
-    """A thread that was saved without this middleware has none."""
-    turn: PlainMap = state.get("hookfold_turn") or {"id": str(uuid4()), "began": time.time(), "steps": 0}
+    """Return the turn that is under way, or raise `PromptDropped` if its prompt was.
+
+    A thread that was saved without this middleware has no turn, and is given a new one.
+    """
+    turn: PlainMap = state.get("hookfold_turn") or _new_turn()
     if turn.get("dropped") is not None:
         raise PromptDropped(turn["dropped"])
     return turn

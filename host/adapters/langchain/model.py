@@ -1,4 +1,9 @@
-"""A model whose responses pass through `turn.step` before the agent, its streams or its callbacks see any of them."""
+"""A model whose responses pass through `turn.step` before the agent, its streams or its callbacks see any of them.
+
+`hooked` puts a `_ModelStandIn` in a request. When the agent binds its tools to that, it gets a `HookedChatModel`, which
+calls the real model as the core of the step, out of the callbacks' hearing, and reports what the hooks yield as its
+own.
+"""
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
@@ -21,6 +26,8 @@ from hookfold.host.bridge import as_async, finish
 
 @dataclass(frozen=True)
 class ModelStep:
+    """All that is needed to raise `turn.step` for one request to the model."""
+
     gateway: Gateway
     session: str | None
     #: The fields of the event, but for `model`.
@@ -29,12 +36,13 @@ class ModelStep:
 
 
 def hooked(request: ModelRequest[Any], step: ModelStep) -> ModelRequest[Any]:
+    """Return a copy of the request whose model is behind `turn.step`."""
     given = {field.name: getattr(request, field.name) for field in fields(request)}
     return _HookedRequest(**{**given, "model": _ModelStandIn(request.model, step)})
 
 
 class _HookedRequest(ModelRequest[Any]):
-    """Stays hooked if a later middleware picks another model, as a fallback does."""
+    """A request that stays hooked if a later middleware picks another model, as a fallback does."""
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         if "model" in overrides and type(overrides["model"]) is not _ModelStandIn:
@@ -43,10 +51,14 @@ class _HookedRequest(ModelRequest[Any]):
 
 
 class _ModelStandIn:
-    """Passes for the model, whose class and profile the agent and later middleware look at, until it is bound."""
+    """A proxy that passes for the model until it is bound.
+
+    The agent and later middleware look at the model's class and profile, so those must be the real one's.
+    """
 
     def __init__(self, model: BaseChatModel, step: ModelStep) -> None:
-        self.hookfold_model, self.hookfold_step = model, step
+        self.hookfold_model = model
+        self.hookfold_step = step
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -71,6 +83,12 @@ def _name_of(model: Any) -> str:
 
 
 class HookedChatModel(BaseChatModel):
+    """The chat model that the agent calls for one request. A `_ModelStandIn` makes it when it is bound.
+
+    `wrapped` is the real model, and `binding` applies the agent's tools and options to that, or to the model that a
+    hook picks instead. The fields are typed `Any` so that pydantic neither validates nor copies them.
+    """
+
     wrapped: Any
     binding: Any
     step: Any
@@ -88,7 +106,9 @@ class HookedChatModel(BaseChatModel):
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **_: Any
     ) -> ChatResult:
+        """Run one step. If the agent is being streamed, report each chunk that the hooks yield as a new token."""
         step: ModelStep = self.step
+        # The handlers behind `stream` and `astream_events` are those that have this method.
         streams = any(hasattr(handler, "tap_output_iter") for handler in getattr(run_manager, "handlers", ()))
         responses: list[ChunkedResponse] = []
         indexes: dict[object, int] = {}
@@ -106,13 +126,16 @@ class HookedChatModel(BaseChatModel):
 
         async def show(piece: AIMessageChunk) -> None:
             piece.id = message_id
-            if isawaitable(sent := run_manager.on_llm_new_token(piece.text, chunk=ChatGenerationChunk(message=piece))):
+            sent = run_manager.on_llm_new_token(piece.text, chunk=ChatGenerationChunk(message=piece))
+            if isawaitable(sent):
                 await sent
 
-        passed, message_id = AssembledParts(), str(uuid4())
+        passed = AssembledParts()
+        message_id = str(uuid4())
         async with step.gateway.step({**step.e, "model": _name_of(self.wrapped)}, core, step.session) as chunks:
             async for chunk in chunks:
-                if (piece := passed.add(chunk)) is not None and streams:
+                piece = passed.add(chunk)
+                if piece is not None and streams:
                     await show(piece)
         message = assemble(passed, responses)
         if streams:
@@ -122,6 +145,7 @@ class HookedChatModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _ask(self, name: str, messages: list[BaseMessage], streams: bool) -> AsyncGenerator[Any, None]:
+        """Yield the response of the model of that name: piece by piece if `streams`, and otherwise whole."""
         own = _name_of(self.wrapped)
         if name != own and name not in self.step.alternatives:
             raise ValueError(
@@ -146,7 +170,10 @@ class HookedChatModel(BaseChatModel):
 
 @contextmanager
 def _without_callbacks() -> Iterator[None]:
-    """The run's callbacks feed its streams. A bound model takes them from the context, whatever it is passed."""
+    """Keep the run's callbacks, which feed its streams, from hearing the real model.
+
+    A bound model takes them from the context, whatever it is passed.
+    """
     before = var_child_runnable_config.set({**(var_child_runnable_config.get() or {}), "callbacks": None})
     try:
         yield

@@ -1,4 +1,9 @@
-"""Takes an agent's tool calls down the tool path, and again if they change on their way to the tool."""
+"""Takes an agent's tool calls down the tool path, and again if they change on their way to the tool.
+
+The tool path's `run` is the rest of the middleware stack, where another middleware may change the arguments or pick
+another tool after the guards have approved the call. So the stack gets a gated copy of the tool, which compares the
+call that it is given with the approved one.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
@@ -23,7 +28,7 @@ from hookfold.protocol.data import InvalidData, same
 
 @dataclass
 class _GatedRequest(ToolCallRequest):
-    """Stays gated if a later middleware picks another tool."""
+    """A request that stays gated if a later middleware picks another tool."""
 
     gate: Callable[[BaseTool], BaseTool]
 
@@ -35,13 +40,17 @@ class _GatedRequest(ToolCallRequest):
 
 @dataclass(frozen=True)
 class MiddlewareCalls:
+    """The middleware's way to run tool calls in one session. `Hookfold` makes one for each call."""
+
     gateway: Gateway
     check: Core | None
     ask: Ask | None
     session: str | None
 
     async def take(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
-        call, tool = request.tool_call, request.tool
+        """Take a call down the tool path, with the later middleware and a gated tool as its `run`."""
+        call = request.tool_call
+        tool = request.tool
 
         async def execute(args: PlainMap) -> Any:
             given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
@@ -59,6 +68,7 @@ class MiddlewareCalls:
         args: PlainMap,
         execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
+        """Take one call down the tool path, and return what the agent gets for it."""
         args = arguments.as_declared(tool, args)
         try:
             shown = plainly(arguments.defaults(tool) | args, str)
@@ -67,6 +77,7 @@ class MiddlewareCalls:
         runs: list[tuple[PlainMap, Any]] = []
 
         async def run(e: PlainMap) -> PlainMap:
+            """Run the tool. An argument that no hook changed stays the same object."""
             passed = tool_arguments(e)
             kept = {key: args[key] for key in args if key in passed and same(passed[key], shown.get(key))}
             final = dict(args) if same(passed, shown) else passed | kept
@@ -81,7 +92,7 @@ class MiddlewareCalls:
         return _for_agent(outcome, name, call_id, runs)
 
     def _gated(self, tool: BaseTool, approved_name: str, approved: PlainMap) -> BaseTool:
-        """A copy of the tool, which has the call judged again if a later middleware changes it."""
+        """Return a copy of the tool that has the call judged again, unless it is the one that was approved."""
         injected = arguments.injected(tool)
         expected = plainly({key: value for key, value in approved.items() if key not in injected}, str)
 

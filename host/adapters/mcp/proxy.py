@@ -1,4 +1,9 @@
-"""A relay of MCP messages. Tools, resources and prompts take the chain, and text that no hook can see is withheld."""
+"""A relay of MCP messages. Tools, resources and prompts take the chain, and text that no hook can see is withheld.
+
+Most messages pass as they are, with their own ids. A request that takes the chain is intercepted instead: a task of its
+own runs its handler, from `tools.py` or `reads.py`, which may ask the server any number of times. Those requests have
+ids of the proxy's, so their replies come back to the handler, and reach the client only through the hooks.
+"""
 
 import itertools
 import json
@@ -34,16 +39,16 @@ logger = logging.getLogger("hookfold")
 _CANCELLED = "notifications/cancelled"
 _READS = {"resources": "resources/read", "prompts": "prompts/get"}
 _SERVER_GONE = ErrorData(code=types.CONNECTION_CLOSED, message="the MCP server closed the connection")
-#: For the client's last messages to reach the server.
+#: How long the client's last messages have to reach the server.
 _FLUSH_SECONDS = 0.5
-#: For hooks to finish with the server's last replies, and again for `session.end`.
+#: How long hooks have to finish with the server's last replies, and again for `session.end`.
 _WIND_DOWN_SECONDS = 5
 
 
 async def serve(
     argv: Sequence[str], host_options: Mapping[str, Any], name: str | None = None, passed: Collection[str] = ()
 ) -> bool:
-    """Relay between this process's stdio and the server that `argv` starts. True if the server left first."""
+    """Relay between this process's stdio and the server that `argv` starts. Return whether the server left first."""
     try:
         return await _serve(argv, host_options, name, passed)
     except BaseExceptionGroup as group:  # the transports' task groups wrap even a server that cannot start
@@ -56,7 +61,8 @@ async def serve(
 async def _serve(
     argv: Sequence[str], host_options: Mapping[str, Any], name: str | None, passed: Collection[str]
 ) -> bool:
-    session, server_left = f"mcp-{uuid.uuid4().hex}", False
+    session = f"mcp-{uuid.uuid4().hex}"
+    server_left = False
     async with open_client() as client:
         # Held until the server has gone: it is in a session of its own, and would outlive a proxy that a signal ended.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -75,19 +81,29 @@ async def _nothing(e: PlainMap) -> PlainMap:
 
 @dataclass(eq=False)
 class _Intercepted:
+    """A request of the client's that a handler is answering."""
+
     request: JSONRPCRequest
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     #: The parameters of the client's cancellation, if it sent one.
     cancellation: PlainMap = field(default_factory=dict)
-    #: The most that the client has heard.
+    #: The greatest progress that the client has been told of.
     progress: float = -math.inf
 
 
 class _Relay:
+    """The traffic between one client and one server. It runs once, until either leaves or a signal comes.
+
+    One task reads each peer, one writes to the server, and each intercepted request has its own. `passed` names the
+    kinds of message that the user has chosen to relay past the hooks.
+    """
+
     def __init__(
         self, client: Peer, server: Peer, host: Host, session: str, name: str | None, passed: Collection[str]
     ) -> None:
-        self._client, self._server, self._passed = client, server, passed
+        self._client = client
+        self._server = server
+        self._passed = passed
         self._tools = ToolRequests(host, session, name)
         self._handlers: dict[str, Callable[[PlainMap, AskServer], Awaitable[Reply]]] = {
             "tools/call": self._tools.call,
@@ -102,11 +118,18 @@ class _Relay:
         self._to_server, self._queued = anyio.create_memory_object_stream[JSONRPCMessage](math.inf)
         self._intercepted: set[_Intercepted] = set()
         # One call may become several requests, so they get ids of their own, which no client's can collide with.
-        self._id_prefix, self._numbers = f"hookfold-{uuid.uuid4().hex[:12]}-", itertools.count(1)
+        self._id_prefix = f"hookfold-{uuid.uuid4().hex[:12]}-"
+        self._numbers = itertools.count(1)
+        #: By id, where the reply to each of the proxy's own requests goes.
         self._waiting: dict[str, MemoryObjectSendStream[Reply]] = {}
-        self._client_left = self._server_left = False
+        self._client_left = False
+        self._server_left = False
 
     async def run(self, signals: AsyncIterator[int]) -> bool:
+        """Relay until the end, and return whether the server left first.
+
+        If the client leaves, its requests are cancelled. If the server does, they have a while to finish.
+        """
         with self._to_server, self._queued:
             async with anyio.create_task_group() as relay:
                 relay.start_soon(self._stop_on_signal, signals, relay.cancel_scope)
@@ -137,7 +160,8 @@ class _Relay:
                 continue
             message = item.message
             if isinstance(message, JSONRPCRequest) and message.method in self._handlers:
-                self._intercepted.add(intercepted := _Intercepted(message))
+                intercepted = _Intercepted(message)
+                self._intercepted.add(intercepted)
                 requests.start_soon(self._answer, intercepted)
             elif isinstance(message, JSONRPCNotification) and message.method in self._handlers:
                 logger.warning("dropped a %s that has no id", message.method)
@@ -147,7 +171,10 @@ class _Relay:
                 self._to_server.send_nowait(message)
 
     async def _refuse_malformed(self, error: Exception) -> None:
-        """The transport has already answered what it could recognise as one request."""
+        """Log a line that is not one message, and refuse it if it is a batch.
+
+        The transport has already answered what it could recognise as one request.
+        """
         logger.warning("dropped a line from the client that is not one JSON-RPC message")
         if isinstance(error, ValidationError) and any(
             problem["type"] == "model_type" and isinstance(problem["input"], list) for problem in error.errors()
@@ -156,6 +183,7 @@ class _Relay:
             await self._client.send(JSONRPCError(jsonrpc="2.0", id=None, error=refusal))
 
     def _cancel_intercepted(self, message: JSONRPCMessage) -> bool:
+        """Cancel the intercepted request that this message cancels, and return whether there is one."""
         match message:
             case JSONRPCNotification(params={"requestId": int() | str() as named}) if message.method == _CANCELLED:
                 wanted = coerce_request_id(named)
@@ -167,12 +195,13 @@ class _Relay:
         return False
 
     async def _read_server(self, listening: anyio.CancelScope, requests: anyio.CancelScope) -> None:
+        """Route the server's messages. When it leaves, stop listening to the client, and fail whatever waits on it."""
         async for item in self._server.incoming:
             if isinstance(item, Exception):
                 self._fail_waiter_of(item)  # the transport has logged it
                 continue
             message = item.message
-            if isinstance(message, JSONRPCResponse | JSONRPCError) and str(message.id).startswith(self._id_prefix):
+            if isinstance(message, JSONRPCResponse | JSONRPCError) and self._is_own(message.id):
                 # A reply that nobody waits for is dropped: no hook has seen it.
                 self._progress_tokens.pop(str(message.id), None)
                 if waiter := self._waiting.pop(str(message.id), None):
@@ -194,23 +223,29 @@ class _Relay:
         listening.cancel()
         requests.deadline = anyio.current_time() + _WIND_DOWN_SECONDS
 
+    def _is_own(self, name: object) -> bool:
+        """Return whether a request's id or a progress token is one that the proxy made."""
+        return str(name).startswith(self._id_prefix)
+
     async def _notify(self, message: JSONRPCNotification) -> None:
+        """Relay a notification of the server's, without any text that no redactor has seen."""
         params = message.params or {}
         if message.method == "notifications/tools/list_changed":
             self._tools.forget_listing()
         elif message.method == "notifications/message" and "logs" not in self._passed:
             logger.warning("the server logged: %s", json.dumps(params))
             return
-        elif message.method == "notifications/progress" and str(params.get("progressToken")).startswith(
-            self._id_prefix
-        ):
+        elif message.method == "notifications/progress" and self._is_own(params.get("progressToken")):
             if (progress := self._progress(params)) is None:
                 return
             message = JSONRPCNotification(jsonrpc="2.0", method=message.method, params=progress)
         await self._client.send(message)
 
     def _progress(self, params: PlainMap) -> PlainMap | None:
-        """MCP's progress only increases, and ends with its request. A retry starts again from nothing."""
+        """Return the progress to tell the client, or None if there is none.
+
+        MCP's progress only increases, and ends with its request, whereas a hook's retry starts again from nothing.
+        """
         intercepted, token = self._progress_tokens.get(str(params["progressToken"]), (None, None))
         done = params.get("progress")
         if intercepted is None or not isinstance(done, int | float) or not done > intercepted.progress:
@@ -221,13 +256,14 @@ class _Relay:
         return {**params, "progressToken": token}
 
     def _fail_waiter_of(self, error: Exception) -> None:
-        """The id of a reply that cannot be parsed is still in the text of what failed."""
+        """Fail the request whose reply cannot be parsed. Its id is still in the text of the error."""
         text = repr(error.errors()) if isinstance(error, ValidationError) else ""
         for own_id in re.findall(rf"{self._id_prefix}\d+", text):
             if waiter := self._waiting.pop(own_id, None):
                 waiter.send_nowait(ErrorData(code=types.INTERNAL_ERROR, message="the MCP server's reply is malformed"))
 
     async def _answer(self, intercepted: _Intercepted) -> None:
+        """Run an intercepted request's handler, and send the client its reply, unless the client cancels it."""
         request = intercepted.request
         with intercepted.scope:
             for handshake in list(self._handshakes.values()):
@@ -246,6 +282,7 @@ class _Relay:
         self._intercepted.discard(intercepted)
 
     async def _ask(self, intercepted: _Intercepted, method: str, params: PlainMap) -> Reply:
+        """Send the server a request on behalf of an intercepted one, and return the reply."""
         if self._server_left:
             return _SERVER_GONE
         own_id = f"{self._id_prefix}{next(self._numbers)}"
@@ -267,7 +304,10 @@ class _Relay:
 
 
 def _with_result_type(result: PlainMap, request: JSONRPCRequest) -> PlainMap:
-    """The revisions that name themselves in each request also require a `resultType`, which a hook's answer lacks."""
+    """Return the result with a `resultType`, if the client's revision needs one.
+
+    The revisions that name themselves in each request do, and a hook's answer lacks it.
+    """
     match request.params:
         case {"_meta": {types.PROTOCOL_VERSION_META_KEY: _}}:
             return {"resultType": "complete", **result}

@@ -17,6 +17,10 @@ _METHODS = {"resources/read": (("uri",), "contents"), "prompts/get": (("name", "
 
 
 async def read(host: Host, session: str, method: str, params: PlainMap, request: AskServer) -> Reply:
+    """Take a `resources/read` or a `prompts/get` down the tool path, and return the client's reply.
+
+    These have no form for a failed result, so a denial or an error is a JSON-RPC error.
+    """
     names, listed = _METHODS[method]
     if (objection := miscased_error(params, names)) is not None:
         return objection
@@ -25,7 +29,8 @@ async def read(host: Host, session: str, method: str, params: PlainMap, request:
     async def run(e: PlainMap) -> PlainMap:
         sent = {name: field for name, field in params.items() if name not in names}
         sent |= {name: field for name, field in msgspec.to_builtins(tool_arguments(e)).items() if name in names}
-        replies.append(reply := final_reply(await request(method, sent)))
+        reply = final_reply(await request(method, sent))
+        replies.append(reply)
         return _for_hooks(reply)
 
     arguments = {name: params[name] for name in names if name in params}

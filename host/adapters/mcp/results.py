@@ -1,8 +1,8 @@
-"""Between an MCP tool result and the result of `tool.call`.
+"""Converts between an MCP tool result and the result of `tool.call`.
 
 MCP often says one thing twice, as text and as `structuredContent`. Hooks get it once, in `result`, and both copies are
-made again from what they return, so that nothing a hook removed survives in the other. The rest of the
-reply, such as `_meta`, is in `extra`.
+made again from what they return, so that nothing a hook removed survives in the other. The rest of the reply, such as
+`_meta`, is in `extra`.
 """
 
 import base64
@@ -32,11 +32,16 @@ _MISFIT = "A hook supplied or changed this result, and it does not fit the tool'
 
 
 def for_hooks(reply: Reply) -> PlainMap:
+    """Return the server's reply as the result of `tool.call`."""
     if isinstance(reply, ErrorData):
         details = reply.message if reply.data in (None, "") else {"message": reply.message, "data": reply.data}
         return {"result": details, "is_error": True}
-    shown = {"result": _value(reply), **({"is_error": True} if reply.get("isError") else {})}
-    return shown | ({"extra": extra} if (extra := _extra(reply)) else {})
+    shown = {"result": _value(reply)}
+    if reply.get("isError"):
+        shown["is_error"] = True
+    if extra := _extra(reply):
+        shown["extra"] = extra
+    return shown
 
 
 def is_untouched(outcome: ToolOutcome, shown: PlainMap) -> bool:
@@ -50,15 +55,17 @@ def is_untouched(outcome: ToolOutcome, shown: PlainMap) -> bool:
 
 
 def unstamped(reply: PlainMap) -> PlainMap:
-    """Without what the protocol puts on every result, which says nothing of the call."""
+    """Return the reply without what the protocol puts on every result, which says nothing of the call."""
     rest = {name: field for name, field in reply.items() if name != "resultType"}
     if isinstance(rest.get("_meta"), dict):
         meta = {key: field for key, field in rest.pop("_meta").items() if key != SERVER_INFO_META_KEY}
-        rest |= {"_meta": meta} if meta else {}
+        if meta:
+            rest["_meta"] = meta
     return rest
 
 
 def stamped(answer: PlainMap, reply: PlainMap) -> PlainMap:
+    """Return the answer with what `unstamped` takes from the reply put back."""
     match reply, answer.get("_meta", {}):
         case {"_meta": {types.SERVER_INFO_META_KEY: info}}, dict(meta):
             answer = {**answer, "_meta": {**meta, SERVER_INFO_META_KEY: info}}
@@ -66,13 +73,14 @@ def stamped(answer: PlainMap, reply: PlainMap) -> PlainMap:
 
 
 def readable(value: Any) -> Any:
-    """A resource whose `blob` is text has it as `text`, since no redactor reads base64."""
+    """Return the value with `text` in place of each resource's `blob` that is text, since no redactor reads base64."""
     match value:
         case list():
             return [readable(item) for item in value]
         case {"uri": _, "blob": str(blob)} if "text" not in value:
             with suppress(ValueError):
-                if "\0" not in (text := base64.b64decode(blob).decode()):
+                text = base64.b64decode(blob).decode()
+                if "\0" not in text:
                     return {name: field for name, field in value.items() if name != "blob"} | {"text": text}
         case dict():
             return {name: readable(field) if name in _HOLD_RESOURCES else field for name, field in value.items()}
@@ -84,6 +92,7 @@ def tool_error(text: str) -> PlainMap:
 
 
 def with_context(reply: Reply, context: Iterable[str]) -> Reply:
+    """Return the reply with a text block for each line. A JSON-RPC error has no blocks, so it becomes a tool error."""
     notes = [_text_block(line) for line in context]
     if not notes:
         return reply
@@ -93,7 +102,7 @@ def with_context(reply: Reply, context: Iterable[str]) -> Reply:
 
 
 def rebuilt(outcome: ToolOutcome, reply: Reply | None, output_schema: PlainMap | None) -> PlainMap:
-    """The MCP result for what a hook changed, or made up. `reply` is the server's last, if it was called."""
+    """Return the MCP result for what a hook changed or made up. `reply` is the server's last, if it was called."""
     original = reply if isinstance(reply, dict) else {}
     value = msgspec.to_builtins(outcome.result)  # bytes become base64
     # A hook that changed `result` may not know of `extra`, where a copy of what it removed could be.
@@ -118,7 +127,9 @@ def rebuilt(outcome: ToolOutcome, reply: Reply | None, output_schema: PlainMap |
 
 
 def _value(reply: PlainMap) -> Any:
-    block, structured = _only_text_block(reply), reply.get(_STRUCTURED)
+    """Return a reply's `result` for the hooks: its lone text, the value that this spells, or else the whole payload."""
+    block = _only_text_block(reply)
+    structured = reply.get(_STRUCTURED)
     if block is not None:
         if structured is None or structured == {"result": block["text"]}:
             return block["text"]
@@ -129,21 +140,21 @@ def _value(reply: PlainMap) -> Any:
 
 
 def _extra(reply: PlainMap) -> PlainMap:
-    """What `_value` leaves out."""
+    """Return the fields of a reply that `_value` leaves out."""
     extra = {name: field for name, field in unstamped(reply).items() if name not in (*_PAYLOAD, "isError")}
     block = _only_text_block(reply) or {}
-    if (rest := {name: field for name, field in block.items() if name not in ("type", "text")}) and not _is_payload(
-        _value(reply)
-    ):
+    rest = {name: field for name, field in block.items() if name not in ("type", "text")}
+    if rest and not _is_payload(_value(reply)):
         extra["content"] = [rest]
     return extra
 
 
 def _beside_the_text(extra: PlainMap, original: PlainMap) -> PlainMap:
+    """Return the other fields of a rebuilt text block: those that the hooks kept, or else its audience and priority."""
     match extra.get("content"), _only_text_block(original):
         case [dict(fields)], _:
             return fields
-        case _, {"annotations": dict(annotations)}:  # or text that is for the user alone would reach the model
+        case _, {"annotations": dict(annotations)}:  # so that text for the user alone does not reach the model
             kept: PlainMap = {}
             if isinstance(audience := annotations.get("audience"), list):
                 kept["audience"] = [role for role in audience if role in ("user", "assistant")]
@@ -154,7 +165,10 @@ def _beside_the_text(extra: PlainMap, original: PlainMap) -> PlainMap:
 
 
 def _structured_forms(value: Any, original: PlainMap) -> list[Any]:
-    """Best first. The SDKs wrap what is not an object in `{"result": ...}`."""
+    """Return what `structuredContent` could be for this value, best first.
+
+    The SDKs wrap what is not an object in `{"result": ...}`.
+    """
     wrapped = {"result": value}
     if same(original.get(_STRUCTURED), {"result": _value(original)}):
         return [wrapped, value]
@@ -170,6 +184,7 @@ def _fits(value: Any, schema: PlainMap) -> bool:
 
 
 def _is_payload(value: Any) -> bool:
+    """Return whether a value is `content`, and perhaps `structuredContent`, as MCP spells them."""
     if not isinstance(value, Mapping) or "content" not in value or not value.keys() <= set(_PAYLOAD):
         return False
     with suppress(ValueError):

@@ -19,11 +19,13 @@ from hookfold.host.base.plainly import mended_json
 
 logger = logging.getLogger("hookfold")
 
-#: For the server to exit once its input is closed, and again after SIGTERM.
+#: How long the server has to exit once its input is closed, and again after SIGTERM.
 _EXIT_SECONDS = 2
 
 
 class Peer(NamedTuple):
+    """One end of the proxy. `incoming` gives its messages, and an exception for each line that is not one."""
+
     incoming: AsyncIterator[SessionMessage | Exception]
     outgoing: Any  # the SDK does not export its stream types
 
@@ -33,7 +35,10 @@ class Peer(NamedTuple):
 
 
 class _Stdin(anyio.AsyncFile[str]):
-    """The SDK's own read cannot be interrupted, so a silent client would keep the proxy alive after the server."""
+    """This process's stdin, with a read that can be interrupted.
+
+    The SDK's own cannot be, so a silent client would keep the proxy alive after the server had gone.
+    """
 
     def __init__(self) -> None:
         super().__init__(open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
@@ -47,11 +52,13 @@ class _Stdin(anyio.AsyncFile[str]):
         return ""
 
     def hang_up(self) -> None:
+        """Make the read that is under way, and every later one, report the end of the input."""
         self._reading.cancel()
 
 
 @asynccontextmanager
 async def open_client() -> AsyncIterator[Peer]:
+    """Give the peer on this process's stdin and stdout."""
     stdin = _Stdin()
     try:
         async with stdio_server(stdin) as (incoming, outgoing), incoming, outgoing:
@@ -65,7 +72,10 @@ async def open_client() -> AsyncIterator[Peer]:
 
 @asynccontextmanager
 async def open_server(argv: Sequence[str]) -> AsyncIterator[Peer]:
-    """Not the SDK's transport, which parses a line before it can be mended, and logs one that it cannot parse."""
+    """Start the server, and give its peer. Leaving the block ends its whole process group.
+
+    This is not the SDK's transport, which parses a line before it can be mended, and logs one that it cannot parse.
+    """
     server = await anyio.open_process(argv, stderr=None, start_new_session=True)
     assert server.stdin and server.stdout
     try:
@@ -90,7 +100,8 @@ async def _messages(pipe: ByteReceiveStream) -> AsyncGenerator[SessionMessage | 
     async for data in pipe:
         *ends, rest = data.split(b"\n")
         for end in ends:
-            line, pending = bytes(pending + end), bytearray()
+            line = bytes(pending + end)
+            pending = bytearray()
             if line.strip():
                 yield _parsed(line)
         pending += rest
@@ -106,12 +117,13 @@ def _parsed(line: bytes) -> SessionMessage | Exception:
 
 
 async def _kill_leftovers_on_exit(server: Process) -> None:
-    """A child of the server's may hold its stdout open, and so hide that it has gone."""
+    """Kill the server's process group when it exits. A child may hold its stdout open, and so hide that it has gone."""
     await server.wait()
     _signal_group(server, signal.SIGKILL)
 
 
 async def _stop(server: Process) -> None:
+    """Close the server's input, and then send its group SIGTERM and SIGKILL, each after waiting for it to exit."""
     assert server.stdin and server.stdout
     async with anyio.create_task_group() as draining:
         draining.start_soon(_drain, server.stdout)
@@ -126,7 +138,7 @@ async def _stop(server: Process) -> None:
 
 
 async def _drain(pipe: ByteReceiveStream) -> None:
-    """A server that is stuck writing would not see its input close."""
+    """Discard the server's output. A server that is stuck writing would not see its input close."""
     async for _ in pipe:
         pass
 

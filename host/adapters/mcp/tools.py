@@ -26,7 +26,10 @@ _MAX_PAGES = 100
 
 
 class InputNeeded(Exception):
-    """The server wants something of the client, which will then call again. It is not a result, for hooks to edit."""
+    """The server wants something of the client, which will then call again.
+
+    That is not a result for hooks to edit, so it is raised past them, and the client gets `reply` as it is.
+    """
 
     def __init__(self, reply: Reply) -> None:
         super().__init__("the MCP server needs input from the client")
@@ -39,6 +42,12 @@ def gateway_to(host: Host) -> Gateway:
 
 
 class ToolRequests:
+    """Answers `tools/call` and `tools/list` through the chain. The relay owns it, and it lasts as long.
+
+    Between requests it keeps the server's name, for command hooks; each tool's output schema, which a changed result
+    must fit; and the tools that hooks left in the listing, since no other may be called.
+    """
+
     def __init__(self, host: Host, session: str, server_name: str | None) -> None:
         self._host = host
         self._gateway = gateway_to(host)
@@ -53,20 +62,24 @@ class ToolRequests:
         self._shown.clear()
 
     def note_server_name(self, result: PlainMap) -> None:
+        """Take the server's name from a result that gives it, unless a name is known."""
         match result:
             case {"serverInfo": {"name": str(name)}} | {"_meta": {types.SERVER_INFO_META_KEY: {"name": str(name)}}}:
                 self._server_name = self._server_name or name
 
     async def call(self, params: PlainMap, request: AskServer) -> Reply:
+        """Take a `tools/call` down the tool path. If no hook changed the server's reply, the client gets just that."""
         if (objection := _call_error(params)) is not None:
             return objection
-        name, params = params["name"], _without_tasks(params)
+        name = params["name"]
+        params = _without_tasks(params)
         replies: list[Reply] = []
 
         async def run(e: PlainMap) -> PlainMap:
             arguments = msgspec.to_builtins(tool_arguments(e))
             sent = {**params, "arguments": arguments} if arguments or params.get("arguments") else params
-            replies.append(reply := final_reply(await request("tools/call", sent)))
+            reply = final_reply(await request("tools/call", sent))
+            replies.append(reply)
             return results.for_hooks(reply)
 
         async def check(e: PlainMap) -> PlainMap:
@@ -92,16 +105,21 @@ class ToolRequests:
         return results.with_context(results.rebuilt(outcome, replies[-1] if replies else None, schema), outcome.context)
 
     async def _aliases(self, name: str, call: PlainMap, request: AskServer) -> Sequence[str]:
-        """The tool's name in Claude Code."""
+        """Return the name that Claude Code gives the tool, which command hooks may match, if the server has a name."""
         if self._server_name is None and types.PROTOCOL_VERSION_META_KEY in (call.get("_meta") or {}):
             # In these revisions a client may call with no handshake.
-            if isinstance(found := await request("server/discover", _own_params(call)), dict):
+            found = await request("server/discover", _own_params(call))
+            if isinstance(found, dict):
                 self.note_server_name(found)
             self._server_name = self._server_name or ""
         return [re.sub(r"[^\w-]", "_", f"mcp__{self._server_name}__{name}", flags=re.A)] if self._server_name else []
 
     async def _is_hidden(self, name: str, call: PlainMap, request: AskServer) -> bool:
-        """A client may call a tool that it has not listed, and hooks may have changed their minds since it did."""
+        """Return whether `tool.list` hooks leave this tool out.
+
+        A client may call a tool that it has not listed, and hooks may have changed their minds since it did, so they
+        are asked again about any tool that they have not shown.
+        """
         if name in self._shown or not self._host.is_hooked("tool.list"):
             return False
         page = await self._page_with(name, call, request)
@@ -109,6 +127,7 @@ class ToolRequests:
         return name not in self._shown
 
     async def _listed(self, offered: dict[str, PlainMap]) -> Any:
+        """Put these tools to `tool.list`, note which are left, and return its result."""
         entries = [{"name": name, "description": tool.get("description") or ""} for name, tool in offered.items()]
         listed = await self._dispatch("tool.list", {}, {"value": entries})
         self._shown -= offered.keys()
@@ -116,6 +135,7 @@ class ToolRequests:
         return listed
 
     async def list(self, params: PlainMap, request: AskServer) -> Reply:
+        """Return one page of the server's tools, as `tool.list` and `tool.describe` leave it."""
         page = await self._page(params, request)
         if isinstance(page, ErrorData):
             return page
@@ -134,6 +154,7 @@ class ToolRequests:
         return {**page, "tools": tools}
 
     async def _described(self, tool: PlainMap, entry: PlainMap) -> PlainMap:
+        """Return the tool with the description that `tool.describe` gives, and without its offer to run as a task."""
         e = {"tool": entry["name"], "description": entry["description"]}
         if entry.get("provider") is not None:
             e["provider"] = entry["provider"]
@@ -146,7 +167,7 @@ class ToolRequests:
         return tool
 
     async def _dispatch(self, event: str, e: PlainMap, answer: PlainMap | None = None) -> Any:
-        """With no `answer`, core echoes the description as it arrives, rewrites included."""
+        """Raise an event whose core gives `answer`, or with none, the description that reaches it."""
 
         async def core(seen: PlainMap) -> PlainMap:
             return answer or {"description": seen["description"]}
@@ -154,6 +175,7 @@ class ToolRequests:
         return (await self._host.dispatch(event, e, core, session=self._session)).result
 
     async def _page(self, params: PlainMap, request: AskServer) -> Reply:
+        """Ask the server for a page of its tools, check its shape, and keep the output schemas."""
         page = await request("tools/list", params)
         if isinstance(page, ErrorData):
             return page
@@ -164,12 +186,16 @@ class ToolRequests:
         return page
 
     async def _output_schema(self, name: str, call: PlainMap, request: AskServer) -> PlainMap | None:
-        """A client may call first, and list afterwards to validate the result."""
+        """Return a tool's output schema, listing the tools if need be.
+
+        A client may call first, and list afterwards to validate the result.
+        """
         if name not in self._output_schemas:
             await self._page_with(name, call, request)
         return self._output_schemas.get(name)
 
     async def _page_with(self, name: str, call: PlainMap, request: AskServer) -> PlainMap | None:
+        """Return the page of the server's listing that has this tool, if one does."""
         params = _own_params(call)
         for _ in range(_MAX_PAGES):
             page = await self._page(params, request)
@@ -184,7 +210,7 @@ class ToolRequests:
 
 
 def _own_params(call: PlainMap) -> PlainMap:
-    """For a request that the proxy makes in the course of a call."""
+    """Return the parameters for a request that the proxy makes in the course of a call: its `_meta`, less progress."""
     meta = {key: field for key, field in (call.get("_meta") or {}).items() if key != "progressToken"}
     return {"_meta": meta} if meta else {}
 
@@ -194,6 +220,7 @@ def _is_tool(tool: object) -> bool:
 
 
 def _call_error(params: PlainMap) -> ErrorData | None:
+    """Return the error for a `tools/call` that hooks cannot judge, or None if they can."""
     if params.get("task") is not None:
         return ErrorData(code=types.METHOD_NOT_FOUND, message=_NO_TASKS)
     has_maps = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
@@ -203,6 +230,7 @@ def _call_error(params: PlainMap) -> ErrorData | None:
 
 
 def miscased_error(params: PlainMap, names: Sequence[str]) -> ErrorData | None:
+    """Return the error for a parameter that is one of these names in another case, or None if there is none."""
     for name in params:
         # Some JSON decoders ignore case, and would run a `Name` that no guard has read.
         if name != name.casefold() and name.casefold() in names:
@@ -211,7 +239,10 @@ def miscased_error(params: PlainMap, names: Sequence[str]) -> ErrorData | None:
 
 
 def _without_tasks(params: PlainMap) -> PlainMap:
-    """Where tasks are an extension, the server may make one of any call whose client declares it."""
+    """Return a call's parameters without the tasks extension.
+
+    The server may make a task of any call whose client declares it, and a task's result would go round the hooks.
+    """
     match params:
         case {"_meta": {types.CLIENT_CAPABILITIES_META_KEY: {"extensions": dict(extensions)} as capabilities}}:
             kept = {name: settings for name, settings in extensions.items() if name != _TASKS_EXTENSION}
@@ -221,6 +252,7 @@ def _without_tasks(params: PlainMap) -> PlainMap:
 
 
 def final_reply(reply: Reply) -> Reply:
+    """Return a reply that hooks may see. Raise `InputNeeded` if it asks for input, and make a deferred one an error."""
     if isinstance(reply, ErrorData):
         if reply.code == types.URL_ELICITATION_REQUIRED:
             raise InputNeeded(reply)

@@ -1,4 +1,8 @@
-"""hookfold as a capability of a pydantic-ai agent. `docs/pydantic-ai.md` says what maps to what."""
+"""hookfold as a capability of a pydantic-ai agent. `docs/pydantic-ai.md` says what maps to what.
+
+`Hookfold` only receives the framework's calls, and hands them on: `prompts.py` handles the user's words, `tools.py` the
+tool calls, `model.py` the model's responses, and `compaction.py` a history that is about to be shortened.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -45,13 +49,17 @@ __all__ = ["Hookfold", "PromptDropped"]
 
 @dataclass
 class Hookfold(AbstractCapability[Any]):
-    """Sends an agent's prompts, tool calls and model responses through a host's plugins."""
+    """Sends an agent's prompts, tool calls and model responses through a host's plugins.
+
+    The embedder makes it, and it is good for as long as its host is open. It keeps nothing of a run, so one instance
+    serves any number of them at once.
+    """
 
     host: Host | BlockingHost
     _: KW_ONLY
     check: Core | None = None
     ask: Ask | None = None
-    #: By default, the run's conversation id.
+    #: What hooks read as `next.session`. By default, it is the run's conversation id.
     session: str | Callable[[RunContext[Any]], str | None] | None = None
     #: The models that a `turn.step` hook may switch to, by name.
     models: Mapping[str, Model] = field(default_factory=dict)
@@ -70,29 +78,28 @@ class Hookfold(AbstractCapability[Any]):
         return None  # a spec file cannot hold a live host
 
     def get_ordering(self) -> CapabilityOrdering:
-        # So that what another capability answers or adds passes the hooks. The gate covers the other end.
+        # Outermost, what another capability answers or adds passes the hooks. The gate covers the other end.
         return CapabilityOrdering(position="outermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return with_gate(toolset, self._calls)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        # Asked for each request, so a hook that a reload adds is heard from the next one.
+        # This is asked for each request, so a hook that a reload adds is heard from the next one.
         if not self.host.is_hooked("turn.step"):
             return None
         return HookedModel(model, self._gateway, self._session, self.models)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        """Run the agent, and raise `turn.complete` however the run ends."""
         began = monotonic()
         try:
             result = await handler()
         except PromptDropped:
             raise  # no turn began
         except BaseException as error:
-            is_error = isinstance(error, Exception) and not isinstance(error, RunCancelled)
-            reason = "refusal" if isinstance(error, ContentFilterError) else "error" if is_error else "aborted"
             with anyio.CancelScope(shield=True), suppress(HookfoldError):  # the run's own error says more
-                await self._complete(ctx, began, reason, "")
+                await self._complete(ctx, began, _ending_reason(error), "")
             raise
         if self._gateway.is_heard("turn.complete"):
             response = result.response
@@ -109,6 +116,7 @@ class Hookfold(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Submit any enqueued prompts, and put the instructions to `prompt.context`."""
         await self._submit_enqueued(ctx)
         if self._gateway.is_heard("prompt.context"):
             parameters = request_context.model_request_parameters
@@ -121,7 +129,7 @@ class Hookfold(AbstractCapability[Any]):
 
     @property
     def has_on_event(self) -> bool:
-        return False  # or every run would stream; the one event that it needs is delivered either way
+        return False  # True would make every run stream, and the one event that this needs is delivered either way
 
     def listens_to(self, event: AgentStreamEvent) -> bool:
         return isinstance(event, CompactionStartEvent)
@@ -139,15 +147,18 @@ class Hookfold(AbstractCapability[Any]):
         args: str | dict[str, Any],
         handler: WrapToolValidateHandler,
     ) -> dict[str, Any]:
+        """Show the `tool.call` hooks what an `args_validator` raises, since the model reads it."""
         try:
             return await handler(args)
-        except (ModelRetry, ToolFailed) as error:  # the words of an `args_validator`, which the model reads
+        except (ModelRetry, ToolFailed) as error:
             if not self.host.is_hooked("tool.call"):
                 raise
             passed = await self._calls.take_back(ctx, call, error)
             if passed is error:
                 raise
-            raise passed if isinstance(passed, Exception) else type(error)(str(passed)) from None
+            if isinstance(passed, Exception):
+                raise passed from None
+            raise type(error)(str(passed)) from None  # the tool cannot run, so a hook's result is still a failure
 
     async def wrap_tool_execute(
         self,
@@ -163,7 +174,9 @@ class Hookfold(AbstractCapability[Any]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        answered, tools = {}, tools_of(ctx)
+        """Judge the calls of external tools. Answer those that may not run, and leave the rest to the application."""
+        answered = {}
+        tools = tools_of(ctx)
         for call in requests.calls:
             if call.tool_name in tools and tools[call.tool_name].tool_def.kind == "external":
                 with suppress(CallDeferred):
@@ -190,15 +203,19 @@ class Hookfold(AbstractCapability[Any]):
         return self.session or ctx.conversation_id or ctx.run_id
 
     async def _begin(self, ctx: RunContext[Any], node: UserPromptNode[Any, Any]) -> UserPromptNode[Any, Any]:
-        turn, prompt = self._turn(ctx), node.user_prompt
+        """Open a turn: submit its prompts, raise `turn.start`, and show the hooks any results that came with it."""
+        turn = self._turn(ctx)
+        prompt = node.user_prompt
         if self.host.is_hooked("prompt.submit"):
             await submit_messages(turn, ctx.messages, unanswered(ctx.messages) if prompt is None else None)
         if prompt is not None:
-            node = replace(node, user_prompt=(prompt := await submit(turn, prompt)))
+            prompt = await submit(turn, prompt)
+            node = replace(node, user_prompt=prompt)
         elif (newest := unanswered(ctx.messages)) is not None:
             prompt = newest.content
         await turn.start(ctx.run_id or "", text_in(prompt))
-        if (supplied := node.deferred_tool_results) and supplied.calls and self.host.is_hooked("tool.call"):
+        supplied = node.deferred_tool_results
+        if supplied and supplied.calls and self.host.is_hooked("tool.call"):
             made = {p.tool_call_id: p for m in ctx.messages for p in m.parts if isinstance(p, ToolCallPart)}
             calls = {
                 id: await self._calls.take_back(ctx, made[id], result) if id in made else result
@@ -217,3 +234,12 @@ class Hookfold(AbstractCapability[Any]):
             usage = {name: getattr(ctx.usage, name) for name in TOKEN_COUNTS}
             e = {"turn_id": ctx.run_id or "", "answer": answer, "reason": reason, "usage": usage}
             await self._turn(ctx).complete({**e, "duration_ms": (monotonic() - began) * 1000}, self.show)
+
+
+def _ending_reason(error: BaseException) -> str:
+    """Return the `reason` of `turn.complete` for a run that raised."""
+    if isinstance(error, ContentFilterError):
+        return "refusal"
+    if isinstance(error, RunCancelled) or not isinstance(error, Exception):
+        return "aborted"
+    return "error"

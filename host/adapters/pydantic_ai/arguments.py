@@ -1,4 +1,4 @@
-"""A tool's arguments, as plain data for the hooks and back. What no hook changed stays the same object."""
+"""Converts a tool's arguments to plain data for the hooks, and back. What no hook changed stays the same object."""
 
 import inspect
 from typing import Any
@@ -19,7 +19,10 @@ class InvalidRewrite(Exception):
 
 
 def _function_schema(tool: ToolsetTool[Any]) -> FunctionSchema | None:
-    """Only this knows how a function's validated arguments differ from those in its JSON schema."""
+    """Return the schema of the function behind a tool, if there is one.
+
+    Only that knows how a function's validated arguments differ from those in its JSON schema.
+    """
     while source := getattr(tool, "source_tool", None):
         tool = source
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
@@ -27,11 +30,17 @@ def _function_schema(tool: ToolsetTool[Any]) -> FunctionSchema | None:
 
 
 class ValidatedArguments:
-    """Hooks see the validated arguments, defaults included, so that a guard judges what the tool will get."""
+    """The arguments of one call, both as the tool takes them and as hooks see them, in `shown`.
+
+    Hooks see the validated arguments, defaults included, so that a guard judges what the tool will get.
+    """
 
     def __init__(self, ctx: RunContext[Any], tool: ToolsetTool[Any], validated: dict[str, Any]) -> None:
-        self._ctx, self._validated, self._tool = ctx, read_ahead(validated), tool
-        self._schema = schema = _function_schema(self._tool)
+        self._ctx = ctx
+        self._validated = read_ahead(validated)
+        self._tool = tool
+        schema = _function_schema(tool)
+        self._schema = schema
         self._files: Files = []
         validated = self._validated
         dumped = schema.dump_json_parameters(validated, by_alias=True, round_trip=True) if schema else validated
@@ -42,6 +51,7 @@ class ValidatedArguments:
         self.shown: dict[str, Any] = self._by_parameter[self._sole] if self._sole else self._by_parameter
 
     async def for_tool(self, passed: dict[str, Any]) -> dict[str, Any]:
+        """Return the tool's arguments for what the hooks passed down, validating them again if they changed."""
         if same(passed, self.shown):
             return dict(read_ahead(self._validated))
         passed = {self._sole: passed} if self._sole else passed
@@ -58,7 +68,9 @@ class ValidatedArguments:
         return validated
 
     def _validate(self, passed: dict[str, Any]) -> dict[str, Any]:
-        validator, context = self._tool.args_validator, self._ctx.validation_context
+        """Validate rewritten arguments against the tool's schema, or raise `InvalidRewrite`."""
+        validator = self._tool.args_validator
+        context = self._ctx.validation_context
         validate = self._schema.revalidate if self._schema else validator.validate_python
         try:
             return dict(validate(passed, context=context))
@@ -67,6 +79,6 @@ class ValidatedArguments:
         try:  # a strict type, such as a date, takes its JSON form only from JSON
             return dict(validator.validate_json(to_json(passed), context=context))
         except ValueError:
-            # Without the values: a hook may have put in something that the model is not to read.
+            # The message leaves out the values: a hook may have put in something that the model is not to read.
             why = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems)
             raise InvalidRewrite(f"a hook rewrote the arguments, and they do not fit the tool: {why}") from None

@@ -9,7 +9,10 @@ from hookfold.host.adapters.pydantic_ai.values import as_plain
 
 
 async def offer_compaction(turn: TurnEvents, messages: Sequence[ModelMessage], event: CompactionStartEvent) -> None:
-    """The framework lets a listener cancel a compaction, but not change one, so only `skip` has an effect."""
+    """Raise `session.compact`, and cancel the compaction if a hook says `skip`.
+
+    The framework lets a listener cancel a compaction but not change one, so no other answer has an effect.
+    """
     shown = [{"kind": message.kind, "parts": list(map(_shown, message.parts))} for message in messages]
     e = {"trigger": event.reason, "messages": shown, **({"instructions": event.focus} if event.focus else {})}
     result = await turn.gateway.dispatch(

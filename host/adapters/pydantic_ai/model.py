@@ -1,4 +1,8 @@
-"""A model whose responses pass through `turn.step` before the agent sees any of them."""
+"""A model whose responses pass through `turn.step` before the agent sees any of them.
+
+Every request is a stream here, whether or not the agent streams. The real model is the step's core, and the agent reads
+a `_HookedResponse`, which is built from what the hooks yield.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -26,12 +30,19 @@ _AskModel = Callable[[str], AbstractAsyncContextManager[StreamedResponse]]
 
 
 def _can_stream(model: Model) -> bool:
+    """Return whether the model, beneath any wrappers that only pass requests on, implements streaming."""
     while isinstance(model, WrapperModel) and type(model).request_stream is WrapperModel.request_stream:
         model = model.wrapped
     return type(model).request_stream is not Model.request_stream
 
 
 class HookedModel(WrapperModel):
+    """Wraps the agent's model, so that each request is one `turn.step`.
+
+    `Hookfold` makes one for each request, while a plugin hooks that event. `alternatives` are the models that a hook
+    may switch to.
+    """
+
     def __init__(
         self,
         wrapped: Model,
@@ -40,7 +51,9 @@ class HookedModel(WrapperModel):
         alternatives: Mapping[str, Model],
     ) -> None:
         super().__init__(wrapped)
-        self._gateway, self._session, self._alternatives = gateway, session, alternatives
+        self._gateway = gateway
+        self._session = session
+        self._alternatives = alternatives
 
     async def request(
         self,
@@ -75,6 +88,11 @@ class HookedModel(WrapperModel):
         *,
         streams: bool,
     ) -> AsyncGenerator[StreamedResponse]:
+        """Begin a step, and give its response. Leaving the block ends the step.
+
+        With `streams`, the real model is streamed if it can be. Otherwise its whole response is replayed as a stream.
+        """
+
         @asynccontextmanager
         async def ask_model(name: str) -> AsyncGenerator[StreamedResponse]:
             model = self._model_named(name)
@@ -111,21 +129,30 @@ class HookedModel(WrapperModel):
 
 
 class _HookedResponse(StreamedResponse):
-    """Both ends of one step: `core` feeds the model's response to the hooks, and iterating reads what they yield."""
+    """Both ends of one step: `core` feeds the model's response to the hooks, and iterating reads what they yield.
+
+    `HookedModel._step` makes it, and sets `step` and `stream`. It can still be asked for its parts and usage after the
+    step has ended. A hook may ask the model twice or not at all, so what it says of the provider is from the last
+    response, if there is one.
+    """
 
     step: AbstractAsyncContextManager[AsyncIterator[Chunk]]
     stream: AsyncIterator[Chunk]
 
     def __init__(self, parameters: ModelRequestParameters, model_name: str, ask_model: _AskModel) -> None:
         super().__init__(parameters)
-        self._name, self._ask_model, self._began = model_name, ask_model, datetime.now(UTC)
+        self._name = model_name
+        self._ask_model = ask_model
+        self._began = datetime.now(UTC)
         self._sources: list[StreamedResponse] = []
         self._originals = Originals()
         self._assembly = Assembly(self._originals, self._parts_manager)
         # `cancel()` may come from another task, and only one task at a time may wait on a Stream.
-        self._waiting, self._reading = anyio.Lock(fast_acquire=True), anyio.CancelScope()
+        self._waiting = anyio.Lock(fast_acquire=True)
+        self._reading = anyio.CancelScope()
 
     async def core(self, e: dict[str, Any]) -> AsyncGenerator[Chunk]:
+        """Ask the model that the hooks have named, and yield its response as chunks."""
         with anyio.CancelScope() as closing:
             async with AsyncExitStack() as stack:
                 source = await stack.enter_async_context(self._ask_model(e["model"]))
@@ -147,7 +174,8 @@ class _HookedResponse(StreamedResponse):
         while (chunk := await self._read()) is not None:
             if self._sources:  # the framework reads these to join up a response that was paused
                 source = self._sources[-1]
-                self.provider_response_id, self.metadata = source.provider_response_id, source.metadata
+                self.provider_response_id = source.provider_response_id
+                self.metadata = source.metadata
             if chunk["kind"] == "stop" and chunk.get("stop_reason") in get_args(FinishReason):
                 self.finish_reason = chunk["stop_reason"]
             for event in self._assembly.events(chunk):
@@ -155,19 +183,23 @@ class _HookedResponse(StreamedResponse):
         self._assembly.end_part()
 
     async def _read(self) -> Chunk | None:
+        """Return the next chunk, or None if the stream has ended or is being closed."""
         with anyio.CancelScope() as self._reading:
             async with self._waiting:
                 return await anext(self.stream, None)
         return None
 
     async def close_stream(self) -> None:
+        """End the step, interrupting any read that is under way. It may be called twice."""
         self._reading.cancel()
         with anyio.CancelScope(shield=True):
             async with self._waiting:
                 await self.step.__aexit__(None, None, None)
 
     def get(self) -> ModelResponse:
-        own, parts = super().get(), self._assembly.parts()
+        """Return the response so far, with the hooks' parts and the provider's other details."""
+        own = super().get()
+        parts = self._assembly.parts()
         if not self._sources:
             return replace(own, parts=parts)
         original = self._sources[-1].get()
@@ -186,7 +218,7 @@ class _HookedResponse(StreamedResponse):
 
     @property
     def usage(self) -> RequestUsage:
-        """What the provider counted, whatever the hooks say: usage limits rest on it."""
+        """The tokens that the provider counted, whatever the hooks say, since usage limits rest on this."""
         usages = [source.usage for source in self._sources] or [RequestUsage()]
         return sum(usages[1:], usages[0])
 

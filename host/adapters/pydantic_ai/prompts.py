@@ -13,7 +13,9 @@ _SEAL = "hookfold_seal"
 
 
 def text_in(prompt: Prompt | None) -> str:
-    return "\n".join(line for item in as_items(prompt) if (line := text_of(item)) is not None)
+    """Return a prompt's text items, joined by newlines."""
+    texts = map(text_of, as_items(prompt))
+    return "\n".join(text for text in texts if text is not None)
 
 
 def _prompts(message: ModelMessage) -> list[UserPromptPart]:
@@ -25,7 +27,7 @@ def _seal_of(message: ModelMessage) -> str:
 
 
 def unanswered(messages: Sequence[ModelMessage]) -> UserPromptPart | None:
-    """The prompt that a run without one of its own will answer."""
+    """Return the prompt that a run without one of its own will answer."""
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
             break
@@ -35,6 +37,7 @@ def unanswered(messages: Sequence[ModelMessage]) -> UserPromptPart | None:
 
 
 async def submit(turn: TurnEvents, prompt: Prompt) -> Prompt:
+    """Return a prompt as the hooks leave it, with their context as further items. Raises `PromptDropped`."""
     rewritten, context = await turn.submit(text_in(prompt))
     if rewritten is not None:
         attachments = [item for item in as_items(prompt) if text_of(item) is None]
@@ -43,9 +46,10 @@ async def submit(turn: TurnEvents, prompt: Prompt) -> Prompt:
 
 
 async def submit_messages(turn: TurnEvents, messages: list[ModelMessage], newest: UserPromptPart | None = None) -> None:
-    """In place, for the requests that no run has made. A web chat sends its whole history each time, as it was typed.
+    """Submit, in place, the prompts of the requests that no run has made and that have no good seal.
 
-    Only `newest` raises if it is dropped, or one dropped message would end its conversation.
+    A web chat sends its whole history each time, as it was typed. Only `newest` raises if it is dropped, since
+    otherwise one dropped message would end its conversation for good.
     """
     for position, message in enumerate(list(messages)):
         if not isinstance(message, ModelRequest) or message.run_id is not None or not _prompts(message):

@@ -1,4 +1,4 @@
-"""What a tool says, as plain data for the hooks and back. What no hook changed stays the same object."""
+"""Converts what a tool says to plain data for the hooks, and back. What no hook changed stays the same object."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ FAILURES = (ModelRetry, ToolFailed, ToolFailedError, ToolRetryError, ValidationE
 
 
 def _error_text(error: Exception) -> Any:
+    """Return what the model would read of a tool's exception."""
     if isinstance(error, ToolRetryError):
         return error.tool_retry.content
     if isinstance(error, ToolFailedError):
@@ -28,7 +29,7 @@ def _error_text(error: Exception) -> Any:
 
 
 def _reworded(error: Exception | None, text: str) -> Exception:
-    """Of the same kind, so that a retry is still one, and is counted once."""
+    """Return an exception of the same kind with this text, so that a retry is still one, and is counted once."""
     if isinstance(error, ToolRetryError):
         return ToolRetryError(replace(error.tool_retry, content=text))
     if isinstance(error, ToolFailedError):
@@ -37,7 +38,10 @@ def _reworded(error: Exception | None, text: str) -> Exception:
 
 
 class ToolResults:
-    """What the tool returned, each time that a hook ran it."""
+    """What one call's tool returned or raised, each time that a hook ran it, and what the hooks were shown of that.
+
+    It lasts for that call. The hooks' answer is compared with these, to find the object that it stands for.
+    """
 
     def __init__(self) -> None:
         self._runs: list[tuple[dict[str, Any], Any]] = []
@@ -45,10 +49,13 @@ class ToolResults:
         self._files: Files = []
 
     def failure_for_hooks(self, error: Exception) -> dict[str, Any]:
-        self._failures.append((said := as_plain(_error_text(error), self._files), error))
+        """Keep one of the `FAILURES`, and return it as the result of `tool.call`."""
+        said = as_plain(_error_text(error), self._files)
+        self._failures.append((said, error))
         return {"result": said, "is_error": True}
 
     def for_hooks(self, returned: Any) -> dict[str, Any]:
+        """Keep what the tool returned, and return it as the result of `tool.call`."""
         if isinstance(returned, ToolDenied):
             return {"deny": returned.message}
         whole = _as_tool_return(returned)

@@ -1,4 +1,8 @@
-"""Takes an agent's tool calls down the tool path, and again if they change on their way to the tool."""
+"""Takes an agent's tool calls down the tool path, and again if they change on their way to the tool.
+
+The tool path's `run` is the rest of the capabilities, where another may change the arguments after the guards have
+approved them. So `run` notes what was approved, and a `Gate` beneath them all compares that with what arrives.
+"""
 
 import copy
 from collections.abc import Awaitable, Callable, Mapping
@@ -35,6 +39,11 @@ def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
 
 @dataclass(frozen=True)
 class CapabilityCalls:
+    """The capability's way to run tool calls. It keeps nothing of a call, and `Hookfold` makes one when it needs one.
+
+    `host` only tells this capability's approvals from those of another on the same agent.
+    """
+
     host: object
     gateway: Gateway
     check: Core | None
@@ -49,6 +58,7 @@ class CapabilityCalls:
         args: PlainMap,
         execute: Callable[[PlainMap], Awaitable[Any]],
     ) -> Any:
+        """Take a call down the tool path, with `execute` as its tool. Return or raise what the agent is to get."""
         results = ToolResults()
         try:
             arguments = ValidatedArguments(ctx, tool, args)
@@ -76,7 +86,7 @@ class CapabilityCalls:
         return results.for_agent(await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
 
     async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
-        """Judges a call that the application will run. Raises `CallDeferred` if it may."""
+        """Judge a call that the application will run. Raise `CallDeferred` if it may, and else return its answer."""
         try:
             shown = plainly(call.args_as_dict(), str)
         except InvalidData:
@@ -93,7 +103,7 @@ class CapabilityCalls:
         )
 
     async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
-        """Shows the `tool.call` hooks an answer that the tool path did not make. Nothing runs, so nobody is asked."""
+        """Show the `tool.call` hooks an answer that the tool path did not make, and return it as they leave it."""
         results = ToolResults()
         if isinstance(supplied, RetryPromptPart):
             supplied = ModelRetry(supplied.content if isinstance(supplied.content, str) else str(supplied.content))
@@ -111,7 +121,7 @@ class CapabilityCalls:
 
 
 def _as_supplied(results: ToolResults, outcome: ToolOutcome) -> Any:
-    """In the form that `DeferredToolResults.calls` takes."""
+    """Return an outcome in the form that `DeferredToolResults.calls` takes, where a failure is a value."""
     try:
         result = results.for_agent(outcome)
     except (ModelRetry, ToolFailed) as error:
@@ -121,7 +131,7 @@ def _as_supplied(results: ToolResults, outcome: ToolOutcome) -> Any:
 
 @dataclass
 class Gate(WrapperToolset[Any]):
-    """Beneath every capability, where the arguments are final."""
+    """The toolset beneath every capability, where arguments are final. It has a changed call judged again."""
 
     calls: CapabilityCalls
 
@@ -141,6 +151,7 @@ class Gate(WrapperToolset[Any]):
 
 
 def with_gate(toolset: AbstractToolset[Any], calls: CapabilityCalls) -> AbstractToolset[Any]:
+    """Return the toolset with a `Gate` beneath all of its wrappers, which are copied."""
     if not isinstance(toolset, WrapperToolset):
         return Gate(toolset, calls)
     outer = copy.copy(toolset)

@@ -20,7 +20,7 @@ _LAZY_MODULES = ("builtins", "pydantic_core._pydantic_core")
 
 
 class _ReadItems(list[Any]):
-    """In place of an iterator, so that both the hooks and the tool can read it."""
+    """The items of an iterator, which stand in for it so that both the hooks and the tool can read them."""
 
     position = 0
 
@@ -35,7 +35,10 @@ class _ReadItems(list[Any]):
 
 
 def _fields(value: Any) -> dict[str, str] | None:
-    """The attributes of a model or dataclass, each with the name under which the model sends it."""
+    """Return the attributes of a model or dataclass, each with the name under which the model sends it.
+
+    For any other value, return None.
+    """
     if isinstance(value, BaseModel):
         infos: dict[str, Any] = type(value).model_fields
     elif dataclasses.is_dataclass(value) and not isinstance(value, type) and not is_multi_modal_content(value):
@@ -47,14 +50,16 @@ def _fields(value: Any) -> dict[str, str] | None:
 
 
 def read_ahead(value: Any) -> Any:
-    """The value with its lazy items read, or rewound. It is changed in place where it can be."""
+    """Return the value with its lazy items read, or rewound. It is changed in place where it can be."""
     if isinstance(value, _ReadItems):
         value.position = 0
     elif isinstance(value, Iterator) and type(value).__module__ in _LAZY_MODULES:
         value = _ReadItems(value)
     if isinstance(value, dict | list | deque):
-        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-            if (read := read_ahead(item)) is not item:
+        entries = list(value.items() if isinstance(value, dict) else enumerate(value))
+        for key, item in entries:
+            read = read_ahead(item)
+            if read is not item:
                 value[key] = read
     elif isinstance(value, tuple):
         items = [read_ahead(item) for item in value]
@@ -62,13 +67,18 @@ def read_ahead(value: Any) -> Any:
             return getattr(value, "_make", tuple)(items)
     else:
         for name in _fields(value) or ():
-            if (read := read_ahead(item := getattr(value, name))) is not item:
+            item = getattr(value, name)
+            read = read_ahead(item)
+            if read is not item:
                 object.__setattr__(value, name, read)
     return value
 
 
 def unhidden(value: Any, dumped: Any, files: Files) -> Any:
-    """The value as plain data. Its own dump is trusted only for types whose content cannot be read otherwise."""
+    """Return the value as plain data, with all that `dumped`, its own dump, leaves out or masks.
+
+    The dump is trusted only for types whose content cannot be read otherwise.
+    """
     if isinstance(value, RootModel):
         return unhidden(value.root, dumped, files)
     if isinstance(value, Secret | SecretStr):
@@ -93,7 +103,7 @@ def unhidden(value: Any, dumped: Any, files: Files) -> Any:
 
 
 def _is_json_of(dumped: object, shown: object) -> bool:
-    """A `Json[...]` field is valid only as text."""
+    """Return whether the dump is the value's JSON text. A `Json[...]` field is valid only as text, so it stays so."""
     try:
         return isinstance(dumped, str) and json.loads(dumped) == shown
     except ValueError:

@@ -1,4 +1,4 @@
-"""pydantic-ai's values, as plain data for the hooks and back."""
+"""Converts pydantic-ai's values to plain data for the hooks, and back."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +18,10 @@ def as_items(content: str | Sequence[UserContent] | None) -> list[UserContent]:
 
 
 def text_of(item: UserContent) -> str | None:
-    return item if isinstance(item, str) else item.content if isinstance(item, TextContent) else None
+    """Return an item's text, or None if it is not text."""
+    if isinstance(item, TextContent):
+        return item.content
+    return item if isinstance(item, str) else None
 
 
 def _jsonable(value: object) -> Any:
@@ -26,6 +29,7 @@ def _jsonable(value: object) -> Any:
 
 
 def as_plain(value: Any, files: Files) -> Any:
+    """Return the value as plain data. Each file in it is shown as a map, and is added to `files`."""
     return plainly(value, lambda other: _object_as_plain(other, files))
 
 
@@ -42,6 +46,7 @@ def _object_as_plain(value: Any, files: Files) -> Any:
 
 
 def with_files(value: Any, files: Files) -> Any:
+    """Return the value with each file put back wherever the map that stood for it survives."""
     if files and isinstance(value, list):
         return [with_files(item, files) for item in value]
     if files and isinstance(value, dict):

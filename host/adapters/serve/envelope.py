@@ -1,4 +1,4 @@
-"""Whose line it was, when it is too long or too broken to parse. Somebody is waiting for it."""
+"""Finds the `id` of a line that is too long or too broken to parse, since somebody is waiting on that request."""
 
 import re
 from contextlib import suppress
@@ -15,7 +15,10 @@ _TRAILING = re.compile(rb"(?:,%s)+\}\s*\Z" % _MEMBER)
 
 
 def envelope(head: bytes, tail: bytes = b"") -> dict[str, Any]:
-    """`id` and `method`, if they are there. A message has one large member, so the others are at its ends."""
+    """Return a message's `id` and `method`, as far as they can be found.
+
+    A message has one large member, so the others are at its two ends.
+    """
     found = {}
     for end in filter(None, (_LEADING.match(head[:END_BYTES]), _TRAILING.search(tail[-END_BYTES:]))):
         for name, text in re.findall(_MEMBER, end[0]):

@@ -1,4 +1,8 @@
-"""The host as a JSON-RPC server, for agents in other languages. `docs/serve.md` specifies it."""
+"""The host as a JSON-RPC server, for agents in other languages. `docs/serve.md` specifies it.
+
+Each of the client's requests is one call of a `Host` method. Where that needs a function of the embedder's, such as a
+core or a prompt, the function sends a request back to the client and waits for the answer.
+"""
 
 import contextvars
 import functools
@@ -37,6 +41,8 @@ _request: contextvars.ContextVar[RpcId] = contextvars.ContextVar("hookfold.reque
 
 
 class _CommonParams(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """The parameters that `dispatch`, `stream` and `call_tool` all take."""
+
     input: dict[str, Any] = {}
     session: str | None = None
     cwd: str | None = None
@@ -64,6 +70,7 @@ class _PullResult(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def _read(value: object, kind: type[T], what: str = "params") -> T:
+    """Return a value of the client's as that type, or raise the JSON-RPC error that says what is wrong with it."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -71,8 +78,11 @@ def _read(value: object, kind: type[T], what: str = "params") -> T:
 
 
 def _outcome(ended: Settled | Stream, call: _CommonParams) -> dict[str, object]:
-    left_out = () if call.contents else ("received", "returned")
-    trace = [{name: entry[name] for name in entry.keys() if name not in left_out} for entry in ended.trace]  # noqa: SIM118
+    """Return the response to a dispatch or a stream. The trace has its values only if the client asked for them."""
+    names = ["plugin", "tier", "event", "outcome", "reason", "ms"]
+    if call.contents:
+        names += ["received", "returned"]
+    trace = [{name: getattr(entry, name) for name in names} for entry in ended.trace]
     return {"result": ended.result, "trace": trace, "dispatch": ended.id}
 
 
@@ -82,22 +92,34 @@ def _no_prompt(e: dict[str, Any], reason: str | None) -> bool:
 
 
 class _RpcServer:
+    """Maps the protocol's methods to a host, and the host's callbacks to requests to the client.
+
+    `serve` makes the one that a process has. That is before the host opens, since the host's default callbacks are this
+    object's methods, so `serve` sets `host` afterwards.
+    """
+
     host: Host
 
     def __init__(self, checks: bool) -> None:
         #: Once the client has offered to check or to prompt, it does so for plugins' own tool calls too.
-        self._client_checks, self._client_asks = checks, False
+        self._client_checks = checks
+        self._client_asks = False
         self.connection = RpcPeer()
         self._streams = itertools.count(1)
 
     async def core(self, event: str, e: dict[str, Any]) -> Any:
+        """Ask the client to be the core of the event that it raised."""
         return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e})
 
     async def served(self, event: str, e: dict[str, Any]) -> Any:
-        """A plugin's own call. It is marked, since it may have the event of the request that led to it."""
+        """Ask the client to answer a plugin's own call.
+
+        It is marked `api`, since it may have the same event as the request that led to it.
+        """
         return await self.connection.ask("core", {"request": _request.get(), "event": event, "input": e, "api": True})
 
     async def check(self, e: dict[str, Any]) -> Any:
+        """Be the host's own core of `tool.check`: the client, once it has offered to check."""
         return await self.served("tool.check", e) if self._client_checks else {"decision": "allow"}
 
     async def ask(self, e: dict[str, Any], reason: str | None) -> Any:
@@ -112,6 +134,7 @@ class _RpcServer:
         return await self.ask(e, reason)
 
     async def _chunks(self, event: str, e: dict[str, Any]) -> AsyncIterator[Any]:
+        """Be a stream's core: pull its chunks from the client, and tell the client when no more are wanted."""
         which: dict[str, object] = {"request": _request.get(), "stream": next(self._streams)}
         params = {**which, "event": event, "input": e}
         try:
@@ -126,6 +149,7 @@ class _RpcServer:
             self.connection.notify("close", which)
 
     async def handle(self, request: RpcId, method: str, params: object) -> object:
+        """Run one request, and turn whatever it raises into a JSON-RPC error."""
         _request.set(request)
         methods = {
             "dispatch": self._dispatch,
@@ -181,6 +205,11 @@ class _RpcServer:
 
 
 async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, Any]) -> None:
+    """Open a host, and serve it on stdin and stdout until the client leaves.
+
+    `served` names the `api` calls that the client answers. With `notifies`, it is sent the census records, and those
+    from before the host was open are held until after `ready`.
+    """
     server = _RpcServer(checks="tool.check" in served)
     connection = server.connection
     early: list[dict[str, Any]] | None = []
@@ -200,7 +229,8 @@ async def serve(served: Sequence[str], notifies: bool, host_options: dict[str, A
     }
     async with open_host(**options | host_options) as server.host:
         connection.notify("ready", {"protocol": VERSION, "plugins": server.host.plugins})
-        records, early = early or [], None
+        records = early or []
+        early = None
         for record in records:
             on_census(record)
         await connection.serve(server.handle, frame_bytes(server.host.limits))
