@@ -56,9 +56,16 @@ async def test_the_formatter_formats_an_edited_file(lab, monkeypatch):
 
 
 async def test_the_audit_log_hears_everything_but_itself(lab):
-    await lab.once(EXAMPLES / "audit-log")
+    async with lab.open(user=[EXAMPLES / "audit-log"]) as host:
+        await host.call_tool({"tool": "Bash", "command": "ls"}, run=lab.core)
     lines = [json.loads(line) for line in (lab.project / "audit.jsonl").read_text().splitlines()]
-    assert [(line["event"], line["tool"]) for line in lines] == [("engine.create", None), ("tool.call", "Bash")]
+    assert [(line["event"], line["tool"]) for line in lines] == [
+        ("engine.create", None),
+        ("tool.call", "Bash"),
+        ("classic.PreToolUse", None),
+        ("tool.check", "Bash"),
+        ("classic.PostToolUse", None),
+    ]
 
 
 async def test_the_cost_limit_is_per_session(lab):
