@@ -11,14 +11,18 @@ _HANDS_OFF = frozenset({"passed", "skipped", "kept", "expired", "rejected"})
 
 
 def hindrance(caller: str, hooked_spec: EventSpec, spec: EventSpec, answer: Answer) -> str | None:
-    """`hooked_spec` is the event that the calling hook is hearing; `spec` is its call's."""
+    """Return what, other than the caller, made this answer what it is, or None if nothing did.
+
+    `hooked_spec` is the event that the calling hook is hearing, and `spec` is its call's.
+    """
     failure_cause = failure_cause_of(answer.value)
     if failure_cause is FailureCause.FOREIGN_REENTRY and hooked_spec.is_notice:
-        return None  # or a hook on a guard's notice that tried to get round that guard would break the notice too
+        # Otherwise a hook on a guard's notice that tried to get round that guard would break the notice too.
+        return None
     if failure_cause is FailureCause.HINDERED or isinstance(answer.error, Hindered) or is_shortage(answer.error):
         return f"api.{spec.name} failed through no fault of its own"
     if spec.is_notice and answer.value is not None and spec.refusal_in(answer.value.data) is None:
-        return None  # it has nothing to be misled by
+        return None  # a notice that was accepted has no result to mislead its caller
     for entry, beneath in zip(answer.trace, [*answer.trace[1:], None], strict=False):
         if entry.tier == "core" or entry.plugin == caller:
             continue
@@ -29,5 +33,5 @@ def hindrance(caller: str, hooked_spec: EventSpec, spec: EventSpec, answer: Answ
 
 
 def _differ(given: Value | None, passed: Value | None) -> bool:
-    """One that was too large for the trace may have."""
+    """Return whether a hook may have rewritten the event. A value too large for the trace counts as changed."""
     return given is None or passed is None or given.blob != passed.blob

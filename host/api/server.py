@@ -1,4 +1,10 @@
-"""Turns a hook's `api` call into a dispatch of its own, with the caller as origin."""
+"""Turns a hook's `api` call into a dispatch of its own, with the caller as origin.
+
+1. `_admit` checks what does not depend on other hooks: the inventory, withheld nouns, shadow, depth and shape.
+2. The call goes down the chain as an event, so other plugins can hear, rewrite or refuse it.
+3. Its core, `_core`, runs the plugin that provides it, sets a timer, or has `nouns.py` perform it within the grant.
+4. `hindrance.py` says whether another plugin shaped the answer. If so, and the caller then fails, it was hindered.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -50,7 +56,10 @@ class Server:
         return _ApiCall(self, parent, link.plugin, message, call, Cause(hooks, parent.id, earlier.priming)).perform
 
     def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
-        """Another plugin that hooks the call may be what keeps the earlier ones from ending."""
+        """Return the work that fails a call which is over budget.
+
+        It counts as hindered if another plugin hears such calls, since that may be holding up the earlier ones.
+        """
         with parent.chain.lease() as lease:
             answer = Answer(None, ApiFailure(why), hindrance=_held_up_by_other(lease, link.plugin, message.method))
 
@@ -61,6 +70,7 @@ class Server:
 
 
 def _held_up_by_other(lease: Lease, caller: LoadedPlugin, method: str) -> str | None:
+    """Return a hindrance that names another plugin which hears or provides this call, or None if there is none."""
     chain = lease.chain
     links = lease.route(method).links if method in chain.events else []
     links = [*links, *(chain.providers[method].links if method in chain.providers else ())]
@@ -72,6 +82,12 @@ def _held_up_by_other(lease: Lease, caller: LoadedPlugin, method: str) -> str | 
 
 
 class _ApiCall:
+    """The work of one `api` call.
+
+    `Server.prepare` makes it, and the segment's `Calls` runs `perform` once. A timer that it sets keeps it, to make the
+    request for each firing.
+    """
+
     def __init__(
         self,
         server: Server,
@@ -82,18 +98,29 @@ class _ApiCall:
         cause: Cause,
     ) -> None:
         assert call.input is not None
-        self.server, self.services, self.chain, self.session = (
-            server,
-            server.services,
-            parent.chain,
-            parent.request.session,
-        )
-        self.plugin, self.method, self.timer, self.losses = plugin, message.method, message.timer, plugin.losses
-        self.call, self.e, self.lease, self.cause = call, call.input, call.lease, cause
-        self.spec, self.hooked_spec, self.cwd = spec_of(message.method), parent.spec, parent.request.cwd
+        self.server = server
+        self.services = server.services
+        self.chain = parent.chain
+        self.session = parent.request.session
+        self.cwd = parent.request.cwd
+        self.plugin = plugin
+        self.method = message.method
+        #: The call's own event, and the one that the calling hook is hearing.
+        self.spec = spec_of(message.method)
+        self.hooked_spec = parent.spec
+        self.call = call
+        self.e = call.input
+        self.lease = call.lease
+        self.cause = cause
+        #: The worker's number for the timer that this call sets, if it sets one.
+        self.timer = message.timer
+        #: The plugin's `losses` when it made the call.
+        self.losses = plugin.losses
+        #: Whether it is waiting for a turn within its plugin's budget.
         self.is_waiting = False
 
     async def perform(self) -> Answer:
+        """Make the call within `api_ms`. A refusal, an error or a timeout is returned as its answer."""
         self.services.cause.set(self.cause)  # so that a dispatch made inside its core knows what led to it
         calling_session.set(self.session)
         api_ms = self.plugin.limits.api_ms
@@ -119,22 +146,30 @@ class _ApiCall:
         return Answer(answer.value, answer.error, answer.trace if answer.error else [], why)
 
     def _other_provider(self) -> str | None:
-        """Nobody can tell a wrong answer from a right one that the caller then mishandles."""
+        """Return a hindrance if another plugin provides the call.
+
+        Every such answer counts, since nobody can tell a wrong one from a right one that the caller then mishandles.
+        """
         provider = self.chain.providers.get(self.method)
         if provider is not None and provider.links[0].plugin is not self.plugin:
             return f"{provider.links[0].plugin.name} provides api.{self.method}"
         return None
 
     def _admit(self) -> None:
-        plugin, method, chain = self.plugin, self.method, self.chain
+        """Raise if the call may not be made at all, before any hook has heard it."""
+        plugin = self.plugin
+        method = self.method
+        chain = self.chain
         limits = plugin.limits
         if not self.server.nouns.is_in_inventory(plugin, method, self.e.data):
             raise Refused("the call is not in the plugin's inventory; name the hook's first parameter `api`")
-        if (noun := method.partition(".")[0]) in chain.withheld:
+        noun = method.partition(".")[0]
+        if noun in chain.withheld:
             raise Refused(f"the noun {noun!r} is withheld by a managed plugin")
         if method not in API_CALLS and method not in chain.providers:
             is_expected = plugin.source.manifest.dependencies or method in self.server.ever_provided
-            raise (Hindered if is_expected else ApiFailure)(f"no plugin provides it{suggest(method, chain.providers)}")
+            failure = Hindered if is_expected else ApiFailure
+            raise failure(f"no plugin provides it{suggest(method, chain.providers)}")
         if plugin.listed.is_managed and method in chain.providers and chain.providers[method].tier == "user":
             raise Refused("a managed plugin never calls a user plugin's noun")
         if plugin.is_shadow or not self.services.may_act:
@@ -144,20 +179,23 @@ class _ApiCall:
             raise Refused("a plugin in shadow and one that enforces do not call each other's nouns")
         if len(self.cause.hooks) > limits.reentry_depth:
             is_own = all(name == plugin.name for name, _ in self.cause.hooks)
-            raise (ApiFailure if is_own else Hindered)(
-                f"calls are nested past the limit reentry_depth of {limits.reentry_depth}"
-            )
+            failure = ApiFailure if is_own else Hindered
+            raise failure(f"calls are nested past the limit reentry_depth of {limits.reentry_depth}")
         try:
             chain.events[method].check_input(self.e.data)
         except InvalidData as error:
             raise ApiFailure(str(error)) from None
 
     def _admit_harmless(self) -> None:
+        """Refuse a call that would make the agent act or ask, for a plugin that may change nothing."""
         if self.spec.side_effect and self.method in _MAKE_THE_AGENT_ACT:
-            raise Refused(f"{'in shadow' if self.plugin.is_shadow else 'in a rehearsal'}, nothing may act or ask")
+            where = "in shadow" if self.plugin.is_shadow else "in a rehearsal"
+            raise Refused(f"{where}, nothing may act or ask")
 
     def _denial(self, refused: Refused) -> dict[str, str]:
-        plugin, reason = self.plugin, f"api.{self.method} is denied to {self.plugin.name}: {refused}"
+        """Write a refusal to the census, and return it as the call's result."""
+        plugin = self.plugin
+        reason = f"api.{self.method} is denied to {self.plugin.name}: {refused}"
         if plugin.log_allowance.admit(reason) is not None:
             fields = {"plugin": plugin.name, "tier": plugin.tier, "event": self.method, "session": self.session}
             plugin.budget.census.note("denied", reason, dispatch=self.cause.dispatch, **fields)
@@ -169,7 +207,8 @@ class _ApiCall:
         return Request(event, e, core, origin, self.session, self.cwd, self.cause, charged_plugin=plugin, **more)
 
     async def _dispatch(self) -> Answer:
-        e, plugin = self.e, self.plugin
+        e = self.e
+        plugin = self.plugin
         if self.spec.stamps_provider:
             stamped = {**e.data, "provider": {"plugin": plugin.name, "tier": plugin.tier}}
             e = Value.of(stamped, plugin.limits.value_bytes)
@@ -188,7 +227,7 @@ class _ApiCall:
             if not self.server.nouns.is_in_inventory(self.plugin, self.method, e) and self._may_be_disguised():
                 raise Refused("a hook rewrote the call into one that is not in the plugin's inventory")
             if self.spec.timer:
-                if self.plugin.losses == self.losses:  # or its function has gone with the process
+                if self.plugin.losses == self.losses:  # otherwise the timer's function has gone with the process
                     repeats = self.spec.timer == "repeats"
                     self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing_request)
                 return None
@@ -197,16 +236,18 @@ class _ApiCall:
             return Declined(self._denial(refused))
 
     def _may_be_disguised(self) -> bool:
-        """Return whether a hook heard the call that may not send it elsewhere than the caller's source says.
+        """Return whether a hook of the caller's or of the `user` tier heard the call.
 
-        Only one that is neither the caller's nor a user's may.
+        Such a hook may not rewrite it into a call that the caller's source does not show. Any other hook may.
         """
-        plugin, links = self.plugin, self.lease.route(self.method).links
+        plugin = self.plugin
+        links = self.lease.route(self.method).links
         hearers = (link for link in links if not why_unheard(link, self.spec, plugin.name, plugin.tier))
         return any(link.plugin is plugin or link.plugin.tier == "user" for link in hearers)
 
     @contextlib.asynccontextmanager
     async def _turn(self, turns: anyio.CapacityLimiter) -> AsyncIterator[None]:
+        """Hold one of the plugin's turns at a noun for the length of the block."""
         self.is_waiting = True
         async with turns:
             await self.chain.pool.worker_of(self.plugin).wait_for_backlog()  # with the answers to the calls before it

@@ -1,4 +1,8 @@
-"""Keeps the time for `clock.after` and `clock.every`, and fires each timer within its plugin's budget."""
+"""Keeps the time for `clock.after` and `clock.every`, and fires each timer within its plugin's budget.
+
+The timer's function stays in the worker, and the host knows it by a number. Each timer is a task here. When it is due,
+it waits for its plugin's turn, and submits a request with one link, which has the worker call that function.
+"""
 
 from collections.abc import Callable
 
@@ -18,6 +22,8 @@ MakeFiring = Callable[[SegmentPlan], Request]
 
 
 class Timers:
+    """Runs the timers of all of a host's plugins. The `api` server owns it, and it lasts as long as the host."""
+
     def __init__(self, services: Services, submit: Submit, present_chain: Callable[[], Chain]) -> None:
         self._services = services
         self._submit = submit
@@ -28,7 +34,9 @@ class Timers:
     def set(
         self, plugin: LoadedPlugin, number: int, ms: float, repeats: bool, call: HostCall, make: MakeFiring
     ) -> None:
-        if len(plugin.timers) >= (limit := plugin.limits.timers_per_plugin):
+        """Start a timer, unless its plugin has been replaced. Raises ApiFailure if the plugin has too many."""
+        limit = plugin.limits.timers_per_plugin
+        if len(plugin.timers) >= limit:
             raise ApiFailure(f"over the limit timers_per_plugin of {limit}")
         if plugin.timers.is_open and number not in plugin.timers:
             plugin.timers[number] = scope = anyio.CancelScope()
@@ -44,20 +52,26 @@ class Timers:
         make: MakeFiring,
         scope: anyio.CancelScope,
     ) -> None:
-        """`every` waits its period after each firing has ended, so firings never pile up."""
-        while await self._wait_for_turn(plugin, max(ms, _MIN_PERIOD_MS) if repeats else ms, scope):
+        """Fire a timer whenever it is due. `every` waits its period after each firing, so firings never pile up."""
+        if repeats:
+            ms = max(ms, _MIN_PERIOD_MS)
+        while await self._wait_for_turn(plugin, ms, scope):
             if repeats:
                 plugin.timers[number] = scope = anyio.CancelScope()
             else:
                 del plugin.timers[number]
-                call.is_stale = False
+                call.is_stale = False  # it has had its one firing, so a replay must not set it again
             await self._fire(plugin, make)
             if not repeats:
                 return
 
     async def _wait_for_turn(self, plugin: LoadedPlugin, ms: float, scope: anyio.CancelScope) -> bool:
-        """One firing computes at a time, so that each is charged before the next begins. False if it is cancelled."""
-        budget, has_turn = plugin.budget, False
+        """Wait until the timer is due and holds its plugin's turn. Return False if it is cancelled first.
+
+        One firing computes at a time, so that each is charged before the next begins.
+        """
+        budget = plugin.budget
+        has_turn = False
         with scope:
             await self._services.clock.wait_for_timer(ms)
             await budget.timer_turn.acquire()
@@ -83,6 +97,6 @@ class Timers:
                 pool.release(plugin)
 
     def end_turn(self, dispatch: str) -> None:
-        """That dispatch has ended, or made a call. If it is a firing, the next may begin."""
+        """Note that a dispatch has ended or made a call. If it is a firing, its plugin's next one may now begin."""
         if (plugin := self._turns.pop(dispatch, None)) is not None:
             plugin.budget.timer_turn.release()

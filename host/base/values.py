@@ -17,21 +17,26 @@ _UNREAD: Any = object()
 
 
 class Value:
-    """Plain data and its encoding. `data` is for the host's own checks; everyone else gets a `copy()`."""
+    """An event, result or chunk, with its encoding. One from a worker is decoded only when the host first reads it.
+
+    `data` is shared, and is for the host's own checks. Everyone else gets a `copy()`.
+    """
 
     __slots__ = ("blob", "_data")
 
     def __init__(self, blob: bytes, data: Any = _UNREAD) -> None:
-        self.blob, self._data = blob, data
+        self.blob = blob
+        self._data = data
 
     @classmethod
     def of(cls, value: object, max_bytes: int) -> "Value":
+        """Encode plain data. Raises InvalidData if it is anything else, or is too large."""
         plain, blob = pack(value, max_bytes)
         return cls(blob, dict(plain) if isinstance(plain, dict) else plain)
 
     @classmethod
     def of_result(cls, value: object, max_bytes: int) -> "Value":
-        """Core has run, so what is not plain data is converted if it can be."""
+        """Encode what a core returned. Core has already run, so what is not plain data is converted if it can be."""
         try:
             return cls.of(value, max_bytes)
         except InvalidData:
@@ -39,13 +44,13 @@ class Value:
 
     @property
     def data(self) -> Any:
-        """Raises InvalidData if a worker sent something else."""
+        """The decoded value. Reading it raises InvalidData if a worker sent something other than plain data."""
         if self._data is _UNREAD:
             self._data = unpack_untrusted(self.blob)
         return self._data
 
     def is_sound(self) -> bool:
-        """The values in a worker's trace are checked only if someone reads them."""
+        """Return whether it decodes. The values in a worker's trace are checked only if someone reads them."""
         try:
             return self.data is not _UNREAD
         except InvalidData:
@@ -56,7 +61,7 @@ class Value:
 
 
 class Refusal(Value):
-    """One that hookfold made for a hook."""
+    """A refusal that hookfold made in place of a hook that gave no answer. `imposed` says why."""
 
     __slots__ = ("imposed",)
 
@@ -66,7 +71,7 @@ class Refusal(Value):
 
 
 def failure_cause_of(value: Value | None) -> FailureCause | None:
-    """Why hookfold made this refusal, if it did."""
+    """Return why hookfold made this refusal, or None if the value is no refusal of hookfold's."""
     return value.imposed.failure_cause if isinstance(value, Refusal) else None
 
 
@@ -100,7 +105,8 @@ class TraceEntry(msgspec.Struct, gc=False):
         return getattr(self, name)
 
     def __repr__(self) -> str:
-        return f"<TraceEntry {self.plugin} ({self.tier}) {self.outcome}{f': {self.reason!r}' if self.reason else ''}>"
+        reason = f": {self.reason!r}" if self.reason else ""
+        return f"<TraceEntry {self.plugin} ({self.tier}) {self.outcome}{reason}>"
 
 
 def _contents(value: Value | None) -> Any:
@@ -113,10 +119,11 @@ class Answer(msgspec.Struct):
     value: Value | None
     error: Exception | None = None
     trace: list[TraceEntry] = []
-    #: Of an `api` call: what, other than the caller, made this answer what it is.
+    #: For an `api` call: what, other than the caller, made this answer what it is.
     hindrance: str | None = None
 
     def result(self) -> Any:
+        """Return a copy of the value, or raise the error."""
         if self.error is not None:
             raise self.error
         assert self.value is not None
@@ -136,7 +143,7 @@ class Cause(NamedTuple):
 
     #: The key of each link that made a call on the way.
     hooks: tuple[tuple[str, int], ...]
-    #: The one that made the last.
+    #: The id of the dispatch in which the last of those calls was made.
     dispatch: str | None
     #: The id of the plugin whose priming it began with, if it did.
     priming: int | None = None

@@ -10,7 +10,7 @@ from hookfold.protocol.messages import CallApi
 
 class ApiServer(Protocol):
     def prepare(self, parent: DispatchState, link: Link, message: CallApi, call: HostCall) -> Work:
-        """The work never raises an `Exception`: a refusal or a failure is its answer."""
+        """Return the work that makes a call. It answers a refusal or a failure, and raises only what passes through."""
 
     def refuse(self, parent: DispatchState, link: Link, message: CallApi, why: str) -> Work:
-        """For a call that is over its plugin's budget."""
+        """Return the work that fails a call because it is over its plugin's budget."""

@@ -19,31 +19,46 @@ Work = Callable[[], Awaitable[Answer]]
 
 
 class HostCall:
-    """`id` is the worker's number for it while the worker awaits it, and otherwise 0."""
+    """A `next`, an `api` call or an alarm, from when the worker asks for it until its answer is no longer wanted.
 
+    The segment's `Calls` makes and runs it. It does not end with the worker's process: the replay log keeps it, so that
+    a replay can be given its answer.
+    """
+
+    #: The worker's number for it while the worker awaits it, and otherwise 0.
     id = 0
     answer: Answer | None = None
+    #: Set while its work is running.
     scope: anyio.CancelScope | None = None
     is_cancelled = False
-    #: Whether only the end of the whole dispatch can cancel it.
+    #: Whether it goes on even if its hook cancels it or returns, so that only an abort of the segment can cancel it.
     outlives_hook = False
+    ended: anyio.Event | None = None
+
+    # For a `next`.
     feed: "Feed | None" = None
-    #: The path of a `next`.
     path = ""
-    # The rest are for `api` calls.
+
+    # For an `api` call.
     plugin: LoadedPlugin | None = None
+    #: Keeps the chain loaded for as long as the call runs.
     lease: Lease
     site: CallSite | None = None
-    digest = size = 0
+    #: The hash of its arguments, and their size.
+    digest = 0
+    size = 0
+    #: Whether it is still running after its segment has ended.
     is_detached = False
     #: Whether a replay must make it afresh: a read that was forgotten, or a timer that has not had its one firing.
     is_stale = False
-    ended: anyio.Event | None = None
 
     def __init__(self, kind: CallKind, e: Value | None, work: Work | None = None) -> None:
-        self.kind, self.input, self.work = kind, e, work
+        self.kind = kind
+        self.input = e
+        self.work = work
 
     async def outcome(self) -> Answer:
+        """Wait for it to end, and return its answer."""
         if self.answer is None:
             self.ended = self.ended or anyio.Event()
             await self.ended.wait()
@@ -51,6 +66,7 @@ class HostCall:
         return self.answer
 
     def cancel(self) -> None:
+        """Cancel it if that is allowed. A quick call always runs to its end."""
         if self.kind != "quick" and not self.outlives_hook:
             self.is_cancelled = True
             if self.scope is not None:
@@ -58,10 +74,14 @@ class HostCall:
 
 
 class Feed:
-    """The chunks of a streaming `next`, kept until the worker is done with them in case it is lost."""
+    """The sink of a streaming `next`, which sends each chunk on to the worker.
+
+    A chunk is kept until the worker has given credit for it, so that it can still be passed on if the worker is lost.
+    """
 
     def __init__(self, send: Callable[[Value], None], room: Waker) -> None:
-        self._send, self._room = send, room
+        self._send = send
+        self._room = room
         self.chunks: deque[Value] = deque()
         self.consumed = 0
 
@@ -72,6 +92,7 @@ class Feed:
         self._send(chunk)
 
     def take(self) -> Value:
+        """Remove the oldest chunk, which makes room for another."""
         self.consumed += 1
         self._room.wake()
         return self.chunks.popleft()

@@ -1,4 +1,9 @@
-"""What one dispatch writes to the census: a settle for each hook, and one record of the whole."""
+"""What one dispatch writes to the census: a settle for each run of a hook, and one record of the whole.
+
+Settles are written as the workers report them. The dispatch's record comes last, and lists the links that did not run
+with the reason for each, so that a reader can account for every hook. This runs for every dispatch that is hooked, so
+records are built by position and written in batches.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -24,6 +29,12 @@ def _label(value: object) -> str | None:
 
 
 class DispatchRecorder:
+    """Writes the census records of one dispatch.
+
+    `Dispatch.run` makes it and closes it. If the dispatch is cancelled, it lasts until every worker has said how its
+    hooks ended, and only then writes the dispatch's record.
+    """
+
     __slots__ = (
         "_dispatch",
         "answer",
@@ -40,7 +51,8 @@ class DispatchRecorder:
     )
 
     def __init__(self, dispatch: DispatchState) -> None:
-        self._dispatch, self.began = dispatch, perf_counter()
+        self._dispatch = dispatch
+        self.began = perf_counter()
         #: The dispatch sets this before `close`, unless it was cancelled.
         self.answer: Answer | None = None
         self._tool_use_id = _label(dispatch.e.data.get("tool_use_id"))
@@ -48,13 +60,18 @@ class DispatchRecorder:
         self._missed_plans: set[SegmentPlan] = set()
         #: Why a link did not run, where that is known.
         self.reasons: dict[Link, str] = {}
+        #: The dispatch itself, and each of its segments that is still with a worker.
         self._holders = 1
+        #: If a plugin raised the dispatch: that plugin's share of the census, and whether it has run out.
         self._share = None if dispatch.request.charged_plugin is None else dispatch.request.charged_plugin.budget.census
-        self._is_muted = self.is_waiting = False
+        self._is_muted = False
+        #: Whether a `waiting` record has been written.
+        self.is_waiting = False
+        #: Keeps the plugins loaded while a segment outlasts the dispatch's run.
         self._late_lease: Lease | None = None
 
     def hold(self) -> None:
-        """A cancelled dispatch is over only when its workers have said how each hook ended."""
+        """Put off the dispatch's record until `release`, since a segment may still have settles to report."""
         self._holders += 1
 
     def release(self) -> None:
@@ -65,7 +82,7 @@ class DispatchRecorder:
                 self._late_lease.release()
 
     def close(self) -> None:
-        """The dispatch's own run has ended, and its caller's lease is about to."""
+        """Note that the dispatch's own run has ended, and write its record unless a segment still holds that up."""
         self._dispatch.services.in_flight.flights.pop(self, None)
         self._holders -= 1
         if self._holders:
@@ -74,8 +91,11 @@ class DispatchRecorder:
             self._write_dispatch()
 
     def note_waiting(self) -> None:
-        dispatch, self.is_waiting = self._dispatch, True
-        ms, state = (perf_counter() - self.began) * 1000, "has begun" if dispatch.core_ran else "has not begun"
+        """Write that the dispatch is taking long, and whether core has begun, in case the host never sees its end."""
+        dispatch = self._dispatch
+        self.is_waiting = True
+        ms = (perf_counter() - self.began) * 1000
+        state = "has begun" if dispatch.core_ran else "has not begun"
         (self._share or dispatch.services.census).note(
             "waiting",
             f"{dispatch.spec.name} has been in flight for {ms:.0f}ms; core {state}",
@@ -88,10 +108,11 @@ class DispatchRecorder:
         )
 
     def missed_whole(self, plan: SegmentPlan) -> None:
+        """Note that the event passed a plan by, without going to its worker."""
         self._missed_plans.add(plan)
 
     def reached_late(self, plans: list[SegmentPlan]) -> list[Link]:
-        """Those that have run, although their matcher turned the event away on another pass."""
+        """Return these plans' links that have run, although their matcher turned the event away on another pass."""
         missed = (
             link
             for plan in plans
@@ -101,7 +122,9 @@ class DispatchRecorder:
         return [link for link in missed if link in self._settled]
 
     def bypassed(self, plan: SegmentPlan, e: Value, marks: Mapping[int, Mark], by: str) -> list[TraceEntry]:
-        event, reason = self._dispatch.spec.name, f"bypassed by {by}"
+        """Record that the plugin `by` jumped over a plan. Return a trace entry for each link that would have run."""
+        event = self._dispatch.spec.name
+        reason = f"bypassed by {by}"
         links = [link for at, link in enumerate(plan.links) if marks.get(at) is not HIDDEN and link.could_match(e.data)]
         self.missed_whole(plan)
         for link in links:
@@ -116,17 +139,24 @@ class DispatchRecorder:
         self.note("re-entry", link, f"{dispatch.spec.name} skipped: {why}")
 
     def settle(self, plan: SegmentPlan, settles: Sequence[Settle], *, abandoned: bool = False) -> None:
-        """`abandoned`: their worker is lost, and the dispatch goes on without them."""
+        """Write a record for each settle. `abandoned` says that the event goes on without them, their worker lost."""
         if self._share is not None and not self._may_write(len(settles)):
             return
-        dispatch, links = self._dispatch, plan.links
-        census, spec, budget_ms = dispatch.services.census, dispatch.spec, plan.limits.hook_ms
-        now, run, seq = datetime.now(UTC), census.run, census.seq
-        records, notable = [], []
+        dispatch = self._dispatch
+        spec = dispatch.spec
+        census = dispatch.services.census
+        links = plan.links
+        budget_ms = plan.limits.hook_ms
+        now = datetime.now(UTC)
+        run = census.run
+        seq = census.seq
+        records = []
+        notable = []
         for settle in settles:
             link = links[settle.link]
             self._settled.add(link)
             seq += 1
+            # `x * 1000 // 1 / 1000` cuts to three decimals, and is cheaper than `round`.
             # fmt: off
             record = SettleRecord(
                 VERSION, now, run, seq, "settle",
@@ -154,12 +184,16 @@ class DispatchRecorder:
             self._note_trouble(plan, link, settle)
 
     def _as_shadow(self, record: SettleRecord) -> SettleRecord:
-        """Of a shadow, which refuses nothing and lets nothing through."""
-        record.shadow, record.refused, record.failed_open = True, False, False
+        """Mark a settle as a shadow's, which refuses nothing and lets nothing through."""
+        record.shadow = True
+        record.refused = False
+        record.failed_open = False
         return record
 
     def _note_trouble(self, plan: SegmentPlan, link: Link, settle: Settle) -> None:
-        name, spec = link.plugin.name, self._dispatch.spec
+        """Write the further records that a settle calls for: a failure, a re-entry, or a refusal that came too late."""
+        name = link.plugin.name
+        spec = self._dispatch.spec
         if settle.failure == "re-entry" and settle.outcome != "caught":
             self.reentered(link)
         elif settle.failure:
@@ -192,7 +226,10 @@ class DispatchRecorder:
         )
 
     def _may_write(self, records: int) -> bool:
-        """Once a settle is left out, so is the dispatch's record, or a reader would take that hook for absent."""
+        """Return whether the plugin's share has room for these records.
+
+        Once a settle is left out, so is the dispatch's record, or a reader would take that hook for absent.
+        """
         assert self._share is not None
         if self._is_muted:
             self._share.count(records)
@@ -204,13 +241,25 @@ class DispatchRecorder:
         if self._share is not None and not self._may_write(1):
             return
         dispatch = self._dispatch
-        census, spec, answer, origin = dispatch.services.census, dispatch.spec, self.answer, dispatch.request.origin
-        error = "cancelled" if answer is None else None if answer.error is None else type(answer.error).__name__
+        census = dispatch.services.census
+        spec = dispatch.spec
+        origin = dispatch.request.origin
+        answer = self.answer
+        error = None
+        if answer is None:
+            error = "cancelled"
+        elif answer.error is not None:
+            error = type(answer.error).__name__
         result = answer and answer.value
         refusal = spec.refusal_in(result.data) if result and spec.refusal else None
         refused = refusal is not None
         ms = (perf_counter() - self.began) * 1000
-        ending = f"ended by {error}" if error else "refused" if refused else "answered"
+        if error:
+            ending = f"ended by {error}"
+        elif refused:
+            ending = "refused"
+        else:
+            ending = "answered"
         census.seq += 1
         # fmt: off
         record = DispatchRecord(
@@ -227,7 +276,8 @@ class DispatchRecorder:
         record.rewritten_by = authors.rewriters(ended) or None
         record.asked_by = ended.within_core.asked_by
         if refusal is not None:
-            record.refused_by, record.refusal = authors.refuser(ended), census.reason(refusal)
+            record.refused_by = authors.refuser(ended)
+            record.refusal = census.reason(refusal)
         elif result and spec.refusal == "decision":
             decision = result.data.get("decision") or "allow"
             record.asked_by = authors.asker(ended) if decision == "ask" else None
@@ -247,6 +297,7 @@ class DispatchRecorder:
             self._share.charge()
 
     def _not_run(self) -> list[NotRun] | msgspec.Raw:
+        """Return the links that did not settle, each with its reason. The two commonest lists were made in advance."""
         route = self._dispatch.route
         if len(self._settled) == len(route.links):
             return route.absent
@@ -268,6 +319,7 @@ def _traceback(link: Link, frames: Sequence[Frame]) -> dict[str, list[str]]:
 
 
 def _consequence(plan: SegmentPlan, link: Link, settle: Settle) -> str:
+    """Return what a hook's failure meant for the event, in the census's words."""
     if plan.is_shadow:
         return "it is in shadow, so nothing changes"
     if plan.role != "hooks":

@@ -1,6 +1,6 @@
 """What a worker needs of a segment, which belongs to the layer above and so is known here only as a `Job`."""
 
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.messages import Fault, Plan, Start
@@ -8,8 +8,16 @@ from hookfold.protocol.messages import Fault, Plan, Start
 #: How a job's worker was lost: in one of the job's own steps; for a known cause that lies elsewhere; or for a cause
 #: that nobody knows, and that a replay is therefore unlikely to mend.
 Loss = Literal["own_step", "explained", "unexplained"]
-#: Where in a job a worker died: a link's position, the key of its path, and the number of its step.
-CrashSite = tuple[int, int, int]
+
+
+class CrashSite(NamedTuple):
+    """Where in a job a worker's process died, as its page shows. A replay that dies there again is evidence."""
+
+    #: The link's position in the segment, and the checksum of the path of its run.
+    link: int
+    path_key: int
+    #: Which of that run's steps it was. A step lasts from one `await` of the hook to the next.
+    step: int
 
 
 class QueuedJob(Protocol):

@@ -1,4 +1,4 @@
-"""The template's process. This imports little, so that the template can do its imports while the host does its own."""
+"""Starts the template. This imports little, so that the template can do its imports while the host does its own."""
 
 import contextlib
 import functools
@@ -21,13 +21,14 @@ _EXIT_SECONDS = 0.5
 
 @functools.cache
 def _import_paths() -> list[str]:
-    """A worker gets neither PYTHONPATH nor the user's site folder, where these may have been installed."""
+    """Return the folders of hookfold and its needs, since a worker has no PYTHONPATH and no user site folder."""
     specs = map(importlib.util.find_spec, _WORKER_NEEDS)
     folders = [Path(__file__).parents[3], *(Path(spec.origin).parents[1] for spec in specs if spec and spec.origin)]
     return list(dict.fromkeys(map(str, folders)))
 
 
 def command(module: str, first: object, second: object, function: str = "main") -> list[str]:
+    """Return the command line that calls a module's function in a fresh interpreter, with two arguments in `argv`."""
     code = _BOOTSTRAP.format(module, function)
     # `site` takes time, and is needed only where an editable install's import hook must find hookfold.
     flags = "-PsS" if Path(__file__).parents[2].name == "hookfold" else "-Ps"
@@ -35,7 +36,7 @@ def command(module: str, first: object, second: object, function: str = "main") 
 
 
 def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
-    """Die-with-parent follows the spawning thread, so call this from one that lasts."""
+    """Start a process that inherits one descriptor. It dies with the calling thread, so call it from a lasting one."""
     null = subprocess.DEVNULL
     return subprocess.Popen(
         argv,
@@ -50,7 +51,7 @@ def spawn(argv: list[str], descriptor: int) -> subprocess.Popen[bytes]:
 
 
 class Launch:
-    """Raises OSError if no process can be started."""
+    """A template's process and the host's end of its socket. Making one raises OSError if no process can be started."""
 
     def __init__(self, module: str) -> None:
         self._owner = os.getpid()
@@ -65,11 +66,14 @@ class Launch:
 
     @property
     def is_ours(self) -> bool:
-        """False in a forked child."""
+        """Whether this process started it, and is not a fork of the one that did."""
         return os.getpid() == self._owner
 
     def close(self) -> str:
-        """At the end of its socket it kills and reaps its workers, and exits. Gives what it wrote to stderr."""
+        """End the template, and return what it wrote to stderr.
+
+        When its socket closes it kills and reaps its workers, and exits. If it is slow to, it is killed.
+        """
         self._resources.close()
         with self.process as process:
             assert process.stderr is not None
@@ -86,16 +90,17 @@ class HeadStart:
     _launch: Launch | None = None
 
     def begin(self) -> None:
-        """If that fails, a worker will meet the same error, and report it."""
+        """Launch it. An error is ignored here, since a worker will meet the same one and report it."""
         with contextlib.suppress(OSError):
             self._launch = Launch(WORKER)
 
     def take(self) -> Launch | None:
-        launch, self._launch = self._launch, None
+        launch = self._launch
+        self._launch = None
         return launch
 
     def cancel(self) -> None:
-        """Ends it, unless it has been taken."""
+        """End it, unless it has been taken."""
         if (launch := self.take()) is not None and launch.is_ours:
             launch.process.kill()
             launch.close()

@@ -31,12 +31,12 @@ class PluginState(Enum):
     #: Its first load failed.
     REFUSED = auto()
     LOADED = auto()
-    #: It is seated, but does not run until it is reloaded.
+    #: It is in the chain, but does not run until it is reloaded.
     DOWN = auto()
 
 
 class PluginTimers(dict[int, anyio.CancelScope]):
-    """By the worker's number for each. A plugin that has been replaced may set no more."""
+    """A plugin's pending timers, by the worker's number for each. It is closed once the plugin has been replaced."""
 
     is_open = True
 
@@ -50,24 +50,41 @@ class PluginTimers(dict[int, anyio.CancelScope]):
 
 
 class LoadedPlugin:
+    """One version of a plugin in a running host, with all that must outlast its worker's processes.
+
+    The loader makes it from the `Plugin` that was read from disk. Chains hold it through the pool, which unloads it
+    when the last lets go. A reload that finds the plugin unchanged keeps this object.
+    """
+
     def __init__(self, listed: Plugin, budget: Budget) -> None:
-        self.id, self.listed, self.budget = next(_ids), listed, budget
-        self.name, self.tier, self.source = listed.name, listed.tier, listed.source
+        self.id = next(_ids)
+        self.listed = listed
+        self.budget = budget
+        self.name = listed.name
+        self.tier = listed.tier
+        self.source = listed.source
+        self.inventory = listed.source.inventory
+        self.limits = listed.confinement.limits
         self.is_shadow = listed.is_shadow
-        #: Of a shadow: the hooks that are running, and how many of those no dispatch waits for any more.
-        self.shadow_runs = self.shadow_runs_behind = self.shadow_bytes = 0
-        #: A reload that keeps this code may change it.
+        #: In shadow: how many of its hooks are running, how many of those have fallen behind, and what they hold.
+        self.shadow_runs = 0
+        self.shadow_runs_behind = 0
+        self.shadow_bytes = 0
+        #: Its permissions. A reload that keeps this code may change them.
         self.grant = listed.grant
-        self.inventory, self.limits = listed.source.inventory, listed.confinement.limits
         self.state = PluginState.NEW
         #: Why it is refused or down.
         self.why = ""
+        #: Why the last reload kept this version in place of a newer one, if it did.
         self.reload_error: str | None = None
         #: What it registered at its first load, and where each of those is in the worker's present process.
         self.hooks: list[Registration] = []
         self.slots: list[int] = []
+        #: How many lost processes it has been blamed for.
         self.strikes = 0
+        #: The losses that are not yet evidence, by where they were: a hook's index, "load", "memory" or "attempts".
         self.suspicions: Counter[object] = Counter()
+        #: How many chains, loads and timer firings hold it.
         self.holders = 0
         self.timers = PluginTimers()
         #: How often its worker's process has been lost, and its module variables with it.
@@ -97,7 +114,10 @@ class LoadedPlugin:
         return Load(self.id, self.name, source.entry, source.code, self.listed.options, folder, shell)
 
     def accept(self, hooks: list[Registration]) -> str | None:
-        """Take what a worker says that the plugin registered, or say why not."""
+        """Take the hooks that a worker says the plugin registered. Return why they cannot be taken, or None.
+
+        The worker is not trusted, so they are checked against the inventory of the plugin's source.
+        """
         if self.state is not PluginState.NEW:
             return self._find_slots(hooks)
         if len(hooks) > self.limits.hooks_per_plugin:
@@ -112,14 +132,20 @@ class LoadedPlugin:
             if hook.matcher:
                 matchers.parts(hook.matcher)
             hook.name = printable(hook.name[:200])
-        self.hooks, self.slots, self.state = hooks, list(range(len(hooks))), PluginState.LOADED
+        self.hooks = hooks
+        self.slots = list(range(len(hooks)))
+        self.state = PluginState.LOADED
         return None
 
     def _find_slots(self, hooks: list[Registration]) -> str | None:
-        """A loop over a set registers in another order in each process."""
+        """Find each of its hooks among those that a new process registered. Return why one is missing, or None.
+
+        The order can differ, since a loop over a set goes another way in each process.
+        """
         unused: list[bytes | None] = [encode(msgspec.structs.replace(hook, name="")) for hook in hooks]
         for index, hook in enumerate(self.hooks):
-            if (key := encode(msgspec.structs.replace(hook, name=""))) not in unused:
+            key = encode(msgspec.structs.replace(hook, name=""))
+            if key not in unused:
                 return f"it no longer registers the same hook on {hook.pattern}"
             self.slots[index] = unused.index(key)
             unused[self.slots[index]] = None
@@ -133,6 +159,7 @@ class LoadedPlugin:
 
 @functools.cache
 def _shell_code() -> dict[str, bytes]:
+    """Return the shell parser's modules, compiled, since a worker cannot read them from disk."""
     files = Path(offered.__file__).parents[1].joinpath("shell").glob("*.py")
     modules = {f"{offered.SHELL}.{file.stem}".removesuffix(".__init__"): str(file) for file in files}
     return {name: marshal.dumps(SourceFileLoader(name, file).get_code(name)) for name, file in modules.items()}

@@ -10,7 +10,7 @@ from hookfold.sandbox.analysis.inventory import HookUse
 
 
 class Placement(NamedTuple):
-    """Plugins with equal places share a worker. `owner` is None in the one that a tier shares."""
+    """The key of a worker: plugins with equal placements share one. `owner` is None in the one that a tier shares."""
 
     tier: Tier
     confinement: Confinement
@@ -25,7 +25,7 @@ def placement_of(plugin: Plugin) -> Placement:
 
 
 def _needs_its_own(plugin: Plugin) -> bool:
-    """What the analysis cannot rule out counts."""
+    """Return whether a plugin must not be lost along with a neighbour. What the analysis cannot rule out counts."""
     return (
         plugin.is_marked_required
         or (plugin.fail == "closed" and plugin.is_guard)

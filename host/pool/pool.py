@@ -15,14 +15,20 @@ from hookfold.host.pool.worker import Worker
 
 
 class Pool:
+    """Makes a worker for each placement that has a plugin, and retires it when it has none.
+
+    The engine owns it for the life of the host. A plugin stays in its worker for as long as anyone holds it.
+    """
+
     def __init__(self, services: Services, spawner: Spawner) -> None:
-        self._services, self._spawner = services, spawner
+        self._services = services
+        self._spawner = spawner
         spawner.start_task = services.spawn
         self._by_placement: dict[Placement, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
         self._split_placements: set[Placement] = set()
         self._is_loading = False
-        #: It changes whenever a plugin moves to another worker.
+        #: Goes up whenever chains must plan again: a plugin has moved to another worker, or its `approve` has changed.
         self.epoch = 0
 
     @property
@@ -38,12 +44,13 @@ class Pool:
         ]
 
     def close(self) -> None:
-        """After the host's last task has ended. This may block."""
+        """End the template and its processes, after the host's last task has ended. This may block."""
         self._spawner.close()
 
     def load(self, plugin: LoadedPlugin) -> anyio.Event:
-        """The event is set once the plugin is no longer new. It stays loaded for as long as it is held."""
-        self._assign_worker(plugin).load(plugin, loaded := anyio.Event())
+        """Load a new plugin, and return an event that is set once it has loaded or been refused. Hold it at once."""
+        loaded = anyio.Event()
+        self._assign_worker(plugin).load(plugin, loaded)
         return loaded
 
     def _assign_worker(self, plugin: LoadedPlugin) -> Worker:
@@ -60,7 +67,7 @@ class Pool:
         return worker
 
     def _split(self, shared: Worker) -> None:
-        """For the rest of the host's life, each plugin that would have shared that worker has its own."""
+        """Give each plugin that shares this worker, or would later in the host's life, a worker of its own."""
         self._split_placements.add(shared.placement)
         self._by_placement.pop(shared.placement).end_by_split()
         self.epoch += 1
@@ -68,7 +75,7 @@ class Pool:
         shared.note("warning", f"the plugins that shared the {shared.tier} worker now have one each: {names}")
         for plugin in shared.plugins.values():
             worker = self._assign_worker(plugin)
-            worker.restarts = shared.restarts + 1
+            worker.restarts = shared.restarts + 1  # it counts as restarted, so the plugin is primed again
             worker.load(plugin, shared.first_loads.pop(plugin.id, None))
         for job in shared.jobs.take_waiting():
             job.split()
@@ -77,6 +84,7 @@ class Pool:
         plugin.holders += 1
 
     def release(self, plugin: LoadedPlugin) -> None:
+        """Undo one `hold`. The last unloads the plugin."""
         plugin.holders -= 1
         if not plugin.holders:
             plugin.timers.close()
@@ -85,7 +93,7 @@ class Pool:
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
-        """Meanwhile a worker with no plugin is kept, since it may be about to get one."""
+        """Keep workers that have no plugin for the length of the block, since they may be about to get one."""
         self._is_loading = True
         try:
             yield
@@ -94,6 +102,8 @@ class Pool:
             self._retire_empty()
 
     def _retire_empty(self) -> None:
-        for placement, worker in [] if self._is_loading else [*self._by_placement.items()]:
+        if self._is_loading:
+            return
+        for placement, worker in [*self._by_placement.items()]:
             if not worker.plugins:
                 self._by_placement.pop(placement).retire()

@@ -1,4 +1,9 @@
-"""One worker process: its pipe, its stderr and its page. Nothing that it does can block the host."""
+"""One worker process: its pipe, its stderr and its page. Nothing that it does can block the host.
+
+The pipe carries frames both ways. What the process is slow to read waits in a backlog here, and the host keeps only the
+tail of its stderr. The page is a few bytes of memory that the two share. The process writes there which step it is
+about to take, so the host can tell where it is even when it is wedged or dead.
+"""
 
 import contextlib
 import mmap
@@ -22,6 +27,8 @@ from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.messages import PAGE, SHORT_OF_MEMORY, FromWorker, Message
 from hookfold.protocol.template import MANUAL_TIME, Settings
 
+#: How a process was lost. In a crash it exited or was killed. `heartbeat.py` explains a wedge and a stall, and in a
+#: violation it broke the protocol or lacked a sandbox layer. In those three the host kills it.
 Ending = Literal["crash", "wedge", "stall", "violation"]
 
 _READ_BYTES = 1 << 17
@@ -34,16 +41,22 @@ _MIN_PATIENCE_MS = 10_000
 
 
 class Page(NamedTuple):
+    """What the page said when it was read. The process could have forged it, so it is used only to assign blame."""
+
+    #: How many steps the process has begun.
     counter: int
+    #: The segment's id; 0 if it is idle; or, for a plugin's load, that plugin's id negated.
     segment: int
+    #: Where in that segment, as in `job.CrashSite`.
     path_key: int
     link: int
     step: int
+    #: `IN_STEP`, `AFTER_STEP` or `COLLECTING`.
     phase: int
 
 
 def _make_page() -> int:
-    """In memory if this Python was built with the call for that, which conda-forge's is not."""
+    """Return the descriptor of a new page. It is a temporary file where Python lacks memfd, as conda-forge's does."""
     if hasattr(os, "memfd_create"):
         page = os.memfd_create("hookfold-page")
     else:
@@ -54,22 +67,31 @@ def _make_page() -> int:
 
 
 class Process:
+    """The host's end of one worker process, which hands each message that it reads to `receive`.
+
+    The supervisor makes one for each attempt, and calls `start`, `serve` and `close` in turn. How it ended, and its
+    page, can be read between the last two.
+    """
+
     def __init__(self, loop: Loop, limits: TierLimits, receive: Callable[[FromWorker], None]) -> None:
-        self._loop, self._receive = loop, receive
+        self._loop = loop
+        self._receive = receive
         self._reader: FrameReader[FromWorker] = FrameReader(FromWorker, limits.frame_bytes)
         self._max_backlog = max(_MAX_BACKLOG_FRAMES * limits.frame_bytes, _MIN_BACKLOG_BYTES)
         self._buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))
         self._outgoing = bytearray()
-        self._backlogged, self._ended = loop.waker(), loop.waker()
+        self._backlogged = loop.waker()
+        self._ended = loop.waker()
         self._stderr_tail = b""
         self.ending: Ending | None = None
         self.why = ""
+        #: Whether nothing has been sent to it since it last sent something. The test kit's clock waits for that.
         self.spoke_last = False
         self._resources = contextlib.ExitStack()
         self.pid: int | None = None
 
     async def start(self, spawner: Spawner, settings: Settings, clock: Clock) -> None:
-        """Raises OSError if the host is out of descriptors or processes."""
+        """Have the template fork the process. Raises OSError if the host is out of descriptors or processes."""
         resources = self._resources
         async with spawner.starts:
             with contextlib.ExitStack() as theirs:
@@ -95,6 +117,7 @@ class Process:
         os.pwrite(self._page, MANUAL_TIME.pack(now_ms), PAGE.size)
 
     def send(self, message: Message) -> None:
+        """Write a message, or add it to the backlog. It is dropped if the process has been lost."""
         if self.ending is None:
             self.spoke_last = False
             was_clear = not self._outgoing
@@ -136,8 +159,13 @@ class Process:
             self.end("violation", f"the hooks worker broke the protocol: {error}")
 
     def end(self, ending: Ending, why: str) -> None:
+        """Declare the process lost, which ends `serve`. Only the first cause counts.
+
+        One that has crashed is given a moment to exit, since its exit code will say why.
+        """
         if self.ending is None:
-            self.ending, self.why = ending, why
+            self.ending = ending
+            self.why = why
             if ending != "crash":
                 self._child.kill()
             self._ended.wake()
@@ -163,7 +191,7 @@ class Process:
             self.why = child.template_failure or f"the hooks worker {describe_exit(child.exit_code)}"
 
     async def _end_with_child(self) -> None:
-        """Its pipe would not tell, on a system where it outlives its template."""
+        """End when the template is lost. On some systems the process outlives it, and so its pipe stays open."""
         await self._child.ended.wait()
         if self._child.template_failure:
             self.end("crash", "")
@@ -184,6 +212,7 @@ class Process:
             await anyio.sleep(_STDERR_PAUSE_SECONDS)  # a flood fills the worker's pipe, not the host's time
 
     def _read_stderr(self) -> bool:
+        """Read what is there, and keep the tail. Return False at the end of the pipe."""
         try:
             data = os.read(self._stderr, _READ_BYTES)
         except BlockingIOError:
@@ -201,7 +230,7 @@ class Process:
 
     @property
     def was_killed(self) -> bool:
-        """From outside, or with its template: nothing that a plugin does ends a process so."""
+        """Whether it was killed from outside, or lost with its template. Nothing that a plugin does ends it so."""
         code = self._child.exit_code or 0
         return bool(self._child.template_failure) or (code < 0 and -code not in _FAULT_SIGNALS)
 

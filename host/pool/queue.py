@@ -1,7 +1,12 @@
 """Which of the jobs that wait for a worker may start, so that load neither fills it nor starves a session.
 
-Jobs compete only with others in their own lane. One that is running waits only for deeper ones, or, if it is a stream,
-for what its reader dispatches. So none can wait for itself, however they nest.
+A job has room if the events of its lane fill less than an eighth of the worker's memory, and the worker has begun
+nearly all that it was sent of the same plan. Jobs without room stand in a line for their session, and the sessions take
+turns. After the worker has run short of memory, there is also a cap on how many run at once.
+
+A lane is the jobs of one depth that all stream, or all do not, and jobs compete only within their lane. One that is
+running waits only for deeper ones, or, if it is a stream, for what its reader dispatches. So none can wait for itself,
+however they nest.
 """
 
 import time
@@ -15,7 +20,7 @@ J = TypeVar("J", bound=QueuedJob)
 
 #: The share of a worker's memory for the events of one lane. A session that has none running may take as much again.
 _LANE_SHARE = 1 / 8
-#: Js of one plan that the worker has been sent and has not begun. More would only queue there, unfairly.
+#: How many jobs of one plan the worker may have been sent and not begun. More would only queue there, unfairly.
 _MAX_UNBEGUN = 8
 
 
@@ -24,26 +29,32 @@ _LaneKey = tuple[int, bool, bool]
 
 
 class _Lane:
+    """What the running jobs of one lane take up: their number, their weight, and their number in each session."""
+
     __slots__ = ("running", "bytes", "sessions")
 
     def __init__(self) -> None:
-        self.running = self.bytes = 0
+        self.running = 0
+        self.bytes = 0
         self.sessions: dict[str | None, int] = {}
 
 
 class Queue(Generic[J]):
+    """The count of what one worker is running, and the lines for room in it. `Jobs` owns it and reports each change."""
+
     def __init__(self, memory_bytes: int) -> None:
         self._room = int(memory_bytes * _LANE_SHARE)
-        #: Set after the worker has run short of memory with several jobs in it.
+        #: After a shortage of memory: the cap on each lane, the jobs that were running, and when it was.
         self._at_once: int | None = None
         self._suspects: set[int] = set()
         self._short_at = 0.0
         self.clear()
 
     def clear(self) -> None:
-        """The worker's process is lost."""
+        """Forget every job, since the process is lost. A cap that `halve` has set stays."""
         self._lanes: dict[_LaneKey, _Lane] = defaultdict(_Lane)
         self._running: dict[int, _Lane] = {}
+        #: By plan, how many jobs the process has been sent and has not begun.
         self._unbegun: Counter[int] = Counter()
         #: The ids of the jobs that `_unbegun` counts, and of those in the lines.
         self.sent: set[int] = set()
@@ -61,7 +72,10 @@ class Queue(Generic[J]):
         return lane.bytes < self._room or (lane.bytes < 2 * self._room and job.session not in lane.sessions)
 
     def _cap(self, job: J) -> int:
-        """For newcomers it doubles each second, so that a few long calls do not shut everyone out."""
+        """Return how many jobs may run in this one's lane, after a shortage of memory.
+
+        For newcomers the cap doubles each second, so that a few long calls do not shut everyone out.
+        """
         seconds = 0 if job.id in self._suspects else min(int(time.monotonic() - self._short_at), 20)
         return (self._at_once or 0) << seconds
 
@@ -70,11 +84,12 @@ class Queue(Generic[J]):
         self._lines.setdefault((self._key(job), job.plan_id), {}).setdefault(job.session, deque()).append(job)
 
     def take(self, waiting: Container[int]) -> J | None:
-        """The next that may start. Those that are no longer `waiting` are dropped on the way."""
+        """Remove and return the next job that has room. Those that are no longer `waiting` are dropped on the way."""
         while (found := self._find()) is not None:
             key, session = found
             lines = self._lines.pop(key)
-            job = (line := lines.pop(session)).popleft()
+            line = lines.pop(session)
+            job = line.popleft()
             if line:
                 lines[session] = line
             if lines:
@@ -85,6 +100,7 @@ class Queue(Generic[J]):
         return None
 
     def _find(self) -> tuple[tuple[_LaneKey, int], str | None] | None:
+        """Return the keys of the first line whose first job has room."""
         for key, lines in self._lines.items():
             for session, line in lines.items():
                 if self.has_room_for(line[0]):
@@ -94,6 +110,7 @@ class Queue(Generic[J]):
         return None
 
     def started(self, job: J) -> None:
+        """Count a job that has been sent to the process."""
         lane = self._running[job.id] = self._lanes[self._key(job)]
         lane.running += 1
         lane.bytes += job.weight
@@ -102,25 +119,30 @@ class Queue(Generic[J]):
         self.sent.add(job.id)
 
     def begun(self, job: J) -> None:
+        """Note that the process has sent the job's first message."""
         self.sent.remove(job.id)
         if count := self._unbegun.pop(job.plan_id) - 1:
             self._unbegun[job.plan_id] = count
 
     def ended(self, job: J) -> None:
-        lane, session = self._running.pop(job.id), job.session
+        """Free a job's room, and lift the cap if the load has passed."""
+        lane = self._running.pop(job.id)
+        session = job.session
         lane.running -= 1
         lane.bytes -= job.weight
         if count := lane.sessions.pop(session) - 1:
             lane.sessions[session] = count
         if self._at_once and not self.queued and len(self._running) <= self._at_once // 2:
-            self._at_once, self._suspects = None, set()
+            self._at_once = None
+            self._suspects = set()
 
     def halve(self) -> bool:
-        """Run fewer at once, until the load has passed. False if there was only one of each depth."""
+        """Run half as many jobs at once, until the load has passed. Return False if no depth had more than one."""
         depths: Counter[int] = Counter()
         for (depth, _, _), lane in self._lanes.items():
             depths[depth] += lane.running
         most = max(depths.values(), default=0)
-        self._at_once, self._short_at = max(1, most // 2), time.monotonic()
+        self._at_once = max(1, most // 2)
+        self._short_at = time.monotonic()
         self._suspects.update(self._running)
         return most > 1

@@ -30,6 +30,8 @@ class Spawn(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    """What the layers of one host share. The engine makes it as the host opens, and never replaces it."""
+
     loop: Loop
     spawn: Spawn
     clock: Clock
@@ -43,18 +45,18 @@ class Services:
     is_closed: Callable[[], bool]
     #: Primes plugins that have lost their variables in a restart.
     prime_restarted: Callable[[Iterable[LoadedPlugin]], None]
-    #: Given a dispatch's id and its event's name, if telemetry is on.
+    #: If telemetry is on, this traces a dispatch, given its id and its event's name.
     tracing: Callable[[str, str], AbstractContextManager[None]] | None
     #: The paths that no write grant reaches.
     protected: Callable[[], Iterable[Path]]
-    #: If not, every plugin's `api` calls are as in shadow.
+    #: Whether plugins may act. If not, every plugin's `api` calls are treated as a shadow's.
     may_act: bool
     #: Whether `api.state` is kept on disk, and so outlives the host.
     keeps_state: bool
     in_flight: InFlight
     #: The embedder's exceptions that abort the hooks, where others are handed to them.
     passthrough: tuple[type[BaseException], ...]
-    #: Of whatever the running task dispatches.
+    #: What has led to any dispatch that the running task makes.
     cause: ContextVar[Cause] = field(default_factory=lambda: ContextVar("hookfold.cause", default=NO_CAUSE))
     #: How many segments are waiting for the running task.
     depth: ContextVar[int] = field(default_factory=lambda: ContextVar("hookfold.depth", default=0))
@@ -81,5 +83,6 @@ class Services:
         return f"{self.census.run}-{next(self.dispatch_ids)}"
 
     def log(self, plugin: LoadedPlugin, text: str) -> None:
+        """Write a line that a plugin printed to the census, within its allowance."""
         if (line := plugin.log_allowance.admit(clip(text))) is not None:
             plugin.budget.census.note("log", f"{plugin.name}: {line}", plugin=plugin.name, tier=plugin.tier)

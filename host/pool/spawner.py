@@ -1,4 +1,8 @@
-"""Makes workers' processes, by having a template fork them. A template that is lost is replaced when next needed."""
+"""Makes workers' processes, by having a template fork them. A template that is lost is replaced when next needed.
+
+The template is a process that has done a worker's imports and run no plugin, so a fork of it is ready at once. The host
+sends it orders over a socket, to fork or to kill, and it sends back news of each child (`protocol/template.py`).
+"""
 
 import itertools
 import os
@@ -13,7 +17,7 @@ import msgspec
 from hookfold.host.pool.launch import WORKER, Launch
 from hookfold.protocol.template import ENDED, FORK, FORKED, KILL, NEWS, ORDER, Settings
 
-#: Each holds descriptors for both ends of its pipes until the template has them.
+#: Each start holds descriptors for both ends of its pipes until the template has them.
 _STARTS_AT_ONCE = 16
 _PATIENCE_STEPS = 10
 
@@ -21,7 +25,9 @@ _PATIENCE_STEPS = 10
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    return f"was killed by signal {-code}{f' ({signal.Signals(-code).name})' if -code in set(signal.Signals) else ''}"
+    if -code in set(signal.Signals):
+        return f"was killed by signal {-code} ({signal.Signals(-code).name})"
+    return f"was killed by signal {-code}"
 
 
 class ForkedChild:
@@ -41,17 +47,22 @@ class ForkedChild:
         self.ended = anyio.Event()
 
     def kill(self) -> None:
-        """Through the template, which alone knows that the pid has not been reused."""
+        """Have the template kill it, since only its parent knows that the pid has not been reused."""
         if not self.ended.is_set():
             self._template.order(ORDER.pack(KILL, self._number, b""))
 
     def end(self, exit_code: int, template_failure: str | None = None, stderr: str = "") -> None:
-        self.exit_code, self.template_failure, self.stderr = exit_code, template_failure, stderr
+        self.exit_code = exit_code
+        self.template_failure = template_failure
+        self.stderr = stderr
         self.forked.set()
         self.ended.set()
 
     async def wait_for(self, event: anyio.Event) -> None:
-        """In steps, so that a host that was suspended does not take the template for dead."""
+        """Wait for `forked` or `ended`, and kill a template that takes too long to send that news.
+
+        The wait is in steps, so that a host that was suspended does not take the template for dead.
+        """
         for _ in range(_PATIENCE_STEPS):
             with anyio.move_on_after(self._patience_ms / 1000 / _PATIENCE_STEPS):
                 return await event.wait()
@@ -60,6 +71,8 @@ class ForkedChild:
 
 
 class Spawner:
+    """Keeps one template for all the workers of a host. It is made before the engine, and closed after it."""
+
     #: Its owner sets this before the first `prepare`.
     start_task: Callable[[Callable[[], Awaitable[None]]], None]
 
@@ -70,7 +83,7 @@ class Spawner:
         self.starts = anyio.Semaphore(_STARTS_AT_ONCE)
 
     def prepare(self) -> "_Template":
-        """Raises OSError if no process can be started."""
+        """Return a template that is being served, launching one if need be. Raises OSError if none can be started."""
         if self._template is None or self._template.is_lost:
             self._template = _Template(Launch(self._module))
         if self._served is not self._template:
@@ -89,17 +102,25 @@ class Spawner:
         return child
 
     def close(self) -> None:
-        """Blocks until every process has gone."""
+        """End the template and its workers, and block until they have gone."""
         if self._template is not None and self._template.launch.is_ours:
             self._template.close()
 
 
 class _Template:
+    """The host's end of one template's socket, and the children that have yet to end.
+
+    The spawner owns it and runs `serve` in a task, until the template is lost or the host closes.
+    """
+
     def __init__(self, launch: Launch) -> None:
-        self.is_lost, self.launch, self._socket = False, launch, launch.socket
+        self.launch = launch
+        self._socket = launch.socket
+        self.is_lost = False
         self._why_abandoned: str | None = None
         self._numbers = itertools.count(1)
         self._children: dict[int, ForkedChild] = {}
+        #: The orders that the socket had no room for, each with its own copies of its descriptors.
         self._orders: deque[tuple[bytes, list[int]]] = deque()
         self._backlogged = anyio.Event()
 
@@ -110,17 +131,19 @@ class _Template:
         return child
 
     def order(self, order: bytes, descriptors: Sequence[int] = ()) -> None:
+        """Send an order, or queue it behind any that are waiting for room."""
         if not self.is_lost and (self._orders or not self._send(order, descriptors)):
             self._orders.append((order, [*map(os.dup, descriptors)]))
             self._backlogged.set()
 
     def _send(self, order: bytes, descriptors: Sequence[int]) -> bool:
+        """Try to send an order. Return False if the socket is full, and it has to be tried again."""
         try:
             socket.send_fds(self._socket, [order], descriptors)
         except BlockingIOError:
             return False
         except OSError as error:
-            if not isinstance(error, ConnectionError):  # of that, the reader will hear
+            if not isinstance(error, ConnectionError):  # the reader will meet the end of the socket
                 self.abandon(f"the workers' template cannot be reached: {error}")
         return True
 
@@ -138,11 +161,13 @@ class _Template:
             os.close(descriptor)
 
     def abandon(self, why: str) -> None:
+        """Kill the template. `serve` then ends its children, with this as the reason."""
         self._why_abandoned = self._why_abandoned or why
         if self.launch.is_ours:
             self.launch.process.kill()
 
     async def serve(self) -> None:
+        """Carry orders and news until the template is lost, and then end every child that it still had."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._send_backlog)
             while await self._read_news():
@@ -154,6 +179,7 @@ class _Template:
             child.end(code, self._why_abandoned or f"the workers' template {describe_exit(code)}", stderr)
 
     async def _read_news(self) -> bool:
+        """Wait for news, and pass it on to the children. Return False once the template has gone."""
         await anyio.wait_readable(self._socket)
         try:
             news = self._socket.recv(NEWS.size * 64)
@@ -172,7 +198,7 @@ class _Template:
         return bool(news)
 
     def close(self) -> str:
-        """Gives what it wrote to stderr."""
+        """End the template, and return what it wrote to stderr."""
         if self.is_lost:
             return ""
         self.is_lost = True

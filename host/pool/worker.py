@@ -278,7 +278,7 @@ class Worker:
         if self.state is not WorkerState.LOADING or self.loading:
             return
         self._move_to(WorkerState.READY)
-        if self.restarts:  # before any job can start, so that none finds a plugin unprimed and yet is let through
+        if self.restarts:  # this comes first, or a waiting job could reach a plugin that has lost its variables
             self.services.prime_restarted(self.plugins.values())
         self.jobs.is_open = True
         self.note_priming()

@@ -1,4 +1,13 @@
-"""Opening and reloading: reads the configuration and the plugins, and seats the result all at once."""
+"""Opening and reloading: reads the configuration and the plugins, and activates the resulting chain all at once.
+
+1. `_read` reads every file, in a thread.
+2. `_narrow` takes away at once any permission that a running plugin no longer has.
+3. `loader.py` builds a new chain beside the running one, and `Engine.activate` swaps them.
+4. `_hand_over` primes the plugins that are new, and stops the timers of those that are gone.
+
+If a reload fails, the old chain stays, with two exceptions. Permissions are narrowed all the same. And a change in the
+managed policy is activated with the user's configuration as it was, so that no file of the user's can hold it up.
+"""
 
 import contextlib
 import functools
@@ -23,15 +32,17 @@ from hookfold.host.runtime.loader import Loader
 
 
 class _Reading(NamedTuple):
+    """All that one load or reload has read from disk."""
+
     config: Config
     commands: Commands
     plugins: list[Plugin]
     protected: frozenset[Path]
-    #: Whether the user's files are as they were last seated, because they cannot be used as they are.
+    #: Whether the user's files are as they were last activated, because they cannot be used as they are.
     is_partial: bool
 
     def policy(self) -> object:
-        """Equal for two readings unless something that is not the user's has changed."""
+        """Return a value that is equal for two readings, unless something that is not the user's has changed."""
         commands = [command for listed in self.commands.by_event.values() for command in listed]
         return (
             self.config.managed,
@@ -42,6 +53,7 @@ class _Reading(NamedTuple):
 
 
 def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Reading:
+    """Read the settings files and the plugins that a configuration lists. This blocks, so it runs in a thread."""
     files = [file for file in config.settings_files() if file.is_managed or not is_partial]
     commands = read_settings(files, managed_only=config.managed.classic.managed_only)
     if config.simulation and not config.simulation.runs_commands:
@@ -65,19 +77,23 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
 
 
 async def load(engine: Engine, config: Config) -> None:
-    """Raises LoadError if a plugin that may not be left out does not load."""
+    """Activate a host's first chain. Raises LoadError if a plugin that may not be left out does not load."""
     await _activate(engine, await anyio.to_thread.run_sync(_read, engine, config), is_reload=False, may_widen=True)
 
 
 async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> None:
-    """If it fails, all stays as it was; except that nothing of the user's holds up a change in the managed policy."""
+    """Read everything again, and activate it. A failure is not raised, but noted in the engine and the census.
+
+    Unless `may_widen`, an edited plugin that asks for more permissions than were last accepted is refused.
+    """
     activate = functools.partial(_activate, engine, is_reload=True, may_widen=may_widen)
     try:
         await activate(await anyio.to_thread.run_sync(lambda: _read(engine, Config(with_installed(arguments)))))
         engine.reload_failure = None
     except LoadError as error:
         why = f"the reload failed, and the old version is kept: {error}"
-        engine.reload_failure, stale = str(error), engine.chain.plugins
+        engine.reload_failure = str(error)
+        stale = engine.chain.plugins
         with contextlib.suppress(LoadError):
             reading = await anyio.to_thread.run_sync(_read_managed_part, engine)
             if reading.policy() != engine.policy:
@@ -94,6 +110,10 @@ async def reload(engine: Engine, arguments: Arguments, *, may_widen: bool) -> No
 
 
 def _read_managed_part(engine: Engine) -> _Reading:
+    """Read the managed files afresh, with the user's as they were.
+
+    Raises LoadError if a plugin that the managed file newly requires is absent.
+    """
     earlier = engine.chain.config
     reading = _read(engine, Config(earlier.arguments, users_files_from=earlier), is_partial=True)
     for table in absent_required(reading.config, reading.plugins):
@@ -103,11 +123,15 @@ def _read_managed_part(engine: Engine) -> _Reading:
 
 
 async def _activate(engine: Engine, reading: _Reading, *, is_reload: bool, may_widen: bool) -> None:
-    config, old, reach = reading.config, engine.chain, Reach(engine.services.cwd)
+    """Load a reading, and make it the engine's chain. Raises LoadError, and then the old chain stays."""
+    config = reading.config
+    old = engine.chain
+    reach = Reach(engine.services.cwd)
     engine.protected_paths |= reading.protected
     listed: dict[object, Plugin] = {plugin.listing.key: plugin for plugin in reading.plugins}
-    for key in () if may_widen else listed.keys() & engine.accepted.keys():
-        listed[key] = regrant.unless_wider(listed[key], engine.accepted[key], config, reach)
+    if not may_widen:
+        for key in listed.keys() & engine.accepted.keys():
+            listed[key] = regrant.unless_wider(listed[key], engine.accepted[key], config, reach)
     _narrow(engine, config, listed.values())
     unused = unused_tables(config, reading.plugins)
     for warning in sorted(set(map(str, unused))):
@@ -116,11 +140,13 @@ async def _activate(engine: Engine, reading: _Reading, *, is_reload: bool, may_w
     forgives_users = reading.is_partial or config.arguments.forgives_users
     loader = Loader(engine, config, reading.commands, list(listed.values()), previous, forgives_users=forgives_users)
     with await loader.run() as lease:
-        engine.activate(chain := lease.chain)
-    kept, chain.unused_tables = loader.admission.kept, unused
+        chain = lease.chain
+        engine.activate(chain)
+    kept = loader.admission.kept
+    chain.unused_tables = unused
     chain.sought = frozenset(path for plugin in reading.plugins for path in plugin.source.sought)
     engine.policy = reading.policy()
-    if not kept:  # or old code is kept, whose files may be others
+    if not kept:  # an old version that is kept may have other files, which must stay protected
         engine.protected_paths = reading.protected
     engine.accepted = {
         key: plugin.source if may_widen else engine.accepted.get(key, plugin.source) for key, plugin in listed.items()
@@ -134,22 +160,26 @@ async def _activate(engine: Engine, reading: _Reading, *, is_reload: bool, may_w
 
 
 def _narrow(engine: Engine, config: Config, plugins: Iterable[Plugin]) -> None:
-    """At once, whatever becomes of the load."""
-    listed, reach = {plugin.listing.key: plugin for plugin in plugins}, Reach(engine.services.cwd)
+    """Give each running plugin the grant that the new configuration leaves it, whatever becomes of the load."""
+    listed = {plugin.listing.key: plugin for plugin in plugins}
+    reach = Reach(engine.services.cwd)
     for running in engine.chain.plugins:
         if (edited := listed.get(running.listed.listing.key)) is not None:
             could_approve = running.grant.held.approve
             running.grant = regrant.for_old_code(running.source, edited, config, reach)
-            engine.pool.epoch += running.grant.held.approve != could_approve  # its worker's plans say that
+            if running.grant.held.approve != could_approve:
+                engine.pool.epoch += 1  # plans say whether a link may approve, so they have to be made again
 
 
 async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
+    """Prime and record the plugins that are new, stop the timers of those that are gone, and wait for the priming."""
     fresh = [plugin for plugin in chain.plugins if plugin not in old.plugins]
     engine.primer.prime(fresh)
     for plugin in fresh:
+        in_shadow = ", in shadow" if plugin.is_shadow else ""
         engine.census.note(
             "load",
-            f"{plugin.name} loaded in the {plugin.tier} tier{', in shadow' * plugin.is_shadow}",
+            f"{plugin.name} loaded in the {plugin.tier} tier{in_shadow}",
             plugin=plugin.name,
             tier=plugin.tier,
             version=plugin.source.manifest.version,

@@ -28,6 +28,8 @@ from hookfold.protocol.patterns import PatternError, select
 
 
 class _Objection(NamedTuple):
+    """A refusal by a judge, which is a hook on `plugin.register`."""
+
     why: str
     #: Whether a managed judge meant it, as against a user's judge, or one that failed.
     is_policy: bool
@@ -49,7 +51,9 @@ class Loader:
         *,
         forgives_users: bool,
     ) -> None:
-        self._engine, self._config, self._commands = engine, config, commands
+        self._engine = engine
+        self._config = config
+        self._commands = commands
         self._loaded = {plugin.listed: plugin for plugin in previous or ()}
         down = [plugin.listed for plugin in self._loaded.values() if plugin.is_down]
         running = None if previous is None else Running(list(self._loaded), down)
@@ -58,6 +62,7 @@ class Loader:
         #: Those that no judge has been asked about yet, and those that a worker has yet to answer for.
         self._unjudged = set(self.admission.admitted)
         self._loading: dict[Plugin, anyio.Event] = {}
+        #: Keeps the plugins loaded until the new chain holds them.
         self._holds = contextlib.ExitStack()
         self._withheld: frozenset[str] = frozenset()
 
@@ -88,6 +93,7 @@ class Loader:
             raise LoadError(self.admission.fatal[0])
 
     def _refuse(self, plugin: Plugin, why: str, *, is_excluded: bool = False) -> Plugin | None:
+        """Refuse a plugin, and return the old version that stands in its place, if there is one."""
         old = self.admission.refuse(plugin, why, is_excluded=is_excluded)
         self._report()
         return old
@@ -96,13 +102,15 @@ class Loader:
         return [plugin for plugin in self.admission.admitted if plugin not in self._unjudged]
 
     async def _load(self, plugin: Plugin) -> None:
+        """Have a plugin judged, and begin to load it. If it is refused, do the same for any old version of it."""
         if (objection := await self._judge(plugin)) is not None:
             if old := self._refuse(plugin, objection.why, is_excluded=objection.is_policy):
                 self._unjudged.add(old)
                 await self._load(old)
             return
         self._engine.require_open()
-        pool, loaded = self._engine.pool, self._loaded[plugin]
+        pool = self._engine.pool
+        loaded = self._loaded[plugin]
         if loaded.state is PluginState.NEW:
             self._loading[plugin] = pool.load(loaded)
         pool.hold(loaded)
@@ -112,11 +120,13 @@ class Loader:
             await self._finish_loads()  # it judges the rest; without a judge, they all load at once
 
     async def _finish_loads(self) -> None:
+        """Wait for the loads that have begun, and refuse each plugin whose load failed."""
         for plugin, has_answered in self._loading.items():
             await has_answered.wait()
             loaded = self._loaded[plugin]
             self._engine.pool.worker_of(loaded).raise_if_cannot_start()
-            if why := loaded.why if loaded.state is PluginState.REFUSED else self._mismatched_hook(loaded):
+            why = loaded.why if loaded.state is PluginState.REFUSED else self._mismatched_hook(loaded)
+            if why:
                 self._refuse(plugin, why)
         self._loading.clear()
 
@@ -148,11 +158,13 @@ class Loader:
         if plugin.is_sealed:
             candidates = [judge for judge in candidates if not judge.is_the_users]
         for rank in (MANAGED, {"builtin"}, {"user"}):
-            if not (judges := [self._loaded[judge] for judge in candidates if judge.tier in rank]):
+            judges = [self._loaded[judge] for judge in candidates if judge.tier in rank]
+            if not judges:
                 continue
             with self._lease([]) as lease:
                 answer = await self._dispatch(lease, "plugin.register", e, lambda e: {"allow": True}, judges)
-            if "refuse" in (verdict := answer.result()):
+            verdict = answer.result()
+            if "refuse" in verdict:
                 refusers = [entry for entry in answer.trace if "refuse" in (entry.returned or ())]
                 has_failed = bool(refusers) and refusers[-1].outcome == "caught"
                 if has_failed and self.admission.is_running(plugin):
@@ -175,7 +187,7 @@ class Loader:
                 await self._fold_nouns(lease, coming)
 
     async def _settle(self) -> None:
-        """Go round until no refusal leads to another."""
+        """Check dependencies and raise `engine.create`, again and again until no refusal leads to another."""
         while True:
             self.admission.settle()
             self._report()
@@ -198,7 +210,7 @@ class Loader:
                 why = f"its hook on engine.create failed: {entry.reason}"
                 # If it has not changed, something else has made it fail.
                 if self.admission.is_running(plugin) and not self.admission.is_forgiven(plugin):
-                    raise LoadError(f"{plugin.name} would have lost its seat: {why}")
+                    raise LoadError(f"{plugin.name} would have been left out: {why}")
                 self._refuse(plugin, why)
                 return False
         self._withheld = nouns - frozenset(answer.result()["nouns"])
@@ -206,4 +218,5 @@ class Loader:
 
 
 def _may_hear(plugin: Plugin, *nouns: str) -> bool:
+    """Return whether a plugin's source has a pattern that could select an event of one of these nouns."""
     return any(use.pattern.startswith(("*", "!", *nouns)) for use in plugin.source.inventory.hooks)

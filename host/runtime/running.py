@@ -1,4 +1,8 @@
-"""The life of a host: its census, its tasks and its first load, and back to nothing."""
+"""The life of a host: its census, its tasks and its first load, and back to nothing.
+
+The census's writers start first and stop last, so that everything between is recorded. Within that the engine runs in
+one task group. On closing, work that nobody awaits gets a moment, the tasks are cancelled, and the processes are ended.
+"""
 
 import errno
 from collections.abc import AsyncIterator, Callable
@@ -31,11 +35,13 @@ async def hosting(
     *,
     may_watch: bool,
 ) -> AsyncIterator[Host]:
+    """Open a host, load its plugins, and yield it. Everything that it started has ended when the block has."""
     config = Config(with_installed(arguments))
     if not config.listings:
         head_start.cancel()
     async with AsyncExitStack() as exits:
-        exits.callback((spawner := Spawner(launched=head_start.take())).close)
+        spawner = Spawner(launched=head_start.take())
+        exits.callback(spawner.close)
         log = await exits.enter_async_context(_open_census(config, on_census))
         engine = await exits.enter_async_context(_running(partial(new_engine, spawner=spawner), config, log))
         try:
@@ -47,12 +53,13 @@ async def hosting(
                 await engine.tasks.start(watch_plugins, engine, host._reload)
             yield host
         finally:
-            if engine.is_forked:
+            if engine.is_forked:  # the workers and the census are the parent's, so a child must not close them
                 abandon(exits.pop_all())
 
 
 @asynccontextmanager
 async def _running(new_engine: Callable[..., Engine], config: Config, census: Census) -> AsyncIterator[Engine]:
+    """Yield an engine with a task group of its own. An error from the block comes out as it is, and not in a group."""
     telemetry = None
     if config.otel:
         from hookfold.host.census.otel import Telemetry
@@ -88,8 +95,13 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
 
 @asynccontextmanager
 async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
+    """Yield a census whose writers are running.
+
+    Raises ConfigError if a file cannot be written, unless it is the default one or the disk is only full.
+    """
     census = Census()
-    census.keeps_reasons, census.tells_contents = config.census.reasons, config.wants_contents()
+    census.keeps_reasons = config.census.reasons
+    census.tells_contents = config.wants_contents()
     census.wants_contents = census.tells_contents
     for settings in config.census_files():
         assert settings.path is not None
@@ -101,7 +113,8 @@ async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncItera
                 raise ConfigError(f"the census cannot be written to {settings.path}: {error.strerror}") from None
         census.writers.append(writer)
         census.wants_contents |= settings.contents
-    census.listeners += [on_census] if on_census else []
+    if on_census:
+        census.listeners.append(on_census)
     for writer in census.writers:
         writer.start()
     try:

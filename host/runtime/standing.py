@@ -39,7 +39,9 @@ class Standing(msgspec.Struct):
 
 
 def standing_of(engine: Engine) -> Standing:
-    chain, standing = engine.chain, Standing()
+    """Sort each listed plugin and command hook by whether it is in force, and by what follows if it is not."""
+    chain = engine.chain
+    standing = Standing()
     if engine.reload_failure is not None:
         standing.refusals.append(f"its configuration cannot be used: {engine.reload_failure}")
         return standing
@@ -78,7 +80,8 @@ def standing_of(engine: Engine) -> Standing:
 def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
     """Return the problems and the warnings that only `doctor` looks for, since they take a look at the disk."""
     chain = engine.chain
-    problems, warnings = [*_missing_programs(chain, engine.services.cwd), *engine.api.nouns.why_unusable()], []
+    problems = [*_missing_programs(chain, engine.services.cwd), *engine.api.nouns.why_unusable()]
+    warnings = []
     for unused in chain.unused_tables:
         if not unused.is_mistake:
             warnings.append(f"{unused.table.where}: {unused}")
@@ -96,6 +99,7 @@ def _label(plugin: Plugin) -> str:
 
 
 def _note_absent(standing: Standing, plugin: Plugin, why: str | None, remedy: str) -> None:
+    """Note a plugin that is not in force: as a reason to refuse calls if it is essential, and else as a problem."""
     if plugin.is_essential:
         standing.refusals.append(f"the plugin {plugin.name} is not in force: {why}; {remedy}")
     else:
@@ -103,6 +107,7 @@ def _note_absent(standing: Standing, plugin: Plugin, why: str | None, remedy: st
 
 
 def _remedy(plugin: Plugin) -> str:
+    """Return what the user can do about a plugin that did not load, which depends on who listed it and how."""
     if plugin.is_sealed or plugin.listing.author == "managed":
         return "ask whoever keeps the managed file to mend it"
     if plugin.has_lost_its_name:  # no table can name it, so it cannot be disabled
@@ -143,7 +148,7 @@ def _missing_programs(chain: Chain, root: Path) -> Iterator[str]:
 
 
 def _is_for_elsewhere(unused: UnusedTable) -> bool:
-    """Whether a table that names no plugin here is meant for another project, or for another user's plugins."""
+    """Return whether a table that names no plugin here is meant for another project, or for another user's plugins."""
     table = unused.table
     if table.author == "managed":
         return table.keys.get("enabled") is False or f"{table.name}@builtin" in SHIPPED

@@ -14,7 +14,11 @@ from hookfold.protocol.limits import MB
 
 
 class WorkerInfo(msgspec.Struct, frozen=True):
-    """`pid` is None between processes. `layers` are the sandbox layers that are on; `missing_layers` say why not."""
+    """One worker at one moment.
+
+    `pid` is None between processes. `layers` are the sandbox layers that are on, and `missing_layers` says why each of
+    the others is not.
+    """
 
     pid: int | None
     tier: str
@@ -38,6 +42,8 @@ class HookInFlight(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, frozen=True):
+    """A host at one moment. `run` is its id in the census, and `census_lost` counts the records never written."""
+
     run: str
     workers: list[WorkerInfo]
     plugins: list[PluginInfo]
@@ -53,7 +59,9 @@ def describe_worker(worker: Worker) -> WorkerInfo:
     if pid is not None:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
-            memory_mb, cpu_seconds = process.memory_info().rss / MB, sum(process.cpu_times()[:2])
+            memory_mb = process.memory_info().rss / MB
+            times = process.cpu_times()
+            cpu_seconds = times.user + times.system
     names = list(dict.fromkeys(plugin.name for plugin in worker.plugins.values()))
     layers = [layer for layer, why in worker.layers.items() if why is None]
     missing = {layer: why for layer, why in worker.layers.items() if why is not None}

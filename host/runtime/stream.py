@@ -1,4 +1,8 @@
-"""The embedder's end of a streaming dispatch."""
+"""The embedder's end of a streaming dispatch.
+
+The dispatch runs in a task of the host's, and sends its chunks into a small buffer that the embedder reads. When the
+buffer is full the dispatch waits, and so in turn do the hooks and core. Leaving the block early cancels the dispatch.
+"""
 
 from collections import deque
 from contextvars import copy_context
@@ -37,6 +41,7 @@ class _Channel:
         self.news.wake()
 
     async def produce(self, request: Request, lease: Lease) -> None:
+        """Run the dispatch, and keep its answer or its error for the reader."""
         try:
             with lease, self.scope:
                 self.answer = (await self._engine.submit(msgspec.structs.replace(request, sink=self), lease)).answer
@@ -50,7 +55,10 @@ class _Channel:
 
 
 class Stream:
-    """What `host.stream` gives: enter it, and iterate over the chunks. `result` and `trace` are set at its end."""
+    """What `host.stream` gives: enter it, and iterate over the chunks. `result` and `trace` are set at its end.
+
+    The embedder owns it. Its dispatch begins when it is entered, and has ended by the time that it is left.
+    """
 
     #: Its `dispatch` in the census.
     id: str
@@ -94,15 +102,18 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
-        if (channel := self._channel) is None:
+        channel = self._channel
+        if channel is None:
             raise RuntimeError("enter the stream first, as in `async with host.stream(...) as stream`")
         if self._engine.is_forked:
             self._engine.require_open()
         while not channel.chunks:
             if channel.ended.is_set():
                 if (answer := channel.answer) is not None:
-                    self.result, self.trace = answer.value and answer.value.copy(), answer.trace
-                error, channel.error = channel.error, None
+                    self.result = answer.value and answer.value.copy()
+                    self.trace = answer.trace
+                error = channel.error
+                channel.error = None  # it is raised only once
                 raise StopAsyncIteration if error is None else error
             await channel.news.wait()
         channel.room.wake()

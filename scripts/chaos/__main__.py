@@ -38,7 +38,7 @@ _CALLS_PER_SESSION = 500
 _OVERTIME_PAUSE_SECONDS = 0.1
 _REST_SECONDS = 120
 _LAST_RESORT_SECONDS = 600
-#: A shared worker is parted once in a host's life, so a long run begins with short-lived hosts.
+#: A shared worker is split once in a host's life, so a long run begins with short-lived hosts.
 _CALLS_PER_EXTRA_HOST, _SHORT_LIFE = 50_000, 1_000
 _TRAFFIC = ("ran", "denied", "streamed", "cancelled", "flaky", "counted", "padding")
 
@@ -181,7 +181,7 @@ class Chaos:
             oracle.judge_share(self.calls)
             absent = [kind for kind in self.kinds if not self.happened[kind]]
             absent += [kind for kind in _TRAFFIC if not oracle.answers[kind]]
-            if self.options.isolation == "auto" and len(self.kinds) == len(SPELLS) and not oracle.signs["parted", None]:
+            if self.options.isolation == "auto" and len(self.kinds) == len(SPELLS) and not oracle.signs["split", None]:
                 absent.append("parting")
             for kind in absent:
                 oracle.flag(Problem.NEVER_HAPPENED, kind)
@@ -191,7 +191,7 @@ class Chaos:
             "turned_away": dict(oracle.causes.most_common(8)),
             "trouble": {kind: self.happened[kind] for kind in self.kinds},
             "workers_lost": oracle.losses,
-            "partings": oracle.signs["parted", None],
+            "splits": oracle.signs["split", None],
             "usage": {name: [getattr(usage, name) for usage in self.usage] for name in Usage._fields},
             "problems": dict(oracle.problems),
             "examples": oracle.examples,

@@ -45,7 +45,7 @@ def _never_replay() -> None:
 
 
 def _fail_open() -> None:
-    """As if any failure were the hook's own. The host decides only where there is no replay."""
+    """Treat every failure as the hook's own. Replays are turned off, since the host decides only without one."""
     _never_replay()
     true_verdict = verdict.verdict
     _replace(
@@ -53,7 +53,7 @@ def _fail_open() -> None:
     )
 
 
-def _judge_unready() -> None:
+def _judge_unprimed() -> None:
     _replace(Segment, "unprimed_plugin", lambda segment: None)
 
 
@@ -62,11 +62,11 @@ def _forget_nexts() -> None:
 
 
 def _forget_api_calls() -> None:
-    _replace(log.ReplayLog, "recall_api", lambda replay_log, place, digest: None)
+    _replace(log.ReplayLog, "recall_api", lambda replay_log, site, digest: None)
 
 
 def _drop_settles() -> None:
-    """Those of a replay."""
+    """Leave the settles of every replay out of the census."""
     record = Segment.record
 
     def record_unless_replayed(segment: Segment, *arguments: Any, **keywords: Any) -> None:
@@ -98,7 +98,7 @@ def _keep_descriptors() -> None:
 
 
 def _refuse_all() -> None:
-    """Tool calls only: a plugin is told of a session again and again until it has heard."""
+    """Give up every tool call. Other events are spared, since priming is tried again until it succeeds."""
     submit = Worker.submit
 
     def submit_or_give_up(worker: Worker, job: Segment) -> None:
@@ -119,7 +119,7 @@ BREAKS = {
     "verdict": Break(_fail_open, Problem.PASSED_OVER),
     "verdict-on-results": Break(_fail_open, Problem.RESULT_LEAKED),
     "verdict-on-streams": Break(_fail_open, Problem.STREAM_LEAKED),
-    "readiness": Break(_judge_unready, Problem.PASSED_OVER),
+    "readiness": Break(_judge_unprimed, Problem.PASSED_OVER),
     "replay-of-core": Break(_forget_nexts, Problem.CORE_TWICE),
     "replay-of-api": Break(_forget_api_calls, Problem.API_TWICE),
     "lost-settles": Break(_drop_settles, Problem.SETTLE_MISSING),

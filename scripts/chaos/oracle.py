@@ -248,7 +248,7 @@ class Oracle:
         if kind in ("crash", "failure") and "memory_mb" in msg:
             self.signs["out of memory", None] += 1
         if kind == "warning" and "now have one each" in msg:
-            self.signs["parted", None] += 1
+            self.signs["split", None] += 1
         if kind == "warning" and "census_mb" in msg:
             self.signs["muted", plugin] += 1
         is_blame = kind in _LOSSES or kind in ("quarantine", "refused") or (kind == "failure" and _is_own_fault(record))

@@ -1,4 +1,4 @@
-"""A chain that is run in stretches, so that the host sees what enters the `user` tier and all that `append` says."""
+"""Runs a chain a tier at a time, so that the host sees what enters the `user` tier and all that `append` says."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
@@ -8,9 +8,10 @@ from hookfold.host.dispatch.chain import SegmentPlan
 from hookfold.host.dispatch.state import Bottom, Bypass, DispatchState
 from hookfold.protocol.data import same
 
-#: Runs those legs round a bottom.
+#: Runs those plans in order, with the bottom beneath the last.
 Fold = Callable[[list[SegmentPlan], Bottom, Value, Bypass], Awaitable[Answer]]
 
+#: The reason in the trace entry of a core that did not run, because `judge` answered in its place.
 _STAND_IN = "stand-in"
 
 
@@ -25,12 +26,15 @@ class AppendRun(NamedTuple):
 
     @property
     def has_answered(self) -> bool:
+        """Whether some `append` link gave an answer of its own, and did not just pass up what it was given."""
         return any(entry.tier == "append" and entry.outcome in ("returned", "caught") for entry in self.trace)
 
     def beneath(self) -> Mapping[str, Any]:
-        """What the tier was given by its last `next`, if anything."""
-        lower = (entry for entry in self.trace if entry.tier != "append" and not entry._is_bypassed)
-        return ((entry := next(lower, None)) and entry.returned) or {}
+        """Return what the tier was given by its last `next`, or an empty mapping if it was given nothing."""
+        for entry in self.trace:
+            if entry.tier != "append" and not entry._is_bypassed:
+                return entry.returned or {}
+        return {}
 
 
 def without_stand_in(trace: list[TraceEntry]) -> list[TraceEntry]:
@@ -38,8 +42,13 @@ def without_stand_in(trace: list[TraceEntry]) -> list[TraceEntry]:
 
 
 class TierRunner:
+    """The ways in which a managed rule can run the tiers of one dispatch. `Dispatch.tiers` makes one for each use."""
+
     def __init__(self, dispatch: DispatchState, fold: Fold, core: Bottom) -> None:
-        self.dispatch, self.core, self._fold, self._plans = dispatch, core, fold, dispatch.route.plans_with_shadows_of
+        self.dispatch = dispatch
+        self.core = core
+        self._fold = fold
+        self._plans = dispatch.route.plans_with_shadows_of
 
     def value(self, data: object) -> Value:
         return Value.of(data, self.dispatch.chain.limits.frame_bytes)
@@ -48,17 +57,18 @@ class TierRunner:
         return "append" not in bypass and bool(self.dispatch.route.plans_of("append"))
 
     async def through_prepend(self, beneath: Bottom) -> Answer:
+        """Run the `prepend` tier on the dispatch's event, with `beneath` as its `next`."""
         return await self._fold(self._plans("prepend"), beneath, self.dispatch.e, {})
 
     async def through_users(self, e: Value, bypass: Bypass) -> tuple[Answer, list[AppendRun]]:
+        """Run the `user` tier and all beneath it. Return its answer, and each run of `append` that it led to."""
         runs = []
 
         async def beneath(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
             answer = await self.from_append_down(passed, bypass)
             if answer.value is not None:
-                runs.append(
-                    AppendRun(passed, answer.value, list(answer.trace), passed is e or same(passed.data, e.data))
-                )
+                is_real = passed is e or same(passed.data, e.data)
+                runs.append(AppendRun(passed, answer.value, list(answer.trace), is_real))
             return answer
 
         return await self._fold(self._plans("user"), beneath, e, bypass), runs
@@ -67,7 +77,7 @@ class TierRunner:
         return await self._fold(self._plans("append", "builtin"), self.core, e, bypass)
 
     async def judge(self, e: Value, give: Callable[[Value], object]) -> Answer:
-        """Run the `append` tier alone. Its `next` gives a stand-in, and runs nothing."""
+        """Run the `append` tier alone. Its `next` runs nothing, and returns what `give` makes of the event."""
 
         async def stand_in(passed: Value, bypass: Bypass, sink: Sink | None) -> Answer:
             value, event = self.value(give(passed)), self.dispatch.spec.name

@@ -1,6 +1,8 @@
-"""A segment whose plugins have been parted is run again as one segment for each, with nothing happening twice.
+"""A segment whose worker has been split is run again as one segment for each new worker, with nothing happening twice.
 
-Each part is an ordinary segment, but for its `ParentSegment`: the calls and settles of the whole.
+Each part is an ordinary segment, with positions and paths of its own. Its `ParentSegment` translates those into the
+whole's, so that it finds the `api` calls that the whole had made, and does not settle a run twice. Beneath the last
+part, a `next` is looked up in the whole's log before anything is run.
 """
 
 import functools
@@ -20,13 +22,15 @@ from hookfold.host.dispatch.replay.log import CallSite
 from hookfold.host.dispatch.state import Bypass, Descend, SegmentState
 from hookfold.protocol.messages import HIDDEN, Fault, Mark, Settle
 
+#: A link's position within a path.
 _POSITION = re.compile(r"(?<=/)\d{1,9}(?=\.)")
 
 
 class ParentSegment(NamedTuple):
-    """`offset` is the position in the whole of the part's first link, and `path` is the one that leads to it."""
+    """One part's view of the segment that was split."""
 
     whole: SegmentState
+    #: The position in the whole of the part's first link, and the path in the whole that leads to that link.
     offset: int
     path: str
 
@@ -38,29 +42,41 @@ class ParentSegment(NamedTuple):
         return self.whole.replay_log.recall_api(site, digest)
 
     def is_first(self, settle: Settle) -> bool:
-        """Whether the census has yet to hear of that run."""
+        """Add a part's settle to the whole's. Return whether the census has yet to hear of that run."""
         key = self.path_in_whole(settle.path), settle.link + self.offset
         return self.whole.settles.setdefault(key, settle) is settle
 
     def faults(self, links: int) -> list[Fault]:
-        """A path is known to a fault only by its key, so those beneath a retry have to happen once more."""
+        """Return the whole's faults that lie in this part, which has that many links.
+
+        A fault has only the checksum of its path, which cannot be translated. So one beneath a repeated `next` is left
+        out, and has to happen once more.
+        """
+        if self.path:
+            return []
         return [
             msgspec.structs.replace(fault, link=fault.link - self.offset)
-            for fault in (() if self.path else self.whole.replay_log.faults)
+            for fault in self.whole.replay_log.faults
             if not fault.path_key and 0 <= fault.link - self.offset < links
         ]
 
 
-#: Gives the part's answer, or None if none of its links wanted the event.
+#: Runs one part. It returns the part's answer, or None if none of its links wanted the event.
 RunPart = Callable[
     [SegmentPlan, Descend, Value, dict[int, Mark], Bypass, Sink | None, ParentSegment], Awaitable[Answer | None]
 ]
 
 
 class SplitReplay:
+    """Folds over the parts of one segment, as a dispatch does over segments. It lasts for `Segment._run_split`."""
+
     def __init__(self, whole: SegmentState, recorder: DispatchRecorder, beneath: Descend, run_part: RunPart) -> None:
-        self._whole, self._recorder, self._beneath, self._run_part = whole, recorder, beneath, run_part
-        plan, worker_of = whole.plan, whole.dispatch.chain.pool.worker_of
+        self._whole = whole
+        self._recorder = recorder
+        self._beneath = beneath
+        self._run_part = run_part
+        plan = whole.plan
+        worker_of = whole.dispatch.chain.pool.worker_of
         self._plans = [
             SegmentPlan(worker, plan.spec, list(links), plan.role)
             for worker, links in itertools.groupby(plan.links, lambda link: worker_of(link.plugin))
@@ -77,9 +93,13 @@ class SplitReplay:
     async def _descend(
         self, start: int, above: ParentSegment | None, e: Value, bypass: Bypass, sink: Sink | None, path: str
     ) -> Answer:
-        whole, path = self._whole, above.path_in_whole(path) if above else path
+        """Run the parts from `start` down, and then what is beneath the whole. `path` is that of the part `above`."""
+        whole = self._whole
+        if above is not None:
+            path = above.path_in_whole(path)
         for index in range(start, len(self._plans)):
-            plan, offset = self._plans[index], self._offsets[index]
+            plan = self._plans[index]
+            offset = self._offsets[index]
             marks = {at - offset: mark for at, mark in whole.marks.items() if 0 <= at - offset < len(plan.links)}
             heard = [link for at, link in enumerate(plan.links) if marks.get(at) is not HIDDEN]
             if any(link.could_match(e.data) for link in heard):

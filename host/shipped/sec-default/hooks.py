@@ -12,7 +12,7 @@ def past_users(e: Event, next: Next) -> Awaitable[Event] | None:
     """Start a `next` that jumps over the `user` tier, or return None if this plugin may not jump."""
     try:
         return next.to(e, "append")
-    except PermissionError:  # seated in a tier that may not jump
+    except PermissionError:  # listed in a tier that may not jump
         return None
 
 
