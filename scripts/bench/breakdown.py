@@ -28,7 +28,7 @@ PARTS = {
     "waiting": ("epoll",),
     "system calls": ("_socket.socket",),
     "event loop": ("asyncio", "anyio", "selectors", "base/loop"),
-    "census": ("census", "ledger", "authors"),
+    "census": ("census", "recorder", "authors"),
     "checks and copies": ("protocol/", "values.py", "checks.py"),
     "segments and queues": ("hookfold/",),
 }
