@@ -182,7 +182,7 @@ class Chaos:
             absent = [kind for kind in self.kinds if not self.happened[kind]]
             absent += [kind for kind in _TRAFFIC if not oracle.answers[kind]]
             if self.options.isolation == "auto" and len(self.kinds) == len(SPELLS) and not oracle.signs["split", None]:
-                absent.append("parting")
+                absent.append("split")
             for kind in absent:
                 oracle.flag(Problem.NEVER_HAPPENED, kind)
         return {

@@ -93,7 +93,7 @@ class Usage(NamedTuple):
     workers: int
 
     def leaks_since(self, early: "Usage") -> bool:
-        """Parting adds workers, which is no leak."""
+        """A split adds workers, which is no leak."""
         added = self.workers - early.workers
         more_descriptors = self.descriptors - early.descriptors > added * _DESCRIPTORS_PER_WORKER
         return more_descriptors or self.processes - early.processes > added
