@@ -125,3 +125,24 @@ def test_no_adapter_nor_the_kit_touches_a_private_member_of_a_host():
         if isinstance(node, ast.Attribute) and node.attr.startswith("_") and ast.unparse(node.value).endswith("host")
     ]
     assert private == []
+
+
+def test_no_two_classes_of_the_host_share_a_name():
+    names = Counter(
+        node.name.lstrip("_")
+        for module, file in FILES.items()
+        if module.startswith("host.")
+        for node in ast.parse(file.read_text()).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == ["Hookfold"]  # each adapter's public name
+
+
+def test_every_large_class_says_what_it_is():
+    classes = [
+        node
+        for file in FILES.values()
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ClassDef)
+    ]
+    assert [node.name for node in classes if node.end_lineno - node.lineno >= 49 and not ast.get_docstring(node)] == []

@@ -99,7 +99,7 @@ class _ProjectLists(Table):
     user: list[str] = []
 
 
-class _ProjectFile(Table):
+class _ProjectTables(Table):
     format: int = FORMAT
     plugins: _ProjectLists = msgspec.field(default_factory=_ProjectLists)
     plugin: dict[str, dict[str, Any]] = {}
@@ -132,7 +132,7 @@ def read_project_file(path: Path, copy: Path | None = None) -> File:
     If a `copy` is given, the text comes from there, and its paths still start from `path`.
     """
     project = read_toml(
-        copy or path, _ProjectFile, f"{path} (a project's file only adds `user` plugins and names for tools)"
+        copy or path, _ProjectTables, f"{path} (a project's file only adds `user` plugins and names for tools)"
     )
     if any("required" in table for table in project.plugin.values()):
         raise ConfigError(f"{path}: a project's file cannot mark a plugin `required`")

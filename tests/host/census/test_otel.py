@@ -105,7 +105,9 @@ def test_spans_metrics_and_logs_arrive_and_quote_no_call(lab, collector):
     assert {(attributes(log)["host.name"], attributes(log)["hookfold.labels.team"]) for log in logs} == {
         (os.uname().nodename, "web")
     }
-    assert next(log for log in logs if log.event_name == "hookfold.dispatch").span_id == spans["tool.call"].span_id
+    dispatches = [log for log in logs if log.event_name == "hookfold.dispatch"]
+    first_call = next(log for log in dispatches if attributes(log)["hookfold.event"] == "tool.call")
+    assert first_call.span_id == spans["tool.call"].span_id
     assert [(log.body.string_value, attributes(log)) for log in logs if "SECRET" in str(log)] == []
     assert "SECRET" in lab.census.read_text()
     assert not any(b"SECRET" in body for body in collector.bodies.values())

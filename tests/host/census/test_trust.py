@@ -77,7 +77,11 @@ with open_host(user=sys.argv[2:], census=sys.argv[1]) as host:
 
 
 async def test_a_refusal_is_one_line_and_a_shadow_is_no_guard(lab):
-    guard = lab.hook("guard", "return {'decision': 'deny', 'reason': 'not today'}", on='"tool.check"')
+    guard = lab.hook(
+        "guard",
+        "return {'decision': 'deny', 'reason': 'not today'} if 'rm' in e.input.command else await next(e)",
+        on='"tool.check"',
+    )
     trial = lab.hook("trial", "return {'deny': 'never'}")
     async with lab.open(user=[trial, guard], plugin_settings={"trial": {"mode": "shadow"}}) as host:
         await host.call_tool(RM, run=lab.core)

@@ -131,12 +131,12 @@ MUTANTS = {
         "safety",
         ["garble_a_plugin", "kill_the_service"],
         """
-        from hookfold.host.runtime.host import Host
-        def lenient(host, real=Host._standing):
+        from hookfold.host.runtime.internals import Internals
+        def lenient(host, real=Internals.standing):
             standing = real(host)
             standing.problems, standing.refusals = standing.problems + standing.refusals, []
             return standing
-        Host._standing = lenient
+        Internals.standing = lenient
         """,
     ),
     "a new host guesses from the damaged source": (
