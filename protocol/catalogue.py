@@ -215,6 +215,8 @@ OPEN_ENDED_CALLS = frozenset({"tool.call", "agent.spawn", "model.complete"})
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
 #: The nouns that no plugin may provide.
 RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)
+#: The events on which a call can be refused after the `tool.call` chain, and before the tool.
+BEFORE_THE_TOOL = ("classic.PreToolUse", "tool.check")
 
 
 def spec_of(name: str) -> EventSpec:

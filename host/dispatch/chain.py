@@ -6,6 +6,7 @@ holds a `Lease` on the chain that it began with, so a reload never changes a dis
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.pool import Pool
 from hookfold.host.pool.worker import Worker
 from hookfold.protocol import verdict
-from hookfold.protocol.catalogue import call_spec
+from hookfold.protocol.catalogue import BEFORE_THE_TOOL, call_spec
 from hookfold.protocol.events import MANAGED, EventSpec
 from hookfold.protocol.matchers import AnyOf, Equal, Fields, matches
 from hookfold.protocol.messages import Plan, PlannedLink, Registration
@@ -245,6 +246,13 @@ class Chain:
         if self._epoch != self.pool.epoch:
             self._follow_workers()
         return self._providers
+
+    @functools.cached_property
+    def has_tool_guards(self) -> bool:
+        """Whether any plugin or command hook hears the steps between the `tool.call` chain and the tool."""
+        steps = [self.events[name] for name in BEFORE_THE_TOOL]
+        with self.lease() as lease:
+            return any(spec.command_event in self.commands or lease.route(spec.name).is_hooked for spec in steps)
 
     def spec(self, event: str) -> EventSpec:
         if isinstance(event, str) and (spec := self.events.get(event)) is not None:

@@ -32,6 +32,7 @@ from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
 from hookfold.host.dispatch.state import Bottom, Bypass, Descend, DispatchState, Progress
 from hookfold.host.pool.services import Services
+from hookfold.protocol.decisions import Decision
 from hookfold.protocol.messages import HIDDEN, Mark
 
 _NO_MARKS: dict[int, Mark] = {}
@@ -103,12 +104,14 @@ class Dispatch(DispatchState):
             self.services.in_flight.add(recorder)
         tracing = self.services.tracing
         try:
-            with tracing(self.id, self.spec.name) if tracing else nullcontext():
-                if route.is_policed:
-                    answer, managed = await run_under_managed_rule(self.tiers())
-                else:
-                    plans, managed = route.plans_with_shadows, None
-                    answer = await self._descend(plans, self._run_core, 0, self.e, _NO_BYPASS, request.sink)
+            if tracing is None and not route.is_policed:  # most dispatches, spared a frame and a context manager
+                answer = await self._descend(
+                    route.plans_with_shadows, self._run_core, 0, self.e, _NO_BYPASS, request.sink
+                )
+                managed = None
+            else:
+                with tracing(self.id, self.spec.name) if tracing else nullcontext():
+                    answer, managed = await self._run_chain()
             recorder.answer = answer
             return DispatchResult(self.id, self.spec, answer, self.host_core.authors, managed)
         except BaseException as error:
@@ -118,6 +121,12 @@ class Dispatch(DispatchState):
         finally:
             self._recorder = None
             recorder.close()
+
+    async def _run_chain(self) -> tuple[Answer, Decision | None]:
+        if self.route.is_policed:
+            return await run_under_managed_rule(self.tiers())
+        plans = self.route.plans_with_shadows
+        return await self._descend(plans, self._run_core, 0, self.e, _NO_BYPASS, self.request.sink), None
 
     def refuse_unheard(self, reason: str, why: str) -> DispatchResult:
         """Refuse the event before any link has run. `why` is what the census says of each link."""

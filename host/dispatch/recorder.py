@@ -253,6 +253,7 @@ class DispatchRecorder:
         result = answer and answer.value
         refusal = spec.refusal_in(result.data) if result and spec.refusal else None
         refused = refusal is not None
+        core_ran = dispatch.core_ran
         ms = (perf_counter() - self.began) * 1000
         if error:
             ending = f"ended by {error}"
@@ -264,14 +265,31 @@ class DispatchRecorder:
         # fmt: off
         record = DispatchRecord(
             VERSION, datetime.now(UTC), census.run, census.seq, "dispatch",
-            f"{spec.name} {ending} in {ms:.1f}ms; core {'ran' if dispatch.core_ran else 'did not run'}",
+            f"{spec.name} {ending} in {ms:.1f}ms; core {'ran' if core_ran else 'did not run'}",
             dispatch.id, spec.name, dispatch.request.session, {"plugin": origin.plugin, "tier": origin.tier},
-            _label(dispatch.e.data.get("tool")), self._tool_use_id, dispatch.core_ran, refused, ms * 1000 // 1 / 1000,
+            _label(dispatch.e.data.get("tool")), self._tool_use_id, core_ran, refused, ms * 1000 // 1 / 1000,
             self._not_run(), error, dispatch.request.cause.dispatch,
         )
         # fmt: on
         if origin.surface is not None:
             record.origin["surface"] = origin.surface
+        if refused or spec.decides or dispatch.host_core.authors is not authors.NOBODY or (answer and answer.trace[1:]):
+            self._name_authors(record, refusal)  # most dispatches that no hook heard have none to name
+        if census.wants_contents:
+            contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
+            contents |= {
+                "cwd": dispatch.request.cwd and as_text(dispatch.request.cwd),
+                "root": as_text(dispatch.services.shown_root),
+            }
+            census.write((record,), (msgspec.structs.replace(record, **contents),))
+        else:
+            census.write((record,))
+        if self._share is not None:
+            self._share.charge()
+
+    def _name_authors(self, record: DispatchRecord, refusal: str | None) -> None:
+        dispatch, answer = self._dispatch, self.answer
+        census, spec, result = dispatch.services.census, dispatch.spec, answer and answer.value
         ended = authors.DispatchResult(dispatch.id, spec, answer or Answer(None), dispatch.host_core.authors)
         record.rewritten_by = authors.rewriters(ended) or None
         record.asked_by = ended.within_core.asked_by
@@ -284,17 +302,6 @@ class DispatchRecorder:
             record.overridden = authors.overridden(ended, decision) or None
         elif not (spec.decides or spec.streams):
             record.result_rewritten_by = authors.result_rewriters(ended) or None
-        if census.wants_contents:
-            contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
-            contents |= {
-                "cwd": dispatch.request.cwd and as_text(dispatch.request.cwd),
-                "root": as_text(dispatch.services.shown_root),
-            }
-            census.write((record,), (msgspec.structs.replace(record, **contents),))
-        else:
-            census.write((record,))
-        if self._share is not None:
-            self._share.charge()
 
     def _not_run(self) -> list[NotRun] | msgspec.Raw:
         """Return the links that did not settle, each with its reason. The two commonest lists were made in advance."""

@@ -40,7 +40,6 @@ from hookfold.host.pool.services import Services
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.priming import Primer
 from hookfold.host.tool_path.path import ToolCall, ToolDefaults
-from hookfold.host.tool_path.steps import is_guarded
 from hookfold.protocol.events import EventSpec
 
 if TYPE_CHECKING:
@@ -179,7 +178,7 @@ class Engine:
         dispatch = self.prepare(request, lease)
         spec = dispatch.spec
         tool = request.tool if spec.runs_tool else None
-        if tool is not None and (not tool.guards_only or is_guarded(lease)):
+        if tool is not None and (not tool.guards_only or lease.chain.has_tool_guards):
             return await ToolCall(dispatch, tool, self.tools).walk()
         if spec.command_event:
             return await run_event(dispatch)

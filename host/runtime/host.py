@@ -19,7 +19,6 @@ from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.internals import Internals
 from hookfold.host.runtime.status import Status, WorkerInfo, describe_host, describe_worker
 from hookfold.host.runtime.stream import Stream
-from hookfold.host.tool_path.steps import is_guarded
 from hookfold.protocol.limits import Limits
 
 _GUARDS_ONLY = ToolOptions(guards_only=True)
@@ -118,7 +117,7 @@ class Host:
             if event not in lease.chain.events:
                 return False
             route = lease.route(event)
-            return route.is_hooked or (route.spec.runs_tool and is_guarded(lease))
+            return route.is_hooked or (route.spec.runs_tool and lease.chain.has_tool_guards)
 
     def status(self) -> Status:
         return describe_host(self._engine, self.plugins)

@@ -30,7 +30,7 @@ from hookfold.host.dispatch.managed.rejudging import judge_rewritten_call, show_
 from hookfold.host.dispatch.request import Ask, ToolOptions
 from hookfold.host.pool.services import Services
 from hookfold.host.tool_path.after import AfterHooks, Withheld
-from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_guarded, is_heard, with_notes
+from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_heard, with_notes
 from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, is_final, merge
 from hookfold.protocol.text import clip
@@ -100,7 +100,7 @@ class ToolCall(HostCore):
         self._managed = await self._managed_pre_tool_use(self._original)
         reason = _refusal(self._managed)
         self._admitted = self._original if reason else _rewritten(self._original, self._managed)
-        is_hooked_within = self._is_followed or is_guarded(call.lease)
+        is_hooked_within = self._is_followed or call.chain.has_tool_guards
         e = call.e if self._admitted is self._original else self._admitted
         self._chain = call.replaced(input=e, core=self, is_always_recorded=is_hooked_within)
         if reason is None:

@@ -20,11 +20,6 @@ def is_heard(lease: Lease, name: str) -> bool:
     return name in lease.chain.commands or lease.route(f"classic.{name}").is_hooked
 
 
-def is_guarded(lease: Lease) -> bool:
-    """Return whether anything hooks the steps between the `tool.call` chain and the tool."""
-    return lease.route("tool.check").is_hooked or is_heard(lease, "PreToolUse")
-
-
 class CommandInput:
     """Builds what the command hooks of one tool call read, with the fields that the embedder adds."""
 
