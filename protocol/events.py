@@ -8,6 +8,7 @@ import msgspec
 from hookfold.protocol.data import InvalidData, same
 from hookfold.protocol.shapes import ANY, INT, MAP, STR, Shape, bytes_for_text, describe, mismatch, record
 
+#: From the outside in. `builtin` holds the agent's own plugins, and `core` stands for its own behaviour.
 Tier = Literal["prepend", "user", "append", "builtin", "core"]
 TIERS: tuple[Tier, ...] = ("prepend", "user", "append", "builtin", "core")
 #: The tiers that an administrator controls.
@@ -20,6 +21,7 @@ EVENT_NAME = re.compile(r"[a-z][a-z0-9_]*\.[a-zA-Z][a-zA-Z0-9_]*")
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
+#: A field whose name ends in `_` is optional. An `engine` chunk is any other part of a model's stream.
 _CHUNKS = {
     "text": record(text=STR, index_=INT),
     "thinking": record(text=STR, index_=INT),
@@ -57,7 +59,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     decides: bool = False
     #: Its refusal means "keep working", so hookfold never makes one by itself.
     refusal_prolongs: bool = False
-    #: It stands between a call and the tool. No other plugin gets past a hook here by re-entry, or before it is ready.
+    #: It stands between a call and the tool. No other plugin's `api` call gets past a hook here by re-entry.
     guards_tool: bool = False
     #: A `user` hook needs `approve` to loosen the decision.
     users_only_tighten: bool = False
@@ -65,7 +67,7 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     ask_yields_to_denial: bool = False
     #: The final decision is never looser than an `append` link's own.
     managed_decision_stands: bool = False
-    #: Its result has its input's fields, and none reaches the embedder that the `append` tier has not seen.
+    #: Its result is its input as rewritten, as on `prompt.submit`. The `append` tier sees whatever the embedder gets.
     answer_is_screened: bool = False
     #: Core runs even if a hook answers without `next`, and no hook can cancel it.
     is_always_stored: bool = False
@@ -73,9 +75,9 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     hides_errors: bool = False
     #: Part of a load: its hooks have `load_ms` and no handler, and only the managed ones can change its result.
     shapes_load: bool = False
-    #: The host says who raised it, in the field `provider`.
+    #: The host says who raised it, in the field `provider`, as on `tool.register`.
     stamps_provider: bool = False
-    #: Its result's shared `sections` come before the others.
+    #: It composes the system prompt, whose shared `sections` must come before those of one session.
     orders_sections: bool = False
     #: An embedder may declare an event of this name, which then takes its place.
     yields_to_embedder: bool = False

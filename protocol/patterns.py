@@ -1,4 +1,7 @@
-"""Which events a hook's pattern selects: a name, `noun.*`, `*`, `!name` or `!noun.*`."""
+"""Which events a hook's pattern selects: a name, `noun.*`, `*`, `!name` or `!noun.*`.
+
+A noun is the part of an event's name before the dot, and `!` means "all but".
+"""
 
 from collections.abc import Mapping
 

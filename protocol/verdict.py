@@ -11,16 +11,16 @@ from hookfold.protocol.events import STRICTNESS, EventSpec
 
 Outcome = Literal["passed", "returned", "skipped", "kept", "expired", "caught", "rejected"]
 FailureKind = Literal["throw", "timeout", "re-entry"]
-#: A hook's `fail=`, or None if it gave none. A hook that says "open" explicitly is an observer.
+#: A hook's `fail=` or else its plugin's default, or None if neither is given. One that is "open" is an observer.
 Fail = Literal["open", "closed"] | None
 
 
 class FailureCause(Enum):
     """Whose doing it is that a hook gave no answer."""
 
-    #: It raised, overran, spun, returned the wrong shape or used up its own budget, or is quarantined for that.
+    #: It raised, overran, spun, returned the wrong shape, used up its own budget, or was blamed for a lost worker.
     OWN_FAULT = auto()
-    #: A neighbour, load, a lost worker or another plugin's part in one of its calls kept it from its verdict.
+    #: A neighbour, load, a worker lost by no fault of its own, or another plugin's part in its calls got in its way.
     HINDERED = auto()
     #: An error came up from beneath it.
     CORE_RAISED = auto()

@@ -24,7 +24,7 @@ from hookfold.worker.server import Server, warm_up
 
 
 def main() -> NoReturn:
-    """Prepare what all workers share, and then fork them at the host's orders. The host starts this by its name."""
+    """Prepare what all workers share, and then fork them at the host's orders. `host/pool/launch.py` runs this."""
     sys.unraisablehook = lambda unraisable: None
     warnings.simplefilter("ignore")
     # A confined worker cannot read a zone's file. The C library keeps the one that is read here, but only for as long
@@ -40,7 +40,7 @@ def _work(facades: dict[str, Facade], birth: template.Birth) -> None:
     page = mmap.mmap(birth.page, PAGE.size + MANUAL_TIME.size)
     os.close(birth.page)
     pipe = socket.socket(fileno=birth.pipe)
-    zone = os.environ["TZ"]
+    zone = os.environ["TZ"]  # confining clears the environment
     layers = birth.confine()
     os.environ["TZ"] = zone
     if birth.settings.has_manual_clock:
@@ -50,4 +50,4 @@ def _work(facades: dict[str, Facade], birth: template.Birth) -> None:
     try:
         Server(port).serve()
     except MemoryError:
-        port.meter.accounts.exit()
+        port.meter.accounts.exit()  # with a code that tells the host of the shortage

@@ -10,6 +10,10 @@ The service, the commands and `doctor` know a CLI only through `registry.AGENTS`
    file with `AGENT = Agent(messages, TheSubclass)`.
 4. Add NAME to `_NAMES` in `registry.py`.
 
+Check how the CLI fails. When the service cannot be reached, `service/client.py` and the installed command refuse by
+themselves, and the CLI must take that as a refusal. If it runs the tool after a hook's timeout, its handler must give a
+timeout of `TIMEOUT_SECONDS`, in its own unit, which is longer than the client's deadline.
+
 `gemini/` is the shortest example, and `claude/` shows a CLI that is reached without command hooks. The shipped plugin
 `protect-paths` is sandboxed and cannot read the registry, so add the CLI's settings files to its list too.
 """

@@ -1,8 +1,8 @@
 """Reads several censuses as one: by time, each run in the order of its `seq`, and each record once.
 
-It is a merge on a heap that holds each census's next record. Time alone would not do, since hosts write in batches and
-clocks are set back. So a quick first pass notes which `seq` of each run each census has, and a record is held back
-while another census has an earlier one of its run still to give.
+A run is one host's life, and `seq` numbers its records. This is a merge on a heap that holds each census's next record.
+Time alone would not do, since hosts write in batches and clocks are set back. So a quick first pass notes which `seq`
+of each run each census has, and a record is held back while another census has an earlier one of its run still to give.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from hookfold.host.census.writer import rotated
 
 _POLL_SECONDS = 0.05
 #: A reader's next record: its time, its `seq`, minus its length, the reader's index, the record and its line. The
-#: length is there so that, of two copies, the one with the contents sorts first.
+#: length is there so that, of two copies of a record, one that holds the event's input and result sorts first.
 _Head = tuple[datetime, int, int, int, CensusRow, bytes]
 
 
@@ -54,6 +54,7 @@ class Merged:
         self.is_copy = False
         #: For each run, the last `seq` that each reader has given.
         self._given: dict[str, dict[CensusReader, int]] = defaultdict(dict)
+        #: The `lost` records, which count what a writer dropped, that have been given already.
         self._losses: set[bytes] = set()
 
     def report_progress(self, on_progress: Callable[[int], None]) -> None:

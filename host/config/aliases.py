@@ -1,4 +1,11 @@
-"""`[tools.NAME]`: another name for a tool, so that guards written for the usual tools judge it too."""
+"""`[tools.NAME]`: another name for a tool, so that guards written for the usual tools judge it too.
+
+    [tools.run_command]
+    as = "Bash"
+    fields = { cmd = "command" }
+
+This module reads such tables. `dispatch/aliases.py` shows each hook the form that it must hear.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""A call of a tool that has other names (`[tools.NAME]`), as each hook hears it.
+"""A call of a tool that has other names (`config/aliases.py`), as each hook hears it.
 
 Within the host the call keeps its own form: the census, the embedder's check and the tool never see an alias. Such a
 tool has routes of its own, in which each hook is linked once for every form that it must hear. On the way into a
@@ -46,6 +46,7 @@ def forms_to_hear(
 
 
 def author_of(plugin: LoadedPlugin) -> Author:
+    """Return whose hooks these are. A plugin that the managed file requires counts as managed, whoever lists it."""
     return "managed" if plugin.listed.is_sealed else plugin.listed.listing.author
 
 

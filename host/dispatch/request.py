@@ -23,9 +23,11 @@ class Origin(NamedTuple):
 
     plugin: str
     tier: str
+    #: The front end that the embedder names with `origin=`, such as an agent CLI.
     surface: str | None = None
 
 
+#: To hooks, the embedder is the plugin `engine`, in the innermost tier.
 EMBEDDER = Origin("engine", "core")
 
 
@@ -41,13 +43,14 @@ class ToolOptions(NamedTuple):
 
     check: Core | None = None
     ask: Ask | None = None
+    #: Further fields for what command hooks read on stdin.
     command_input: Mapping[str, Any] = {}
-    #: For `dispatch("tool.call")`: take only the steps that can stop the tool, and none if nothing guards there.
+    #: For `dispatch("tool.call")`: take only the steps before the tool, and skip the path if none is hooked.
     guards_only: bool = False
 
 
 class Request(msgspec.Struct, frozen=True):
-    """The one argument of `Engine.submit`. The embedder, plugins' `api` calls, the loader and priming make these."""
+    """What `Engine.submit` runs. The embedder, plugins' `api` calls, the loader and priming make these."""
 
     event: str
     #: Plain data, which is checked against the event's shape; or a `Value`, which has been.
@@ -67,7 +70,7 @@ class Request(msgspec.Struct, frozen=True):
     audience: Audience | None = None
     #: The plugin whose `api` call or timer this is, and whose budget it draws on.
     charged_plugin: LoadedPlugin | None = None
-    #: For a provider or a timer: the one link to run, with nothing beneath it.
+    #: For a function that provides an `api` call, or for a timer: the one link to run, with nothing beneath it.
     plan: SegmentPlan | None = None
     #: For a `session.start`: where to note which plugins received it.
     receipts: Receipts | None = None

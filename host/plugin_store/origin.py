@@ -27,10 +27,11 @@ class PluginOrigin(msgspec.Struct, frozen=True):
         return " ".join([git.without_credentials(self.location), *options])
 
     def for_table(self) -> dict[str, str | bool]:
-        """Return it as the `source` of a plugin's table. People share that file, so credentials are left out."""
+        """Return it as `[plugin.NAME] source`. People share their hookfold.toml, so credentials are left out."""
         if os.path.isabs(self.location):
             location = from_home(Path(self.location))
         else:
+            # For messages, credentials become `***`. Here even that must go, since the location will be fetched.
             location = git.without_credentials(self.location).replace("***@", "").removesuffix("?***")
         keys: dict[str, str | bool | None] = {"location": location}
         keys |= {"git": self.is_git, "ref": self.ref, "subdir": self.subdir}

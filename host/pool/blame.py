@@ -82,7 +82,8 @@ def _record_loss(worker: Worker, process: Process, why: str, **fields: object) -
 def _is_to_blame(process: Process, evidence: Evidence, link: JobLink, page: Page) -> bool:
     """Return whether the hook whose step was running is the culprit, and remember the crash in case it recurs.
 
-    One wedge is enough. A crash has to come twice at the same site, or three times in the same link.
+    One wedge is enough. A crash has to come twice at the same site, or three times in the same link. Where
+    there can be no replay, any two crashes of the same hook count.
     """
     if process.ending == "wedge":
         return True

@@ -1,7 +1,8 @@
 """Runs a worker's processes, one after another, and decides what follows each loss.
 
-A lost process is normally just replaced. If it ran short of memory, the next is given fewer jobs at once. If it was
-shared, and ran short of memory or is the second to be lost, the worker is split. `blame.py` says whose fault it was.
+A lost process is normally just replaced. If it ran short of memory, the next is given fewer jobs at once. Under
+`isolation="auto"`, a shared worker is split if it ran short of memory, or at the second loss in its life. `blame.py`
+says whose fault it was.
 """
 
 import contextlib

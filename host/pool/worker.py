@@ -121,7 +121,7 @@ class Worker:
 
     def _end(self, state: WorkerState) -> None:
         self._move_to(state)
-        self._why = "the host has closed"
+        self._why = "its worker was lost" if state is WorkerState.SPLIT else "the host has closed"
         self.jobs.is_open = False
         self.lifetime.cancel()
 

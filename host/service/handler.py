@@ -125,7 +125,7 @@ def _refuse_while_faulty(incoming: Incoming, cause: str) -> Json:
     """Refuse what can be refused, because something that is listed is not in force."""
     kind = incoming.message.kind
     what = "the result is withheld" if kind == "after" else "tool calls and prompts are refused"
-    reason = printable(f"hookfold: {what}, since {cause}. `hookfold doctor`, in a terminal, checks the mend.")
+    reason = printable(f"hookfold: {what}, since {cause}. To check the fix, run `hookfold doctor`.")
     if kind in _GATED:
         return incoming.refusal(reason)
     return incoming.dialect.notify({}, [reason]) if kind == "start" else {}

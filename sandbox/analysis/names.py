@@ -6,7 +6,7 @@ import re
 PLUGIN_MODULE = "hookfold_plugin"
 #: How the file name of every plugin code object begins.
 PLUGIN_FILE = "plugin:"
-#: How the file name of a sub-folder's module ends. One that has no such file counts as having an empty one.
+#: How the file name of a sub-folder's module ends. A folder with no such file counts as having an empty one.
 PACKAGE_FILE = "/__init__.py"
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
@@ -23,7 +23,7 @@ _SPECIAL_READS = frozenset({"__name__", "__qualname__", "__doc__", "__class__", 
 
 #: The form of the names that the policy itself inserts, such as `_getattr_` and `_stop_`.
 _GUARD = re.compile(r"_[a-z]+(_[a-z]+)*_")
-#: All that RestrictedPython refuses, as a test checks. Importing its list would slow every worker's start.
+#: The attributes of frames and code that RestrictedPython refuses, as a test checks. Importing its list is slow.
 INSPECT_ATTRIBUTES = (
     "ag_await ag_code ag_frame co_code cr_await cr_code cr_frame cr_origin f_back f_builtins f_code f_generator "
     "f_globals f_locals f_trace gi_code gi_frame gi_yieldfrom tb_frame tb_next"

@@ -150,7 +150,7 @@ class Policy(RestrictingNodeTransformer):
             if name and (why := name_refusal(name)):
                 self.error(node, why)
 
-    def _visit_except(self, node: N, field: str) -> N:
+    def _visit_all_but(self, node: N, field: str) -> N:
         """Visit the children, but not the annotation in `field`."""
         annotation = getattr(node, field)
         setattr(node, field, None)
@@ -179,7 +179,7 @@ class Policy(RestrictingNodeTransformer):
         return ast.copy_location(_call(guard, node.value, ast.Constant(name)), node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        return self._visit_except(node, "annotation")
+        return self._visit_all_but(node, "annotation")
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         self._check_bound(node, node.arg)
@@ -192,7 +192,7 @@ class Policy(RestrictingNodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
         self._check_bound(node, node.name)
         type_variables = self._erase_type_parameters(node)
-        self._visit_except(node, "returns")
+        self._visit_all_but(node, "returns")
         _insert_stop_test(node.body)
         if isinstance(node, ast.AsyncFunctionDef):
             node.decorator_list.append(ast.copy_location(ast.Name("_async_", ast.Load()), node))

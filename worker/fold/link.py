@@ -7,7 +7,7 @@
 5. Otherwise `protocol/verdict.py` decides. Either the link refuses, or what is beneath stands: the result of the hook's
    last `next`, or of a new one with the unchanged event if it made none.
 
-A link that is re-entered, or whose plugin is down in a replay, fails at step 2 without running its hook.
+A link that is re-entered, or that the host has said is `down`, fails at step 2 without running its hook.
 
 The functions here are generators, which yield whenever the run must wait. `Segment.work` resumes them.
 """

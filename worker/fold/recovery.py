@@ -5,7 +5,7 @@ that were already made, so that no tool runs twice. The hooks run again from the
 again, and the `Start` message lists them:
 
 - `faults` are steps that killed the worker or timed out. The run fails there without taking the step.
-- `down` are links whose plugin is no longer loaded. They fail without being run.
+- `down` are links whose plugin is quarantined or not yet primed. They fail without being run, in a first run too.
 
 From there the usual link rule applies. The host's part is in `host/dispatch/replay/`.
 """
@@ -34,7 +34,7 @@ def remember_timeout(run: Run, message: str) -> Failure:
 
 
 def stand_in(run: Run) -> Failure:
-    """Return the failure of a link whose plugin is no longer loaded.
+    """Return the failure of a link that is `down`.
 
     If its `next` had reached the host before, that call is made again first, so that the link fails after `next` and
     its logged result can stand.

@@ -1,6 +1,8 @@
 """Rewrites a regex so that it also matches a text that ends too soon to tell.
 
-A stream needs this to know what to hold back, and Python's `re` has no partial matching.
+A stream needs this to know what to hold back, and Python's `re` has no partial matching. For example, `ab{2}`
+becomes `(?:a|END)(?:b{2}|b{0,2}+END)`, where END is the text's end. Only the syntax that the built-in rules use is
+handled: no named groups, back-references, positive lookaheads or inline flags.
 """
 
 import re
