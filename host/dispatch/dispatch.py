@@ -50,7 +50,9 @@ class Dispatch(DispatchState):
     #: It is there only during the run, so that no cycle keeps a large event until it is collected.
     _recorder: DispatchRecorder | None = None
 
-    def __init__(self, services: Services, api: ApiServer, lease: Lease, request: Request) -> None:
+    def __init__(
+        self, services: Services, api: ApiServer, lease: Lease, request: Request, route: Route | None = None
+    ) -> None:
         """Raises InvalidEvent if the input is malformed."""
         self.services = services
         self.api = api
@@ -58,7 +60,9 @@ class Dispatch(DispatchState):
         self.chain = lease.chain
         self.request = request
         self.progress = Progress()
-        if request.plan is None:
+        if route is not None:
+            self.route = route
+        elif request.plan is None:
             self.route = lease.route(request.event)
         else:
             self.route = Route(request.plan.spec, [request.plan], [])
@@ -66,15 +70,18 @@ class Dispatch(DispatchState):
         self.spec = self.route.spec
         given = request.input
         self.e = given if type(given) is Value else checked_input(self.spec, given, self.chain.value_bytes)
-        if self.chain.tool_aliases and (field := tool_field(self.spec)) is not None:
+        if route is None and self.chain.tool_aliases and (field := tool_field(self.spec)) is not None:
             self.route = lease.route(request.event, self.e.data.get(field))
         self.host_core = request.core if isinstance(request.core, HostCore) else _NO_HOOKS_WITHIN
         self.id = request.id or services.new_dispatch_id()
 
     def replaced(self, **changes: object) -> "Dispatch":
-        """Return this dispatch, which has not run, with those changes to its request. It keeps its id."""
+        """Return this dispatch, which has not run, with those changes to its request.
+
+        It keeps its id and its route. So a managed step can still do this after its caller has released the lease.
+        """
         request = msgspec.structs.replace(self.request, **{"input": self.e, "id": self.id, **changes})
-        return Dispatch(self.services, self.api, self.lease, request)
+        return Dispatch(self.services, self.api, self.lease, request, self.route)
 
     def step(self, event: str, e: object, core: Core | None = None, audience: Audience | None = None) -> "Dispatch":
         """Return a dispatch of another event that is part of the same action. The census names this as its parent."""

@@ -230,7 +230,9 @@ class ToolCall(HostCore):
     async def _run_tool(self, e: ToolEvent, before: Decision) -> object:
         call = self._call
         if self._tool is None:
-            raise NoCore("the tool path reached the tool, and none was given; pass run= here or to open_host")
+            raise NoCore(
+                "the tool path reached the tool, and none was given; pass run= to call_tool or open_host, or core= to dispatch"
+            )
         call.services.require_open()
         self._chain.note_core_begun()
         if late := late_notes(call):

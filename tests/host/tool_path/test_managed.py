@@ -3,6 +3,7 @@
 import json
 from typing import Literal
 
+import anyio
 import msgspec
 import pytest
 from support import LS, PASS, outcomes, until
@@ -399,3 +400,18 @@ async def test_sec_default_asks_the_check_again_only_if_the_same_event_did_not_r
     async with lab.open(prepend=["sec-default@builtin"], user=[approver], check=check) as host:
         assert "deny" in (await host.call_tool({"tool": "Bash", "command": "ls"}, run=lab.core)).result
     assert lab.ran == [] and len(asked) == checks
+
+
+async def test_a_cancelled_call_still_reaches_an_append_hook_that_follows_the_tool(lab):
+    began, go = lab.folder / "began", lab.folder / "go"
+    command = {"type": "command", "command": f"touch {began}; until [ -e {go} ]; do sleep 0.02; done"}
+    lab.write("slow.json", json.dumps({"hooks": {"PostToolUse": [{"hooks": [command]}]}}))
+    managed = lab.write("slow.toml", "[plugins]\nprepend = []\n[classic]\nsettings = ['slow.json']")
+    auditor = lab.hook("auditor", "print('audited')\nreturn await next(e)", on='"classic.PostToolUse"')
+    async with lab.open(managed=managed, append=[auditor]) as host:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: host.call_tool({"tool": "Bash", "command": "ls"}, run=lab.core))
+            await until(began.exists)
+            tasks.cancel_scope.cancel()
+        go.touch()
+        await until(lambda: lab.logs() == ["auditor: audited"])
