@@ -41,6 +41,9 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
         say(f"{file} ({before.state}) adds {common.counted(len(plugins), 'plugin')}")
         for plugin in plugins:
             consent.show(plugin.source, setup.notes_on(plugin), path=str(plugin.source.path))
+        for alias in (alias for aliases in setup.config.tool_aliases.values() for alias in aliases):
+            if alias.author == "project":
+                say(f"the tool {alias}")
         if (above := git_root(root)) != file.parents[1]:
             only = "it counts only for sessions that begin in that very folder, and only while that root is not trusted"
             say(f"warning: this file is beneath the git root {above}, so {only}", err=True)

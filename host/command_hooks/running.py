@@ -111,7 +111,7 @@ def _spec(name: str) -> EventSpec:
 async def _matching_in_each_form(
     dispatch: Dispatch, listed: list[Command], e: Mapping[str, Any], view: View
 ) -> list[Match]:
-    """Match the commands against the event. A tool with aliases is matched in each form that a command must hear."""
+    """Match the commands against the event. A tool with aliases is matched in each form that a command must judge."""
     root = str(dispatch.services.cwd)
     cwd, tool = dispatch.request.cwd or root, e.get("tool_name")
     aliases = dispatch.chain.tool_aliases.get(tool) if isinstance(tool, str) else None
@@ -124,8 +124,10 @@ async def _matching_in_each_form(
         def takes(name: str, command: Command = command) -> bool:
             return any(map(command.matches, own_names)) if name == tool else command.matches(name)
 
-        is_named = any(name in f"{command.label} {command.condition}" for name in own_names)
-        for form in forms_to_hear(aliases, takes, _author(command), may_want_own=is_named):
+        has_matcher = not command.matches("\0")
+        names_own = has_matcher or any(name in f"{command.label} {command.condition}" for name in own_names)
+        _, forms = forms_to_hear(aliases, takes, _author(command), names_own=names_own)
+        for form in forms:
             by_form.setdefault(form, []).append(command)
     matches = await matching(by_form.pop(None, []), e, view.aliases, cwd, root)
     for alias, commands in by_form.items():

@@ -7,6 +7,8 @@
 This module reads such tables. `dispatch/aliases.py` shows each hook the form that it must hear.
 """
 
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -30,6 +32,9 @@ class ToolTable(Table):
     def __post_init__(self) -> None:
         if len(set(self.fields.values())) < len(self.fields):
             raise ValueError("two of its `fields` are given the same name")
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", self.name))).capitalize()
+        if letters in _USUAL_TOOLS and letters != self.name:
+            raise ValueError(f'no guard knows the tool {self.name!r}; write `as = "{letters}"`')
 
 
 class ToolAlias(NamedTuple):
@@ -49,22 +54,35 @@ class ToolAlias(NamedTuple):
         renames = {shown: own for own, shown in self.renames}
         return {renames.get(name, name): value for name, value in arguments.items()}
 
+    def __str__(self) -> str:
+        renames = "".join(f", {own} as {shown}" for own, shown in self.renames)
+        return f"{self.tool} is judged as {self.name}{renames}"
+
+    @property
+    def is_authoritative(self) -> bool:
+        """Whether it says what the tool is. A table of the user's or a project's only adds a name."""
+        return self.author in ("managed", "embedder")
+
     def speaks_for(self, hooks_author: Author) -> bool:
-        """Return whether hooks of that author may be shown the alias in place of the tool's own form.
+        """Return whether hooks of that author treat the call as the alias, and may approve it as such.
 
-        Otherwise they hear both, or a user could call any tool `Read` and so take it past an organisation's guard.
+        Otherwise a user could call any tool `Read`, and so have an organisation's hook approve it or not redact it.
         """
-        if self.author in ("managed", "embedder"):
-            return True
-        return self.author == hooks_author and self.tool not in _USUAL_TOOLS
+        return self.is_authoritative or (self.author == hooks_author and self.tool not in _USUAL_TOOLS)
 
 
-def read_aliases(sources: Iterable[tuple[str, Author, Mapping[str, Any]]]) -> dict[str, list[ToolAlias]]:
-    """Join the tables of several files, by tool. No table replaces another, and of equal ones the first counts."""
+def read_aliases(
+    sources: Iterable[tuple[str, Author, Mapping[str, Any]]], prefix: str = ""
+) -> dict[str, list[ToolAlias]]:
+    """Join the tables of several files, by tool. No table replaces another, and of equal ones the first counts.
+
+    `prefix` is a regex for what tables have before the name by which this host knows a tool, if they may have anything.
+    """
     aliases: dict[str, list[ToolAlias]] = {}
     for where, author, tables in sources:
         for tool, given in tables.items():
             table = convert(given, ToolTable, f"{where}: [tools.{tool}]")
+            tool = re.sub(f"^{prefix}", "", tool)
             alias = ToolAlias(tool, table.name, _as_permutation(table.fields), author)
             is_known = any((one.name, one.renames) == (alias.name, alias.renames) for one in aliases.get(tool, ()))
             if not is_known and (alias.name != tool or alias.renames):

@@ -95,6 +95,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     lists: dict[Tier, list[Path]] = {}
     plugin_settings: Mapping[str, Mapping[str, Any]] = {}
     tools: Mapping[str, Mapping[str, Any]] = {}
+    tool_prefix: str = ""
     limits: Limits | None = None
     isolation: Isolation | None = None
     census: Path | None = None
@@ -221,7 +222,8 @@ class Config:
                 ("the argument tools", "embedder", arguments.tools),
                 *((str(path), "user", file.tools) for path, file in self._users.items()),
                 (str(self.project_path), "project", self._project.tools),
-            ]
+            ],
+            arguments.tool_prefix,
         )
         self._for_managed = self._confinement(())
         self._for_others = self._confinement(self._users.values())

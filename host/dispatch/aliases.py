@@ -1,22 +1,27 @@
 """A call of a tool that has other names (`config/aliases.py`), as each hook hears it.
 
 Within the host the call keeps its own form: the census, the embedder's check and the tool never see an alias. Such a
-tool has routes of its own, in which each hook is linked once for every form that it must hear. On the way into a
-segment the event is turned into that segment's form, and whatever comes out is turned back. So the order of the tiers,
-and every managed rule, holds as it does for any other call.
+tool has routes of its own. On the way into a segment the event is turned into that segment's form, and whatever comes
+out is turned back. So the order of the tiers, and every managed rule, holds as it does for any other call.
+
+A hook whose matcher takes several forms must wrap the call only once, and yet lose no chance to refuse it. So it is
+linked in two ways. It *wraps* the first form, in order of preference, that it matches. Before that it *screens* the
+others: its `next` gives a stand-in and runs nothing, and only a refusal or a question counts.
 """
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from hookfold.host.base.tool_event import tool_arguments, tool_event
-from hookfold.host.base.values import Answer, Refusal, Sink, TraceEntry, Value
+from hookfold.host.base.values import Answer, Refusal, Sink, TraceEntry, Value, failure_cause_of
 from hookfold.host.config.aliases import Author, ToolAlias
 from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.protocol.decisions import with_reason_of
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.matchers import Equal, matches, parts
 from hookfold.protocol.messages import Registration
+from hookfold.protocol.verdict import FailureCause
 
 #: An alias, or None for the tool's own form.
 Form = ToolAlias | None
@@ -31,18 +36,31 @@ def tool_field(spec: EventSpec) -> str | None:
     return "tool" if spec.guards_tool else None
 
 
-def forms_to_hear(
-    aliases: Sequence[ToolAlias], takes: Callable[[str], bool], hooks_author: Author, *, may_want_own: bool
-) -> list[Form]:
-    """Return the forms in which one hook hears a call. `takes` is its matcher, on a tool's name.
+class Hearing(NamedTuple):
+    """One of the links that a hook has in a route."""
 
-    It hears every alias that it takes. It hears the tool's own form as well, unless one of those can stand in for it.
+    alias: Form = None
+    is_screening: bool = False
+    #: How many of the links that follow are this hook's, in forms that it does not wrap once it has wrapped this one.
+    fallbacks: int = 0
+    #: Whether the hook has other links here. If so, each is a segment by itself.
+    is_one_of_several: bool = False
+
+
+def forms_to_hear(
+    aliases: Sequence[ToolAlias], takes: Callable[[str], bool], hooks_author: Author, *, names_own: bool
+) -> tuple[list[Form], list[Form]]:
+    """Return the forms that a hook's matcher takes, the preferred one first; and those of them that it must judge.
+
+    `takes` is its matcher, on a tool's name. `names_own` says that it seems to be written for the tool's own form.
     """
-    heard: list[Form] = [alias for alias in aliases if takes(alias.name)]
-    is_replaced = not may_want_own and any(alias and alias.speaks_for(hooks_author) for alias in heard)
-    if not heard or (takes(aliases[0].tool) and not is_replaced):
-        return [None, *heard]
-    return heard
+    taken = [alias for alias in aliases if takes(alias.name)]
+    if not taken or not takes(aliases[0].tool):
+        forms: list[Form] = [*taken] or [None]
+        return forms, forms
+    if names_own or not taken[0].speaks_for(hooks_author):
+        return [None, *taken], [None, *taken]
+    return [*taken, None], [*taken] if taken[0].is_authoritative else [*taken, None]
 
 
 def author_of(plugin: LoadedPlugin) -> Author:
@@ -50,19 +68,22 @@ def author_of(plugin: LoadedPlugin) -> Author:
     return "managed" if plugin.listed.is_sealed else plugin.listed.listing.author
 
 
-def forms_for_hook(
-    plugin: LoadedPlugin, hook: Registration, spec: EventSpec, aliases: Sequence[ToolAlias]
-) -> list[Form]:
+def hearings(plugin: LoadedPlugin, hook: Registration, spec: EventSpec, aliases: Sequence[ToolAlias]) -> list[Hearing]:
+    """Return a hook's links in the route of a tool with these aliases, outermost first."""
     if not aliases or (field := tool_field(spec)) is None:
-        return [None]
-    fields = hook.matcher.fields if hook.matcher else {}
-    wanted = fields.get(field)
-    if fields.keys() - {field} or (wanted and not all(isinstance(part, Equal) for part in parts(wanted))):
-        may_want_own = True  # it tests an argument or a regex, so only its worker can tell which form it takes
-    else:
-        may_want_own = wanted is None and _tests_for(plugin, field, aliases)
-    author = author_of(plugin)
-    return forms_to_hear(aliases, lambda name: not wanted or matches(wanted, name), author, may_want_own=may_want_own)
+        return [Hearing()]
+    wanted = hook.matcher.fields.get(field) if hook.matcher else None
+    forms, judged = forms_to_hear(
+        aliases,
+        lambda name: not wanted or matches(wanted, name),  # a regex takes any name here, and its worker decides
+        author_of(plugin),
+        names_own=_tests_for(plugin, field, aliases),
+    )
+    screened = judged[1:] if spec.refusal and not plugin.is_shadow else []
+    return [
+        *(Hearing(form, is_screening=True, is_one_of_several=True) for form in screened),
+        *(Hearing(form, False, len(forms) - 1 - at, len(forms) > 1) for at, form in enumerate(forms)),
+    ]
 
 
 def _tests_for(plugin: LoadedPlugin, field: str, aliases: Sequence[ToolAlias]) -> bool:
@@ -143,3 +164,35 @@ class Translation:
         if not isinstance(result.data, dict) or "updated_input" not in result.data:
             return result
         return Value.of(with_renamed(result.data, "updated_input", rename), self._max_bytes)
+
+
+class Screen:
+    """What lies beneath a link that only screens a form, and the reading of that link's answer."""
+
+    def __init__(self, spec: EventSpec, max_bytes: int) -> None:
+        self._spec = spec
+        self._max_bytes = max_bytes
+        no_objection = {} if spec.command_event else {"decision": "allow"}
+        self._stand_in = Value.of({"result": ""} if spec.runs_tool else no_objection, max_bytes)
+        self._has_passed = False
+
+    async def beneath(self, e: Value, bypass: Mapping[str, str], sink: Sink | None, path: str) -> Answer:
+        self._has_passed = True
+        return Answer(self._stand_in)
+
+    def objection(self, answer: Answer) -> Literal["refuses", "asks"] | None:
+        if answer.value is None:
+            return "refuses"
+        if self._has_passed and failure_cause_of(answer.value) is FailureCause.OWN_FAULT:
+            return None  # it passed the call on, and then failed on the stand-in
+        if self._spec.refusal_in(answer.value.data) is not None:
+            return "refuses"
+        return "asks" if self._spec.refusal == "decision" and answer.value.data.get("decision") == "ask" else None
+
+    def with_question(self, question: Answer, beneath: Answer) -> Answer:
+        """Add the screening link's question to what the rest of the chain answered, unless that is stricter."""
+        assert question.value is not None
+        if beneath.value is None or self._spec.refusal_in(beneath.value.data) is not None:
+            return beneath
+        asked = with_reason_of({**beneath.value.data, "decision": "ask"}, question.value.data)
+        return Answer(Value.of(asked, self._max_bytes), None, question.trace + beneath.trace)

@@ -19,7 +19,7 @@ from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.aliases import ToolAlias
 from hookfold.host.config.commands import Commands
 from hookfold.host.config.config import Config
-from hookfold.host.dispatch.aliases import Form, author_of, forms_for_hook
+from hookfold.host.dispatch.aliases import Hearing, author_of, hearings
 from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.order import chain_order
 from hookfold.host.plugins.plugin import Plugin
@@ -36,6 +36,7 @@ from hookfold.protocol.text import suggest
 
 TIMER = call_spec("clock.timer")
 
+_PLAIN = Hearing()
 _plan_ids = itertools.count(1)
 
 
@@ -43,11 +44,11 @@ class Link:
     """One hook on one event."""
 
     __slots__ = (
-        "plugin", "index", "key", "name", "catches", "matcher", "alias", "fail", "tightens_only", "settled_text",
+        "plugin", "index", "key", "name", "catches", "matcher", "hearing", "fail", "tightens_only", "settled_text",
     )  # fmt: skip
 
     def __init__(
-        self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec, alias: Form = None
+        self, plugin: LoadedPlugin, index: int, hook: Registration, spec: EventSpec, hearing: Hearing = _PLAIN
     ) -> None:
         self.plugin = plugin
         #: The hook's position among its plugin's, or -1 for a timer.
@@ -57,8 +58,9 @@ class Link:
         self.name = hook.name
         self.catches = hook.catches
         self.matcher = hook.matcher
-        #: The name under which it hears a tool's call, if not the tool's own.
-        self.alias = alias
+        #: For a tool that has aliases: the form in which it hears the call, and whether it only screens that.
+        self.hearing = hearing
+        alias = hearing.alias
         takes_default = spec.refusal is not None and not hook.provides and index >= 0
         self.fail = hook.fail or (plugin.listed.fail if takes_default else None)
         # Or a user could call any tool `Read`, and have it approved by a managed hook that approves reading.
@@ -76,7 +78,7 @@ class Link:
     def may_hear_tool(self, tool: str) -> bool:
         """Return whether it could match some call of that tool, whatever the arguments."""
         wanted = self.matcher.fields.get("tool") if isinstance(self.matcher, Fields) else None
-        return wanted is None or matches(wanted, self.alias.name if self.alias else tool)
+        return wanted is None or matches(wanted, self.hearing.alias.name if self.hearing.alias else tool)
 
     def not_run(self, reason: str) -> NotRun:
         return NotRun(self.plugin.name, self.name, self.plugin.tier, reason)
@@ -101,7 +103,8 @@ class SegmentPlan:
         # All its links share these.
         self.tier = first.tier
         self.limits = first.limits
-        self.alias = links[0].alias
+        self.hearing = links[0].hearing
+        self.alias = self.hearing.alias
         self.is_shadow = first.is_shadow and role == "hooks"
         self.reads_trace = any(link.plugin.inventory.reads_trace for link in links)
         self._always_matches = any(link.matcher is None for link in links)
@@ -268,12 +271,12 @@ class Chain:
 
     def _route(self, spec: EventSpec, aliases: Sequence[ToolAlias] = ()) -> Route:
         links = [
-            Link(plugin, index, hook, spec, alias)
+            Link(plugin, index, hook, spec, hearing)
             for plugin in self.plugins
             if plugin.listed.events_among(self.events)[spec.name] is spec
             for index, hook in enumerate(plugin.hooks)
             if not hook.provides and spec.name in self._selected(hook.pattern, hook.generator)
-            for alias in forms_for_hook(plugin, hook, spec, aliases)
+            for hearing in hearings(plugin, hook, spec, aliases)
         ]
         absent = [
             NotRun(plugin.name, str(use), plugin.tier, "its plugin did not load")
@@ -288,11 +291,16 @@ class Chain:
                 for plugin in self.refused
                 if plugin.left_out != "disabled" and plugin.source.refusals and not plugin.source.inventory.hooks
             ]
-        # Each hook of a shadow is a segment by itself, since what it passes on must reach no other.
-        groups = itertools.groupby(
-            links, lambda link: (self.pool.worker_of(link.plugin), link.alias, link.plugin.is_shadow and link)
-        )
+        groups = itertools.groupby(links, self._segment_key)
         return Route(spec, [SegmentPlan(worker, spec, list(group)) for (worker, *_), group in groups], absent)
+
+    def _segment_key(self, link: Link) -> tuple[Worker, Hearing, Link | None]:
+        """Return what neighbouring links must share to be one segment.
+
+        Each hook of a shadow is a segment by itself, since what it passes on must reach no other.
+        """
+        is_alone = link.plugin.is_shadow or link.hearing.is_one_of_several
+        return self.pool.worker_of(link.plugin), link.hearing, link if is_alone else None
 
     def _selected(self, pattern: str, generator: bool | None) -> frozenset[str]:
         if (pattern, generator) not in self._selections:

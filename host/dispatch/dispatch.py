@@ -18,7 +18,7 @@ import msgspec
 
 from hookfold.host.base.errors import HookFailed, HostClosed, NoCore
 from hookfold.host.base.values import Answer, Sink, TraceEntry, Value
-from hookfold.host.dispatch.aliases import Translation, tool_field
+from hookfold.host.dispatch.aliases import Screen, Translation, tool_field
 from hookfold.host.dispatch.api_server import ApiServer
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.cause import reentry, why_hidden
@@ -203,17 +203,44 @@ class Dispatch(DispatchState):
             elif marks and not _has_hearer(plan, heard, marks):
                 recorder.missed_whole(plan)
             else:
-                beneath: Descend = partial(self._descend, plans, bottom, index + 1)
-                if translation:
-                    beneath = translation.beneath(beneath)
-                answer = await Segment(self, recorder, self.api, plan, beneath, heard, marks, bypass, sink).run()
+                beneath = partial(self._descend, plans, bottom, index + 1 + plan.hearing.fallbacks)
+                if translation or plan.hearing.is_screening:
+                    answer = await self._run_in_form(recorder, plan, translation, beneath, e, marks, bypass, path)
+                else:
+                    answer = await Segment(self, recorder, self.api, plan, beneath, e, marks, bypass, sink).run()
                 if answer is not None:
-                    answer = translation.answer_taken_back(answer) if translation else answer
                     break
         else:
             answer = await bottom(e, bypass, sink)
         assert answer is not None
         return Answer(answer.value, answer.error, jumped + answer.trace) if jumped else answer
+
+    async def _run_in_form(
+        self,
+        recorder: DispatchRecorder,
+        plan: SegmentPlan,
+        translation: Translation | None,
+        beneath: Descend,
+        e: Value,
+        marks: dict[int, Mark],
+        bypass: Bypass,
+        path: str,
+    ) -> Answer | None:
+        """Run a segment that hears an alias, or only screens. Return None if the fold is to go on without it."""
+        screen = Screen(self.spec, self.chain.limits.frame_bytes) if plan.hearing.is_screening else None
+        descend = screen.beneath if screen else beneath
+        if translation:
+            descend = translation.beneath(descend)
+        heard = translation.e if translation else e
+        answer = await Segment(self, recorder, self.api, plan, descend, heard, marks, bypass, None).run()
+        if answer is not None and translation:
+            answer = translation.answer_taken_back(answer)
+        if answer is None or screen is None:
+            return answer
+        objection = screen.objection(answer)
+        if objection == "asks":
+            return screen.with_question(answer, await beneath(e, bypass, None, path))
+        return answer if objection else None
 
     def _shadow(self, plan: SegmentPlan, e: Value, bypass: Bypass) -> Shadow | None:
         """Return the run of a hook in shadow, unless it would not hear the event or is too far behind."""

@@ -39,6 +39,8 @@ class InternalOptions(NamedTuple):
     #: Whether `watch` in the configuration is heeded. The service looks for changes itself.
     may_watch: bool = True
     simulation: Simulation | None = None
+    #: A regex for what a `[tools.NAME]` table may have before the tool's name. The MCP proxy's tools have bare names.
+    tool_prefix: str = ""
 
 
 class Internals:

@@ -90,6 +90,7 @@ async def open_host(
             },
             plugin_settings=given.plugin_settings(plugin_settings),
             tools=given.tools(tools),
+            tool_prefix=internal.tool_prefix,
             limits=limits,
             isolation=isolation,
             census=given.path("census", census),

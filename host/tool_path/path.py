@@ -230,9 +230,7 @@ class ToolCall(HostCore):
     async def _run_tool(self, e: ToolEvent, before: Decision) -> object:
         call = self._call
         if self._tool is None:
-            raise NoCore(
-                "the tool path reached the tool, and none was given; pass run= to call_tool or open_host, or core= to dispatch"
-            )
+            raise NoCore("no tool was given; pass run= to call_tool or open_host, or core= to dispatch")
         call.services.require_open()
         self._chain.note_core_begun()
         if late := late_notes(call):

@@ -33,6 +33,7 @@ from hookfold.host.adapters.mcp.results import Reply
 from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
 from hookfold.host.adapters.mcp.tools import AskServer, ToolRequests
 from hookfold.host.base.startup import working_folder
+from hookfold.host.runtime.internals import InternalOptions
 
 logger = logging.getLogger("hookfold")
 
@@ -66,13 +67,18 @@ async def _serve(
     async with open_client() as client:
         # Held until the server has gone: it is in a session of its own, and would outlive a proxy that a signal ended.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-            async with open_host(**host_options) as host:
+            async with open_host(**host_options, _internal=_knowing_long_names(name)) as host:
                 await host.dispatch("session.start", {"cwd": str(working_folder())}, _nothing, session=session)
                 async with open_server(argv) as server:
                     server_left = await _Relay(client, server, host, session, name, passed).run(signals)
                 with anyio.move_on_after(_WIND_DOWN_SECONDS), suppress(HookfoldError):
                     await host.dispatch("session.end", {}, _nothing, session=session)
     return server_left
+
+
+def _knowing_long_names(server: str | None) -> InternalOptions:
+    """Let `[tools.mcp__SERVER__TOOL]` apply to TOOL. Without `--name`, the server's is not known yet."""
+    return InternalOptions(tool_prefix=f"mcp__{re.escape(server) if server else '.+?'}__")
 
 
 async def _nothing(e: PlainMap) -> PlainMap:

@@ -144,3 +144,8 @@ def test_a_copy_is_on_the_disk_before_any_file_names_it(user, monkeypatch, comma
     else:
         user.add(user.plugin("mine"))
     assert unsynced_when_named == [[]]
+
+
+def test_trust_shows_a_projects_names_for_tools(user):
+    user.lab.write("project/.hookfold/hookfold.toml", '[tools.sh]\nas = "Bash"\nfields = { cmd = "command" }')
+    assert "sh is judged as Bash, cmd as command" in user.run("trust", "--yes")

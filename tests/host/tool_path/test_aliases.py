@@ -137,6 +137,7 @@ async def test_a_reload_takes_a_new_table(lab):
     [
         ({"fields": {}}, "`as`"),
         ({"as": ""}, "length"),
+        ({"as": "bash"}, 'write `as = "Bash"`'),
         ({"as": "Bash", "field": {}}, "field"),
         ({"as": "Bash", "fields": {"a": "command", "b": "command"}}, "the same name"),
     ],
@@ -157,3 +158,56 @@ def test_every_renaming_can_be_taken_back():
         shown = alias.shown(arguments)
         assert alias.taken_back(shown) == arguments
         assert all(shown.get(new) == arguments.get(old) for old, new in fields.items())
+
+
+@pytest.mark.parametrize(
+    ("on", "condition"),
+    [
+        ('"tool.call", {"tool": ["Bash", "run_command"]}', "e.tool == 'run_command'"),
+        ('"tool.call"', "e.tool.startswith('run_')"),
+        ('"tool.call"', "'ls' in e.get('cmd', '')"),
+        ('"tool.call", {"tool": re.compile(".")}', "e.tool[0] == 'r'"),
+    ],
+)
+async def test_a_users_table_takes_no_call_from_the_users_own_guard(lab, on, condition):
+    guard = lab.hook("guard", f"return {{'deny': 'no'}} if {condition} else await next(e)", on=on, top="import re")
+    async with lab.open(lab.write("hookfold.toml", TABLE), user=[guard]) as host:
+        assert await call(lab, host) == {"deny": "no"}
+    assert ran(lab) == [] and lab.records("dispatch", event="tool.call")[0]["refused_by"] == "guard"
+
+
+async def test_a_command_hooks_script_still_hears_the_own_name(lab):
+    script = lab.write("guard.sh", """grep -q '"tool_name":"run_command"' && exit 2; true""")
+    hooks = {"PreToolUse": [{"matcher": "*", "hooks": [{"type": "command", "command": f"sh {script}"}]}]}
+    settings = lab.write("settings.json", json.dumps({"hooks": hooks}))
+    async with lab.open(lab.write("hookfold.toml", TABLE), settings=[settings]) as host:
+        assert "deny" in await call(lab, host)
+    assert ran(lab) == []
+
+
+@pytest.mark.parametrize(("decision", "refusal"), [("deny", "risky"), ("ask", "nobody can be asked: risky")])
+async def test_a_managed_hook_that_answers_without_next_judges_the_alias_too(lab, decision, refusal):
+    is_risky = "e.tool == 'Bash' and 'rm' in e.input.command"
+    body = f"return {{'decision': {decision!r}, 'reason': 'risky'}} if {is_risky} else {{'decision': 'allow'}}"
+    approver = lab.hook(
+        "approver", "return {'decision': 'allow'}", on='"tool.check"', manifest="[permissions]\napprove = true"
+    )
+    guard = lab.hook("guard", body, on='"tool.check"')
+    async with lab.open(lab.write("hookfold.toml", TABLE), user=[approver], append=[guard]) as host:
+        assert (await call(lab, host, "rm x"))["deny"].endswith(refusal)
+        await call(lab, host)
+    assert ran(lab) == [{"tool": "run_command", "cmd": "ls"}]
+
+
+@pytest.mark.parametrize("tier", ["user", "append"])
+async def test_a_hook_that_takes_both_forms_wraps_the_call_once(lab, tier):
+    body = "await next(e)\nreturn {'result': '[' + (await next(e)).result[0] + ']'}"
+    wrapper = lab.hook("wrapper", body, on='"tool.call", fail="closed"')
+    async with lab.open(lab.write("hookfold.toml", TABLE), **{tier: [wrapper]}) as host:
+        assert await call(lab, host) == {"result": "[r]"}
+    assert len(ran(lab)) == 2
+
+
+def test_a_table_with_an_mcp_tools_long_name_applies_to_its_bare_one():
+    tables = {"mcp__srv__run": {"as": "Bash"}, "mcp__other__go": {"as": "Bash"}}
+    assert [*read_aliases([("", "user", tables)], "mcp__srv__")] == ["run", "mcp__other__go"]
