@@ -1,12 +1,19 @@
 """The `Connection` that puts hookfold into one CLI's settings, takes it out again, and checks it.
 
 A subclass only works out new contents for files. This module writes them, and keeps a record of what was there before,
-so that every CLI gets `--dry-run` and an `uninstall` that restores its files.
+so that every CLI gets `--dry-run` and an `uninstall` that restores its files. A `SystemConnection` does the same in
+the CLI's managed settings, for every user.
+
+What hookfold 0.2.0 put into a CLI's files is *format 1*, and what `install` writes now is *format 2*. Format 1 still
+guards, so it is no problem: `doctor` only warns of it, `install` replaces it, and `uninstall` removes it.
 """
 
 import contextlib
 import hashlib
 import os
+import re
+import shutil
+import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -23,7 +30,10 @@ from hookfold.host.plugin_store.storage import connections_folder, data_folder, 
 Changes = dict[Path, str | None]
 #: Users' settings hold this path, so it never moves.
 CLIENT = Path(__file__).parents[1] / "service/client.py"
+#: In place of the service's folder, this makes the client find the folder of whichever user runs it.
+EACH_USER = "each-user"
 _MAX_BYTES = 8 << 20
+_VERSION_SECONDS = 30
 
 
 class InstallRecord(msgspec.Struct):
@@ -35,6 +45,10 @@ class InstallRecord(msgspec.Struct):
     present: list[str] = []
     #: The white space that a file ended in, or consisted of.
     endings: dict[str, str] = {}
+    #: The text of each setting that `install` overwrote, or None for one that it added.
+    replaced: dict[str, str | None] = {}
+    #: Whether `--no-background-commands` was given. It holds for later installs too, until it is taken back.
+    no_background_commands: bool = False
 
 
 def service_folder() -> Path:
@@ -42,8 +56,8 @@ def service_folder() -> Path:
     return data_folder() / "service"
 
 
-def client_argv(*arguments: str) -> list[str]:
-    """Return the command that runs the thin client, `service/client.py`, with these arguments."""
+def client_argv(*arguments: str, folder: str | None = None) -> list[str]:
+    """Return the command that runs the thin client, `service/client.py`, by default for this user's service."""
     python = Path(sys.prefix, "bin/python")  # one name for a virtual environment, however it was entered
     is_virtual = sys.prefix != sys.base_prefix and python.exists()
     return [
@@ -51,7 +65,7 @@ def client_argv(*arguments: str) -> list[str]:
         "-I",
         "-S",
         str(CLIENT),
-        str(service_folder()),
+        folder or str(service_folder()),
         *arguments,
     ]
 
@@ -78,7 +92,7 @@ def unusable(path: Path, why: object) -> Rejected:
 class Connection(ABC):
     """One CLI's settings for this user. A command makes one, uses it for a moment, and drops it.
 
-    A subclass sets `name` and `title`, and writes the five abstract methods, none of which changes the CLI's files. Its
+    A subclass sets the attributes below, and writes the abstract methods, none of which changes the CLI's files. Its
     own `__init__` takes no argument: it finds the CLI's folder as the CLI would, environment variables included, and
     passes that on. For a file that it cannot safely edit, it raises `unusable(path, why)`.
     """
@@ -87,16 +101,25 @@ class Connection(ABC):
     name: str
     #: What messages call the CLI.
     title: str
+    #: The newest version of the CLI that hookfold has been tried with.
+    TRIED_VERSION: str
 
     def __init__(self, folder: Path) -> None:
-        #: Where the CLI keeps the user's settings.
+        #: Where the CLI keeps these settings.
         self.folder = Path(os.path.abspath(folder))
-        digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
-        self._record = connections_folder() / f"{self.name}-{digest}.json"
+        self._record = self._record_file()
         recorded = read_record(self._record, InstallRecord)
         #: Whether `install` has been run for this folder, whatever has become of its files since.
         self.is_recorded = recorded is not None
         self.before = recorded or InstallRecord()
+
+    def _record_file(self) -> Path:
+        digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
+        return connections_folder() / f"{self.name}-{digest}.json"
+
+    def client_argv(self, *arguments: str) -> list[str]:
+        """Return the command by which these settings run the thin client."""
+        return client_argv(*arguments)
 
     @abstractmethod
     def installing(self) -> Changes:
@@ -115,11 +138,38 @@ class Connection(ABC):
         """Return whether the CLI's files hold anything of hookfold's, even if edited or another installation's."""
 
     @abstractmethod
-    def problems(self) -> list[str]:
-        """Return every reason why the CLI would not call hookfold, each with its remedy.
+    def problems(self, cwd: Path) -> list[str]:
+        """Return every reason why the CLI, started in `cwd`, would not call hookfold. `doctor` then exits 1.
 
-        Look for whatever fails in silence: entries that are missing or edited, and the CLI's switches for hooks.
+        Look for whatever fails in silence: entries that are missing or edited, and the CLI's switches for hooks, also
+        a project's or an untrusted folder's. Name the file, the key and the remedy. Sound files of format 1 are no
+        problem.
         """
+
+    def warnings(self, cwd: Path) -> list[str]:
+        """Return the channels that stay open behind this CLI, and anything that it has yet to ask about `cwd`.
+
+        A healthy setup shows these at every `doctor`, after the CLI's name, so keep each to one short sentence.
+        `doctor` itself warns of `is_outdated` and of the CLI's version.
+        """
+        return []
+
+    def is_outdated(self) -> bool:
+        """Return whether the files hold this installation's format 1, so that `install` would now do better."""
+        return False
+
+    def version(self) -> str | None:
+        """Return the version of the CLI that is on the path, such as "1.2.3", or None if that cannot be told."""
+        if not (program := shutil.which(self.name)):
+            return None
+        try:
+            done = subprocess.run(
+                [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        found = re.search(rb"\d+(?:\.\d+)+", done.stdout)
+        return found[0].decode() if found else None
 
     @abstractmethod
     def probe(self, message: bytes) -> bytes:
@@ -146,28 +196,74 @@ class Connection(ABC):
 
     def install(self, changes: Changes) -> None:
         """Write the changes. The record goes first, so that an install that is cut short can be undone."""
+        _require_writable(changes)
         made = {str(place) for path in changes for place in (path, *path.parents) if not os.path.lexists(place)}
         self.before.absent = sorted(made.union(self.before.absent))
-        service_folder().mkdir(0o700, parents=True, exist_ok=True)
-        write_record(self._record, self.before)
-        _apply(changes)
+        self._write_record()
+        self._apply(changes)
 
     def uninstall(self, changes: Changes) -> None:
         """Write the changes, and remove the record and those folders of `install`'s that are now empty."""
-        _apply(changes)
+        _require_writable(changes)
+        self._apply(changes)
+        self._record.unlink(missing_ok=True)
         for folder in sorted(self.before.absent, reverse=True):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
-        self._record.unlink(missing_ok=True)
+
+    def _write_record(self) -> None:
+        service_folder().mkdir(0o700, parents=True, exist_ok=True)
+        write_record(self._record, self.before)
+
+    def _apply(self, changes: Changes, *, is_public: bool = False) -> None:
+        for path, text in changes.items():
+            if text is None:
+                path.unlink()
+            else:
+                replace_file(path, text.encode(), is_public=is_public)
+
+
+class SystemConnection(Connection):
+    """One CLI's managed settings, which hold for every user. A command makes one, uses it for a moment, and drops it.
+
+    A subclass is written as a `Connection`'s is, and passes on the folder of the managed settings. To use
+    `CommandHookConnection` too, derive from both, with this class first. Only root installs, but any user's `doctor`
+    calls the other methods. So the record lies beside the settings, and all may read the files that are made.
+
+    If a user has connected the CLI too, it may send each event twice. The service judges once when the thin client
+    brings it the same bytes by both ways, and answers the later with `{}`. Code that runs inside a CLI must itself see
+    to it that only one copy speaks. Never let a copy stand down because of what is on disk: a session that was open
+    before `install --system` has only the user's.
+    """
+
+    #: Whether `installing` honours `self.before.no_background_commands`.
+    can_forbid_background_commands = False
+
+    def _record_file(self) -> Path:
+        return self.folder / ".hookfold-install.json"
+
+    def client_argv(self, *arguments: str) -> list[str]:
+        return client_argv(*arguments, folder=EACH_USER)
+
+    def reinstall(self) -> str:
+        return f"run `hookfold install --system {self.name}` again, as root"
+
+    def _write_record(self) -> None:
+        write_record(self._record, self.before, is_public=True)
+
+    def _apply(self, changes: Changes, *, is_public: bool = True) -> None:
+        super()._apply(changes, is_public=is_public)
 
 
 class Agent(NamedTuple):
-    """The two halves of a CLI's folder. Its `installer.py` gives this to the registry as `AGENT`."""
+    """The parts of a CLI's folder. Its `installer.py` gives this to the registry as `AGENT`."""
 
     #: Translates its messages, for the service.
     dialect: Dialect
     #: Reads its settings as they are now, for `install`, `uninstall` and `doctor`.
     connection: Callable[[], Connection]
+    #: The same for its managed settings, if it has any.
+    system: Callable[[], SystemConnection] | None = None
 
 
 def effective(changes: Changes) -> Changes:
@@ -175,13 +271,7 @@ def effective(changes: Changes) -> Changes:
     return {path: text for path, text in changes.items() if text != text_of(path)}
 
 
-def _apply(changes: Changes) -> None:
-    """Write each file, after checking that none of them is read-only."""
+def _require_writable(changes: Changes) -> None:
     for path in changes:
         if path.exists() and not os.access(path, os.W_OK):
             raise unusable(path, "it is read-only")
-    for path, text in changes.items():
-        if text is None:
-            path.unlink()
-        else:
-            replace_file(path, text.encode())

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hookfold.host.agents.connection import Changes, Connection, client_argv, text_of, unusable
+from hookfold.host.agents.connection import CLIENT, EACH_USER, Changes, Connection, client_argv, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
 from hookfold.host.agents.json_text import JsonPath, JsonText
 from hookfold.host.base.values import Json
@@ -21,10 +21,18 @@ from hookfold.host.base.values import Json
 TIMEOUT_SECONDS = 600
 #: The messages that are refused if hookfold cannot judge them.
 GATING_KINDS = ("prompt", "before", "after")
-_OUR_COMMAND = re.compile(r"service/client\.py.*hookfold/service", re.DOTALL)
-_MISSING_CLIENT = (
+_OUR_COMMAND = re.compile(rf"service/client\.py.*(hookfold/service|{EACH_USER})", re.DOTALL)
+_FORMAT_1_REFUSAL = (
     "hookfold is no longer where it was installed. Run hookfold install {} again, or take its hooks out of this CLI."
 )
+
+
+def format_1_command(cli: str, *, is_gating: bool) -> str:
+    """Return the command that hookfold 0.2.0 would have written for this installation."""
+    if not is_gating:
+        return f"{shlex.join(client_argv(cli, 'tell'))} || true"
+    refusal = shlex.join(["sh", "-c", f"echo {_FORMAT_1_REFUSAL.format(cli)} >&2; exit 2"])
+    return f"{shlex.join(client_argv(cli, 'gate'))} || {refusal}"
 
 
 class _MatcherGroup(msgspec.Struct):
@@ -51,7 +59,7 @@ class HookEntry(NamedTuple):
 class CommandHookConnection(Connection):
     """Gives each event one handler that runs the thin client. A command makes one, and uses it for a moment.
 
-    A subclass sets the three attributes below. It extends `handler` with the CLI's own fields, such as a timeout, and
+    A subclass sets the attributes below. It extends `handler` with the CLI's own fields, such as a timeout, and
     `problems` with the CLI's switches.
     """
 
@@ -62,16 +70,42 @@ class CommandHookConnection(Connection):
     #: The JSON file that holds the hooks. The subclass's `__init__` sets it.
     file: Path
 
+    def format_1(self) -> dict[str, Json]:
+        """Return the handler that hookfold 0.2.0 gave each event, if it knew this CLI. It must never change."""
+        return {}
+
     def handler(self, kind: MessageKind) -> Json:
         """Return hookfold's handler for one kind of message.
 
         If the client cannot even start, a gating hook exits 2, which refuses. Any other succeeds, since to refuse the
         end of a turn would tell the agent to go on.
         """
-        if kind not in GATING_KINDS:
-            return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'tell'))} || true"}
-        refusal = shlex.join(["sh", "-c", f"echo {_MISSING_CLIENT.format(self.name)} >&2; exit 2"])
-        return {"type": "command", "command": f"{shlex.join(client_argv(self.name, 'gate'))} || {refusal}"}
+        is_gating = kind in GATING_KINDS
+        argv = self.client_argv(self.name, "gate" if is_gating else "tell")
+        return {
+            "type": "command",
+            "command": self.refusing_command(argv) if is_gating else f"{shlex.join(argv)} || true",
+        }
+
+    def refusing_command(self, argv: list[str]) -> str:
+        """Return a command, for any shell, that runs the client and exits 2 unless that succeeds.
+
+        If hookfold is gone, it also says how to disconnect, since `hookfold uninstall` is then gone too.
+        """
+        gone = (
+            f"hookfold has been moved or removed, so this is refused. If you still have it, {self.reinstall()}. "
+            f"To disconnect it by hand, {self.by_hand()}."
+        )
+        script = 'test -x "$0" && test -f "$1" || printf "%s" "$2" >&2; exit 2'
+        return f"{shlex.join(argv)} || {shlex.join(['sh', '-c', script, argv[0], str(CLIENT), gone])}"
+
+    def by_hand(self) -> str:
+        """Return how to disconnect without hookfold, as the end of a sentence."""
+        return f"edit {self.file}: under `hooks`, delete each entry whose command names service/client.py"
+
+    def _known_events(self) -> list[str]:
+        """Return the events that hookfold hooks, and those that it once did."""
+        return list(dict.fromkeys([*self.events, *self.format_1()]))
 
     def read(self) -> JsonText:
         """Parse the file, and check the shape of the events that hookfold uses. An absent or blank file is `{}`."""
@@ -79,7 +113,7 @@ class CommandHookConnection(Connection):
         try:
             document = JsonText(text if text.strip() else "{}\n", allows_comments=self.allows_comments)
             hooks = msgspec.convert(document.value, dict[str, Any]).get("hooks", {})
-            for event in self.events.keys() & msgspec.convert(hooks, dict[str, Any]):
+            for event in msgspec.convert(hooks, dict[str, Any]).keys() & self._known_events():
                 msgspec.convert(hooks[event], list[_MatcherGroup])
         except (ValueError, RecursionError) as error:
             raise unusable(self.file, error) from None
@@ -87,7 +121,7 @@ class CommandHookConnection(Connection):
 
     def entries(self, document: JsonText) -> Iterator[HookEntry]:
         """Yield every handler on the events that hookfold uses, in the order of `events`."""
-        for event in self.events:
+        for event in self._known_events():
             for group, listed in enumerate(document.value.get("hooks", {}).get(event, ())):
                 yield from (HookEntry(event, group, *found) for found in enumerate(listed.get("hooks", ())))
 
@@ -101,6 +135,10 @@ class CommandHookConnection(Connection):
         if not self.is_present():
             self.before.present = ["hooks", *document.value["hooks"]] if "hooks" in document.value else []
             self.before.endings = {str(self.file): text} if text is not None and not text.strip() else {}
+        else:  # The user may have a list of their own for an event that is hooked only now.
+            hooked = {entry.event for entry in self.entries(document) if entry.is_ours}
+            added = [event for event in document.value["hooks"] if event not in hooked]
+            self.before.present = list(dict.fromkeys([*self.before.present, *added]))
         if "hooks" not in document.value:
             document.add((), "hooks", {})
         for event, kind in self.events.items():
@@ -111,6 +149,9 @@ class CommandHookConnection(Connection):
                 if event not in document.value["hooks"]:
                     document.add(["hooks"], event, [])
                 document.add(["hooks", event], None, {"hooks": [self.handler(kind)]})
+        for entry in reversed(list(self.entries(document))):
+            if entry.is_ours and entry.event not in self.events:
+                document.remove(self._path_to_remove(entry, document.value["hooks"]))
         return document
 
     def without_ours(self) -> JsonText:
@@ -142,11 +183,21 @@ class CommandHookConnection(Connection):
     def is_present(self) -> bool:
         return any(entry.is_ours for entry in self.entries(self.read()))
 
-    def problems(self) -> list[str]:
+    def _format_2(self) -> dict[str, Json]:
+        return {event: self.handler(kind) for event, kind in self.events.items()}
+
+    def _holds(self, handlers: dict[str, Json]) -> bool:
+        """Return whether hookfold's handlers in the file are exactly these, one for each event."""
+        ours = [entry for entry in self.entries(self.read()) if entry.is_ours]
+        return len(ours) == len(handlers) and {entry.event: entry.handler for entry in ours} == handlers
+
+    def is_outdated(self) -> bool:
+        return bool(self.format_1()) and self._holds(self.format_1())
+
+    def problems(self, cwd: Path) -> list[str]:
         document = self.read()
         ours = [entry for entry in self.entries(document) if entry.is_ours]
-        found = [(entry.event, entry.handler) for entry in ours]
-        if found != [(event, self.handler(kind)) for event, kind in self.events.items()]:
+        if not (self._holds(self._format_2()) or self.is_outdated()):
             return [
                 f"hookfold's hooks in {self.file} are missing, edited or another installation's; {self.reinstall()}"
             ]
@@ -158,7 +209,9 @@ class CommandHookConnection(Connection):
         return [f"a matcher in {self.file} keeps some {event} events from hookfold; remove it" for event in narrowed]
 
     def probe(self, message: bytes) -> bytes:
-        ours = [entry for entry in self.entries(self.read()) if entry.is_ours and self.events[entry.event] == "before"]
+        ours = [
+            entry for entry in self.entries(self.read()) if entry.is_ours and self.events.get(entry.event) == "before"
+        ]
         command = ours[0].handler["command"] if ours else self.handler("before")["command"]
         done = subprocess.run(["sh", "-c", command], input=message, capture_output=True, timeout=TIMEOUT_SECONDS)
         if done.returncode:

@@ -4,7 +4,9 @@ It is written by hand because `uninstall` must give the file back byte for byte,
 comments and layout. `json` still checks the text and reads its values; the tokens here only find positions.
 """
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -109,10 +111,44 @@ class JsonText:
         self._parse(self.text[:at] + before + margin + label + self._formatted(value, margin) + after + self.text[at:])
 
     def replace(self, path: JsonPath, value: object) -> None:
+        self._splice(path, self._formatted(value, self._margin(self._at(path).start)))
+
+    def _splice(self, path: JsonPath, text: str) -> None:
         node = self._at(path)
-        self._parse(
-            self.text[: node.opening] + self._formatted(value, self._margin(node.start)) + self.text[node.end :]
-        )
+        self._parse(self.text[: node.opening] + text + self.text[node.end :])
+
+    def _find(self, keys: Sequence[str]) -> _Node | None:
+        try:
+            return self._at(keys)
+        except KeyError:
+            return None
+
+    def put(self, keys: Sequence[str], value: object, replaced: dict[str, str | None]) -> None:
+        """Set a value within maps, and make those that are missing. Note in `replaced` what `take_back` will need.
+
+        Raises ValueError if something on the way is not a map.
+        """
+        for depth in range(1, len(keys) + 1):
+            path, is_last = keys[:depth], depth == len(keys)
+            if self.text[self._at(path[:-1]).opening] != "{":
+                raise ValueError(f"`{'.'.join(path[:-1])}` is not an object")
+            if (node := self._find(path)) is None:
+                replaced.setdefault(json.dumps(path), None)
+                self.add(path[:-1], path[-1], value if is_last else {})
+            elif is_last and functools.reduce(operator.getitem, path, self.value) != value:
+                replaced.setdefault(json.dumps(path), self.text[node.opening : node.end])
+                self.replace(path, value)
+
+    def take_back(self, keys: Sequence[str], replaced: dict[str, str | None]) -> None:
+        """Undo `put`: give the value its old text, or remove it and any map that was made for it and is now empty."""
+        for depth in range(len(keys), 0, -1):
+            path = keys[:depth]
+            if (node := self._find(path)) is None or json.dumps(path) not in replaced:
+                continue
+            if (old := replaced[json.dumps(path)]) is not None:
+                self._splice(path, old)
+            elif depth == len(keys) or not node.children:
+                self.remove(path)
 
     def remove(self, path: JsonPath) -> None:
         """Remove a value with its key and comma. After `add`, this gives back the text exactly."""

@@ -20,15 +20,18 @@ _cli_argument = click.argument("cli", type=click.Choice(list(AGENTS)))
 @click.command("install")
 @_cli_argument
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
-def install(cli: str, dry_run: bool) -> None:
+@click.option("--system", is_flag=True)
+@click.option("--force", is_flag=True)
+@click.option("--background-commands/--no-background-commands", default=None)
+def install(cli: str, dry_run: bool, system: bool, force: bool, background_commands: bool | None) -> None:
     """Put your plugins behind an agent CLI, for this user."""
     with consent.rejecting_clearly():
         if dry_run:
-            _show_diffs(connecting.preview(cli))
+            _show_diffs(connecting.preview(cli, system=system, background_commands=background_commands))
             return
-        connection, changes = connecting.connect(cli)
+        connection, changes = connecting.connect(cli, system=system, background_commands=background_commands)
         _list_changes(changes)
-        problems = connection.problems()
+        problems = connection.problems(working_folder())
     for problem in problems:
         say(f"problem: {problem}", err=True)
     if problems:
@@ -40,10 +43,11 @@ def install(cli: str, dry_run: bool) -> None:
 
 @click.command("uninstall")
 @_cli_argument
-def uninstall(cli: str) -> None:
+@click.option("--system", is_flag=True)
+def uninstall(cli: str, system: bool) -> None:
     """Take out of an agent CLI what `install` put in."""
     with consent.rejecting_clearly():
-        connection, changes = connecting.disconnect(cli)
+        connection, changes = connecting.disconnect(cli, system=system)
     _list_changes(changes)
     say(f"{connection.title} {'is no longer' if changes else 'was not'} connected.")
 

@@ -43,20 +43,29 @@ def locked() -> Iterator[None]:
         yield
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Replace a file whole or not at all. A link is followed and the mode is kept; a new file is private.
+def replace_file(path: Path, data: bytes, *, is_public: bool = False) -> None:
+    """Replace a file whole or not at all. A link is followed, and the mode and the owner are kept.
+
+    A new file is private. With `is_public`, all may read it and the folders that are made for it, whatever the umask.
 
     The standard library has no atomic write, and this one must also sync each folder that it makes.
     """
     path = Path(os.path.realpath(path))
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
+    if is_public:
+        for folder in made:
+            folder.chmod(0o755)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
+        if is_public:
+            os.chmod(draft, 0o644)
+        with contextlib.suppress(OSError):  # It is new, or this user may not give a file away.
+            os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(path, draft)
         os.replace(draft, path)
@@ -96,8 +105,8 @@ def has_connected_cli() -> bool:
     return any(connections_folder().glob("*.json"))
 
 
-def write_record(path: Path, record: msgspec.Struct) -> None:
-    replace_file(path, msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)}))
+def write_record(path: Path, record: msgspec.Struct, *, is_public: bool = False) -> None:
+    replace_file(path, msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)}), is_public=is_public)
 
 
 def read_record(path: Path, kind: type[T]) -> T | None:

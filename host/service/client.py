@@ -150,7 +150,17 @@ def exchange(folder: str, cli: str, message: bytes) -> bytes:
     raise TimeoutError(f"the hooks took more than {_DEADLINE_SECONDS} s")
 
 
+def users_folder() -> str:
+    """Return the service's folder for whoever runs a hook that `install --system` wrote."""
+    import os
+
+    data = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
+    return os.path.join(os.path.expanduser("~"), data, "hookfold/service")
+
+
 def main(folder: str, cli: str, role: str = "") -> int:
+    if folder == "each-user":
+        folder = users_folder()
     if cli == "start":
         connect_or_start(folder).close()
         sys.stdout.buffer.write(address(folder).encode(errors="surrogateescape"))

@@ -36,7 +36,8 @@ def examine(cli: str, cwd: Path) -> Diagnosis:
         connection = AGENTS[cli].connection()
         if not (connection.is_recorded or connection.is_present()):
             return Diagnosis(cli, installed=False)
-        diagnosis.problems += connection.problems()
+        diagnosis.problems += connection.problems(cwd)
+        diagnosis.warnings += connection.warnings(cwd)
     except (HookfoldError, OSError, subprocess.TimeoutExpired) as error:
         is_installed = connection is None or connection.is_recorded
         return Diagnosis(cli, is_installed, problems=[f"{error}; mend it"] if is_installed else [])

@@ -1,5 +1,6 @@
 """Connects Claude Code by a mod in its skills folder, which it loads without any setting."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -22,6 +23,8 @@ from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
 _MOD = Path(__file__).with_name("mod.js")
 _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
 _QUERY_SECONDS = 60
+#: The hash of the mod that hookfold 0.2.0 wrote, with `START = []`.
+_FORMAT_1_SHA256 = "664d145a58a2da1f59669b0670f28430b12971d0f2383e6739266daa462aae3b"
 
 
 class Claude(Connection):
@@ -33,6 +36,7 @@ class Claude(Connection):
 
     name = messages.NAME
     title = "Claude Code"
+    TRIED_VERSION = "2.1.358"
 
     def __init__(self) -> None:
         super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"))
@@ -60,8 +64,13 @@ class Claude(Connection):
     def is_present(self) -> bool:
         return (text_of(self._code) or "").startswith("// hookfold's mod")
 
-    def problems(self) -> list[str]:
-        if effective(self._files()):
+    def is_outdated(self) -> bool:
+        before, start, after = (text_of(self._code) or "").partition(f"START = {json.dumps(client_argv('start'))}")
+        is_format_1 = hashlib.sha256(f"{before}START = []{after}".encode()).hexdigest() == _FORMAT_1_SHA256
+        return bool(start) and is_format_1 and list(effective(self._files())) == [self._code]
+
+    def problems(self, cwd: Path) -> list[str]:
+        if effective(self._files()) and not self.is_outdated():
             return [f"the mod in {self._mod} is missing, edited or another installation's; {self.reinstall()}"]
         return [*self._switched_off(), *self._refused_by_claude()]
 

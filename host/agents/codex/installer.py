@@ -21,7 +21,13 @@ import msgspec
 from hookfold.host.agents.codex import messages
 from hookfold.host.agents.connection import Agent, Changes, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
-from hookfold.host.agents.hook_settings import GATING_KINDS, TIMEOUT_SECONDS, CommandHookConnection, HookEntry
+from hookfold.host.agents.hook_settings import (
+    GATING_KINDS,
+    TIMEOUT_SECONDS,
+    CommandHookConnection,
+    HookEntry,
+    format_1_command,
+)
 from hookfold.host.base.values import Json
 
 _QUERY_SECONDS = 30
@@ -34,6 +40,7 @@ class Codex(CommandHookConnection):
 
     name = messages.NAME
     title = "Codex"
+    TRIED_VERSION = "0.177.3"
     events = messages.EVENTS
     allows_comments = False
 
@@ -46,6 +53,12 @@ class Codex(CommandHookConnection):
     def handler(self, kind: MessageKind) -> Json:
         handler = super().handler(kind) | {"timeout": _SESSION_END_SECONDS if kind == "end" else TIMEOUT_SECONDS}
         return handler | ({"onFailure": "block"} if kind in GATING_KINDS else {})
+
+    def format_1(self) -> dict[str, Json]:
+        tell = {"type": "command", "command": format_1_command(self.name, is_gating=False), "timeout": 600}
+        gate = tell | {"command": format_1_command(self.name, is_gating=True), "onFailure": "block"}
+        gates = dict.fromkeys(("UserPromptSubmit", "PreToolUse", "PostToolUse"), gate)
+        return gates | {"SessionStart": tell, "Stop": tell, "SessionEnd": tell | {"timeout": 3}}
 
     def _key(self, entry: HookEntry) -> str:
         """Return the key under which Codex keeps a hook's trust."""
@@ -101,9 +114,9 @@ class Codex(CommandHookConnection):
         text = self._with_trust(moves | {self._key(old): self._key(new) for old, new in pairs if old != new}, {})
         return changes | {self._config: self.restored(self._config, text, is_empty=not text.strip())}
 
-    def problems(self) -> list[str]:
+    def problems(self, cwd: Path) -> list[str]:
         """Check the hooks, the feature's switch and the trust. If Codex is on the path, ask it which hooks run."""
-        if problems := super().problems():
+        if problems := super().problems(cwd):
             return problems
         _, config, state = self._read_config()
         ours = [entry for entry in self.entries(self.read()) if entry.is_ours]

@@ -6,7 +6,7 @@ from pathlib import Path
 from hookfold.host.agents.connection import Agent
 from hookfold.host.agents.dialect import MessageKind
 from hookfold.host.agents.gemini import messages
-from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection
+from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection, format_1_command
 from hookfold.host.base.values import Json
 
 
@@ -15,6 +15,7 @@ class Gemini(CommandHookConnection):
 
     name = messages.NAME
     title = "Gemini CLI"
+    TRIED_VERSION = "0.72.0"
     events = messages.EVENTS
     allows_comments = True
 
@@ -27,8 +28,16 @@ class Gemini(CommandHookConnection):
         command = handler["command"].replace("$", "$''")  # it expands $NAME in its settings, even within quotes
         return {"name": "hookfold", **handler, "command": command, "timeout": TIMEOUT_SECONDS * 1000}
 
-    def problems(self) -> list[str]:
-        problems = super().problems()
+    def format_1(self) -> dict[str, Json]:
+        def handler(is_gating: bool) -> Json:
+            command = format_1_command(self.name, is_gating=is_gating).replace("$", "$''")
+            return {"name": "hookfold", "type": "command", "command": command, "timeout": 600_000}
+
+        gates = dict.fromkeys(("BeforeAgent", "BeforeTool", "AfterTool"), handler(is_gating=True))
+        return gates | dict.fromkeys(("SessionStart", "AfterAgent", "SessionEnd"), handler(is_gating=False))
+
+    def problems(self, cwd: Path) -> list[str]:
+        problems = super().problems(cwd)
         switches = self.read().value.get("hooksConfig")
         if isinstance(switches, dict) and switches.get("enabled") is False:
             problems.append(f"hooks are turned off; remove `hooksConfig.enabled` from {self.file}")

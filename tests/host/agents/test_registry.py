@@ -20,7 +20,7 @@ MAY_NAME_ONE = {
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_folder_has_the_whole_dialect_and_goes_by_one_name(home, name):
-    dialect, connection = AGENTS[name]
+    dialect, connection, _ = AGENTS[name]
     members = {*Dialect.__annotations__, *(member for member in vars(Dialect) if not member.startswith("_"))}
     assert members >= {"NAME", "parse"}
     assert members - set(dir(dialect)) == set()
