@@ -25,8 +25,32 @@ MessageKind = Literal[
     "mention",  # The CLI is about to show the model a file: `text`, and `fields` for `prompt.mention`.
     "relay",  # The CLI is about to do something that an event wraps, as `tool.call` a tool: `event`, `fields`, `keys`.
     "relayed",  # It has done that: `fields`, `keys`.
+    "classic",  # An event of command hooks that is nothing else, such as a subagent's stop: `classic`.
+    "text",  # The CLI is about to give the model text that no other message carries, such as instructions: `texts`.
     "other",  # Anything else. The reply is empty.
 ]
+
+
+#: What plugins hear behind every CLI whose dialect sends the first six kinds and calls `add_usual_classic`.
+USUAL_EVENTS = frozenset(
+    [
+        "session.start",
+        "session.end",
+        "session.append",
+        "prompt.submit",
+        "turn.start",
+        "turn.complete",
+        "tool.call",
+        "tool.check",
+        "classic.PreToolUse",
+        "classic.PostToolUse",
+        "classic.PostToolUseFailure",
+        "classic.SessionStart",
+        "classic.SessionEnd",
+        "classic.UserPromptSubmit",
+        "classic.Stop",
+    ]
+)
 
 
 class Unable(Exception):
@@ -58,6 +82,18 @@ class AgentMessage(Struct):
     event: str = ""
     #: Further fields of the event's input. For `relayed`, the result that the CLI's own action gave.
     fields: Json = {}
+    #: The event of command hooks that this message also stands for, such as "Stop". The service raises `classic.NAME`
+    #: for the kinds `start`, `prompt`, `turn_end`, `end` and `classic`. A tool call's own are raised by the tool path.
+    classic: str = ""
+    #: What Claude Code would put on such a hook's stdin, but for the session, the folder and the event's name. On a
+    #: `before`, they are added to the stdin of the call's command hooks.
+    classic_fields: Json = {}
+    #: The pieces of a `text` message. Each passes `session.append`.
+    texts: list[str] = []
+    #: Whether a person is there. In a headless run nobody is, so a question is a refusal.
+    can_ask: bool = True
+    #: Something that stays the same when the CLI changes the session's id. The service then goes on with the first id.
+    thread: str = ""
 
 
 class CallOutcome(Struct):
@@ -90,6 +126,12 @@ class Dialect(Protocol):
     WRAPS_TOOL: bool
     #: Whether the CLI sends `turn.start` as a `relay`. If not, the service raises it after each accepted prompt.
     RELAYS_TURNS: bool
+    #: Whether the CLI shows the person a refused call with its command and the reason. If not, a notice does.
+    SHOWS_REFUSALS: bool
+    #: The names of the events that plugins can hear behind this CLI.
+    RAISES: frozenset[str]
+    #: Tables in the form of `[tools.NAME]`, by which a guard for a usual tool judges one of the CLI's own too.
+    TOOL_ALIASES: dict[str, Json]
 
     def parse(self, payload: Json) -> AgentMessage:
         """Translate a message. Give its tools the common names and arguments: `Bash`, `Read`, `Write` and `Edit`.
@@ -123,11 +165,43 @@ class Dialect(Protocol):
         When a hook has answered in the tool's place, the payload is that of `before`, and the tool must not run.
         """
 
+    def keep_working(self, payload: Json, reason: str) -> Json:
+        """Return the reply that has the agent go on, because a hook refused its stop. The model reads `reason`."""
+
+    def add_context(self, payload: Json, context: list[str]) -> Json:
+        """Return the reply to a `start` or a `classic` that gives the model this context, or `{}` if it cannot."""
+
+    def show_texts(self, payload: Json, texts: list[str]) -> Json:
+        """Return the reply to a `text`, which has the model read these in place of the message's own, one for one."""
+
     def is_question(self, reply: Json) -> bool:
         """Return whether this reply, which the dialect or the service made, has the CLI ask the person."""
 
     def notify(self, reply: Json, notices: list[str]) -> Json:
         """Return `reply`, which may be empty, with these lines added for the person to read."""
+
+
+def add_usual_classic(message: AgentMessage, payload: Json) -> None:
+    """Have a session's start or end, a prompt or a turn's end raise its event of command hooks too.
+
+    The fields that the payload has under Claude Code's names are passed on.
+    """
+    given = {name: payload[name] for name in ("transcript_path", "permission_mode") if payload.get(name)}
+    match message.kind:
+        case "start":
+            message.classic = "SessionStart"
+            given["source"] = payload.get("source") or "startup"
+        case "prompt":
+            message.classic = "UserPromptSubmit"
+            given["prompt"] = message.text
+        case "turn_end":
+            message.classic = "Stop"
+            given["stop_hook_active"] = bool(payload.get("stop_hook_active"))
+            given["last_assistant_message"] = message.text
+        case "end":
+            message.classic = "SessionEnd"
+            given["reason"] = message.text or "other"
+    message.classic_fields = given
 
 
 def as_text(value: object) -> str:

@@ -19,7 +19,7 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
         raise Unable(
             "a hook changed the prompt (to mask a secret, perhaps), which this CLI cannot do; edit it yourself"
         )
-    return _with_context(payload, context)
+    return add_context(payload, context)
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
@@ -28,7 +28,7 @@ def conclude(payload: Json, outcome: CallOutcome) -> Json:
     Context beside a block is lost, so it goes into the block's reason.
     """
     if outcome.run is not None:
-        return _with_context(payload, outcome.context)
+        return add_context(payload, outcome.context)
     return refuse(payload, "\n\n".join([outcome.text, *outcome.context]))
 
 
@@ -40,5 +40,14 @@ def notify(reply: Json, notices: list[str]) -> Json:
     return {**reply, "systemMessage": "\n".join(filter(None, [reply.get("systemMessage"), *notices]))}
 
 
-def _with_context(payload: Json, context: list[str]) -> Json:
+def keep_working(payload: Json, reason: str) -> Json:
+    return refuse(payload, reason)
+
+
+def show_texts(payload: Json, texts: list[str]) -> Json:
+    """Refuse, since a CLI that has no hook by which to change such text cannot show the model any other."""
+    return refuse(payload, "hookfold: this CLI cannot change text on its way to the model")
+
+
+def add_context(payload: Json, context: list[str]) -> Json:
     return hook_specific_output(payload, additionalContext="\n".join(context)) if context else {}

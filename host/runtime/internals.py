@@ -21,6 +21,7 @@ from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.standing import Standing, further_findings, standing_of
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tool_path.path import ToolDefaults
+from hookfold.host.tool_path.steps import is_heard
 from hookfold.protocol.events import EventSpec
 from hookfold.protocol.text import clip
 
@@ -120,6 +121,13 @@ class Internals:
             links = lease.route("tool.call", e["tool"]).links
             is_followed = bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
             return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
+
+    def hears_classic(self, name: str) -> bool:
+        """Return whether raising the event that `settings.json` calls `name` could give anything."""
+        with self._engine.lease() as lease:
+            if f"classic.{name}" not in lease.chain.events:
+                return False
+            return is_heard(lease, name) or (name == "UserPromptSubmit" and bool(self._engine.services.late_notes))
 
     # Whether all that is listed is in force.
 

@@ -43,6 +43,8 @@ class AgentCall:
         self._dialect = dialect
         self._session = message.session
         self._cwd = message.cwd
+        self._can_ask = dialect.CAN_ASK and message.can_ask
+        self._command_input = message.classic_fields
         #: The event of a relay. It is empty for a tool call.
         self._event = message.event
         #: Equal for two calls only if the same hooks judge both.
@@ -76,7 +78,8 @@ class AgentCall:
         where: Json = {"session": self._session, "origin": self._dialect.NAME, "cwd": self._cwd}
         if self._event:
             return host.dispatch(self._event, self.e, self._run_tool, **where)
-        return host.call_tool(self.e, run=self._run_tool, ask=self._ask if self._dialect.CAN_ASK else None, **where)
+        ask = self._ask if self._can_ask else None
+        return host.call_tool(self.e, run=self._run_tool, ask=ask, command_input=self._command_input, **where)
 
     def _ask(self, e: Json, reason: str | None) -> bool:
         """Stand in for the host's prompt: note the question and agree, since the CLI will do the asking."""

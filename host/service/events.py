@@ -4,8 +4,10 @@ from hookfold.host.agents.dialect import Unable
 from hookfold.host.base.tool_event import identity, tool_arguments
 from hookfold.host.base.values import Json
 from hookfold.host.runtime.host import internals_of
+from hookfold.host.service import classic
 from hookfold.host.service.incoming import Incoming
 from hookfold.host.service.projects import Project
+from hookfold.host.tool_path.path import NOBODY_TO_ASK
 
 
 async def _dispatch(incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None) -> Json:
@@ -23,6 +25,7 @@ async def _dispatch(incoming: Incoming, project: Project, event: str, e: Json, a
 
 async def end_session(incoming: Incoming, project: Project) -> Json:
     project.forget(incoming.message.session)
+    await classic.decide(incoming, project)
     await _dispatch(incoming, project, "session.end", {"reason": incoming.message.text}, {})
     return {}
 
@@ -34,8 +37,13 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
     result = await _dispatch(incoming, project, "prompt.submit", {"text": message.text, **context})
     if "drop" in result:
         return incoming.refusal(result["drop"])
+    decision = await classic.decide(incoming, project, prompt=result["text"])
+    if (reason := classic.refusal_in(decision)) is not None:
+        return incoming.refusal(reason)
+    incoming.session.kept_working.discard("Stop ")
+    added = [*(result.get("context") or ()), *(decision.get("context") or ())]
     try:
-        reply = dialect.submit(incoming.payload, result["text"], result.get("context") or [])
+        reply = dialect.submit(incoming.payload, result["text"], await project.texts.from_hooks(incoming, added))
     except Unable as unable:
         internals_of(project.host).warn(f"{dialect.NAME}: a prompt is dropped: {unable}", session=message.session)
         return incoming.refusal(f"hookfold: {unable}")
@@ -71,4 +79,6 @@ async def check_call(incoming: Incoming, project: Project) -> Json:
     reason = verdict.get("reason") or "a hookfold plugin objects to this call"
     if verdict["decision"] == "deny":
         return incoming.refusal(reason)
+    if verdict["decision"] == "ask" and not incoming.message.can_ask:
+        return incoming.refusal(f"{NOBODY_TO_ASK}: {reason}")
     return {"ask": reason} if verdict["decision"] == "ask" else {}

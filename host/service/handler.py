@@ -14,13 +14,14 @@ from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.trust import project_root
 from hookfold.host.runtime.host import internals_of
-from hookfold.host.service import events
+from hookfold.host.service import classic, events
 from hookfold.host.service.calls import ParkedCalls
 from hookfold.host.service.incoming import Incoming
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.steps import CallSteps, conclude_without_chain
+from hookfold.host.service.texts import withheld
 from hookfold.protocol.text import printable
 
 #: The kinds of message that can be refused.
@@ -45,7 +46,7 @@ class MessageHandler:
         """Return the reply to a message, with any notices that wait for its session."""
         reply = await self._reply_to(incoming)
         if incoming.message.kind == "end":
-            self._sessions.forget(incoming.message.session)
+            self._sessions.forget(incoming.message.session, incoming.message.thread)
         elif incoming.message.kind not in ("gone", "other"):
             # Beside a question, a plugin's words could pass for the organisation's.
             own_only = incoming.dialect.is_question(reply) and self._is_managed(incoming)
@@ -71,7 +72,7 @@ class MessageHandler:
             return {}
         try:
             async with self._project(incoming.session.root_for(message)) as project:
-                if project.standing.refusals and message.kind in (*_GATED, "start"):
+                if project.standing.refusals and (_is_gated(incoming) or message.kind in ("start", "text")):
                     return _refuse_while_faulty(incoming, "; and ".join(project.standing.refusals))
                 incoming.session.announce(project.standing)
                 await project.start_session(
@@ -115,10 +116,22 @@ class MessageHandler:
                 return await events.mention_file(incoming, project)
             case "end":
                 return await events.end_session(incoming, project)
+            case "start" | "classic":
+                return await classic.answer(incoming, project)
+            case "text":
+                return incoming.dialect.show_texts(incoming.payload, await project.texts.from_cli(incoming))
             case "turn_end":
+                if (reply := await classic.keep_working(incoming, project)) is not None:
+                    return reply
                 if text := await events.complete_turn(incoming, project):
                     self._sessions.show([incoming.message.session], text)
         return {}
+
+
+def _is_gated(incoming: Incoming) -> bool:
+    """Return whether the message is refused if it cannot be judged."""
+    message = incoming.message
+    return message.kind in _GATED or (message.kind == "classic" and classic.can_be_refused(message.classic))
 
 
 def _refuse_while_faulty(incoming: Incoming, cause: str) -> Json:
@@ -126,6 +139,9 @@ def _refuse_while_faulty(incoming: Incoming, cause: str) -> Json:
     kind = incoming.message.kind
     what = "the result is withheld" if kind == "after" else "tool calls and prompts are refused"
     reason = printable(f"hookfold: {what}, since {cause}. To check the fix, run `hookfold doctor`.")
-    if kind in _GATED:
+    if _is_gated(incoming):
         return incoming.refusal(reason)
+    if kind == "text":
+        stand_in = withheld("hookfold could not judge it; `hookfold doctor` says why")
+        return incoming.dialect.show_texts(incoming.payload, [stand_in] * len(incoming.message.texts))
     return incoming.dialect.notify({}, [reason]) if kind == "start" else {}

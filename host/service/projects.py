@@ -16,6 +16,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError, LoadError
 from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import SHIPPED
@@ -26,6 +27,7 @@ from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
 from hookfold.host.runtime.standing import Standing
 from hookfold.host.service.stamps import Stamps
+from hookfold.host.service.texts import TextJudge
 
 MAX_HOSTS = 16
 #: While calls are refused, the load is tried again this often, since its cause may have passed with no file changing.
@@ -43,6 +45,7 @@ class Project:
     """
 
     host: Host
+    texts: TextJudge
     #: As of the last load, or the last change in which plugins are down.
     standing: Standing
 
@@ -72,9 +75,11 @@ class Project:
             fail="closed",
             cwd=self.root,
             cores=cores,
+            tools={tool: table for agent in AGENTS.values() for tool, table in agent.dialect.TOOL_ALIASES.items()},
             _internal=InternalOptions(is_behind_cli=True, may_watch=False),
         )
         async with opened as self.host:
+            self.texts = TextJudge(self.host)
             self._census_settings = internals_of(self.host).config.census_settings()
             self._note_load(self._stamps)
             task_status.started()

@@ -148,6 +148,7 @@ class Service:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
         if message is None:
             return 200, json.dumps(msgspec.to_builtins(await self._handler.probe(payload["cwd"]))).encode()
+        message.session = self._sessions.first_id(message)
         reply = await self._handler.answer(
             Incoming(dialect, payload, message, len(body), self._sessions.named(message.session))
         )

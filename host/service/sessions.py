@@ -38,6 +38,12 @@ class _SessionRecord(msgspec.Struct):
     guards: list[str] = []
 
 
+class _ThreadRecord(msgspec.Struct):
+    """The id under which a thread's session began. It is a stored format."""
+
+    session: str
+
+
 class Session:
     """One session of a CLI. `Sessions` makes it at its first message, and drops it at its end."""
 
@@ -52,6 +58,8 @@ class Session:
         #: Two queues, so that nothing a plugin says pushes out one of hookfold's own notices.
         self._own: list[str] = []
         self._from_plugins: deque[str] = deque(maxlen=_MAX_FROM_PLUGINS)
+        #: The agents whose last stop a hook refused, for `stop_hook_active`.
+        self.kept_working: set[str] = set()
 
     @property
     def first_root(self) -> Path:
@@ -91,19 +99,19 @@ class Session:
         if standing.in_shadow:
             summary += f"; in shadow: {', '.join(standing.in_shadow)}"
         if gone := [guard for guard in record.guards if guard not in standing.guards]:
-            self._queue_own(f"{summary}; no longer guarding: {', '.join(gone)}")
+            self.tell(f"{summary}; no longer guarding: {', '.join(gone)}")
         elif summary != record.summary:
-            self._queue_own(summary)
+            self.tell(summary)
         self._save(summary=summary, guards=standing.guards)
         news = [*standing.problems, *standing.warnings]
         for text in news:
             if text not in self._announced:
-                self._queue_own(text)
+                self.tell(text)
         self._announced = set(news)
 
     def show(self, text: str) -> None:
         """Queue a notice of a plugin's or a command hook's."""
-        self._from_plugins.append(text)
+        self._from_plugins.append(printable(clip(text, 2000)))
 
     def take_notices(self, *, own_only: bool) -> list[str]:
         """Remove and return the queued notices. With `own_only`, those of plugins wait for a later reply."""
@@ -112,8 +120,11 @@ class Session:
             notices.append(self._from_plugins.popleft())
         return notices
 
-    def _queue_own(self, text: str) -> None:
-        self._own.append(printable(f"hookfold: {text}"))
+    def tell(self, text: str) -> None:
+        """Queue a notice of hookfold's own, unless the same one is waiting."""
+        notice = printable(f"hookfold: {text}")
+        if notice not in self._own:
+            self._own.append(notice)
 
     def _save(self, **changes: object) -> None:
         if (record := msgspec.structs.replace(self._record, **changes)) != self._record:
@@ -128,6 +139,26 @@ class Sessions:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[str, Session] = {}
+        #: By thread, the id under which its session began.
+        self._first_ids: dict[str, str] = {}
+
+    def first_id(self, message: AgentMessage) -> str:
+        """Return the id under which the message's session began, which is its own unless the CLI has changed that."""
+        if not message.thread:
+            return message.session
+        known = self._first_ids.pop(message.thread, None)
+        if known is None:
+            with contextlib.suppress(ConfigError):
+                record = read_record(self._thread_file(message.thread), _ThreadRecord)
+                known = record.session if record else None
+        if known is None or (message.kind == "start" and known != message.session):
+            known = message.session
+            with contextlib.suppress(OSError):
+                write_record(self._thread_file(message.thread), _ThreadRecord(known))
+        self._first_ids[message.thread] = known
+        if len(self._first_ids) > _MAX_IN_MEMORY:
+            del self._first_ids[next(iter(self._first_ids))]
+        return known
 
     def named(self, name: str) -> Session:
         """Return a session, from memory or else from disk. The least recently used leaves memory if it is full."""
@@ -139,12 +170,14 @@ class Sessions:
     def show(self, names: Iterable[str], text: str) -> None:
         """Queue a plugin's notice for those of these sessions that are still open."""
         for name in self._known.keys() & names:
-            self._known[name].show(printable(clip(text, 2000)))
+            self._known[name].show(text)
 
-    def forget(self, name: str) -> None:
+    def forget(self, name: str, thread: str = "") -> None:
         self._known.pop(name, None)
-        with contextlib.suppress(OSError):
-            self._file(name).unlink()
+        self._first_ids.pop(thread, None)
+        for file in (self._file(name), self._thread_file(thread)):
+            with contextlib.suppress(OSError):
+                file.unlink()
 
     def forget_old(self) -> None:
         """Delete the records that have not changed for a month, since a CLI does not report every session's end."""
@@ -152,6 +185,9 @@ class Sessions:
             for file in self._folder.iterdir():
                 if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
                     file.unlink()
+
+    def _thread_file(self, thread: str) -> Path:
+        return self._file(thread).with_suffix(".thread")
 
     def _file(self, name: str) -> Path:
         return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"

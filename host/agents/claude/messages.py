@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind
+from hookfold.host.agents.dialect import USUAL_EVENTS, AgentMessage, CallOutcome, MessageKind, add_usual_classic
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
 
@@ -16,6 +16,9 @@ NAME = "claude"
 CAN_ASK = True
 WRAPS_TOOL = True
 RELAYS_TURNS = True
+SHOWS_REFUSALS = True
+RAISES = USUAL_EVENTS - {"classic.Stop"} | {"prompt.mention", "prompt.command", "prompt.context", "session.compact"}
+TOOL_ALIASES: dict[str, Json] = {}
 
 #: Fields of Claude Code's event that are not the tool's arguments.
 _NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
@@ -34,6 +37,8 @@ def parse(payload: Json) -> AgentMessage:
     message.text = payload.get("text") or ""
     message.context = payload.get("context") or []
     message.is_error = bool(payload.get("is_error"))
+    message.texts = payload.get("texts") or []
+    add_usual_classic(message, payload)
     if message.kind == "mention":
         path = _ATTACHED_PATH.search(message.text[:5000])
         message.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
@@ -99,6 +104,18 @@ def _native_result(e: Json, shape: object, text: str) -> object:
     if tool == "WebFetch" and "result" in fields:
         return fields | {"result": text}
     return [{"type": "text", "text": text}] if tool.startswith("mcp__") else None
+
+
+def keep_working(payload: Json, reason: str) -> Json:
+    return refuse(payload, reason)
+
+
+def add_context(payload: Json, context: list[str]) -> Json:
+    return {"context": context}
+
+
+def show_texts(payload: Json, texts: list[str]) -> Json:
+    return {"texts": texts}
 
 
 def is_question(reply: Json) -> bool:

@@ -2,23 +2,46 @@
 
 from hookfold.host.agents import hook_replies
 from hookfold.host.agents.codex import patches
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind, Unable, as_text
-from hookfold.host.agents.hook_replies import hook_specific_output, is_question, notify, refuse, submit
+from hookfold.host.agents.dialect import (
+    USUAL_EVENTS,
+    AgentMessage,
+    CallOutcome,
+    MessageKind,
+    Unable,
+    add_usual_classic,
+    as_text,
+)
+from hookfold.host.agents.hook_replies import (
+    add_context,
+    hook_specific_output,
+    is_question,
+    keep_working,
+    notify,
+    refuse,
+    show_texts,
+    submit,
+)
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
 
-#: The members of the dialect. Four of them come from `hook_replies` as they are.
+#: The members of the dialect. Several of them come from `hook_replies` as they are.
 __all__ = [
     "CAN_ASK",
     "NAME",
+    "RAISES",
     "RELAYS_TURNS",
+    "SHOWS_REFUSALS",
+    "TOOL_ALIASES",
     "WRAPS_TOOL",
+    "add_context",
     "conclude",
     "is_question",
+    "keep_working",
     "notify",
     "parse",
     "proceed",
     "refuse",
+    "show_texts",
     "submit",
 ]
 
@@ -26,6 +49,9 @@ NAME = "codex"
 CAN_ASK = False
 WRAPS_TOOL = False
 RELAYS_TURNS = False
+SHOWS_REFUSALS = False
+RAISES = USUAL_EVENTS
+TOOL_ALIASES: dict[str, Json] = {}
 
 EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
@@ -51,6 +77,7 @@ def parse(payload: Json) -> AgentMessage:
     message.fields = {name: payload[name] for name in ("turn_id", "agent_id") if payload.get(name)}
     if kind in _TEXT_FIELDS:
         message.text = as_text(payload.get(_TEXT_FIELDS[kind]) or "")
+    add_usual_classic(message, payload)
     return message
 
 

@@ -5,23 +5,46 @@ import posixpath
 import re
 
 from hookfold.host.agents import hook_replies
-from hookfold.host.agents.dialect import AgentMessage, CallOutcome, MessageKind, Unable, as_text
-from hookfold.host.agents.hook_replies import hook_specific_output, is_question, notify, refuse, submit
+from hookfold.host.agents.dialect import (
+    USUAL_EVENTS,
+    AgentMessage,
+    CallOutcome,
+    MessageKind,
+    Unable,
+    add_usual_classic,
+    as_text,
+)
+from hookfold.host.agents.hook_replies import (
+    add_context,
+    hook_specific_output,
+    is_question,
+    keep_working,
+    notify,
+    refuse,
+    show_texts,
+    submit,
+)
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
 
-#: The members of the dialect. Four of them come from `hook_replies` as they are.
+#: The members of the dialect. Several of them come from `hook_replies` as they are.
 __all__ = [
     "CAN_ASK",
     "NAME",
+    "RAISES",
     "RELAYS_TURNS",
+    "SHOWS_REFUSALS",
+    "TOOL_ALIASES",
     "WRAPS_TOOL",
+    "add_context",
     "conclude",
     "is_question",
+    "keep_working",
     "notify",
     "parse",
     "proceed",
     "refuse",
+    "show_texts",
     "submit",
 ]
 
@@ -29,6 +52,9 @@ NAME = "gemini"
 CAN_ASK = True
 WRAPS_TOOL = False
 RELAYS_TURNS = False
+SHOWS_REFUSALS = False
+RAISES = USUAL_EVENTS
+TOOL_ALIASES: dict[str, Json] = {}
 
 EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
@@ -64,6 +90,7 @@ def parse(payload: Json) -> AgentMessage:
         message.is_error = bool(error or (message.calls[0]["tool"] == "Bash" and _FAILED.search(message.text)))
         if error and error not in message.text:  # the model may be given either
             message.text += f"\n{error}"
+    add_usual_classic(message, payload)
     return message
 
 

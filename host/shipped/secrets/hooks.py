@@ -1,4 +1,4 @@
-"""Masks secrets in tool results, prompts and model streams. It is an ordinary plugin, for any tier.
+"""Masks secrets in tool results, prompts, context and model streams. It is an ordinary plugin, for any tier.
 
 `rules.py` says what a secret looks like, `masker.py` masks whole values, and `stream.py` masks text that comes in
 chunks.
@@ -85,6 +85,19 @@ def register(on: On, options: Options) -> None:
     @on("prompt.mention", fail="closed")
     async def mask_mention(api: Api, e: Event, next: Next) -> Result:
         return masker.fields(await next(e))
+
+    @on("prompt.command", fail="closed")
+    async def mask_command(api: Api, e: Event, next: Next) -> Result:
+        return masker.fields(await next(e))
+
+    @on("prompt.context", fail="closed")
+    async def mask_context(api: Api, e: Event, next: Next) -> Result:
+        return masker.fields(await next(e))
+
+    @on("session.append", fail="closed")
+    async def mask_row(api: Api, e: Event, next: Next) -> Result:
+        content = masker.data(e.content)
+        return masker.fields(await next(e if content is e.content else {**e, "content": content}))
 
     @on("turn.step", fail="closed")
     async def mask_stream(api: Api, e: Event, next: StreamNext) -> AsyncIterator[Result]:
