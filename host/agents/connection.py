@@ -49,6 +49,8 @@ class InstallRecord(msgspec.Struct):
     replaced: dict[str, str | None] = {}
     #: Whether `--no-background-commands` was given. It holds for later installs too, until it is taken back.
     no_background_commands: bool = False
+    #: For managed settings, the command that runs their installation's client, up to its arguments.
+    client: list[str] = []
 
 
 def service_folder() -> Path:
@@ -56,18 +58,16 @@ def service_folder() -> Path:
     return data_folder() / "service"
 
 
-def client_argv(*arguments: str, folder: str | None = None) -> list[str]:
-    """Return the command that runs the thin client, `service/client.py`, by default for this user's service."""
+def this_client() -> list[str]:
+    """Return the command that runs this installation's thin client, `service/client.py`, up to its arguments."""
     python = Path(sys.prefix, "bin/python")  # one name for a virtual environment, however it was entered
     is_virtual = sys.prefix != sys.base_prefix and python.exists()
-    return [
-        str(python) if is_virtual else sys.executable,
-        "-I",
-        "-S",
-        str(CLIENT),
-        folder or str(service_folder()),
-        *arguments,
-    ]
+    return [str(python) if is_virtual else sys.executable, "-I", "-S", str(CLIENT)]
+
+
+def client_argv(*arguments: str) -> list[str]:
+    """Return the command that runs the thin client for this user's service, with these arguments."""
+    return [*this_client(), str(service_folder()), *arguments]
 
 
 def text_of(path: Path) -> str | None:
@@ -108,7 +108,7 @@ class Connection(ABC):
         #: Where the CLI keeps these settings.
         self.folder = Path(os.path.abspath(folder))
         self._record = self._record_file()
-        recorded = read_record(self._record, InstallRecord)
+        recorded = self._read_record()
         #: Whether `install` has been run for this folder, whatever has become of its files since.
         self.is_recorded = recorded is not None
         self.before = recorded or InstallRecord()
@@ -116,6 +116,9 @@ class Connection(ABC):
     def _record_file(self) -> Path:
         digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
         return connections_folder() / f"{self.name}-{digest}.json"
+
+    def _read_record(self) -> InstallRecord | None:
+        return read_record(self._record, InstallRecord)
 
     def client_argv(self, *arguments: str) -> list[str]:
         """Return the command by which these settings run the thin client."""
@@ -243,7 +246,12 @@ class SystemConnection(Connection):
         return self.folder / ".hookfold-install.json"
 
     def client_argv(self, *arguments: str) -> list[str]:
-        return client_argv(*arguments, folder=EACH_USER)
+        """Return the command of the installation that wrote these settings. A user's `doctor` may be another's."""
+        return [*(self.before.client or this_client()), EACH_USER, *arguments]
+
+    def _read_record(self) -> InstallRecord | None:
+        """Return the record, or None also if its folder is shut to this user, whose CLI then reads nothing there."""
+        return super()._read_record() if os.path.exists(self._record) else None
 
     def reinstall(self) -> str:
         return f"run `hookfold install --system {self.name}` again, as root"

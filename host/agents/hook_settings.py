@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hookfold.host.agents.connection import CLIENT, EACH_USER, Changes, Connection, client_argv, text_of, unusable
+from hookfold.host.agents.connection import EACH_USER, Changes, Connection, client_argv, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
 from hookfold.host.agents.json_text import JsonPath, JsonText
 from hookfold.host.base.values import Json
@@ -96,8 +96,9 @@ class CommandHookConnection(Connection):
             f"hookfold has been moved or removed, so this is refused. If you still have it, {self.reinstall()}. "
             f"To disconnect it by hand, {self.by_hand()}."
         )
+        python, _, _, client, *_ = argv
         script = 'test -x "$0" && test -f "$1" || printf "%s" "$2" >&2; exit 2'
-        return f"{shlex.join(argv)} || {shlex.join(['sh', '-c', script, argv[0], str(CLIENT), gone])}"
+        return f"{shlex.join(argv)} || {shlex.join(['sh', '-c', script, python, client, gone])}"
 
     def by_hand(self) -> str:
         """Return how to disconnect without hookfold, as the end of a sentence."""

@@ -12,7 +12,7 @@ import click
 _COMMANDS = {
     "install": "connect:install",
     "uninstall": "connect:uninstall",
-    "doctor": "connect:doctor",
+    "doctor": "doctor",
     "service": "service",
     "run": "run",
     "rehearse": "rehearse",

@@ -1,7 +1,9 @@
-"""What `plugin` and `trust` share: showing what a plugin asks for, and asking."""
+"""What `plugin`, `trust` and `install` share: showing what a plugin asks for, and asking."""
 
 import contextlib
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 
 import click
@@ -28,6 +30,27 @@ def rejecting_clearly() -> Iterator[None]:
 def say(line: str, *, err: bool = False) -> None:
     """Print a line, in which nothing can control the terminal."""
     click.echo(printable(line), err=err)
+
+
+def say_wrapped(line: str, *, hang: int | None = None, err: bool = False) -> None:
+    """Print a line that a terminal shows broken between words. The rest is indented by `hang`, or by two more."""
+    line = printable(line)
+    if (sys.stderr if err else sys.stdout).isatty():
+        indent = " " * (hang or len(line) - len(line.lstrip()) + 2)
+        width = shutil.get_terminal_size().columns - 1
+        line = textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    click.echo(line, err=err)
+
+
+@contextlib.contextmanager
+def going_on_after_failure(what: str, statuses: list[int]) -> Iterator[None]:
+    """Do as `rejecting_clearly` for one of several changes, but only print the error and note its exit status."""
+    try:
+        with rejecting_clearly():
+            yield
+    except click.ClickException as error:
+        say_wrapped(f"Error: {what}: {error.message}", err=True)
+        statuses.append(error.exit_code)
 
 
 def show(source: Source, notes: Iterable[str], /, **facts: str | None) -> None:

@@ -1,6 +1,7 @@
 """`hookfold plugin`: the user's plugins, kept in the user's file."""
 
 import contextlib
+import os
 import signal
 import sys
 import threading
@@ -9,21 +10,24 @@ from collections.abc import Iterator
 import click
 from rich.table import Table
 
+from hookfold.host.agents.unheard import never_raised
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.common import plain
 from hookfold.host.cli.consent import say
 from hookfold.host.config.config import ProjectFile, users_file
-from hookfold.host.config.files import absolute
+from hookfold.host.config.files import SHIPPED, absolute
 from hookfold.host.plugin_store import changes, installs
 from hookfold.host.plugin_store.changes import Proposal
+from hookfold.host.plugin_store.git import without_credentials
 from hookfold.host.plugin_store.origin import origin_of
 from hookfold.host.plugin_store.queries import listing_row, origin_to_update_from, present_sha256, updatable
 from hookfold.host.plugin_store.setup import Setup, state_of
 from hookfold.host.plugin_store.trust import project_root, project_state, why_not_as_trusted
 from hookfold.host.plugins.listed import absent_required, unused_tables, why_absent
 from hookfold.host.plugins.plugin import Plugin
+from hookfold.host.service import connecting
 
 _STATE_STYLES = {"loaded": "green", "disabled": "yellow", "refused": "red"}
 
@@ -37,19 +41,45 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("source")
+@click.argument("source", nargs=-1, required=True)
 @click.option("--ref", metavar="REF", help="A branch, a tag or a commit.")
 @click.option("--subdir", metavar="PATH", help="Where the plugin is within the source.")
 @consent.yes_option
 @click.option("--shadow", "in_shadow", is_flag=True, help="Add it in shadow, where it changes nothing.")
-def add(source: str, ref: str | None, subdir: str | None, yes: bool, in_shadow: bool) -> None:
-    """Install a plugin from a folder, a file, NAME@builtin or a git URL."""
-    with _changing(), contextlib.ExitStack() as stack:
-        if source.endswith("@builtin") and "/" not in source:
-            if ref or subdir:
-                raise click.UsageError("a shipped plugin takes neither --ref nor --subdir")
+def add(source: tuple[str, ...], ref: str | None, subdir: str | None, yes: bool, in_shadow: bool) -> None:
+    """Install plugins, each from a folder, a file, a git URL, or the name of one that is shipped."""
+    sources = list(dict.fromkeys(map(_with_builtin, source)))
+    if (ref or subdir) and len(sources) > 1:
+        raise click.UsageError("--ref and --subdir go with one source at a time")
+    if (ref or subdir) and _is_shipped(sources[0]):
+        raise click.UsageError("a shipped plugin takes neither --ref nor --subdir")
+    statuses = [0]
+    with _changing():
+        for one in sources:
+            going_on = consent.going_on_after_failure(f"{without_credentials(one)} was not added", statuses)
+            with going_on if len(sources) > 1 else contextlib.nullcontext():
+                _add(one, ref, subdir, yes=yes, in_shadow=in_shadow)
+    raise SystemExit(max(statuses))
+
+
+def _is_shipped(source: str) -> bool:
+    return source.endswith("@builtin") and "/" not in source
+
+
+def _with_builtin(source: str) -> str:
+    """Return `NAME@builtin` for a shipped plugin's bare name that is no path, and any other source as it is."""
+    shipped = f"{source}@builtin"
+    return shipped if shipped in SHIPPED and not os.path.lexists(source) else source
+
+
+def _add(source: str, ref: str | None, subdir: str | None, *, yes: bool, in_shadow: bool) -> None:
+    """Fetch one plugin, show it, ask, and list it."""
+    with contextlib.ExitStack() as stack:
+        if _is_shipped(source):
             proposal = changes.propose_shipped(source)
         else:
+            if f"{source}@builtin" in SHIPPED:
+                say(f"note: {source} is a path here; for the shipped plugin, write {source}@builtin", err=True)
             proposal = stack.enter_context(changes.propose(origin_of(source, ref, subdir)))
         _show(proposal)
         consent.ask(f"Add {proposal.plugin.name}?", yes)
@@ -67,15 +97,11 @@ def update(name: str | None, yes: bool) -> None:
         plugins = updatable(setup) if name is None else [setup.named(name)]
         if not plugins:
             say("no plugin was installed by `hookfold plugin add`")
-        status = 0
+        statuses = [0]
         for plugin in plugins:
-            try:
-                with consent.rejecting_clearly():
-                    _update(plugin, setup.pin_of(plugin), yes)
-            except click.ClickException as error:  # one source that is gone holds up no other
-                say(f"Error: {plugin.name} was not updated: {error.message}", err=True)
-                status = max(status, error.exit_code)
-    raise SystemExit(status)
+            with consent.going_on_after_failure(f"{plugin.name} was not updated", statuses):
+                _update(plugin, setup.pin_of(plugin), yes)
+    raise SystemExit(max(statuses))
 
 
 def _update(plugin: Plugin, pin: str | None, yes: bool) -> None:
@@ -225,6 +251,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _changing() -> Iterator[None]:
     """Wrap a change, and then name the plugins that it keeps from loading, such as those that depend on another."""
     with _unwinding_on_signals(), consent.rejecting_clearly():
+        connecting.note_system_connections()
         project = _project()
         loaded = {plugin.listing for plugin in Setup.read(project).plugins if not plugin.refusal}
         yield
@@ -241,7 +268,17 @@ def _effect_of_losing(plugin: Plugin) -> str:
 def _show(proposal: Proposal) -> None:
     source, install = proposal.plugin.source, proposal.install
     facts = {"source": str(install.origin), "commit": install.commit, "sha256": source.sha256()} if install else {}
-    consent.show(source, proposal.notes, **facts)
+    consent.show(source, [*proposal.notes, *_notes_on_unheard_hooks(proposal.plugin)], **facts)
+
+
+def _notes_on_unheard_hooks(plugin: Plugin) -> list[str]:
+    """Return a note for each set of the plugin's hooks that some connected CLIs never raise."""
+    patterns = [hook.pattern for hook in plugin.source.inventory.hooks]
+    clis_by_hooks: dict[str, list[str]] = {}
+    for cli in connecting.connected_clis():
+        if unheard := never_raised(cli, patterns):
+            clis_by_hooks.setdefault(", ".join(unheard), []).append(cli)
+    return [f"never raised behind {' or '.join(clis)}: {hooks}" for hooks, clis in clis_by_hooks.items()]
 
 
 def _show_table(plugins: list[Plugin], rows: list[dict[str, str | None]]) -> None:

@@ -12,6 +12,7 @@ from hookfold.host.plugin_store import trust
 from hookfold.host.plugin_store.queries import require_trustable
 from hookfold.host.plugin_store.setup import Setup
 from hookfold.host.plugin_store.worktrees import git_root
+from hookfold.host.service.connecting import note_system_connections
 
 
 @click.command("trust")
@@ -25,6 +26,7 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
     DIR is by default the git root above the current folder, or else that folder.
     """
     with consent.rejecting_clearly():
+        note_system_connections()
         root = folder or trust.project_root(working_folder())
         file = trust.project_file(root)
         if revoke:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from hookfold.host.config.files import PluginSource, absolute
+from hookfold.host.config.files import SHIPPED, PluginSource, absolute
 from hookfold.host.plugin_store import git
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import from_home
 from hookfold.host.plugin_store.tree import copy_tree, within
+from hookfold.protocol.text import suggest
 
 
 class PluginOrigin(msgspec.Struct, frozen=True):
@@ -63,7 +64,10 @@ def origin_of(source: str, ref: str | None, subdir: str | None) -> PluginOrigin:
     if not os.path.lexists(path):
         if re.match("[^/]+:", source):
             return PluginOrigin(source, True, ref, subdir)
-        raise Rejected(f"there is no folder or file at {git.without_credentials(source)}, and it is not a git URL")
+        hint = "" if "/" in source else suggest(source, [name.removesuffix("@builtin") for name in SHIPPED])
+        raise Rejected(
+            f"there is no folder or file at {git.without_credentials(source)}, and it is not a git URL{hint}"
+        )
     is_bare_repository = (path / "HEAD").is_file() and (path / "objects").is_dir()
     location = os.path.realpath(path) if ".." in path.parts else str(path)
     if location != location.encode(errors="replace").decode():

@@ -102,6 +102,7 @@ def connections_folder() -> Path:
 
 
 def has_connected_cli() -> bool:
+    """Return whether there is a record of this user's `install`, or a note that the system's has connected them."""
     return any(connections_folder().glob("*.json"))
 
 

@@ -18,7 +18,7 @@ from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import EMBEDDER, Origin, Request
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
-from hookfold.host.runtime.standing import Standing, further_findings, standing_of
+from hookfold.host.runtime.standing import Standing, further_findings, hooked_patterns, standing_of
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tool_path.path import ToolDefaults
 from hookfold.host.tool_path.steps import is_heard
@@ -136,6 +136,9 @@ class Internals:
 
     def further_findings(self) -> tuple[list[str], list[str]]:
         return further_findings(self._engine)
+
+    def hooked_patterns(self) -> dict[str, list[str]]:
+        return hooked_patterns(self._engine.chain)
 
     def down_plugins(self) -> list[str]:
         return [plugin.name for plugin in self._engine.chain.plugins if plugin.is_down]

@@ -93,6 +93,22 @@ def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
     return problems, warnings
 
 
+def hooked_patterns(chain: Chain) -> dict[str, list[str]]:
+    """Return the patterns of each plugin's hooks, and the events of each file's command hooks, by the words for whose.
+
+    A shipped plugin is left out. It hooks every way in that any embedder may have, and its user can change none.
+    """
+    patterns = {
+        f"the plugin {_label(loaded.listed)}": [hook.pattern for hook in loaded.hooks if not hook.provides]
+        for loaded in chain.plugins
+        if not loaded.listed.listing.is_shipped
+    }
+    for event, commands in chain.commands.items():
+        for command in commands:
+            patterns.setdefault(f"a command in {command.file.path}", []).append(f"classic.{event}")
+    return patterns
+
+
 def _label(plugin: Plugin) -> str:
     """Return its name, and whose it is if it is not the user's own, since two files may list one shipped plugin."""
     return plugin.name if plugin.listing.author == "user" else f"{plugin.name} ({plugin.listing.author})"

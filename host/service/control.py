@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from hookfold.host.agents.connection import service_folder
+from hookfold.host.agents.connection import service_folder, this_client
 from hookfold.host.base.startup import python_environment
 from hookfold.host.plugin_store.storage import write_record
 from hookfold.host.service import client
@@ -19,19 +19,22 @@ _ENDING_SECONDS = 10
 
 class _Environment(msgspec.Struct):
     environment: dict[str, str]
+    #: Nothing reads this. It makes the file change, and so a running service make way, when another hookfold installs.
+    installation: list[str]
 
 
-def record_environment() -> None:
+def record_environment(*, unless_recorded: bool = False) -> None:
     """Save the environment in which the service starts, so that it is the same whichever CLI starts it.
 
     A running service makes way for a new one when the file changes, so it is written only if it differs.
     """
     file = service_folder() / "environment.json"
-    environment = client.kept_environment() | python_environment()
-    with contextlib.suppress(OSError, ValueError, LookupError):
-        if json.loads(file.read_bytes())["environment"] == environment:
+    record = _Environment(client.kept_environment() | python_environment(), this_client())
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        if (unless_recorded and file.exists()) or msgspec.json.decode(file.read_bytes(), type=_Environment) == record:
             return
-    write_record(file, _Environment(environment))
+    service_folder().mkdir(0o700, parents=True, exist_ok=True)
+    write_record(file, record)
 
 
 def status() -> dict[str, Any]:

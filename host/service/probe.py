@@ -1,5 +1,7 @@
 """What the service tells `doctor` about one project."""
 
+import os
+
 import msgspec
 
 from hookfold.host.plugins.plugin import PluginInfo
@@ -32,6 +34,9 @@ class ProbeReport(msgspec.Struct):
     states: list[PluginRow] = []
     problems: list[str] = []
     warnings: list[str] = []
+    #: The patterns that are hooked, by the words for whose hooks they are. The shipped plugins are left out.
+    hooks: dict[str, list[str]] = {}
+    pid: int = msgspec.field(default_factory=os.getpid)
 
 
 async def probe(project: Project) -> ProbeReport:
@@ -43,6 +48,7 @@ async def probe(project: Project) -> ProbeReport:
         states=[_row(plugin) for plugin in infos],
         problems=[*(f"calls are refused, since {why}" for why in standing.refusals), *standing.problems, *problems],
         warnings=[*standing.warnings, *warnings],
+        hooks=internals_of(project.host).hooked_patterns(),
     )
     if standing.guards and not report.problems:
         report.problems += await _try_harmless_events(project)

@@ -22,6 +22,7 @@ from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
 from hookfold.host.service.handler import MessageHandler
 from hookfold.host.service.incoming import Incoming
+from hookfold.host.service.probe import ProbeReport
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
 from hookfold.host.service.transport import HttpReply, Transport
@@ -147,7 +148,9 @@ class Service:
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             return 400, f"the event cannot be read ({type(error).__name__}: {error})".encode(errors="replace")
         if message is None:
-            return 200, json.dumps(msgspec.to_builtins(await self._handler.probe(payload["cwd"]))).encode()
+            is_examined = os.getpid() in payload.get("examined", ())
+            report = ProbeReport() if is_examined else await self._handler.probe(payload["cwd"])
+            return 200, json.dumps(msgspec.to_builtins(report)).encode()
         message.session = self._sessions.first_id(message)
         reply = await self._handler.answer(
             Incoming(dialect, payload, message, len(body), self._sessions.named(message.session))
