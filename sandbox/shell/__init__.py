@@ -57,7 +57,8 @@ class Command(Protocol):
     """A command that may be started.
 
     `name` or an item of `args` is None if it is computed, and `outline` has the best guess at each argument. `via`
-    lists the wrappers that run it, and `fed_by` the commands whose output reaches it.
+    lists the wrappers that run it, and `fed_by` the commands whose output reaches it. `env` has the outline of each
+    variable that the text exports to it.
     """
 
     name: str | None
@@ -66,6 +67,7 @@ class Command(Protocol):
     via: Sequence[str]
     cwd: str | None
     redirects: Sequence[_Redirect]
+    env: Mapping[str, str]
     fed_by: Sequence[str]
     files: Sequence[File]
 

@@ -34,6 +34,8 @@ from hookfold.sandbox.shell.wrappers import RUNNERS, WRAPPERS, Launch, launches
 
 _WORK_PER_PATH = 12
 _NONE = FrozenList()
+_NO_VARIABLES = FrozenMap()
+_INHERITED = names("HOME")
 _IN_THIS_SHELL = names("builtin command")
 _HANDS_ON_STDIN = SHELLS | RUNS_TEXT | frozenset(WRAPPERS)
 _IN_BULK = names("find parallel xargs")
@@ -259,6 +261,17 @@ class CommandRunner(ScriptRunner):
         context = self.context
         return (*context.stdin.writers, *context.substituted) if context.stdin else context.substituted
 
+    def _environment(self) -> FrozenMap:
+        """Return the outline of each variable that the text has exported to the present command."""
+        state = self.state
+        given = state.exported if "HOME" in self.assigned else state.exported - _INHERITED
+        if not given:
+            return _NO_VARIABLES
+        values = {name: state.variables.get(name, UNKNOWN) for name in sorted(given)}
+        texts = {name: value for name, value in values.items() if isinstance(value, str)}
+        self.spend(2 * len(given) + sum(map(len, texts.values())) // 64)
+        return FrozenMap({name: outline(value) for name, value in texts.items()})
+
     def record(self, name: str | None, arguments: list[str]) -> None:
         """Add a `Command` to the result, and a guess at its output to whatever reads that."""
         context = self.context
@@ -285,6 +298,7 @@ class CommandRunner(ScriptRunner):
                 via=FrozenList(context.via) if context.via else _NONE,
                 cwd=cwd if cwd.isascii() else exact(cwd),
                 redirects=FrozenList(context.redirects) if context.redirects else _NONE,
+                env=self._environment(),
                 fed_by=FrozenList(dict.fromkeys(fed_by)) if fed_by else _NONE,
                 files=FrozenList([*files, *context.files]),
             )
