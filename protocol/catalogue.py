@@ -118,6 +118,7 @@ _CALLS = [
         _read("fs.list", path=STR),
         _read("fs.exists", path=STR),
         _read("fs.stat", path=STR),
+        _read("hookfold.links", changes=list_of(ANY), listed=MAP),
         is_private=True,
         pace="quick",
     ),

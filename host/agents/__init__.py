@@ -15,5 +15,5 @@ themselves, and the CLI must take that as a refusal. If it runs the tool after a
 timeout of `TIMEOUT_SECONDS`, in its own unit, which is longer than the client's deadline.
 
 `gemini/` is the shortest example, and `claude/` shows a CLI that is reached without command hooks. The shipped plugin
-`protect-paths` is sandboxed and cannot read the registry, so add the CLI's settings files to its list too.
+`protect-paths` is sandboxed and cannot read the registry, so add a row for the CLI to its `clis.py` too.
 """

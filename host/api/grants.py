@@ -94,6 +94,10 @@ class Grants:
         name = f"[{host}]" if ":" in host else host
         self._require(plugin, "hosts", f"{name}:{port}", name if port in (80, 443) else None)
 
+    def shipped(self, plugin: LoadedPlugin) -> None:
+        if not plugin.listed.listing.is_shipped:
+            raise Refused("only the plugins that come with hookfold may call it; api.fs.stat resolves a granted path")
+
     def variable(self, plugin: LoadedPlugin, name: str) -> None:
         self._require(plugin, "env", name)
 

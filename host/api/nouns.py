@@ -13,7 +13,7 @@ from typing import Any
 
 import anyio
 
-from hookfold.host.api import files, web
+from hookfold.host.api import files, links, web
 from hookfold.host.api.grants import Grants
 from hookfold.host.api.tables import LastingState, MemoryState, Store
 from hookfold.host.base.api_errors import ApiFailure
@@ -79,6 +79,8 @@ class Nouns:
             grants.engine_call(plugin, method)
         elif method.startswith("fs."):
             grants.path(plugin, e["path"], writing=method in _WRITES)
+        elif method == "hookfold.links":
+            grants.shipped(plugin)
         elif method.startswith("env."):
             grants.variable(plugin, e["name"])
         elif method == "process.run":
@@ -129,6 +131,8 @@ class Nouns:
             await services.clock.sleep(e["ms"])
             return None
         self.authorise(plugin, method, e)
+        if method == "hookfold.links":
+            return await in_thread(links.resolve, e)
         if method == "env.get":
             return plugin.environment.get(e["name"], os.environ.get(e["name"]))
         if method == "env.set":

@@ -200,7 +200,10 @@ class Loader:
         if not lease.route("engine.create").plans:
             self._withheld = frozenset()
             return True
-        nouns = API_NOUNS | {name.partition(".")[0] for plugin in plugins for name in plugin.source.inventory.provides}
+        # The shipped guards cannot judge a path without the noun `hookfold`, so it is not offered for withholding.
+        nouns = (API_NOUNS - {"hookfold"}) | {
+            name.partition(".")[0] for plugin in plugins for name in plugin.source.inventory.provides
+        }
         e = {"plugins": [plugin.name for plugin in plugins]}
         answer = await self._dispatch(lease, "engine.create", e, lambda e: {"nouns": sorted(nouns)})
         for entry in reversed(answer.trace):
