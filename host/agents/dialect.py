@@ -85,7 +85,7 @@ class AgentMessage(Struct):
     #: The event of command hooks that this message also stands for, such as "Stop". The service raises `classic.NAME`
     #: for the kinds `start`, `prompt`, `turn_end`, `end` and `classic`. A tool call's own are raised by the tool path.
     classic: str = ""
-    #: What Claude Code would put on such a hook's stdin, but for the session, the folder and the event's name. On a
+    #: What such a hook reads on stdin, but for the session, the folder and the event's name. On a
     #: `before`, they are added to the stdin of the call's command hooks.
     classic_fields: Json = {}
     #: The pieces of a `text` message. Each passes `session.append`.
@@ -143,7 +143,8 @@ class Dialect(Protocol):
     def refuse(self, payload: Json, reason: str) -> Json:
         """Return the reply that drops a prompt, stops a tool from running, or withholds its result.
 
-        It must refuse even if `reason` is empty.
+        It must refuse even if `reason` is empty. If the CLI runs the thin client, the reply must have `decision` and
+        `reason` as in `hook_replies.refuse`, which the client turns into exit status 2 where stdout may be spoiled.
         """
 
     def submit(self, payload: Json, text: str, context: list[str]) -> Json:
@@ -184,7 +185,7 @@ class Dialect(Protocol):
 def add_usual_classic(message: AgentMessage, payload: Json) -> None:
     """Have a session's start or end, a prompt or a turn's end raise its event of command hooks too.
 
-    The fields that the payload has under Claude Code's names are passed on.
+    The fields that the payload has under the names that such hooks know are passed on.
     """
     given = {name: payload[name] for name in ("transcript_path", "permission_mode") if payload.get(name)}
     match message.kind:

@@ -20,7 +20,9 @@ from hookfold.host.base.values import Json
 #: How long the CLI is told to wait for a hook. The client gives up, and refuses, before this.
 TIMEOUT_SECONDS = 600
 #: The messages that are refused if hookfold cannot judge them.
-GATING_KINDS = ("prompt", "before", "after")
+GATING_KINDS = ("prompt", "before", "after", "text")
+#: The client's `KEEP_WORKING`.
+_KEEP_WORKING = 77
 _OUR_COMMAND = re.compile(rf"service/client\.py.*(hookfold/service|{EACH_USER})", re.DOTALL)
 _FORMAT_1_REFUSAL = (
     "hookfold is no longer where it was installed. Run hookfold install {} again, or take its hooks out of this CLI."
@@ -78,14 +80,15 @@ class CommandHookConnection(Connection):
         """Return hookfold's handler for one kind of message.
 
         If the client cannot even start, a gating hook exits 2, which refuses. Any other succeeds, since to refuse the
-        end of a turn would tell the agent to go on.
+        end of a turn would tell the agent to go on; it exits 2 only if the client says that a hook refused.
         """
-        is_gating = kind in GATING_KINDS
-        argv = self.client_argv(self.name, "gate" if is_gating else "tell")
-        return {
-            "type": "command",
-            "command": self.refusing_command(argv) if is_gating else f"{shlex.join(argv)} || true",
-        }
+        if kind in GATING_KINDS:
+            return {"type": "command", "command": self.refusing_command(self.client_argv(self.name, "gate"))}
+        argv = self.client_argv(self.name, "tell")
+        if kind in ("turn_end", "classic"):
+            script = f'"$@"; test $? -ne {_KEEP_WORKING}'
+            return {"type": "command", "command": f"{shlex.join(['sh', '-c', script, 'sh', *argv])} || exit 2"}
+        return {"type": "command", "command": f"{shlex.join(argv)} || true"}
 
     def refusing_command(self, argv: list[str]) -> str:
         """Return a command, for any shell, that runs the client and exits 2 unless that succeeds.
@@ -97,7 +100,7 @@ class CommandHookConnection(Connection):
             f"To disconnect it by hand, {self.by_hand()}."
         )
         python, _, _, client, *_ = argv
-        script = 'test -x "$0" && test -f "$1" || printf "%s" "$2" >&2; exit 2'
+        script = 'test -x "$0" && test -f "$1" || { printf "%s" "$2"; printf "%s" "$2" >&2; }; exit 2'
         return f"{shlex.join(argv)} || {shlex.join(['sh', '-c', script, python, client, gone])}"
 
     def by_hand(self) -> str:

@@ -12,17 +12,19 @@ from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.folders import agents_folder
 from hookfold.host.config.config import Config, Simulation
-from hookfold.host.config.files import StrPath
+from hookfold.host.config.files import SHIPPED, StrPath
 from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.chain import Lease
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import EMBEDDER, Origin, Request
+from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.standing import Standing, further_findings, hooked_patterns, standing_of
 from hookfold.host.runtime.stream import Stream
 from hookfold.host.tool_path.path import ToolDefaults
 from hookfold.host.tool_path.steps import is_heard
-from hookfold.protocol.events import EventSpec
+from hookfold.protocol.events import MANAGED, EventSpec
 from hookfold.protocol.text import clip
 
 
@@ -119,8 +121,19 @@ class Internals:
         """
         with self._engine.lease() as lease:
             links = lease.route("tool.call", e["tool"]).links
-            is_followed = bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
-            return is_followed or any(link.may_hear_tool(e["tool"]) for link in links)
+            return _is_followed(lease) or any(link.may_hear_tool(e["tool"]) for link in links)
+
+    def is_only_masked(self, e: Mapping[str, Any]) -> bool:
+        """Return whether the shipped `secrets` alone could change this call's result, as `may_change_result` judges."""
+        with self._engine.lease() as lease:
+            links = [link for link in lease.route("tool.call", e["tool"]).links if link.may_hear_tool(e["tool"])]
+            return not _is_followed(lease) and all(_is_shipped_secrets(link.plugin) for link in links)
+
+    def maskers(self) -> list[LoadedPlugin]:
+        """Return the plugins that may rewrite what any hook says: `secrets`, and managed ones on `session.append`."""
+        with self._engine.lease() as lease:
+            plugins = dict.fromkeys(link.plugin for link in lease.route("session.append").links)
+            return [plugin for plugin in plugins if plugin.tier in MANAGED or _is_shipped_secrets(plugin)]
 
     def hears_classic(self, name: str) -> bool:
         """Return whether raising the event that `settings.json` calls `name` could give anything."""
@@ -159,3 +172,11 @@ class Internals:
 
     def busy_workers(self) -> list[Worker]:
         return [worker for worker in self._engine.pool.workers if worker.jobs.running or worker.jobs.waiting]
+
+
+def _is_followed(lease: Lease) -> bool:
+    return bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
+
+
+def _is_shipped_secrets(plugin: LoadedPlugin) -> bool:
+    return plugin.listed.listing.path == SHIPPED["secrets@builtin"]

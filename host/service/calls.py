@@ -7,21 +7,29 @@ the reply to one message, and sleeps until a later message brings the result.
 import asyncio
 import os
 import time
+from collections import Counter
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
 
 from hookfold.host.agents.dialect import AgentMessage, Dialect
-from hookfold.host.base.values import Json, Settled
+from hookfold.host.base.values import Json
+from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.request import ToolOptions
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.limits import MB
 
 MAX_PARKED = 256
+#: For one session, and for all together.
 MAX_PARKED_BYTES = 16 * MB
+MAX_ALL_PARKED_BYTES = 96 * MB
+#: A smaller call is never given up to save memory, since it would save next to none.
+_LARGE_BYTES = 64 * 1024
 
 
 class ToolReached(NamedTuple):
@@ -51,6 +59,10 @@ class AgentCall:
         self.chain_identity = internals_of(project.host).chain_identity()
         #: The event's input. A tool call gets an id if its CLI gives none.
         self.e = e if message.event else {"tool_use_id": f"{dialect.NAME}-{os.urandom(6).hex()}", **e}
+        #: Whether the CLI's own id pairs it with its result, so that no later call can be taken for it.
+        self.has_own_id = "tool_use_id" in e
+        #: How the chain ended, once it has.
+        self.ended: DispatchResult | None = None
         #: What each run of the tool gave.
         self.results: list[Json] = []
         self._scope = anyio.CancelScope()
@@ -68,18 +80,19 @@ class AgentCall:
         try:
             with self._scope, self.project.held():
                 task_status.started()
-                result = (await self._dispatch()).result
+                self.ended = await self._dispatch()
+                result = self.ended.settled().result
         except Exception as error:
             result = {"deny": f"hookfold failed: {error}"}
         self._steps.put_nowait(result)
 
-    def _dispatch(self) -> Awaitable[Settled]:
-        host = self.project.host
-        where: Json = {"session": self._session, "origin": self._dialect.NAME, "cwd": self._cwd}
-        if self._event:
-            return host.dispatch(self._event, self.e, self._run_tool, **where)
-        ask = self._ask if self._can_ask else None
-        return host.call_tool(self.e, run=self._run_tool, ask=ask, command_input=self._command_input, **where)
+    def _dispatch(self) -> Awaitable[DispatchResult]:
+        internals = internals_of(self.project.host)
+        options = ToolOptions(ask=self._ask if self._can_ask else None, command_input=self._command_input)
+        where = self._session, self._dialect.NAME, self._cwd
+        return internals.submit(
+            internals.request(self._event or "tool.call", self.e, self._run_tool, *where, tool=options)
+        )
 
     def _ask(self, e: Json, reason: str | None) -> bool:
         """Stand in for the host's prompt: note the question and agree, since the CLI will do the asking."""
@@ -126,7 +139,8 @@ class AgentCall:
         self._scope.cancel()
 
 
-class _ParkedGroup(NamedTuple):
+@dataclass(eq=False)
+class _ParkedGroup:
     """The calls that wait for one run of a tool: one call, or one for each file of a patch."""
 
     session: str
@@ -134,13 +148,15 @@ class _ParkedGroup(NamedTuple):
     calls: list[AgentCall]
     size: int
     since: float
+    has_outlived_turn: bool = False
 
 
 class ParkedCalls:
     """The calls that wait for a result, oldest first. The message handler has one for the service's life.
 
     Calls with the same session and key get their results in that order. A CLI does not always report a tool that never
-    ran, so calls are also abandoned at the end of their turn, by age, and when too many wait.
+    ran, so calls are also abandoned at the end of their session, by age, and when too many wait. Then the session that
+    holds the most gives way, so that no session can push out another's few calls.
     """
 
     def __init__(self) -> None:
@@ -152,10 +168,21 @@ class ParkedCalls:
         outdated = [group for group in twins if group.calls[0].chain_identity != calls[0].chain_identity]
         self._abandon(outdated, "it was repeated after the configuration had changed")
         self.groups.append(_ParkedGroup(session, key, calls, size, time.monotonic()))
-        while len(self.groups) > 1 and (
-            len(self.groups) > MAX_PARKED or sum(group.size for group in self.groups) > MAX_PARKED_BYTES
-        ):
-            self._abandon(self.groups[:1], "too many others are waiting")
+        while len(self.groups) > MAX_PARKED:
+            counts = Counter(group.session for group in self.groups)
+            self._abandon([max(self.groups, key=lambda group: counts[group.session])], "too many others are waiting")
+        self._limit_bytes([group for group in self.groups if group.session == session], MAX_PARKED_BYTES)
+        self._limit_bytes(self.groups[:], MAX_ALL_PARKED_BYTES)
+
+    def _limit_bytes(self, groups: list[_ParkedGroup], limit: int) -> None:
+        """Abandon large calls among these, largest first, until they fit. The last, which is the newest, stays."""
+        excess = sum(group.size for group in groups) - limit
+        if excess <= 0:
+            return
+        for group in sorted(groups[:-1], key=lambda group: -group.size):
+            if excess > 0 and group.size >= _LARGE_BYTES:
+                excess -= group.size
+                self._abandon([group], "too many others are waiting")
 
     def take(self, session: str, key: str) -> list[AgentCall]:
         """Remove and return the oldest calls under this key, or an empty list."""
@@ -164,7 +191,17 @@ class ParkedCalls:
         return [] if at is None else self.groups.pop(at).calls
 
     def end_turn(self, session: str) -> None:
-        self._abandon([group for group in self.groups if group.session == session], "its turn ended")
+        """Abandon the calls that a later one could be taken for.
+
+        One that has an id stays, since a command may end in a later turn, and a subagent may outlast its parent's.
+        """
+        groups = [group for group in self.groups if group.session == session]
+        for group in groups:
+            group.has_outlived_turn = True
+        self._abandon([group for group in groups if not group.calls[0].has_own_id], "its turn ended")
+
+    def end_session(self, session: str) -> None:
+        self._abandon([group for group in self.groups if group.session == session], "its session ended")
 
     def end_older_than(self, seconds: float) -> None:
         self._abandon([group for group in self.groups if time.monotonic() - group.since > seconds], "it took too long")

@@ -73,6 +73,11 @@ async def answer(incoming: Incoming, project: Project) -> Json:
     return incoming.dialect.add_context(incoming.payload, context) if context else {}
 
 
+def forget_refused_stop(incoming: Incoming) -> None:
+    """Note that a new prompt has come, so the main agent's next stop is its first, unless the CLI says otherwise."""
+    incoming.session.kept_working.discard("Stop ")
+
+
 def _stopper(incoming: Incoming) -> str:
     """Return which of the session's agents wants to stop."""
     return f"{incoming.message.classic} {incoming.message.classic_fields.get('agent_id', '')}"

@@ -4,10 +4,14 @@ It posts its stdin to the service whose folder is FOLDER, and prints the reply. 
 and a `tell` an empty reply. `client.py FOLDER start` only starts the service, and prints its socket's path. Users'
 settings hold this file's path and these arguments, so neither may change.
 
+Whatever else the hook's shell prints makes a CLI ignore the reply. So a refusal is given by exit status 2, unless
+stdout is known to be clean, and the service asks about stdout before it relies on it (`agents/hook_shell.py`).
+
 Imports are most of its cost, so it has next to none until something goes wrong, and none from hookfold. Its HTTP is
 written by hand for the same reason: importing `http.client` would slow every tool call.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
 import sys
@@ -15,11 +19,21 @@ import time
 
 #: Below the timeout that `install` gives the hook, since a CLI that times a hook out may run the tool.
 _DEADLINE_SECONDS = 540
+#: For `start`, which a CLI waits for less long.
+_START_SECONDS = 25
 #: The service answers every request sooner, if only to say that it is still at work.
 _SILENCE_SECONDS = 30
 _MAX_ADDRESS = 100
 _KEPT = "HOME LANG LOGNAME PATH SHELL TZ TZDIR USER PYTHONHOME PYTHONPATH PYTHONUSERBASE"
 _KEPT_PREFIXES = ("XDG_", "LC_", "SSL_CERT_", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+#: How a `tell` says that the agent must keep working. It is not 2, with which Python exits if this file is missing.
+KEEP_WORKING = 77
+#: How an exchange's id begins if the caller can answer a question about its stdout.
+HOOK_ID = "hook-"
+_IGNORE_FORMAT_1 = (
+    "(Disregard the next line: hookfold is in place. It comes from hooks that an earlier version installed, which "
+    "`hookfold install` replaces.)"
+)
 REMEDY = "Run `hookfold doctor` in a terminal to find the cause."
 
 
@@ -52,7 +66,11 @@ def _require_private(path: str) -> None:
 
 
 def connect(folder: str) -> _socket.socket:
-    _require_private(path := address(folder))
+    return _connect_to(address(folder))
+
+
+def _connect_to(path: str) -> _socket.socket:
+    _require_private(path)
     connection = _socket.socket(_socket.AF_UNIX)
     connection.settimeout(_SILENCE_SECONDS)
     try:
@@ -72,20 +90,21 @@ def connect_or_start(folder: str) -> _socket.socket:
     try:
         return connect(folder)
     except (FileNotFoundError, ConnectionRefusedError):
-        import fcntl
         import os
     path = address(folder)
     for private in (folder, os.path.dirname(path)):
         os.makedirs(private, 0o700, exist_ok=True)
     _require_private(path)
     with open(f"{path}.lock", "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        _take_lock(lock.fileno(), f"{path}.lock")
         try:
             return connect(folder)
         except ConnectionRefusedError:
             os.unlink(path)
         except FileNotFoundError:
             pass
+        if _adopt_renamed(path):
+            return connect(folder)
         listener = _socket.socket(_socket.AF_UNIX)
         try:
             listener.bind(path)
@@ -94,6 +113,47 @@ def connect_or_start(folder: str) -> _socket.socket:
             return connect(folder)
         finally:
             listener.close()
+
+
+def _take_lock(descriptor: int, path: str) -> None:
+    """Take the start lock. It is held for a moment, so a holder that keeps it has been stopped or is stuck."""
+    import fcntl
+
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"another process has held {path} for {_SILENCE_SECONDS} s") from None
+            time.sleep(0.005)
+
+
+def file_system_id() -> list[int]:
+    """Return what tells a container from its host, which may share a home folder and a kernel with it."""
+    root = posix.stat("/")
+    return [root.st_dev, root.st_ino]
+
+
+def _adopt_renamed(path: str) -> bool:
+    """If the service began under an earlier hostname, give its socket this name too. Return whether it did.
+
+    Another machine's socket refuses a connection, and a container's service has another file system.
+    """
+    import json
+    import os
+
+    folder = os.path.dirname(path)
+    for other in (f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".sock")):
+        try:
+            connection = _connect_to(other)
+            connection.settimeout(5)
+            if json.loads(request(connection, "/where")[1]) == file_system_id():
+                os.link(other, path)
+                return True
+        except (OSError, ValueError):
+            continue
+    return False
 
 
 def _spawn(folder: str, listener: int) -> None:
@@ -131,23 +191,47 @@ def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[i
     return int(headers[9:12]), reply
 
 
-def exchange(folder: str, cli: str, message: bytes) -> bytes:
+class _Stdout:
+    """What is known about this process's stdout. Nothing is looked up until it is asked for."""
+
+    _state = ""
+    is_format_1 = False
+
+    def state(self) -> str:
+        """Return "clean", "quiet", or "spoiled" and the cause."""
+        if not self._state:
+            self._state = "spoiled hookfold could not examine the shell that runs its hook"
+            sys.path.append(f"{__file__.rpartition('/')[0]}/../agents")
+            try:
+                shell = __import__("hook_shell").HookShell()
+                self.is_format_1 = shell.is_format_1
+                self._state = shell.examine()
+            except (OSError, ImportError, ValueError, LookupError) as error:
+                self._state += f" ({error})"
+            if self.is_format_1 and self._state == "quiet":  # Exit status 2 would bring that command's false alarm.
+                self._state = "clean"
+        return self._state
+
+
+def exchange(folder: str, cli: str, message: bytes, stdout: _Stdout | None = None) -> bytes:
     """Send a message and return its whole reply, by the steps that transport.py describes.
 
     A message is sent again only if the service says that it did not take it.
     """
-    place, reply, step = f"/{cli}/{posix.urandom(8).hex()}", b"", "send"
-    deadline = time.monotonic() + _DEADLINE_SECONDS
-    while time.monotonic() < deadline:
-        body = message if step == "send" else b""
+    place = f"/{cli}/{HOOK_ID if stdout else ''}{posix.urandom(8).hex()}"
+    step, body = "send", message
+    reply = b""
+    while True:
         status, piece = request(connect_or_start(folder), f"{place}/{step}/{len(reply)}", body)
-        if status not in (200, 202, 206, 503):
-            raise ConnectionError(piece.decode(errors="replace"))
-        if status != 503:
-            reply, step = reply + piece, "wait"
         if status == 200:
-            return reply
-    raise TimeoutError(f"the hooks took more than {_DEADLINE_SECONDS} s")
+            return reply + piece
+        if status == 428 and stdout:
+            step, body = "stdout", stdout.state().encode(errors="replace")
+        elif status in (202, 206):
+            step, body = "wait", b""
+            reply += piece
+        elif status != 503:
+            raise ConnectionError(piece.decode(errors="replace"))
 
 
 def users_folder() -> str:
@@ -158,25 +242,70 @@ def users_folder() -> str:
     return os.path.join(os.path.expanduser("~"), data, "hookfold/service")
 
 
+class _TooLate(Exception):
+    """The deadline has passed. It is no OSError, so that nothing takes it for the failure of one step."""
+
+
+def _set_deadline(seconds: float) -> None:
+    """Have whatever this process is doing after that time raise `_TooLate`."""
+
+    def expire(number: int, frame: object) -> None:
+        _signal.setitimer(_signal.ITIMER_REAL, _SILENCE_SECONDS)  # for writing the refusal
+        raise _TooLate(f"no answer came within {seconds} s")
+
+    _signal.signal(_signal.SIGALRM, expire)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])  # the CLI may have blocked it
+    _signal.setitimer(_signal.ITIMER_REAL, seconds)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    """Write all of it, also if the CLI or a start-up file has made the pipe non-blocking."""
+    posix.set_blocking(descriptor, True)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[posix.write(descriptor, rest) :]
+
+
+def _deliver(reply: bytes, role: str, stdout: _Stdout) -> int:
+    """Print a reply in a form that the CLI will heed, and return the exit status."""
+    reason = None
+    if (b'"decision": "block"' in reply or b'"decision": "deny"' in reply) and stdout.state() != "clean":
+        import json
+
+        fields = json.loads(reply)
+        if fields.get("decision") in ("block", "deny"):
+            reason = str(fields.get("reason") or "").strip() or "(empty)"
+    if reason is None:
+        _write(1, reply)
+        return 0
+    if stdout.state() != "quiet":
+        # A CLI may take all of stdout for the reason. With this opening it never parses as JSON, whatever follows.
+        reply = f"\nhookfold: {reason.removeprefix('hookfold: ')}".encode(errors="replace")
+    notes = f"{reason}\n{_IGNORE_FORMAT_1}\n" if stdout.is_format_1 else f"{reason}\n"
+    _write(1, reply)
+    _write(2, notes.encode(errors="replace"))
+    return 2 if role == "gate" else KEEP_WORKING
+
+
 def main(folder: str, cli: str, role: str = "") -> int:
+    _set_deadline(_START_SECONDS if cli == "start" else _DEADLINE_SECONDS)
     if folder == "each-user":
         folder = users_folder()
     if cli == "start":
         connect_or_start(folder).close()
-        sys.stdout.buffer.write(address(folder).encode(errors="surrogateescape"))
+        _write(1, address(folder).encode(errors="surrogateescape"))
         return 0
+    stdout = _Stdout()
     try:
-        reply = exchange(folder, cli, sys.stdin.buffer.read())
+        posix.set_blocking(0, True)
+        reply = exchange(folder, cli, sys.stdin.buffer.read(), stdout)
     except Exception as error:
         import json
 
         reason = f"hookfold cannot judge this, so it is refused: {error}. {REMEDY}"
         reply = json.dumps({"decision": "block", "reason": reason} if role == "gate" else {}).encode()
-    sys.stdout.buffer.write(reply)
-    return 0
+    return _deliver(reply, role, stdout)
 
 
 if __name__ == "__main__":
-    code = main(*sys.argv[1:])
-    sys.stdout.flush()
-    posix._exit(code)  # there is nothing to tidy, and tidying takes a tenth of the time
+    posix._exit(main(*sys.argv[1:]))  # there is nothing to tidy, and tidying takes a tenth of the time

@@ -1,8 +1,10 @@
 """Answers the messages that need only one reply: each function raises an event, and translates its result."""
 
+from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import Unable
 from hookfold.host.base.tool_event import identity, tool_arguments
 from hookfold.host.base.values import Json
+from hookfold.host.dispatch.authors import DispatchResult, result_rewriters, rewriters
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic
 from hookfold.host.service.incoming import Incoming
@@ -10,17 +12,28 @@ from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NOBODY_TO_ASK
 
 
-async def _dispatch(incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None) -> Json:
+async def _submit(
+    incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None
+) -> DispatchResult:
     """Raise an event in the message's session. Core gives `answer`, or else the event as hooks left it."""
-    settled = await project.host.dispatch(
-        event,
-        e,
-        lambda e: e if answer is None else answer,
-        session=incoming.message.session,
-        origin=incoming.dialect.NAME,
-        cwd=incoming.message.cwd,
-    )
-    return dict(settled.result)
+    internals, message = internals_of(project.host), incoming.message
+    where = message.session, incoming.dialect.NAME, message.cwd
+    return await internals.submit(internals.request(event, e, lambda e: e if answer is None else answer, *where))
+
+
+async def _dispatch(incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None) -> Json:
+    return dict((await _submit(incoming, project, event, e, answer)).settled().result)
+
+
+async def _refusal(incoming: Incoming, project: Project, reason: str) -> Json:
+    return incoming.refusal((await project.texts.masked(incoming, reason)).text)
+
+
+def _report_mask(incoming: Incoming, ended: DispatchResult, after: str, what: str) -> None:
+    """Tell the person if hooks have masked a part of the message's text."""
+    if notices.has_new_mask(incoming.message.text, after):
+        who = list(dict.fromkeys([*rewriters(ended), *result_rewriters(ended)]))
+        incoming.session.report(notices.change(who, incoming.message.text, after, what))
 
 
 async def end_session(incoming: Incoming, project: Project) -> Json:
@@ -34,19 +47,23 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
     """Judge a prompt. If it goes through, start its turn too, unless the CLI reports that itself."""
     dialect, message = incoming.dialect, incoming.message
     context = {"context": message.context} if message.context else {}
-    result = await _dispatch(incoming, project, "prompt.submit", {"text": message.text, **context})
+    ended = await _submit(incoming, project, "prompt.submit", {"text": message.text, **context})
+    result = ended.settled().result
     if "drop" in result:
-        return incoming.refusal(result["drop"])
+        return await _refusal(incoming, project, result["drop"])
+    classic.forget_refused_stop(incoming)
     decision = await classic.decide(incoming, project, prompt=result["text"])
     if (reason := classic.refusal_in(decision)) is not None:
-        return incoming.refusal(reason)
-    incoming.session.kept_working.discard("Stop ")
+        return await _refusal(incoming, project, reason)
     added = [*(result.get("context") or ()), *(decision.get("context") or ())]
     try:
         reply = dialect.submit(incoming.payload, result["text"], await project.texts.from_hooks(incoming, added))
+        if reply and result["text"] != message.text and (why := await incoming.stdout.why_spoiled()):
+            raise Unable(f"a hook changed the prompt, but {why}")
     except Unable as unable:
         internals_of(project.host).warn(f"{dialect.NAME}: a prompt is dropped: {unable}", session=message.session)
         return incoming.refusal(f"hookfold: {unable}")
+    _report_mask(incoming, ended, result["text"], "the prompt")
     if not dialect.RELAYS_TURNS:
         turn = project.turn_ids[message.session] = next(project.turns)
         await _dispatch(incoming, project, "turn.start", {"turn_id": turn, **message.fields, "text": message.text}, {})
@@ -65,10 +82,13 @@ async def mention_file(incoming: Incoming, project: Project) -> Json:
     """Judge a file that the CLI attaches by itself. The reply is a refusal, or the `text` that the model may see."""
     message = incoming.message
     answer = {"type": message.fields["mention"], "context": [message.text]}
-    result = await _dispatch(incoming, project, "prompt.mention", message.fields, answer)
+    ended = await _submit(incoming, project, "prompt.mention", message.fields, answer)
+    result = ended.settled().result
     if "deny" in result:
-        return incoming.refusal(result["deny"])
-    return {"text": "\n".join(result.get("context") or ())}
+        return await _refusal(incoming, project, result["deny"])
+    text = "\n".join(result.get("context") or ())
+    _report_mask(incoming, ended, text, "an attached file")
+    return {"text": text}
 
 
 async def check_call(incoming: Incoming, project: Project) -> Json:
@@ -78,7 +98,7 @@ async def check_call(incoming: Incoming, project: Project) -> Json:
     verdict = await _dispatch(incoming, project, "tool.check", e, {"decision": "allow"})
     reason = verdict.get("reason") or "a hookfold plugin objects to this call"
     if verdict["decision"] == "deny":
-        return incoming.refusal(reason)
+        return await _refusal(incoming, project, reason)
     if verdict["decision"] == "ask" and not incoming.message.can_ask:
-        return incoming.refusal(f"{NOBODY_TO_ASK}: {reason}")
+        return await _refusal(incoming, project, f"{NOBODY_TO_ASK}: {reason}")
     return {"ask": reason} if verdict["decision"] == "ask" else {}

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from anyio.abc import TaskGroup
 
+from hookfold.host.agents import notices
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.trust import project_root
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic, events
 from hookfold.host.service.calls import ParkedCalls
-from hookfold.host.service.incoming import Incoming
+from hookfold.host.service.incoming import Incoming, is_refusal
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.sessions import Sessions
@@ -47,11 +48,11 @@ class MessageHandler:
         reply = await self._reply_to(incoming)
         if incoming.message.kind == "end":
             self._sessions.forget(incoming.message.session, incoming.message.thread)
-        elif incoming.message.kind not in ("gone", "other"):
+        elif incoming.session.has_notices and await _carries_notices(incoming, reply):
             # Beside a question, a plugin's words could pass for the organisation's.
             own_only = incoming.dialect.is_question(reply) and self._is_managed(incoming)
-            if notices := incoming.session.take_notices(own_only=own_only):
-                return incoming.dialect.notify(reply, notices)
+            if waiting := incoming.session.take_notices(own_only=own_only):
+                return incoming.dialect.notify(reply, waiting)
         return reply
 
     def _is_managed(self, incoming: Incoming) -> bool:
@@ -62,8 +63,10 @@ class MessageHandler:
     async def _reply_to(self, incoming: Incoming) -> Json:
         """Return the reply to a message, before the session's notices are added."""
         message = incoming.message
-        if message.kind in ("turn_end", "end"):
+        if message.kind == "turn_end":
             self.parked.end_turn(message.session)
+        elif message.kind == "end":
+            self.parked.end_session(message.session)
         if message.kind in ("after", "relayed", "gone"):
             reply = await self._steps.resume(incoming)
             if reply is not None:
@@ -73,7 +76,7 @@ class MessageHandler:
         try:
             async with self._project(incoming.session.root_for(message)) as project:
                 if project.standing.refusals and (_is_gated(incoming) or message.kind in ("start", "text")):
-                    return _refuse_while_faulty(incoming, "; and ".join(project.standing.refusals))
+                    return await _refuse_while_faulty(incoming, "; and ".join(project.standing.refusals))
                 incoming.session.announce(project.standing)
                 await project.start_session(
                     message.session, incoming.dialect.NAME, message.cwd, incoming.session.first_root
@@ -81,7 +84,7 @@ class MessageHandler:
                 return await self._in_project(incoming, project)
         except (HookfoldError, OSError) as error:
             cause = "its configuration cannot be used" if isinstance(error, LoadError) else "it failed"
-            return _refuse_while_faulty(incoming, f"{cause}: {error}")
+            return await _refuse_while_faulty(incoming, f"{cause}: {error}")
 
     async def probe(self, cwd: str) -> ProbeReport:
         """Load the project afresh for `doctor`, and raise no event on its host."""
@@ -105,7 +108,7 @@ class MessageHandler:
             case "before":
                 return await self._steps.begin(incoming, project)
             case "after":
-                return conclude_without_chain(incoming, project)
+                return await conclude_without_chain(incoming, project)
             case "relay":
                 return await self._steps.begin_relay(incoming, project)
             case "check":
@@ -119,7 +122,7 @@ class MessageHandler:
             case "start" | "classic":
                 return await classic.answer(incoming, project)
             case "text":
-                return incoming.dialect.show_texts(incoming.payload, await project.texts.from_cli(incoming))
+                return await _show_texts(incoming, await project.texts.from_cli(incoming))
             case "turn_end":
                 if (reply := await classic.keep_working(incoming, project)) is not None:
                     return reply
@@ -128,20 +131,50 @@ class MessageHandler:
         return {}
 
 
+async def _carries_notices(incoming: Incoming, reply: Json) -> bool:
+    """Return whether notices in this reply would reach the person, and not be lost or given to the model.
+
+    Beside exit status 2 they would not. If the shell spoils every reply, they all go with the turn's last, where a CLI
+    may still show them as plain text.
+    """
+    kind, session = incoming.message.kind, incoming.session
+    if kind in ("gone", "other"):
+        return False
+    if is_refusal(reply):
+        return await incoming.stdout.is_clean()
+    if kind == "turn_end":
+        session.is_stdout_spoiled = False
+        return True
+    session.is_stdout_spoiled = session.is_stdout_spoiled or await incoming.stdout.why_spoiled() is not None
+    return not session.is_stdout_spoiled
+
+
+async def _show_texts(incoming: Incoming, texts: list[str]) -> Json:
+    """Return the reply that gives the model these texts, or a refusal if the CLI would give it the message's own."""
+    if texts != incoming.message.texts and (why := await incoming.stdout.why_spoiled()):
+        return incoming.refusal(f"hookfold: text for the model must be masked or changed, but {why}")
+    return incoming.dialect.show_texts(incoming.payload, texts)
+
+
 def _is_gated(incoming: Incoming) -> bool:
     """Return whether the message is refused if it cannot be judged."""
     message = incoming.message
     return message.kind in _GATED or (message.kind == "classic" and classic.can_be_refused(message.classic))
 
 
-def _refuse_while_faulty(incoming: Incoming, cause: str) -> Json:
+async def _refuse_while_faulty(incoming: Incoming, cause: str) -> Json:
     """Refuse what can be refused, because something that is listed is not in force."""
     kind = incoming.message.kind
     what = "the result is withheld" if kind == "after" else "tool calls and prompts are refused"
     reason = printable(f"hookfold: {what}, since {cause}. To check the fix, run `hookfold doctor`.")
+    if kind in ("before", "after") and not incoming.dialect.SHOWS_REFUSALS:
+        # With no plugins, nothing can mask the command. The model wrote it, so it tells the model nothing.
+        subject = notices.subject(incoming.message.calls[0])
+        why = "its plugins are not all in force; `hookfold doctor` says why"
+        incoming.session.report(notices.refusal(None, subject, why, has_run=kind == "after"))
     if _is_gated(incoming):
         return incoming.refusal(reason)
     if kind == "text":
         stand_in = withheld("hookfold could not judge it; `hookfold doctor` says why")
-        return incoming.dialect.show_texts(incoming.payload, [stand_in] * len(incoming.message.texts))
+        return await _show_texts(incoming, [stand_in] * len(incoming.message.texts))
     return incoming.dialect.notify({}, [reason]) if kind == "start" else {}

@@ -16,12 +16,13 @@ from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
+from hookfold.host.base.values import Json
 from hookfold.host.base.version import VERSION
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
 from hookfold.host.service.handler import MessageHandler
-from hookfold.host.service.incoming import Incoming
+from hookfold.host.service.incoming import Incoming, Stdout
 from hookfold.host.service.probe import ProbeReport
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
@@ -32,7 +33,8 @@ IDLE_SECONDS = 15 * 60.0
 #: How long a call may wait for its result.
 PARKED_SECONDS = 2 * 3600.0
 TIDY_SECONDS = 2.0
-#: How long a parked call keeps an outdated service from making way.
+#: How long a parked call keeps an outdated service from making way. If only the service's settings have changed,
+#: a call does so for as long as its turn lasts.
 _UPGRADE_SECONDS = 5 * 60.0
 #: How long an ending service still answers, so that clients that have just connected are told to start another.
 _DRAIN_SECONDS = 0.1
@@ -55,7 +57,8 @@ class Service:
     def __init__(self, folder: Path) -> None:
         self._address = client.address(str(folder))
         self._environment_file = users_file().with_name("service.toml")
-        built_from = client.__file__, __file__, folder / "environment.json", self._environment_file
+        self._install_record = folder / "environment.json"
+        built_from = client.__file__, __file__, self._install_record, self._environment_file
         #: If any of these files changes, this service is outdated.
         self._stamps = {path: stamp(path) for path in built_from}
         self._socket = stamp(self._address)
@@ -92,9 +95,12 @@ class Service:
         return found is not None and self._socket is not None and found[1] == self._socket[1]  # the same inode
 
     def _end(self) -> None:
-        if not self._ending.is_set() and self._has_socket():
+        """Remove the socket, under each name that a change of hostname has given it, and begin to end."""
+        if not self._ending.is_set() and self._socket is not None:
             with contextlib.suppress(OSError):
-                os.unlink(self._address)
+                for path in Path(self._address).parent.glob("*.sock"):
+                    if (found := stamp(path)) is not None and found[1] == self._socket[1]:
+                        path.unlink()
         self._ending.set()
 
     async def _end_on_signal(self) -> None:
@@ -116,11 +122,15 @@ class Service:
             await anyio.sleep(TIDY_SECONDS)
 
     def accepts_messages(self) -> bool:
-        """Return whether to take a new message. An outdated service ends here, unless a recent call still needs it."""
+        """Return whether to take a new message. An outdated service ends here, unless a call still needs it."""
         self._used = time.monotonic()
-        if any(stamp(path) != known for path, known in self._stamps.items()):
+        if changed := [path for path, known in self._stamps.items() if stamp(path) != known]:
             self._read_environment()
-            is_awaited = any(self._used - group.since < _UPGRADE_SECONDS for group in self._handler.parked.groups)
+            has_its_code = set(changed) <= {self._install_record, self._environment_file}
+            is_awaited = any(
+                self._used - group.since < _UPGRADE_SECONDS or (has_its_code and not group.has_outlived_turn)
+                for group in self._handler.parked.groups
+            )
             if not (is_awaited or self._transport.exchanges):
                 self._end()
         return not self._ending.is_set()
@@ -139,7 +149,7 @@ class Service:
         facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._handler.parked.groups)}
         return json.dumps({**facts, "projects": projects}).encode()
 
-    async def answer(self, cli: str, body: bytes) -> HttpReply:
+    async def answer(self, cli: str, body: bytes, stdout: Stdout) -> HttpReply:
         """Parse one message, which is a CLI's event or `doctor`'s probe, and return the status and the reply."""
         try:
             dialect = AGENTS[cli].dialect
@@ -153,6 +163,18 @@ class Service:
             return 200, json.dumps(msgspec.to_builtins(report)).encode()
         message.session = self._sessions.first_id(message)
         reply = await self._handler.answer(
-            Incoming(dialect, payload, message, len(body), self._sessions.named(message.session))
+            Incoming(dialect, payload, message, len(body), self._sessions.named(message.session), stdout)
         )
-        return 200, json.dumps(reply).encode()
+        return 200, _encoded(reply)
+
+
+def _encoded(reply: Json) -> bytes:
+    """Return a reply as strict JSON, since a CLI ignores any other.
+
+    A call that holds what JSON lacks has been refused already. In any other place, such as the blocks of
+    `prompt.context`, NaN and the infinities become null and bytes become base64, so that the rest still holds.
+    """
+    try:
+        return json.dumps(reply, allow_nan=False).encode()
+    except (TypeError, ValueError):
+        return json.dumps(json.loads(msgspec.json.encode(reply))).encode()

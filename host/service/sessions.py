@@ -24,6 +24,7 @@ from hookfold.protocol.text import clip, printable
 _KEPT_SECONDS = 30 * 24 * 3600
 _MAX_IN_MEMORY = 4096
 _MAX_FROM_PLUGINS = 20
+_MAX_REPORTS = 100
 
 
 class _SessionRecord(msgspec.Struct):
@@ -55,9 +56,13 @@ class Session:
         self._standing: Standing | None = None
         #: The problems and warnings that the person has been told of, and that still hold.
         self._announced: set[str] = set()
-        #: Two queues, so that nothing a plugin says pushes out one of hookfold's own notices.
+        #: Separate queues, so that nothing a plugin says pushes out one of hookfold's own notices.
         self._own: list[str] = []
+        self._reports: list[str] = []
+        self._unreported = 0
         self._from_plugins: deque[str] = deque(maxlen=_MAX_FROM_PLUGINS)
+        #: Set when a hook's shell is found to spoil replies. Notices then wait for the turn's end.
+        self.is_stdout_spoiled = False
         #: The agents whose last stop a hook refused, for `stop_hook_active`.
         self.kept_working: set[str] = set()
 
@@ -113,9 +118,26 @@ class Session:
         """Queue a notice of a plugin's or a command hook's."""
         self._from_plugins.append(printable(clip(text, 2000)))
 
+    def report(self, text: str) -> None:
+        """Queue a notice of what hooks did to a call or a text. It may quote a plugin."""
+        if len(self._reports) < _MAX_REPORTS:
+            self._reports.append(printable(f"hookfold: {text}"))
+        else:
+            self._unreported += 1
+
+    @property
+    def has_notices(self) -> bool:
+        return bool(self._own or self._reports or self._from_plugins)
+
     def take_notices(self, *, own_only: bool) -> list[str]:
-        """Remove and return the queued notices. With `own_only`, those of plugins wait for a later reply."""
+        """Remove and return the queued notices. With `own_only`, any that hold a plugin's words wait."""
         notices, self._own = self._own, []
+        if not own_only:
+            notices += self._reports
+            if self._unreported:
+                notices.append(f"hookfold: and {self._unreported} more, which `hookfold census tail` shows")
+            self._reports = []
+            self._unreported = 0
         while self._from_plugins and not own_only:
             notices.append(self._from_plugins.popleft())
         return notices

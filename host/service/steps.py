@@ -5,14 +5,27 @@ the CLI is told to run the tool. `resume` gives the chain the result and waits a
 chain for each file, which is why these take lists of calls. A relay does the same around an action of the CLI's own.
 """
 
+import math
+from typing import Any
+
 from anyio.abc import TaskGroup
 
+from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import CallOutcome, Unable, as_text
 from hookfold.host.base.values import Json
+from hookfold.host.dispatch.authors import author, refuser, result_rewriters, substance
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.calls import AgentCall, ParkedCalls, ToolReached
-from hookfold.host.service.incoming import Incoming
+from hookfold.host.service.incoming import Incoming, is_refusal
 from hookfold.host.service.projects import Project
+from hookfold.host.tool_path.path import NOBODY_TO_ASK
+from hookfold.protocol.data import same
+from hookfold.protocol.text import printable
+
+#: JavaScript rounds any larger integer.
+_MAX_EXACT = 2**53
+#: A program may cut these short at a NUL, and so act on something that no hook has judged.
+_C_STRINGS = ("command", "file_path", "dir_path")
 
 
 class CallSteps:
@@ -44,7 +57,7 @@ class CallSteps:
             raise
         if "deny" not in result and not incoming.dialect.WRAPS_TOOL:
             calls[0].warn("a hook answered in the tool's place, which the model gets as a refusal")
-        return _final_reply(incoming, calls[0], result, [])
+        return await _final_reply(incoming, [calls[steps.index(result)]], result, [])
 
     async def resume(self, incoming: Incoming) -> Json | None:
         """Answer `after`, `relayed` or `gone` from the call that is parked for it. Return None if there is none."""
@@ -59,7 +72,8 @@ class CallSteps:
             calls[0].give_result(message.fields)
             return await self._step_relay(incoming, calls[0])
         calls += [call for key in message.keys[1:] for call in self._parked.take(message.session, key)]
-        return await self._give_result(incoming, calls)
+        with calls[-1].project.held(), calls[0].project.held():  # A retired host must still mask the last reply.
+            return await self._give_result(incoming, calls)
 
     async def begin_relay(self, incoming: Incoming, project: Project) -> Json:
         """Answer `relay`. If nothing hooks its event, the reply is empty and the CLI goes on by itself."""
@@ -73,6 +87,9 @@ class CallSteps:
         """Reply with the input on which the CLI is to `run` its action, or with the chain's `result`."""
         step = await call.next_step()
         if not isinstance(step, ToolReached):
+            if call.ended and call.results and notices.has_new_mask(as_text(call.results[-1]), as_text(step)):
+                who, what = result_rewriters(call.ended), "text for the model"
+                incoming.session.report(notices.change(who, as_text(call.results[-1]), as_text(step), what))
             return {"result": step}
         self._parked.add(incoming.message.session, incoming.message.keys[0], [call], incoming.size)
         return {"run": step.e}
@@ -84,8 +101,15 @@ class CallSteps:
             for run, given in zip(runs, incoming.message.calls, strict=True)
         ]
         ask = next((run.ask for run in runs if run.ask), None)
+        if ask is not None:
+            ask = (await calls[0].project.texts.masked(incoming, ask)).text
         try:
+            for e, given in zip(events, incoming.message.calls, strict=True):
+                _require_sendable(e, given)
             reply, key = incoming.dialect.proceed(incoming.payload, events, ask)
+            if reply and (cause := await incoming.stdout.why_spoiled()):
+                need = f"needs your approval ({ask})" if ask else "must run in a rewritten form"
+                raise Unable(f"this call {need}, but {cause}")
         except Unable as why:
             return await _decline(incoming, calls, str(why))
         self._parked.add(incoming.message.session, key, calls, incoming.size)
@@ -108,18 +132,57 @@ class CallSteps:
             else:
                 why = "the tool ran, but its result is withheld: a hook ran it again, which this CLI cannot do"
                 return await _decline(incoming, calls[position:], why)
-        return _final_reply(incoming, calls[0], result, calls[0].results if wraps_tool else [given])
+        return await _final_reply(incoming, calls, result, calls[0].results if wraps_tool else [given])
 
 
-def conclude_without_chain(incoming: Incoming, project: Project) -> Json:
-    """Answer an `after` for which no call is parked. The result is withheld if any hook could have changed it."""
+async def conclude_without_chain(incoming: Incoming, project: Project) -> Json:
+    """Answer an `after` for which no call is parked.
+
+    If only `secrets` could have changed the result, it masks it now. Any other hook may have meant to act on what it
+    saw or did before the tool, which is lost, so the result is then withheld.
+    """
     dialect, message = incoming.dialect, incoming.message
     internals = internals_of(project.host)
     if not any(map(internals.may_change_result, message.calls)):
         return dialect.conclude(incoming.payload, CallOutcome(message.text, message.is_error, [], run=-1))
+    if all(map(internals.is_only_masked, message.calls)):
+        judged = await project.texts.masked(incoming, message.text)
+        if judged.failure is None:
+            outcome = CallOutcome(judged.text, message.is_error, [], run=-1 if judged.text == message.text else None)
+            return await _conclude(incoming, project, message.calls[0], outcome, judged.changed_by)
     why = "the tool ran, but its result is withheld: the service was restarted, or had given the call up"
     internals.warn(f"{dialect.NAME}: {why}", session=message.session, tool_use_id=message.calls[0].get("tool_use_id"))
-    return incoming.refusal(f"hookfold: {why}")
+    return await _refuse(incoming, project, message.calls[0], None, f"hookfold: {why}")
+
+
+def _require_sendable(e: Json, given: Json) -> None:
+    """Raise Unable unless the CLI would run this call just as hooks judged it. `given` is the call as it came."""
+    for name in _C_STRINGS:
+        if isinstance(e.get(name), str) and "\0" in e[name]:
+            raise Unable(f"the call's `{name}` holds a NUL character, at which a program would cut it short")
+    if same(e, given):
+        return
+    for name, value in e.items():
+        is_new = name not in given or not same(value, given[name])
+        if (fault := _unsendable({name: value}, is_new=is_new)) is not None:
+            raise Unable(f"a hook rewrote this call, and its `{name[:40]}` holds {fault}, which the CLI cannot be sent")
+
+
+def _unsendable(value: Any, *, is_new: bool) -> str | None:
+    """Return what in this value JSON lacks, or, if a hook made it, what a CLI would read as something else."""
+    if isinstance(value, bytes):
+        return "bytes"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if is_new and isinstance(value, int) and abs(value) > _MAX_EXACT:
+        return "an integer beyond 53 bits"
+    if isinstance(value, dict):
+        if is_new and "__proto__" in value:
+            return "the key __proto__"
+        value = list(value.values())
+    if isinstance(value, list):
+        return next(filter(None, (_unsendable(item, is_new=is_new) for item in value)), None)
+    return None
 
 
 def _without_id(e: Json) -> Json:
@@ -132,20 +195,74 @@ async def _decline(incoming: Incoming, calls: list[AgentCall], why: str) -> Json
     calls[0].warn(why)
     for call in calls:
         await call.decline(why)
-    return incoming.refusal(f"hookfold: {why}")
+    return await _refuse(incoming, calls[0].project, calls[0].e, None, f"hookfold: {why}")
 
 
-def _final_reply(incoming: Incoming, call: AgentCall, result: Json, runs: list[Json]) -> Json:
-    """Turn a chain's result into the call's last reply. `runs` are the tool's own results, which the CLI still has."""
+async def _final_reply(incoming: Incoming, calls: list[AgentCall], result: Json, runs: list[Json]) -> Json:
+    """Turn the result of chains that have ended into the last reply. `runs` are the results that the CLI still has."""
+    call = calls[-1]
     for text in result.get("messages") or ():
         incoming.session.show(text)
     if stop := result.get("stop"):
         call.warn("a hook told the agent to stop, which the model gets as a refusal")
-        return incoming.refusal(stop)
+        return await _refuse(incoming, call.project, call.e, _refuser(call), stop)
     if "deny" in result:
-        return incoming.refusal(result["deny"])
+        return await _refuse(incoming, call.project, call.e, _refuser(call), result["deny"])
     text = as_text(result["result"])
     is_error = bool(result.get("is_error"))
-    same = (at for at, run in enumerate(runs) if (run["result"], "is_error" in run) == (text, is_error))
-    outcome = CallOutcome(text, is_error, result.get("context") or [], run=next(same, None))
-    return incoming.dialect.conclude(incoming.payload, outcome)
+    alike = (at for at, run in enumerate(runs) if (run["result"], "is_error" in run) == (text, is_error))
+    context = await call.project.texts.from_hooks(incoming, result.get("context") or [])
+    ended = [one.ended for one in calls if one.ended is not None]
+    if call.results:
+        who = [name for one in ended for name in result_rewriters(one)]
+    else:
+        who = [author(one, substance, None) for one in ended]
+    outcome = CallOutcome(text, is_error, context, run=next(alike, None))
+    return await _conclude(incoming, call.project, calls[0].e, outcome, list(dict.fromkeys(who)))
+
+
+def _refuser(call: AgentCall) -> str | None:
+    """Return the plugin or the file of command hooks that refused a call, or None if it was hookfold."""
+    ended = call.ended
+    if ended is None or ended.answer.value is None:
+        return None
+    reason = ended.answer.value.data.get("deny")
+    if reason is None:
+        who = author(ended, lambda result: result.get("stop"), None)
+    elif reason.startswith(NOBODY_TO_ASK) and ended.within_core.asked_by:
+        who = ended.within_core.asked_by
+    else:
+        who = refuser(ended)
+    return None if who == "engine" else who
+
+
+async def _subject(incoming: Incoming, project: Project, e: Json) -> str:
+    """Return a call's command or path, masked, for a notice."""
+    return (await project.texts.masked(incoming, notices.subject(e))).text
+
+
+async def _refuse(incoming: Incoming, project: Project, e: Json, who: str | None, reason: str) -> Json:
+    """Return the reply that refuses a call or withholds its result, and tell the person unless the CLI does."""
+    reason = (await project.texts.masked(incoming, reason)).text
+    if incoming.dialect.SHOWS_REFUSALS:
+        return incoming.refusal(reason)
+    subject = await _subject(incoming, project, e)
+    incoming.session.report(notices.refusal(who, subject, reason, has_run=incoming.message.kind == "after"))
+    if await incoming.stdout.why_spoiled():  # Then the reason may be all that the person ever sees.
+        reason += f"\nThe call was {printable(notices.quoted(subject))}."
+    return incoming.refusal(reason)
+
+
+async def _conclude(incoming: Incoming, project: Project, e: Json, outcome: CallOutcome, who: list[str]) -> Json:
+    """Return the reply that gives the model an outcome. If that is not the tool's own, tell the person whose it is."""
+    if outcome.run is not None:
+        return incoming.dialect.conclude(incoming.payload, outcome)
+    subject = notices.quoted(await _subject(incoming, project, e))
+    if incoming.message.kind == "before":
+        incoming.session.report(f"{', '.join(who) or 'a hook'} answered {subject} in the tool's place")
+    else:
+        incoming.session.report(notices.change(who, incoming.message.text, outcome.text, f"the result of {subject}"))
+    reply = incoming.dialect.conclude(incoming.payload, outcome)
+    if not is_refusal(reply) and await incoming.stdout.why_spoiled():
+        return incoming.refusal("\n\n".join([outcome.text, *outcome.context]))
+    return reply

@@ -1,16 +1,19 @@
 """Puts text that is on its way to the model through `session.append`, where `secrets` masks it.
 
-That is the text of a `text` message, and whatever hooks themselves say to the model: context, and the reasons for
-refusals. A hook above `secrets`, or a command hook, would otherwise speak past it. Text that cannot be judged is
-replaced by a line that says so.
+That is the text of a `text` message, and whatever hooks themselves say: context, the reasons for refusals, and the
+commands in notices. A hook above `secrets`, or a command hook, would otherwise speak past it. Only `secrets` and
+managed plugins hear these words, so that no plugin can rewrite another's. Text that cannot be judged is replaced by a
+line that says so.
 """
 
 import hashlib
 from typing import NamedTuple
 
+from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import as_text
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.dispatch.authors import result_rewriters, rewriters
+from hookfold.host.dispatch.request import Audience
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.service.incoming import Incoming
 from hookfold.protocol.limits import MB
@@ -19,7 +22,7 @@ _MAX_REMEMBERED = 50_000
 _MAX_REMEMBERED_CHARACTERS = 16 * MB
 
 
-class _Judged(NamedTuple):
+class Judged(NamedTuple):
     """What the model may read of one text, and who changed it. `failure` is why it is withheld, if it is."""
 
     text: str
@@ -44,9 +47,14 @@ class TextJudge:
 
     async def from_hooks(self, incoming: Incoming, texts: list[str]) -> list[str]:
         """Return what the model may read of these words of hooks'."""
-        if not texts or not self._host.is_hooked("session.append"):
-            return texts
-        return [(await self._judge(incoming, text)).text for text in texts]
+        return [(await self.masked(incoming, text)).text for text in texts]
+
+    async def masked(self, incoming: Incoming, text: str) -> Judged:
+        """Put one text to `secrets` and the managed plugins alone."""
+        maskers = internals_of(self._host).maskers()
+        if not maskers:
+            return Judged(text, [])
+        return await self._judge(incoming, text, Audience(maskers, "only secrets and managed plugins hear this text"))
 
     async def from_cli(self, incoming: Incoming) -> list[str]:
         """Return what the model may read of a message's texts, and tell the person of any that is newly changed."""
@@ -67,12 +75,10 @@ class TextJudge:
             judged = await self._judge(incoming, text)
             shown.append(judged.text)
             if judged.failure is not None:
-                incoming.session.tell(f"text for the model was withheld: {judged.failure}")
+                incoming.session.report(f"text for the model was withheld: {judged.failure}")
                 continue
             if judged.text != text:
-                incoming.session.tell(
-                    f"{', '.join(judged.changed_by) or 'a hook'} masked or changed text for the model"
-                )
+                incoming.session.report(notices.change(judged.changed_by, text, judged.text, "text for the model"))
             if chain == self._chain:
                 self._remember(key, None if judged.text == text else judged.text)
         return shown
@@ -83,7 +89,7 @@ class TextJudge:
         while len(self._answers) > _MAX_REMEMBERED or self._characters > _MAX_REMEMBERED_CHARACTERS:
             self._characters -= len(self._answers.pop(next(iter(self._answers))) or "")
 
-    async def _judge(self, incoming: Incoming, text: str) -> _Judged:
+    async def _judge(self, incoming: Incoming, text: str, audience: Audience | None = None) -> Judged:
         internals, message = internals_of(self._host), incoming.message
         try:
             ended = await internals.submit(
@@ -94,11 +100,12 @@ class TextJudge:
                     message.session,
                     incoming.dialect.NAME,
                     message.cwd,
+                    audience=audience,
                 )
             )
             content = ended.settled().result["content"]
         except HookfoldError as error:
             # The error may quote the text, so it is left to the census.
             cause = f"a hook on session.append could not judge it ({type(error).__name__})"
-            return _Judged(withheld(cause), [], f"{cause}; `hookfold census tail` says more")
-        return _Judged(as_text(content), list(dict.fromkeys([*rewriters(ended), *result_rewriters(ended)])))
+            return Judged(withheld(cause), [], f"{cause}; `hookfold census tail` says more")
+        return Judged(as_text(content), list(dict.fromkeys([*rewriters(ended), *result_rewriters(ended)])))

@@ -5,13 +5,16 @@ a POST to `/CLI/ID/STEP/N`, where the caller makes up the ID:
 
 - `part`: a piece of the message, after N bytes of it. `send`: the last piece, and then as `wait` from 0.
 - `wait`: 202 if there is no reply yet; or the reply from byte N, with 206 if more follows and 200 if not.
+- `stdout`: the answer to a 428, which asks the thin client about its stdout; and then as `wait`.
 
-503 means that nothing was taken, and the service is ending. `/status` describes the service.
+503 means that nothing was taken, and the service is ending. `/status` describes the service, and `/where` names
+its file system.
 
-h11 parses the HTTP. The server around it is written by hand because it has two routes and an inherited socket, and a
+h11 parses the HTTP. The server around it is written by hand because it has three routes and an inherited socket, and a
 web framework would add its import time to the event that starts the service.
 """
 
+import json
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -21,6 +24,8 @@ import anyio
 import h11
 from anyio.abc import TaskGroup, UNIXSocketStream
 
+from hookfold.host.service import client
+from hookfold.host.service.incoming import Stdout
 from hookfold.protocol.limits import MB
 
 WAIT_SECONDS = 20.0
@@ -39,21 +44,38 @@ class Answerer(Protocol):
 
     def accepts_messages(self) -> bool: ...
     def status(self) -> bytes: ...
-    def answer(self, cli: str, message: bytes) -> Awaitable[HttpReply]: ...
+    def answer(self, cli: str, message: bytes, stdout: Stdout) -> Awaitable[HttpReply]: ...
 
 
 class _Exchange:
     """One message and its reply, across the requests that carry them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_hook: bool) -> None:
         self.message = bytearray()
         #: When its last request came.
         self.touched = time.monotonic()
         self.scope = anyio.CancelScope()
-        self.answered = anyio.Event()
+        #: Set when there is something to tell the caller: the reply, or a question.
+        self.has_news = anyio.Event()
+        self.is_answered = False
+        self._stdout_state = None if is_hook else "clean"
+        self._has_stdout_state = anyio.Event()
         #: Whether the whole message has come, and the work on it has begun.
         self.is_sent = False
         self.response: HttpReply = 500, b"the service failed; see its log"
+
+    async def stdout_state(self) -> str:
+        """Return what the caller says of its stdout, and ask it the first time."""
+        if self._stdout_state is None:
+            self.has_news.set()
+            await self._has_stdout_state.wait()
+        return self._stdout_state or ""
+
+    def note_stdout_state(self, state: str) -> None:
+        if self._stdout_state is None and not self.is_answered:
+            self._stdout_state = state
+            self.has_news = anyio.Event()
+            self._has_stdout_state.set()
 
 
 class Transport:
@@ -104,21 +126,25 @@ class Transport:
         match target.split("/")[1:]:
             case ["status"]:
                 return 200, self._answerer.status()
-            case [cli, name, "part" | "send" | "wait" as step, number] if number.isdecimal():
+            case ["where"]:
+                return 200, json.dumps(client.file_system_id()).encode()
+            case [cli, name, "part" | "send" | "wait" | "stdout" as step, number] if number.isdecimal():
                 offset = int(number)
             case _:
                 return 404, b"there is no such route"
         if name not in self.exchanges:
-            if step == "wait" or offset:
+            if step in ("wait", "stdout") or offset:
                 return 410, b"the service was restarted while it judged this"
             if not self._answerer.accepts_messages():
                 return 503, b""
             if len(self.exchanges) >= _MAX_EXCHANGES:
                 return 429, b"the service has too many requests"
-            self.exchanges[name] = _Exchange()
+            self.exchanges[name] = _Exchange(is_hook=name.startswith(client.HOOK_ID))
         exchange = self.exchanges[name]
         exchange.touched = time.monotonic()
-        if step != "wait":
+        if step == "stdout":
+            exchange.note_stdout_state(body[:2000].decode(errors="replace"))
+        elif step != "wait":
             if exchange.is_sent or offset != len(exchange.message) or offset + len(body) > MAX_MESSAGE:
                 self.exchanges.pop(name).scope.cancel()
                 return 413, b"the message is over %d MB, or its pieces are out of order" % (MAX_MESSAGE // MB)
@@ -132,9 +158,9 @@ class Transport:
     async def _await_reply(self, name: str, exchange: _Exchange, offset: int) -> HttpReply:
         """Return the reply's piece at `offset`, or 202 if it is not ready in time. Its last piece ends the exchange."""
         with anyio.move_on_after(WAIT_SECONDS):
-            await exchange.answered.wait()
-        if not exchange.answered.is_set():
-            return 202, b""
+            await exchange.has_news.wait()
+        if not exchange.is_answered:
+            return 428 if exchange.has_news.is_set() else 202, b""
         status, reply = exchange.response
         if offset + _PIECE < len(reply):
             return 206, reply[offset : offset + _PIECE]
@@ -147,10 +173,11 @@ class Transport:
         exchange.message = bytearray()
         try:
             with exchange.scope:
-                exchange.response = await self._answerer.answer(cli, message)
+                exchange.response = await self._answerer.answer(cli, message, Stdout(exchange.stdout_state))
         except Exception:
             self._on_error()
-        exchange.answered.set()
+        exchange.is_answered = True
+        exchange.has_news.set()
 
 
 async def _read(http: h11.Connection, stream: UNIXSocketStream) -> tuple[str, bytearray]:

@@ -190,7 +190,8 @@ def test_the_environment_is_the_installers_and_service_toml_adds_to_it(connected
     """
     home.use(source=source, more='[plugin.mine.permissions]\nenv = ["FROM_CLI", "FROM_FILE"]')
     home.environment |= {"FROM_CLI": "leaked", "XDG_CONFIG_HOME": "/nowhere"}
-    assert before(home, "codex") == {"decision": "block", "reason": "None None", "systemMessage": "hello"}
+    shown = "hookfold: mine refused `ls`: None None\nhello"
+    assert before(home, "codex") == {"decision": "block", "reason": "None None", "systemMessage": shown}
     home.write(".config/hookfold/service.toml", '[env]\nFROM_FILE = "set"')
     assert blocked(before(home, "codex")) == "None set"
     home.write(".config/hookfold/service.toml", "FROM_FILE = 1")
