@@ -90,6 +90,9 @@ class AgentMessage(Struct):
     classic_fields: Json = {}
     #: The pieces of a `text` message. Each passes `session.append`.
     texts: list[str] = []
+    #: Text that a prompt would send to the model where no hook can change it, keyed by how the person can remove it.
+    #: If `session.append` would change any, the prompt is refused.
+    unmaskable: dict[str, str] = {}
     #: Whether a person is there. In a headless run nobody is, so a question is a refusal.
     can_ask: bool = True
     #: Something that stays the same when the CLI changes the session's id. The service then goes on with the first id.

@@ -57,6 +57,7 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
         return await _refusal(incoming, project, reason)
     added = [*(result.get("context") or ()), *(decision.get("context") or ())]
     try:
+        await _require_nothing_to_mask(incoming, project)
         reply = dialect.submit(incoming.payload, result["text"], await project.texts.from_hooks(incoming, added))
         if reply and result["text"] != message.text and (why := await incoming.stdout.why_spoiled()):
             raise Unable(f"a hook changed the prompt, but {why}")
@@ -68,6 +69,20 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
         turn = project.turn_ids[message.session] = next(project.turns)
         await _dispatch(incoming, project, "turn.start", {"turn_id": turn, **message.fields, "text": message.text}, {})
     return reply
+
+
+async def _require_nothing_to_mask(incoming: Incoming, project: Project) -> None:
+    """Raise `Unable` if a hook would change any of a prompt's `unmaskable` text. All of it is first judged as one."""
+    texts = incoming.message.unmaskable
+    whole = ["\n".join(texts.values())]
+    if not texts or await project.texts.from_hooks(incoming, whole) == whole:
+        return
+    judged = await project.texts.from_hooks(incoming, list(texts.values()))
+    if remedies := [remedy for remedy, text in zip(texts, judged, strict=True) if text != texts[remedy]]:
+        raise Unable(
+            "a hook changed text that goes with this prompt (to mask a secret, perhaps), which this CLI would send "
+            f"unchanged; {'; and '.join(remedies)}"
+        )
 
 
 async def complete_turn(incoming: Incoming, project: Project) -> str | None:

@@ -80,7 +80,7 @@ def test_what_only_some_clis_can_do(agent, cli):
     assert (agent.project / "twice").read_text().count("TWICE") == (2 if cli == "claude" else 1)
     assert "an answer of its own" in alone
     assert ("withheld" in twice) == (cli != "claude")
-    assert cli == "gemini" or "are you sure" in asked[0]  # headless, Gemini CLI ends at a question
+    assert "are you sure" in asked[0]
 
 
 @each_cli

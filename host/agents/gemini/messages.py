@@ -1,6 +1,5 @@
 """The `Dialect` of Gemini CLI's command hooks."""
 
-import json
 import posixpath
 import re
 
@@ -14,6 +13,7 @@ from hookfold.host.agents.dialect import (
     add_usual_classic,
     as_text,
 )
+from hookfold.host.agents.gemini.calls import arguments_to_run, calls_in, key_of
 from hookfold.host.agents.hook_replies import (
     add_context,
     hook_specific_output,
@@ -21,10 +21,7 @@ from hookfold.host.agents.hook_replies import (
     keep_working,
     notify,
     refuse,
-    show_texts,
-    submit,
 )
-from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
 
 #: The members of the dialect. Several of them come from `hook_replies` as they are.
@@ -53,69 +50,72 @@ CAN_ASK = True
 WRAPS_TOOL = False
 RELAYS_TURNS = False
 SHOWS_REFUSALS = False
-RAISES = USUAL_EVENTS
+RAISES = USUAL_EVENTS | {"classic.Notification", "classic.PreCompact"}
 TOOL_ALIASES: dict[str, Json] = {}
 
 EVENTS: dict[str, MessageKind] = {
     "SessionStart": "start",
     "BeforeAgent": "prompt",
+    "BeforeModel": "text",
     "BeforeTool": "before",
     "AfterTool": "after",
+    "Notification": "classic",
+    "PreCompress": "classic",
     "AfterAgent": "turn_end",
     "SessionEnd": "end",
 }
-_TOOLS = {"run_shell_command": "Bash", "read_file": "Read", "write_file": "Write", "replace": "Edit"}
-#: Paths that Gemini CLI would decode or search for, so that it might open another file than the one that was judged.
-_ENCODED = r"%[\da-fA-F]{2}|\0"
-_PATH_FIELDS = {"file_path": re.compile(f"{_ENCODED}|^(?!/)"), "dir_path": re.compile(f"{_ENCODED}|^@|^file:")}
 #: Gemini CLI shortens a tool's own result to about this, but not one that a hook gives in its place.
 _MAX_CHARACTERS = 40_000
 _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
+#: What Gemini CLI puts after the typed prompt, and then before the text of each file that it mentions.
+_MENTIONS = "\n--- Content from referenced files ---"
+_MENTION = re.compile(r"\nContent from @(.+):\n")
 
 
 def parse(payload: Json) -> AgentMessage:
     kind = EVENTS.get(payload["hook_event_name"], "other")
     message = AgentMessage(kind, payload["session_id"], payload["cwd"], payload["cwd"])
+    message.thread = payload.get("transcript_path") or ""  # A fallback to another model changes the id, and not this.
     message.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
-    if kind in ("before", "after"):
-        call = _call(payload, payload["tool_input"])
-        message.calls = [call]
-        message.keys = [_key(call)]
-        if call["tool"] == "Bash":
-            message.cwd = posixpath.join(message.cwd, call.get("dir_path") or ".")
-    if kind == "after":
-        response = payload["tool_response"]
-        message.text = _text(response.get("llmContent", ""))
-        error = (response.get("error") or {}).get("message")
-        message.is_error = bool(error or (message.calls[0]["tool"] == "Bash" and _FAILED.search(message.text)))
-        if error and error not in message.text:  # the model may be given either
-            message.text += f"\n{error}"
     add_usual_classic(message, payload)
+    if kind in ("before", "after"):
+        message.calls = calls_in(payload)
+        message.keys = [key_of(payload, payload["tool_input"])]
+        message.can_ask = (payload.get("hookfold") or {}).get("can_ask", True)
+        if message.calls[0]["tool"] == "Bash":
+            message.cwd = posixpath.join(message.cwd, message.calls[0].get("dir_path") or ".")
+    if kind == "after":
+        _add_result(message, payload["tool_response"])
+    elif kind == "prompt":
+        message.unmaskable = (payload.get("hookfold") or {}).get("unmaskable", {})
+    elif kind == "text":
+        message.texts = [said["content"] for said in payload["llm_request"]["messages"]]
+    elif kind == "classic":
+        _add_classic(message, payload)
     return message
 
 
-def _call(payload: Json, arguments: Json) -> Json:
-    """Return a call under its tool's common name, with an absolute `file_path`."""
-    tool: str = _TOOLS.get(payload["tool_name"]) or payload["tool_name"]
-    if (mcp := payload.get("mcp_context")) and {"server_name", "tool_name"} <= mcp.keys():
-        tool = f"mcp__{mcp['server_name']}__{mcp['tool_name']}"
-    elif tool in _TOOLS.values() and isinstance(arguments.get("file_path"), str):
-        arguments = {
-            **arguments,
-            "file_path": posixpath.normpath(posixpath.join(payload["cwd"], arguments["file_path"])),
-        }
-    return tool_event(tool, arguments)
+def _add_result(message: AgentMessage, response: Json) -> None:
+    message.text = _text(response.get("llmContent", ""))
+    error = (response.get("error") or {}).get("message")
+    message.is_error = bool(error or (message.calls[0]["tool"] == "Bash" and _FAILED.search(message.text)))
+    if error and error not in message.text:  # the model may be given either
+        message.text += f"\n{error}"
 
 
-def _key(call: Json) -> str:
-    """Return what pairs a call with its result, since Gemini CLI gives calls no id.
+def _add_classic(message: AgentMessage, payload: Json) -> None:
+    """Name the event of command hooks that a `Notification` or a `PreCompress` stands for.
 
-    A file's new text is left out, because the user may edit it at the prompt.
+    Gemini CLI sends an automatic `PreCompress` before every request, whether it then compresses or not.
     """
-    fields = {"Bash": ("command", "dir_path"), "Write": ("file_path",), "Edit": ("file_path",)}.get(call["tool"])
-    return json.dumps(
-        [call["tool"], [call.get(field) for field in fields] if fields else tool_arguments(call)], sort_keys=True
-    )
+    if payload["hook_event_name"] == "Notification":
+        message.classic = "Notification"
+        message.classic_fields |= {"notification_type": "permission_prompt", "message": payload["message"]}
+    elif payload["trigger"] == "manual":
+        message.classic = "PreCompact"
+        message.classic_fields |= {"trigger": "manual", "custom_instructions": ""}
+    else:
+        message.kind = "other"
 
 
 def _text(content: object) -> str:
@@ -127,25 +127,43 @@ def _text(content: object) -> str:
     return as_text(content)
 
 
+def submit(payload: Json, text: str, context: list[str]) -> Json:
+    """Let a prompt through unchanged, or name the mentioned files that a hook has changed.
+
+    `BeforeModel` could mask those, but Gemini CLI first sends the whole prompt to its model router, past every hook.
+    """
+    typed, _, mentions = payload["prompt"].partition(_MENTIONS)
+    pieces = _MENTION.split(mentions)
+    changed = [f"@{name}" for name, content in zip(pieces[1::2], pieces[2::2], strict=True) if content not in text]
+    if changed and typed in text:
+        raise Unable(
+            f"a hook changed the text of {', '.join(changed)} (to mask a secret, perhaps), which Gemini CLI would "
+            "send unchanged; name the file without the @, so that the agent reads it with a tool"
+        )
+    return hook_replies.submit(payload, text, context)
+
+
+def show_texts(payload: Json, texts: list[str]) -> Json:
+    """Replace the request's messages, up to the last that has changed.
+
+    Gemini CLI keeps calls, images and their signatures, but makes one plain part of the text in each message that it
+    is given. It leaves the messages after those exactly as they are.
+    """
+    given = payload["llm_request"]["messages"]
+    changed = [at for at, text in enumerate(texts) if text != given[at]["content"]]
+    if not changed:
+        return {}
+    shown = [{"role": given[at]["role"], "content": texts[at] or "(empty)"} for at in range(changed[-1] + 1)]
+    return hook_specific_output(payload, llm_request={"messages": shown})
+
+
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
-    """Let the call run, with any path in the very form that was judged."""
-    given, changed = tool_arguments(_call(payload, payload["tool_input"])), tool_arguments(calls[0])
-    if calls[0]["tool"] == "Bash" and changed.get("dir_path") != given.get("dir_path"):
-        raise Unable("a hook changed dir_path, so the command was judged in the wrong folder; use `cd`")
-    reply = {} if changed == given else hook_specific_output(payload, tool_input=changed)
-    if calls[0]["tool"] in _TOOLS.values():
-        for field in _PATH_FIELDS.keys() & changed.keys():
-            if _PATH_FIELDS[field].search(str(changed[field])):
-                raise Unable(
-                    f"Gemini CLI would decode this {field}, so it cannot be judged; give a plain absolute path"
-                )
-        if changed.get("file_path") != payload["tool_input"].get("file_path"):
-            reply = hook_specific_output(
-                payload, tool_input=changed
-            )  # it would search for a relative one, or drop its @
+    """Let the call run as it was judged."""
+    arguments = arguments_to_run(payload, calls)
+    reply = {} if arguments == payload["tool_input"] else hook_specific_output(payload, tool_input=arguments)
     if ask is not None:
         reply |= {"decision": "ask", "reason": ask, "systemMessage": ask}
-    return reply, _key(_call(payload, changed))
+    return reply, key_of(payload, arguments)
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
