@@ -140,7 +140,7 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
     home.use()
     for cli in CLIS:
         run("install", cli)
-    assert [line.split() for line in run("doctor").splitlines()] == [
+    assert [line.split() for line in run("doctor").split("\n\nwarning: ")[0].splitlines()] == [
         *([f"{cli}:", "ok", "(plugins:", "mine)"] for cli in CLIS),
         [],
         ["plugin", "tier", "mode", "state"],
@@ -150,7 +150,7 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
         (".codex/config.toml", "sha256:", "sha256:0", "does not trust"),
         (".codex/config.toml", "[hooks", "features.hooks = false\n[hooks", "turned off"),
         (".codex/hooks.json", '"onFailure": "block"', '"a": 1', "edited"),
-        (".gemini/settings.json", "{", '{"hooksConfig": {"disabled": ["hookfold"]},', "turned off"),
+        (".gemini/settings.json", "{", '{"hooksConfig": {"enabled": false},', "turned off"),
         (".gemini/settings.json", '"hooks": [', '"matcher": "x", "hooks": [', "a matcher"),
         (".gemini/settings.json", "{", "", "cannot be used"),
         (".claude/skills/hookfold/hooks/hooks.json", "register", "x", "edited"),
