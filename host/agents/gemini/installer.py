@@ -18,8 +18,7 @@ from hookfold.host.agents.gemini.switches import EXTENSION, Switches, insecure_p
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection, format_1_command
 from hookfold.host.base.values import Json
 
-#: The scripts that add to a message what only the hook's own process can find out.
-_FILTERS = {"prompt": Path(__file__).with_name("unmaskable.py"), "before": Path(__file__).with_name("surroundings.py")}
+_SURROUNDINGS = Path(__file__).with_name("surroundings.py")
 _HOOK_NAME = re.compile(r"hookfold-[0-9a-f]{12}")
 #: With these, the hook's bash reads no start-up file, whose greeting would spoil the reply, and takes no options.
 _PLAIN_SHELL = {"BASH_ENV": "", "SHLVL": "1", "SHELLOPTS": ""}
@@ -56,10 +55,11 @@ class _GeminiHooks(CommandHookConnection):
     def handler(self, kind: MessageKind) -> Json:
         handler = super().handler(kind)
         command = _escaped(handler["command"])
-        if kind in _FILTERS:
-            script = _escaped(shlex.join([*self.client_argv()[:3], str(_FILTERS[kind])]))
+        if kind in ("prompt", "before"):
+            python = self.client_argv()[:3]
+            start = _escaped(shlex.join([*python, str(_SURROUNDINGS), kind]))
             # The shell gives `${PPID%x}` as `$PPID`, but Gemini CLI could expand the latter from its own environment.
-            command = f"{script} ${{PPID%x}} 2>/dev/null | {command}"
+            command = f"{start} ${{PPID%x}}{command.removeprefix(_escaped(shlex.join(python)))}"
         timeout = TIMEOUT_SECONDS * 1000
         return {"name": self.hook_name(), **handler, "command": command, "timeout": timeout, "env": _PLAIN_SHELL}
 

@@ -1,15 +1,17 @@
-"""A filter before the thin client, for `BeforeTool`: `python -I -S surroundings.py PID`, where PID is Gemini CLI's.
+"""Runs the thin client on a fuller message: `python -I -S surroundings.py KIND PID CLIENT ARGUMENT...`.
 
-Gemini CLI's message does not say whether a person can be asked, or where plans are kept. This copies the message from
-stdin to stdout, with what the hook's process can find out under the key `hookfold`:
+Gemini CLI's messages leave out things that only the hook's own process can find out. This adds them under the key
+`hookfold`, and then runs the client in the same process. PID is Gemini CLI's. For the KIND `prompt` it adds
+`unmaskable`, which unmaskable.py explains. For `before` it adds these:
 
 - `can_ask`: whether Gemini CLI is interactive.
 - `plans`: the folder of its plans, only if the call may write a plan there.
 - `is_plan`: true if the call edits a file that is in that folder and not in the project.
 
-Users' settings hold this file's path. Like the client, it imports next to nothing, and nothing from hookfold.
+Users' settings hold this file's path and these arguments. Like the client, it imports next to nothing, and nothing from hookfold.
 """
 
+import io
 import posix
 import sys
 
@@ -55,12 +57,16 @@ def _from_ps(pid: str) -> tuple[list[str], bool]:
     return arguments.decode(errors="replace").split(), is_raw
 
 
-def _can_ask(pid: str) -> bool:
-    """Return whether Gemini CLI is interactive, by its own rule. If that cannot be found out, it is not."""
+def _caller(pid: str) -> tuple[list[str], bool]:
+    """Return Gemini CLI's arguments, and whether it has a terminal. If that cannot be found out, it has neither."""
     try:
-        arguments, has_terminal = _from_proc(pid) if sys.platform == "linux" else _from_ps(pid)
+        return _from_proc(pid) if sys.platform == "linux" else _from_ps(pid)
     except OSError:
-        return False
+        return [], False
+
+
+def _can_ask(arguments: list[str], has_terminal: bool) -> bool:
+    """Return whether Gemini CLI is interactive, by its own rule."""
     flags = _flags(arguments)
     if flags & _HEADLESS_FLAGS:
         return False
@@ -93,20 +99,36 @@ def _plan_facts(message: bytes) -> bytes:
     return f', "plans": {json.dumps(plans)}, "is_plan": {json.dumps(is_plan)}'.encode()
 
 
-def main(pid: str) -> None:
-    message = sys.stdin.buffer.read().rstrip()
-    if b"GEMINI_SESSION_ID" in posix.environ and message.endswith(b"}"):  # Gemini CLI sets it for every hook.
-        facts = b'"can_ask": true' if _can_ask(pid) else b'"can_ask": false'
-        if b'.md"' in message and b'"file_path"' in message and b'"tool_input"' in message:
-            try:
-                facts += _plan_facts(message)
-            except (LookupError, TypeError, ValueError, OSError):
-                facts += b', "plans": null'  # The path is then taken to be the project's.
-        message = message[:-1] + b', "hookfold": {' + facts + b"}}"
-    sys.stdout.buffer.write(message)
+def _call_facts(message: bytes, pid: str) -> bytes:
+    facts = b'"can_ask": true' if _can_ask(*_caller(pid)) else b'"can_ask": false'
+    if b'.md"' not in message:
+        return facts
+    try:
+        return facts + _plan_facts(message)
+    except (LookupError, TypeError, ValueError, OSError):
+        return facts  # The path is then taken to be the project's.
+
+
+def _prompt_facts(message: bytes, pid: str) -> bytes:
+    import json
+
+    payload = json.loads(message)
+    sys.path.append(__file__.rpartition("/")[0])
+    texts = __import__("unmaskable").unmaskable(_caller(pid)[0], payload["cwd"], payload.get("transcript_path") or "")
+    return f'"unmaskable": {json.dumps(texts)}'.encode()
+
+
+def main(kind: str, pid: str, client: str, *arguments: str) -> None:
+    if b"GEMINI_SESSION_ID" in posix.environ:  # Gemini CLI sets it for every hook.
+        posix.set_blocking(0, True)
+        message = sys.stdin.buffer.read().rstrip()
+        facts = _prompt_facts(message, pid) if kind == "prompt" else _call_facts(message, pid)
+        sys.stdin = io.TextIOWrapper(io.BytesIO(message[:-1] + b', "hookfold": {' + facts + b"}}"))
+    sys.argv = [client, *arguments]
+    with open(client, "rb") as file:  # Importing `runpy` would slow every tool call.
+        code = compile(file.read(), client, "exec")
+    exec(code, {"__name__": "__main__", "__file__": client})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
-    sys.stdout.flush()
-    posix._exit(0)  # The client waits for the pipe to close.
+    main(*sys.argv[1:])

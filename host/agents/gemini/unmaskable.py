@@ -1,17 +1,15 @@
-"""A filter before the thin client, for `BeforeAgent`: `python -I -S unmaskable.py PID`, where PID is Gemini CLI's.
+"""Finds the text that Gemini CLI would send past `BeforeModel` along with a prompt.
 
-Gemini CLI sends some text past `BeforeModel`: its system prompt, and the latest turns, which its model router reads
-when the model is `auto`. No hook can change that text, but one can refuse the prompt that would send it. So this copies
-the message from stdin to stdout, and adds the text under `hookfold.unmaskable`, keyed by how the person can remove it.
+That is its system prompt, and the latest turns, which its model router reads when the model is `auto`. No hook can
+change that text, but one can refuse the prompt that would send it.
 
-Users' settings hold this file's path. It imports nothing from hookfold.
+surroundings.py loads this file by its path, in the hook's process. It imports nothing from hookfold.
 """
 
 import glob
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,21 +77,9 @@ def _system_prompt(home: str, cwd: str, transcript: str) -> dict[str, str]:
     return found
 
 
-def _arguments(pid: str) -> list[str]:
-    if sys.platform == "linux":
-        with open(f"/proc/{pid}/cmdline", "rb") as file:
-            return os.fsdecode(file.read()).split("\0")
-    import subprocess
-
-    return os.fsdecode(subprocess.run(["/bin/ps", "-ww", "-o", "args=", "-p", pid], capture_output=True).stdout).split()
-
-
-def _has_router(pid: str, folders: list[str]) -> bool:
-    """Return whether Gemini CLI began with the model `auto`, which is its default. If that is unknown, it did."""
-    try:
-        flag = re.search(r"\0(?:-[a-z]?m|--model)[\0=]([^\0]+)", "\0".join(_arguments(pid)))
-    except OSError:
-        return True
+def _has_router(arguments: list[str], folders: list[str]) -> bool:
+    """Return whether Gemini CLI began with the model `auto`, which is its default."""
+    flag = re.search(r"\0(?:-[a-z]?m|--model)[\0=]([^\0]+)", "\0".join(arguments))
     model = flag[1] if flag else os.environ.get("GEMINI_MODEL") or _setting(folders, "model", "name")
     return str(model or "auto").startswith("auto")
 
@@ -132,27 +118,14 @@ def _latest_turns(transcript: str) -> Iterator[str]:
             yield "".join(part.get("text", "") for part in parts if isinstance(part, dict))
 
 
-def unmaskable(pid: str, cwd: str, transcript: str) -> dict[str, str]:
+def unmaskable(arguments: list[str], cwd: str, transcript: str) -> dict[str, str]:
     """Return each text that this prompt would send past `BeforeModel`, under the way to remove it."""
     home = os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~")
     found = {f"edit {path}": text for path, text in _system_prompt(home, cwd, transcript).items()}
-    if _has_router(pid, [f"{cwd}/.gemini", f"{home}/.gemini"]):
+    if _has_router(arguments, [f"{cwd}/.gemini", f"{home}/.gemini"]):
         for text in _latest_turns(transcript):
             is_context = text.startswith("<session_context>")
             remedy = "edit the project's GEMINI.md and start again" if is_context else "drop the history with /clear"
             key = f"{remedy}, {_ROUTER_REMEDY}"
             found[key] = f"{found.get(key, '')}{text}\n"
     return {remedy: text for remedy, text in found.items() if text.strip()}
-
-
-def main(pid: str) -> None:
-    message = sys.stdin.buffer.read()
-    if "GEMINI_SESSION_ID" in os.environ:  # Gemini CLI sets it for every hook.
-        payload = json.loads(message)
-        payload["hookfold"] = {"unmaskable": unmaskable(pid, payload["cwd"], payload.get("transcript_path") or "")}
-        message = json.dumps(payload).encode()
-    sys.stdout.buffer.write(message)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
