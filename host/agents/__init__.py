@@ -7,7 +7,8 @@ The service, the commands and `doctor` know a CLI only through `registry.AGENTS`
    `AgentMessage`, and the service's answers into the CLI's replies. `hook_replies.py` has replies that are common.
 3. Write `NAME/installer.py`, with a subclass of `connection.Connection`, which makes the CLI send its events. If the
    CLI keeps command hooks in a JSON file, `hook_settings.CommandHookConnection` does nearly all of that. End the
-   file with `AGENT = Agent(messages, TheSubclass)`.
+   file with `AGENT = Agent(messages, TheSubclass)`. If the CLI has managed settings, also give a subclass of
+   `connection.SystemConnection`, for `install --system`.
 4. Add NAME to `_NAMES` in `registry.py`.
 
 Check how the CLI fails. When the service cannot be reached, `service/client.py` and the installed command refuse by
