@@ -58,6 +58,11 @@ def service_folder() -> Path:
     return data_folder() / "service"
 
 
+def system_record_file(folder: Path) -> Path:
+    """Return where `install --system` keeps its record, for the managed settings in this folder."""
+    return folder / ".hookfold-install.json"
+
+
 def this_client() -> list[str]:
     """Return the command that runs this installation's thin client, `service/client.py`, up to its arguments."""
     python = Path(sys.prefix, "bin/python")  # one name for a virtual environment, however it was entered
@@ -243,7 +248,7 @@ class SystemConnection(Connection):
     can_forbid_background_commands = False
 
     def _record_file(self) -> Path:
-        return self.folder / ".hookfold-install.json"
+        return system_record_file(self.folder)
 
     def client_argv(self, *arguments: str) -> list[str]:
         """Return the command of the installation that wrote these settings. A user's `doctor` may be another's."""

@@ -3,7 +3,8 @@
 A message takes these steps:
 
 1. `client.py`, or a CLI's own code, posts it to a unix socket. The client starts the service if none runs.
-2. `transport.py` puts its pieces together, and `service.py` has the CLI's dialect parse it.
+2. `transport.py` puts its pieces together, and `service.py` has the CLI's dialect parse it. If two hooks have
+   sent it, `twins.py` finds the second, which goes no further.
 3. `handler.py` finds its session (`sessions.py`) and its project's host (`projects.py`).
 4. `events.py` raises the event that it stands for. A tool call or a relay goes to `steps.py` instead, since it takes
    two messages, between which its chain stays parked (`calls.py`).

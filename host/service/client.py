@@ -2,7 +2,7 @@
 
 It posts its stdin to the service whose folder is FOLDER, and prints the reply. If that fails, a `gate` prints a refusal
 and a `tell` an empty reply. `client.py FOLDER start` only starts the service, and prints its socket's path. Users'
-settings hold this file's path and these arguments, so neither may change.
+settings hold this file's path and these arguments, so neither may change. In managed settings FOLDER is `each-user`.
 
 Whatever else the hook's shell prints makes a CLI ignore the reply. So a refusal is given by exit status 2, unless
 stdout is known to be clean, and the service asks about stdout before it relies on it (`agents/hook_shell.py`).
@@ -30,6 +30,9 @@ _KEPT_PREFIXES = ("XDG_", "LC_", "SSL_CERT_", "LD_LIBRARY_PATH", "DYLD_LIBRARY_P
 KEEP_WORKING = 77
 #: How an exchange's id begins if the caller can answer a question about its stdout.
 HOOK_ID = "hook-"
+#: The same, for a hook that `install --system` wrote. Such a hook gives EACH_USER in place of a folder.
+SYSTEM_HOOK_ID = "hook-system-"
+EACH_USER = "each-user"
 _IGNORE_FORMAT_1 = (
     "(Disregard the next line: hookfold is in place. It comes from hooks that an earlier version installed, which "
     "`hookfold install` replaces.)"
@@ -56,6 +59,29 @@ def kept_environment() -> dict[str, str]:
     return {
         name: value for name, value in os.environ.items() if name in _KEPT.split() or name.startswith(_KEPT_PREFIXES)
     }
+
+
+def _is_systems() -> bool:
+    """Return whether this process is a hook that `install --system` wrote."""
+    return sys.argv[1:2] == [EACH_USER]
+
+
+def _plain_environment() -> dict[str, str]:
+    """Return the environment for the service of a user who has run no command of hookfold's.
+
+    The CLI's own may be a project's, whose paths must not choose the code or the configuration for every other.
+    """
+    import os
+    import pwd
+
+    home = os.path.expanduser("~")
+    environment = {"HOME": home, "PATH": f"/usr/local/bin:/usr/bin:/bin:{home}/.local/bin", "PYTHONNOUSERSITE": "1"}
+    environment |= {name: text for name, text in os.environ.items() if name in ("LANG", "TZ") or name[:3] == "LC_"}
+    try:
+        user = pwd.getpwuid(os.getuid())
+    except KeyError:  # as in a container that was started with any number
+        return environment
+    return environment | {"USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
 
 
 def _require_private(path: str) -> None:
@@ -166,7 +192,7 @@ def _spawn(folder: str, listener: int) -> None:
         with open(f"{folder}/environment.json", "rb") as record:
             environment = json.load(record)["environment"]
     except FileNotFoundError:
-        environment = kept_environment()
+        environment = _plain_environment() if _is_systems() else kept_environment()
     argv, null = [sys.executable, "-P", "-m", "hookfold.host.service", folder, str(listener)], subprocess.DEVNULL
     with open(f"{folder}/log", "ab", opener=lambda path, flags: os.open(path, flags | os.O_TRUNC, 0o600)) as log:
         service = subprocess.Popen(
@@ -218,7 +244,8 @@ def exchange(folder: str, cli: str, message: bytes, stdout: _Stdout | None = Non
 
     A message is sent again only if the service says that it did not take it.
     """
-    place = f"/{cli}/{HOOK_ID if stdout else ''}{posix.urandom(8).hex()}"
+    hook_id = SYSTEM_HOOK_ID if _is_systems() else HOOK_ID
+    place = f"/{cli}/{hook_id if stdout else ''}{posix.urandom(8).hex()}"
     step, body = "send", message
     reply = b""
     while True:
@@ -235,11 +262,21 @@ def exchange(folder: str, cli: str, message: bytes, stdout: _Stdout | None = Non
 
 
 def users_folder() -> str:
-    """Return the service's folder for whoever runs a hook that `install --system` wrote."""
+    """Return the service's folder for whoever runs a hook that `install --system` wrote.
+
+    A project may have set XDG_DATA_HOME, so that counts only if this user's own commands have made a folder there.
+    """
     import os
 
+    moved = os.path.normpath(f"{os.environ.get('XDG_DATA_HOME', '')}/hookfold/service")
+    if os.path.isabs(moved) and os.path.exists(record := f"{moved}/environment.json"):
+        try:
+            _require_private(record)
+            return moved
+        except PermissionError:
+            pass
     data = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
-    return os.path.join(os.path.expanduser("~"), data, "hookfold/service")
+    return os.path.normpath(os.path.join(os.path.expanduser("~"), data, "hookfold/service"))
 
 
 class _TooLate(Exception):
@@ -289,7 +326,7 @@ def _deliver(reply: bytes, role: str, stdout: _Stdout) -> int:
 
 def main(folder: str, cli: str, role: str = "") -> int:
     _set_deadline(_START_SECONDS if cli == "start" else _DEADLINE_SECONDS)
-    if folder == "each-user":
+    if folder == EACH_USER:
         folder = users_folder()
     if cli == "start":
         connect_or_start(folder).close()

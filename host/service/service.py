@@ -27,6 +27,7 @@ from hookfold.host.service.probe import ProbeReport
 from hookfold.host.service.sessions import Sessions
 from hookfold.host.service.stamps import stamp
 from hookfold.host.service.transport import HttpReply, Transport
+from hookfold.host.service.twins import Twins
 
 #: How long the service, or one project's host, stays open unused.
 IDLE_SECONDS = 15 * 60.0
@@ -63,6 +64,7 @@ class Service:
         self._stamps = {path: stamp(path) for path in built_from}
         self._socket = stamp(self._address)
         self._sessions = Sessions(folder / "sessions")
+        self._twins = Twins()
         self._began = self._used = time.monotonic()
 
     async def run(self, listener: socket.socket) -> None:
@@ -149,7 +151,7 @@ class Service:
         facts |= {"uptime_s": round(time.monotonic() - self._began), "calls": len(self._handler.parked.groups)}
         return json.dumps({**facts, "projects": projects}).encode()
 
-    async def answer(self, cli: str, body: bytes, stdout: Stdout) -> HttpReply:
+    async def answer(self, cli: str, body: bytes, stdout: Stdout, *, is_systems: bool) -> HttpReply:
         """Parse one message, which is a CLI's event or `doctor`'s probe, and return the status and the reply."""
         try:
             dialect = AGENTS[cli].dialect
@@ -162,9 +164,12 @@ class Service:
             report = ProbeReport() if is_examined else await self._handler.probe(payload["cwd"])
             return 200, json.dumps(msgspec.to_builtins(report)).encode()
         message.session = self._sessions.first_id(message)
-        reply = await self._handler.answer(
-            Incoming(dialect, payload, message, len(body), self._sessions.named(message.session), stdout)
-        )
+        with self._twins.noting(cli, body, is_systems=is_systems) as is_copy:
+            if is_copy:
+                return 200, b"{}"
+            reply = await self._handler.answer(
+                Incoming(dialect, payload, message, len(body), self._sessions.named(message.session), stdout)
+            )
         return 200, _encoded(reply)
 
 

@@ -44,13 +44,15 @@ class Answerer(Protocol):
 
     def accepts_messages(self) -> bool: ...
     def status(self) -> bytes: ...
-    def answer(self, cli: str, message: bytes, stdout: Stdout) -> Awaitable[HttpReply]: ...
+    def answer(self, cli: str, message: bytes, stdout: Stdout, *, is_systems: bool) -> Awaitable[HttpReply]: ...
 
 
 class _Exchange:
     """One message and its reply, across the requests that carry them."""
 
-    def __init__(self, *, is_hook: bool) -> None:
+    def __init__(self, *, is_hook: bool, is_systems: bool) -> None:
+        #: Whether it comes from a hook that `install --system` wrote.
+        self.is_systems = is_systems
         self.message = bytearray()
         #: When its last request came.
         self.touched = time.monotonic()
@@ -139,7 +141,9 @@ class Transport:
                 return 503, b""
             if len(self.exchanges) >= _MAX_EXCHANGES:
                 return 429, b"the service has too many requests"
-            self.exchanges[name] = _Exchange(is_hook=name.startswith(client.HOOK_ID))
+            self.exchanges[name] = _Exchange(
+                is_hook=name.startswith(client.HOOK_ID), is_systems=name.startswith(client.SYSTEM_HOOK_ID)
+            )
         exchange = self.exchanges[name]
         exchange.touched = time.monotonic()
         if step == "stdout":
@@ -173,7 +177,8 @@ class Transport:
         exchange.message = bytearray()
         try:
             with exchange.scope:
-                exchange.response = await self._answerer.answer(cli, message, Stdout(exchange.stdout_state))
+                stdout = Stdout(exchange.stdout_state)
+                exchange.response = await self._answerer.answer(cli, message, stdout, is_systems=exchange.is_systems)
         except Exception:
             self._on_error()
         exchange.is_answered = True

@@ -20,6 +20,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tomllib
 import uuid
 import venv
 from contextlib import closing
@@ -221,18 +222,59 @@ def test_the_census_is_whole_with_old_records_and_new(upgraded):
     assert list(map(json.loads, shown.splitlines())) == list(map(json.loads, text.splitlines()))
 
 
-def test_doctor_finds_nothing_wrong_and_uninstall_leaves_what_was_there_before(upgraded):
-    findings = json.loads(upgraded.hookfold("doctor", "--json"))["clis"]
-    found = {one["cli"]: (one["installed"], one["plugins"], one["warnings"]) for one in findings}
-    assert found == dict.fromkeys(CLIS, (True, ["shell-guard", "counter", "house"], []))
-    for cli in CLIS:
-        upgraded.hookfold("uninstall", cli)
-    left = [path for cli in CLIS for path in upgraded.path.glob(f".{cli}/*")]
+def outdated(home):
+    """Return the CLIs of which `doctor`, having found nothing wrong, says that `install` would now do better."""
+    findings = json.loads(home.hookfold("doctor", "--json"))["clis"]
+    found = {one["cli"]: (one["installed"], one["plugins"]) for one in findings}
+    assert found == dict.fromkeys(CLIS, (True, ["shell-guard", "counter", "house"]))
+    return [one["cli"] for one in findings if any("an earlier hookfold" in text for text in one["warnings"])]
+
+
+def assert_uninstall_leaves_what_was_there_before(home):
+    home.hookfold("uninstall", *CLIS)
+    left = [path for cli in CLIS for path in home.path.glob(f".{cli}/*")]
     assert {path.name: path.read_text() for path in left} == {
         "config.toml": 'model = "gpt-5.5"\n',
         "settings.json": '{\n  "ui": {"theme": "GitHub"}\n}\n',
     }
-    assert not (upgraded.path / ".claude").exists() and not any(upgraded.service.glob("installed/*"))
+    assert not (home.path / ".claude").exists() and not any(home.service.glob("installed/*"))
+
+
+def test_doctor_only_warns_that_install_would_do_better_and_uninstall_leaves_what_was_there_before(upgraded):
+    assert outdated(upgraded) == CLIS
+    assert_uninstall_leaves_what_was_there_before(upgraded)
+
+
+def test_install_brings_each_cli_up_to_date_and_uninstall_still_leaves_what_was_there_before(upgraded):
+    users_file = upgraded.config.read_bytes()
+    upgraded.hookfold("install", "--yes")
+    assert outdated(upgraded) == [] and upgraded.config.read_bytes() == users_file
+    for cli in ("codex", "gemini"):
+        assert_guarded(upgraded, cli)
+    assert_uninstall_leaves_what_was_there_before(upgraded)
+
+
+def test_install_replaces_codexs_hooks_where_they_stand_so_that_a_later_one_keeps_its_trust(upgraded):
+    file, config = upgraded.path / ".codex/hooks.json", upgraded.path / ".codex/config.toml"
+    own = {"hooks": [{"type": "command", "command": "mine"}]}
+    old = json.loads(file.read_text())
+    old["hooks"]["PreToolUse"].append(own)
+    file.write_text(json.dumps(old))
+    config.write_text(f'{config.read_text()}\n[hooks.state."{file}:pre_tool_use:1:0"]\ntrusted_hash = "mine"\n')
+
+    upgraded.hookfold("install", "codex")
+    ours, theirs = json.loads(file.read_text())["hooks"]["PreToolUse"]
+    assert theirs == own and ours != old["hooks"]["PreToolUse"][0]
+    trust = tomllib.loads(config.read_text())["hooks"]["state"]
+    assert trust[f"{file}:pre_tool_use:1:0"] == {"trusted_hash": "mine"}
+    digest = dict(codex_hashes(file.read_text()))["PRE_TOOL_USE_HASH"]
+    assert trust[f"{file}:pre_tool_use:0:0"] == {"trusted_hash": f"sha256:{digest}"}
+
+
+def test_a_hook_of_0_2_0_that_was_edited_is_a_problem(upgraded):
+    file = upgraded.path / ".gemini/settings.json"
+    file.write_text(file.read_text().replace("gemini gate", "gemini tell", 1))
+    assert "gemini: NOT ok" in upgraded.hookfold("doctor", code=1)
 
 
 def test_the_installed_plugin_is_updated_from_its_recorded_source_and_keeps_its_store(upgraded):
