@@ -8,7 +8,8 @@ Gemini CLI's messages leave out things that only the hook's own process can find
 - `plans`: the folder of its plans, only if the call may write a plan there.
 - `is_plan`: true if the call edits a file that is in that folder and not in the project.
 
-Users' settings hold this file's path and these arguments. Like the client, it imports next to nothing, and nothing from hookfold.
+Users' settings hold this file's path and these arguments. Like the client, it imports next to nothing, and
+nothing from hookfold.
 """
 
 import io
