@@ -26,6 +26,8 @@ _CLIENT = b"client.py"
 #: The command that 0.2.0 installed prints this whenever the client exits with an error.
 _FORMAT_1 = b"hookfold is no longer where it was installed"
 _TRIAL_SECONDS = 20.0
+#: A child of Node's writes this many bytes to a pipe of libuv's before it becomes the shell.
+_BEFORE_EXEC = 1
 
 
 class HookShell:
@@ -80,6 +82,8 @@ class HookShell:
         if self._has_proc and not self._pids:
             return CLEAN
         written = _written_by(self._pids)
+        if written:
+            written -= _BEFORE_EXEC
         if not self._is_rerunnable():
             return QUIET if not written else f"{SPOILED} the program that runs hookfold's hook has written output"
         shell = os.path.basename(self._argv[0]).decode(errors="replace")
