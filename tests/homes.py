@@ -116,12 +116,12 @@ class Home:
         text = (PAYLOADS / cli / f"{name}.json").read_text()
         return json.loads(text.replace("/home/user/project", str(self.project))) | changes
 
-    def start_hook(self, cli, payload):
+    def start_hook(self, cli, payload, shell="sh"):
         """The command that `install` wrote for this event."""
         file = self.path / {"codex": ".codex/hooks.json", "gemini": ".gemini/settings.json"}[cli]
         command = json.loads(file.read_text())["hooks"][payload["hook_event_name"]][-1]["hooks"][0]["command"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(["sh", "-c", command], env=self.environment, **pipes)
+        return subprocess.Popen([shell, "-c", command], env=self.environment, **pipes)
 
     def hook(self, cli, name, **changes):
         payload = self.payload(cli, name, **changes)

@@ -8,6 +8,9 @@ from hookfold.host.service.projects import Project
 from hookfold.protocol.catalogue import CATALOGUE
 from hookfold.protocol.decisions import Decision, is_final
 
+#: The outcomes of a hook that gave no answer. On a stop, that lets the agent go, so the person is told.
+_FAILED = ("skipped", "kept", "expired", "caught")
+
 
 def can_be_refused(name: str) -> bool:
     """Return whether hookfold itself refuses this event when it cannot judge it. It never has an agent keep working."""
@@ -30,8 +33,12 @@ async def decide(incoming: Incoming, project: Project, **fields: object) -> Deci
     except HookfoldError as error:
         if can_be_refused(message.classic):
             raise
-        incoming.session.tell(f"classic.{message.classic} failed, and decided nothing: {error}")
+        incoming.session.report(f"classic.{message.classic} decided nothing: {error}")
         return {}
+    if CATALOGUE[f"classic.{message.classic}"].refusal_prolongs:
+        for entry in settled.trace:
+            if entry.outcome in _FAILED and not entry._is_bypassed:
+                incoming.session.report(f"{entry.plugin} failed on {entry.event}; `hookfold census tail` says why")
     for text in settled.result.get("messages") or ():
         incoming.session.show(text)
     return dict(settled.result)

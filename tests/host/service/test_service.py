@@ -277,3 +277,11 @@ def test_a_message_in_pieces_and_bad_requests(in_process):
     for bad in (b"", b"[]", b"\xff", b'{"hook_event_name": "PreToolUse"}', b"[" * 100_000):
         with pytest.raises(ConnectionError, match="cannot be read"):
             client.exchange(str(home.service), "codex", bad)
+
+
+def test_the_session_with_the_most_calls_gives_way(in_process):
+    home, _ = in_process
+    for session, number in (("few", "0"), ("many", "1"), ("many", "2"), ("many", "3")):
+        assert before(home, "codex", session_id=session, tool_use_id=number) == {}
+    assert after(home, "codex", session_id="few", tool_use_id="0") == {}
+    assert "withheld" in blocked(after(home, "codex", session_id="many", tool_use_id="2"))
