@@ -87,7 +87,7 @@ class CommandHookConnection(Connection):
         argv = self.client_argv(self.name, "tell")
         if kind in ("turn_end", "classic"):
             script = f'"$@"; test $? -ne {_KEEP_WORKING}'
-            return {"type": "command", "command": f"{shlex.join(['sh', '-c', script, 'sh', *argv])} || exit 2"}
+            return {"type": "command", "command": f"{shlex.join(['/bin/sh', '-c', script, 'sh', *argv])} || exit 2"}
         return {"type": "command", "command": f"{shlex.join(argv)} || true"}
 
     def refusing_command(self, argv: list[str]) -> str:

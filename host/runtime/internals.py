@@ -138,9 +138,7 @@ class Internals:
     def hears_classic(self, name: str) -> bool:
         """Return whether raising the event that `settings.json` calls `name` could give anything."""
         with self._engine.lease() as lease:
-            if f"classic.{name}" not in lease.chain.events:
-                return False
-            return is_heard(lease, name) or (name == "UserPromptSubmit" and bool(self._engine.services.late_notes))
+            return is_heard(lease, name) or bool(self._engine.services.late_notes)
 
     # Whether all that is listed is in force.
 

@@ -21,7 +21,7 @@ def can_be_refused(name: str) -> bool:
 async def decide(incoming: Incoming, project: Project, **fields: object) -> Decision:
     """Raise the message's event, with these fields in place of its own. Its messages become the session's notices."""
     message = incoming.message
-    if not message.classic or not internals_of(project.host).hears_classic(message.classic):
+    if f"classic.{message.classic}" not in CATALOGUE or not internals_of(project.host).hears_classic(message.classic):
         return {}
     e = {**message.classic_fields, **fields}
     if message.classic in ("Stop", "SubagentStop"):

@@ -17,6 +17,10 @@ import posix
 import sys
 import time
 
+TYPE_CHECKING = False  # `typing` is slow to import.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 #: Below the timeout that `install` gives the hook, since a CLI that times a hook out may run the tool.
 _DEADLINE_SECONDS = 540
 #: For `start`, which a CLI waits for less long.
@@ -217,7 +221,7 @@ def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[i
     return int(headers[9:12]), reply
 
 
-class _Stdout:
+class _OwnStdout:
     """What is known about this process's stdout. Nothing is looked up until it is asked for."""
 
     _state = ""
@@ -239,7 +243,7 @@ class _Stdout:
         return self._state
 
 
-def exchange(folder: str, cli: str, message: bytes, stdout: _Stdout | None = None) -> bytes:
+def exchange(folder: str, cli: str, message: bytes, stdout: _OwnStdout | None = None) -> bytes:
     """Send a message and return its whole reply, by the steps that transport.py describes.
 
     A message is sent again only if the service says that it did not take it.
@@ -303,7 +307,7 @@ def _write(descriptor: int, data: bytes) -> None:
         rest = rest[posix.write(descriptor, rest) :]
 
 
-def _deliver(reply: bytes, role: str, stdout: _Stdout) -> int:
+def _deliver(reply: bytes, role: str, stdout: _OwnStdout) -> int:
     """Print a reply in a form that the CLI will heed, and return the exit status."""
     reason = None
     if (b'"decision": "block"' in reply or b'"decision": "deny"' in reply) and stdout.state() != "clean":
@@ -324,7 +328,8 @@ def _deliver(reply: bytes, role: str, stdout: _Stdout) -> int:
     return 2 if role == "gate" else KEEP_WORKING
 
 
-def main(folder: str, cli: str, role: str = "") -> int:
+def main(folder: str, cli: str, role: str = "", *, complete: "Callable[[bytes], bytes]" = bytes) -> int:
+    """Do as the arguments say, and return the exit status. `complete` may add to the message, within the deadline."""
     _set_deadline(_START_SECONDS if cli == "start" else _DEADLINE_SECONDS)
     if folder == EACH_USER:
         folder = users_folder()
@@ -332,10 +337,10 @@ def main(folder: str, cli: str, role: str = "") -> int:
         connect_or_start(folder).close()
         _write(1, address(folder).encode(errors="surrogateescape"))
         return 0
-    stdout = _Stdout()
+    stdout = _OwnStdout()
     try:
         posix.set_blocking(0, True)
-        reply = exchange(folder, cli, sys.stdin.buffer.read(), stdout)
+        reply = exchange(folder, cli, complete(sys.stdin.buffer.read()), stdout)
     except Exception as error:
         import json
 

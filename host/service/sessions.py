@@ -180,7 +180,7 @@ class Sessions:
         self._first_ids[message.thread] = known
         if len(self._first_ids) > _MAX_IN_MEMORY:
             del self._first_ids[next(iter(self._first_ids))]
-        return known
+        return message.session if message.session in self._known else known
 
     def named(self, name: str) -> Session:
         """Return a session, from memory or else from disk. The least recently used leaves memory if it is full."""

@@ -12,9 +12,12 @@ Users' settings hold this file's path and these arguments. Like the client, it i
 nothing from hookfold.
 """
 
-import io
 import posix
 import sys
+
+TYPE_CHECKING = False  # `typing` is slow to import.
+if TYPE_CHECKING:
+    from typing import Any
 
 _INTERACTIVE_FLAGS = {"-i", "--prompt-interactive", "--promptInteractive", "--acp", "--experimental-acp"}
 _HEADLESS_FLAGS = {"-p", "--prompt"}
@@ -120,15 +123,18 @@ def _prompt_facts(message: bytes, pid: str) -> bytes:
 
 
 def main(kind: str, pid: str, client: str, *arguments: str) -> None:
-    if b"GEMINI_SESSION_ID" in posix.environ:  # Gemini CLI sets it for every hook.
-        posix.set_blocking(0, True)
-        message = sys.stdin.buffer.read().rstrip()
+    def complete(message: bytes) -> bytes:
+        if b"GEMINI_SESSION_ID" not in posix.environ:  # Gemini CLI sets it for every hook.
+            return message
         facts = _prompt_facts(message, pid) if kind == "prompt" else _call_facts(message, pid)
-        sys.stdin = io.TextIOWrapper(io.BytesIO(message[:-1] + b', "hookfold": {' + facts + b"}}"))
+        return message.rstrip()[:-1] + b', "hookfold": {' + facts + b"}}"
+
     sys.argv = [client, *arguments]
     with open(client, "rb") as file:  # Importing `runpy` would slow every tool call.
         code = compile(file.read(), client, "exec")
-    exec(code, {"__name__": "__main__", "__file__": client})
+    names: dict[str, Any] = {"__name__": "client", "__file__": client}
+    exec(code, names)
+    posix._exit(names["main"](*arguments, complete=complete))
 
 
 if __name__ == "__main__":

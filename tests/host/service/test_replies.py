@@ -188,12 +188,12 @@ def test_command_hooks_hear_every_event_and_no_failure_keeps_the_agent_working(c
     log = home.path / "heard"
     scripts = {
         "SessionStart": "echo a note for the start",
-        "UserPromptSubmit": f"tail -1 {log} | grep -q DROP && {{ echo no prompt >&2; exit 2; }}; echo a note",
-        "Stop": f"tail -1 {log} | grep -q '\"stop_hook_active\":false' || exit 0; echo go on >&2; exit 2",
+        "UserPromptSubmit": "tail -1 ~/heard | grep -q DROP && { echo no prompt >&2; exit 2; }; echo a note",
+        "Stop": "tail -1 ~/heard | grep -q '\"stop_hook_active\":false' || exit 0; echo go on >&2; exit 2",
         "SessionEnd": "true",
     }
     hooks = {
-        event: [{"hooks": [{"type": "command", "command": f"cat >> {log}; {script}"}]}]
+        event: [{"hooks": [{"type": "command", "command": f"cat >> ~/heard; {script}"}]}]
         for event, script in scripts.items()
     }
     settings = home.write("settings.json", json.dumps({"hooks": hooks}))
@@ -260,3 +260,14 @@ def test_a_lost_calls_result_is_given_masked_if_only_secrets_could_change_it(con
     assert reply["reason"].endswith("built [masked: github-token]") and "secrets masked" in reply["systemMessage"]
     home.use("secrets@builtin")
     assert "withheld" in home.hook("codex", "PostToolUse-Bash", tool_response="plain")["reason"]
+
+
+def test_a_call_finds_its_session_by_its_thread_after_the_id_has_changed(connected):
+    home = connected
+    for session in ("one", "other"):
+        assert "in force" in home.hook("gemini", "SessionStart", session_id=session)["systemMessage"]
+    assert home.hook("gemini", "BeforeTool-run_shell_command", session_id="other", **command("NOTE")) == {}
+    lost = home.hook("gemini", "AfterTool-run_shell_command", session_id="one", **command("NOTE"))
+    assert "withheld" in lost["reason"]  # That id began a session of its own.
+    found = home.hook("gemini", "AfterTool-run_shell_command", session_id="two", **command("NOTE"))
+    assert found["hookSpecificOutput"]["additionalContext"] == "a note for the tool"

@@ -208,7 +208,7 @@ def test_if_the_service_or_the_client_cannot_start_only_what_gates_is_refused(co
     settings.write_text(settings.read_text().replace("client.py", "client.py.gone"))
     for name, code in ((BEFORE["gemini"], 2), ("AfterAgent", 0)):
         with home.start_hook("gemini", home.payload("gemini", name)) as hook:
-            assert (b"install gemini again" in hook.communicate()[1], hook.returncode) == (code == 2, code)
+            assert (b"`hookfold install gemini` again" in hook.communicate()[1], hook.returncode) == (code == 2, code)
 
 
 @pytest.fixture
