@@ -90,6 +90,8 @@ class AgentMessage(Struct):
     classic_fields: Json = {}
     #: The pieces of a `text` message. Each passes `session.append`.
     texts: list[str] = []
+    #: Whether the last of `calls` is only another reading of the first. If hooks refuse it, `proceed` gets the others.
+    has_spare_call: bool = False
     #: Text that a prompt would send to the model where no hook can change it, keyed by how the person can remove it.
     #: If `session.append` would change any, the prompt is refused.
     unmaskable: dict[str, str] = {}

@@ -45,6 +45,8 @@ class CallSteps:
             await self._tasks.start(call.run_chain)
         try:
             steps = [await call.next_step() for call in calls]
+            if incoming.message.has_spare_call and not isinstance(steps[-1], ToolReached):
+                del calls[-1], steps[-1], incoming.message.calls[-1]
             result = next((step for step in steps if not isinstance(step, ToolReached)), None)
             if result is None:
                 return await self._proceed(incoming, calls, [step for step in steps if isinstance(step, ToolReached)])

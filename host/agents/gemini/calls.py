@@ -3,7 +3,7 @@
 Gemini CLI decodes a path, and looks for a relative one in several places. So a call is judged with an absolute path,
 and is run with that path too. The exception is a name such as `feature.md`, which is in the plans folder in plan mode
 and in the project otherwise. No hook is told the mode, so that call is judged once for each file, and is run as
-it came.
+it came. If only the plan is refused, the call runs with the project's path, which plan mode does not accept.
 """
 
 import json

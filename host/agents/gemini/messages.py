@@ -80,6 +80,7 @@ def parse(payload: Json) -> AgentMessage:
     add_usual_classic(message, payload)
     if kind in ("before", "after"):
         message.calls = calls_in(payload)
+        message.has_spare_call = len(message.calls) > 1
         message.keys = [key_of(payload, payload["tool_input"])]
         message.can_ask = (payload.get("hookfold") or {}).get("can_ask", True)
         if message.calls[0]["tool"] == "Bash":

@@ -138,7 +138,7 @@ def test_a_name_that_may_be_a_plans_is_judged_in_both_places(connected):
         reply = as_gemini(home, f"BeforeTool-{name}", tool_input={"file_path": path, "old_string": "x"}, **more)
         return reply.get("reason") or reply.get("hookSpecificOutput", {}).get("tool_input", {}).get("file_path")
 
-    assert call("write_file", "a.md") == f"not {home.path}/plans/a.md"
+    assert call("write_file", "a.md") == f"{home.project}/a.md"
     assert call("write_file", "./b.md") == f"not {home.project}/b.md"
     assert call("write_file", "c.md") is None
     assert call("write_file", "c.md", env={"GEMINI_CLI_IDE_SERVER_PORT": "1"}) == f"{home.project}/c.md"
