@@ -96,9 +96,12 @@ def check(target: Target, cwd: Path) -> tuple[list[str], list[str]]:
 def _in_an_empty_home() -> Iterator[None]:
     """Let a CLI that is asked as root answer as it would for a new user, and leave no file in anyone's home."""
     saved = dict(os.environ)
+    old_home = Path.home()
     with tempfile.TemporaryDirectory(prefix="hookfold-", ignore_cleanup_errors=True) as home:
-        os.environ.clear()
-        os.environ.update(HOME=home, PATH=saved.get("PATH", os.defpath))
+        for name, value in saved.items():
+            if name != "PATH" and old_home.name and Path(value).is_relative_to(old_home):
+                del os.environ[name]
+        os.environ["HOME"] = home
         try:
             yield
         finally:
