@@ -13,6 +13,7 @@ greeting, the CLI ignores the reply and runs the tool. What is in the pipe canno
 
 import os
 import select
+import stat
 import time
 
 #: Nothing but the client has written, or can.
@@ -82,7 +83,7 @@ class HookShell:
         if self._has_proc and not self._pids:
             return CLEAN
         written = _written_by(self._pids)
-        if written:
+        if written and stat.S_ISSOCK(os.fstat(1).st_mode):  # Node gives its children sockets, and not pipes.
             written -= _BEFORE_EXEC
         if not self._is_rerunnable():
             return QUIET if not written else f"{SPOILED} the program that runs hookfold's hook has written output"

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -130,6 +131,8 @@ def register(on, options):
         if "STOP" in e.command:
             return {{"deny": "not with {SECRET}"}}
         return {{**await next(e), "context": ["use {SECRET}"]}}
+
+    on("session.append", lambda api, e, next: {{"content": "no plugin rewrites what hooks say"}})
 """
 
 
@@ -145,6 +148,8 @@ def test_the_person_is_told_who_refused_or_masked_what_and_nobody_is_shown_a_sec
     reply = home.hook("codex", "PostToolUse-Bash", **command("env"), tool_response=SECRET)
     assert reply["reason"].endswith(f"{masked}\n\nuse {masked}")
     assert reply["systemMessage"] == "hookfold: secrets masked a secret in the result of `env`"
+    home.kill_service(signal.SIGTERM)
+    home.hookfold("census", "check")
 
 
 def test_text_is_masked_once_for_each_chain_and_withheld_if_it_cannot_be_judged(connected):
