@@ -6,6 +6,7 @@ parked chain, and the reply is `conclude`. Either message can get `refuse` inste
 """
 
 import json
+from collections.abc import Callable
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -99,6 +100,10 @@ class AgentMessage(Struct):
     can_ask: bool = True
     #: Something that stays the same when the CLI changes the session's id. The service then goes on with the first id.
     thread: str = ""
+    #: Whether the person reads the reply. If not, the session's notices wait for a later one.
+    is_seen: bool = True
+    #: For a CLI that changes the names of MCP tools. Given those that hooks mention, it returns what replaces `calls`.
+    respelled: Callable[[frozenset[str]], list[Json]] | None = None
 
 
 class CallOutcome(Struct):

@@ -207,6 +207,8 @@ class Chain:
         self.refused = refused
         self.config = config
         self.tool_aliases = config.tool_aliases
+        #: The names of MCP tools that its hooks mention, once they have been asked for.
+        self.mcp_names: frozenset[str] | None = None
         #: The `api` nouns that a managed hook on `engine.create` has taken away.
         self.withheld = withheld
         #: The command hooks by event; and all that reading their files gave, with its warnings.

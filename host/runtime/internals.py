@@ -4,6 +4,7 @@ The service, the simulator, the test kit and the adapters open a host with `open
 and get its `Internals` from `internals_of(host)`. They use nothing else that is private. None of this is stable.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,11 @@ from hookfold.host.runtime.stream import Stream
 from hookfold.host.tool_path.path import ToolDefaults
 from hookfold.host.tool_path.steps import is_heard
 from hookfold.protocol.events import MANAGED, EventSpec
+from hookfold.protocol.matchers import Equal, parts
 from hookfold.protocol.text import clip
+
+#: A name or a pattern runs to the next blank or quote, or to the next name.
+_MCP_NAME = re.compile(r"""mcp__(?:(?![|,]+mcp__)[^\s"'`,])+""")
 
 
 class InternalOptions(NamedTuple):
@@ -134,6 +139,20 @@ class Internals:
         with self._engine.lease() as lease:
             plugins = dict.fromkeys(link.plugin for link in lease.route("session.append").links)
             return [plugin for plugin in plugins if plugin.tier in MANAGED or _is_shipped_secrets(plugin)]
+
+    def mcp_names_mentioned(self) -> frozenset[str]:
+        """Return each name of an MCP tool, or pattern of such names, in the plugins, tables and command hooks."""
+        chain = self._engine.chain
+        if chain.mcp_names is None:
+            texts = list(chain.tool_aliases)
+            for commands in chain.commands.values():
+                texts += [f"{one.matcher.text if one.matcher else ''} {one.condition or ''}" for one in commands]
+            for plugin in chain.plugins:
+                texts += [*plugin.source.texts.values(), plugin.listed.options.decode(errors="replace")]
+                leaves = (part for hook in plugin.hooks if hook.matcher for part in parts(hook.matcher))
+                texts += [str(leaf.value) if isinstance(leaf, Equal) else leaf.pattern for leaf in leaves]
+            chain.mcp_names = frozenset(_MCP_NAME.findall("\n".join(texts)))
+        return chain.mcp_names
 
     def hears_classic(self, name: str) -> bool:
         """Return whether raising the event that `settings.json` calls `name` could give anything."""

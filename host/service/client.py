@@ -310,12 +310,14 @@ def _write(descriptor: int, data: bytes) -> None:
 def _deliver(reply: bytes, role: str, stdout: _OwnStdout) -> int:
     """Print a reply in a form that the CLI will heed, and return the exit status."""
     reason = None
-    if (b'"decision": "block"' in reply or b'"decision": "deny"' in reply) and stdout.state() != "clean":
+    if (b'"decision": "block"' in reply or b'": "deny"' in reply) and stdout.state() != "clean":
         import json
 
         fields = json.loads(reply)
         if fields.get("decision") in ("block", "deny"):
             reason = str(fields.get("reason") or "").strip() or "(empty)"
+        elif (permission := fields.get("hookSpecificOutput", {}).get("decision", {})).get("behavior") == "deny":
+            reason = permission["message"]
     if reason is None:
         _write(1, reply)
         return 0

@@ -104,6 +104,8 @@ class MessageHandler:
 
     async def _in_project(self, incoming: Incoming, project: Project) -> Json:
         """Answer a message by its kind, on a host that is up to date and knows the session."""
+        if incoming.message.respelled:
+            incoming.message.calls = incoming.message.respelled(internals_of(project.host).mcp_names_mentioned())
         match incoming.message.kind:
             case "before":
                 return await self._steps.begin(incoming, project)
@@ -138,7 +140,7 @@ async def _carries_notices(incoming: Incoming, reply: Json) -> bool:
     may still show them as plain text.
     """
     kind, session = incoming.message.kind, incoming.session
-    if kind in ("gone", "other"):
+    if kind in ("gone", "other") or not incoming.message.is_seen:
         return False
     if is_refusal(reply):
         return await incoming.stdout.is_clean()

@@ -18,7 +18,7 @@ cannot be sure what would run, it adds a reason to `Script.unknown`.
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.sandbox.shell.files import may_reach
@@ -33,6 +33,8 @@ __all__ = ["Command", "File", "Script", "parse", "split_args", "touches"]
 _MAX_CHARACTERS = 256 * 1024
 #: Work is counted roughly in characters, so that time and memory stay in proportion to the text.
 _BASE_WORK, _WORK_PER_CHARACTER = 400_000, 24
+
+_Walk = TypeVar("_Walk", bound=Walk)
 
 
 class _Redirect(Protocol):
@@ -84,10 +86,19 @@ def parse(text: str, cwd: str | None = None, home: str | None = None, links: Seq
 
     `links` holds pairs of a symbolic link and its target. A file beneath such a link is reported beneath the target.
     """
+    walk = read_with(Walk, text, cwd, home)
+    commands = walk.commands
+    for link, target in links:
+        commands = [_resolve_link(command, _plain("a link", link), _plain("a link", target)) for command in commands]
+    return cast(Script, FrozenMap(commands=FrozenList(commands), unknown=FrozenList(walk.unknown)))
+
+
+def read_with(kind: type[_Walk], text: str, cwd: str | None = None, home: str | None = None) -> _Walk:
+    """Walk `text` with a `Walk` of this kind, and return it. It is for the host's own subclasses, not for plugins."""
     text = _plain("text", text)
     place = Place(_folder("cwd", cwd))
     variables: dict[str, Any] = {"IFS": DEFAULT_IFS, "HOME": _folder("home", home)}
-    walk = Walk(State(place, variables), _BASE_WORK + _WORK_PER_CHARACTER * len(text))
+    walk = kind(State(place, variables), _BASE_WORK + _WORK_PER_CHARACTER * len(text))
     try:
         if len(text) > _MAX_CHARACTERS:
             raise TooMuch(f"the text is over {_MAX_CHARACTERS:,} characters")
@@ -99,10 +110,7 @@ def parse(text: str, cwd: str | None = None, home: str | None = None, links: Seq
         walk.doubt(f"limit: {limit}")
     except RecursionError:
         walk.doubt(f"limit: {TOO_DEEP}")
-    commands = walk.commands
-    for link, target in links:
-        commands = [_resolve_link(command, _plain("a link", link), _plain("a link", target)) for command in commands]
-    return cast(Script, FrozenMap(commands=FrozenList(commands), unknown=FrozenList(walk.unknown)))
+    return walk
 
 
 def split_args(args: Sequence[str], valued: str = "", *, in_order: bool = False) -> tuple[dict[str, str], list[str]]:

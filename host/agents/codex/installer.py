@@ -9,30 +9,21 @@ import hashlib
 import json
 import os
 import re
-import shutil
-import subprocess
-import threading
 import tomllib
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from hookfold.host.agents.codex import messages
+from hookfold.host.agents.codex import folders, messages, shell_startup, switches, toml_text
+from hookfold.host.agents.codex.system import CodexSystem, with_codexs_fields
 from hookfold.host.agents.connection import Agent, Changes, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
 from hookfold.host.agents.hook_settings import (
-    GATING_KINDS,
-    TIMEOUT_SECONDS,
     CommandHookConnection,
     HookEntry,
     format_1_command,
 )
 from hookfold.host.base.values import Json
-
-_QUERY_SECONDS = 30
-#: The most that Codex allows.
-_SESSION_END_SECONDS = 3
 
 
 class Codex(CommandHookConnection):
@@ -40,19 +31,17 @@ class Codex(CommandHookConnection):
 
     name = messages.NAME
     title = "Codex"
-    TRIED_VERSION = "0.177.3"
+    TRIED_VERSION = CodexSystem.TRIED_VERSION
     events = messages.EVENTS
     allows_comments = False
 
     def __init__(self) -> None:
-        given = os.environ.get("CODEX_HOME")
-        super().__init__(Path(os.path.realpath(given)) if given else Path.home() / ".codex")  # as Codex spells it
+        super().__init__(folders.users_folder())
         self.file = self.folder / "hooks.json"
         self._config = self.folder / "config.toml"
 
     def handler(self, kind: MessageKind) -> Json:
-        handler = super().handler(kind) | {"timeout": _SESSION_END_SECONDS if kind == "end" else TIMEOUT_SECONDS}
-        return handler | ({"onFailure": "block"} if kind in GATING_KINDS else {})
+        return with_codexs_fields(super().handler(kind), kind)
 
     def format_1(self) -> dict[str, Json]:
         tell = {"type": "command", "command": format_1_command(self.name, is_gating=False), "timeout": 600}
@@ -72,12 +61,12 @@ class Codex(CommandHookConnection):
         except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
             raise unusable(self._config, error) from None
 
-    def _with_trust(self, moves: dict[str, str | None], added: dict[str, str]) -> str:
-        """Return config.toml with trust moved from key to key, and `added` trusted. A move to None removes.
+    def _with_trust(self, text: str, moves: dict[str, str | None], added: dict[str, str]) -> str:
+        """Return config.toml's text with trust moved from key to key, and `added` trusted. A move to None removes.
 
         It is edited as text, so that nothing else changes, and then parsed to check that it means what it should.
         """
-        text, rest, state = self._read_config()
+        rest, state = _parse_config(text)
         newline = "\r\n" if "\r\n" in text else "\n"
         for old, new in moves.items():
             header = rf"^[ \t]*{re.escape(_header(old))}"
@@ -96,56 +85,79 @@ class Codex(CommandHookConnection):
         raise unusable(self._config, 'write the trust of each hook as a table of its own, [hooks.state."KEY"]')
 
     def installing(self) -> Changes:
+        """Add the hooks, their trust, and the settings that close a running command's channels."""
         document = self.with_ours()
-        text, _, state = self._read_config()
+        text, config, state = self._read_config()
         if not self.is_present() and self._config.exists():
             self.before.endings[str(self._config)] = text[len(text.rstrip()) :]
+        files: Changes = {}
+        if not switches.forbids_background_commands():
+            text, files = shell_startup.installing(self, self._config, text, os.environ)
+        # A second `[features]` is an error, and Codex's manual has people append one. So none is made here. The relay
+        # refuses a terminal too.
+        if "features" in config:
+            text = toml_text.with_key(self._config, text, switches.TTY, False, self.before)
         ours = {self._key(entry): _hash(entry) for entry in self.entries(document) if entry.is_ours}
         wrong = {key: digest for key, digest in ours.items() if state.get(key) != {"trusted_hash": digest}}
-        return {self._config: self._with_trust(dict.fromkeys(wrong), wrong), self.file: document.text}
+        return files | {self._config: self._with_trust(text, dict.fromkeys(wrong), wrong), self.file: document.text}
 
     def uninstalling(self) -> Changes:
-        """Remove hookfold's hooks and their trust. A later hook moves up, and its trust must move with it."""
-        if not (changes := super().uninstalling()) or not self._config.exists():
-            return changes
-        before = list(self.entries(self.read()))
-        moves: dict[str, str | None] = {self._key(entry): None for entry in before if entry.is_ours}
-        pairs = zip((entry for entry in before if not entry.is_ours), self.entries(self.without_ours()), strict=True)
-        text = self._with_trust(moves | {self._key(old): self._key(new) for old, new in pairs if old != new}, {})
-        return changes | {self._config: self.restored(self._config, text, is_empty=not text.strip())}
+        """Remove all that `installing` added. A later hook moves up, and its trust must move with it."""
+        changes = super().uninstalling()
+        if not (changes or self.is_recorded):
+            return {}
+        if self._config.exists():
+            before = list(self.entries(self.read()))
+            moves: dict[str, str | None] = {self._key(entry): None for entry in before if entry.is_ours}
+            kept = zip((one for one in before if not one.is_ours), self.entries(self.without_ours()), strict=True)
+            moves |= {self._key(old): self._key(new) for old, new in kept if old != new}
+            text = self._with_trust(self._read_config()[0], moves, {})
+            for key in (switches.TTY, *reversed(shell_startup.KEYS)):
+                text = toml_text.without_key(self._config, text, key, self.before)
+            changes[self._config] = self.restored(self._config, text, is_empty=not text.strip())
+        return changes | dict.fromkeys(shell_startup.paths(self.folder))
+
+    def by_hand(self) -> str:
+        return f"{super().by_hand()}; and in {self._config}, delete BASH_ENV and ZDOTDIR"
+
+    def warnings(self, cwd: Path) -> list[str]:
+        return switches.open_channels(cwd)
 
     def problems(self, cwd: Path) -> list[str]:
-        """Check the hooks, the feature's switch and the trust. If Codex is on the path, ask it which hooks run."""
+        """Check the hooks, the switches and the trust. If Codex is on the path, ask it which hooks run in `cwd`."""
         if problems := super().problems(cwd):
             return problems
-        _, config, state = self._read_config()
+        if not CodexSystem().is_present():  # Otherwise the managed hooks guard, whatever becomes of these.
+            problems = switches.hooks_turned_off(cwd) or self._skipped_hooks(cwd)
+        if not self.is_outdated():
+            problems += switches.channels_reopened(cwd, self)
+        return problems
+
+    def _skipped_hooks(self, cwd: Path) -> list[str]:
+        state = self._read_config()[2]
         ours = [entry for entry in self.entries(self.read()) if entry.is_ours]
-        features = config.get("features", {})
-        if isinstance(features, dict) and any(features.get(name) is False for name in ("hooks", "codex_hooks")):
-            return [f"hooks are turned off; remove that from `[features]` in {self._config}"]
         tables = [(entry, state.get(self._key(entry), {})) for entry in ours]
         skipped = [
             one.event
             for one, table in tables
             if table.get("trusted_hash") != _hash(one) or table.get("enabled") is False
         ]
-        if not skipped and (program := shutil.which("codex")):
-            try:
-                running = _hooks_that_run(program)
-            except (OSError, ValueError, LookupError, TypeError) as error:
-                return [
-                    f"`codex app-server` did not list its hooks ({error}); upgrade Codex, or mend its configuration"
-                ]
-            skipped = [entry.event for entry in ours if self._key(entry) not in running]
         if skipped:
             why = f"Codex does not trust hookfold's hooks on {', '.join(skipped)}, and skips them in silence"
             return [f"{why}; {self.reinstall()}, or trust them with /hooks in Codex"]
+        try:
+            running = switches.hooks_that_run(cwd)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            return [f"`codex app-server` did not list its hooks ({error}); upgrade Codex, or mend its configuration"]
+        if running is not None and (skipped := [entry.event for entry in ours if self._key(entry) not in running]):
+            why = f"Codex says that it will not run hookfold's hooks on {', '.join(skipped)} in {cwd}"
+            return [f"{why}; look at /hooks in Codex, and at any policy that your organisation gives it"]
         return []
 
 
 def _parse_config(text: str) -> tuple[Json, Json]:
     """Return a configuration without its `hooks.state`, and that table."""
-    config = tomllib.loads(text.removeprefix("\ufeff"))
+    config = toml_text.parsed(text)
     config["hooks"] = msgspec.convert(config.get("hooks", {}), Json)
     return config, msgspec.convert(config["hooks"].pop("state", {}), dict[str, Json])
 
@@ -165,30 +177,4 @@ def _hash(entry: HookEntry) -> str:
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def _hooks_that_run(program: str) -> set[str]:
-    """Ask `codex app-server` for the keys of the hooks that are trusted and enabled."""
-    requests = [
-        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "hookfold", "version": "1"}}},
-        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(Path.home())]}},
-    ]
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([program, "app-server"], **pipes) as server:
-        assert server.stdin and server.stdout
-        deadline = threading.Timer(_QUERY_SECONDS, server.terminate)
-        deadline.start()
-        try:
-            for request in requests:
-                server.stdin.write(json.dumps(request).encode() + b"\n")
-                server.stdin.flush()
-                while (reply := json.loads(server.stdout.readline())).get("id") != request["id"]:
-                    pass
-        finally:
-            deadline.cancel()
-            server.terminate()
-    hooks = [hook for listed in reply["result"]["data"] for hook in listed["hooks"]]
-    return {
-        hook["key"] for hook in hooks if hook["trustStatus"] in ("trusted", "managed") and hook.get("enabled", True)
-    }
-
-
-AGENT = Agent(messages, Codex)
+AGENT = Agent(messages, Codex, CodexSystem)

@@ -65,9 +65,14 @@ def rewritten(patch: str, cwd: str, wanted: list[Json]) -> str:
         lines += section.lines if arguments == given else _written(section, arguments, given)
     result = "\n".join(lines) + "\n"
     # What Codex will read must be just what was judged.
-    if [_with_whole_lines(arguments) for _, arguments in calls_in(result, cwd)] != list(map(_with_whole_lines, wanted)):
+    if not are_same([arguments for _, arguments in calls_in(result, cwd)], wanted):
         raise Unable("a hook changed a patch in a way that cannot be written as one")
     return result
+
+
+def are_same(found: list[Json], wanted: list[Json]) -> bool:
+    """Return whether two lists of arguments would be written as the same patch."""
+    return list(map(_with_whole_lines, found)) == list(map(_with_whole_lines, wanted))
 
 
 def _written(section: _Section, arguments: Json, given: Json) -> list[str]:

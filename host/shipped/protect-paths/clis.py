@@ -81,7 +81,7 @@ CLIS = [
         variables={**ELSEWHERE, "CODEX_HOME": SET},
         no_agent="completion doctor features help login logout mcp plugin update",
         files=[
-            *("~/.codex/config.toml", "~/.codex/*.config.toml", "~/.codex/hooks.json"),
+            *("~/.codex/config.toml", "~/.codex/*.config.toml", "~/.codex/hooks.json", "~/.codex/hookfold"),
             *("./**/.codex/config.toml", "./.codex/hooks.json", "/etc/codex"),
         ],
     ),

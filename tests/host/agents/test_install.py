@@ -25,6 +25,9 @@ COMMENTED = ['// top\n{\n  "a": 1 // one\n  /* two, } */\n}\n', "{ // nothing\n}
 CONFIGS = [
     '# mine\nmodel = "x"',
     "[a]\r\nb = 1\r\n\r\n",
+    '[features] # mine\nunified_exec_tty = true\n[shell_environment_policy]\nset = { A = "1", BASH_ENV = "/mine" }',
+    'features = {}\nshell_environment_policy.inherit = "core"\n',
+    'features.x = true\n\n[shell_environment_policy.set]\r\nA = "1"\r\n',
     '[hooks.state."k"]\ntrusted_hash = "h"\n\n[z]\ny = 1\n',
     "",
     'hooks.state.x.trusted_hash = "1"\napproval_policy = "never"\n',
@@ -148,7 +151,7 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
     ]
     for name, old, new, problem in [
         (".codex/config.toml", "sha256:", "sha256:0", "does not trust"),
-        (".codex/config.toml", "[hooks", "features.hooks = false\n[hooks", "turned off"),
+        (".codex/config.toml", "[shell", "features.hooks = false\n[shell", "turned off"),
         (".codex/hooks.json", '"onFailure": "block"', '"a": 1', "edited"),
         (".gemini/settings.json", "{", '{"hooksConfig": {"enabled": false},', "turned off"),
         (".gemini/settings.json", '"hooks": [', '"matcher": "x", "hooks": [', "a matcher"),

@@ -1,0 +1,95 @@
+"""Reads what Codex itself reads for a session: its layers of configuration, its instructions and its skills."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hookfold.host.agents.codex import toml_text
+from hookfold.host.base.errors import HookfoldError
+from hookfold.host.base.values import Json
+from hookfold.protocol.text import printable
+
+SYSTEM_FOLDER = Path("/etc/codex")
+_MAX_BYTES = 256 << 10
+_RECORDED_CONTEXT = re.compile(r"# AGENTS\.md instructions|<skills_instructions>")
+
+
+def users_folder() -> Path:
+    """Return Codex's folder for this user, as Codex spells it."""
+    given = os.environ.get("CODEX_HOME")
+    return Path(os.path.realpath(given)) if given else Path.home() / ".codex"
+
+
+def sessions_folder(transcript: str | None) -> Path:
+    """Return the folder of the Codex that keeps this transcript. The service does not have its environment."""
+    parents = Path(transcript or "/").parents
+    return next((folder.parent for folder in parents if folder.name == "sessions"), users_folder())
+
+
+def project_folders(cwd: Path, config: Json) -> list[Path]:
+    """Return the folders from the project's root down to `cwd`."""
+    markers = config.get("project_root_markers", [".git"])
+    upwards = [cwd, *cwd.parents]
+    roots = (at for at, folder in enumerate(upwards) if any(os.path.exists(folder / name) for name in markers))
+    return upwards[next(roots, 0) :: -1]
+
+
+def mcp_servers(home: Path, cwd: Path) -> list[str]:
+    """Return the names of the MCP servers in every layer."""
+    layers = [SYSTEM_FOLDER, home, *(folder / ".codex" for folder in project_folders(cwd, {}))]
+    return [name for folder in layers for name in _config_in(folder).get("mcp_servers", ())]
+
+
+def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> dict[str, str]:
+    """Return the text that Codex sends beside this prompt, by how the person can remove a secret from it.
+
+    That is the instructions, each skill's description, and the whole of a skill that the prompt names. Codex goes on
+    sending what it read at the session's start, even once the file is mended, so the transcript is read too.
+    """
+    config = _config_in(home)
+    folders = project_folders(cwd, config)
+    names = ["AGENTS.override.md", "AGENTS.md", *config.get("project_doc_fallback_filenames", ())]
+    texts = {}
+    for folder in (home, *folders):
+        if file := next((folder / name for name in names if _start_of(folder / name).strip()), None):
+            texts[_remedy(file)] = _start_of(file)
+    places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
+    for file in (file for place in places for file in place.glob("skills/*/SKILL.md")):
+        text = _start_of(file)
+        front = text.partition("\n---")[0]
+        name = re.search(r"(?m)^name:\W*([\w-]+)", front)
+        texts[_remedy(file)] = text if f"${name[1] if name else file.parent.name}" in prompt else front
+    if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
+        texts["start a new session once its instructions and skills are mended"] = recorded
+    return texts
+
+
+def _remedy(file: Path) -> str:
+    return printable(f"take it out of {file}")
+
+
+def _recorded_context(transcript: Path) -> Iterator[str]:
+    for line in filter(_RECORDED_CONTEXT.search, _start_of(transcript).split("\n")):
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            texts = (part["text"] for part in json.loads(line)["payload"]["content"])
+            yield from filter(_RECORDED_CONTEXT.match, texts)
+
+
+def _start_of(path: Path) -> str:
+    """Return the start of a regular file, or nothing if there is none to read."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_MAX_BYTES).decode(errors="replace")
+    return ""
+
+
+def _config_in(folder: Path) -> Json:
+    """Return a folder's configuration. One that is broken is Codex's to report."""
+    with contextlib.suppress(HookfoldError, OSError):
+        if (folder / "config.toml").is_file():
+            return toml_text.read(folder / "config.toml")
+    return {}
