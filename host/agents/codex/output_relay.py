@@ -67,6 +67,9 @@ class HeldOutput:
             del self._held[:end]
             self._has_sent = True
             _print(judged)
+        elif _codex_waits_for_the_end():
+            _print(bytes(self._held[:end]))
+            del self._held[:end]
         elif not self._has_explained:
             self._has_explained = True
             _print(_HELD)
@@ -105,6 +108,17 @@ class HeldOutput:
 def _print(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+def _codex_waits_for_the_end() -> bool:
+    """Return whether background commands are forbidden. Codex then kills a slow one, and held output would be lost."""
+    import tomllib
+
+    try:
+        with open("/etc/codex/requirements.toml", "rb") as file:
+            return "CODEX_TOOL_CALL_ID" in os.environ and tomllib.load(file)["features"]["unified_exec"] is False
+    except (OSError, ValueError, LookupError):
+        return False
 
 
 def _is_read_by_codex() -> bool:

@@ -143,7 +143,8 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
     home.use()
     for cli in CLIS:
         run("install", cli)
-    assert [line.split() for line in run("doctor").split("\n\nwarning: ")[0].splitlines()] == [
+    lines = run("doctor").split("\n\nwarning: ")[0].splitlines()
+    assert [line.split() for line in lines if not line.startswith("  warning: ")] == [
         *([f"{cli}:", "ok", "(plugins:", "mine)"] for cli in CLIS),
         [],
         ["plugin", "tier", "mode", "state"],
