@@ -44,7 +44,8 @@ def faults_of(places: Iterable[Path]) -> Iterator[str]:
     while waiting:
         place = waiting.pop()
         for folder in _folders_on_the_way(place):
-            yield from _faults(folder, folder.stat(), stat.S_IXOTH)
+            for fault in _faults(folder, folder.stat(), stat.S_IXOTH):
+                yield fault if folder in place.parents else f"{fault}, to which {place} leads"
         real = Path(os.path.realpath(place))
         if real.exists():
             yield from _faults_within(real, seen, waiting)

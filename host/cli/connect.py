@@ -130,7 +130,7 @@ def _set_up(statuses: list[int], *, dry_run: bool, yes: bool) -> None:
     if dry_run:
         say("This is a dry run, so nothing was changed. To see each edit, name the CLI too.")
         return
-    if pending or guards:
+    if (pending or guards) and not yes:
         consent.ask("Go ahead?", yes)
         say("")
     starter.turn_on(guards)
