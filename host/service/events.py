@@ -108,12 +108,15 @@ async def mention_file(incoming: Incoming, project: Project) -> Json:
 
 async def check_call(incoming: Incoming, project: Project) -> Json:
     """Judge a call that the CLI changed after hookfold let it through. The reply is a refusal, an `ask` or empty."""
-    call = incoming.message.calls[0]
-    e = {**identity(call), "input": tool_arguments(call)}
-    verdict = await _dispatch(incoming, project, "tool.check", e, {"decision": "allow"})
-    reason = verdict.get("reason") or "a hookfold plugin objects to this call"
-    if verdict["decision"] == "deny":
-        return await _refusal(incoming, project, reason)
-    if verdict["decision"] == "ask" and not incoming.message.can_ask:
-        return await _refusal(incoming, project, f"{NOBODY_TO_ASK}: {reason}")
-    return {"ask": reason} if verdict["decision"] == "ask" else {}
+    reply: Json = {}
+    for call in incoming.message.calls:
+        e = {**identity(call), "input": tool_arguments(call)}
+        verdict = await _dispatch(incoming, project, "tool.check", e, {"decision": "allow"})
+        reason = verdict.get("reason") or "a hookfold plugin objects to this call"
+        if verdict["decision"] == "deny":
+            return await _refusal(incoming, project, reason)
+        if verdict["decision"] == "ask" and not incoming.message.can_ask:
+            return await _refusal(incoming, project, f"{NOBODY_TO_ASK}: {reason}")
+        if verdict["decision"] == "ask":
+            reply = {"ask": reason}
+    return reply

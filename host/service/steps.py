@@ -52,7 +52,7 @@ class CallSteps:
                 return await self._proceed(incoming, calls, [step for step in steps if isinstance(step, ToolReached)])
             for call, step in zip(calls, steps, strict=True):
                 if isinstance(step, ToolReached):
-                    await call.decline("the patch was refused for another file")
+                    await call.decline("another part of the same call was refused")
         except BaseException:
             for call in calls:
                 call.abandon("the CLI stopped waiting")
@@ -68,7 +68,8 @@ class CallSteps:
         if not calls:
             return None
         if message.kind == "gone":
-            calls[0].abandon("the CLI stopped it")
+            for call in calls:
+                call.abandon("the CLI stopped it")
             return {}
         if message.kind == "relayed":
             calls[0].give_result(message.fields)
@@ -129,7 +130,7 @@ class CallSteps:
             step = await call.next_step()
             if not isinstance(step, ToolReached):
                 result = step
-            elif wraps_tool:
+            elif wraps_tool and len(calls) == 1:
                 return await self._proceed(incoming, [call], [step])
             else:
                 why = "the tool ran, but its result is withheld: a hook ran it again, which this CLI cannot do"

@@ -1,4 +1,4 @@
-"""Connects Claude Code by a mod in its skills folder, which it loads without any setting."""
+"""Connects Claude Code by a mod: in the user's skills folder, or in a marketplace that managed settings name."""
 
 import hashlib
 import json
@@ -8,16 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hookfold.host.agents.claude import messages
-from hookfold.host.agents.connection import (
-    Agent,
-    Changes,
-    Connection,
-    client_argv,
-    effective,
-    text_of,
-    unusable,
-)
+from hookfold.host.agents.claude import messages, switches
+from hookfold.host.agents.connection import Agent, Changes, Connection, SystemConnection, effective, text_of, unusable
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
 
 _MOD = Path(__file__).with_name("mod.js")
@@ -25,31 +17,45 @@ _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends event
 _QUERY_SECONDS = 60
 #: The hash of the mod that hookfold 0.2.0 wrote, with `START = []`.
 _FORMAT_1_SHA256 = "664d145a58a2da1f59669b0670f28430b12971d0f2383e6739266daa462aae3b"
+_STAYS_OPEN = "images and PDFs reach the model unread, and no guard judges a `!command` that you type"
 
 
-class Claude(Connection):
-    """Claude Code's folder for this user. A command makes one, and uses it for a moment.
+class _ModConnection(Connection):
+    """One copy of the mod. A command makes one, and uses it for a moment.
 
-    hookfold owns the three files of the mod, and edits no other. `doctor` compares them with what `install` would
-    write, so any change to `mod.js` makes every user install again.
+    hookfold owns the files that it writes, and edits no other. `doctor` compares them with what `install` would write,
+    so any change to the JavaScript makes every user install again.
     """
 
     name = messages.NAME
     title = "Claude Code"
     TRIED_VERSION = "2.1.358"
 
-    def __init__(self) -> None:
-        super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"))
-        self._mod = self.folder / "skills/hookfold"
+    def __init__(self, folder: Path, mod: str) -> None:
+        super().__init__(folder)
+        self._mod = self.folder / mod
         self._code = self._mod / "hooks/register.js"
+        self._texts = self._mod / "hooks/texts.js"
+
+    def _by_hand(self) -> str:
+        """Return how to disconnect without hookfold, as the end of a sentence."""
+        return f"delete the folder {self._mod}"
+
+    def _start_line(self) -> str:
+        return f"START = {json.dumps(self.client_argv('start'))}"
 
     def _files(self) -> Changes:
-        """Return the mod's files, with the command that starts the service filled in."""
-        code = _MOD.read_text(encoding="utf-8").replace("START = []", f"START = {json.dumps(client_argv('start'))}")
+        """Return the mod's files, with this installation's paths filled in. What it imports comes first."""
+        removed = (
+            f"hookfold has been moved or removed. If you still have it, {self.reinstall()}. "
+            f"To disconnect it by hand, {self._by_hand()}, and start Claude Code again"
+        )
+        code = _MOD.read_text(encoding="utf-8").replace('IF_REMOVED = ""', f"IF_REMOVED = {json.dumps(removed)}", 1)
         return {
-            self._code: code,
+            self._texts: _MOD.with_name("texts.js").read_text(encoding="utf-8"),
+            self._code: code.replace("START = []", self._start_line(), 1),
             self._mod / "hooks/hooks.json": json.dumps({"modules": ["./register.js"]}) + "\n",
-            self._mod / ".claude-plugin/plugin.json": json.dumps(_MANIFEST, indent=2) + "\n",
+            self._mod / ".claude-plugin/plugin.json": _as_file(_MANIFEST),
         }
 
     def installing(self) -> Changes:
@@ -59,33 +65,18 @@ class Claude(Connection):
         return self._files()
 
     def uninstalling(self) -> Changes:
-        return dict.fromkeys(self._files()) if self.is_present() or self.is_recorded else {}
+        return dict.fromkeys(reversed(self._files())) if self.is_present() or self.is_recorded else {}
 
     def is_present(self) -> bool:
         return (text_of(self._code) or "").startswith("// hookfold's mod")
 
-    def is_outdated(self) -> bool:
-        before, start, after = (text_of(self._code) or "").partition(f"START = {json.dumps(client_argv('start'))}")
-        is_format_1 = hashlib.sha256(f"{before}START = []{after}".encode()).hexdigest() == _FORMAT_1_SHA256
-        return bool(start) and is_format_1 and list(effective(self._files())) == [self._code]
-
     def problems(self, cwd: Path) -> list[str]:
         if effective(self._files()) and not self.is_outdated():
             return [f"the mod in {self._mod} is missing, edited or another installation's; {self.reinstall()}"]
-        return [*self._switched_off(), *self._refused_by_claude()]
+        return self._refused_by_claude()
 
-    def _switched_off(self) -> list[str]:
-        """Return the problem with Claude Code's settings, if they turn off this mod or all hooks."""
-        file = self.folder / "settings.json"
-        try:
-            settings = json.loads((text_of(file) or "").encode().strip() or b"{}")
-            if settings.get("enabledPlugins", {}).get("hookfold@skills-dir") is False:
-                return ["the mod is turned off; run `claude plugin enable hookfold@skills-dir`"]
-        except (ValueError, AttributeError, RecursionError):
-            return []  # Claude Code says so itself, and goes on without that file
-        if settings.get("disableAllHooks"):
-            return [f"hooks are turned off; remove `disableAllHooks` from {file}"]
-        return []
+    def warnings(self, cwd: Path) -> list[str]:
+        return [_STAYS_OPEN]
 
     def _refused_by_claude(self) -> list[str]:
         """Ask Claude Code to validate the mod, since it says nothing in a session of one that does not load.
@@ -106,11 +97,79 @@ class Claude(Connection):
 
     def probe(self, message: bytes) -> bytes:
         """Start the service as the mod does, and then send the message through the thin client."""
-        done = subprocess.run(client_argv("start"), capture_output=True, timeout=_QUERY_SECONDS)
+        done = subprocess.run(self.client_argv("start"), capture_output=True, timeout=_QUERY_SECONDS)
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-        argv = client_argv(self.name, "gate")
+        argv = self.client_argv(self.name, "gate")
         return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
 
 
-AGENT = Agent(messages, Claude)
+class Claude(_ModConnection):
+    """The mod in a user's skills folder, which Claude Code loads without any setting.
+
+    A project's settings can turn it off, as they can whatever else a user installs.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"), "skills/hookfold")
+
+    def is_outdated(self) -> bool:
+        before, start, after = (text_of(self._code) or "").partition(self._start_line())
+        is_format_1 = hashlib.sha256(f"{before}START = []{after}".encode()).hexdigest() == _FORMAT_1_SHA256
+        return bool(start) and is_format_1 and effective(self._files()).keys() <= {self._code, self._texts}
+
+    def problems(self, cwd: Path) -> list[str]:
+        switched_off = switches.against_users_mod("hookfold@skills-dir", self.folder / "settings.json", cwd)
+        return [*super().problems(cwd), *switched_off]
+
+    def warnings(self, cwd: Path) -> list[str]:
+        flags = "`--bare`, `--safe-mode` and `--setting-sources` without `user` start it without hookfold"
+        return [*switches.hidden_from_users_mod(), *super().warnings(cwd), flags]
+
+
+class SystemClaude(SystemConnection, _ModConnection):
+    """The mod for every user: a marketplace that holds it, and a drop-in file of managed settings that turns it on.
+
+    Of two mods with one name, Claude Code loads only the managed one, so a user's own copy judges nothing twice.
+    """
+
+    _PLUGIN = "hookfold@hookfold"
+
+    def __init__(self) -> None:
+        super().__init__(switches.managed_folder(), "hookfold/mod")
+        self._marketplace = self._mod.parent
+        self._settings = self.folder / "managed-settings.d/hookfold.json"
+
+    def _by_hand(self) -> str:
+        return f"delete {self._settings} and the folder {self._marketplace}, as root"
+
+    def _files(self) -> Changes:
+        """Return the mod's files and then the settings, so that these never name a mod that is not there."""
+        listing = {
+            "name": "hookfold",
+            "owner": {"name": "hookfold"},
+            "plugins": [{"name": "hookfold", "source": "./mod"}],
+        }
+        settings = {
+            "extraKnownMarketplaces": {"hookfold": {"source": {"source": "directory", "path": str(self._marketplace)}}},
+            "enabledPlugins": {self._PLUGIN: True},
+        }
+        return super()._files() | {
+            self._marketplace / ".claude-plugin/marketplace.json": _as_file(listing),
+            self._settings: _as_file(settings),
+        }
+
+    def installing(self) -> Changes:
+        if self._settings.exists() and not (self.is_present() or self.is_recorded):
+            raise unusable(self._settings, "something else is there; move it away")
+        return super().installing()
+
+    def problems(self, cwd: Path) -> list[str]:
+        return [*super().problems(cwd), *switches.against_managed_mod(self._PLUGIN)]
+
+
+def _as_file(value: object) -> str:
+    return json.dumps(value, indent=2) + "\n"
+
+
+AGENT = Agent(messages, Claude, SystemClaude)

@@ -1,6 +1,7 @@
 """The `Dialect` of Claude Code, whose other end is hookfold's own `mod.js`.
 
-An installed mod outlives an upgrade, so these messages are a stored format.
+An installed mod outlives an upgrade, so these messages are a stored format. The mod of hookfold 0.2.0 sends no
+`format`, `classic` or `texts`.
 """
 
 import re
@@ -8,7 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from hookfold.host.agents.dialect import USUAL_EVENTS, AgentMessage, CallOutcome, MessageKind, add_usual_classic
+from hookfold.host.agents.claude import tools
+from hookfold.host.agents.dialect import USUAL_EVENTS, AgentMessage, CallOutcome, MessageKind, Unable, add_usual_classic
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
 
@@ -17,9 +19,22 @@ CAN_ASK = True
 WRAPS_TOOL = True
 RELAYS_TURNS = True
 SHOWS_REFUSALS = True
-RAISES = USUAL_EVENTS - {"classic.Stop"} | {"prompt.mention", "prompt.command", "prompt.context", "session.compact"}
-TOOL_ALIASES: dict[str, Json] = {}
+TOOL_ALIASES = tools.TOOL_ALIASES
+#: The events of command hooks that the mod passes on, beside the usual ones.
+_FURTHER_CLASSIC = (
+    "ConfigChange CwdChanged DirectoryAdded Elicitation ElicitationResult InstructionsLoaded Notification "
+    "PermissionDenied PermissionRequest PostCompact PreCompact Setup StopFailure SubagentStart SubagentStop "
+    "TaskCompleted TaskCreated TeammateIdle UserPromptExpansion"
+)
+RAISES = USUAL_EVENTS.union(
+    ("prompt.mention", "prompt.command", "prompt.context", "session.compact"),
+    (f"classic.{name}" for name in _FURTHER_CLASSIC.split()),
+)
 
+#: The events of command hooks at which Claude Code takes context for the model.
+_TAKE_CONTEXT = ("SessionStart", "Setup", "SubagentStart", "UserPromptExpansion")
+#: Fields of a command hook's input that the service fills in itself.
+_COMMON_FIELDS = ("session_id", "cwd", "hook_event_name")
 #: Fields of Claude Code's event that are not the tool's arguments.
 _NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
@@ -38,7 +53,7 @@ def parse(payload: Json) -> AgentMessage:
     message.context = payload.get("context") or []
     message.is_error = bool(payload.get("is_error"))
     message.texts = payload.get("texts") or []
-    add_usual_classic(message, payload)
+    _add_classic(message, payload)
     if message.kind == "mention":
         path = _ATTACHED_PATH.search(message.text[:5000])
         message.fields = {"mention": payload["type"], "path": path[1] or path[2] if path else ""}
@@ -48,9 +63,27 @@ def parse(payload: Json) -> AgentMessage:
         message.fields = {name: value for name, value in payload["fields"].items() if value is not None}
     if e := payload.get("e"):
         arguments = {name: value for name, value in e.items() if name not in _NOT_ARGUMENTS}
+        arguments |= tools.filled_in(e)
         message.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]
+        if message.kind in ("before", "check"):
+            message.calls += _implied(payload)
         message.keys = [payload["call"]]
     return message
+
+
+def _add_classic(message: AgentMessage, payload: Json) -> None:
+    """Say which event of command hooks the message raises. A mod that is loaded into an open session raises none."""
+    if given := payload.get("classic"):
+        message.classic = given["hook_event_name"]
+        message.classic_fields = {name: value for name, value in given.items() if name not in _COMMON_FIELDS}
+    elif message.kind != "start" or "format" not in payload:
+        add_usual_classic(message, payload)
+
+
+def _implied(payload: Json) -> list[Json]:
+    e = payload["e"]
+    calls = tools.implied_calls(e, payload["cwd"])
+    return [tool_event(tool, arguments, agent_id=e.get("agentId")) for tool, arguments in calls]
 
 
 def refuse(payload: Json, reason: str) -> Json:
@@ -63,9 +96,18 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
     """Tell the mod to run the call. `run` is null for the call as it came, which saves sending a large one back."""
-    own = {name: payload["e"][name] for name in _NOT_ARGUMENTS if name in payload["e"]}
-    e = tool_arguments(calls[0]) | own
-    return {"run": None if e == payload["e"] else e, "ask": ask}, payload["call"]
+    given = payload["e"]
+    e = tool_arguments(calls[0]) | {name: given[name] for name in _NOT_ARGUMENTS if name in given}
+    for name, value in tools.filled_in(given).items():
+        if e.pop(name, None) != value:
+            raise Unable(f"a hook changed `{name}`, which this {given['tool']} call does not have")
+        if name in given:
+            e[name] = given[name]
+    if calls[1:] != _implied({**payload, "e": e}):
+        raise Unable(f"a hook changed a file or a command that this {given['tool']} call stands for, which cannot hold")
+    if payload.get("is_in_skill") and (e != given or payload["kind"] == "after"):
+        raise Unable("a hook changed or repeated a command in a skill's text, which Claude Code only runs as it is")
+    return {"run": None if e == given else e, "ask": ask}, payload["call"]
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:
@@ -89,7 +131,7 @@ def _native_result(e: Json, shape: object, text: str) -> object:
     """
     tool = e["tool"]
     fields = shape if isinstance(shape, dict) else {}
-    if tool == "Bash":
+    if tool in ("Bash", "PowerShell"):
         return {"stdout": text, "stderr": "", "interrupted": False}
     if tool == "Read":
         first = _LINE_NUMBER.match(text)
@@ -111,7 +153,8 @@ def keep_working(payload: Json, reason: str) -> Json:
 
 
 def add_context(payload: Json, context: list[str]) -> Json:
-    return {"context": context}
+    takes_context = payload.get("classic", {}).get("hook_event_name") in _TAKE_CONTEXT
+    return {"context": context} if takes_context else {}
 
 
 def show_texts(payload: Json, texts: list[str]) -> Json:
