@@ -30,7 +30,7 @@ from hookfold.host.plugin_store.storage import connections_folder, data_folder, 
 Changes = dict[Path, str | None]
 #: Users' settings hold this path, so it never moves.
 CLIENT = Path(__file__).parents[1] / "service/client.py"
-#: In place of the service's folder, this makes the client find the folder of whichever user runs it.
+#: The client's `EACH_USER`. In place of the service's folder, it means the folder of whichever user runs the hook.
 EACH_USER = "each-user"
 _MAX_BYTES = 8 << 20
 _VERSION_SECONDS = 30
