@@ -15,8 +15,9 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -167,17 +168,14 @@ class Connection(ABC):
         return False
 
     def version(self) -> str | None:
-        """Return the version of the CLI that is on the path, such as "1.2.3", or None if that cannot be told."""
+        """Return the version of the CLI that is on the path, such as "1.2.3", or None if that cannot be told.
+
+        A CLI may leave files in the home even for this, so it gets an empty one. Only a version manager needs the real.
+        """
         if not (program := shutil.which(self.name)):
             return None
-        try:
-            done = subprocess.run(
-                [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        found = re.search(rb"\d+(?:\.\d+)+", done.stdout)
-        return found[0].decode() if found else None
+        with tempfile.TemporaryDirectory(prefix="hookfold-", ignore_cleanup_errors=True) as home:
+            return _version_of(program, {**os.environ, "HOME": home}) or _version_of(program, os.environ)
 
     @abstractmethod
     def probe(self, message: bytes) -> bytes:
@@ -282,6 +280,18 @@ class Agent(NamedTuple):
 def effective(changes: Changes) -> Changes:
     """Return the changes that differ from what is on disk."""
     return {path: text for path, text in changes.items() if text != text_of(path)}
+
+
+def _version_of(program: str, environment: Mapping[str, str]) -> str | None:
+    argv = [program, "--version"]
+    try:
+        output = subprocess.check_output(
+            argv, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_VERSION_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(rb"\d+(?:\.\d+)+", output)
+    return found[0].decode() if found else None
 
 
 def _require_writable(changes: Changes) -> None:

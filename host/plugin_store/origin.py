@@ -1,5 +1,6 @@
 """Where a plugin comes from, and the fetching of a private copy."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -12,7 +13,6 @@ from hookfold.host.plugin_store import git
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import from_home
 from hookfold.host.plugin_store.tree import copy_tree, within
-from hookfold.protocol.text import suggest
 
 
 class PluginOrigin(msgspec.Struct, frozen=True):
@@ -64,7 +64,8 @@ def origin_of(source: str, ref: str | None, subdir: str | None) -> PluginOrigin:
     if not os.path.lexists(path):
         if re.match("[^/]+:", source):
             return PluginOrigin(source, True, ref, subdir)
-        hint = "" if "/" in source else suggest(source, [name.removesuffix("@builtin") for name in SHIPPED])
+        meant = difflib.get_close_matches(source[:100], [name.removesuffix("@builtin") for name in SHIPPED], 1, 0.7)
+        hint = f"; did you mean {meant[0]!r}?" if meant else ""
         raise Rejected(
             f"there is no folder or file at {git.without_credentials(source)}, and it is not a git URL{hint}"
         )

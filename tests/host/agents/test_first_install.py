@@ -57,10 +57,10 @@ def connected():
 
 @pytest.fixture
 def on_path(home, monkeypatch):
-    """Put a program on the path in Gemini CLI's name, which only tells its version."""
+    """Put a program on the path in Gemini CLI's name, which tells its version and leaves a file in the home."""
 
     def put(version="0.1.0"):
-        program = home.write("bin/gemini", f"#!/bin/sh\necho {version}\n")
+        program = home.write("bin/gemini", f'#!/bin/sh\ntouch "$HOME/litter"\necho {version}\n')
         program.chmod(0o755)
         home.environment["PATH"] = f"{program.parent}{os.pathsep}{os.defpath}"
         monkeypatch.setenv("PATH", home.environment["PATH"])
@@ -177,6 +177,7 @@ def test_doctor_warns_of_a_newer_cli_and_has_the_project_examined_once(home, on_
     for version, is_newer in [(tried, False), ("0.9.0", False), ("0.1000.0-preview.1", True)]:
         on_path(version)
         assert (f"is newer than the one tried, {tried}" in run("doctor")) is is_newer
+    assert not (home.path / "litter").exists()
     again = {"hookfold_probe": True, "cwd": str(home.project), "examined": [home.status()["pid"]]}
     assert json.loads(client.exchange(str(home.service), "codex", json.dumps(again).encode()))["plugins"] == []
     assert [one["plugins"] for one in json.loads(run("doctor", "--json"))["clis"] if one["installed"]] == [["mine"]] * 2
