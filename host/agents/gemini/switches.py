@@ -37,12 +37,12 @@ def insecure_part(file: Path) -> Path | None:
     return None
 
 
-class _Layer(NamedTuple):
+class _SettingsLayer(NamedTuple):
     file: Path
     settings: Json
 
 
-def _read(file: Path) -> _Layer:
+def _read(file: Path) -> _SettingsLayer:
     """Read a file of Gemini CLI's. An absent or blank one is empty."""
     try:
         value = JsonText((text_of(file) or "").strip() or "{}", allows_comments=True).value
@@ -52,10 +52,10 @@ def _read(file: Path) -> _Layer:
         raise unusable(file, error) from None
     if not isinstance(value, dict):
         raise unusable(file, "it is not a JSON object")
-    return _Layer(file, value)
+    return _SettingsLayer(file, value)
 
 
-def _last_setting(layers: list[_Layer], *keys: str) -> tuple[Path | None, object]:
+def _last_setting(layers: list[_SettingsLayer], *keys: str) -> tuple[Path | None, object]:
     """Return the file that decides a setting, and the value. What is no object hides the keys beneath it."""
     for layer in reversed(layers):
         value: object = layer.settings
@@ -90,7 +90,7 @@ class Switches:
         #: A later one overrules an earlier.
         self._layers = [*below, *above]
 
-    def _trust(self, layers: list[_Layer]) -> tuple[bool | None, str]:
+    def _trust(self, layers: list[_SettingsLayer]) -> tuple[bool | None, str]:
         for variable, value in (("GEMINI_RESTRICTED_MODE", "true"), ("GEMINI_CLI_TRUST_WORKSPACE", "false")):
             if os.environ.get(variable) == value:
                 return False, f"`{variable}` in the environment"
