@@ -10,6 +10,7 @@ from hookfold.host.agents.connection import text_of
 from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.worktrees import git_root, main_checkout
+from hookfold.protocol.text import printable
 
 #: Each of these has Claude Code load only managed mods. It ignores them in a project's `env`.
 _VARIABLES = ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE")
@@ -82,6 +83,7 @@ def against_users_mod(plugin: str, users_file: Path, cwd: Path) -> list[str]:
     # A project's `"disableAllHooks": false` does not undo the user's `true`.
     problems = _all_hooks_off([users_file, *managed]) + _all_hooks_off([*project, *managed])
     problems += _plugin_off([users_file, *project, *managed], plugin)
+    problems += _namesakes([users_file, *project], plugin)
     for keys in _MANAGED_ONLY:
         found = setting(managed, *keys)
         if found.value is True:
@@ -117,3 +119,16 @@ def _plugin_off(files: list[Path], plugin: str) -> list[str]:
     if found.value is not False:
         return []
     return [f"the mod is turned off; remove `{plugin}` from `enabledPlugins` in {found.file}"]
+
+
+def _namesakes(files: list[Path], plugin: str) -> list[str]:
+    """Return the problems with enabled plugins that have the mod's name, since Claude Code loads one in its place."""
+    prefix = f"{plugin.partition('@')[0]}@"
+    tables = [table for file in files if isinstance(table := _read(file).get("enabledPlugins"), dict)]
+    others = {name for table in tables for name in table if name.startswith(prefix) and name != plugin}
+    found = {name: setting(files, "enabledPlugins", name) for name in sorted(others)}
+    return [
+        f"another plugin takes the mod's place; remove `{printable(name)}` from `enabledPlugins` in {enabled.file}"
+        for name, enabled in found.items()
+        if enabled.value
+    ]

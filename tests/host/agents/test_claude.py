@@ -162,6 +162,8 @@ def test_the_mod_hooks_each_event_that_the_dialect_promises(home):
         ({LOCAL: ON, f"sub/{LOCAL}": OFF}, "sub", None),
         ({LOCAL: OFF}, "../linked", ("disableAllHooks", LOCAL)),
         ({SHARED: enabled(False)}, ".", ("enabledPlugins", SHARED)),
+        ({SHARED: {"enabledPlugins": {"hookfold@other": True}}}, ".", ("hookfold@other", SHARED)),
+        ({SHARED: {"enabledPlugins": {"hookfold@other": False, "hookfold-ui@other": True}}}, ".", None),
         ({USERS: enabled(False), SHARED: enabled(True)}, ".", None),
         ({SHARED: "\ufeff" + json.dumps(OFF)}, ".", ("disableAllHooks", SHARED)),
         ({SHARED: "// Claude Code skips this file\n" + json.dumps(OFF), LOCAL: {"enabledPlugins": 1}}, ".", None),
