@@ -121,10 +121,10 @@ class CallOutcome(Struct):
 class Dialect(Protocol):
     """Translates between one CLI and the service. The module `NAME/messages.py` is the implementation.
 
-    Its functions keep no state and do no I/O. `payload` is always the JSON object that the CLI sent, and a returned
-    object is the whole reply that the CLI will read. The service itself replies `{}` when it has nothing to say, so the
-    CLI must take that as "go on". Its replies to `check`, `mention`, `relay` and `relayed` have one fixed form, which
-    `service/events.py` and `service/steps.py` give.
+    Its functions keep no state, and do no I/O but to read the CLI's own files. `payload` is always the JSON object that
+    the CLI sent, and a returned object is the whole reply that the CLI will read. The service itself replies `{}` when
+    it has nothing to say, so the CLI must take that as "go on". Its replies to `check`, `mention`, `relay` and
+    `relayed` have one fixed form, which `service/events.py` and `service/steps.py` give.
     """
 
     #: The name of the CLI's folder. Hooks read it as `next.origin.surface`.

@@ -118,7 +118,7 @@ class Codex(CommandHookConnection):
         return changes | dict.fromkeys(shell_startup.paths(self.folder))
 
     def by_hand(self) -> str:
-        return f"{super().by_hand()}; and in {self._config}, delete BASH_ENV and ZDOTDIR"
+        return f"{super().by_hand()}; and in {self._config}, delete BASH_ENV, ZDOTDIR and SHLVL"
 
     def warnings(self, cwd: Path) -> list[str]:
         return switches.open_channels(cwd)

@@ -21,6 +21,8 @@ import time
 
 #: How long output waits before it is sent. Most commands have ended by then.
 _WAIT_SECONDS = 0.5
+#: How long a command runs before the model is told why it prints nothing. Output that a script parses is spared that.
+_EXPLAIN_SECONDS = 5
 #: Codex itself keeps no more than this much of the start of the output, and as much of its end.
 _KEPT_BYTES = 512 << 10
 _HELD = (
@@ -42,6 +44,7 @@ class HeldOutput:
         self.due: float | None = None
         self._has_sent = False
         self._has_explained = False
+        self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
 
     def add(self, data: bytes) -> None:
         """Hold more output. Of too much, the middle is dropped, in whole lines where there are any."""
@@ -70,6 +73,8 @@ class HeldOutput:
         elif _codex_waits_for_the_end():
             _print(bytes(self._held[:end]))
             del self._held[:end]
+        elif time.monotonic() < self._explain_at:
+            self.due = self._explain_at
         elif not self._has_explained:
             self._has_explained = True
             _print(_HELD)
@@ -124,8 +129,11 @@ def _codex_waits_for_the_end() -> bool:
 def _is_read_by_codex() -> bool:
     """Return whether Codex started this shell. One that a command started may be writing data, which must not change.
 
-    That can only happen beneath a shell that reads no start-up file. Without /proc, the streams have to tell.
+    That can only happen beneath a shell that reads no start-up file. Codex gives a command a session of its own, or
+    makes it a child of its sandbox's first process. Failing that, the parent's name or the streams have to tell.
     """
+    if os.getppid() == 1 or os.getsid(0) == os.getpid():
+        return True
     try:
         with open(f"/proc/{os.getppid()}/comm", "rb") as name:
             return name.read().startswith((b"codex", b"bwrap"))

@@ -1,7 +1,7 @@
 """The start-up files by which bash and zsh hand each of Codex's commands to `output_relay.py`.
 
 Codex's setting `shell_environment_policy.set` points `BASH_ENV` and `ZDOTDIR` at them. The command's text is not
-touched, so Codex's own rules, approvals and sandbox treat it as before. Each file first gives both variables back, so
+touched, so Codex's own rules, approvals and sandbox treat it as before. Each file first gives those two back, so
 that the command and its children start as they would have.
 """
 
@@ -15,7 +15,8 @@ from hookfold.host.agents.codex import toml_text
 from hookfold.host.agents.connection import Changes, Connection
 
 RELAY = Path(__file__).with_name("output_relay.py")
-KEYS: list[toml_text.Key] = [("shell_environment_policy", "set", name) for name in ("BASH_ENV", "ZDOTDIR")]
+#: With no `SHLVL`, bash takes Codex's sandbox or an SSH session for a remote login, and reads no `BASH_ENV`.
+KEYS: list[toml_text.Key] = [("shell_environment_policy", "set", name) for name in ("BASH_ENV", "ZDOTDIR", "SHLVL")]
 
 _BASH = """\
 # Written by `hookfold install`. It keeps a running command's output from the model until hookfold has seen it.
@@ -39,7 +40,7 @@ if [ -f "${{ZDOTDIR:-$HOME}}/.zshenv" ]; then . "${{ZDOTDIR:-$HOME}}/.zshenv"; f
 
 def settings(folder: Path) -> dict[toml_text.Key, str]:
     """Return the settings that make the shells read the files beneath this folder of Codex's."""
-    return dict(zip(KEYS, (str(folder / "hookfold/bashenv"), str(folder / "hookfold")), strict=True))
+    return dict(zip(KEYS, (str(folder / "hookfold/bashenv"), str(folder / "hookfold"), "1"), strict=True))
 
 
 def paths(folder: Path) -> list[Path]:
@@ -59,8 +60,9 @@ def installing(connection: Connection, file: Path, text: str, inherited: Mapping
     for key in KEYS:
         name = key[-1]
         value = toml_text.value_before(file, toml_text.parsed(text), key, connection.before) or inherited.get(name)
-        is_own = value and value != ours[key]
-        restoring.append(f"export {name}={shlex.quote(str(value))}" if is_own else f"unset {name}")
+        if name != "SHLVL":
+            is_own = value and value != ours[key]
+            restoring.append(f"export {name}={shlex.quote(str(value))}" if is_own else f"unset {name}")
         text = toml_text.with_key(file, text, key, ours[key], connection.before)
     texts = (one.format(restore="\n".join(restoring), is_there=is_there, relay=relay) for one in (_BASH, _ZSH))
     return text, dict(zip(paths(connection.folder), texts, strict=True))

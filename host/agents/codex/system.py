@@ -55,7 +55,7 @@ class CodexSystem(SystemConnection, CommandHookConnection):
         return with_codexs_fields(super().handler(kind), kind)
 
     def by_hand(self) -> str:
-        return f"delete its block of hooks from {self.file}, and BASH_ENV and ZDOTDIR from {self._config}, as root"
+        return f"as root, delete its hooks from {self.file}, and BASH_ENV, ZDOTDIR and SHLVL from {self._config}"
 
     def read(self) -> JsonText:
         hooks = toml_text.read(self.file).get("hooks", {})

@@ -128,7 +128,7 @@ def as_codex(home, command, *, is_typed=False, stdin=subprocess.DEVNULL):
     if not parent.exists():
         parent.symlink_to(shutil.which("sh"))
     config = tomllib.loads((home.path / ".codex/config.toml").read_text())
-    variables = config["shell_environment_policy"]["set"] | {"CODEX_THREAD_ID": "s"}
+    variables = config["shell_environment_policy"]["set"] | {"CODEX_THREAD_ID": "s", "SSH_CLIENT": "a 1 2"}
     if not is_typed:
         variables["CODEX_TOOL_CALL_ID"] = "c"
     argv = [parent, "-c", 'trap : INT; env "$@"; exit', "-", *map("=".join, variables.items()), "bash", "-c", command]
@@ -158,6 +158,16 @@ def test_a_running_commands_output_is_masked_or_else_held_until_its_end(home):
         assert "without `tty`" in command.communicate()[0] and not (home.project / "ran").exists()
     for end in ends:
         os.close(end)
+
+
+@pytest.mark.parametrize("text", ["[features]\nx = true\n", "features = { unified_exec_tty = true }\n"])
+def test_terminals_are_turned_off_and_come_back_after_other_edits(home, text):
+    file = home.write(".codex/config.toml", text)
+    (connection := Codex()).install(connection.installing())
+    assert tomllib.loads(file.read_text())["features"]["unified_exec_tty"] is False
+    file.write_text(file.read_text().replace("tty = false", "tty=false").replace("SHLVL", 'A = "b"\nSHLVL'))
+    (connection := Codex()).uninstall(connection.uninstalling())
+    assert tomllib.loads(file.read_text()) == tomllib.loads(f'{text}[shell_environment_policy.set]\nA = "b"')
 
 
 @pytest.fixture
