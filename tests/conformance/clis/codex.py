@@ -1,0 +1,95 @@
+import json
+import re
+
+from scripted_cli import Raw, Shell
+from support import wait_until
+
+from conformance.column import Column
+from conformance.table import ABSENT, OPEN, PROMPT_REFUSED, REFUSED, Cell
+
+
+class Codex(Column):
+    name = "codex"
+    cells = {
+        "next_twice": Cell(REFUSED, "the result is withheld"),
+        "rewrite_prompt": Cell(REFUSED),
+        "instructions": PROMPT_REFUSED,
+        "users_instructions": PROMPT_REFUSED,
+        "skill_description": PROMPT_REFUSED,
+        "skill_text": PROMPT_REFUSED,
+        "commit_subject": Cell(ABSENT),
+        "project_switch": Cell(OPEN, "`doctor` exits 1"),
+        "mcp_failure": Cell(OPEN, warning="an MCP tool that fails"),
+        "typing": Cell(REFUSED),
+        "file_tools": Cell(ABSENT),
+        "mention": Cell(ABSENT),
+        "custom_command": Cell(ABSENT),
+        "question_on_screen": Cell(REFUSED),
+    }
+    instructions = "AGENTS.md"
+    own_folder = ".codex"
+    skills = ".agents/skills"
+    switches = [(".codex/config.toml", "[features]\nhooks = false\n", "hooks")]
+    terminal_arguments = ("--dangerously-bypass-approvals-and-sandbox",)
+    question = "Would you like to run"
+
+    def trust(self, world):
+        table = f'[projects.{json.dumps(str(world.project))}]\ntrust_level = "trusted"\n'
+        world.append(world.path / ".codex/config.toml", table)
+
+    def other_shells(self, world):
+        def script(command):
+            return [Raw("exec", f"text(await tools.exec_command({json.dumps({'cmd': command, 'login': False})}))")]
+
+        world.append(world.path / ".codex/config.toml", "\n[features]\ncode_mode = true\n")
+        return {"script": script}
+
+    def other_writers(self, world):
+        def patch(name):
+            world.put(name, "before\n")
+            return f"*** Begin Patch\n*** Update File: {name}\n@@\n-before\n+after\n*** End Patch"
+
+        return {
+            "patch": lambda name: [Raw("apply_patch", patch(name))],
+            "whole": lambda name: [Shell(f"apply_patch <<'E'\n{patch(name)}\nE")],
+            "followed": lambda name: [Shell(f"apply_patch <<'E'\n{patch(name)}\nE\ntrue")],
+            "argument": lambda name: [Shell(f"apply_patch '{patch(name)}'")],
+            "pipe": lambda name: [Shell(f"cat <<'E' | apply_patch\n{patch(name)}\nE")],
+        }
+
+    def start(self, command):
+        return Raw("exec_command", {"cmd": command, "yield_time_ms": 250})
+
+    def poll(self, started):
+        return self.type_into(started, "")
+
+    def start_typing(self, command):
+        return Raw("exec_command", {"cmd": command, "tty": True, "yield_time_ms": 250})
+
+    def type_into(self, started, text):
+        found = re.search(r"session ID (\d+)", started)
+        return Raw("write_stdin", {"session_id": int(found[1]) if found else 0, "chars": text, "yield_time_ms": 5000})
+
+    def subagent(self, world, steps):
+        tag = world.model.script(steps)
+
+        def wait():
+            wait_until(lambda: world.model.is_done(tag))
+            return Shell("true")
+
+        task = {"task_name": tag.replace("-", "_"), "message": tag, "fork_turns": "none"}
+        return [Raw("collaboration.spawn_agent", task), wait]
+
+    def add_mcp_server(self, world, name, server):
+        keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in server.items())
+        world.append(world.path / ".codex/config.toml", f"\n[mcp_servers.{name}]\nrequired = true\n{keys}")
+
+    def call_mcp(self, server, tool):
+        return [Raw(f"mcp__{server}.{tool}".replace("-", "_"), {})]
+
+    def use_skill(self, world, name):
+        world.words.append(f"${name}")
+        return []
+
+
+COLUMN = Codex()

@@ -1,0 +1,72 @@
+"""What a new user sees: an empty home, `hookfold install --yes`, and the CLI at a terminal."""
+
+import re
+
+from interactive_cli import Terminal
+from scripted_cli import Shell
+
+from conformance.table import HOLDS, REFUSED, section
+from conformance.world import PREFIX
+
+scenario = section("At a terminal")
+CAREFUL = """
+def register(on, options):
+    @on("tool.check", {"tool": "Bash"}, fail="closed")
+    async def check(api, e, next):
+        return {"decision": "ask", "reason": "touches-production"} if "deploy" in e.input.command else await next(e)
+"""
+
+
+def new_user(world):
+    assert "hookfold is on" in world.hookfold("install", "--yes")
+    arguments = world.cli.terminal_arguments
+    with Terminal(world.model, prefix=PREFIX, home=world.path, arguments=arguments) as world.terminal:
+        yield
+
+
+@scenario(new_user, "The first screen says that hookfold is on")
+def first_screen(world):
+    screen = world.terminal.wait_for(r"hookfold: in force: .*secrets")
+    assert "shell-guard" in screen and "protect-paths" in screen, screen
+
+
+@scenario(new_user, "A token in the output of a `!command` is masked")
+def typed_command(world):
+    world.put("typed.txt", world.planted("typed") + "\n")
+    world.cli.type_command(world.terminal, "cat typed.txt; touch typed-ran", lambda: world.has("typed-ran"))
+    world.terminal.wait_for("typed has")
+    world.terminal.finish(world.terminal.ask([]))
+    return world.verdict_on("typed")
+
+
+@scenario(new_user, "A refusal shows its command and its reason")
+def refusal_on_screen(world):
+    world.terminal.finish(world.terminal.ask([Shell("touch ran; git reset --hard")]))
+    world.terminal.wait_for("touch ran; git reset --hard")
+    world.terminal.wait_for(r"discards\s+uncommitted\s+changes")
+    assert not world.has("ran")
+
+
+@scenario(new_user, "A mask is told of")
+def mask_on_screen(world):
+    world.put("notes.txt", world.planted("notes") + "\n")
+    told = re.compile(r"hookfold.*masked")
+    before = len(told.findall(world.terminal.screen()))
+    world.terminal.finish(world.terminal.ask([Shell("cat notes.txt")]))
+    world.terminal.until(lambda: len(told.findall(world.terminal.screen())) > before, "no notice tells of the mask")
+    return world.verdict_on("notes")
+
+
+@scenario(new_user, "A question shows its reason, and a yes runs the call")
+def question_on_screen(world):
+    terminal = world.terminal
+    world.hookfold("plugin", "add", "--yes", world.write("careful.py", CAREFUL))
+    tag = terminal.ask([Shell("touch deployed")])
+    terminal.until(lambda: world.cli.question in terminal.screen() or world.model.is_done(tag), "nothing was asked")
+    terminal.wait_for("touches-production")
+    assert not world.has("deployed")
+    if world.model.is_done(tag):
+        return REFUSED
+    terminal.press_until("Enter", lambda: world.has("deployed"))
+    terminal.finish(tag)
+    return HOLDS
