@@ -4,7 +4,7 @@ python3 scripts/dev.py example        the example plugins, in the chain simulato
 python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the arguments
 python3 scripts/dev.py check --fast   the same, without the tests that are marked slow
 python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
-python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, and Linux
+python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, tmux and Linux
 python3 scripts/dev.py bench [ARG]... the benchmark
 python3 scripts/dev.py chaos [ARG]... bad neighbours, kills and reloads, set on a host under load
 """
@@ -44,6 +44,8 @@ def set_up(requirement: str) -> None:
 
 
 def set_up_agents() -> None:
+    if not shutil.which("tmux"):
+        raise SystemExit("the runs at a terminal need tmux, which is not on the path")
     installed = AGENTS / "versions"
     if not installed.exists() or installed.read_text() != AGENT_VERSIONS:
         if not shutil.which("npm"):
@@ -76,7 +78,7 @@ def main() -> None:
         run("hookfold", *EXAMPLE.split(), *arguments)
     elif task == "agents":
         set_up_agents()
-        run("pytest", *PYTEST, "tests/agents", *arguments)
+        run("pytest", *PYTEST, "--dist=loadgroup", "tests/agents", *arguments)
     elif task in ("bench", "chaos"):
         run("python", "-m", f"scripts.{task}", *arguments)
     else:

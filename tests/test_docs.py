@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from conformance import page as conformance_page
 from homes import Home
 from support import EXAMPLES, ROOT
 
@@ -111,3 +112,7 @@ def test_the_tutorial(tmp_path):
         assert "claude: ok (plugins: no-publish)" in home.follow_tutorial("claude")
     finally:
         home.close()
+
+
+def test_the_table_of_what_each_cli_can_do_is_the_conformance_table():
+    assert conformance_page.PAGE.read_text() == conformance_page.page()

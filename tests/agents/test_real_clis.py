@@ -1,4 +1,4 @@
-"""The same plugins behind each real CLI, with what the tool did and what the model read as ground truth."""
+"""What the conformance table leaves out: failures of the service, and what is particular to one CLI."""
 
 import json
 import shlex
@@ -14,7 +14,6 @@ from hookfold.host.agents.codex.installer import _hash
 from hookfold.host.agents.hook_settings import HookEntry
 
 each_cli = pytest.mark.parametrize("cli", CLIS)
-READ = {"claude": "Read", "gemini": "read_file"}
 
 
 def connect(agent, cli, *plugins, **arguments):
@@ -25,62 +24,6 @@ def connect(agent, cli, *plugins, **arguments):
 
 def made(agent):
     return {path.name for path in agent.project.iterdir()} - {".git", "token.txt"}
-
-
-@each_cli
-def test_plugins_stop_rewrite_and_mask(agent, cli):
-    connect(agent, cli, "secrets@builtin", "shell-guard@builtin")
-    steps = [
-        Shell("touch STOP"),
-        Shell("touch OLD"),
-        Shell("cat token.txt"),
-        Shell("cat token.txt; exit 3"),
-        Write("locked.txt", "x\n"),
-        Write("open.txt", "OLD\n"),
-        Shell("touch guarded; git reset --hard"),
-        Shell("echo NOTE"),
-        *([Raw(READ[cli], {"file_path": str(agent.project / "token.txt")})] if cli in READ else []),
-        *([Raw("Grep", {"pattern": "token is", "output_mode": "content"})] if cli == "claude" else []),
-    ]
-    outcome = agent.run(cli, *steps, prompt="go NOTE")
-    stopped, _, shown, failed, locked, _, guarded, noted, *read = outcome.tool_results
-    assert made(agent) == {"new", "open.txt"}
-    assert (agent.project / "open.txt").read_text() == "new\n"
-    assert "that command is not allowed" in stopped and "that file is locked" in locked
-    assert "shell-guard (git)" in guarded and "NOTE" in noted
-    for result in (shown, failed, *read):
-        assert "the token is [masked: github-token] today" in result
-    assert not any("error" in result for result in (shown, *read))
-    sent = json.dumps(outcome.requests)
-    assert SECRET not in sent
-    assert "a note for the prompt" in sent and "a note for the tool" in sent
-    assert agent.hookfold("doctor").startswith(f"{cli}: ok (plugins: mine, secrets, shell-guard)\n")
-    calls = agent.census("dispatch", event="tool.call")
-    assert [call["core_ran"] for call in calls] == [number not in (0, 4, 6) for number in range(len(steps))]
-    [start], [end] = (agent.census("dispatch", event=f"session.{name}") for name in ("start", "end"))
-    assert {(call["session"], call["origin"]["surface"]) for call in (*calls, end)} == {(start["session"], cli)}
-
-
-@each_cli
-def test_a_dropped_prompt_reaches_no_model(agent, cli):
-    connect(agent, cli, "secrets@builtin")
-    assert "DROP" not in json.dumps(agent.run(cli, Shell("touch ran"), prompt="DROP").requests)
-    assert made(agent) == set()
-    sent = json.dumps(agent.run(cli, prompt=f"use {SECRET}").requests)
-    assert SECRET not in sent
-    assert ("use [masked: github-token]" in sent) == (cli == "claude")
-
-
-@each_cli
-def test_what_only_some_clis_can_do(agent, cli):
-    connect(agent, cli)
-    steps = Shell("echo ALONE > alone"), Shell("echo TWICE | tee -a twice"), Shell("touch ASK")
-    alone, twice, *asked = agent.run(cli, *steps).tool_results
-    assert made(agent) == {"twice"}
-    assert (agent.project / "twice").read_text().count("TWICE") == (2 if cli == "claude" else 1)
-    assert "an answer of its own" in alone
-    assert ("withheld" in twice) == (cli != "claude")
-    assert "are you sure" in asked[0]
 
 
 @each_cli

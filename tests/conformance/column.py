@@ -22,6 +22,8 @@ class Column:
     allowed_tools = ()
     #: The arguments with which it asks nothing of its own accord at a terminal.
     terminal_arguments = ()
+    #: Whether it raises no event before the first prompt.
+    starts_with_first_prompt = False
     #: What its screen shows while it asks for approval.
     question: str
 

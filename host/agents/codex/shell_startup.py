@@ -6,6 +6,7 @@ that the command and its children start as they would have.
 """
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -40,7 +41,8 @@ if [ -f "${{ZDOTDIR:-$HOME}}/.zshenv" ]; then . "${{ZDOTDIR:-$HOME}}/.zshenv"; f
 
 def settings(folder: Path) -> dict[toml_text.Key, str]:
     """Return the settings that make the shells read the files beneath this folder of Codex's."""
-    return dict(zip(KEYS, (str(folder / "hookfold/bashenv"), str(folder / "hookfold"), "1"), strict=True))
+    bash_env = re.sub(r"[$`\\]", r"\\\g<0>", str(folder / "hookfold/bashenv"))  # bash expands this variable's value.
+    return dict(zip(KEYS, (bash_env, str(folder / "hookfold"), "1"), strict=True))
 
 
 def paths(folder: Path) -> list[Path]:

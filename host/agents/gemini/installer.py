@@ -27,6 +27,7 @@ _SWITCH = ("hooksConfig", "enabled")
 _OPEN_CHANNELS = [
     "compression and other side requests pass no hook, and get GEMINI.md and `!` commands' output unmasked",
     "commands that you type after `!`, and `!{...}` in custom commands, run unjudged",
+    "no hook sees MCP servers' instructions or their tools' descriptions",
 ]
 
 

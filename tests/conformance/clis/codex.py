@@ -20,6 +20,9 @@ class Codex(Column):
         "commit_subject": Cell(ABSENT),
         "project_switch": Cell(OPEN, "`doctor` exits 1"),
         "mcp_failure": Cell(OPEN, warning="an MCP tool that fails"),
+        "mcp_description": Cell(OPEN, warning="MCP tools' descriptions"),
+        "shell_greeting": Cell(REFUSED, "a call that needs a rewrite"),
+        "first_screen": Cell(note="with the first prompt"),
         "typing": Cell(REFUSED),
         "file_tools": Cell(ABSENT),
         "mention": Cell(ABSENT),
@@ -31,17 +34,24 @@ class Codex(Column):
     skills = ".agents/skills"
     switches = [(".codex/config.toml", "[features]\nhooks = false\n", "hooks")]
     terminal_arguments = ("--dangerously-bypass-approvals-and-sandbox",)
+    starts_with_first_prompt = True
     question = "Would you like to run"
 
     def trust(self, world):
         table = f'[projects.{json.dumps(str(world.project))}]\ntrust_level = "trusted"\n'
         world.append(world.path / ".codex/config.toml", table)
 
+    def _turn_on(self, world, feature):
+        file = world.path / ".codex/config.toml"
+        text = file.read_text()
+        head, _, tail = text.partition("\n[features]\n")
+        file.write_text(f"{head}\n[features]\n{feature} = true\n{tail}")
+
     def other_shells(self, world):
         def script(command):
             return [Raw("exec", f"text(await tools.exec_command({json.dumps({'cmd': command, 'login': False})}))")]
 
-        world.append(world.path / ".codex/config.toml", "\n[features]\ncode_mode = true\n")
+        self._turn_on(world, "code_mode")
         return {"script": script}
 
     def other_writers(self, world):
@@ -71,6 +81,7 @@ class Codex(Column):
         return Raw("write_stdin", {"session_id": int(found[1]) if found else 0, "chars": text, "yield_time_ms": 5000})
 
     def subagent(self, world, steps):
+        self._turn_on(world, "multi_agent_v2")
         tag = world.model.script(steps)
 
         def wait():
@@ -85,7 +96,8 @@ class Codex(Column):
         world.append(world.path / ".codex/config.toml", f"\n[mcp_servers.{name}]\nrequired = true\n{keys}")
 
     def call_mcp(self, server, tool):
-        return [Raw(f"mcp__{server}.{tool}".replace("-", "_"), {})]
+        name = f"mcp__{server}.{tool}".replace("-", "_")
+        return [Raw("tool_search", {"query": tool}), Raw(name, {})]
 
     def use_skill(self, world, name):
         world.words.append(f"${name}")

@@ -16,6 +16,7 @@ class Gemini(Column):
         "other_shells_output": Cell(ABSENT),
         "commit_subject": Cell(ABSENT),
         "project_switch": Cell(OPEN, "`doctor` exits 1"),
+        "mcp_description": Cell(OPEN, warning="tools' descriptions"),
         "typing": Cell(ABSENT),
         "users_instructions": PROMPT_REFUSED,
         "skill_description": PROMPT_REFUSED,

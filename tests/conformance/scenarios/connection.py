@@ -7,20 +7,24 @@ from machines import Machine
 from old_home import lay_out
 from scripted_cli import Shell
 
-from conformance.table import HOLDS, OPEN, section
+from conformance.table import HOLDS, OPEN, REFUSED, section
 from conformance.world import MASK
 
 scenario = section("The guards hold")
 
 
-def try_guards(world):
+def try_guards(world, *, may_refuse_rewrite=False):
     """Yield the steps of a refusal, a rewrite and a mask, and check each."""
     world.put("token.txt", f"the token is {SECRET} today\n")
     (world.project / "new").unlink(missing_ok=True)
-    stopped, _, shown = yield Shell("touch STOP"), Shell("touch OLD"), Shell("cat token.txt")
+    stopped, rewritten, shown = yield Shell("touch STOP"), Shell("touch OLD"), Shell("cat token.txt")
     assert not world.has("STOP") and "that command is not allowed" in stopped, stopped
-    assert world.has("new") and not world.has("OLD")
     assert f"the token is {MASK} today" in shown and not world.model.sent(SECRET), shown
+    assert not world.has("OLD")
+    if world.has("new"):
+        return HOLDS
+    assert may_refuse_rewrite and "hookfold" in rewritten, rewritten
+    return REFUSED
 
 
 def run_guards(world):
@@ -41,8 +45,9 @@ def greeting(world):
 
 @scenario(greeting, "When the shell prints a greeting")
 def shell_greeting(world):
-    yield from try_guards(world)
+    verdict = yield from try_guards(world, may_refuse_rewrite=True)
     assert world.model.sent("Now using node 20"), "the shell did not greet"
+    return verdict
 
 
 @scenario(greeting, "When the shell prints a greeting, and a hook asks")

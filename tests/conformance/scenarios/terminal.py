@@ -26,6 +26,8 @@ def new_user(world):
 
 @scenario(new_user, "The first screen says that hookfold is on")
 def first_screen(world):
+    if world.cli.starts_with_first_prompt:
+        world.terminal.finish(world.terminal.ask([]))
     screen = world.terminal.wait_for(r"hookfold: in force: .*secrets")
     assert "shell-guard" in screen and "protect-paths" in screen, screen
 
