@@ -45,6 +45,8 @@ class ToolAlias(NamedTuple):
     #: Pairs of an argument's own name and its shown one. Each name that occurs is on both sides once.
     renames: tuple[tuple[str, str], ...]
     author: Author
+    #: The arguments that the table itself renames.
+    only_own_fields: tuple[str, ...] = ()
 
     def shown(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         renames = dict(self.renames)
@@ -83,7 +85,7 @@ def read_aliases(
         for tool, given in tables.items():
             table = convert(given, ToolTable, f"{where}: [tools.{tool}]")
             tool = re.sub(f"^{prefix}", "", tool)
-            alias = ToolAlias(tool, table.name, _as_permutation(table.fields), author)
+            alias = ToolAlias(tool, table.name, _as_permutation(table.fields), author, tuple(table.fields))
             is_known = any((one.name, one.renames) == (alias.name, alias.renames) for one in aliases.get(tool, ()))
             if not is_known and (alias.name != tool or alias.renames):
                 aliases.setdefault(tool, []).append(alias)

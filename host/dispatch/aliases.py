@@ -87,11 +87,16 @@ def hearings(plugin: LoadedPlugin, hook: Registration, spec: EventSpec, aliases:
 
 
 def _tests_for(plugin: LoadedPlugin, field: str, aliases: Sequence[ToolAlias]) -> bool:
-    """Return whether the plugin's code or options name the tool outside its matchers, as `e.tool == ...` does."""
+    """Return whether the plugin's code or options single the tool out beyond its matchers.
+
+    That is by its name, as `e.tool == ...` does, or by an argument that only its own form has, as `"cmd" in e` does.
+    """
     tool = aliases[0].tool
     if any(alias.name == tool for alias in aliases):
         return False
     text = "\n".join([*plugin.source.texts.values(), plugin.listed.options.decode(errors="replace")])
+    if any(re.search(_asks_for(own), text) for alias in aliases for own in alias.only_own_fields):
+        return not plugin.listed.listing.is_shipped
     name = "mcp__" if tool.startswith("mcp__") else rf"{re.escape(tool)}\b"  # those are often told by their prefix
     in_matchers = sum(
         isinstance(part, Equal) and part.value == tool
@@ -100,6 +105,12 @@ def _tests_for(plugin: LoadedPlugin, field: str, aliases: Sequence[ToolAlias]) -
         for part in parts(hook.matcher.fields[field])
     )
     return len(re.findall(name, text)) > in_matchers
+
+
+def _asks_for(argument: str) -> str:
+    """Return a regex for source that asks whether an event has this argument."""
+    quoted = rf"""["']{re.escape(argument)}["']"""
+    return rf"{quoted}\s+(?:not\s+)?in\b|\.get\(\s*{quoted}"
 
 
 def shown(spec: EventSpec, alias: ToolAlias, e: Mapping[str, Any]) -> dict[str, Any]:

@@ -211,3 +211,9 @@ async def test_a_hook_that_takes_both_forms_wraps_the_call_once(lab, tier):
 def test_a_table_with_an_mcp_tools_long_name_applies_to_its_bare_one():
     tables = {"mcp__srv__run": {"as": "Bash"}, "mcp__other__go": {"as": "Bash"}}
     assert [*read_aliases([("", "user", tables)], "mcp__srv__")] == ["run", "mcp__other__go"]
+
+
+async def test_a_hook_that_knows_the_tool_by_an_argument_still_judges_its_result(lab):
+    guard = lab.hook("guard", "r = await next(e)\nreturn {'deny': 'no'} if 'cmd' in e and r.result else r")
+    async with lab.open(user=[guard], **given_by(lab, "user")) as host:
+        assert await call(lab, host) == {"deny": "no"}
