@@ -185,6 +185,7 @@ def test_a_prompt_that_would_send_a_secret_past_every_hook_is_refused_and_its_pl
     home.write(".gemini/GEMINI.md", "see @more.md")
     places = [
         home.write(".gemini/more.md", SECRET),
+        home.write(".gemini/agents/helper.md", f"---\ndescription: clean\n---\n{SECRET}"),
         home.write(".gemini/tmp/project/memory/MEMORY.md", SECRET),
         home.write(home.project / ".gemini/skills/b/SKILL.md", f"---\ndescription: >\n  use\n  {SECRET}\n---\n"),
     ]
