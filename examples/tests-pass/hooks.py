@@ -4,7 +4,7 @@ from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
 
 
 def register(on: On, options: Options) -> None:
-    @on("classic.Stop")
+    @on("classic.Stop", fail="open")
     async def tests_pass(api: Api, e: Event, next: Next) -> Result:
         ran = await api.process.run(["make", "test"], timeout_ms=480_000)
         if ran.exit_code == 0 or "No rule to make target 'test'" in ran.stderr:

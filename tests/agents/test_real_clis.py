@@ -207,3 +207,16 @@ def test_a_transcript_and_a_census_rehearse_as_they_happened(agent):
         for config, expected in ((agent.config, []), (agent.write("none.toml", ""), [("refused", "allowed")] * 2)):
             report = json.loads(agent.hookfold("rehearse", agent.path / traffic, "--config", config, "--json"))
             assert [(change["before"], change["after"]) for change in report["changed"]] == expected, traffic
+
+
+def test_codex_runs_nothing_in_a_shell_that_is_not_relayed(agent):
+    connect(agent, "codex")
+    with (agent.path / ".codex/config.toml").open("a") as config:
+        config.write("\n[features]\ncode_mode = true\n")
+    steps = [Raw("exec_command", {"cmd": f"touch {shell}", "shell": f"/bin/{shell}"}) for shell in ("sh", "bash")]
+    steps += [
+        Raw("exec", f'await tools.exec_command({{cmd: "touch {name}"{more}}})')
+        for name, more in [("script-sh", ', shell: "sh"'), ("script", "")]
+    ]
+    assert "without `shell`" in agent.run("codex", *steps).tool_results[0]
+    assert made(agent) == {"bash", "script"}

@@ -1,6 +1,7 @@
 """Reads what Codex itself reads for a session: its layers of configuration, its instructions and its skills."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -14,6 +15,8 @@ from hookfold.protocol.text import printable
 
 SYSTEM_FOLDER = Path("/etc/codex")
 _MAX_BYTES = 256 << 10
+_MAX_SKILL_FOLDERS = 2000
+_INSTRUCTION_KEYS = ("instructions", "developer_instructions", "compact_prompt")
 _RECORDED_CONTEXT = re.compile(r"# AGENTS\.md instructions|<skills_instructions>")
 
 
@@ -56,8 +59,15 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     for folder in (home, *folders):
         if file := next((folder / name for name in names if _start_of(folder / name).strip()), None):
             texts[_remedy(file)] = _start_of(file)
+    for layer in (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders)):
+        settings = _config_in(layer)
+        if given := [settings[key] for key in _INSTRUCTION_KEYS if isinstance(settings.get(key), str)]:
+            texts[_remedy(layer / "config.toml")] = "\n".join(given)
+        if isinstance(named := settings.get("model_instructions_file"), str):
+            file = layer / os.path.expanduser(named)
+            texts[_remedy(file)] = _start_of(file)
     places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
-    for file in (file for place in places for file in place.glob("skills/*/SKILL.md")):
+    for file in (file for place in places for file in _skills_in(place / "skills")):
         text = _start_of(file)
         front = text.partition("\n---")[0]
         name = re.search(r"(?m)^name:\W*([\w-]+)", front)
@@ -65,6 +75,18 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
         texts["start a new session once its instructions and skills are mended"] = recorded
     return texts
+
+
+def _skills_in(top: Path) -> Iterator[Path]:
+    """Yield each skill's file at any depth, the nearest first. Like Codex, this follows links and stops in time."""
+    folders = [top]
+    for folder in itertools.islice(folders, _MAX_SKILL_FOLDERS):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name == "SKILL.md":
+                    yield Path(entry)
+                elif entry.is_dir() and not entry.name.startswith("."):
+                    folders.append(Path(entry))
 
 
 def _remedy(file: Path) -> str:

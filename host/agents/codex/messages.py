@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hookfold.host.agents import hook_replies
-from hookfold.host.agents.codex import folders, mcp_names, patches
+from hookfold.host.agents.codex import folders, mcp_names, other_shells, patches
 from hookfold.host.agents.dialect import (
     USUAL_EVENTS,
     AgentMessage,
@@ -139,6 +139,8 @@ def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, st
     given = [tool_arguments(call) for call in _calls(payload)]
     wanted = [tool_arguments(call) for call in calls]
     if tool == "Bash":
+        if shell := other_shells.asked_for(payload.get("transcript_path"), key):
+            raise Unable(f"no guard could watch a command in {shell[:40]!r}; run it without `shell`")
         changed = {"command": _command_for(given, wanted, payload["cwd"])}
         if wanted == given:
             return {}, key

@@ -23,11 +23,13 @@ import time
 _WAIT_SECONDS = 0.5
 #: How long a command runs before the model is told why it prints nothing. Output that a script parses is spared that.
 _EXPLAIN_SECONDS = 5
+#: How long a command's children may go on printing after its end, as `tee` does in `exec > >(tee log)`.
+_DRAIN_SECONDS = 0.2
 #: Codex itself keeps no more than this much of the start of the output, and as much of its end.
 _KEPT_BYTES = 512 << 10
 _HELD = (
-    b"[hookfold: this command's output comes when it ends. To watch a command, send its output to a file, and read "
-    b"that.]\n"
+    b"[hookfold: some of this command's output is held, and comes when it ends. To watch a command, send its "
+    b"output to a file, and read that.]\n"
 )
 _WITHHELD = b"[hookfold: this output is withheld, since it could not be judged. `hookfold doctor` says why.]\n"
 _NO_TERMINAL = b"hookfold: this was not run, since no guard could judge what is typed into it. Run it without `tty`.\n"
@@ -57,20 +59,19 @@ class HeldOutput:
             self.due = time.monotonic() + _WAIT_SECONDS
 
     def send_lines(self) -> None:
-        """Print the judged form of the lines that are whole. A secret must not be split, nor a PEM block."""
+        """Print the judged form of the lines that are whole. A secret must not be split, nor a private key."""
         self.due = None
         end = max(self._held.rfind(b"\n"), self._held.rfind(b"\r")) + 1
-        opening = self._held.rfind(b"-----BEGIN ", 0, end)
-        if opening > self._held.rfind(b"-----END ", 0, end):
-            end = self._held.rfind(b"\n", 0, opening) + 1
-        if not end:
-            return
-        judged = self._judged(self._held[:end])
+        marker = self._held.rfind(b"PRIVATE KEY", 0, end)
+        line = self._held.rfind(b"\n", 0, max(marker, 0)) + 1
+        if marker >= 0 and b"-----BEGIN " in self._held[line:marker]:
+            end = line
+        judged = self._judged(self._held[:end]) if end else None
         if judged is not None:
             del self._held[:end]
             self._has_sent = True
             _print(judged)
-        elif _codex_waits_for_the_end():
+        elif end and _codex_waits_for_the_end():
             _print(bytes(self._held[:end]))
             del self._held[:end]
         elif time.monotonic() < self._explain_at:
@@ -144,7 +145,7 @@ def _is_read_by_codex() -> bool:
 def relay(output: HeldOutput, argv: list[str]) -> int:
     """Run the command with its output held, and return its wait status.
 
-    This ends with the command, as Codex's own reading does, even if a child of the command still has the pipe open.
+    This ends a moment after the command, as Codex's own reading does, even if a child still has the pipe open.
     """
     reading, writing = os.pipe()
     woken, waking = os.pipe()
@@ -167,8 +168,12 @@ def relay(output: HeldOutput, argv: list[str]) -> int:
             output.send_lines()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
-    if select.select([reading], [], [], 0)[0]:
-        output.add(os.read(reading, 1 << 20))
+    os.close(writing)
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    while select.select([reading], [], [], max(0, deadline - time.monotonic()))[0]:
+        output.add(data := os.read(reading, 1 << 20))
+        if not data or time.monotonic() > deadline:
+            break
     output.finish(is_hooked="CODEX_TOOL_CALL_ID" in os.environ or "CODEX_CI" in os.environ)
     return ended[1]
 

@@ -59,6 +59,9 @@ def installing(connection: Connection, file: Path, text: str, inherited: Mapping
     is_there = f"[ -x {shlex.quote(python)} ] && [ -f {shlex.quote(os.fspath(RELAY))} ]"
     restoring = []
     ours = settings(connection.folder)
+    if toml_text.value_before(file, toml_text.parsed(text), KEYS[0], connection.before) == ours[KEYS[0]]:
+        for key in KEYS:  # They are from an `install` whose record is lost, or was made on another machine.
+            toml_text.note_as_added(file, key, ours[key], connection.before)
     for key in KEYS:
         name = key[-1]
         value = toml_text.value_before(file, toml_text.parsed(text), key, connection.before) or inherited.get(name)

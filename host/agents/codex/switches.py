@@ -108,16 +108,16 @@ def channels_reopened(cwd: Path, connection: Connection) -> list[str]:
 def open_channels(cwd: Path) -> list[str]:
     """Return what no hook can close behind Codex, and what closing a channel costs."""
     warnings = [
-        "no hook sees the result of a patch or an MCP tool that fails, MCP tools' descriptions, images, or the "
-        "provider's web search"
+        "no hook sees the result of a patch or an MCP tool that fails, MCP tools' descriptions, the skills of Codex's "
+        "plugins, images, or the provider's web search"
     ]
     if forbids_background_commands():
         cost = "no command runs in the background, and each is ended after 10 s unless the model asks for longer"
         return [*warnings, f"{cost} (`{'.'.join(BACKGROUND)} = false` in {REQUIREMENTS})"]
-    shell = "if the model asks for a shell other than bash or zsh, and no login, a running command's output is unmasked"
+    shell = "with no transcript, or if a script computes a shell's name, a command in `sh` is unmasked as it runs"
     if _in_force(TTY, cwd)[1] is None:
         config = folders.users_folder() / "config.toml"
-        shell += f", and it can be typed into unless `{TTY[1]} = false` is under `[features]` in {config}"
+        shell += f", and can be typed into unless `{TTY[1]} = false` is under `[features]` in {config}"
     return [*warnings, shell]
 
 

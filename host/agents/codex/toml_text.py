@@ -55,6 +55,12 @@ def with_key(path: Path, text: str, key: Key, value: str | bool, record: Install
     raise unusable(path, f"`{'.'.join(key)}` cannot be set in it; write `{key[0]}` as a table")
 
 
+def note_as_added(path: Path, key: Key, value: str, record: InstallRecord) -> None:
+    """Note that a key is hookfold's own, so that `without_key` removes it if it has this value."""
+    line = f"{key[-1]} = {json.dumps(value, ensure_ascii=False)}\n"
+    record.replaced[_label(path, key)] = json.dumps({"old": "", "new": line, "was": None, "is": value})
+
+
 def value_before(path: Path, document: Json, key: Key, record: InstallRecord) -> Any:
     """Return what a key would be without hookfold."""
     noted = json.loads(record.replaced.get(_label(path, key)) or "{}")

@@ -76,7 +76,11 @@ CLIS = [
         options={
             "--ignore-user-config": ANY,  # its trust of the hooks is in that file
             "--disable": r"^((codex_)?hooks|\*)$",
-            "-c --config": r"^[^=\n]*\b(codex_|allow_managed_)?hooks(_only)?\b(?![\"' ]*= *true$)|^features *=.*hooks",
+            "--enable": r"^unified_exec_tty$",
+            "-c --config": (
+                r"^[^=\n]*\b(codex_|allow_managed_)?hooks(_only)?\b(?![\"' ]*= *true$)|^features *=.*hooks"
+                r"|unified_exec_tty\W*= *true|^shell_environment_policy.*(BASH_ENV|ZDOTDIR|SHLVL|include_only|filters)"
+            ),
         },
         variables={**ELSEWHERE, "CODEX_HOME": SET},
         no_agent="completion doctor features help login logout mcp plugin update",

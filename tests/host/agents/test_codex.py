@@ -115,11 +115,14 @@ def test_real_names_and_further_events_through_the_service(home):
     stopping = {"hook_event_name": "SubagentStop", "agent_id": "one", "agent_type": "default"}
     assert home.hook("codex", "Stop", **stopping)["reason"] == "one"
 
-    skill = home.write(home.project / ".agents/skills/ship/SKILL.md", f"---\nname: ship\n---\n{SECRET}\n")
+    skill = home.write(home.project / ".agents/skills/team/ship/SKILL.md", f"---\nname: ship\n---\n{SECRET}\n")
     assert "decision" not in home.hook("codex", "UserPromptSubmit")
     assert str(skill) in home.hook("codex", "UserPromptSubmit", prompt="use $ship")["reason"]
     instructions = home.write(home.project / "AGENTS.md", SECRET)
-    assert str(instructions) in home.hook("codex", "UserPromptSubmit")["reason"]
+    settings = f'developer_instructions = "{SECRET}"\nmodel_instructions_file = "more.md"'
+    given = [home.write(home.project / ".codex" / name, settings) for name in ("config.toml", "more.md")]
+    reason = home.hook("codex", "UserPromptSubmit")["reason"]
+    assert all(str(file) in reason for file in (instructions, *given))
 
 
 def as_codex(home, command, *, is_typed=False, stdin=subprocess.DEVNULL):
@@ -153,6 +156,10 @@ def test_a_running_commands_output_is_masked_or_else_held_until_its_end(home):
         assert command.wait() == 130
     with as_codex(home, f"echo {SECRET} $BASH_ENV ${{ZDOTDIR-none}}", is_typed=True) as command:
         assert command.communicate()[0].endswith("] /mine none\n")
+    with as_codex(home, "echo '-----BEGIN CERTIFICATE'; echo up; read -r", stdin=subprocess.PIPE) as command:
+        assert [command.stdout.readline() for _ in range(2)] == ["-----BEGIN CERTIFICATE\n", "up\n"]
+    with as_codex(home, "exec > >(cat); echo through a child") as command:
+        assert command.communicate()[0] == "through a child\n"
     ends = pty.openpty()
     with as_codex(home, "touch ran", stdin=ends[1]) as command:
         assert "without `tty`" in command.communicate()[0] and not (home.project / "ran").exists()
@@ -168,6 +175,15 @@ def test_terminals_are_turned_off_and_come_back_after_other_edits(home, text):
     file.write_text(file.read_text().replace("tty = false", "tty=false").replace("SHLVL", 'A = "b"\nSHLVL'))
     (connection := Codex()).uninstall(connection.uninstalling())
     assert tomllib.loads(file.read_text()) == tomllib.loads(f'{text}[shell_environment_policy.set]\nA = "b"')
+
+
+def test_uninstall_removes_the_variables_of_an_install_that_left_no_record(home):
+    home.hookfold("install", "codex")
+    shutil.rmtree(home.path / ".local")
+    home.hookfold("install", "codex")
+    home.hookfold("uninstall", "codex")
+    file = home.path / ".codex/config.toml"
+    assert not file.exists() or "hookfold" not in file.read_text()
 
 
 @pytest.fixture

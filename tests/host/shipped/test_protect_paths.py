@@ -115,6 +115,8 @@ CLAUDE_CODE_SIMPLE :: export CLAUDE_CODE_SIMPLE=1; sh -c 'claude -p hi'
 HOME :: env HOME=/tmp/x claude -p hi
 hooks run :: codex -m x features disable hooks
 `--disable` :: pnpm dlx @openai/codex exec --disable hooks --disable other hi
+`-c` :: codex exec -c shell_environment_policy.set.BASH_ENV=/dev/null hi
+`--enable` :: codex --enable unified_exec_tty
 `-c` :: codex -c features.hooks=false -c model=x exec hi
 `-c` :: codex '-cfeatures={hooks=false}'
 `--config` :: codex --config 'hooks.state={}'
