@@ -95,8 +95,9 @@ def _tests_for(plugin: LoadedPlugin, field: str, aliases: Sequence[ToolAlias]) -
     if any(alias.name == tool for alias in aliases):
         return False
     text = "\n".join([*plugin.source.texts.values(), plugin.listed.options.decode(errors="replace")])
-    if any(re.search(_asks_for(own), text) for alias in aliases for own in alias.only_own_fields):
-        return not plugin.listed.listing.is_shipped
+    renamed = [] if plugin.listed.listing.is_shipped else [own for alias in aliases for own in alias.only_own_fields]
+    if any(re.search(_asks_for(own), text) for own in renamed):
+        return True
     name = "mcp__" if tool.startswith("mcp__") else rf"{re.escape(tool)}\b"  # those are often told by their prefix
     in_matchers = sum(
         isinstance(part, Equal) and part.value == tool

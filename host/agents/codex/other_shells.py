@@ -13,8 +13,13 @@ from pathlib import PurePath
 #: The model's call is among the last records, and may itself be long.
 _TAIL_BYTES = 1 << 20
 _RELAYED = ("bash", "zsh")
-#: Where the model calls tools from JavaScript, only the script's source is recorded.
-_IN_SCRIPT = re.compile(r"""[{,]\s*["']?shell["']?\s*:\s*["'`]([\w./-]+)["'`]""")
+#: Where the model calls tools from JavaScript, only the script's source is recorded. Other strings and comments are
+#: matched too, so that the key is found only outside them.
+_IN_SCRIPT = re.compile(
+    r"""(?:\bshell|"shell"|'shell')\s*:\s*["'`]([\w./-]+)["'`]"""
+    r"""|"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|`(?:[^`\\]++|\\.)*+`?|//[^\n]*|/\*.*?(?:\*/|\Z)""",
+    re.DOTALL,
+)
 
 
 def asked_for(transcript: str | None, call_id: str) -> str | None:
@@ -32,11 +37,11 @@ def _shells(tail: bytes, call_id: str) -> list[str]:
     in_script: list[str] | None = None
     for line in reversed(tail.split(b"\n")):
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            if b'"function_call"' in line and call_id.encode() in line:
+            if b'"function_call"' in line and json.dumps(call_id).encode() in line:
                 shell = json.loads(json.loads(line)["payload"]["arguments"]).get("shell")
                 return [str(shell)] if shell else []
             if in_script is None and b'"custom_tool_call"' in line:
                 call = json.loads(line)["payload"]
                 if call["name"] == "exec":
-                    in_script = _IN_SCRIPT.findall(call["input"])
+                    in_script = list(filter(None, _IN_SCRIPT.findall(call["input"])))
     return in_script or []

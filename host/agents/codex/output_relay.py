@@ -64,7 +64,7 @@ class HeldOutput:
         end = max(self._held.rfind(b"\n"), self._held.rfind(b"\r")) + 1
         marker = self._held.rfind(b"PRIVATE KEY", 0, end)
         line = self._held.rfind(b"\n", 0, max(marker, 0)) + 1
-        if marker >= 0 and b"-----BEGIN " in self._held[line:marker]:
+        if marker >= 0 and self._held.rfind(b"-----BEGIN ", line, marker) > self._held.rfind(b"-----END ", line, end):
             end = line
         judged = self._judged(self._held[:end]) if end else None
         if judged is not None:

@@ -58,7 +58,7 @@ def _with_imports(path: str, found: dict[str, str], depth: int = 0) -> None:
 
 
 def _system_prompt(home: str, cwd: str, transcript: str) -> dict[str, str]:
-    """Return, by file, what system prompts hold: the user's memory, skills' descriptions and subagents' files."""
+    """Return, by file, what system prompts hold: the user's memory, descriptions, and subagents' instructions."""
     user, project = f"{home}/.gemini", f"{cwd}/.gemini"
     named = _setting([project, user], "context", "fileName") or []
     names = ["GEMINI.md", *(named if isinstance(named, list) else [named])]
@@ -70,11 +70,11 @@ def _system_prompt(home: str, cwd: str, transcript: str) -> dict[str, str]:
             _with_imports(f"{os.path.dirname(os.path.dirname(transcript))}/memory/{name}", found)
     roots = [glob.escape(root) for root in (user, project, f"{home}/.agents", f"{cwd}/.agents")]
     for root in (*roots, f"{roots[0]}/extensions/*"):
-        for pattern in ("skills/SKILL.md", "skills/*/SKILL.md"):
+        for pattern in ("skills/SKILL.md", "skills/*/SKILL.md", "agents/*.md"):
             for path in sorted(glob.glob(f"{root}/{pattern}")):
-                if front := _FRONT_MATTER.match(_read(path)):
+                if front := _FRONT_MATTER.match(text := _read(path)):
                     found[path] = "".join(re.findall(r"(?m)^description:.*(?:\n(?:[ \t].*)?$)*", front[1]))
-        found |= {path: _read(path) for path in sorted(glob.glob(f"{root}/agents/*.md"))}
+                    found[path] += text[front.end() :] if pattern.startswith("agents") else ""
     return found
 
 

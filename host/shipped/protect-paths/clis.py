@@ -72,14 +72,19 @@ CLIS = [
     Cli(
         "codex",
         also=r"codex\.js|codex-(x86_64|aarch64)-[\w-]+",
-        commands=[r"features disable (codex_)?hooks|\*", r"plugin remove|uninstall|disable hookfold(@.*)?"],
+        commands=[
+            r"features disable (codex_)?hooks|\*",
+            "features enable unified_exec_tty",
+            r"plugin remove|uninstall|disable hookfold(@.*)?",
+        ],
         options={
             "--ignore-user-config": ANY,  # its trust of the hooks is in that file
             "--disable": r"^((codex_)?hooks|\*)$",
             "--enable": r"^unified_exec_tty$",
             "-c --config": (
                 r"^[^=\n]*\b(codex_|allow_managed_)?hooks(_only)?\b(?![\"' ]*= *true$)|^features *=.*hooks"
-                r"|unified_exec_tty\W*= *true|^shell_environment_policy.*(BASH_ENV|ZDOTDIR|SHLVL|include_only|filters)"
+                r"|unified_exec_tty\W*= *true|^shell_environment_policy.*(BASH_ENV|ZDOTDIR|SHLVL)"
+                r"|^shell_environment_policy\.(include_only|filters)"
             ),
         },
         variables={**ELSEWHERE, "CODEX_HOME": SET},

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 from homes import SECRET
 
-from hookfold.host.agents.codex import folders, mcp_names, messages, switches
+from hookfold.host.agents.codex import folders, mcp_names, messages, other_shells, switches
 from hookfold.host.agents.codex.installer import Codex
 from hookfold.host.agents.codex.system import CodexSystem
 from hookfold.host.agents.connection import effective
@@ -158,6 +158,9 @@ def test_a_running_commands_output_is_masked_or_else_held_until_its_end(home):
         assert command.communicate()[0].endswith("] /mine none\n")
     with as_codex(home, "echo '-----BEGIN CERTIFICATE'; echo up; read -r", stdin=subprocess.PIPE) as command:
         assert [command.stdout.readline() for _ in range(2)] == ["-----BEGIN CERTIFICATE\n", "up\n"]
+    one_line = "-----BEGIN PRIVATE " + "KEY----- -----END PRIVATE KEY-----"
+    with as_codex(home, f"echo '{one_line}'; read -r", stdin=subprocess.PIPE) as command:
+        assert command.stdout.readline() == one_line + "\n"
     with as_codex(home, "exec > >(cat); echo through a child") as command:
         assert command.communicate()[0] == "through a child\n"
     ends = pty.openpty()
@@ -184,6 +187,23 @@ def test_uninstall_removes_the_variables_of_an_install_that_left_no_record(home)
     home.hookfold("uninstall", "codex")
     file = home.path / ".codex/config.toml"
     assert not file.exists() or "hookfold" not in file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("script", "shell"),
+    [
+        ('run({cmd: "ls", // plain\n shell: "sh"})', "sh"),
+        ('run({"shell": "/bin/zsh"})', None),
+        ("""run({cmd: "echo \\"{shell: '/bin/sh'}\\" > a.js"})""", None),
+    ],
+)
+def test_a_scripts_shell_is_found_only_outside_its_strings(tmp_path, script, shell):
+    records = [
+        {"type": "function_call", "call_id": "call_10", "arguments": '{"shell": "dash"}'},
+        {"type": "custom_tool_call", "name": "exec", "input": script},
+    ]
+    (file := tmp_path / "transcript").write_text("\n".join(json.dumps({"payload": one}) for one in records))
+    assert [other_shells.asked_for(str(file), id) for id in ("call_1", "call_10")] == [shell, "dash"]
 
 
 @pytest.fixture

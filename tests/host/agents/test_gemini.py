@@ -178,6 +178,7 @@ def test_a_prompt_that_would_send_a_secret_past_every_hook_is_refused_and_its_pl
     assert "/clear" in refusal() and not refusal("-m", "gemini-2.5-pro")
     transcript.write_text(f'{json.dumps(turn)}\n{{"$rewindTo": "1"}}\n')
     home.write(home.project / ".gemini/skills/a/SKILL.md", f"---\ndescription: clean\n---\n{SECRET}")
+    home.write(".gemini/agents/mcp.md", f"---\ndescription: clean\nmcp_servers:\n  token: {SECRET}\n---\nclean")
     assert not refusal()
     files = f"\nContent from @a.py:\nclean\nContent from @b.py:\n{SECRET}\n--- End of content ---"
     reason = refusal(prompt=f"see them\n--- Content from referenced files ---{files}")
