@@ -160,6 +160,7 @@ class LoadedPlugin:
 @functools.cache
 def _shell_code() -> dict[str, bytes]:
     """Return the shell parser's modules, compiled, since a worker cannot read them from disk."""
-    files = Path(offered.__file__).parents[1].joinpath("shell").glob("*.py")
-    modules = {f"{offered.SHELL}.{file.stem}".removesuffix(".__init__"): str(file) for file in files}
+    folder = Path(offered.__file__).parents[1] / "shell"
+    files = {".".join(file.relative_to(folder).with_suffix("").parts): str(file) for file in folder.rglob("*.py")}
+    modules = {f"{offered.SHELL}.{name}".removesuffix(".__init__"): file for name, file in files.items()}
     return {name: marshal.dumps(SourceFileLoader(name, file).get_code(name)) for name, file in modules.items()}

@@ -71,7 +71,8 @@ class _SentCodeImporter:
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         loader: Any = self
-        return importlib.machinery.ModuleSpec(name, loader, is_package=name == SHELL) if name in self._code else None
+        is_package = any(other.startswith(f"{name}.") for other in self._code)
+        return importlib.machinery.ModuleSpec(name, loader, is_package=is_package) if name in self._code else None
 
     def create_module(self, spec: object) -> None:
         return None

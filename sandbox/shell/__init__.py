@@ -12,8 +12,7 @@ Reading has two stages, each a stack of classes in which one file adds one layer
    command, and `flow.py` the control flow.
 
 `marks.py` shows how a partly known word is written, and `state.py` what is known at one point. Knowledge of particular
-commands is in `builtins.py`, `wrappers.py`, `programs.py`, `files.py`, `find.py` and `output.py`. Wherever the walk
-cannot be sure what would run, it adds a reason to `Script.unknown`.
+commands is in `builtins.py` and `programs/`. Wherever the walk cannot be sure what would run, it adds a reason to `Script.unknown`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +20,7 @@ from pathlib import PurePath
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
-from hookfold.sandbox.shell.files import may_reach
+from hookfold.sandbox.shell.programs.files import may_reach
 from hookfold.sandbox.shell.flow import Walk
 from hookfold.sandbox.shell.marks import ANY_MARK, UNKNOWN, normal
 from hookfold.sandbox.shell.options import split_options

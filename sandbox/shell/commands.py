@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.sandbox.shell.builtins import BUILTINS, COMPUTED
-from hookfold.sandbox.shell.files import file_record, files_of
+from hookfold.sandbox.shell.programs.files import file_record, files_of
 from hookfold.sandbox.shell.marks import (
     GUESS,
     MANY,
@@ -24,13 +24,13 @@ from hookfold.sandbox.shell.marks import (
     unflagged,
 )
 from hookfold.sandbox.shell.options import names
-from hookfold.sandbox.shell.output import printed
-from hookfold.sandbox.shell.programs import DELETE, READ, WRITE
+from hookfold.sandbox.shell.programs.output import printed
+from hookfold.sandbox.shell.programs.table import DELETE, READ, WRITE
 from hookfold.sandbox.shell.reading import Jumps, Stream
 from hookfold.sandbox.shell.scripts import RUNS_TEXT, SHELLS, ScriptRunner
 from hookfold.sandbox.shell.state import Place
 from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Function, Redirection, Simple, TooMuch
-from hookfold.sandbox.shell.wrappers import RUNNERS, WRAPPERS, Launch, launches
+from hookfold.sandbox.shell.programs.wrappers import RUNNERS, WRAPPERS, Launch, launches
 
 _WORK_PER_PATH = 12
 _NONE = FrozenList()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hookfold.sandbox.shell.builtins import check_settings
 from hookfold.sandbox.shell.expansion import Expander
-from hookfold.sandbox.shell.files import file_record
+from hookfold.sandbox.shell.programs.files import file_record
 from hookfold.sandbox.shell.marks import GLOB, UNKNOWN, as_values, guessed, is_known, is_one_word, outline, unflagged
 from hookfold.sandbox.shell.options import names
 from hookfold.sandbox.shell.reading import Context, Stream

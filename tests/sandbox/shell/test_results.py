@@ -3,7 +3,7 @@
 import pytest
 
 from hookfold.sandbox.shell import parse
-from hookfold.sandbox.shell.wrappers import WRAPPERS
+from hookfold.sandbox.shell.programs.wrappers import WRAPPERS
 
 
 def read(text):

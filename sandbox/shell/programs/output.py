@@ -2,8 +2,8 @@
 
 import posixpath
 
-from hookfold.sandbox.shell.files import operands_of
-from hookfold.sandbox.shell.find import SOME, read_find
+from hookfold.sandbox.shell.programs.files import operands_of
+from hookfold.sandbox.shell.programs.find import SOME, read_find
 from hookfold.sandbox.shell.marks import UNKNOWN, folder_from, unflagged
 from hookfold.sandbox.shell.options import names, split_options
 

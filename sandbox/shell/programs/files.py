@@ -1,6 +1,6 @@
 """Works out which files a command uses.
 
-Most programs are described by a row of `programs.py`, and those in `_SPECIAL` have a function here. No file is looked
+Most programs are described by a row of `table.py`, and those in `_SPECIAL` have a function here. No file is looked
 at: everything comes from the command's words.
 
 `may_reach` then compares such a file with a given path, where either may be a glob.
@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from hookfold.protocol.frozen import FrozenMap
-from hookfold.sandbox.shell.find import SOME, read_find
+from hookfold.sandbox.shell.programs.find import SOME, read_find
 from hookfold.sandbox.shell.marks import GUESS, UNKNOWN, WILDCARD, normal, outline, unflagged
 from hookfold.sandbox.shell.options import Options, names, split_options
-from hookfold.sandbox.shell.programs import DELETE, OTHER, PROGRAMS, READ, WRITE, Program
+from hookfold.sandbox.shell.programs.table import DELETE, OTHER, PROGRAMS, READ, WRITE, Program
 
 #: A word that names a file, what is done with it, and whether that includes all beneath it.
 Use = tuple[str, str, bool]
