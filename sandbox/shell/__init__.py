@@ -12,26 +12,48 @@ Reading has two stages, each a stack of classes in which one file adds one layer
    command, and `flow.py` the control flow.
 
 `marks.py` shows how a partly known word is written, and `state.py` what is known at one point. Knowledge of particular
-commands is in `builtins.py` and `programs/`. Wherever the walk cannot be sure what would run, it adds a reason to `Script.unknown`.
+commands is in `builtins.py` and `programs/`. Wherever the walk cannot be sure what would run, it adds a reason to
+`Script.unknown`.
+
+For guards, `deep.py` adds what other programs plainly run, and `patterns.py` and `paths.py` match rules.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
-from hookfold.sandbox.shell.programs.files import may_reach
+from hookfold.sandbox.shell import paths, patterns
+from hookfold.sandbox.shell.deep import DeepWalk
 from hookfold.sandbox.shell.flow import Walk
 from hookfold.sandbox.shell.marks import ANY_MARK, UNKNOWN, normal
 from hookfold.sandbox.shell.options import split_options
+from hookfold.sandbox.shell.programs import read_only
+from hookfold.sandbox.shell.programs.files import may_reach
 from hookfold.sandbox.shell.state import DEFAULT_IFS, Place, State
 from hookfold.sandbox.shell.tree import TOO_DEEP, TooMuch
 
-__all__ = ["Command", "File", "Script", "parse", "split_args", "touches"]
+__all__ = [
+    "Command",
+    "File",
+    "Script",
+    "command_matcher",
+    "excuses",
+    "files_of_call",
+    "only_reads",
+    "parse",
+    "path_globs",
+    "path_matcher",
+    "split_args",
+    "touches",
+]
 
 _MAX_CHARACTERS = 256 * 1024
 #: Work is counted roughly in characters, so that time and memory stay in proportion to the text.
 _BASE_WORK, _WORK_PER_CHARACTER = 400_000, 24
+#: Several guards in one worker read the same command, so a short one's reading is kept. It is frozen.
+_MAX_KEPT_CHARACTERS = 16 * 1024
 
 _Walk = TypeVar("_Walk", bound=Walk)
 
@@ -59,10 +81,11 @@ class Command(Protocol):
 
     `name` or an item of `args` is None if it is computed, and `outline` has the best guess at each argument. `via`
     lists the wrappers that run it, and `fed_by` the commands whose output reaches it. `env` has the outline of each
-    variable that the text exports to it.
+    variable that the text exports to it. `input` is the outline of any text that the script gives it to read.
     """
 
     name: str | None
+    program: str
     args: Sequence[str | None]
     outline: Sequence[str]
     via: Sequence[str]
@@ -71,6 +94,9 @@ class Command(Protocol):
     env: Mapping[str, str]
     fed_by: Sequence[str]
     files: Sequence[File]
+    input: str
+    is_printed: bool
+    site: Literal["", "host", "container"]
 
 
 class Script(Protocol):
@@ -80,24 +106,44 @@ class Script(Protocol):
     unknown: Sequence[str]
 
 
-def parse(text: str, cwd: str | None = None, home: str | None = None, links: Sequence[Sequence[str]] = ()) -> Script:
+def parse(
+    text: str,
+    cwd: str | None = None,
+    home: str | None = None,
+    links: Sequence[Sequence[str]] = (),
+    *,
+    deep: bool = False,
+) -> Script:
     """Read `text`. Every command that bash would start from it is in `commands`, or else `unknown` says why not.
 
     `links` holds pairs of a symbolic link and its target. A file beneath such a link is reported beneath the target.
+    With `deep`, `commands` also has what other programs plainly run, and everyday computed commands add no doubt.
     """
-    walk = read_with(Walk, text, cwd, home)
+    text = _plain("text", text)
+    pairs = tuple((_plain("a link", link), _plain("a link", target)) for link, target in links)
+    read = _kept_script if len(text) <= _MAX_KEPT_CHARACTERS else _script
+    return read(text, _folder("cwd", cwd), _folder("home", home), pairs, bool(deep))
+
+
+def _script(text: str, cwd: str, home: str, links: tuple[tuple[str, str], ...], is_deep: bool) -> Script:
+    walk = _walked(DeepWalk if is_deep else Walk, text, cwd, home)
     commands = walk.commands
     for link, target in links:
-        commands = [_resolve_link(command, _plain("a link", link), _plain("a link", target)) for command in commands]
+        commands = [_resolve_link(command, link, target) for command in commands]
     return cast(Script, FrozenMap(commands=FrozenList(commands), unknown=FrozenList(walk.unknown)))
+
+
+_kept_script = lru_cache(maxsize=1)(_script)
 
 
 def read_with(kind: type[_Walk], text: str, cwd: str | None = None, home: str | None = None) -> _Walk:
     """Walk `text` with a `Walk` of this kind, and return it. It is for the host's own subclasses, not for plugins."""
-    text = _plain("text", text)
-    place = Place(_folder("cwd", cwd))
-    variables: dict[str, Any] = {"IFS": DEFAULT_IFS, "HOME": _folder("home", home)}
-    walk = kind(State(place, variables), _BASE_WORK + _WORK_PER_CHARACTER * len(text))
+    return _walked(kind, _plain("text", text), _folder("cwd", cwd), _folder("home", home))
+
+
+def _walked(kind: type[_Walk], text: str, cwd: str, home: str) -> _Walk:
+    variables: dict[str, Any] = {"IFS": DEFAULT_IFS, "HOME": home}
+    walk = kind(State(Place(cwd), variables), _BASE_WORK + _WORK_PER_CHARACTER * len(text))
     try:
         if len(text) > _MAX_CHARACTERS:
             raise TooMuch(f"the text is over {_MAX_CHARACTERS:,} characters")
@@ -129,6 +175,51 @@ def touches(file: File | Mapping[str, object] | str, path: str) -> bool:
     """
     record = {"path": file, "deep": False} if isinstance(file, str) else cast(FrozenMap, file)
     return may_reach(_names(_plain("file", record["path"])), _names(_plain("path", path)), bool(record["deep"]))
+
+
+def command_matcher(groups: Iterable[Iterable[str]]) -> Callable[[Command], dict[int, bool]]:
+    """Return a function that tries a command on groups of patterns, such as `git push --force`.
+
+    It gives the position of each group in which one matches: with True, or with False if that depends on an argument
+    which is computed.
+    """
+    match = patterns.matcher([[_plain("a pattern", pattern) for pattern in group] for group in groups])
+    return lambda command: match(_command(command))
+
+
+def excuses(pattern: str, command: Command) -> bool:
+    """Return whether a pattern surely matches a command, as a rule's `unless` must."""
+    return patterns.excuses(_plain("pattern", pattern), _command(command))
+
+
+def only_reads(command: Command) -> bool:
+    """Return whether a command is known to change no file, outside git's own folder."""
+    return read_only.only_reads(_command(command))
+
+
+def path_globs(pattern: str, root: str, home: str) -> list[str]:
+    """Return the absolute globs that a pattern such as `*.lock` or `~/notes` stands for."""
+    return paths.globs_for(_plain("pattern", pattern), _plain("root", root), _plain("home", home))
+
+
+def path_matcher(globs: Iterable[str]) -> Callable[[str, bool], list[str]]:
+    """Return a function that takes a file's `path` and `deep`, and gives those of these globs that it `touches`."""
+    match = paths.matcher([_plain("a glob", glob) for glob in globs])
+    return lambda path, deep: match(_plain("path", path), bool(deep))
+
+
+def files_of_call(tool: str, arguments: Mapping[str, Any], cwd: str, home: str) -> list[File]:
+    """Return the files that a tool such as `Read`, `Edit` or `Grep` would use. Their paths keep any `..`."""
+    if type(arguments) not in (dict, FrozenMap):
+        raise TypeError(f"arguments must be a map, not {type(arguments).__name__}")
+    found = paths.files_of_call(_plain("tool", tool), arguments, _plain("cwd", cwd), _plain("home", home))
+    return cast(list[File], list(found))
+
+
+def _command(command: object) -> FrozenMap:
+    if type(command) is not FrozenMap:
+        raise TypeError(f"command must be one of a script's commands, not {type(command).__name__}")
+    return command
 
 
 def _resolve_link(command: FrozenMap, link: str, target: str) -> FrozenMap:

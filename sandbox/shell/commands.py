@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
 from hookfold.sandbox.shell.builtins import BUILTINS, COMPUTED
-from hookfold.sandbox.shell.programs.files import file_record, files_of
 from hookfold.sandbox.shell.marks import (
     GUESS,
     MANY,
@@ -24,13 +23,14 @@ from hookfold.sandbox.shell.marks import (
     unflagged,
 )
 from hookfold.sandbox.shell.options import names
+from hookfold.sandbox.shell.programs.files import file_record, files_of
 from hookfold.sandbox.shell.programs.output import printed
 from hookfold.sandbox.shell.programs.table import DELETE, READ, WRITE
+from hookfold.sandbox.shell.programs.wrappers import RUNNERS, WRAPPERS, Launch, launches
 from hookfold.sandbox.shell.reading import Jumps, Stream
 from hookfold.sandbox.shell.scripts import RUNS_TEXT, SHELLS, ScriptRunner
 from hookfold.sandbox.shell.state import Place
 from hookfold.sandbox.shell.tree import MAX_DEPTH, TOO_DEEP, Function, Redirection, Simple, TooMuch
-from hookfold.sandbox.shell.programs.wrappers import RUNNERS, WRAPPERS, Launch, launches
 
 _WORK_PER_PATH = 12
 _NONE = FrozenList()
@@ -160,9 +160,9 @@ class CommandRunner(ScriptRunner):
         if sees_functions and first in state.functions:
             self._call_any(state.functions[first], words)
             return
-        name = self._name(first)
+        name = self.name_of(first)
         arguments = words[1:]
-        self.record(name, arguments)
+        self.record(name, arguments, first)
         if name is None:
             return
         if in_shell and first in BUILTINS:
@@ -170,15 +170,18 @@ class CommandRunner(ScriptRunner):
         elif in_shell and first in RUNS_TEXT:
             self.run_given_text(first, arguments)
         elif name in WRAPPERS or name in RUNNERS or name == "find":
-            stdin = self.context.stdin
-            for launch in launches(name, arguments, stdin.text if stdin else UNKNOWN):
-                self._launch(name, launch, in_shell and first in _IN_THIS_SHELL)
+            for launch in self.launches_of(name, arguments):
+                self.launch(name, launch, in_shell and first in _IN_THIS_SHELL)
         elif name in SHELLS:
             self.run_shell(name, arguments)
         elif self.written and "/" in first:
             self.run_file(name, first, is_script=False)
 
-    def _name(self, word: str) -> str | None:
+    def launches_of(self, wrapper: str, arguments: list[str]) -> list[Launch]:
+        stdin = self.context.stdin
+        return launches(wrapper, arguments, stdin.text if stdin else UNKNOWN)
+
+    def name_of(self, word: str) -> str | None:
         """Return a command's name without its folder, or add a doubt and return None if it is computed."""
         name = word.rpartition("/")[2]
         if word.isascii() and name:
@@ -188,7 +191,7 @@ class CommandRunner(ScriptRunner):
         self.doubt("name: a command's name is computed")
         return None
 
-    def _launch(self, wrapper: str, launch: Launch, in_shell: bool) -> None:
+    def launch(self, wrapper: str, launch: Launch, in_shell: bool) -> None:
         """Start the command that a wrapper runs, with the folder, input and environment that it gives."""
         state = self.state
         context = self.context
@@ -272,7 +275,16 @@ class CommandRunner(ScriptRunner):
         self.spend(2 * len(given) + sum(map(len, texts.values())) // 64)
         return FrozenMap({name: outline(value) for name, value in texts.items()})
 
-    def record(self, name: str | None, arguments: list[str]) -> None:
+    def _input(self, files: list[FrozenMap]) -> str:
+        """Return the outline of the text that the present command gets on stdin, or in files that the script wrote."""
+        texts = [self.context.stdin.text] if self.context.stdin else []
+        if self.written:
+            read = (file["path"] for file in (*files, *self.context.files) if file["use"] == READ)
+            texts += [text for path in read for text in self.written.get(path, ())]
+        self.spend(sum(map(len, texts)) // 8)
+        return outline("".join(texts))
+
+    def record(self, name: str | None, arguments: list[str], program: str = "") -> None:
         """Add a `Command` to the result, and a guess at its output to whatever reads that."""
         context = self.context
         cwd = self.state.place.cwd
@@ -293,6 +305,7 @@ class CommandRunner(ScriptRunner):
         self.commands.append(
             FrozenMap(
                 name=name,
+                program=program if program.isascii() else outline(program),
                 args=known,
                 outline=sketched,
                 via=FrozenList(context.via) if context.via else _NONE,
@@ -301,6 +314,9 @@ class CommandRunner(ScriptRunner):
                 env=self._environment(),
                 fed_by=FrozenList(dict.fromkeys(fed_by)) if fed_by else _NONE,
                 files=FrozenList([*files, *context.files]),
+                input=self._input(files) if context.stdin or self.written else "",
+                is_printed=context.stdout is None,
+                site=context.site,
             )
         )
         if context.stdin and name not in _HANDS_ON_STDIN:

@@ -191,7 +191,7 @@ class Expander(Reading):
         if isinstance(part, Quoted):
             return part.text
         if isinstance(part, Parameter):
-            return self._parameter(part)
+            return self.parameter(part)
         if isinstance(part, Arithmetic):
             self.evaluate(self.text(part.expression))
             return UNKNOWN
@@ -202,7 +202,7 @@ class Expander(Reading):
             self.feeders += output.writers
         return guessed(unflagged(output.text).rstrip("\n")) if part.kind == "$" else "/dev/fd/" + UNKNOWN
 
-    def _parameter(self, parameter: Parameter) -> Value:
+    def parameter(self, parameter: Parameter) -> Value:
         """Return the value of `$name` or `${...}`. The usual operators are worked out, and the rest give UNKNOWN."""
         value = self._held(parameter)
         operator = parameter.operator

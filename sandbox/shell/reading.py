@@ -88,6 +88,8 @@ class Context(Struct):
     calls: tuple[tuple[Function, int], ...] = ()
     #: How many pipes and background jobs this is in.
     forks: int = 0
+    #: `host` or `container`, if the command runs on another machine or in a container.
+    site: str = ""
 
 
 class Reading(ABC):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from hookfold.sandbox.shell.builtins import check_settings
 from hookfold.sandbox.shell.expansion import Expander
-from hookfold.sandbox.shell.programs.files import file_record
 from hookfold.sandbox.shell.marks import GLOB, UNKNOWN, as_values, guessed, is_known, is_one_word, outline, unflagged
 from hookfold.sandbox.shell.options import names
+from hookfold.sandbox.shell.programs.files import file_record
 from hookfold.sandbox.shell.reading import Context, Stream
 from hookfold.sandbox.shell.state import State
 from hookfold.sandbox.shell.tree import Function
@@ -53,7 +53,7 @@ class ScriptRunner(Expander):
                 merged |= state
         return merged
 
-    def _run_code(self, runner: str, text: str) -> None:
+    def run_code(self, runner: str, text: str) -> None:
         """Walk text that `runner` runs. Computed text adds a doubt, but is still read for what can be seen in it."""
         if not is_known(text) or GLOB in text:
             self.doubt(f"code: {runner} runs text that is computed")
@@ -71,7 +71,7 @@ class ScriptRunner(Expander):
         if not arguments:
             return
         if name == "eval":
-            self._run_code(name, " ".join(arguments))
+            self.run_code(name, " ".join(arguments))
         elif name == "trap":
             if len(arguments) > 1 and arguments[0] != "-" and (options_ended or arguments[0][:1] != "-"):
                 self.traps.append((arguments[0], arguments[1:], self.state, self.context))
@@ -98,7 +98,7 @@ class ScriptRunner(Expander):
             self.doubt(f"file: {path[-60:]!r} is written and then run")
             text = unflagged("".join(self.written.pop(path)))
             if is_script and UNKNOWN not in text:
-                self._run_code(runner, text)
+                self.run_code(runner, text)
 
     def _run_stdin(self, runner: str) -> None:
         context = self.context
@@ -109,7 +109,7 @@ class ScriptRunner(Expander):
             self.doubt(f"file: {runner} runs a file that is not in the text")
         else:
             self.context = replace(context, stdin=Stream(context.stdin.writers, is_script=True))
-            self._run_code(runner, guessed(context.stdin.text) if context.stdin.was_offered else context.stdin.text)
+            self.run_code(runner, guessed(context.stdin.text) if context.stdin.was_offered else context.stdin.text)
             self.context = context
 
     def run_shell(self, name: str, arguments: list[str]) -> None:
@@ -153,7 +153,7 @@ class ScriptRunner(Expander):
             values = as_values(operands[1:])
             self.state = inherited.for_new_shell(values[1:] if all(map(is_one_word, values[:1])) else None)
             self.state = self.state.having("0", values[0] if values else UNKNOWN)
-            self._run_code(name, operands[0] if operands else "")
+            self.run_code(name, operands[0] if operands else "")
             if "s" in letters:  # dash goes on to read its input
                 self.state = self.state.doubted()
                 self._run_stdin(name)
@@ -176,7 +176,7 @@ class ScriptRunner(Expander):
         goes_on = not (_EXIT if script_kills else _ENDINGS).issuperset(signals)
         before = self.state
         self.assigned = {}
-        self._run_code("trap", text)
+        self.run_code("trap", text)
         changes_state = self.state != before or any(map(script_assigned.get, self.assigned))
         if goes_on and ((changes_state and not self.state.is_unreachable) or _JUMPS.search(text)):
             self.doubt("state: a trap may change variables at any time")

@@ -12,7 +12,7 @@ from hookfold.sandbox.shell.marks import GLOB, WILDCARD
 from hookfold.sandbox.shell.tree import Assignment, Parts, Quoted, Redirection, Simple, Word
 from hookfold.sandbox.shell.words import WordReader
 
-RESERVED = "if then elif else fi while until for select do done case esac in function time coproc { } [[ ]] !".split()  # noqa: SIM905
+RESERVED = "if then elif else fi while until for select do done case esac in function time coproc { } [[ ]] !".split()
 DECLARING = frozenset({"declare", "export", "local", "readonly", "typeset"})
 
 _BLANKS = re.compile(r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?")

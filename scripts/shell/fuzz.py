@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from hookfold.sandbox.shell import parse
 from hookfold.sandbox.shell.builtins import BUILTINS
-from hookfold.sandbox.shell.simple import RESERVED
 from hookfold.sandbox.shell.programs.wrappers import WRAPPERS
+from hookfold.sandbox.shell.simple import RESERVED
 from scripts.shell.grammar import mutated, script
 
 LIMIT = 256 * 1024

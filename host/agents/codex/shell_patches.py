@@ -43,7 +43,7 @@ class _PatchWalk(Walk):
         self._exact: set[str] = set()
         self._inexact: set[str | None] = set()
 
-    def record(self, name: str | None, arguments: list[str]) -> None:
+    def record(self, name: str | None, arguments: list[str], program: str = "") -> None:
         if name in _PROGRAMS:
             patch = self._patch_given(arguments)
             if patch not in self.patches:  # The walk goes through a loop more than once.
@@ -53,7 +53,7 @@ class _PatchWalk(Walk):
                 self._exact.add(name)
             else:
                 self._inexact.add(name)
-        super().record(name, arguments)
+        super().record(name, arguments, program)
 
     def _prints_exactly(self, name: str, arguments: list[str]) -> bool:
         if name == "cat":

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from hookfold.protocol.frozen import FrozenMap
-from hookfold.sandbox.shell.programs.find import SOME, read_find
 from hookfold.sandbox.shell.marks import GUESS, UNKNOWN, WILDCARD, normal, outline, unflagged
 from hookfold.sandbox.shell.options import Options, names, split_options
+from hookfold.sandbox.shell.programs.find import SOME, read_find
 from hookfold.sandbox.shell.programs.table import DELETE, OTHER, PROGRAMS, READ, WRITE, Program
 
 #: A word that names a file, what is done with it, and whether that includes all beneath it.
@@ -27,6 +27,7 @@ _VALUED = {
 }
 _REMOTE = re.compile(r"[^/:]+:")
 _CHMOD_FLAG = re.compile(r"-[rwxXst]+")
+_SUFFIX = re.compile(r"(\.\w+)?")
 _SENT_BY_CURL = re.compile(r"(?:-[A-Za-z]|[^=@<]*=)?[@<]([^;]+)")
 #: A longer name is compared as text, since no file has it.
 _MAX_NAME = 255
@@ -59,7 +60,10 @@ def files_of(name: str, arguments: list[str], cwd: str) -> list[FrozenMap]:
 
 def _split_arguments(name: str, row: Program, arguments: list[str]) -> tuple[Options, list[str]]:
     """Split a program's arguments into options and operands, leaving out an operand that is its script or mode."""
-    given, operands = split_options(arguments, _VALUED.get(name, _VALUED[""]), attached=("-i",) if row.in_place else ())
+    if name == "sed":
+        arguments = _without_suffix(arguments)
+    attached = ("-i", "-I") if name == "sed" else ("-i",) if row.in_place else ()
+    given, operands = split_options(arguments, _VALUED.get(name, _VALUED[""]), attached=attached)
     if (
         row.script
         and not _has(given, row.script)
@@ -67,6 +71,12 @@ def _split_arguments(name: str, row: Program, arguments: list[str]) -> tuple[Opt
     ):
         del operands[:1]
     return given, operands
+
+
+def _without_suffix(arguments: list[str]) -> list[str]:
+    """Leave out the backup's suffix, which BSD's `sed -i` takes as a word of its own."""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [word for before, word in pairs if not (before in ("-i", "-I") and _SUFFIX.fullmatch(word))]
 
 
 def operands_of(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
@@ -141,6 +151,12 @@ def _dd(name: str, arguments: list[str]) -> Iterator[Use]:
     return ((word[3:], READ if word[0] == "i" else WRITE, False) for word in arguments if word[:3] in ("if=", "of="))
 
 
+def _ssh_keygen(name: str, arguments: list[str]) -> Iterator[Use]:
+    given, _ = split_options(arguments, names("-a -b -C -E -f -F -I -m -n -N -O -P -R -s -t -V -Y"))
+    if not _has(given, "-B -c -e -F -H -i -l -L -p -R -s -y -Y"):  # With none of these, it makes a key.
+        yield from ((value, WRITE, False) for option, value in given if option == "-f")
+
+
 def _curl(name: str, arguments: list[str]) -> Iterator[Use]:
     yield from _by_table(name, arguments)
     yield from ((sent[1], READ, False) for word in arguments if (sent := _SENT_BY_CURL.match(word)))
@@ -183,6 +199,7 @@ _SPECIAL: dict[str, Callable[[str, list[str]], Iterator[Use]]] = {
     "dd": _dd,
     "find": _find,
     "git": _git,
+    "ssh-keygen": _ssh_keygen,
     "tar": _tar,
 }
 
@@ -210,7 +227,8 @@ def _without_depth(names: list[str]) -> list[str]:
 
 
 def _may_be_same(ours: str, theirs: str) -> bool:
-    """Return whether two names, either of which may be a glob, may be the same file."""
+    """Return whether two names, either of which may be a glob, may be the same file. Some file systems ignore case."""
+    ours, theirs = ours.lower(), theirs.lower()
     if ours == theirs:
         return True
     if len(ours) > _MAX_NAME:

@@ -2,10 +2,10 @@
 
 import posixpath
 
-from hookfold.sandbox.shell.programs.files import operands_of
-from hookfold.sandbox.shell.programs.find import SOME, read_find
 from hookfold.sandbox.shell.marks import UNKNOWN, folder_from, unflagged
 from hookfold.sandbox.shell.options import names, split_options
+from hookfold.sandbox.shell.programs.files import operands_of
+from hookfold.sandbox.shell.programs.find import SOME, read_find
 
 _SILENT = names(": [ cd export false local set test true")
 _FILTERS = names("cat egrep fgrep grep head sort tac tail tee tr uniq")

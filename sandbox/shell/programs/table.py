@@ -30,8 +30,8 @@ class Program(Struct):
 _NO_FILES = (
     ": [ alias basename cd command declare df dirname du echo eval exit expr export false file getfacl hash kill local "
     "locate ls lsattr man md5sum mktemp popd printf pushd pwd read readlink readonly realpath return set sha1sum "
-    "sha256sum shasum sleep ssh ssh-add ssh-copy-id ssh-keygen ssh-keyscan stat test trap tree true type typeset unset "
-    "uv virtualenv wc whereis which"
+    "sha256sum shasum sleep ssh ssh-add ssh-copy-id ssh-keyscan stat test trap tree true type typeset unset "
+    "uv venv virtualenv wc whereis which"
 )
 _GREP = Program(
     READ,
@@ -60,6 +60,7 @@ PROGRAMS = {
     "cp": Program(READ, "-S", deep="-a -r -R --archive --recursive", copies=True),
     "curl": Program("", "-A -e -E -H -u -w -X --cacert --cert --key --netrc-file", "-T --upload-file", "-o --output"),
     "diff": Program(READ, "-x -I --exclude", deep="-r --recursive"),
+    "ditto": Program(READ, deep="*", copies=True),
     "gpg": Program(READ, "-r -u --keyring --recipient", writes="-o --output"),
     "install": Program(READ, "-g -m -o --group --mode --owner", in_place="-d --directory", copies=True),
     "jq": Program(READ, "--indent", "-f --from-file", script="-f --from-file"),
@@ -85,11 +86,12 @@ PROGRAMS = {
         copies=True,
     ),
     "sed": Program(
-        READ, "-e -l --expression", "-f --file", in_place="-i --in-place", script="-e -f --expression --file"
+        READ, "-e -l --expression", "-f --file", in_place="-i -I --in-place", script="-e -f --expression --file"
     ),
     "shred": Program(DELETE, "-n -s --iterations --random-source --size", deep="*"),
     "sort": Program(READ, "-k -S -t -T", writes="-o --output"),
     "touch": Program(WRITE, "-d -r -t --date --reference"),
+    **dict.fromkeys(("remove-item", "rimraf", "trash", "trash-put", "srm"), Program(DELETE, deep="*")),
     "truncate": Program(WRITE, "-r -s --reference --size"),
     "unlink": Program(DELETE),
     "unzip": Program("", "-x -P", writes="-d", idle="-l -t"),

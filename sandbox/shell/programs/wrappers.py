@@ -7,9 +7,9 @@ import re
 
 from msgspec import Struct
 
-from hookfold.sandbox.shell.programs.find import read_find
 from hookfold.sandbox.shell.marks import GUESS, MANY, UNKNOWN, guessed, is_known, is_one_word, outline, unflagged
 from hookfold.sandbox.shell.options import names, split_options
+from hookfold.sandbox.shell.programs.find import read_find
 
 
 class Wrapper(Struct):
