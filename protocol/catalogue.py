@@ -118,7 +118,7 @@ _CALLS = [
         _read("fs.list", path=STR),
         _read("fs.exists", path=STR),
         _read("fs.stat", path=STR),
-        _read("hookfold.links", changes=list_of(ANY), listed=MAP),
+        _read("hookfold.links", changes=list_of(ANY), listed=MAP, sought_=_STRINGS),
         is_private=True,
         pace="quick",
     ),
@@ -213,6 +213,8 @@ ENGINE_CALLS = frozenset({"tool.call", "tool.list", "tool.register", "agent.spaw
 API_CALLS = frozenset(spec.name for spec in _CALLS) | ENGINE_CALLS
 #: The calls that take further fields besides their listed parameters.
 OPEN_ENDED_CALLS = frozenset({"tool.call", "agent.spawn", "model.complete"})
+#: The calls that take `json=` in place of their `body`. The worker turns the one into the other.
+JSON_CALLS = frozenset({"http.fetch"})
 API_NOUNS = frozenset(name.partition(".")[0] for name in API_CALLS)
 #: The nouns that no plugin may provide.
 RESERVED_NOUNS = frozenset(name.partition(".")[0] for name in CATALOGUE)

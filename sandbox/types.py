@@ -155,6 +155,7 @@ class _Http(Protocol):
         method: str = "GET",
         headers: Mapping[str, str] | None = None,
         body: str | bytes | None = None,
+        json: object = None,
         timeout_ms: float = 30_000,
     ) -> Awaitable[_Response]: ...
 

@@ -16,7 +16,15 @@ The analysis is a work list of parameters, each with the role that it plays:
 import ast
 from typing import Literal
 
-from hookfold.protocol.catalogue import API_CALLS, API_NOUNS, CATALOGUE, OPEN_ENDED_CALLS, RESERVED_NOUNS, spec_of
+from hookfold.protocol.catalogue import (
+    API_CALLS,
+    API_NOUNS,
+    CATALOGUE,
+    JSON_CALLS,
+    OPEN_ENDED_CALLS,
+    RESERVED_NOUNS,
+    spec_of,
+)
 from hookfold.protocol.events import EVENT_NAME, TIERS
 from hookfold.protocol.text import suggest
 from hookfold.sandbox.analysis.inventory import HookUse, Inventory
@@ -205,6 +213,8 @@ class Flow:
             known = [*CATALOGUE[name].input.fields]
             if name in _TIMER_CALLS:
                 known.append("fn")
+            if name in JSON_CALLS:
+                known.append("json")
             for word in call.keywords:
                 if word.arg and word.arg not in known:
                     self._refuse(module, call, f"api.{name} has no parameter `{word.arg}`{suggest(word.arg, known)}")

@@ -6,6 +6,10 @@ Whatever reads attributes by name, evaluates strings or touches the system is le
 #: No worker has it until the host sends it, with a plugin that imports it.
 SHELL = "hookfold.sandbox.shell"
 
+_OF_PATHS = (
+    "altsep basename commonpath commonprefix curdir dirname extsep isabs join normcase normpath pardir pathsep relpath "
+    "sep split splitdrive splitext"
+)
 _MODULES = {
     "base64": "b16decode b16encode b32decode b32encode b64decode b64encode b85decode b85encode standard_b64decode "
     "standard_b64encode urlsafe_b64decode urlsafe_b64encode",
@@ -23,6 +27,7 @@ _MODULES = {
     "fnmatch": "filter fnmatch fnmatchcase translate",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering",
     "hashlib": "blake2b blake2s md5 sha1 sha224 sha256 sha384 sha3_256 sha3_512 sha512",
+    "hmac": "compare_digest digest new",
     "io": "StringIO",
     "ipaddress": "AddressValueError IPv4Address IPv4Interface IPv4Network IPv6Address IPv6Interface IPv6Network "
     "NetmaskValueError collapse_addresses get_mixed_type_key ip_address ip_interface ip_network "
@@ -34,9 +39,9 @@ _MODULES = {
     "expm1 fabs factorial floor fmod frexp fsum gamma gcd hypot inf isclose isfinite isinf isnan isqrt lcm ldexp "
     "lgamma log log10 log1p log2 modf nan nextafter perm pi pow prod radians remainder sin sinh sqrt tan tanh tau "
     "trunc",
+    "os.path": _OF_PATHS,
     "pathlib": "PurePath PurePosixPath PureWindowsPath",
-    "posixpath": "basename commonpath commonprefix curdir dirname isabs join normpath pardir relpath sep split "
-    "splitext",
+    "posixpath": _OF_PATHS,
     "re": "A ASCII DOTALL I IGNORECASE M MULTILINE Match NOFLAG Pattern S U UNICODE VERBOSE X compile error escape "
     "findall finditer fullmatch match search split sub subn",
     "shlex": "join quote split",
@@ -52,12 +57,14 @@ _MODULES = {
     "TypeVar TypedDict Union cast final overload override",
     "urllib.parse": "parse_qs parse_qsl quote quote_plus unquote unquote_plus urldefrag urlencode urljoin urlparse "
     "urlsplit urlunparse urlunsplit",
-    SHELL: "Command File Script parse split_args touches",
+    "uuid": "NAMESPACE_DNS NAMESPACE_OID NAMESPACE_URL NAMESPACE_X500 UUID uuid3 uuid4 uuid5",
+    SHELL: "Command File Script command_matcher excuses files_of_call only_reads parse path_globs path_matcher "
+    "split_args touches",
     "hookfold.sandbox.types": "Aborted Api ApiError CoreError Denied Event Next On Options Result StreamNext",
 }
 MODULES: dict[str, frozenset[str]] = {module: frozenset(names.split()) for module, names in _MODULES.items()}
 #: Importable only as the way to a module within.
-PACKAGES = frozenset({"urllib", "hookfold", "hookfold.sandbox"})
+PACKAGES = frozenset({"os", "urllib", "hookfold", "hookfold.sandbox"})
 
 _BUILTINS = (
     "Ellipsis NotImplemented abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex "
@@ -80,6 +87,18 @@ WITHHELD = {
 #: Members of offered modules that people reach for, and what to do instead.
 MEMBER_ALTERNATIVES = {
     **dict.fromkeys(("pathlib.Path", "pathlib.PosixPath"), "use PurePosixPath for names, and api.fs for files"),
+    **{
+        f"{module}.{name}": instead
+        for module in ("os.path", "posixpath")
+        for names, instead in (
+            ("exists lexists isfile isdir islink getsize getmtime realpath samefile", "use api.fs"),
+            ("abspath", "use normpath(join(next.cwd, path))"),
+            ("expanduser", "use next.home"),
+            ("expandvars", "use api.env"),
+        )
+        for name in names.split()
+    },
+    **dict.fromkeys(("uuid.uuid1", "uuid.getnode"), "use uuid.uuid4"),
     "time.sleep": "use `await api.clock.sleep(ms)`",
     **dict.fromkeys(("time.process_time", "time.thread_time"), "use time.perf_counter"),
     "tomllib.load": "use tomllib.loads(await api.fs.read(path))",
@@ -96,7 +115,7 @@ MEMBER_ALTERNATIVES = {
 }
 #: Modules that people reach for, and what to do instead.
 ALTERNATIVES = {
-    "os": "use api.fs, api.env, api.process or posixpath",
+    "os": "use api.fs, api.env, api.process or os.path",
     "subprocess": "use api.process.run",
     "zoneinfo": "astimezone() gives the host's zone; use datetime.timezone for another",
     "logging": "use print, which goes to the census",

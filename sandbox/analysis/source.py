@@ -92,6 +92,23 @@ def _is_for_type_checkers(module: Module, statement: ast.AST) -> bool:
     return isinstance(block, ast.If) and statement in block.body and ast.unparse(block.test).endswith("TYPE_CHECKING")
 
 
+def _imported_module(module: Module, node: ast.AST) -> str | None:
+    """Return the dotted name of the module that an expression such as `re` or `os.path` stands for, if it is plain."""
+    if isinstance(node, ast.Attribute):
+        package = _imported_module(module, node.value) if isinstance(node.value, ast.Name) else None
+        return f"{package}.{node.attr}" if package in offered.PACKAGES else None
+    imported = module.binding(node) if isinstance(node, ast.Name) else None
+    if isinstance(imported, ast.alias) and isinstance(module.parent[imported], ast.Import):
+        return imported.name if imported.asname else imported.name.partition(".")[0]
+    return None
+
+
+def _taken_from_os(module: Module, imported: ast.alias) -> list[str]:
+    """Return `["path"]` for an `import os` that serves `os.path`, which is all of that module that is offered."""
+    attributes = (node for node in module.nodes if isinstance(node, ast.Attribute))
+    return ["path"] * (imported.name == "os" and any(_imported_module(module, one) == "os.path" for one in attributes))
+
+
 class _Reader:
     """Reads a plugin's entry file and each file that it imports, and checks every import. It lasts for one analysis.
 
@@ -149,13 +166,11 @@ class _Reader:
             problems: list[str | None] = []
             if isinstance(node, ast.Import | ast.ImportFrom) and _is_for_type_checkers(module, node):
                 continue
-            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-                imported = module.binding(node.value)
-                if isinstance(imported, ast.alias) and isinstance(module.parent[imported], ast.Import):
-                    name = imported.name if imported.asname else node.value.id
-                    problems = [self._problem(name, [node.attr])] if name in offered.MODULES else []
+            if isinstance(node, ast.Attribute):
+                name = _imported_module(module, node.value)
+                problems = [self._problem(name, [node.attr])] if name in offered.MODULES or name == "os" else []
             elif isinstance(node, ast.Import):
-                problems = [self._problem(alias.name, []) for alias in node.names]
+                problems = [self._problem(alias.name, _taken_from_os(module, alias)) for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.level:
                 if (own := absolute_name(node.module, node.level, module.file)) is None:
                     problems = ["that import leads out of the plugin's folder; copy the file into it"]
@@ -203,7 +218,7 @@ class _Reader:
         for name in names:
             if name != "*" and name not in members and f"{module}.{name}" not in offered.MODULES:
                 member = f"{module}.{name}"
-                instead = offered.MEMBER_ALTERNATIVES.get(member)
+                instead = offered.MEMBER_ALTERNATIVES.get(member) or offered.ALTERNATIVES.get(module)
                 advice = f"; {instead}" if instead else suggest(name, members)
                 return f"`{member}` is not offered to plugins{advice}"
         return None

@@ -21,6 +21,7 @@ import datetime
 import difflib
 import functools
 import hashlib
+import hmac
 import io
 import ipaddress
 import pathlib
@@ -28,6 +29,7 @@ import re
 import time
 import types
 import urllib.parse
+import uuid
 from typing import Any, ClassVar
 
 from hookfold.protocol.frozen import FrozenList, FrozenMap
@@ -92,7 +94,7 @@ _ADDRESSES = (
     *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
 )
 #: The classes that `type(x)` returns as they are. Nothing can be read from those that are not also `_KNOWN`.
-_HOLDABLE: frozenset[type] = _KNOWN | {*_PATHS, *_ADDRESSES, io.StringIO, time.struct_time}
+_HOLDABLE: frozenset[type] = _KNOWN | {*_PATHS, *_ADDRESSES, io.StringIO, time.struct_time, uuid.UUID}
 #: The types whose instances show every public attribute.
 _READABLE: set[type] = {
     *_KNOWN,
@@ -123,6 +125,8 @@ _PARTLY_READABLE: dict[type, frozenset[str]] = {
     type(csv.writer(io.StringIO())): frozenset({"writerow", "writerows"}),
     csv.DictReader: frozenset({"fieldnames", "line_num", "restkey", "restval"}),
     csv.DictWriter: frozenset({"fieldnames", "writeheader", "writerow", "writerows"}),
+    hmac.HMAC: frozenset({"block_size", "copy", "digest", "digest_size", "hexdigest", "name", "update"}),
+    uuid.UUID: frozenset({"bytes", "bytes_le", "fields", "hex", "int", "urn", "variant", "version"}),
     property: frozenset({"getter", "setter", "deleter"}),
     types.GeneratorType: frozenset({"send", "throw", "close"}),
     types.AsyncGeneratorType: frozenset({"aclose"}),

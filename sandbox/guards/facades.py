@@ -7,6 +7,7 @@ import codecs
 import datetime
 import enum
 import hashlib
+import hmac
 import importlib
 import importlib.machinery
 import marshal
@@ -54,6 +55,7 @@ def build_facades() -> dict[str, Facade]:
     datetime.datetime.now().astimezone()  # reads the time zone
     for digest in MODULES["hashlib"] & hashlib.algorithms_available:
         hashlib.new(digest, usedforsecurity=False)
+    hmac.new(b"", b"", "sha256")  # loads OpenSSL's provider of MACs
     facades = {module: Facade(module, _members(module)) for module in (*MODULES, *PACKAGES) if module != SHELL}
     guard_shared_caches()
     for module, facade in facades.items():

@@ -4,6 +4,8 @@ import collections
 import collections.abc
 import dataclasses
 import functools
+import hashlib
+import hmac
 import posixpath
 import re
 import sys
@@ -122,6 +124,22 @@ def relpath(path: Any, start: Any = ".") -> Any:
     return posixpath.relpath(posixpath.join(anywhere, path), posixpath.join(anywhere, start))
 
 
+def _digest_name(digest: object) -> str:
+    """Return the name of an offered hash. The real `hmac` would call any object, and read attributes from it."""
+    for name in MODULES["hashlib"]:
+        if digest is getattr(hashlib, name) or (type(digest) is str and digest.lower().replace("-", "") == name):
+            return name
+    raise ValueError(f"the digest must be one of hashlib's, or its name: {', '.join(sorted(MODULES['hashlib']))}")
+
+
+def new_hmac(key: Any, msg: Any = None, digestmod: object = None) -> hmac.HMAC:
+    return hmac.new(key, msg, _digest_name(digestmod))
+
+
+def hmac_digest(key: Any, msg: Any, digest: object) -> bytes:
+    return hmac.digest(key, msg, _digest_name(digest))
+
+
 def namedtuple(typename: Any, field_names: Any, *, rename: bool = False, defaults: Any = None) -> type:
     """Make a named tuple class. The names end up in evaluated source, so they are made exact strings first."""
     names = field_names if isinstance(field_names, str) else list(field_names)
@@ -153,6 +171,8 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "enum": {name: getattr(flags if name.endswith("Flag") else enums, name) for name in MODULES["enum"]},
     "dataclasses": {"dataclass": dataclass, "asdict": asdict, "astuple": astuple, "InitVar": INERT, "KW_ONLY": INERT},
     "functools": {"total_ordering": total_ordering},
+    "hmac": {"new": new_hmac, "digest": hmac_digest},
+    "os.path": {"relpath": relpath},
     "posixpath": {"relpath": relpath},
     "typing": {
         **{name: getattr(collections.abc, name) for name in MODULES["typing"] & MODULES["collections.abc"]},

@@ -115,3 +115,19 @@ def test_an_error_while_loading_names_its_callers():
     source = "def read():\n    return {}['x']\ndef register(on, options):\n    read()\n"
     with pytest.raises(LoadError, match=r"at hooks\.py:2, called from hooks\.py:4"), open_kit(Inline("p", source)):
         pass
+
+
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        ("import os", "`os` is not offered to plugins; use api.fs"),
+        ("import os\nx = os.path.sep + os.getcwd()", "`os.getcwd` is not offered to plugins; use api.fs"),
+        ("import os.path\nx = os.path.exists", "`os.path.exists` is not offered to plugins; use api.fs"),
+        ("from os.path import expanduser", "use next.home"),
+        ("from uuid import uuid1", "use uuid.uuid4"),
+        ("import hmac\nhmac.new(b'k', b'', dict)", "the digest must be one of hashlib's"),
+    ],
+)
+async def test_what_a_module_lacks_is_named_with_what_to_use(lab, top, message):
+    with pytest.raises(LoadError, match=message):
+        await lab.once(prepend=[lab.hook("p", top=top)])

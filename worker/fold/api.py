@@ -3,12 +3,13 @@
 import builtins
 import functools
 import inspect
+import json
 from collections.abc import Callable, Generator
 from time import perf_counter
 from typing import Any
 
-from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, OPEN_ENDED_CALLS
-from hookfold.protocol.data import InvalidData
+from hookfold.protocol.catalogue import API_CALLS, CATALOGUE, JSON_CALLS, OPEN_ENDED_CALLS
+from hookfold.protocol.data import InvalidData, pack
 from hookfold.protocol.messages import CallApi, CancelTimer, Reply
 from hookfold.sandbox.errors import ApiError, Denied
 from hookfold.sandbox.guards.attributes import Exposed
@@ -60,7 +61,10 @@ def _call(plugin: LoadedPlugin, method: str, args: tuple[Any, ...], fields: dict
     run.check_room_in_flight()
     if run.api_calls >= limits.calls_per_hook and not run.segment.plan.event.streams:
         raise RuntimeError(f"{run.link.label}: over the limit calls_per_hook of {limits.calls_per_hook}")
+    document = fields.pop("json", None) if method in JSON_CALLS else None
     fields = _bind(method, args, fields)
+    if document is not None:
+        fields = _with_json(fields, document, limits.value_bytes)
     callback = fields.pop("fn", None) if method in _TIMERS else None
     try:
         e = Value.from_plugin(fields, limits.value_bytes)
@@ -90,6 +94,20 @@ def _bind(method: str, args: tuple[Any, ...], fields: dict[str, Any]) -> dict[st
         if name not in names and method in API_CALLS and method not in OPEN_ENDED_CALLS:
             raise TypeError(f"api.{method} has no parameter `{name}`; it takes {', '.join(names) or 'none'}")
     return bound | fields
+
+
+def _with_json(request: dict[str, Any], document: object, max_bytes: int) -> dict[str, Any]:
+    """Return a request that has `json=` as its body, so that a hook on `http.fetch` sees all that is sent in `body`."""
+    if request.get("body") is not None:
+        raise TypeError("api.http.fetch takes `json` or `body`, and not both")
+    try:
+        plain, headers = pack([document, request.get("headers") or {}], max_bytes)[0]
+        body = json.dumps(plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except (InvalidData, TypeError, ValueError) as error:
+        raise TypeError(f"api.http.fetch: `json` cannot be sent: {error}") from None
+    if isinstance(headers, dict) and "content-type" not in map(str.lower, headers):
+        headers = {**headers, "Content-Type": "application/json"}
+    return {**request, "method": request.get("method") or "POST", "headers": headers, "body": body}
 
 
 @functools.cache

@@ -200,6 +200,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("content-type", "text/plain; charset=punycode")
         self.send_header("location", target)
         self.send_header("x-echo", self.headers.get("x-sent", ""))
+        self.send_header("x-request", f"{self.command} {self.headers.get('content-type')}")
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -222,6 +223,21 @@ def servers():
         server.is_closing.set()
         server.shutdown()
         server.server_close()
+
+
+async def test_json_is_sent_as_the_body(lab, servers):
+    fetch = f"api.http.fetch('http://{servers[0].host}/'"
+    posted, typed, both, nan = await results(
+        lab,
+        fetch + ", json={'a': ['é', e.tool]})",
+        fetch + ", method='GET', headers={'content-TYPE': 'x/y'}, json=[])",
+        fetch + ", json={}, body='')",
+        fetch + ", json=float('nan'))",
+        permissions=f"hosts = ['{servers[0].host}']",
+    )
+    assert (posted["text"], posted["headers"]["x-request"]) == ('{"a":["é","Bash"]}', "POST application/json")
+    assert (typed["text"], typed["headers"]["x-request"]) == ("[]", "GET x/y")
+    assert kinds([both, nan]) == ["TypeError"] * 2 and len(servers[0].paths) == 2
 
 
 @on_both_loops

@@ -8,7 +8,7 @@ from support import LS
 from hookfold.host.pool import launch
 
 TOP = """
-import contextlib, csv, datetime, difflib, enum, hashlib, io, ipaddress, json, pathlib, re, time, tomllib
+import contextlib, csv, datetime, difflib, enum, hashlib, hmac, io, ipaddress, json, os.path, pathlib, re, time, tomllib, uuid
 from urllib import parse
 
 Risk, Can = enum.Enum("Risk", "LOW"), enum.Flag("Can", "READ")
@@ -42,6 +42,7 @@ HOOK = """
     made += [csv.DictWriter(io.StringIO(), []), enum.auto(), Risk.LOW, Can.READ, tomllib.loads("a = 00:00:01")]
     made += [contextlib.ExitStack(), contextlib.AsyncExitStack(), contextlib.suppress(), contextlib.nullcontext()]
     made += [contextlib.closing(1), contextlib.aclosing(1), managed, managed(), awaited, awaited()]
+    made += [hmac.new(b"k", b"", "sha256"), uuid.uuid4()]
     made += [type(thing) for thing in made]
     print(errors, made, api.clock.after(1, len))
     return {"result": len(errors)}
