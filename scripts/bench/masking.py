@@ -10,7 +10,7 @@ import anyio
 
 from hookfold.host import Host, open_host
 
-SIZE = 200_000
+SIZE = 100_000
 STREAM_SIZE = 1_000
 HEADER, FOOTER = (f"-----{word} PRIVATE " + "KEY-----" for word in ("BEGIN", "END"))
 #: What comes once, and what is then repeated.
@@ -29,6 +29,8 @@ HOSTILE = [
     (HEADER, "\n" + "A" * 64),
     (HEADER, "\\a"),
     ("TOKEN=", "a."),
+    *(("", unit) for unit in ("key", "key=abcdefg ", "token: 1", " -p", " -u a:", ":5432:", " SG.a", " sl.", "EAA")),
+    *(("", unit) for unit in (" tskey-" + "a" * 29, "key\n value", "Private-Lines: 1\n", "?sig=", "pass ", "key>")),
 ]
 
 

@@ -1,23 +1,23 @@
 """Masks secrets in tool results, prompts, context and model streams. It is an ordinary plugin, for any tier.
 
-`rules.py` says what a secret looks like, `masker.py` masks whole values, and `stream.py` masks text that comes in
-chunks.
+`rules.py`, `vendors.py` and `values.py` say what a secret looks like, and `finder.py` finds it. `masker.py` masks whole
+values, and `stream.py` text that comes in chunks.
 """
 
-import json
+import difflib
 import re
 from collections.abc import AsyncIterator
 from typing import Any
 
 from hookfold.sandbox.types import Api, CoreError, Event, Next, On, Options, Result, StreamNext
 
-from .masker import Masker, mask
+from .masker import Masker
 from .rules import RULES
 from .stream import Response
+from .write_back import WRITING_TOOL, narrowed, written_mask
 
 RULE_NAMES = list(dict.fromkeys(rule.name for rule in RULES))
 WRITE_BACK = "write-back"
-WRITING_TOOL = re.compile(r"(?i)(?<!todo)write|edit|patch|bash|shell")
 #: The last word of an error that the host has shortened for hooks. It may be too little of a secret to recognise.
 CUT_WORD = re.compile(r"\S{0,200}(?=\.\.\. \([\d,]+ characters\)\Z)")
 
@@ -43,33 +43,32 @@ def read_patterns(given: Any) -> list[tuple[str, re.Pattern[str]]]:
     return patterns
 
 
-def written_mask(e: Event, masks: list[str]) -> str | None:
-    """Return a mask that this call would write, if there is one.
-
-    A file that was read with masks and is written back with them would lose its secrets.
-    """
-    if not WRITING_TOOL.search(e.tool):
-        return None
-    written = json.dumps({**e, "old_string": None}, ensure_ascii=False, default=repr)
-    return next((masked for masked in masks if masked in written), None)
-
-
 def register(on: On, options: Options) -> None:
+    known = [*RULE_NAMES, WRITE_BACK]
     for name in options.off:
-        if name not in [*RULE_NAMES, WRITE_BACK]:
-            raise ValueError(f"the option 'off': there is no rule {name!r}; use {', '.join(RULE_NAMES)}, {WRITE_BACK}")
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name)[:100], known, 3, 0)
+            raise ValueError(f"the option 'off': there is no rule {name!r}; the nearest are {', '.join(nearest)}")
     rules = [rule for rule in RULES if rule.name not in options.off]
     patterns = read_patterns(options.patterns)
     masker = Masker(rules, patterns)
-    masks = [mask(name) for name in [*RULE_NAMES, *dict(patterns)]]
+    names = {*RULE_NAMES, *dict(patterns)}
+
+    # This is a hook of its own, so that the result of a call which the person allows once is still masked.
+    @on("tool.call", {"tool": WRITING_TOOL}, fail="closed")
+    async def refuse_write_back(api: Api, e: Event, next: Next) -> Result:
+        if WRITE_BACK in options.off or written_mask(e, names) is None:
+            return await next(e)
+        edit = narrowed(e)
+        if (masked := written_mask(edit, names)) is None:
+            return await next(edit)
+        return {
+            "deny": f"secrets ({WRITE_BACK}): {masked} stands for a secret that you were not shown, and cannot "
+            "take its place. Edit only the lines around it, read it from its file or variable, or ask the user."
+        }
 
     @on("tool.call", fail="closed")
     async def mask_result(api: Api, e: Event, next: Next) -> Result:
-        if WRITE_BACK not in options.off and (masked := written_mask(e, masks)):
-            return {
-                "deny": f"secrets ({WRITE_BACK}): {masked} stands for a secret that you were not shown, and cannot "
-                "take its place. Edit only the text around it, read it from its file or variable, or ask the user."
-            }
         try:
             return masker.fields(await next(e))
         except CoreError as error:

@@ -5,11 +5,13 @@ It leaves JSON valid: a secret holds no quote that ends a string, and no half of
 read it, a lookaround holds no parenthesis.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import values, vendors
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """One kind of secret. Its `name` appears in the mask, and in the option `off`."""
 
     name: str
@@ -17,6 +19,8 @@ class Rule:
     starts: str
     #: The regex for the rest. If it has a group, only that is masked and the start is its label.
     rest: str
+    #: Says whether a match is a secret.
+    test: Callable[[values.Candidate], bool] = values.is_filled_in
 
 
 def spellings(*labels: str) -> str:
@@ -32,27 +36,26 @@ def spellings(*labels: str) -> str:
     return " ".join(dict.fromkeys(found))
 
 
+#: The words that make a name worth a look. `values.py` then reads the whole name.
+LABELS = spellings("pass", "pwd", "secret", "token", "key", "auth", "credential", "salt")
+REST_OF_NAME = r"[A-Za-z_.-]{0,24}+\d{0,2}+"
 QUOTE = r"""\\{0,3}["']"""
-#: What stands between a label and its value, such as `=` or `": `.
-IS = rf"(?:{QUOTE}\]?)?[ \t]{{0,16}}+(?:=>|:=|[=:])[ \t]{{0,16}}+"
-#: Rules out a value that is a variable, a template, a path, a mask, or the code that follows a string's end.
-NO_STAND_IN = r"(?![\s$<>{}\[\]\x28\x29*/~.,:;=+|&?^]|%[\x28s ]|%\w++%|-----|\\)"
-#: Rules out a value that looks like source code: a call, an argument, a constant or a dotted name.
-NO_CODE = (
-    r"(?![\w.]++[\x28\[]|[A-Za-z_.]++[,\x29]|[A-Z]++_[A-Z_]++\b|[a-z_]++\.[A-Za-z_.]++\s|[a-z_]++\.[A-Za-z_.]++\Z)"
-)
-BARE = r"""[^\s"'`\\,;&]"""
-ENV_VALUE = (
-    r"""(?<==")(?:[^"\\\r\n]|\\.){6}(?:[^"\\\r\n]++|\\.){0,1024}"""
+#: What stands between a label and its value, such as `=` or `": `. After a quoted label, the value is quoted too.
+EQUALS = r"[ \t]{0,16}+(?:=>|:=|[=:])[ \t]{0,16}+"
+IS = rf"(?:{QUOTE}\]?)?{EQUALS}"
+#: The same where a name and a value are two fields, where a type stands between, and in a call's arguments.
+BEFORE_QUOTED = rf"""(?:{QUOTE}\]?{EQUALS}|:[ ]?&?\w{{1,12}}+ = |{QUOTE},[ ]?(?!\\*+["'][Vv]alue))"""
+NEXT_FIELD = rf"(?:{QUOTE})?,?(?:[\s\d\u2192]|\\n){{0,48}}+(?:{QUOTE})?[Vv]alue{IS}"
+#: Rules out a template, a mask, and what follows a string's end.
+NO_STAND_IN = r"(?![\s<>{}\[\]\x28\x29,:;=|\\])"
+QUOTED = (
+    r"""(?<=[^\\]")(?:[^"\\\r\n]|\\.){6}(?:[^"\\\r\n]++|\\.){0,1024}"""
     r"""|(?<=\\")[^"\r\n]{6,}(?<!\\)|(?<=')[^'"\r\n]{6,}(?<!\\)"""
-    rf"""|(?<==){NO_CODE}[^\s"'`\\]{{6}}{BARE}*+(?:[,;&](?!\w++=){BARE}++){{0,16}}"""
 )
-#: Beside a label that source code uses too, a value counts only if it has a digit.
-QUOTED_VALUE = r"""(?<=["'])[^\s"'\\\d]{0,64}+\d[^\s"'\\]*+(?<=[^\s"']{8})"""
-BARE_VALUE = (
-    r"""(?<!["'])(?<!["']:)(?<!["']: )[A-Za-z+/-]{0,64}+\d[A-Za-z0-9+/!@#%^*-]*+(?<=[^\s=:]{10})={0,2}+"""
-    r"(?![\w.,\x28\x29\[])"
-)
+#: A value with no quotes ends before the next field or a closing tag. Past 200 characters, it has only base64's.
+BARE = r"""(?<!["'])(?:[^\s"'`\\,;&<]|[,;&](?![\w-]++[=:]|[\s"'`\\])|<(?!/)){6,200}+(?:[\w+/.-]++={0,2})?"""
+VALUE = rf"(?:{QUOTE})?{NO_STAND_IN}({QUOTED}|{BARE})"
+NO_WORD = r"(?![A-Za-z][a-z_.-]*+[^\w])"
 
 #: A private key is lines of base64 with gaps between: line numbers, quotes, indentation, `Proc-Type:` and the like.
 KEY_KIND = r"(?:[A-Z0-9]{1,12} ){0,3}PRIVATE KEY(?: BLOCK)?-----"
@@ -67,12 +70,24 @@ KEY_FOOTER = f"-----END {KEY_KIND}"
 KEY_LINES_REVERSED = rf"""(?>(?:{GAP}|(?<!:)"){{0,30}}?{BASE64}{{40,}}+){{1,20000}}"""
 
 RULES = [
-    Rule("private-key", "-----BEGIN", rf" {KEY_KIND}{KEY_LINE}{{1,20000}}(?:{GAP_IN_STRING}{KEY_FOOTER})?"),
+    Rule(
+        "private-key",
+        "-----BEGIN",
+        rf" {KEY_KIND}{KEY_LINE}{{1,20000}}(?:{GAP_IN_STRING}{KEY_FOOTER})?",
+        lambda candidate: True,
+    ),
+    Rule(
+        "private-key",
+        "Private-Lines:",
+        r" \d++(?:[\s\d\u2192]{1,16}[\t\u2192]|\s|\\[rn]){1,2}"
+        r"([A-Za-z0-9+/]{16,}+={0,2}(?:(?:\s|\\[rn]){1,2}+(?:[ \d]{1,8}[\t\u2192])?[A-Za-z0-9+/]++={0,2}(?!-)){0,200})",
+    ),
     Rule("aws-access-key", "AKIA ASIA ABIA ACCA", r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
     Rule(
         "aws-secret-key",
         spellings("secret access key", "aws secret key", "session token"),
         rf"(?:{IS}|[ \t]{{1,16}}+)(?:{QUOTE})?([A-Za-z0-9+/]{{40,}}+={{0,2}})",
+        values.is_random,
     ),
     Rule("github-token", "ghp_ gho_ ghu_ ghs_ ghr_", r"[A-Za-z0-9]{20}\w*+"),
     Rule("github-token", "github_pat_", r"[A-Za-z0-9]{20}\w*+"),
@@ -83,6 +98,7 @@ RULES = [
     ),
     Rule("slack-token", "xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp-", r"\d[A-Za-z0-9-]{10,}+"),
     Rule("slack-webhook", "hooks.slack.com/", r"(?:services|workflows|triggers)/([A-Za-z0-9/]{30,}+)"),
+    Rule("discord-webhook", "/api/webhooks/", r"\d{17,20}+/([\w-]{60,}+)"),
     Rule("stripe-key", "sk_live_ sk_test_ rk_live_ rk_test_", r"[A-Za-z0-9]{16,}+"),
     Rule("stripe-key", "whsec_", r"[A-Za-z0-9+/]{24,}+={0,2}"),
     Rule("anthropic-key", "sk-ant-", r"[\w-]{20,}+"),
@@ -92,30 +108,58 @@ RULES = [
     Rule("npm-token", "npm_", r"[A-Za-z0-9]{36,}+"),
     Rule("pypi-token", "pypi-AgE", r"[\w-]{50,}+"),
     Rule("huggingface-token", "hf_ api_org_", r"[A-Za-z0-9]{34,}+"),
+    *(
+        Rule(name, starts, f"{vendors.ALPHABETS[alphabet]}{{{least},4096}}+", values.is_random)
+        for name, alphabet, least, starts in (row.split(None, 3) for row in vendors.TABLE.strip().splitlines())
+    ),
+    *(Rule(name, starts, rest, values.is_random) for name, starts, rest in vendors.EXACT),
     Rule("jwt", "eyJ", r"(?<![_-]eyJ)[\w-]{10,}+\.(?:ey[\w-]++\.[\w-]*+|[\w-]*+(?:\.[\w-]{8,}+){3})"),
     Rule(
         "authorization",
         spellings("authorization"),
         rf"{IS}(?:{QUOTE})?(?:[Bb]earer|[Bb]asic|[Tt]oken|Bot|Api-?Key|Negotiate|NTLM) {{1,4}}+"
         r"(?![A-Z_]{8,}+\b|[a-z_]{8,}+\b)([\w.~+/=:-]{8,}+)",
+        values.is_password,
+    ),
+    Rule("authorization", "Bearer", r" ([\w.~+/=-]{20,}+)", values.is_random),
+    Rule("authorization", "Cookie: cookie:", r" [\w.-]{1,40}+=([\w.~+/=%-]{20,}+)", values.is_random),
+    Rule("authorization", "?sig= &sig= -Signature=", r"([\w+/=%-]{32,}+)", values.is_random),
+    Rule(
+        "url-password",
+        r":// :\/\/",
+        r"""[^\s/:"'\\]{0,256}+:(?![<{\[*]|\d++[?#,;])([^\s/"'`\\<>]{1,1024})@""",
+        values.is_urls_password,
     ),
     Rule(
         "url-password",
-        r"// \/\/",
-        r"""(?:(?<=://)|(?<=:\\/\\/))[^\s/:"'\\]{0,256}+:"""
-        r"""(?![$<{\[*]|%[\x28s]|\d++[?#,;])([^\s/"'`\\<>]{1,1024})@""",
+        ":5432: :5433: :6432: :6543: :*:",
+        r"""[\w*-]{1,64}+:[\w.@*-]{1,64}+:(?!\[)([^\s"'`\\]{6,200}+)""",
+        values.is_password,
     ),
     Rule(
+        "command-password",
+        "-p -P -a -w",
+        rf"(?<= -.)[ ]?(?!-){NO_WORD}{VALUE}",
+        values.is_programs_password,
+    ),
+    Rule(
+        "command-password",
+        "-u --user",
+        rf"""[ =]?(?:{QUOTE})?[\w.@+$-]{{0,64}}+:{NO_STAND_IN}([^\s"'`\\]{{6,200}}+)""",
+        values.is_programs_password,
+    ),
+    Rule("command-password", "IDENTIFIED", rf"(?: WITH \w{{1,40}}+)? BY '{NO_STAND_IN}({QUOTED})", values.is_password),
+    Rule(
         "env-secret",
-        "SECRET TOKEN PASSWORD PASSWD _PASS API_KEY APIKEY SECRET_KEY SECRET_KEY_BASE ACCESS_KEY PRIVATE_KEY",
-        rf"=(?:{QUOTE})?{NO_STAND_IN}({ENV_VALUE})",
+        " ".join(filter(str.isupper, LABELS.split())),
+        rf"[A-Z_]{{0,24}}+\d{{0,2}}+={VALUE}",
+        values.is_labelled_secret,
     ),
     Rule(
         "labelled-secret",
-        spellings("password", "passwd", "secret", "secret key", "api key", "authorization")
-        + " TOKEN "
-        + spellings("access token", "refresh token", "auth token"),
-        rf"{IS}(?:{QUOTE})?{NO_STAND_IN}({QUOTED_VALUE}|{BARE_VALUE})",
+        LABELS,
+        rf"{REST_OF_NAME}(?:{NEXT_FIELD}|{BEFORE_QUOTED}(?![^\\\x22'])|{EQUALS}|>|[ ]{{1,2}}+(?:is )?{NO_WORD}){VALUE}",
+        values.is_labelled_secret,
     ),
 ]
 

@@ -2,8 +2,8 @@
 
 A secret can be split between chunks, and what has been passed on cannot be taken back. So each part of the response
 holds back the end of its text for as long as that could still be the start of a secret, and passes on the rest at once.
-The masker's `stream_regex` tells which is which: a match that reaches the end of the text is undecided. When the part
-ends, what is still held is masked with the ordinary regex.
+The finder tells which is which: a match that reaches the end of the text is undecided. When the part ends, what is
+still held is masked as a whole text is.
 
 The user's own patterns cannot be matched in part, so text waits for the end of its line before they are applied.
 """
@@ -12,11 +12,10 @@ from collections.abc import Iterator
 
 from hookfold.sandbox.types import Event, Result
 
-from .masker import Masker
+from .finder import CONTEXT
+from .masker import Masker, with_masks
 
 TEXT_FIELDS = {"text": "text", "thinking": "text", "input": "json"}
-#: How far the rules look behind a match.
-CONTEXT = 8
 #: Once more than this is held, it is searched again only when it has grown by an eighth. That keeps time linear.
 SHORT = 256
 
@@ -94,20 +93,14 @@ class Part:
     def past_rules(self, is_last: bool) -> str:
         """Apply the built-in rules to what is held. Return the decided text, and keep the rest."""
         text = self.context + "".join(self.held)
-        pieces = []
         done = len(self.context)
-        undecided = len(text)
-        for found in (self.masker.regex if is_last else self.masker.stream_regex).finditer(text, done):
-            if found.end() == len(text) and not is_last:
-                undecided = found.start()
-                break
-            pieces += [text[done : found.start()], self.masker.replacement(found)]
-            done = found.end()
+        secrets = list(self.masker.finder.secrets(text, done, may_go_on=not is_last))
+        undecided = len(text) if is_last else secrets.pop().start
         self.context = text[max(0, undecided - CONTEXT) : undecided]
         self.held = [text[undecided:]]
         size = len(text) - undecided
         self.awaited = size // 8 if size > SHORT else 0
-        return "".join([*pieces, text[done:undecided]])
+        return with_masks(text, secrets, done, undecided)
 
     def past_patterns(self, text: str, is_last: bool) -> str:
         """Apply the user's patterns to each complete line, or to a tool's input once it is whole. Keep the rest."""

@@ -6,9 +6,10 @@ import re
 import string
 
 import pytest
-from support import LS, SHARED, needs_shared_data, outcomes
+from support import LS, ROOT, SHARED, needs_shared_data, outcomes
 
 from hookfold.host import HookFailed, Limits, LoadError
+from hookfold.host.shipped.secrets import finder, vendors
 from hookfold.host.shipped.secrets.hooks import read_patterns
 from hookfold.host.shipped.secrets.masker import Masker
 from hookfold.host.shipped.secrets.rules import RULES
@@ -22,6 +23,10 @@ STEP = {"model": "m"}
 def noise(size):
     """Tokens are put together here, so that no scanner finds one in this file."""
     return "7" + "".join(random.Random(size).choices(string.ascii_letters + string.digits, k=size - 1))
+
+
+def hexadecimal(size):
+    return "".join(random.Random(size).choices("0123456789abcdef", k=size))
 
 
 TOKEN, MASK = "ghp_" + noise(36), "[masked: github-token]"
@@ -60,6 +65,23 @@ SECRETS = [
     ("env-secret", 'DB_PASSWORD="', 'abc\\"defghi', '"'),
     ("labelled-secret", '{"password": "', "hunter" + "22", '"}'),
     ("labelled-secret", "x-api-key: ", noise(20), "\n"),
+    ("labelled-secret", "- name: DB_PASSWORD\n  value: ", noise(14), "\n"),
+    ("labelled-secret", "    client-key-data: ", noise(90), "\n"),
+    ("env-secret", "MAPS_KEY=", noise(9) + "#$%" + noise(12), "\n"),
+    ("command-password", "mysql -u root -p", noise(12), " shop"),
+    ("command-password", "curl -u me:", noise(12), " example.com"),
+    ("discord-webhook", "https://discord.com/api/webhooks/" + "12" * 9 + "/", noise(68), ""),
+    ("airtable-token", "", "pat" + noise(14) + "." + hexadecimal(64), ""),
+    ("crates-token", "", "cio" + noise(32), "."),
+    ("databricks-token", "", "dapi" + hexadecimal(32), ""),
+    ("resend-key", "", "re_" + noise(8) + "_" + noise(24), ""),
+    ("telegram-token", "bot123456789:", "AA" + noise(33), "/getMe"),
+    ("twilio-key", "", "SK" + hexadecimal(32), ""),
+]
+VENDORS = [
+    (name, "see ", prefix + (hexadecimal if alphabet == "hex" else noise)(int(least) + 2), ", then")
+    for name, alphabet, least, *prefixes in map(str.split, vendors.TABLE.strip().splitlines())
+    for prefix in prefixes
 ]
 TEXTS = [before + secret + after for _, before, secret, after in SECRETS]
 HARMLESS = [
@@ -114,15 +136,37 @@ def joined(chunks, kind, index=None):
 
 
 def test_each_rule_masks_its_secret_and_nothing_round_it(kit):
-    assert {rule for rule, *_ in SECRETS} == {rule.name for rule in RULES}
-    expected = [f"{before}[masked: {rule}]{after}" for rule, before, _, after in SECRETS]
-    assert kit.call_tool(LS, run={"result": TEXTS}).result == {"result": expected}
+    assert {rule for rule, *_ in SECRETS + VENDORS} == {rule.name for rule in RULES}
+    texts = [before + secret + after for _, before, secret, after in SECRETS + VENDORS]
+    expected = [f"{before}[masked: {rule}]{after}" for rule, before, _, after in SECRETS + VENDORS]
+    assert kit.call_tool(LS, run={"result": texts}).result == {"result": expected}
     assert kit.call_tool(LS, run={"result": expected}).result == {"result": expected}
 
 
 def test_what_only_looks_like_a_secret_passes(kit):
     settled = kit.dispatch("tool.call", LS, {"result": HARMLESS})
     assert (settled.result, outcomes(settled)[0]) == ({"result": HARMLESS}, ("secrets", "passed"))
+
+
+def test_the_labelled_texts_whole_and_streamed(kit, masker):
+    cases = [json.loads(line) for line in (ROOT / "tests/data/secrets.jsonl").read_text().splitlines()]
+    texts = ["".join(case["parts"]) for case in cases]
+    chance = random.Random(3)
+    for case, text, shown in zip(cases, texts, kit.call_tool(LS, run={"result": texts}).result["result"], strict=True):
+        assert shown == text if case["secret_parts"] is None else "".join(case["secret_parts"]) not in shown
+        assert streamed(masker, list(text)) == streamed(masker, cut(text, chance)) == shown
+
+
+def test_a_text_with_very_many_starts_is_masked_as_any_other(masker, monkeypatch):
+    texts = list(mixtures(random.Random(4), 300)) + [before + secret for _, before, secret, _ in VENDORS]
+    expected = [masker.text(f"a key {text}") for text in texts]
+    monkeypatch.setattr(finder, "MANY_STARTS", 1)
+    assert [masker.text(f"a key {text}") for text in texts] == expected
+
+
+def test_a_vendors_token_is_masked_one_character_at_a_time(masker):
+    for name, before, secret, after in VENDORS:
+        assert streamed(masker, before + secret + after) == f"{before}[masked: {name}]{after}"
 
 
 def test_the_end_of_a_key_is_masked_without_its_header(masker):
@@ -210,6 +254,18 @@ def test_a_mask_may_be_spoken_of(kit, call):
     assert kit.call_tool(call, run={"result": "ran"}).result == {"result": "ran"}
 
 
+def test_a_line_beside_a_masked_one_can_be_edited(kit):
+    file = f"A=1\nTOKEN={TOKEN}\nPORT=80\nKEY={TOKEN}\n"
+
+    def edit(e):
+        return {"result": file.replace(e["old_string"], e["new_string"]) == file.replace("80", "81")}
+
+    old = f"A=1\nTOKEN={MASK}\nPORT=80\nKEY={MASK}"
+    call = {"tool": "Edit", "file_path": ".env", "old_string": old}
+    assert kit.call_tool(call | {"new_string": old.replace("80", "81")}, run=edit).result == {"result": True}
+    assert "write-back" in kit.call_tool(call | {"new_string": old.replace("KEY", "NEW")}, run=edit).result["deny"]
+
+
 def test_text_cut_at_any_border_is_masked_as_the_whole_is(masker):
     for text in TEXTS + HARMLESS:
         cuts = [list(text), *([text[:border], text[border:]] for border in range(len(text)))]
@@ -219,10 +275,10 @@ def test_text_cut_at_any_border_is_masked_as_the_whole_is(masker):
 def test_so_are_mixtures_and_json_stays_valid(masker):
     chance = random.Random(1)
     for text in mixtures(chance, 500):
-        assert streamed(masker, cut(text, chance)) == masker.regex.sub(masker.replacement, text)
-        arguments = json.dumps({"first": text, "password": 12345678901, "last": [text, noise(64)]})
+        assert streamed(masker, cut(text, chance)) == masker.by_rules(text)
+        arguments = json.dumps({"first": text, "password": 12345678901, "last": [text, 1, noise(64)]})
         clean = json.loads(streamed(masker, cut(arguments, chance), is_json=True))
-        assert (clean["password"], clean["last"][1]) == (12345678901, noise(64))
+        assert (clean["password"], clean["last"][2]) == (12345678901, noise(64))
 
 
 def test_a_stream_holds_back_only_what_may_be_a_secret(kit):
@@ -299,7 +355,7 @@ def test_a_bad_pattern_is_named(given, message):
 
 
 def test_a_bad_option_keeps_it_from_loading_and_says_why(lab):
-    message = "the option 'off': there is no rule 'jwts'; use private-key, aws-access-key, .*, write-back"
+    message = "the option 'off': there is no rule 'jwts'; the nearest are jwt, "
     with pytest.raises(LoadError, match=message), open_kit(config=configured(lab, "off = ['jwts']")):
         pass
 
