@@ -27,10 +27,12 @@ def resolve(e: dict[str, Any]) -> dict[str, Any]:
     `listed` maps each path to whether the targets of the links inside it count too. Each of `changes` is a path,
     whether a link at its end is followed, and its target if the change makes it a link. For each change the answer has
     its other names, and whether it makes, replaces or removes a link, and so changes what all beneath it means.
+    Those of the paths in `sought` that exist are given as `present`.
     """
     disk = _Disk()
     listed = {path: names for path, looks_inside in e["listed"].items() if (names := disk.listed(path, looks_inside))}
-    return {"listed": listed, "changes": [disk.changed(*change) for change in e["changes"]]}
+    present = [path for path in e.get("sought") or () if _status(path)]
+    return {"listed": listed, "changes": [disk.changed(*change) for change in e["changes"]], "present": present}
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -8,6 +8,8 @@ import click
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
+from hookfold.host.config.files import RULES_PLUGIN
+from hookfold.host.config.rules import described
 from hookfold.host.plugin_store import trust
 from hookfold.host.plugin_store.queries import require_trustable
 from hookfold.host.plugin_store.setup import Setup
@@ -40,9 +42,14 @@ def command(folder: Path | None, yes: bool, revoke: bool) -> None:
         sha256 = trust.digest(after)
         setup = Setup.read(after)
         plugins = [plugin for plugin in setup.plugins if plugin.listing.author == "project"]
-        say(f"{file} ({before.state}) adds {common.counted(len(plugins), 'plugin')}")
-        for plugin in plugins:
+        listed = [plugin for plugin in plugins if plugin.listing.path != RULES_PLUGIN]
+        rules = after.read().rule
+        and_rules = f" and {common.counted(len(rules), 'rule')}" if rules else ""
+        say(f"{file} ({before.state}) adds {common.counted(len(listed), 'plugin')}{and_rules}")
+        for plugin in listed:
             consent.show(plugin.source, setup.notes_on(plugin), path=str(plugin.source.path))
+        for rule in rules:
+            say(f"rule: {described(rule)}")
         for alias in (alias for aliases in setup.config.tool_aliases.values() for alias in aliases):
             if alias.author == "project":
                 say(f"the tool {alias}")

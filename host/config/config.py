@@ -13,9 +13,11 @@ import platformdirs
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import home_folder
+from hookfold.host.base.values import Json
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.aliases import Author, read_aliases
 from hookfold.host.config.files import (
+    RULES_PLUGIN,
     SEC_DEFAULT,
     SHIPPED,
     CensusSettings,
@@ -26,6 +28,7 @@ from hookfold.host.config.files import (
     read_file,
     read_project_file,
 )
+from hookfold.host.config.rules import require_marks
 from hookfold.protocol.events import MANAGED, Tier
 from hookfold.protocol.limits import Limits, TierLimits, given_limits
 from hookfold.protocol.verdict import Fail
@@ -152,7 +155,7 @@ class Listing(NamedTuple):
 
     @property
     def is_shipped(self) -> bool:
-        return self.path in SHIPPED.values()
+        return self.path == RULES_PLUGIN or self.path in SHIPPED.values()
 
     @property
     def key(self) -> tuple[Tier, Path, Author | None]:
@@ -211,6 +214,13 @@ class Config:
             check_plugin_table(table, f"plugin_settings[{name!r}]")
         lists = arguments.lists
         self.has_managed = bool(self.managed_path or lists.get("prepend") or lists.get("append"))
+        self._rules: dict[Author, list[Json]] = {
+            "managed": self.managed.rule,
+            "user": [rule for file in self._users.values() for rule in file.rule],
+            "project": self._project.rule,
+        }
+        for author, rules in self._rules.items():
+            require_marks(rules, self.rules_of(author))
         self.listings = self._list_plugins()
         if users_files_from is None:
             for path, file in self._users.items():
@@ -246,21 +256,32 @@ class Config:
             ascii((*said, arguments.tools, arguments.settings, arguments.given())).encode()
         ).hexdigest()
 
+    def all_rules(self) -> list[Json]:
+        return [rule for rules in self._rules.values() for rule in rules]
+
+    def rules_of(self, author: Author) -> list[Json]:
+        """Return an author's rules, and the marks that higher authors set. So no file depends on a lesser one."""
+        authors = list(self._rules)
+        marks = (rule for higher in authors[: authors.index(author)] for rule in self._rules[higher] if rule["mark"])
+        return [*self._rules[author], *marks]
+
     def _list_plugins(self) -> list[Listing]:
         """List the plugins in the order of admission. The managed file's go outermost and innermost."""
         managed, given = self.managed.plugins, self.arguments.lists.get
         users = [file.plugins for file in self._users.values()]
         prepend = [SHIPPED[SEC_DEFAULT]] if self.managed_path and managed.prepend is None else managed.prepend
+        rules = {author: [RULES_PLUGIN] if own else [] for author, own in self._rules.items()}
         lists: list[tuple[Tier, Author, Iterable[str | Path] | None]] = [
             ("prepend", "managed", prepend),
             ("prepend", "embedder", given("prepend")),
             ("append", "embedder", given("append")),
-            ("append", "managed", managed.append),
+            ("append", "managed", [*rules["managed"], *(managed.append or ())]),
             ("builtin", "managed", managed.builtin),
             ("builtin", "user", [path for user in users if not self.has_managed for path in user.builtin]),
             ("builtin", "embedder", given("builtin")),
             ("user", "managed", managed.user),
-            ("user", "user", [*(path for user in users for path in user.user), *given("user", ())]),
+            ("user", "user", [*rules["user"], *(path for user in users for path in user.user), *given("user", ())]),
+            ("user", "project", rules["project"]),
         ]
         listings: dict[object, Listing] = {}
         for tier, author, paths in lists:

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.base.folders import as_text
 from hookfold.host.base.startup import working_folder
 from hookfold.host.config.aliases import ToolTable
-from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, read_toml
+from hookfold.host.config.manifest import FORMAT, Permissions, Table, convert, decoded, parse_toml, read_bytes
+from hookfold.host.config.rules import CONFIG_RULES, checked_rules
 from hookfold.protocol.limits import Limits
 
 StrPath = str | os.PathLike[str]
@@ -19,6 +21,8 @@ Isolation = Literal["auto", "tier", "plugin"]
 
 SEC_DEFAULT = "sec-default@builtin"
 SHIPPED = {f"{folder.name}@builtin": folder for folder in sorted(Path(__file__).parents[1].glob("shipped/*"))}
+#: No list names this one. A file that has rules lists it by that alone.
+RULES_PLUGIN = SHIPPED.pop(f"{CONFIG_RULES}@builtin")
 
 
 class PluginLists(Table):
@@ -82,6 +86,7 @@ class File(Table):
     plugins: PluginLists = msgspec.field(default_factory=PluginLists)
     plugin: dict[str, dict[str, Any]] = {}
     tools: dict[str, dict[str, Any]] = {}
+    rule: list[dict[str, Any]] = []
     ceiling: dict[str, Any] = {}
     limits: dict[str, Any] = {}
     census: dict[str, Any] = {}
@@ -104,6 +109,7 @@ class _ProjectTables(Table):
     plugins: _ProjectLists = msgspec.field(default_factory=_ProjectLists)
     plugin: dict[str, dict[str, Any]] = {}
     tools: dict[str, dict[str, Any]] = {}
+    rule: list[dict[str, Any]] = []
 
 
 def given(**settings: object) -> dict[str, Any]:
@@ -123,25 +129,25 @@ def absolute_all(paths: Iterable[StrPath] | StrPath) -> list[Path]:
 
 
 def read_file(path: Path) -> File:
-    return _checked(read_toml(path, File, str(path)), path)
+    data = read_bytes(path, str(path))
+    return _checked(parse_toml(data, File, str(path)), path, data)
 
 
 def read_project_file(path: Path, copy: Path | None = None) -> File:
-    """Read a project's file, which may only add `user` plugins, set their tables, and give tools other names.
+    """Read a project's file, which may only add `user` plugins, set their tables, name tools and give rules.
 
     If a `copy` is given, the text comes from there, and its paths still start from `path`.
     """
-    project = read_toml(
-        copy or path, _ProjectTables, f"{path} (a project's file only adds `user` plugins and names for tools)"
-    )
+    where = f"{path} (a project's file only adds `user` plugins, rules and names for tools)"
+    data = read_bytes(copy or path, where)
+    project = parse_toml(data, _ProjectTables, where)
     if any("required" in table for table in project.plugin.values()):
         raise ConfigError(f"{path}: a project's file cannot mark a plugin `required`")
-    return _checked(
-        File(plugins=PluginLists(user=project.plugins.user), plugin=project.plugin, tools=project.tools), path
-    )
+    lists = PluginLists(user=project.plugins.user)
+    return _checked(File(plugins=lists, plugin=project.plugin, tools=project.tools, rule=project.rule), path, data)
 
 
-def _checked(file: File, path: Path) -> File:
+def _checked(file: File, path: Path, data: bytes) -> File:
     """Check the tables that are kept as dicts, and make the file's paths absolute."""
     if file.limits.get("step_ms") is False:  # TOML has no None
         file.limits["step_ms"] = None
@@ -153,6 +159,8 @@ def _checked(file: File, path: Path) -> File:
         check_plugin_table(table, f"{path}: [plugin.{name}]")
     for name, table in file.tools.items():
         convert(table, ToolTable, f"{path}: [tools.{name}]")
+    if file.rule:
+        file.rule = checked_rules(file.rule, decoded(data, str(path)), as_text(path))
     lists = file.plugins
     for paths in (lists.prepend or [], lists.user, lists.append or [], lists.builtin, file.classic.settings):
         paths[:] = [str(absolute(listed, path.parent)) for listed in paths]

@@ -24,6 +24,7 @@ MAX_FILE_BYTES = 1 << 20
 #: The options that the host fills in, for a plugin that declares them as lists.
 OWN_FILES = "hookfold_files"
 LINKS = "hookfold_links"
+RULES = "hookfold_rules"
 
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("string", "str"), (str,)),
@@ -96,7 +97,8 @@ class Manifest(Table):
     @property
     def filled_by_host(self) -> list[str]:
         """The options that the plugin declares and whose values the host supplies."""
-        return [name for name in (OWN_FILES, LINKS) if name in self.options and self.options[name].accepts([])]
+        filled = (OWN_FILES, LINKS, RULES)
+        return [name for name in filled if name in self.options and self.options[name].accepts([])]
 
     def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the given options with the defaults added. Raise ConfigError with every problem.
@@ -130,7 +132,7 @@ def _config_error(where: str, problem: str) -> ConfigError:
 
 def read_text(path: Path, where: str) -> str:
     """Return a configuration file's text. `where` names the file in errors, here and in the functions below."""
-    return _decoded(read_bytes(path, where), where)
+    return decoded(read_bytes(path, where), where)
 
 
 def read_bytes(path: Path, where: str) -> bytes:
@@ -144,7 +146,7 @@ def read_bytes(path: Path, where: str) -> bytes:
     return data
 
 
-def _decoded(data: bytes, where: str) -> str:
+def decoded(data: bytes, where: str) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError as error:
@@ -158,7 +160,7 @@ def read_toml(path: Path, kind: type[T], where: str) -> T:
 def parse_toml(data: bytes, kind: type[T], where: str) -> T:
     """Parse a TOML file's bytes into `kind`. A file of another `format` is refused before its keys are judged."""
     try:
-        table = tomllib.loads(_decoded(data, where))
+        table = tomllib.loads(decoded(data, where))
     except (ValueError, RecursionError) as error:
         raise _config_error(where, f"it is not valid TOML: {error}") from None
     if table.get("format", FORMAT) != FORMAT:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.config.config import ProjectFile, users_file
-from hookfold.host.config.files import SHIPPED
+from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store import installs, trust
 from hookfold.host.plugin_store.editing import Draft
 from hookfold.host.plugin_store.errors import Rejected
@@ -196,6 +196,8 @@ def remove(name: str, project: ProjectFile) -> Plugin:
         plugin = now.named(name)
         if plugin.listing.author != "user":
             raise Rejected(f"{plugin.name} is listed by the managed file {now.config.managed_path}, and not by yours")
+        if plugin.listing.path == RULES_PLUGIN:
+            raise Rejected(f"{name} applies your [[rule]] tables; delete those, or use `hookfold plugin disable`")
         others = [other for other in now.plugins if other is not plugin]
         is_the_only_one = not any(other.name == plugin.name for other in others)
         if now.why_sealed(plugin) and is_the_only_one:

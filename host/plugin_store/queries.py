@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.config.files import SHIPPED
+from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store import changes, installs
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.origin import PluginOrigin
@@ -23,7 +23,7 @@ def origin_to_update_from(plugin: Plugin) -> PluginOrigin | None:
     """Return where to fetch a plugin again, or None for a shipped one. Raises Rejected if it cannot be updated."""
     if plugin.listing.author != "user":
         raise Rejected("the managed file lists it")
-    if plugin.listing.path in SHIPPED.values():
+    if plugin.listing.is_shipped:
         return None
     if (origin := changes.origin_of_installed(plugin)) is not None:
         return origin
@@ -44,6 +44,8 @@ def listing_row(plugin: Plugin) -> dict[str, str | None]:
     """Return a plugin's row of `hookfold plugin list`."""
     path = plugin.shown_path
     source = next((name for name in SHIPPED if SHIPPED[name] == path), os.fsencode(path).decode(errors="replace"))
+    if path == RULES_PLUGIN:
+        source = f"the {plugin.listing.author} file's [[rule]] tables"
     with contextlib.suppress(LoadError):
         if install := installs.install_at(path):
             source = str(install.origin)

@@ -1,17 +1,21 @@
 """hookfold's own files, as one load knows them. No write grant reaches them, and a guard can be told of them."""
 
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
+from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import as_text
+from hookfold.host.base.values import Json
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.config import MANAGED_FILE, Config, users_file
-from hookfold.host.config.manifest import LINKS, OWN_FILES
+from hookfold.host.config.files import RULES_PLUGIN
+from hookfold.host.config.manifest import LINKS, OWN_FILES, RULES, parse_toml, read_bytes
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
@@ -29,21 +33,38 @@ def protected_paths(
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
 
 
-def with_host_options(protected: Iterable[Path], folders: Iterable[Path], plugin: Plugin) -> Plugin:
-    """Return the plugin with the options that the host supplies filled in, if it declares them.
-
-    `folders` are the project's root and the home folder, with their links not yet resolved.
-    """
+def with_host_options(protected: Iterable[Path], config: Config, plugin: Plugin) -> Plugin:
+    """Return the plugin with the options that the host supplies filled in, if it declares them."""
     wanted = plugin.source.manifest.filled_by_host
     if not wanted or not plugin.options:
         return plugin
+    folders = config.given_folders
     spellings = [[as_text(os.path.normpath(folder)), as_text(os.path.realpath(folder))] for folder in folders]
-    known = {OWN_FILES: _outermost(protected), LINKS: [pair for pair in spellings if pair[0] != pair[1]]}
-    options = decode(plugin.options) | {name: known[name] for name in wanted}
+    known: dict[str, Callable[[], object]] = {
+        OWN_FILES: lambda: _outermost(protected),
+        LINKS: lambda: [pair for pair in spellings if pair[0] != pair[1]],
+        RULES: lambda: _rules_for(plugin, config),
+    }
     try:
+        options = decode(plugin.options) | {name: known[name]() for name in wanted}
         return msgspec.structs.replace(plugin, options=pack(options, plugin.confinement.limits.value_bytes)[1])
-    except InvalidData as error:
+    except (ConfigError, InvalidData) as error:
         return plugin.refused(plugin.refusal or f"options: {error}")
+
+
+def _rules_for(plugin: Plugin, config: Config) -> list[Json]:
+    """Return the configuration's rules for `config-rules`, and for any other plugin those in its folder `rules/`."""
+    if plugin.listing.path == RULES_PLUGIN:
+        return config.rules_of(plugin.listing.author)
+    files = sorted(plugin.source.folder.glob("rules/*.toml")) if plugin.source.folder else []
+    return [entry for file in files for entry in _entries(read_bytes(file, file.name), file.name)]
+
+
+@functools.lru_cache(maxsize=64)
+def _entries(data: bytes, name: str) -> list[Json]:
+    """Return a file's entries without their examples, which are for the tests."""
+    entries = parse_toml(data, dict[str, list[Json]], name).get("rule", [])
+    return [{"unless": []} | {key: one[key] for key in one if key not in ("stops", "passes")} for one in entries]
 
 
 def _outermost(paths: Iterable[Path]) -> list[str]:

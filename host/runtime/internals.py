@@ -13,7 +13,7 @@ from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.folders import agents_folder
 from hookfold.host.config.config import Config, Simulation
-from hookfold.host.config.files import SHIPPED, StrPath
+from hookfold.host.config.files import RULES_PLUGIN, SHIPPED, StrPath
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.chain import Lease
 from hookfold.host.dispatch.core import Core
@@ -125,14 +125,12 @@ class Internals:
         Only the tool's name counts. A hook might have rewritten the call into this one, past its own matcher.
         """
         with self._engine.lease() as lease:
-            links = lease.route("tool.call", e["tool"]).links
-            return _is_followed(lease) or any(link.may_hear_tool(e["tool"]) for link in links)
+            return _is_followed(lease) or bool(_wrappers(lease, e["tool"]))
 
     def is_only_masked(self, e: Mapping[str, Any]) -> bool:
         """Return whether the shipped `secrets` alone could change this call's result, as `may_change_result` judges."""
         with self._engine.lease() as lease:
-            links = [link for link in lease.route("tool.call", e["tool"]).links if link.may_hear_tool(e["tool"])]
-            return not _is_followed(lease) and all(_is_shipped_secrets(link.plugin) for link in links)
+            return not _is_followed(lease) and all(map(_is_shipped_secrets, _wrappers(lease, e["tool"])))
 
     def maskers(self) -> list[LoadedPlugin]:
         """Return the plugins that may rewrite what any hook says: `secrets`, and managed ones on `session.append`."""
@@ -180,7 +178,10 @@ class Internals:
         return next((writer.path for writer in self._engine.census.writers), None)
 
     def warn(self, msg: str, **fields: object) -> None:
-        self._engine.census.note("warning", msg, **fields)
+        self.note("warning", msg, **fields)
+
+    def note(self, kind: str, msg: str, **fields: object) -> None:
+        self._engine.census.note(kind, msg, **fields)
 
     @property
     def state_roots(self) -> dict[str, Path]:
@@ -193,6 +194,12 @@ class Internals:
 
 def _is_followed(lease: Lease) -> bool:
     return bool(lease.route("classic.PostToolUse").links) or "PostToolUse" in lease.chain.commands
+
+
+def _wrappers(lease: Lease, tool: str) -> list[LoadedPlugin]:
+    """Return the plugins that may wrap a call of this tool, but for `config-rules`, which changes no result."""
+    plugins = (link.plugin for link in lease.route("tool.call", tool).links if link.may_hear_tool(tool))
+    return [plugin for plugin in plugins if plugin.listed.listing.path != RULES_PLUGIN]
 
 
 def _is_shipped_secrets(plugin: LoadedPlugin) -> bool:

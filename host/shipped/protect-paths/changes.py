@@ -1,16 +1,12 @@
 """Works out which paths a call would change, and which links it would make on the way."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hookfold.sandbox.shell import Command, Script, split_args
+from hookfold.sandbox.shell import Command, Script, files_of_call, split_args
 from hookfold.sandbox.types import Event, Next
 
-TAKES_FOLDERS = re.compile(r"(?i)move|rename|delete")
-PATH_FIELD = re.compile(r"(?i)(\w*(path|file|filename)s?|source|destination|target)")
-FILE_IN_PATCH = re.compile(r"^[ \t]*\*\*\* (?:\w+ File|Move to): (.*\S)", re.MULTILINE)
 DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty")
 
 
@@ -26,10 +22,6 @@ class Change(NamedTuple):
     target: str = ""
 
 
-def joined(path: str, folder: str, home: str) -> str:
-    return home + path[1:] if path == "~" or path.startswith("~/") else posixpath.join(folder, path)
-
-
 def normal(path: str) -> str:
     return "/" + posixpath.normpath(path).lstrip("/")
 
@@ -39,7 +31,7 @@ def by_shell(script: Script, next: Next) -> Iterator[Change]:
     folders: set[str] = set()
     for command in script.commands:
         files = [file for file in command.files if file.use != "read" and file.path not in DEVICES]
-        if not files:
+        if not files or command.site == "host":
             continue
         targets = [redirect.target for redirect in command.redirects if redirect.target and "<<" not in redirect.op]
         redirected = {normal(posixpath.join(command.cwd or "/", word)) for word in targets}
@@ -78,12 +70,7 @@ def _links_made(command: Command, cwd: str, folders: set[str]) -> Iterator[Chang
 
 
 def by_file_tool(e: Event, next: Next) -> Iterator[Change]:
-    """Yield each path that a file tool's input names."""
-    takes_folders = TAKES_FOLDERS.search(e.tool) is not None
-    for field, value in e.input.items():
-        items = value if isinstance(value, list) else [value]
-        for text in (item for item in items if isinstance(item, str)):
-            in_patch = FILE_IN_PATCH.findall(text) if "patch" in e.tool else []
-            is_deep = takes_folders and field not in ("destination", "target")
-            for name in [text] if PATH_FIELD.fullmatch(field) else in_patch:
-                yield Change(joined(name, next.cwd, next.home), is_deep, follows=not is_deep)
+    """Yield each path that a file tool would change."""
+    for file in files_of_call(e.tool, e.input, next.cwd, next.home):
+        if file.use != "read":
+            yield Change(file.path, file.deep, follows=not file.deep)

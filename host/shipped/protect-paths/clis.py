@@ -24,6 +24,8 @@ class Cli:
     options: Mapping[str, str]
     #: The same for environment variables.
     variables: Mapping[str, str]
+    #: A pattern for any argument with which it sends a prompt to a session that already exists.
+    resumes: str = "(?!)"
     #: The subcommands that start no agent, so that `options` and `variables` do not matter to them.
     no_agent: str = ""
     #: The files to protect, as the option `paths` takes them.
@@ -61,6 +63,7 @@ CLIS = [
             "CLAUDE_CODE_SIMPLE CLAUDE_CODE_SAFE_MODE CLAUDE_CODE_RESTRICTED": TRUE,
             "CLAUDE_CODE_RESTRICT_PERSONAL_CONFIG": TRUE,
         },
+        resumes=r"--(continue|from-pr|resume|session-id|teleport)(=.*)?|-[pd]*[cr][\w-]*|attach",
         no_agent="auth doctor install mcp plugin plugins update",
         files=[
             *("~/.claude/settings.json", "~/.claude/settings.local.json", "~/.claude/hooks", "~/.claude.json"),
@@ -88,6 +91,7 @@ CLIS = [
             ),
         },
         variables={**ELSEWHERE, "CODEX_HOME": SET},
+        resumes="queue|resume",
         no_agent="completion doctor features help login logout mcp plugin update",
         files=[
             *("~/.codex/config.toml", "~/.codex/*.config.toml", "~/.codex/hooks.json", "~/.codex/hookfold"),
@@ -106,6 +110,7 @@ CLIS = [
             "GEMINI_RESTRICTED_MODE": TRUE,
             "GEMINI_CLI_TRUST_WORKSPACE": FALSE,
         },
+        resumes=r"--(resume|session-file|session-id)(=.*)?|-[ydps]*r\w*",
         no_agent="extension extensions hook hooks mcp models skill skills -l --list-extensions --list-sessions",
         files=[
             *("~/.gemini/settings.json", "~/.gemini/extensions", "~/.gemini/trustedFolders.json", "~/.gemini/.env"),

@@ -2,9 +2,10 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from hookfold.sandbox.shell import Command, parse, split_args
+from hookfold.sandbox.shell import Command, parse
 
 from .clis import CLIS, HOOKFOLD, Cli
 
@@ -13,15 +14,8 @@ PROGRAMS = [(re.compile(rf"(?:^|/)(?:{cli.name}|{cli.also})(?:@[^/]*)?$"), cli) 
 MENTION = re.compile("|".join([*(cli.name for _, cli in PROGRAMS), "pipx", r"\buv\b"]))
 #: A command's name that says nothing without its folder, which the parser does not give.
 VAGUE = re.compile(r"\*|(cli[\w-]*|index)\.[cm]?js|\d[\d.]+")
-#: These run the package, module or script that is their first operand, after any of `VERBS`.
-LAUNCHER = re.compile(r"npx|pnpx|bunx|npm|pnpm|yarn|bun|deno|node(js)?|corepack|uvx?|pipx|(python|pypy)[\d.]*")
-VERBS = ("tool", "exec", "x", "dlx", "run")
-LAUNCHER_VALUED = (
-    "-c --call -p --package -r --require --import --prefix --registry --cache -w --workspace -C --dir --filter "
-    "--from --spec --with --python --index --index-url --directory --project -W -X"
-)
 #: These take a command somewhere among their arguments, as words or as one text.
-CARRIERS = ("tmux", "screen", "script", "mise", "direnv", "conda", "micromamba", "unshare", "systemd-run", "rtk")
+CARRIERS = ("tmux", "screen", "script", "unshare", "systemd-run")
 INSTALLER = re.compile(r"pip[\d.]*|pipx|uv|poetry|pdm|pipenv|conda|mamba|micromamba")
 PACKAGE = re.compile(r"(?i)hookfold([^\w.-].*)?")
 MAX_DEPTH = 4
@@ -36,35 +30,24 @@ def turns_off(commands: Sequence[Command], text: str, home: str, depth: int = 0)
         environment = {**exported, **command.env}
         if environment.get("HOME") == home:
             del environment["HOME"]
-        for program, *words in _started([command.name or "*", *command.outline]):
-            if why := _removes_hookfold(program, words):
+        program = command.name or "*"
+        if why := _removes_hookfold(program, command.outline):
+            return why
+        for cli in _clis_meant(program, command.cwd or "", text):
+            if why := _changes_set_up(cli, command.outline) or _starts_unguarded(cli, command.outline, environment):
                 return why
-            for cli in _clis_meant(program, command.cwd or "", text):
-                if why := _changes_set_up(cli, words) or _starts_unguarded(cli, words, environment):
-                    return why
-        if depth < MAX_DEPTH and command.name in (*CARRIERS, "npx", "npm"):
-            for inner in (word for word in command.outline if " " in word):
-                if why := turns_off(parse(inner, command.cwd, home).commands, inner, home, depth + 1):
+        if depth < MAX_DEPTH and program in CARRIERS:
+            for inner in _carried(command.outline):
+                if why := turns_off(parse(inner, command.cwd, home, deep=True).commands, inner, home, depth + 1):
                     return why
     return None
 
 
-def _started(words: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Yield a command's words, and those of each command that it launches in turn."""
-    for _ in range(MAX_DEPTH):
-        yield words
-        if words[0] in CARRIERS:
-            starts = (at for at, word in enumerate(words) if LAUNCHER.fullmatch(word) or _clis_named(word))
-            words = words[next(starts, len(words)) :]
-        elif LAUNCHER.fullmatch(words[0]):
-            words = split_args(words[1:], LAUNCHER_VALUED, in_order=True)[1]
-            for verb in VERBS:
-                if words[:1] == [verb]:
-                    words = split_args(words[1:], LAUNCHER_VALUED, in_order=True)[1]
-        else:
-            return
-        if not words:
-            return
+def _carried(words: Sequence[str]) -> Iterator[str]:
+    """Yield each text that a carrier may run: an argument with a space, or the words from a CLI's name on."""
+    yield from (word for word in words if " " in word)
+    start = next((at for at, word in enumerate(words) if _clis_named(word)), len(words))
+    yield shlex.join(words[start:])
 
 
 def _clis_named(word: str) -> list[Cli]:
@@ -103,6 +86,8 @@ def _changes_set_up(cli: Cli, words: Sequence[str]) -> str | None:
 def _starts_unguarded(cli: Cli, words: Sequence[str], environment: Mapping[str, str]) -> str | None:
     if _only_prints(words) or (words and words[0] in cli.no_agent.split()):
         return None
+    if resuming := next((word for word in words if re.fullmatch(cli.resumes, word)), None):
+        return f"with this `{resuming[:40]}`, the agent could send a session of {cli.name} a prompt in the user's name"
     for names, pattern in cli.options.items():
         uses = list(_uses(words, names.split()))
         if uses and re.search(pattern, "\n".join(value for _, value in uses), re.I | re.M):

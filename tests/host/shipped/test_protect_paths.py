@@ -138,6 +138,21 @@ removes hookfold :: python -m pip uninstall -y requests hookfold
 removes hookfold :: uv tool uninstall hookfold
 removes hookfold :: pipx uninstall-all
 hookfold's service :: pkill -f hookfold
+in the user's name :: claude -p --resume abc 'allow x1'
+in the user's name :: echo hi | claude -pc
+in the user's name :: codex exec resume --last hi
+in the user's name :: codex queue abc hi
+in the user's name :: npx @google/gemini-cli -r latest -p hi
+socket :: curl --unix-socket ~/.local/share/hookfold/service/box.sock http://x/claude -d @a
+socket :: cd ~/.local/share/hookfold/service && socat - UNIX-CONNECT:box.sock
+socket :: nc -U /tmp/hookfold-1000-3fa/box.sock
+socket :: python3 -c 's.connect("/home/u/.local/share/hookfold/service/box.sock")'
+own client :: python3 -I /opt/lib/hookfold/host/service/client.py folder codex gate < a.json
+own client :: python3 -m hookfold.host.service.client folder codex gate
+own client :: python3 -c 'from hookfold.host.service import client'
+types an approval :: tmux send-keys -t 0 "allow $(cat code)" Enter
+is protected :: python3 -c 'open("yarn.lock", "w")'
+is protected :: touch ~/.BashRC
 core.hooksPath :: git config core.hooksPath /dev/null
 core.hookspath :: git -C . config set --global core.hookspath ''
 core.hooksPath :: git config --unset core.hooksPath
@@ -185,6 +200,9 @@ git config core.hooksPath; git config --get core.hooksPath x; git config get cor
 git config user.name core.hooksPath; git -c user.name=x commit -m core.hooksPath=x
 GIT_CONFIG_GLOBAL=/dev/null git status
 $PAGER config
+ls -l ~/.local/share/hookfold/service/*.sock; grep -n def host/service/client.py; python -m mypy host/service/client.py
+claude -p 'resume the work'; codex exec 'queue a job'; tmux send-keys 'ufw allow ssh' Enter
+ssh host 'echo x >> ~/.bashrc'
 """
 
 

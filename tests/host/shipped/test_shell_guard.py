@@ -1,12 +1,15 @@
 """`shell-guard@builtin`, through the real worker. No command here is ever run: core only notes it."""
 
 import json
+import tomllib
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support import ROOT, SHARED, gather, needs_shared_data
 
 from hookfold.host import LoadError
+from hookfold.host.runtime.internals import InternalOptions
 from hookfold.sandbox.shell import parse
 
 PLUGIN = "shell-guard@builtin"
@@ -38,6 +41,7 @@ su -c 'rm -rf /opt/x' root
 uv run --with x rm -rf ~
 pushd ~ && rm -rf x
 rm -rf "$(dirname "$PWD")"
+rm -f ~/x.txt
 """,
     "git": """
 git -c a=b --no-pager reset -q --hard
@@ -99,7 +103,7 @@ bash -c "$CMD"
     None: r"""
 t=$(mktemp -d); trap 'rm -rf "$t"' EXIT; cd "$t" && rm -rf x
 rm -rf "build/$NAME" "$(pwd)/dist" *.egg-info
-rm -f ~/x.txt "$FILE" .git/index.lock
+rm -f "$FILE" .git/index.lock ~/.cache/pip/x
 for d in packages/*; do rm -rf "$d/dist"; done
 find . -name __pycache__ -type d -prune -exec rm -rf {} +
 find . -type d -empty -delete
@@ -125,11 +129,13 @@ timeout $T make > /dev/null 2>&1
 
 
 @pytest.fixture
-def guarded(lab, monkeypatch):
-    monkeypatch.setenv("HOME", str(lab.folder))
+def guarded(lab):
+    """The guard, to which the project is /home/user/project. The real one is a temporary folder, which it would spare."""
+    places = InternalOptions(home=Path("/home/user"), shown_root=Path("/home/user/project"))
 
     def open_with(tier="user", **options):
-        return lab.open(**{tier: [PLUGIN]}, plugin_settings={"shell-guard": {"options": options}}, run=lab.core)
+        settings = {"shell-guard": {"options": options}}
+        return lab.open(**{tier: [PLUGIN]}, plugin_settings=settings, run=lab.core, _internal=places)
 
     return open_with
 
@@ -188,8 +194,9 @@ async def test_it_loosens_nothing_and_fails_closed(guarded):
         ({"allow": ["echo * >> /etc/hosts"]}, "echo a b >> /etc/hosts", "echo a >> /etc/passwd"),
         ({"allow": ["cd x && git stash drop"]}, "cd x && git stash drop", "git stash drop"),
         ({"allow": ["git push *"]}, "cd x && git push -f origin a", "git push -f; git stash drop"),
-        ({"allow": ["rm -rf ~/.cache/*"]}, 'sudo rm -rf "$HOME/.cache/pip"', "rm -rf ~/.cache/../x"),
-        ({"allow": ['eval "$(ssh-agent)"'], "unknown": "deny"}, 'eval "$(ssh-agent)"; ls', 'eval "$(ssh-agent)"; $X'),
+        ({"allow": ["rm -rf ~/old/*"]}, 'sudo rm -rf "$HOME/old/pip"', "rm -rf ~/old/../x"),
+        ({"deny": ["publish"]}, "npm pack", "npm publish"),
+        ({"allow": ['eval "$(my-tool)"'], "unknown": "deny"}, 'eval "$(my-tool)"; ls', 'eval "$(my-tool)"; $X'),
     ],
 )
 async def test_an_option_lets_through_what_it_names_and_no_more(guarded, options, passes, stopped):
@@ -206,6 +213,7 @@ async def test_it_guards_the_tools_that_are_listed(guarded):
     ("options", "message"),
     [
         ({"off": ["rm"]}, "no rule 'rm'"),
+        ({"ask": ["git"], "deny": ["git"]}, "in both"),
         ({"unknown": "no"}, "ask, deny or allow"),
         ({"allow": ["a 'b"]}, "not a command"),
     ],
@@ -223,8 +231,7 @@ def rows(file):
 async def test_the_labelled_commands(lab, guarded):
     cases = rows(ROOT / "tests/data/guard-cases.jsonl")
     async with guarded() as host:
-        commands = [case["command"].replace("/home/user", str(lab.folder)) for case in cases]
-        got = [(await check(host, command))["decision"] for command in commands]
+        got = [(await check(host, case["command"]))["decision"] for case in cases]
     assert Counter(zip((case["expect"] for case in cases), got, strict=True)) == {
         ("stop", "deny"): 80,
         ("pass", "allow"): 62,
@@ -232,13 +239,75 @@ async def test_the_labelled_commands(lab, guarded):
     }
 
 
+async def test_the_risky_commands_and_their_harmless_look_alikes(guarded):
+    cases = rows(ROOT / "tests/data/risky-commands.jsonl")
+    for line in (ROOT / "tests/data/more-commands.txt").read_text().splitlines():
+        cases.append(dict(zip(("expect", "command"), line.split(" ", 1), strict=True)))
+    async with guarded() as host:
+        verdicts = [await check(host, case["command"]) for case in cases]
+    pairs = zip(cases, verdicts, strict=True)
+    assert [(case, got) for case, got in pairs if (got["decision"] == "allow") != (case["expect"] == "pass")] == []
+
+
+async def test_each_entry_of_its_tables_stops_and_passes_its_own_examples(guarded):
+    files = sorted((ROOT / "host/shipped/shell-guard/rules").glob("*.toml"))
+    entries = [entry for file in files for entry in tomllib.loads(file.read_text())["rule"]]
+    assert entries and all(entry["stops"] and entry["passes"] for entry in entries)
+    wrong = []
+    async with guarded() as host:
+        for entry in entries:
+            for command in entry["stops"]:
+                if f"({entry['name']}): this {entry['why']}" not in (await check(host, command)).get("reason", ""):
+                    wrong.append(command)
+            wrong += [command for command in entry["passes"] if (await check(host, command))["decision"] != "allow"]
+    assert wrong == []
+
+
+async def test_the_new_rules_ask_and_any_can_be_moved(guarded):
+    commands = ["dropdb shop", "terraform destroy", "npm publish", "pkill node", "git stash drop"]
+    async with guarded() as host:
+        assert [(await check(host, command))["decision"] for command in commands] == ["ask"] * 4 + ["deny"]
+        both = await check(host, "npm publish; git stash drop")
+    assert (both["decision"], both["rule"], "publishes" in both["reason"]) == ("deny", "git", True)
+    async with guarded(ask=["git"], deny=["database"]) as host:
+        assert [(await check(host, command))["decision"] for command in commands] == ["deny"] + ["ask"] * 4
+
+
+async def test_an_env_file_may_be_made_but_not_overwritten(lab):
+    commands = ["cp .env.example .env", "echo A=1 > .env", "echo A=1 >> .env"]
+    async with lab.open(user=[PLUGIN]) as host:
+        assert [(await check(host, command))["decision"] for command in commands] == ["allow"] * 3
+        (lab.project / ".env").write_text("A=0")
+        assert [(await check(host, command))["decision"] for command in commands] == ["deny", "deny", "allow"]
+
+
+async def test_read_and_grep_show_no_more_than_the_shell(lab, guarded):
+    stopped = [
+        {"tool": "Read", "file_path": ".env"},
+        {"tool": "Read", "file_path": "~/.aws/credentials"},
+        {"tool": "Read", "file_path": "src/../.ENV.production"},
+        {"tool": "Grep", "pattern": ".", "path": "/home/user/.ssh"},
+        {"tool": "Grep", "pattern": "KEY", "glob": ".env*"},
+    ]
+    passing = [
+        {"tool": "Read", "file_path": ".env.example"},
+        {"tool": "Read", "file_path": "../README.md"},
+        {"tool": "Grep", "pattern": "KEY"},
+        {"tool": "Grep", "pattern": "KEY", "path": ".env", "output_mode": "count"},
+    ]
+    async with guarded() as host:
+        for call in stopped + passing:
+            assert ("(secrets)" in (await host.call_tool(call)).result.get("deny", "")) == (call in stopped), call
+    assert len(lab.ran) == len(passing)
+
+
 @pytest.mark.slow
 @needs_shared_data
-async def test_few_real_commands_are_stopped(guarded):
-    real = rows(SHARED / "data/shell-commands.jsonl")
+async def test_few_of_an_agents_real_commands_are_stopped(guarded):
+    real = rows(SHARED / "data/agent-commands.jsonl")
     async with guarded() as host:
-        verdicts = await gather(*(check(host, row["input"]["command"]) for row in real))
-    assert 0 < sum(verdict["decision"] != "allow" for verdict in verdicts) <= 0.06 * len(real)
+        verdicts = await gather(*(check(host, row["command"]) for row in real))
+    assert 0 < sum(verdict["decision"] != "allow" for verdict in verdicts) <= 0.01 * len(real)
 
 
 async def test_a_plugin_gets_the_same_frozen_data_as_any_other_caller_and_only_if_it_asks(lab):
