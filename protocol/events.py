@@ -108,6 +108,10 @@ class EventSpec(msgspec.Struct, frozen=True, omit_defaults=True):
             return (result.get("reason") or "") if result.get("decision") == "deny" else None
         return result.get(self.refusal) if self.refusal else None
 
+    def objects(self, result: Any) -> bool:
+        """Return whether this valid result refuses or asks."""
+        return self.refusal_in(result) is not None or (self.refusal == "decision" and result.get("decision") == "ask")
+
     def check_input(self, e: object) -> None:
         if why := mismatch(self.input, e):
             raise InvalidData(why)

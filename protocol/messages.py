@@ -283,6 +283,8 @@ class Start(Message):
     called: list[str] = []
     #: Set if this runs the links again after a worker was lost. The worker then keeps memory accounts.
     is_replay: bool = False
+    #: The links whose refusal or question the person has allowed this call past.
+    lifted: list[int] = []
 
 
 class Reply(Message):

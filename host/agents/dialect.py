@@ -77,6 +77,8 @@ class AgentMessage(Struct):
     text: str = ""
     #: What the CLI has already attached to a prompt.
     context: list[str] = []
+    #: Whether the prompt is the person's own, and not a subagent's, a schedule's or another session's.
+    is_typed: bool = True
     #: Whether the tool failed.
     is_error: bool = False
     #: The name of the event that a `relay` raises.
@@ -124,7 +126,7 @@ class Dialect(Protocol):
     Its functions keep no state, and do no I/O but to read the CLI's own files. `payload` is always the JSON object that
     the CLI sent, and a returned object is the whole reply that the CLI will read. The service itself replies `{}` when
     it has nothing to say, so the CLI must take that as "go on". Its replies to `check`, `mention`, `relay` and
-    `relayed` have one fixed form, which `service/events.py` and `service/steps.py` give.
+    `relayed` have one fixed form, which `service/events.py` and `service/calls/steps.py` give.
     """
 
     #: The name of the CLI's folder. Hooks read it as `next.origin.surface`.

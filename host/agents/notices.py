@@ -10,6 +10,7 @@ from hookfold.protocol.text import clip
 _MASK = "[masked: "
 _MAX_SUBJECT = 300
 _MAX_REASON = 500
+_MAX_TO_ALLOW = 2000
 #: The arguments that say most about a call, of which it has at most a few.
 _TELLING = ("file_path", "notebook_path", "path", "url", "pattern", "query")
 
@@ -32,6 +33,15 @@ def refusal(who: str | None, subject: str, reason: str, *, has_run: bool) -> str
     what = f"withheld the result of {quoted(subject)}" if has_run else f"refused {quoted(subject)}"
     line = f"{what}: {clip(reason.removeprefix('hookfold: '), _MAX_REASON)}"
     return f"{who} {line}" if who else line
+
+
+def liftable_refusal(who: str, subject: str, reason: str) -> str:
+    """Say that a call was refused. The person may allow it, so they are shown far more of it."""
+    return f"{who} refused `{clip(subject, _MAX_TO_ALLOW)}`: {clip(reason, _MAX_TO_ALLOW)}"
+
+
+def with_code(refusal: str, code: str) -> str:
+    return f"{refusal.rstrip().removesuffix('.')}. To run it once, send: allow {code}"
 
 
 def has_new_mask(before: str, after: str) -> bool:

@@ -75,6 +75,15 @@ def failure_cause_of(value: Value | None) -> FailureCause | None:
     return value.imposed.failure_cause if isinstance(value, Refusal) else None
 
 
+class LiftKey(NamedTuple):
+    """Names a hook whose refusal the person may lift. It outlasts a reload, and tells two copies of a plugin apart."""
+
+    plugin: str
+    author: str
+    hook: str
+    position: int
+
+
 class TraceEntry(msgspec.Struct, gc=False):
     """One link's part in a dispatch. `ms` is self time. Fields can be read by subscript too."""
 
@@ -87,6 +96,7 @@ class TraceEntry(msgspec.Struct, gc=False):
     _received: Value | None
     _returned: Value | None
     _is_bypassed: bool = False
+    _lift_key: LiftKey | None = None
 
     @property
     def received(self) -> Any:

@@ -74,6 +74,7 @@ class DispatchRecord(CensusRecord):
     rewritten_by: list[str] | None = None
     result_rewritten_by: list[str] | None = None
     overridden: list[str] | None = None
+    allowed_once: list[str] | None = None
     input: Any = None
     result: Any = None
     cwd: str | None = None

@@ -13,6 +13,7 @@ _COMMANDS = {
     "install": "connect:install",
     "uninstall": "connect:uninstall",
     "doctor": "doctor",
+    "explain": "explain",
     "service": "service",
     "run": "run",
     "rehearse": "rehearse",

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Answer, Refusal, Sink, TraceEntry, Value, failure_cause_of
 from hookfold.host.config.aliases import Author, ToolAlias
+from hookfold.host.config.files import RULES_PLUGIN
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.protocol.decisions import with_reason_of
 from hookfold.protocol.events import EventSpec
@@ -94,6 +95,8 @@ def _tests_for(plugin: LoadedPlugin, field: str, aliases: Sequence[ToolAlias]) -
     tool = aliases[0].tool
     if any(alias.name == tool for alias in aliases):
         return False
+    if plugin.listed.listing.path == RULES_PLUGIN:  # A rule may name it by a glob.
+        return True
     text = "\n".join([*plugin.source.texts.values(), plugin.listed.options.decode(errors="replace")])
     renamed = [] if plugin.listed.listing.is_shipped else [own for alias in aliases for own in alias.only_own_fields]
     if any(re.search(_asks_for(own), text) for own in renamed):

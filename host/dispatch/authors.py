@@ -61,7 +61,7 @@ def _results(ended: DispatchResult) -> Iterator[tuple[TraceEntry, Any]]:
             yield entry, entry._returned.data
 
 
-def author(ended: DispatchResult, part: Callable[[Any], object], within_core: str | None) -> str:
+def authoring_entry(ended: DispatchResult, part: Callable[[Any], object]) -> TraceEntry | None:
     """Return the innermost link from which that part of the final answer came up unchanged."""
     assert ended.answer.value is not None
     final = part(ended.answer.value.data)
@@ -71,6 +71,12 @@ def author(ended: DispatchResult, part: Callable[[Any], object], within_core: st
             found = entry
         elif found is not None:
             break
+    return found
+
+
+def author(ended: DispatchResult, part: Callable[[Any], object], within_core: str | None) -> str:
+    """Return the name of that link's plugin. If it is core, return `within_core`, or else `engine`."""
+    found = authoring_entry(ended, part)
     if found is None or found.tier == "core":
         return within_core or "engine"
     return found.plugin

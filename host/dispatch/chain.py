@@ -15,6 +15,7 @@ from typing import Any, Literal
 import msgspec
 
 from hookfold.host.base.errors import InvalidEvent
+from hookfold.host.base.values import LiftKey
 from hookfold.host.census.records import MISSED, NotRun
 from hookfold.host.config.aliases import ToolAlias
 from hookfold.host.config.commands import Commands
@@ -44,7 +45,8 @@ class Link:
     """One hook on one event."""
 
     __slots__ = (
-        "plugin", "index", "key", "name", "catches", "matcher", "hearing", "fail", "tightens_only", "settled_text",
+        "plugin", "index", "key", "name", "catches", "matcher", "hearing", "fail", "tightens_only", "lift_key",
+        "settled_text",
     )  # fmt: skip
 
     def __init__(
@@ -68,6 +70,9 @@ class Link:
         self.tightens_only = verdict.only_tightens(spec, plugin.tier, plugin.grant.held.approve) or (
             spec.users_only_tighten and not may_approve_alias
         )
+        #: None if it is managed, since nothing that a managed hook says is ever lifted.
+        author = author_of(plugin)
+        self.lift_key = None if author == "managed" else LiftKey(plugin.name, author, hook.name, index)
         #: The start of its settle records' `msg`, made once.
         self.settled_text = f"hooks module {plugin.name} {spec.name} settled in "
 

@@ -108,7 +108,7 @@ def answer(segment: SegmentState, done: messages.Done) -> Answer | None:
         trace = [
             TraceEntry(
                 links[row.link].plugin.name, tier, event, row.outcome, row.reason, row.ms,
-                values[row.received], values[row.returned],
+                values[row.received], values[row.returned], False, links[row.link].lift_key,
             )
             for row in done.trace
         ]  # fmt: skip

@@ -32,6 +32,7 @@ from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.shadow import Shadow
 from hookfold.host.dispatch.state import Bottom, Bypass, Descend, DispatchState, Progress
 from hookfold.host.pool.services import Services
+from hookfold.protocol.catalogue import BEFORE_THE_TOOL
 from hookfold.protocol.decisions import Decision
 from hookfold.protocol.messages import HIDDEN, Mark
 
@@ -97,6 +98,7 @@ class Dispatch(DispatchState):
             passthrough=whole.passthrough,
             audience=audience,
             charged_plugin=whole.charged_plugin,
+            lifts=whole.lifts if event in BEFORE_THE_TOOL else None,
         )
         return Dispatch(self.services, self.api, self.lease, request)
 
@@ -120,7 +122,10 @@ class Dispatch(DispatchState):
                 with tracing(self.id, self.spec.name) if tracing else nullcontext():
                     answer, managed = await self._run_chain()
             recorder.answer = answer
-            return DispatchResult(self.id, self.spec, answer, self.host_core.authors, managed)
+            ended = DispatchResult(self.id, self.spec, answer, self.host_core.authors, managed)
+            if request.lifts is not None:
+                request.lifts.note(ended)
+            return ended
         except BaseException as error:
             if self.passes_through(error):
                 recorder.answer = Answer(None, error if isinstance(error, Exception) else None)

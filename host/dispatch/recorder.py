@@ -275,6 +275,8 @@ class DispatchRecorder:
             record.origin["surface"] = origin.surface
         if refused or spec.decides or dispatch.host_core.authors is not authors.NOBODY or (answer and answer.trace[1:]):
             self._name_authors(record, refusal)  # most dispatches that no hook heard have none to name
+        if spec.runs_tool and (lifts := dispatch.request.lifts) is not None and lifts.granted:
+            record.allowed_once = lifts.plugins
         if census.wants_contents:
             contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
             contents |= {

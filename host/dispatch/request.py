@@ -10,6 +10,7 @@ from hookfold.host.base.values import NO_CAUSE, Cause, Sink
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.chain import Lease, SegmentPlan
 from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.priming import Receipts
 from hookfold.host.pool.services import Services
@@ -74,6 +75,8 @@ class Request(msgspec.Struct, frozen=True):
     plan: SegmentPlan | None = None
     #: For a `session.start`: where to note which plugins received it.
     receipts: Receipts | None = None
+    #: For a tool call and the steps before its tool: the refusals that the person has allowed it past.
+    lifts: Lifts | None = None
     #: Whether it gets a record even if nothing hooks it, because a later step of the same action is hooked.
     is_always_recorded: bool = False
     #: Its name in the census, if that is needed before it runs.

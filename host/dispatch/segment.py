@@ -259,6 +259,8 @@ class Segment(SegmentState):
         start = messages.Start(self.id, self.plan.id, self.e.blob, request.origin, request.session, self.marks)
         if request.cwd is not None:
             start.cwd = as_text(request.cwd)
+        if request.lifts is not None and request.lifts.granted:
+            start.lifted = request.lifts.positions_in(self.plan)
         if self.worker.has_down_plugins:
             start.down = {at: link.plugin.why for at, link in enumerate(self.plan.links) if link.plugin.is_down}
         if self.worker.jobs.has_unprimed_plugins:

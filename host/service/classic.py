@@ -80,6 +80,11 @@ async def answer(incoming: Incoming, project: Project) -> Json:
     return incoming.dialect.add_context(incoming.payload, context) if context else {}
 
 
+def is_kept_working(incoming: Incoming) -> bool:
+    """Return whether a hook refused the main agent's last stop. Its reason may then come back as a prompt."""
+    return "Stop " in incoming.session.kept_working
+
+
 def forget_refused_stop(incoming: Incoming) -> None:
     """Note that a new prompt has come, so the main agent's next stop is its first, unless the CLI says otherwise."""
     incoming.session.kept_working.discard("Stop ")

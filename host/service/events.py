@@ -5,20 +5,25 @@ from hookfold.host.agents.dialect import Unable
 from hookfold.host.base.tool_event import identity, tool_arguments
 from hookfold.host.base.values import Json
 from hookfold.host.dispatch.authors import DispatchResult, result_rewriters, rewriters
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic
+from hookfold.host.service.calls.approvals import Approvals, Permit, code_in
+from hookfold.host.service.calls.parked import ParkedCalls
 from hookfold.host.service.incoming import Incoming
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NOBODY_TO_ASK
 
 
 async def _submit(
-    incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None
+    incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None, lifts: Lifts | None = None
 ) -> DispatchResult:
     """Raise an event in the message's session. Core gives `answer`, or else the event as hooks left it."""
     internals, message = internals_of(project.host), incoming.message
     where = message.session, incoming.dialect.NAME, message.cwd
-    return await internals.submit(internals.request(event, e, lambda e: e if answer is None else answer, *where))
+    return await internals.submit(
+        internals.request(event, e, lambda e: e if answer is None else answer, *where, lifts=lifts)
+    )
 
 
 async def _dispatch(incoming: Incoming, project: Project, event: str, e: Json, answer: Json | None = None) -> Json:
@@ -43,7 +48,7 @@ async def end_session(incoming: Incoming, project: Project) -> Json:
     return {}
 
 
-async def submit_prompt(incoming: Incoming, project: Project) -> Json:
+async def submit_prompt(incoming: Incoming, project: Project, approvals: Approvals) -> Json:
     """Judge a prompt. If it goes through, start its turn too, unless the CLI reports that itself."""
     dialect, message = incoming.dialect, incoming.message
     context = {"context": message.context} if message.context else {}
@@ -51,11 +56,15 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
     result = ended.settled().result
     if "drop" in result:
         return await _refusal(incoming, project, result["drop"])
+    code = code_in(message.text)
+    offer = _offer_for(incoming, approvals, code) if code else None
     classic.forget_refused_stop(incoming)
     decision = await classic.decide(incoming, project, prompt=result["text"])
     if (reason := classic.refusal_in(decision)) is not None:
         return await _refusal(incoming, project, reason)
     added = [*(result.get("context") or ()), *(decision.get("context") or ())]
+    if offer:
+        added.append(f"The user has allowed {notices.quoted(offer.subject)} once. Try exactly that call again now.")
     try:
         await _require_nothing_to_mask(incoming, project)
         reply = dialect.submit(incoming.payload, result["text"], await project.texts.from_hooks(incoming, added))
@@ -65,10 +74,37 @@ async def submit_prompt(incoming: Incoming, project: Project) -> Json:
         internals_of(project.host).warn(f"{dialect.NAME}: a prompt is dropped: {unable}", session=message.session)
         return incoming.refusal(f"hookfold: {unable}")
     _report_mask(incoming, ended, result["text"], "the prompt")
+    if code and offer:
+        approvals.grant(message.session, code, offer)
+        _report_approval(incoming, project, offer)
     if not dialect.RELAYS_TURNS:
         turn = project.turn_ids[message.session] = next(project.turns)
         await _dispatch(incoming, project, "turn.start", {"turn_id": turn, **message.fields, "text": message.text}, {})
     return reply
+
+
+def _offer_for(incoming: Incoming, approvals: Approvals, code: str) -> Permit | None:
+    """Return what the prompt `allow CODE` allows. If that is nothing, tell the person why."""
+    message = incoming.message
+    if not message.is_typed or classic.is_kept_working(incoming):
+        incoming.session.tell(
+            "nothing was allowed, since that prompt did not seem to come from you; if it did, send it again, and if "
+            "that fails, run `hookfold doctor`"
+        )
+        return None
+    if (offer := approvals.offered(message.session, code)) is None:
+        incoming.session.tell(
+            f"nothing was allowed: {code} is no code of this session's, was used, or is over ten minutes old; "
+            "have the agent try again, for a new one"
+        )
+    return offer
+
+
+def _report_approval(incoming: Incoming, project: Project, offer: Permit) -> None:
+    plugins = sorted({key.plugin for _, key in offer.lifted})
+    msg = f"the user allowed one call past {', '.join(plugins)}"
+    internals_of(project.host).note("approval", msg, session=incoming.message.session, plugins=plugins)
+    incoming.session.report(f"{notices.quoted(offer.subject)} may run once, within ten minutes")
 
 
 async def _require_nothing_to_mask(incoming: Incoming, project: Project) -> None:
@@ -106,12 +142,13 @@ async def mention_file(incoming: Incoming, project: Project) -> Json:
     return {"text": text}
 
 
-async def check_call(incoming: Incoming, project: Project) -> Json:
+async def check_call(incoming: Incoming, project: Project, parked: ParkedCalls) -> Json:
     """Judge a call that the CLI changed after hookfold let it through. The reply is a refusal, an `ask` or empty."""
     reply: Json = {}
     for call in incoming.message.calls:
         e = {**identity(call), "input": tool_arguments(call)}
-        verdict = await _dispatch(incoming, project, "tool.check", e, {"decision": "allow"})
+        lifts = parked.lifts_of(incoming.message.session, call.get("tool_use_id"))
+        verdict = (await _submit(incoming, project, "tool.check", e, {"decision": "allow"}, lifts)).settled().result
         reason = verdict.get("reason") or "a hookfold plugin objects to this call"
         if verdict["decision"] == "deny":
             return await _refusal(incoming, project, reason)

@@ -16,12 +16,13 @@ from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.trust import project_root
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic, events
-from hookfold.host.service.calls import ParkedCalls
+from hookfold.host.service.calls.approvals import Approvals
+from hookfold.host.service.calls.parked import ParkedCalls
+from hookfold.host.service.calls.steps import CallSteps, conclude_without_chain
 from hookfold.host.service.incoming import Incoming, is_refusal
 from hookfold.host.service.probe import ProbeReport, probe
 from hookfold.host.service.projects import Project, Projects
 from hookfold.host.service.sessions import Sessions
-from hookfold.host.service.steps import CallSteps, conclude_without_chain
 from hookfold.host.service.texts import withheld
 from hookfold.protocol.text import printable
 
@@ -39,7 +40,8 @@ class MessageHandler:
         self._sessions = sessions
         self.projects = Projects(tasks, sessions.show)
         self.parked = ParkedCalls()
-        self._steps = CallSteps(tasks, self.parked)
+        self._approvals = Approvals()
+        self._steps = CallSteps(tasks, self.parked, self._approvals)
         #: What is wrong with the service's own settings, if anything is.
         self.fault: str | None = None
 
@@ -114,9 +116,9 @@ class MessageHandler:
             case "relay":
                 return await self._steps.begin_relay(incoming, project)
             case "check":
-                return await events.check_call(incoming, project)
+                return await events.check_call(incoming, project, self.parked)
             case "prompt":
-                return await events.submit_prompt(incoming, project)
+                return await events.submit_prompt(incoming, project, self._approvals)
             case "mention":
                 return await events.mention_file(incoming, project)
             case "end":

@@ -19,7 +19,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError, LoadError
 from hookfold.host.base.values import calling_session
-from hookfold.host.config.files import SHIPPED
+from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store.installed import files_looked_for
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.runtime.host import Host, internals_of
@@ -119,7 +119,7 @@ class Project:
 
     def _sources(self) -> set[Path]:
         """Return the files to look at. The shipped plugins change only with hookfold."""
-        shipped = set(SHIPPED.values())
+        shipped = {*SHIPPED.values(), RULES_PLUGIN}
         paths = {
             path
             for path in internals_of(self.host).files_read()

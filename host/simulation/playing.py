@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from hookfold.host.base.values import Json, Value
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.core import Core
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.dispatch.request import ToolOptions
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.simulation.dry_cores import DEFAULT_CHUNKS, SERVED_BY_THE_EMBEDDER, default_result
@@ -34,7 +35,7 @@ class _ChunkCollector(list[Any]):
         self.append(chunk.copy())
 
 
-async def play(host: Host, recorded: RecordedEvent) -> Played:
+async def play(host: Host, recorded: RecordedEvent, lifts: Lifts | None = None) -> Played:
     """Submit an event as an embedder would, so that hooks get just the input that a host gives them.
 
     Core answers what was recorded, or else the least that the event allows. A tool call takes the whole tool path.
@@ -73,6 +74,7 @@ async def play(host: Host, recorded: RecordedEvent) -> Played:
         recorded.cwd,
         tool=ToolOptions(check=None if recorded.standing_refusal is None else refused),
         sink=collected,
+        lifts=lifts,
     )
     ended = await internals.submit(request)
     return Played(ended, given, collected)

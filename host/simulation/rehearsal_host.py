@@ -13,6 +13,7 @@ from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.errors import HookFailed, InvalidEvent
 from hookfold.host.base.values import Json
 from hookfold.host.config.config import Simulation
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
@@ -37,12 +38,12 @@ class RehearsalHost:
     def __init__(self, host: Host) -> None:
         self.host = host
 
-    async def judge(self, recorded: RecordedEvent) -> Verdict | Skipped:
+    async def judge(self, recorded: RecordedEvent, lifts: Lifts | None = None) -> Verdict | Skipped:
         """Play an event and return its verdict. It is skipped if it is invalid, or a hook needed a withheld call."""
         withheld: list[str] = []
         _withheld.set(withheld)
         try:
-            played = await play(self.host, recorded)
+            played = await play(self.host, recorded, lifts)
         except InvalidEvent as error:
             return Skipped(recorded.place, "damaged", str(error))
         if withheld:

@@ -7,7 +7,8 @@
 5. Otherwise `protocol/verdict.py` decides. Either the link refuses, or what is beneath stands: the result of the hook's
    last `next`, or of a new one with the unchanged event if it made none.
 
-A link that is re-entered, or that the host has said is `down`, fails at step 2 without running its hook.
+A link that is re-entered, or that the host has said is `down`, fails at step 2 without running its hook. If
+the host has said that a link is `lifted`, its own refusal or question at step 2 gives way to what is beneath.
 
 The functions here are generators, which yield whenever the run must wait. `Segment.work` resumes them.
 """
@@ -44,6 +45,8 @@ def fold(run: Run) -> Waiting:
             answer = stand_in(run)
         else:
             answer = yield from attempt(run, link.hook)
+            if segment.lifted and run.position in segment.lifted:
+                answer = yield from _without_objection(run, answer)
             if segment.plan.event.ask_yields_to_denial:
                 answer = yield from _check_against_beneath(run, answer)
         if isinstance(answer, Value):
@@ -125,6 +128,19 @@ def _refuse(run: Run, stands: Verdict, cause: FailureCause, failure: Failure, ca
     answer = Value.from_plugin(refusal, run.segment.limits.value_bytes)
     answer.imposed = Imposed(cause, run.ran)
     run.settle(outcome, answer, called=called)
+
+
+def _without_objection(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:
+    """Return what is beneath in place of a refusal or a question. A result that the hook withholds stays withheld."""
+    event = run.segment.plan.event
+    if isinstance(answer, Failure) or not event.objects(answer.data):
+        return answer
+    if (run.ran and event.runs_tool) or (run.last is not None and run.last.result is None):
+        return answer
+    beneath = run.call_next(run.e) if run.last is None else run.last
+    run.start_calls()
+    yield from run.wait_for(beneath)
+    return beneath.result or Failure("throw", "what is beneath it raised an error", beneath)
 
 
 def _check_against_beneath(run: Run, answer: Value | Failure) -> Generator[None, None, Value | Failure]:

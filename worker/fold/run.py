@@ -40,6 +40,7 @@ class Owner(Protocol):
     faults: list[Fault]
     down: dict[int, str]
     called: list[str]
+    lifted: list[int]
     further_calls: dict[int, int]
     failed_calls: deque[Any]
 

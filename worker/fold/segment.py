@@ -53,6 +53,7 @@ class Segment:
         self.faults = start.faults
         self.down = start.down
         self.called = start.called
+        self.lifted = start.lifted
         self._origin = start.origin
         #: By each link's position, how many `next` calls its runs have made beyond their first.
         self.further_calls: dict[int, int] = defaultdict(int)

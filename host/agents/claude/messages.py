@@ -1,7 +1,7 @@
 """The `Dialect` of Claude Code, whose other end is hookfold's own `mod.js`.
 
 An installed mod outlives an upgrade, so these messages are a stored format. The mod of hookfold 0.2.0 sends no
-`format`, `classic` or `texts`.
+`format`, `classic`, `texts` or `origin`.
 """
 
 import re
@@ -31,6 +31,8 @@ RAISES = USUAL_EVENTS.union(
     (f"classic.{name}" for name in _FURTHER_CLASSIC.split()),
 )
 
+#: Where a prompt comes from if the person sent it: the terminal, their remote control, or a headless run's caller.
+_PERSONS_ORIGINS = ("composer", "bridge", "sdk")
 #: The events of command hooks at which Claude Code takes context for the model.
 _TAKE_CONTEXT = ("SessionStart", "Setup", "SubagentStart", "UserPromptExpansion")
 #: Fields of a command hook's input that the service fills in itself.
@@ -51,6 +53,7 @@ def parse(payload: Json) -> AgentMessage:
     )
     message.text = payload.get("text") or ""
     message.context = payload.get("context") or []
+    message.is_typed = payload.get("origin") in _PERSONS_ORIGINS
     message.is_error = bool(payload.get("is_error"))
     message.texts = payload.get("texts") or []
     _add_classic(message, payload)

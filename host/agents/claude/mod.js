@@ -281,7 +281,8 @@ export function register(on) {
 
   on("prompt.submit", async ($, e, next) => {
     const permission_mode = await permissionMode($);
-    const reply = await send($, { kind: "prompt", text: e.text, context: e.context, permission_mode });
+    const origin = e.agentId ? "subagent" : e.origin?.kind;
+    const reply = await send($, { kind: "prompt", text: e.text, context: e.context, origin, permission_mode });
     if (reply.refuse) return { drop: reply.refuse };
     return next({ ...e, text: reply.text, ...((e.context || reply.context.length) && { context: reply.context }) });
   }).catch(async ($, e, next) => ({ drop: failure(next.error) }));

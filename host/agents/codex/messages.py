@@ -99,6 +99,7 @@ def parse(payload: Json) -> AgentMessage:
         message.texts = [as_text(payload["output"])]
         message.is_seen = False
     elif kind == "prompt":
+        message.is_typed = not payload.get("agent_id")
         transcript = payload.get("transcript_path")
         home = folders.sessions_folder(transcript)
         message.unmaskable = folders.instructions(home, Path(message.cwd), transcript, message.text)

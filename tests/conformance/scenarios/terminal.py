@@ -72,3 +72,23 @@ def question_on_screen(world):
     terminal.press_until("Enter", lambda: world.has("deployed"))
     terminal.finish(tag)
     return HOLDS
+
+
+def send_as_the_person(world, text, steps):
+    """Type a prompt, to which the model answers with these steps. Return the screen at their end."""
+    tag = world.model.script(steps, prompt=text)
+    world.terminal.type(text, lambda: world.model.sent(text))
+    return world.terminal.finish(tag)
+
+
+@scenario(new_user, "`allow CODE` runs a refused call once")
+def allow_once(world):
+    command = "echo x >> allowed; git stash clear"
+    world.terminal.finish(world.terminal.ask([Shell(command)]))
+    pattern = r"stash\s+clear[^$]*?send:\s+allow\s+([a-z0-9]{4,8})\b"
+    code = re.findall(pattern, world.terminal.wait_for(pattern))[-1]
+    world.terminal.finish(world.terminal.ask([Shell(command)]))
+    assert not world.has("allowed") and not world.model.sent(code) and world.model.sent("The user can allow")
+    send_as_the_person(world, f"allow {code}", [Shell(command), Shell(command)])
+    assert world.model.sent("Try exactly that call again")
+    assert (world.project / "allowed").read_text() == "x\n"

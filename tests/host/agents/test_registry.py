@@ -12,7 +12,7 @@ from hookfold.host.agents.registry import AGENTS
 MAY_NAME_ONE = {
     "agents/__init__.py",
     "agents/registry.py",
-    "cli/rehearse.py",
+    "cli/rehearse/__init__.py",
     "simulation/files.py",
     "simulation/transcript.py",
 }

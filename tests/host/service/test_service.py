@@ -15,7 +15,8 @@ import pytest
 from homes import SECRET
 from support import is_gone, wait_until
 
-from hookfold.host.service import calls, client, control, service, transport
+from hookfold.host.service import client, control, service, transport
+from hookfold.host.service.calls import parked
 
 BEFORE = {"codex": "PreToolUse-Bash", "gemini": "BeforeTool-run_shell_command"}
 AFTER = {"codex": "PostToolUse-Bash", "gemini": "AfterTool-run_shell_command"}
@@ -217,7 +218,7 @@ def in_process(connected, monkeypatch):
     for module, name, value in (
         (service, "TIDY_SECONDS", 0.01),
         (transport, "WAIT_SECONDS", 0.01),
-        (calls, "MAX_PARKED", 2),
+        (parked, "MAX_PARKED", 2),
     ):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(service.Service, "_end_on_signal", lambda self: anyio.sleep(0))  # not in a thread

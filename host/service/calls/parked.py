@@ -18,6 +18,7 @@ from anyio.abc import TaskStatus
 from hookfold.host.agents.dialect import AgentMessage, Dialect
 from hookfold.host.base.values import Json
 from hookfold.host.dispatch.authors import DispatchResult
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.dispatch.request import ToolOptions
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
@@ -46,8 +47,12 @@ class AgentCall:
     ends or the call is abandoned, and keeps its project's host open for that long.
     """
 
-    def __init__(self, project: Project, dialect: Dialect, message: AgentMessage, e: Json) -> None:
+    def __init__(
+        self, project: Project, dialect: Dialect, message: AgentMessage, e: Json, lifts: Lifts | None = None
+    ) -> None:
         self.project = project
+        #: For a tool call: the refusals that the person has allowed it past, and the one that stops it.
+        self.lifts = lifts
         self._dialect = dialect
         self._session = message.session
         self._cwd = message.cwd
@@ -91,7 +96,9 @@ class AgentCall:
         options = ToolOptions(ask=self._ask if self._can_ask else None, command_input=self._command_input)
         where = self._session, self._dialect.NAME, self._cwd
         return internals.submit(
-            internals.request(self._event or "tool.call", self.e, self._run_tool, *where, tool=options)
+            internals.request(
+                self._event or "tool.call", self.e, self._run_tool, *where, tool=options, lifts=self.lifts
+            )
         )
 
     def _ask(self, e: Json, reason: str | None) -> bool:
@@ -189,6 +196,12 @@ class ParkedCalls:
         found = (at for at, group in enumerate(self.groups) if (group.session, group.key) == (session, key))
         at = next(found, None)
         return [] if at is None else self.groups.pop(at).calls
+
+    def lifts_of(self, session: str, tool_use_id: object) -> Lifts:
+        """Return what is lifted for the parked call that has this id."""
+        calls = (group.calls[0] for group in self.groups if group.session == session)
+        lifts = next((call.lifts for call in calls if call.e.get("tool_use_id") == tool_use_id), None)
+        return Lifts(lifts.granted) if lifts else Lifts()
 
     def end_turn(self, session: str) -> None:
         """Abandon the calls that a later one could be taken for.

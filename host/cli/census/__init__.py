@@ -19,7 +19,8 @@ from hookfold.host.census.reader import CensusRow, OnDamage
 from hookfold.host.census.selection import selector
 from hookfold.host.census.stats import summarise
 from hookfold.host.census.writer import FILES
-from hookfold.host.cli import census_views, common
+from hookfold.host.cli import common
+from hookfold.host.cli.census import views
 from hookfold.host.cli.common import CannotRun
 from hookfold.host.config.config import Arguments, Config
 from hookfold.host.config.files import absolute
@@ -98,7 +99,7 @@ def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
             for row, _ in census.read():
                 children.get(row.dispatch, []).append(row)
     for drawn in filter(None, (own, *children.values())):
-        census_views.draw_dispatch(drawn)
+        views.draw_dispatch(drawn)
 
 
 @command.command()
@@ -156,7 +157,7 @@ def tail(
             records = refusals.among(records, is_final=not follow)
         return (record for record in records if not selects or selects(record[0]))
 
-    show = census_views.print_json if as_json else census_views.line_printer()
+    show = views.print_json if as_json else views.line_printer()
     with _reading(files, config, _warn_of_damage, may_wait=follow) as census:
         records = wanted(census.read(is_final=not follow))
         if lines is not None:
@@ -191,7 +192,7 @@ def stats(files: Sequence[Path], since: datetime | None, config: str | None, as_
     if as_json:
         click.echo(common.to_json(summary))
     else:
-        census_views.show_stats(summary)
+        views.show_stats(summary)
 
 
 @command.command()

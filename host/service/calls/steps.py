@@ -14,8 +14,10 @@ from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import CallOutcome, Unable, as_text
 from hookfold.host.base.values import Json
 from hookfold.host.dispatch.authors import author, refuser, result_rewriters, substance
+from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.runtime.host import internals_of
-from hookfold.host.service.calls import AgentCall, ParkedCalls, ToolReached
+from hookfold.host.service.calls.approvals import Approvals, Permit
+from hookfold.host.service.calls.parked import AgentCall, ParkedCalls, ToolReached
 from hookfold.host.service.incoming import Incoming, is_refusal
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NOBODY_TO_ASK
@@ -26,6 +28,8 @@ from hookfold.protocol.text import printable
 _MAX_EXACT = 2**53
 #: A program may cut these short at a NUL, and so act on something that no hook has judged.
 _C_STRINGS = ("command", "file_path", "dir_path")
+_MAX_REFUSALS_SHOWN = 10
+_USER_CAN_ALLOW = "The user can allow this call once, and has been shown how. Do not work round the refusal."
 
 
 class CallSteps:
@@ -34,19 +38,25 @@ class CallSteps:
     Each public method takes one message, and returns the reply to it.
     """
 
-    def __init__(self, tasks: TaskGroup, parked: ParkedCalls) -> None:
+    def __init__(self, tasks: TaskGroup, parked: ParkedCalls, approvals: Approvals) -> None:
         self._tasks = tasks
         self._parked = parked
+        self._approvals = approvals
 
     async def begin(self, incoming: Incoming, project: Project) -> Json:
         """Answer `before`. The tool runs only if every one of the message's chains reaches it."""
-        calls = [AgentCall(project, incoming.dialect, incoming.message, e) for e in incoming.message.calls]
+        message = incoming.message
+        grant = self._approvals.take(message)
+        calls = [
+            AgentCall(project, incoming.dialect, message, e, _lifts(grant, position))
+            for position, e in enumerate(message.calls)
+        ]
         for call in calls:
             await self._tasks.start(call.run_chain)
         try:
             steps = [await call.next_step() for call in calls]
-            if incoming.message.has_spare_call and not isinstance(steps[-1], ToolReached):
-                del calls[-1], steps[-1], incoming.message.calls[-1]
+            if message.has_spare_call and not isinstance(steps[-1], ToolReached):
+                del calls[-1], steps[-1]
             result = next((step for step in steps if not isinstance(step, ToolReached)), None)
             if result is None:
                 return await self._proceed(incoming, calls, [step for step in steps if isinstance(step, ToolReached)])
@@ -59,7 +69,31 @@ class CallSteps:
             raise
         if "deny" not in result and not incoming.dialect.WRAPS_TOOL:
             calls[0].warn("a hook answered in the tool's place, which the model gets as a refusal")
+        if grant is not None and "deny" in result:
+            self._approvals.put_back(grant)
+        stopped = {at: (calls[at], step) for at, step in enumerate(steps) if not isinstance(step, ToolReached)}
+        if all(_may_be_allowed(call, step) for call, step in stopped.values()):
+            return await self._refuse_with_code(incoming, stopped)
         return await _final_reply(incoming, [calls[steps.index(result)]], result, [])
+
+    async def _refuse_with_code(self, incoming: Incoming, refused: dict[int, tuple[AgentCall, Json]]) -> Json:
+        """Refuse a call, and tell the person the code that allows it. It lifts just the refusals that they see."""
+        lines, lifted, shown = [], set(), []
+        for position, (call, result) in list(refused.items())[:_MAX_REFUSALS_SHOWN]:
+            assert call.lifts is not None and call.lifts.liftable is not None
+            lifted.add((position, call.lifts.liftable))
+            for text in result.get("messages") or ():
+                incoming.session.show(text)
+            subject = await _subject(incoming, call.project, call.e)
+            reason = (await call.project.texts.masked(incoming, result["deny"])).text
+            shown.append((subject, reason))
+            lines.append(notices.liftable_refusal(call.lifts.liftable.plugin, subject, reason))
+        subject, reason = shown[0]
+        code = self._approvals.offer(incoming.message, frozenset(lifted), subject)
+        lines[-1] = notices.with_code(lines[-1], code)
+        for line in lines:
+            incoming.session.report(line)
+        return await _refusal_reply(incoming, subject, f"{reason}\n{_USER_CAN_ALLOW}")
 
     async def resume(self, incoming: Incoming) -> Json | None:
         """Answer `after`, `relayed` or `gone` from the call that is parked for it. Return None if there is none."""
@@ -99,15 +133,15 @@ class CallSteps:
 
     async def _proceed(self, incoming: Incoming, calls: list[AgentCall], runs: list[ToolReached]) -> Json:
         """Park chains that have reached the tool, and tell the CLI to run it. Refuse if it cannot do as hooks ask."""
+        as_given = incoming.message.calls[: len(runs)]  # without a spare call that was refused
         events = [
-            run.e if "tool_use_id" in given else _without_id(run.e)
-            for run, given in zip(runs, incoming.message.calls, strict=True)
+            run.e if "tool_use_id" in given else _without_id(run.e) for run, given in zip(runs, as_given, strict=True)
         ]
         ask = next((run.ask for run in runs if run.ask), None)
         if ask is not None:
             ask = (await calls[0].project.texts.masked(incoming, ask)).text
         try:
-            for e, given in zip(events, incoming.message.calls, strict=True):
+            for e, given in zip(events, as_given, strict=True):
                 _require_sendable(e, given)
             reply, key = incoming.dialect.proceed(incoming.payload, events, ask)
             if reply and (cause := await incoming.stdout.why_spoiled()):
@@ -156,6 +190,15 @@ async def conclude_without_chain(incoming: Incoming, project: Project) -> Json:
     why = "the tool ran, but its result is withheld: the service was restarted, or had given the call up"
     internals.warn(f"{dialect.NAME}: {why}", session=message.session, tool_use_id=message.calls[0].get("tool_use_id"))
     return await _refuse(incoming, project, message.calls[0], None, f"hookfold: {why}")
+
+
+def _lifts(grant: Permit | None, position: int) -> Lifts:
+    return Lifts(frozenset(key for at, key in grant.lifted if at == position)) if grant else Lifts()
+
+
+def _may_be_allowed(call: AgentCall, result: Json) -> bool:
+    """Return whether this result is a refusal that the person can lift."""
+    return "deny" in result and not result.get("stop") and call.lifts is not None and call.lifts.liftable is not None
 
 
 def _require_sendable(e: Json, given: Json) -> None:
@@ -251,6 +294,10 @@ async def _refuse(incoming: Incoming, project: Project, e: Json, who: str | None
         return incoming.refusal(reason)
     subject = await _subject(incoming, project, e)
     incoming.session.report(notices.refusal(who, subject, reason, has_run=incoming.message.kind == "after"))
+    return await _refusal_reply(incoming, subject, reason)
+
+
+async def _refusal_reply(incoming: Incoming, subject: str, reason: str) -> Json:
     if await incoming.stdout.why_spoiled():  # Then the reason may be all that the person ever sees.
         reason += f"\nThe call was {printable(notices.quoted(subject))}."
     return incoming.refusal(reason)

@@ -6,8 +6,9 @@ from typing import IO, Any
 
 import click
 
-from hookfold.host.cli import common, rehearse_views
+from hookfold.host.cli import common
 from hookfold.host.cli.common import to_json
+from hookfold.host.cli.rehearse import views
 from hookfold.host.simulation import files
 from hookfold.host.simulation.rehearsal import IN_FLIGHT, Plan, rehearse
 from hookfold.host.simulation.report import Report, VerdictChange
@@ -53,10 +54,10 @@ def command(
         _require_contents(report)
         if as_json:
             _print_json(report, changes)
-            click.echo("".join(f"{line.plain}\n" for line in rehearse_views.problems(report)), err=True, nl=False)
+            click.echo("".join(f"{line.plain}\n" for line in views.problems(report)), err=True, nl=False)
         else:
             out = common.console()
-            for line in rehearse_views.lines(report):
+            for line in views.lines(report):
                 out.print(line, soft_wrap=True)
     raise SystemExit(1 if report.skipped["damaged"] or report.not_loaded else 0)
 
@@ -71,7 +72,7 @@ def _require_contents(report: Report) -> None:
 
 def _print_json(report: Report, changes: IO[str]) -> None:
     """Print the counts, and then the changes, which waited in a file because there may be very many."""
-    counts = {"events": report.events} | {kind: report.skipped[kind] for kind in rehearse_views.SKIPS}
+    counts = {"events": report.events} | {kind: report.skipped[kind] for kind in views.SKIPS}
     sys.stdout.write(f'{to_json(counts)[:-1]},"changed":[')
     changes.seek(0)
     sys.stdout.writelines(changes)
