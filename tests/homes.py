@@ -55,7 +55,18 @@ def register(on, options):
 """
 
 
+#: What a refusal that can be allowed once has at its end, for the model and for the person.
+_OFFER = re.compile(r"(\\n|\n)The user can allow this call once[^\n]*?refusal\.|\. To run it once, send: allow \w+")
+
+
+def without_offer(text):
+    return _OFFER.sub("", text)
+
+
 class Home:
+    #: Whether `hook` and `mod` leave the offer to allow a call in a reply. Few tests are about that.
+    shows_offers = False
+
     def __init__(self, folder, path=os.defpath):
         self.path, self.project = folder / "home", folder / "project"
         for made in (self.path, self.project / ".git"):
@@ -128,9 +139,12 @@ class Home:
         with self.start_hook(cli, payload) as process:
             output, errors = process.communicate(json.dumps(payload).encode(), timeout=60)
         assert process.returncode == 0, errors
-        return json.loads(output)
+        return self._parsed(output)
+
+    def _parsed(self, reply):
+        return json.loads(reply if self.shows_offers else without_offer(reply.decode()))
 
     def mod(self, kind, **fields):
         """As the mod for Claude Code would send it."""
         message = {"kind": kind, "session_id": "s", "cwd": str(self.project), "call": "c", **fields}
-        return json.loads(client.exchange(str(self.service), "claude", json.dumps(message).encode()))
+        return self._parsed(client.exchange(str(self.service), "claude", json.dumps(message).encode()))

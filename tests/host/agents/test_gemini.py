@@ -139,7 +139,7 @@ def test_a_name_that_may_be_a_plans_is_judged_in_both_places(connected):
         return reply.get("reason") or reply.get("hookSpecificOutput", {}).get("tool_input", {}).get("file_path")
 
     assert call("write_file", "a.md") == f"{home.project}/a.md"
-    assert call("write_file", "./b.md") == f"not {home.project}/b.md"
+    assert call("write_file", "./b.md").startswith(f"not {home.project}/b.md\n")
     assert call("write_file", "c.md") is None
     assert call("write_file", "c.md", env={"GEMINI_CLI_IDE_SERVER_PORT": "1"}) == f"{home.project}/c.md"
     assert call("replace", "d.md") == f"{home.project}/d.md"

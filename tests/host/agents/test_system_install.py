@@ -7,7 +7,7 @@ import tomllib
 
 import psutil
 import pytest
-from homes import CLIS, Home
+from homes import CLIS, Home, without_offer
 from machines import Machine
 
 from hookfold.host.agents.ownership import faults_of, why_unreadable_by_all
@@ -125,7 +125,7 @@ class Codex:
         reasons = [
             done.stderr.strip() if done.returncode else json.loads(done.stdout).get("reason") for done in replies
         ]
-        return [reason for reason in reasons if reason]
+        return [without_offer(reason) for reason in reasons if reason]
 
     def _hooks(self):
         files = {

@@ -48,6 +48,7 @@ def code_in(reply):
 def agent(home):
     home.use(*GUARDS)
     home.hookfold("install", "codex")
+    home.shows_offers = True
     return Agent(home)
 
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from homes import SECRET
+from homes import SECRET, without_offer
 from support import EXAMPLES
 
 from hookfold.host.agents import hook_settings
@@ -29,7 +29,7 @@ def in_bash(home, name, cli="codex", **changes):
     payload = home.payload(cli, name, **changes)
     with home.start_hook(cli, payload, "bash") as process:
         output, errors = process.communicate(json.dumps(payload).encode(), timeout=60)
-    return process.returncode, output.decode(), errors.decode()
+    return process.returncode, output.decode(), without_offer(errors.decode())
 
 
 def start_with(home, text):

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from homes import CLIS
+from homes import CLIS, without_offer
 from old_home import PACKAGE, PYTHON, RECORDED, codex_hashes, fill, lay_out
 from support import PATIENCE_SECONDS, ROOT
 
@@ -78,7 +78,7 @@ class Mod:
         while status != 200:
             status, more = self.post(f"{place}/wait/{len(text)}", "")
             text += more
-        return json.loads(text)
+        return json.loads(without_offer(text))
 
     def about(self, command, cwd=None):
         """Return the fields that all messages about one new shell call share."""
@@ -275,13 +275,13 @@ def test_a_running_service_makes_way_when_its_files_are_replaced(home, tmp_path)
 
     for cli in CLIS:
         assert_guarded(home, cli)
-    # For another project, the old service has to start workers, and only today's files are there.
-    assert "discards uncommitted changes" in refusal(home, "claude", "git reset --hard", cwd=home.path)
-    assert refusal(home, "claude", "ls", cwd=home.path) is None
+    # For another project, the old service has only today's guards, which it cannot load. It refuses until it has gone.
+    assert "are refused" in refusal(home, "claude", "git reset --hard", cwd=home.path)
     assert home.status()["pid"] == old["pid"]
     assert mod.send({"kind": "after", **upgrade, "text": "done", "is_error": False})["keep"] == 0
 
     for count, cli in enumerate(CLIS, 4):
         assert_guarded(home, cli)
         assert refusal(home, cli, "count") == f"call {count} for blue"
+    assert refusal(home, "claude", "ls", cwd=home.path) is None
     assert home.status()["version"] != "0.2.0"
