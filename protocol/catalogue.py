@@ -123,6 +123,8 @@ _CALLS = [
         pace="quick",
     ),
     *_with(
+        _write("hookfold.keep", summary_=STR, paths_=list_of(ANY), anything_=BOOL),
+        _write("hookfold.conclude"),
         _write("process.run", argv=_STRINGS, cwd_=STR, stdin_=STR, timeout_ms_=_MS),
         _write(
             "http.fetch",

@@ -4,12 +4,13 @@ A noun is the part of a call's name before the dot, such as `fs` in `fs.read`.
 """
 
 import contextlib
+import functools
 import inspect
 import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -20,14 +21,19 @@ from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.children import ChildProcess, TooMuchOutput
 from hookfold.host.base.threads import in_thread
 from hookfold.host.base.values import calling_session
+from hookfold.host.dispatch.state import DispatchState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.protocol.catalogue import ENGINE_CALLS, spec_of
+
+if TYPE_CHECKING:
+    from hookfold.host.api.undo import Keeper
 
 DEFAULT_TIMEOUT_MS = 30_000
 #: All that a child process gets of the host's environment, besides the names that its plugin was granted.
 _BASE_ENVIRONMENT = ("PATH", "HOME", "LANG")
 _WRITES = ("fs.write", "fs.append")
+_UNDO = ("hookfold.keep", "hookfold.conclude")
 #: Nobody can tell whether one of these changes something.
 _REACH_OUTSIDE = ("process.run", "http.fetch")
 
@@ -50,6 +56,12 @@ class Nouns:
         self.state_roots: dict[str, Path] = {}
         if services.keeps_state:
             self._state = LastingState(services.data_dir, self._state_root)
+
+    @functools.cached_property
+    def _keeper(self) -> "Keeper":
+        from hookfold.host.api.undo import Keeper  # Only a host that lists `undo` needs it.
+
+        return Keeper(self._services)
 
     def _state_root(self, plugin: LoadedPlugin) -> Path:
         """Return the project under which this plugin's `api.state` is kept for the calling session."""
@@ -79,7 +91,7 @@ class Nouns:
             grants.engine_call(plugin, method)
         elif method.startswith("fs."):
             grants.path(plugin, e["path"], writing=method in _WRITES)
-        elif method == "hookfold.links":
+        elif method.startswith("hookfold."):
             grants.shipped(plugin)
         elif method.startswith("env."):
             grants.variable(plugin, e["name"])
@@ -88,10 +100,13 @@ class Nouns:
         elif method == "http.fetch":
             grants.host(plugin, *web.host_and_port(e["url"]))
 
-    async def perform(self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: _TakeTurn) -> object:
-        """Perform a call, and return its event's result. One that takes descriptors waits for a `turn` first.
+    async def perform(
+        self, plugin: LoadedPlugin, method: str, e: dict[str, Any], turn: _TakeTurn, hooked: DispatchState
+    ) -> object:
+        """Perform a call that was made during the dispatch `hooked`, and return its event's result.
 
-        In shadow, or in a host that may not act, a write or a notice is only logged.
+        One that takes descriptors waits for a `turn` first. In shadow, or in a host that may not act, a write or a
+        notice is only logged.
         """
         if (plugin.is_shadow or not self._services.may_act) and (method in _WRITES or spec_of(method).is_notice):
             self.authorise(plugin, method, e)
@@ -101,6 +116,9 @@ class Nouns:
         if plugin.is_shadow and method in _REACH_OUTSIDE and not plugin.listed.has_real_api:
             self.authorise(plugin, method, e)
             raise ApiFailure(f"in shadow, it needs `real_api = true` under [plugin.{plugin.name}]")
+        if method in _UNDO:
+            self.authorise(plugin, method, e)
+            return {"value": await self._keeper.perform(plugin, method, e, hooked)}
         if (core := self._services.cores.get(method)) is not None:
             self.authorise(plugin, method, e)
             self._services.require_open()

@@ -105,9 +105,9 @@ class _ApiCall:
         self.cwd = parent.request.cwd
         self.plugin = plugin
         self.method = message.method
-        #: The call's own event, and the one that the calling hook is hearing.
+        #: The call's own event, and the dispatch that the calling hook is hearing.
         self.spec = spec_of(message.method)
-        self.hooked_spec = parent.spec
+        self.hooked = parent
         self.call = call
         self.e = call.input
         self.lease = call.lease
@@ -142,7 +142,7 @@ class _ApiCall:
                     else _held_up_by_other(self.lease, self.plugin, self.method)
                 )
                 return Answer(None, TimeoutError(f"no answer within the limit api_ms of {api_ms:g}ms"), hindrance=why)
-        why = hindrance(self.plugin.name, self.hooked_spec, self.spec, answer) or self._other_provider()
+        why = hindrance(self.plugin.name, self.hooked.spec, self.spec, answer) or self._other_provider()
         return Answer(answer.value, answer.error, answer.trace if answer.error else [], why)
 
     def _other_provider(self) -> str | None:
@@ -231,7 +231,7 @@ class _ApiCall:
                     repeats = self.spec.timer == "repeats"
                     self.server.timers.set(self.plugin, self.timer, e["ms"], repeats, self.call, self._firing_request)
                 return None
-            return await self.server.nouns.perform(self.plugin, self.method, e, self._turn)
+            return await self.server.nouns.perform(self.plugin, self.method, e, self._turn, self.hooked)
         except Refused as refused:
             return Declined(self._denial(refused))
 

@@ -14,6 +14,7 @@ _COMMANDS = {
     "uninstall": "connect:uninstall",
     "doctor": "doctor",
     "explain": "explain",
+    "undo": "undo",
     "service": "service",
     "run": "run",
     "rehearse": "rehearse",

@@ -111,3 +111,8 @@ def progress(label: str, total: float, *, wanted: bool = True) -> Iterator[Calla
     ) as bars:
         task = bars.add_task(label, total=total)
         yield lambda amount: bars.advance(task, amount)
+
+
+def waiting(label: str) -> contextlib.AbstractContextManager[object]:
+    """Show a spinner on stderr for as long as the block lasts, if that is a terminal."""
+    return Console(stderr=True).status(label) if sys.stderr.isatty() else contextlib.nullcontext()

@@ -25,6 +25,7 @@ MAX_FILE_BYTES = 1 << 20
 OWN_FILES = "hookfold_files"
 LINKS = "hookfold_links"
 RULES = "hookfold_rules"
+UNDO_STORE = "hookfold_undo"
 
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("string", "str"), (str,)),
@@ -97,7 +98,7 @@ class Manifest(Table):
     @property
     def filled_by_host(self) -> list[str]:
         """The options that the plugin declares and whose values the host supplies."""
-        filled = (OWN_FILES, LINKS, RULES)
+        filled = (OWN_FILES, LINKS, RULES, UNDO_STORE)
         return [name for name in filled if name in self.options and self.options[name].accepts([])]
 
     def resolve_options(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -133,6 +133,8 @@ class Dispatch(DispatchState):
         finally:
             self._recorder = None
             recorder.close()
+            if self.services.endings and (ending := self.services.endings.pop(self.id, None)):
+                ending(self)
 
     async def _run_chain(self) -> tuple[Answer, Decision | None]:
         if self.route.is_policed:

@@ -10,7 +10,7 @@ from hookfold.host.plugin_store.setup import Setup
 from hookfold.host.plugin_store.storage import locked
 
 #: In the order in which they are listed.
-STARTER_PLUGINS = ("shell-guard", "protect-paths", "secrets")
+STARTER_PLUGINS = ("shell-guard", "protect-paths", "secrets", "undo")
 
 
 def _lists_none() -> bool:

@@ -15,11 +15,14 @@ from hookfold.host.base.values import Json
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.config import MANAGED_FILE, Config, users_file
 from hookfold.host.config.files import RULES_PLUGIN
-from hookfold.host.config.manifest import LINKS, OWN_FILES, RULES, parse_toml, read_bytes
+from hookfold.host.config.manifest import LINKS, OWN_FILES, RULES, UNDO_STORE, parse_toml, read_bytes
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.plugins.source import Source
 from hookfold.protocol.data import InvalidData, decode, pack
+
+#: Where the undo stores are, in the data folder.
+UNDO_FOLDER = "undo"
 
 
 def protected_paths(
@@ -33,7 +36,7 @@ def protected_paths(
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
 
 
-def with_host_options(protected: Iterable[Path], config: Config, plugin: Plugin) -> Plugin:
+def with_host_options(protected: Iterable[Path], config: Config, data_dir: Path, plugin: Plugin) -> Plugin:
     """Return the plugin with the options that the host supplies filled in, if it declares them."""
     wanted = plugin.source.manifest.filled_by_host
     if not wanted or not plugin.options:
@@ -43,6 +46,7 @@ def with_host_options(protected: Iterable[Path], config: Config, plugin: Plugin)
     known: dict[str, Callable[[], object]] = {
         OWN_FILES: lambda: _outermost(protected),
         LINKS: lambda: [pair for pair in spellings if pair[0] != pair[1]],
+        UNDO_STORE: lambda: _outermost([data_dir / UNDO_FOLDER]),
         RULES: lambda: _rules_for(plugin, config),
     }
     try:

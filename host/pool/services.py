@@ -65,6 +65,8 @@ class Services:
     background_commands: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_COMMANDS_AT_ONCE // 3 or 1))
     #: What async command hooks have said, with the session that has yet to hear it.
     late_notes: deque[tuple[str | None, dict[str, Any]]] = field(default_factory=lambda: deque(maxlen=256))
+    #: By a dispatch's id, what to call with that dispatch when it ends, however it does.
+    endings: dict[str, Callable[[Any], None]] = field(default_factory=dict)
     dispatch_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     segment_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 

@@ -72,7 +72,7 @@ def _read(engine: Engine, config: Config, *, is_partial: bool = False) -> _Readi
         data_dir=engine.services.data_dir,
         censuses=[writer.path for writer in engine.census.writers],
     )
-    plugins = [with_host_options(protected, config, plugin) for plugin in plugins]
+    plugins = [with_host_options(protected, config, engine.services.data_dir, plugin) for plugin in plugins]
     return _Reading(config, commands, plugins, protected, is_partial)
 
 

@@ -197,9 +197,9 @@ def _is_followed(lease: Lease) -> bool:
 
 
 def _wrappers(lease: Lease, tool: str) -> list[LoadedPlugin]:
-    """Return the plugins that may wrap a call of this tool, but for `config-rules`, which changes no result."""
+    """Return the plugins that may wrap a call of this tool, but for the shipped ones that change no result."""
     plugins = (link.plugin for link in lease.route("tool.call", tool).links if link.may_hear_tool(tool))
-    return [plugin for plugin in plugins if plugin.listed.listing.path != RULES_PLUGIN]
+    return [plugin for plugin in plugins if plugin.listed.listing.path not in (RULES_PLUGIN, SHIPPED["undo@builtin"])]
 
 
 def _is_shipped_secrets(plugin: LoadedPlugin) -> bool:

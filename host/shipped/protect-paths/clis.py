@@ -38,7 +38,7 @@ ELSEWHERE = {"HOME": ANY, "XDG_CONFIG_HOME": SET}
 HOOKFOLD = Cli(
     "hookfold",
     also=r"hookfold(\.[\w.]+|\[.*\])?([=<>~]=?[\w.*]+)?",
-    commands=["plugin add|update|remove|enable|disable|shadow", "trust", "install|uninstall", "service stop"],
+    commands=["plugin add|update|remove|enable|disable|shadow", "trust", "install|uninstall", "service stop", "undo"],
     options={},
     variables={},
 )

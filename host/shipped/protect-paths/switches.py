@@ -67,7 +67,7 @@ def _only_prints(words: Sequence[str]) -> bool:
 
 
 def _changes_set_up(cli: Cli, words: Sequence[str]) -> str | None:
-    if _only_prints(words) or (cli is HOOKFOLD and "--dry-run" in words):
+    if _only_prints(words) or (cli is HOOKFOLD and ("--dry-run" in words or "--list" in words)):
         return None
     for command in cli.commands:
         rest = iter(words)
@@ -79,7 +79,8 @@ def _changes_set_up(cli: Cli, words: Sequence[str]) -> str | None:
         if cli is not HOOKFOLD:
             return f"this changes whether hookfold's hooks run (`{spelled}`)"
         if found[0] == next(word for word in words if word[:1] != "-"):  # and not `hookfold new trust`
-            return f"this changes hookfold's own set-up (`{spelled}`)"
+            what = "is for the user alone to run" if found == ["undo"] else "changes hookfold's own set-up"
+            return f"this {what} (`{spelled}`)"
     return None
 
 

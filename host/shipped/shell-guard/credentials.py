@@ -1,9 +1,11 @@
 """Finds a credential that would be shown to the model or sent away. Using one without showing it passes."""
 
+import posixpath
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from hookfold.sandbox.shell import Command, File, split_args
+from hookfold.sandbox.shell import Command, File, split_args, touches
 
 from .places import Scene
 
@@ -69,6 +71,20 @@ def is_secret(file: File, home: str) -> bool:
     if name[:1] != ".":
         return False
     return (file.deep and name in FOLDERS) or (file.known and any(fnmatchcase(secret, name) for secret in NAMES))
+
+
+def is_in_undo_store(file: File, stores: Sequence[str]) -> bool:
+    """Return whether a file is in hookfold's undo store, or is the data folder that holds it."""
+    return any(touches(file.path, store) or (file.deep and file.path == posixpath.dirname(store)) for store in stores)
+
+
+def opens_undo_store(command: Command, stores: Sequence[str]) -> bool:
+    """Return whether a command reads the store, by a file or as `git --git-dir=` would. It has a copy of `.env`."""
+    if command.name in ("cd", "du", "echo", "find", "ls", "stat", "test"):
+        return False
+    words = " ".join([*command.outline, *command.env.values(), f"{command.cwd}/"])
+    is_read = any(file.path.startswith("/") and is_in_undo_store(file, stores) for file in command.files)
+    return is_read or any(re.search(rf"{re.escape(store)}(?![\w.-])", words) for store in stores if store in words)
 
 
 def hides_values(command: Command) -> bool:

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from hookfold.sandbox.shell import Command, Script, files_of_call, parse
 from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
 
-from .credentials import is_secret
+from .credentials import is_in_undo_store, is_secret
 from .objections import ADVICE, Judge, Objection
 from .places import Scene
 
@@ -87,12 +87,16 @@ def can_be_listed(text: str) -> bool:
     return len(text) < 1000 and not any(reason.startswith("syntax:") for reason in parse(text).unknown)
 
 
-def as_command(e: Event, next: Next) -> str:
+def as_command(e: Event, next: Next, undo_stores: list[str]) -> str:
     """Return the command that would show what `Read` or `Grep` does of secret files, so that `allow` can cover it."""
     if e.input.get("output_mode") in ("count", "files_with_matches"):
         return ""
     files = files_of_call(e.tool, e.input, next.cwd, next.home)
-    paths = [file.path for file in files if is_secret(file, next.home) or ".." in file.path]
+    paths = [
+        file.path
+        for file in files
+        if is_secret(file, next.home) or is_in_undo_store(file, undo_stores) or ".." in file.path
+    ]
     return shlex.join([*(["grep", "-r", "."] if e.tool == "Grep" else ["cat"]), *paths]) if paths else ""
 
 
@@ -119,7 +123,7 @@ def register(on: On, options: Options) -> None:
     decisions = {**dict.fromkeys(ADVICE, "deny"), **dict.fromkeys(ASKING, "ask"), "unknown": options.unknown}
     for decision, rules in (("ask", options.ask), ("deny", options.deny), ("allow", options.off)):
         decisions.update(dict.fromkeys(rules, decision))
-    judge = Judge(options.hookfold_rules)
+    judge = Judge(options.hookfold_rules, options.hookfold_undo)
     allowed, shells, links = options.allow, options.tools, options.hookfold_links
     #: A pattern such as `eval "$(my-tool env)"` cannot be known, so it is matched only as it is written.
     allowed_unknowns = [pattern for pattern in allowed if parse(pattern, deep=True).unknown]
@@ -128,7 +132,7 @@ def register(on: On, options: Options) -> None:
         if not text or text in allowed:
             return []
         script = parse(text, cwd, home, links, deep=True)
-        scene = Scene(text, script, root, home)
+        scene = Scene(text, script, cwd, root, home)
         found = judge.objections(scene)
         if found and allowed:
             found = [objection for objection in found if not is_allowed(objection.command, allowed, scene)]
@@ -140,7 +144,7 @@ def register(on: On, options: Options) -> None:
 
     @on("tool.check", {"tool": [*shells, *READING_TOOLS]}, fail="closed")
     async def check(api: Api, e: Event, next: Next) -> Result:
-        text = e.input.get("command", "") if e.tool in shells else as_command(e, next)
+        text = e.input.get("command", "") if e.tool in shells else as_command(e, next, options.hookfold_undo)
         text = shlex.join(text) if isinstance(text, list) else text
         found = [one for one in to_text(text, next.cwd, next.root, next.home) if decisions[one.rule] != "allow"]
         if paths := [one.if_present for one in found if one.if_present]:

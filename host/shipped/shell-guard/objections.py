@@ -39,7 +39,8 @@ class Objection(NamedTuple):
 class Judge:
     """Finds the objections to a text. `register` makes one from the entries of `rules/`, and it keeps no state."""
 
-    def __init__(self, entries: Sequence[Any]) -> None:
+    def __init__(self, entries: Sequence[Any], undo_stores: Sequence[str]) -> None:
+        self.undo_stores = undo_stores
         self.entries = entries
         self.matching: Callable[[Command], dict[int, bool]] = command_matcher(entry.command for entry in entries)
 
@@ -53,6 +54,11 @@ class Judge:
                 if files.overwrites_env_file(command, file, scene):
                     what = f"this overwrites {file.path}, of which git has no copy"
                     found.append(Objection("delete", what, command, file.path))
+        if ("undo" in scene.text or "hookfold" in scene.text or "/undo/" in scene.cwd) and self.undo_stores:
+            readers = (one for one in scene.script.commands if credentials.opens_undo_store(one, self.undo_stores))
+            found += [
+                Objection("secrets", "this reads hookfold's undo store, which holds keys", one) for one in readers
+            ]
         if downloads:
             what = "would run downloaded code that nobody has read"
             found += [Objection("download", f"{one.name} {what}", one) for one in running_a_download(scene)]

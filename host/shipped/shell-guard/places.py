@@ -18,10 +18,11 @@ SYSTEM = re.compile(r"(?i)((/private)?/etc|/usr|/boot|/s?bin|/lib(64)?|/System|/
 
 
 class Scene(NamedTuple):
-    """The text that is being judged, with the project's folder and the user's home."""
+    """The text that is being judged, with the agent's folder, the project's and the user's home."""
 
     text: str
     script: Script
+    cwd: str
     root: str
     home: str
 

@@ -1,0 +1,223 @@
+"""Gives each change in the project to the call that made it.
+
+A call is *open* from just before its tool runs until it ends. One that names all its files has only those watched. For
+any other, the project is scanned at its start and at its end. What a scan finds while no such call is open is the
+person's own work, and is listed nowhere. Where calls overlap, a change goes to the one that names its path, or else to
+the one that is ending, or else to the latest. So each change is listed once.
+"""
+
+import itertools
+import os
+import time
+from typing import NamedTuple
+
+import psutil
+
+from hookfold.host.undo import snapshot
+from hookfold.host.undo.named import Look, TooLarge, is_likely_built, targets_for
+from hookfold.host.undo.store import Call, Store, Target
+from hookfold.host.undo.versions import BUILT_FILES, Change, Version, folders_above
+from hookfold.protocol.limits import MB
+
+#: A call that has been open for this long is taken to have ended.
+_OPEN_SECONDS = 2 * 3600
+#: After a project is found too large to scan, it is not tried again for this long.
+_RETRY_SECONDS = 600
+
+
+class Named(NamedTuple):
+    """A path or a glob that a call is seen to change."""
+
+    path: bytes
+    is_deep: bool
+    #: Whether the change goes through a link at the path's end, as a write does and a deletion does not.
+    follows: bool
+    #: Whether the call surely deletes or overwrites it.
+    is_destroyed: bool
+
+
+class Begun(NamedTuple):
+    #: What the call destroys that is too large to keep.
+    too_large: list[bytes]
+    #: Why the project cannot be scanned, if the call needed that.
+    why_no_scan: str | None
+    #: How many files the snapshot has yet to keep.
+    pending: int
+
+
+def why_no_scan(store: Store, home: bytes) -> str | None:
+    if (os.path.realpath(home) + b"/").startswith(store.root.rstrip(b"/") + b"/"):
+        return "it holds the whole home folder"
+    if time.time() - store.facts.overflowed < _RETRY_SECONDS:
+        return f"it has over {snapshot.MAX_FILES:,} files"
+    return None
+
+
+def begin(store: Store, new: Call, named: list[Named], home: bytes) -> Begun:
+    """Open a call, or add to the open one that has the same key. Keep what it may change."""
+    calls = _still_open(store)
+    call = next((one for one in calls if one.key == new.key), new)
+    if call is not new and new.summary not in call.summary:
+        call.summary = f"{call.summary}, {new.summary}"[:200]
+    may_scan = why_no_scan(store, home) is None
+    has_scanned = new.may_change_all and may_scan and _scan(store, [one for one in calls if one is not new])
+    look = Look(store)
+    too_large = []
+    for one in named:
+        for target in targets_for(store, one.path, is_deep=one.is_deep, follows=one.follows):
+            try:
+                _watch(call, look, target)
+            except TooLarge:
+                look.has_left_out = True
+                if not is_likely_built(target.path):
+                    call.unkept.append(target.path)
+                    too_large += [target.path] * one.is_destroyed
+    if look.has_left_out and may_scan and not new.may_change_all:
+        has_scanned = _scan(store, calls)
+    needed = new.may_change_all
+    call.may_change_all = has_scanned or (call is not new and call.may_change_all)
+    call.time = store.now()
+    for opened in calls if call is not new else [*calls, new]:
+        store.save(opened)
+    pending = snapshot.pending_files(store) if has_scanned else 0
+    return Begun(too_large, why_no_scan(store, home) if needed else None, pending)
+
+
+def _watch(call: Call, look: Look, target: Target) -> None:
+    """Keep a target. If nothing is there yet, all that comes there is the call's, with the folders made for it."""
+    found: dict[bytes, Version | None] = look.at(target)
+    if look.status(target.path) is None:
+        target = Target(target.path, is_deep=True)
+        found |= {path: None for path in (target.path, *folders_above(target.path)) if look.status(path) is None}
+    call.watched = found | call.watched
+    call.targets.append(target)
+
+
+def end(store: Store, keys: set[str], *, has_run: bool = True) -> list[Call]:
+    """Close the open calls that have these keys, and return them. One whose tool did not run gets no more changes."""
+    calls = _still_open(store, but=keys)
+    ending = [call for call in calls if call.key in keys]
+    if has_run:
+        _catch_up(store, calls, ending)
+    for call in ending:
+        call.unkept *= has_run
+        _close(store, call)
+    for call in calls:
+        store.save(call)
+    return ending
+
+
+def catch_up(store: Store) -> None:
+    """Give the open calls what has changed so far. A CLI does not always report a call that the person interrupted."""
+    calls = _still_open(store)
+    _catch_up(store, calls, calls)
+    for call in calls:
+        store.save(call)
+
+
+def refresh(store: Store, home: bytes) -> None:
+    """Bring the snapshot up to date, or take the first, while no call waits for it."""
+    if why_no_scan(store, home) is None:
+        _scan(store, calls := _still_open(store))
+        for call in calls:
+            store.save(call)
+
+
+def _still_open(store: Store, but: set[str] | None = None) -> list[Call]:
+    """Return the open calls, the latest first, having closed those whose end nobody will report."""
+    calls = sorted(store.calls(is_open=True), key=lambda call: -call.began)
+    orphans = [
+        call
+        for call in calls
+        if call.key not in (but or ())
+        and (not psutil.pid_exists(call.owner) or time.time() - call.began > _OPEN_SECONDS)
+    ]
+    _catch_up(store, calls, orphans)
+    for call in orphans:
+        _close(store, call)
+        store.save(call)
+    return [call for call in calls if call.is_open]
+
+
+def _close(store: Store, call: Call) -> None:
+    call.is_open, call.time, call.targets, call.watched = False, store.now(), [], {}
+    lost = (path for path in call.unkept if not (is_likely_built(path) or path.endswith(BUILT_FILES)))
+    call.unkept = sorted(set(lost) - call.changes.keys())
+
+
+def _catch_up(store: Store, calls: list[Call], due: list[Call]) -> None:
+    """Find what the calls that are `due` have changed. `calls` are all that are open."""
+    if any(call.may_change_all for call in due):
+        _scan(store, [*due, *calls])
+    for call in due:
+        if call.targets:
+            now = Look(store).again(call.watched, call.targets)
+            found = [Change(path, call.watched.get(path), version) for path, version in now.items()]
+            for change in _unexplained(store, [one for one in found if one.before != one.after], call.time):
+                if change.path in call.watched or change.path not in call.changes:
+                    call.add(change)
+            call.watched, call.time = now, store.now()
+
+
+def _scan(store: Store, calls: list[Call]) -> bool:
+    """Scan, and give each change to the first of these calls that may have made it. Return False if it is too large."""
+    since = store.facts.scanned
+    default = next((call for call in calls if call.may_change_all), None)
+    try:
+        changes = snapshot.Scan(store).run()
+    except snapshot.TooManyFiles:
+        store.facts.overflowed = time.time()
+        for call in calls:
+            call.unkept += [b"."] * call.may_change_all
+            call.may_change_all = False
+        return False
+    for change in _unexplained(store, changes, since) if default else ():
+        assert default is not None
+        path, before = change.path, change.before
+        watcher = next((call for call in calls if call.watched.get(path, change.after) != change.after), None)
+        if watcher is None:
+            if not (before and not before.is_kept and any(path in call.watched for call in calls)):
+                default.add(change)
+            continue
+        if watcher is not default and (before is None or before.is_kept):
+            default.add(Change(path, before, watcher.watched[path]))  # That was done before the watcher began.
+        watcher.add(Change(path, watcher.watched[path], change.after))
+        watcher.watched[path] = change.after
+    return True
+
+
+def _unexplained(store: Store, changes: list[Change], since: float) -> list[Change]:
+    """Take out of these changes whatever a call or an undo that has ended since then is known to have done."""
+    left = {change.path: change for change in changes}
+    for call in store.calls(is_open=False, since=since) if left else ():
+        for path in left.keys() & call.changes.keys():
+            if left[path].after == call.changes[path].after:
+                left[path] = Change(path, left[path].before, call.changes[path].before)
+    return [change for change in left.values() if change.before != change.after]
+
+
+def prune(store: Store) -> None:
+    """Forget the calls that are too old, and then the oldest until the store fits. Delete what only they needed."""
+    if not store.is_past_bounds():
+        return
+    sizes = store.objects.sizes()
+    needed = {object_id for object_id in snapshot.object_ids(store) if object_id}
+    used = sum(sizes.get(object_id, 0) for object_id in needed)
+    room = 0.9 * store.facts.max_mb * MB - store.database_bytes()
+    is_first, is_full = True, False
+    for call in itertools.chain(store.calls(is_open=True), store.calls(is_open=False)):
+        versions = [*(change.before for change in call.changes.values()), *call.watched.values()]
+        own = {version.object_id for version in versions if version and version.object_id} - needed
+        size = sum(sizes.get(object_id, 0) for object_id in own)
+        if not call.is_open:
+            is_full = is_full or (used + size > room and not is_first)
+            is_first = False
+        if not call.is_open and (is_full or call.time < store.oldest_time):
+            store.forget(call)
+        else:
+            needed |= own
+            used += size
+    store.facts.used = used
+    store.commit()
+    for object_id in sizes.keys() - needed:
+        store.objects.delete(object_id)

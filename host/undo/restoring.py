@@ -1,0 +1,205 @@
+"""Puts back what calls changed, and loses nothing in doing so.
+
+1. `plan` compares each file with what the call left. One that has changed since is left alone, unless that is forced.
+2. `restore` keeps the present state of every file in the plan, and saves the undo as a call, before it changes any.
+3. Each file is written under another name and then renamed, so a kill or a full disk leaves it whole, old or new.
+
+Every path is opened a folder at a time, and through no link, so nothing outside the project is ever changed.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from hookfold.host.undo.objects import CopyObject
+from hookfold.host.undo.store import Call, Store
+from hookfold.host.undo.versions import DRAFT, Change, UndoError, Version, without_contents
+
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+CHANGED_SINCE = "it has changed since"
+
+
+class Plan(NamedTuple):
+    #: From what is there now to what is to be there.
+    steps: dict[bytes, Change]
+    #: The paths that are left as they are, each with the reason.
+    left: dict[bytes, str]
+    #: The status that each path had when it was looked at.
+    seen: dict[bytes, os.stat_result | None]
+
+
+@contextlib.contextmanager
+def _folder_of(root: bytes, path: bytes, *, makes: bool = False) -> Iterator[int]:
+    """Open the folder that holds a path. Raises OSError if the way there is missing, or has a file or a link in it."""
+    descriptor = os.open(root, _OPEN_FOLDER)
+    try:
+        for name in path.split(b"/")[:-1]:
+            if makes:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=descriptor)
+            outer, descriptor = descriptor, os.open(name, _OPEN_FOLDER, dir_fd=descriptor)
+            os.close(outer)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _status(root: bytes, path: bytes) -> os.stat_result | None:
+    try:
+        with _folder_of(root, path) as folder:
+            return os.lstat(os.path.basename(path), dir_fd=folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
+            return None
+        raise
+
+
+def plan(store: Store, calls: Sequence[Call], *, force: bool, syncs: bool = False) -> Plan:
+    """Work out how to reverse these calls, which are newest first. It keeps the present contents of their files."""
+    seen = {path: _status(store.root, path) for call in calls for path in call.changes}
+    files = {path: status.st_size for path, status in seen.items() if status and stat.S_ISREG(status.st_mode)}
+    ids = store.keep(files, syncs=syncs)
+    steps: dict[bytes, Change] = {}
+    left = {}
+    for path, status in seen.items():
+        whole = os.path.join(store.root, path)
+        unread = status and without_contents(whole, status.st_mode, status.st_size, status.st_mtime_ns)
+        present = wanted = Version(status.st_mode, ids[path]) if status and path in ids else unread
+        if status and (present is None or not present.is_kept):
+            left[path] = "what is there now cannot be kept"
+            continue
+        for change in (call.changes[path] for call in calls if path in call.changes):
+            is_as_left = wanted == change.after or (wanted is present and unread == change.after)
+            if is_as_left or force or _is_same_folder(wanted, change.after):
+                wanted = change.before
+            elif wanted != change.before:
+                left[path] = CHANGED_SINCE
+                break
+        if wanted != present:
+            steps[path] = Change(path, present, wanted)
+    return Plan(steps, left, seen)
+
+
+def _is_same_folder(one: Version | None, other: Version | None) -> bool:
+    return one is not None and other is not None and one.is_folder and other.is_folder
+
+
+def restore(store: Store, steps: Plan, summary: str, advance: Callable[[float], None]) -> tuple[Call, dict[bytes, str]]:
+    """Carry a plan out. Return the undo as a call, and the paths that could not be put back, each with the reason."""
+    undo = store.new_call(None, "undo", summary)
+    undo.changes = dict(steps.steps)
+    store.save(undo)
+    store.commit()
+    failed: dict[bytes, str] = {}
+    ordered = sorted(steps.steps.values(), key=lambda step: step.path)
+
+    def attempt(step: Change, work: Callable[[int, bytes], None], *, makes: bool = False) -> None:
+        if step.path in undo.changes:
+            try:
+                with _folder_of(store.root, step.path, makes=makes) as folder:
+                    work(folder, os.path.basename(step.path))
+            except (OSError, UndoError) as error:
+                del undo.changes[step.path]
+                if why := _reason(step, error):
+                    failed[step.path] = why
+
+    with store.objects.reading() as copy:
+        for step in ordered:
+            if step.before and step.before.is_folder:  # It must be possible to write in it.
+                attempt(step, lambda folder, name: _set_mode(folder, name, None))
+        for step in reversed(ordered):
+            if step.before and (step.after is None or step.before.is_folder != step.after.is_folder):
+                attempt(step, _Step(step, steps.seen[step.path], copy).remove)
+        for step in ordered:
+            if step.after:
+                attempt(step, _Step(step, steps.seen[step.path], copy).put, makes=True)
+            advance(1)
+    for step in reversed(ordered):
+        final = step.after if step.path in undo.changes else step.before
+        if final and final.is_folder:
+            with contextlib.suppress(OSError), _folder_of(store.root, step.path) as folder:
+                _set_mode(folder, os.path.basename(step.path), final.mode)
+    for path in failed:  # One may have been removed to make way, and then not replaced.
+        if (step := steps.steps[path]).before and _status(store.root, path) is None:
+            undo.changes[path] = Change(path, step.before, None)
+    store.save(undo)
+    return undo, failed
+
+
+def _reason(step: Change, error: Exception) -> str | None:
+    """Return why a step failed, or None if that does not matter: a new folder may stay for what else is in it."""
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno == errno.ENOTEMPTY:
+        return None if step.after is None else "a folder with other files is in its place"
+    if error.errno in (errno.ELOOP, errno.ENOTDIR):
+        return "a link or a file is in the place of its folder"
+    return (error.strerror or str(error)).lower()
+
+
+def _set_mode(folder: int, name: bytes, mode: int | None) -> None:
+    """Give a folder this mode, or with None, all rights for its owner."""
+    status = os.lstat(name, dir_fd=folder)
+    if stat.S_ISDIR(status.st_mode):
+        os.chmod(name, stat.S_IMODE(status.st_mode | 0o700 if mode is None else mode), dir_fd=folder)
+
+
+class _Step(NamedTuple):
+    """One step of a plan. Each method takes the open folder that holds its path, and its name there."""
+
+    change: Change
+    seen: os.stat_result | None
+    copy: CopyObject
+
+    def remove(self, folder: int, name: bytes) -> None:
+        if self.change.before and self.change.before.is_folder:
+            os.rmdir(name, dir_fd=folder)
+        else:
+            self._require_unchanged(folder, name)
+            os.unlink(name, dir_fd=folder)
+
+    def put(self, folder: int, name: bytes) -> None:
+        version = self.change.after
+        assert version is not None
+        if version.is_folder:
+            if not _is_same_folder(self.change.before, version):
+                os.mkdir(name, 0o700, dir_fd=folder)
+            return
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(DRAFT, dir_fd=folder)
+        try:
+            self._write_draft(folder, version)
+            self._require_unchanged(folder, name)
+            os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(DRAFT, dir_fd=folder)
+            raise
+
+    def _write_draft(self, folder: int, version: Version) -> None:
+        if version.object_id is None:
+            os.symlink(version.content, DRAFT, dir_fd=folder)
+            return
+        with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            self.copy(version.object_id, file)
+            file.flush()
+            os.fchmod(file.fileno(), stat.S_IMODE(version.mode))
+            if self.change.before is not None:
+                os.fsync(file.fileno())
+
+    def _require_unchanged(self, folder: int, name: bytes) -> None:
+        """Raise if something is there other than what was kept, as when an editor has just saved it."""
+        try:
+            now = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            return
+        if self.seen is None or _stamp(now) != _stamp(self.seen):
+            raise UndoError(CHANGED_SINCE)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Leave out the time of the last change of status, which the removal of another hard link moves."""
+    return status.st_ino, status.st_mode, status.st_mtime_ns, status.st_size
