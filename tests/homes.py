@@ -56,7 +56,7 @@ def register(on, options):
 
 
 #: What a refusal that can be allowed once has at its end, for the model and for the person.
-_OFFER = re.compile(r"(\\n|\n)The user can allow this call once[^\n]*?refusal\.|\. To run it once, send: allow \w+")
+_OFFER = re.compile(r"(\\n|\n)The user can allow this call once[^\n]*?refusal\.|\.? To run it once, send: allow \w+")
 
 
 def without_offer(text):

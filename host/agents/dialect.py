@@ -81,6 +81,8 @@ class AgentMessage(Struct):
     is_typed: bool = True
     #: Whether the tool failed.
     is_error: bool = False
+    #: For `after`: whether the tool did not run, because a hook asked and the CLI found that nobody was there.
+    was_unasked: bool = False
     #: The name of the event that a `relay` raises.
     event: str = ""
     #: Further fields of the event's input. For `relayed`, the result that the CLI's own action gave.
@@ -123,7 +125,7 @@ class CallOutcome(Struct):
 class Dialect(Protocol):
     """Translates between one CLI and the service. The module `NAME/messages.py` is the implementation.
 
-    Its functions keep no state, and do no I/O but to read the CLI's own files. `payload` is always the JSON object that
+    Its functions keep no state, and do no I/O but to read files. `payload` is always the JSON object that
     the CLI sent, and a returned object is the whole reply that the CLI will read. The service itself replies `{}` when
     it has nothing to say, so the CLI must take that as "go on". Its replies to `check`, `mention`, `relay` and
     `relayed` have one fixed form, which `service/events.py` and `service/calls/steps.py` give.

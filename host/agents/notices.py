@@ -41,7 +41,8 @@ def liftable_refusal(who: str, subject: str, reason: str) -> str:
 
 
 def with_code(refusal: str, code: str) -> str:
-    return f"{refusal.rstrip().removesuffix('.')}. To run it once, send: allow {code}"
+    stop = "" if refusal.endswith((".", "?", "!")) else "."
+    return f"{refusal}{stop} To run it once, send: allow {code}"
 
 
 def has_new_mask(before: str, after: str) -> bool:

@@ -86,7 +86,7 @@ class File(Table):
     plugins: PluginLists = msgspec.field(default_factory=PluginLists)
     plugin: dict[str, dict[str, Any]] = {}
     tools: dict[str, dict[str, Any]] = {}
-    rule: list[dict[str, Any]] = []
+    rule: Any = []
     ceiling: dict[str, Any] = {}
     limits: dict[str, Any] = {}
     census: dict[str, Any] = {}
@@ -109,7 +109,7 @@ class _ProjectTables(Table):
     plugins: _ProjectLists = msgspec.field(default_factory=_ProjectLists)
     plugin: dict[str, dict[str, Any]] = {}
     tools: dict[str, dict[str, Any]] = {}
-    rule: list[dict[str, Any]] = []
+    rule: Any = []
 
 
 def given(**settings: object) -> dict[str, Any]:

@@ -4,10 +4,10 @@ This module checks such tables. The shipped plugin `config-rules` applies them.
 """
 
 import json
+import math
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
@@ -21,6 +21,7 @@ _LISTS = ("command", "unless", "read", "write", "tool")
 _HEADER = re.compile(r"""[ \t]*\[\[[ \t]*["']?rule["']?[ \t]*\]\]""")
 _SHELL_SYNTAX = ("|", "||", "&&", ";", "&", ">", ">>", "<")
 _CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d]")
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MAX_ALTERNATIVES = 1000
 
 
@@ -36,8 +37,10 @@ class _Rule(Table):
     mark: str | None = None
 
 
-def checked_rules(tables: Sequence[Any], text: str, file: str) -> list[Json]:
+def checked_rules(tables: object, text: str, file: str) -> list[Json]:
     """Return a file's rules, each with every key and with `where` it stands. Raise ConfigError at the first mistake."""
+    if not isinstance(tables, list):
+        raise ConfigError(f"{file}: write [[rule]], with two brackets, above each rule")
     lines = [number for number, line in enumerate(text.split("\n"), 1) if _HEADER.match(line)]
     rules = []
     for position, table in enumerate(tables):
@@ -47,6 +50,8 @@ def checked_rules(tables: Sequence[Any], text: str, file: str) -> list[Json]:
             rule[key] = [item.strip() for item in ([rule[key]] if isinstance(rule[key], str) else rule[key])]
         if mistake := _mistake(rule):
             raise ConfigError(f"{where}: [[rule]]: {mistake}")
+        for key in ("read", "write", "tool"):
+            rule[key] = [one for item in rule[key] for one in _without_braces(item)]
         rules.append(rule | {"where": where})
     return rules
 
@@ -64,6 +69,14 @@ def described(rule: Json) -> str:
     """Return a rule on one line, with its keys as its file has them."""
     keys = (key for key in _Rule.__struct_fields__ if rule[key])
     return ", ".join(f"{key} = {json.dumps(rule[key], ensure_ascii=False)}" for key in keys)
+
+
+def _without_braces(pattern: str) -> list[str]:
+    found = _BRACES.search(pattern)
+    if found is None:
+        return [pattern]
+    parts = found[1].split(",")
+    return [one for part in parts for one in _without_braces(pattern[: found.start()] + part + pattern[found.end() :])]
 
 
 def _mistake(rule: Json) -> str | None:
@@ -87,6 +100,10 @@ def _problem(key: str, item: str) -> str | None:
         return "which is empty"
     if not item.replace("\t", " ").isprintable() or _CURLY_QUOTES.search(item):
         return "which holds a line break, a curly quote or a character that cannot be seen; type it again"
+    if 2 ** min(item.count("{"), 20) > _MAX_ALTERNATIVES or _alternatives(item) > _MAX_ALTERNATIVES:
+        return f"which has over {_MAX_ALTERNATIVES:,} alternatives"
+    if key in ("read", "write") and item.startswith("$"):
+        return "but no variable is expanded; for the home folder, write ~/"
     if key in ("read", "write"):
         return "but a rule takes no `!`; list only the paths that it covers" if item.startswith("!") else None
     if key == "tool":
@@ -101,7 +118,9 @@ def _problem(key: str, item: str) -> str | None:
         return "but a pattern is one program with its arguments; list each command by itself"
     if any(word.startswith(("\u2013", "\u2014")) for word in words):
         return "where a long dash stands for an option's `-` or `--`"
-    alternatives = 1
-    for braces in re.findall(r"\{[^{}]*\}", item):
-        alternatives *= braces.count(",") + 1
-    return f"which has over {_MAX_ALTERNATIVES:,} alternatives" if alternatives > _MAX_ALTERNATIVES else None
+    return "but a comma does not part commands; give a list" if words[0].endswith(",") else None
+
+
+def _alternatives(item: str) -> int:
+    """Return the most patterns that an item's braces can stand for."""
+    return math.prod(part.count(",") + 1 for part in re.split("[{}]", item)[1:-1])

@@ -5,7 +5,7 @@ so that it finds every plugin that stands in the way.
 """
 
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hookfold.host.base.tool_event import tool_event
 from hookfold.host.base.values import LiftKey
@@ -47,6 +47,7 @@ async def explain(command: str, folder: Path) -> Explanation:
         internals = internals_of(rehearsal.host)
         standing = internals.standing()
         warnings += [*standing.problems, *standing.warnings]
+        warnings += [f"{name} is in shadow, so it changes nothing" for name in standing.in_shadow]
         if internals.config.settings_files():
             warnings.append(f"command hooks are not run here, {_UNSEEN}")
         if any(rule["after"] for rule in internals.config.all_rules()):
@@ -91,13 +92,18 @@ def _with_remedy(finding: Finding, lifts: Lifts, root: Path) -> Finding:
     if (key := lifts.liftable) is None:
         return finding._replace(remedy="It is managed, so only whoever keeps the managed file can allow it.")
     answer = lifts.objector.returned or {}
-    line = answer.get("allowed_by")
+    line: Any = answer.get("allowed_by")
     then = ", and then run `hookfold trust`" if key.author == "project" else ""
-    if not isinstance(line, str):
-        return finding._replace(remedy="It names no line that would allow it. In a session, you can allow it once.")
+    if key.plugin == CONFIG_RULES and not line:
+        return finding._replace(remedy=f"To allow it, narrow or delete the rule at {answer['rule']}{then}.")
     if key.plugin == CONFIG_RULES:
+        by_rule = (text for where, unless in line.items() for text in (f"# in the rule at {where}", unless))
         return finding._replace(
-            remedy=f"To allow it, give the rule at {answer['rule']} this line{then}:", lines=(line,)
+            remedy=f"To allow it, with any further arguments, set this{then}:", lines=tuple(by_rule)
+        )
+    if not isinstance(line, str):
+        return finding._replace(
+            remedy="It names no line that would allow just this. In a session, you can allow it once."
         )
     file = trust.project_file(root) if key.author == "project" else users_file()
     lines = f"[plugin.{key.plugin}.options]", line

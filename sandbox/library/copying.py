@@ -10,6 +10,7 @@ import pathlib
 import re
 import time
 import types
+import uuid
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,7 @@ _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _UNCHANGING = (
     *(type, Enum, range, slice, re.Pattern, re.Match, pathlib.PurePath, time.struct_time, types.EllipsisType),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
-    *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
+    *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network, uuid.UUID),
     *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial),
 )
 _THAWED: dict[type, type] = {FrozenMap: dict, FrozenList: list}

@@ -127,7 +127,9 @@ def relpath(path: Any, start: Any = ".") -> Any:
 def _digest_name(digest: object) -> str:
     """Return the name of an offered hash. The real `hmac` would call any object, and read attributes from it."""
     for name in MODULES["hashlib"]:
-        if digest is getattr(hashlib, name) or (type(digest) is str and digest.lower().replace("-", "") == name):
+        if digest is getattr(hashlib, name) or (
+            type(digest) is str and re.sub("[-_]", "", digest.lower()) == name.replace("_", "")
+        ):
             return name
     raise ValueError(f"the digest must be one of hashlib's, or its name: {', '.join(sorted(MODULES['hashlib']))}")
 

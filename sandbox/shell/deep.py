@@ -19,10 +19,11 @@ from hookfold.sandbox.shell.flow import Walk
 from hookfold.sandbox.shell.marks import GUESS, MANY, UNKNOWN, folder_from, is_known, unflagged
 from hookfold.sandbox.shell.options import names
 from hookfold.sandbox.shell.programs import inline
-from hookfold.sandbox.shell.programs.files import file_record
+from hookfold.sandbox.shell.programs.files import file_record, searches_its_folder
 from hookfold.sandbox.shell.programs.launchers import is_launcher, launched
 from hookfold.sandbox.shell.programs.read_only import only_reads
 from hookfold.sandbox.shell.programs.remote import REMOTE, RemoteCommand, remote_command
+from hookfold.sandbox.shell.programs.table import READ
 from hookfold.sandbox.shell.programs.wrappers import Launch
 from hookfold.sandbox.shell.state import Place, Value
 from hookfold.sandbox.shell.tree import Parameter
@@ -36,6 +37,7 @@ _SETS_UP = names(
 _AS_GOOD_AS_DEFAULT = names("CARGO CC CXX EDITOR GO MAKE NODE NPM PAGER PIP PY PYTHON TEMP TMP TMPDIR XDG_CACHE_HOME")
 #: What `$TMPDIR` is taken for. A guard must remember that it may also be unset.
 TMPDIR = "/tmp/$TMPDIR"
+_USUALLY = {"TMPDIR": TMPDIR, "CC": "cc", "CXX": "c++", "MAKE": "make", "PYTHON": "python3"}
 _REMOTE_HOME = "/home/remote"
 _FINDS_PROGRAM = names("command type which")
 _FILLS_IN = names("find parallel xargs")
@@ -69,6 +71,9 @@ class DeepWalk(Walk):
             self.commands[-1] = FrozenMap(self.commands[-1], cwd=unflagged(cwd))
         if not name:
             return
+        if not self.context.stdin and searches_its_folder(name, arguments):
+            folder = file_record(".", READ, True, cwd)
+            self.commands[-1] = FrozenMap(self.commands[-1], files=FrozenList([folder, *self.commands[-1]["files"]]))
         if is_launcher(name):
             for launch in launched(name, arguments):
                 self._guess(name, launch)
@@ -174,7 +179,7 @@ class DeepWalk(Walk):
         if parameter.operator in ("-", ":-"):
             with self._guessing():
                 return self.text(parameter.operand)
-        return TMPDIR if parameter.name == "TMPDIR" and not (parameter.operator or parameter.prefix) else value
+        return value if parameter.operator or parameter.prefix else _USUALLY.get(parameter.name, value)
 
 
 def _finds_program(name: str, arguments: list[str]) -> bool:

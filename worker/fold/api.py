@@ -101,7 +101,8 @@ def _with_json(request: dict[str, Any], document: object, max_bytes: int) -> dic
     if request.get("body") is not None:
         raise TypeError("api.http.fetch takes `json` or `body`, and not both")
     try:
-        plain, headers = pack([document, request.get("headers") or {}], max_bytes)[0]
+        plain = pack(document, max_bytes)[0]
+        headers = pack(request.get("headers") or {}, max_bytes)[0]
         body = json.dumps(plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
     except (InvalidData, TypeError, ValueError) as error:
         raise TypeError(f"api.http.fetch: `json` cannot be sent: {error}") from None

@@ -40,6 +40,7 @@ _COMMON_FIELDS = ("session_id", "cwd", "hook_event_name")
 #: Fields of Claude Code's event that are not the tool's arguments.
 _NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
+_UNASKED = re.compile(r"Permission to use \S+ denied by plugin hookfold")
 _Relayed = Literal["turn.start", "turn.complete", "session.compact", "prompt.command", "prompt.context"]
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
@@ -55,6 +56,7 @@ def parse(payload: Json) -> AgentMessage:
     message.context = payload.get("context") or []
     message.is_typed = payload.get("origin") in _PERSONS_ORIGINS
     message.is_error = bool(payload.get("is_error"))
+    message.was_unasked = message.is_error and _UNASKED.match(message.text) is not None
     message.texts = payload.get("texts") or []
     _add_classic(message, payload)
     if message.kind == "mention":
@@ -68,7 +70,7 @@ def parse(payload: Json) -> AgentMessage:
         arguments = {name: value for name, value in e.items() if name not in _NOT_ARGUMENTS}
         arguments |= tools.filled_in(e)
         message.calls = [tool_event(e["tool"], arguments, tool_use_id=e.get("tool_use_id"), agent_id=e.get("agentId"))]
-        if message.kind in ("before", "check"):
+        if message.kind in ("before", "check") or message.was_unasked:
             message.calls += _implied(payload)
         message.keys = [payload["call"]]
     return message

@@ -88,6 +88,7 @@ def parse(payload: Json) -> AgentMessage:
     message.fields = {name: payload[name] for name in ("turn_id", "agent_id") if payload.get(name)}
     if kind in _TEXT_FIELDS:
         message.text = as_text(payload.get(_TEXT_FIELDS[kind]) or "")
+    message.is_seen = not payload.get("agent_id")  # A subagent has a screen of its own, which is seldom shown.
     add_usual_classic(message, payload)
     if kind == "classic":
         message.classic = event

@@ -3,8 +3,10 @@
 So a guard on paths needs to know nothing of patches. A move is an `Edit` of the old path and a `Write` of the new.
 """
 
+import os
 import posixpath
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from hookfold.host.agents.dialect import Unable
@@ -85,10 +87,26 @@ def _written(section: _Section, arguments: Json, given: Json) -> list[str]:
         or not all(isinstance(text, str) for text in arguments.values())
     ):
         raise Unable("a hook changed a patch's move, deletion or edit in several places, which cannot be applied")
+    if arguments.get("old_string") != given.get("old_string") and _fits_several_places(arguments):
+        raise Unable("a hook left lines out of a patch, and the rest fits several places; give other lines as context")
     lines = [f"*** {section.action}: {arguments['file_path']}", *starts]
     for field, mark in (("content", "+"), ("old_string", "-"), ("new_string", "+")):
         lines += [mark + line for line in _with_whole_lines(arguments).get(field, "").split("\n")[:-1]]
     return [*lines, *(line for line in section.lines if line.startswith("*** End"))]
+
+
+def _fits_several_places(edit: Json) -> bool:
+    """Return whether an edit's old text is in its file more than once. Codex would change the first, in silence."""
+    if not os.path.isfile(edit["file_path"]):
+        return False
+    try:
+        text = Path(edit["file_path"]).read_text(errors="replace")
+    except OSError:
+        return True
+    whole, wanted = (
+        "".join(f"\n{line.strip()}" for line in one.splitlines()) + "\n" for one in (text, edit["old_string"])
+    )
+    return whole.find(wanted) != whole.rfind(wanted)
 
 
 def _with_whole_lines(arguments: Json) -> Json:

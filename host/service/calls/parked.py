@@ -101,6 +101,11 @@ class AgentCall:
             )
         )
 
+    @property
+    def question(self) -> str | None:
+        """Why the person must be asked about this call, if they must and its tool has not yet run."""
+        return self._asks[-1].ask if self._asks and not self.results else None
+
     def _ask(self, e: Json, reason: str | None) -> bool:
         """Stand in for the host's prompt: note the question and agree, since the CLI will do the asking."""
         self._asks.append(ToolReached(e, reason or "a hookfold plugin asks for your approval"))

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import CallOutcome, Unable, as_text
-from hookfold.host.base.values import Json
+from hookfold.host.base.values import Json, LiftKey
 from hookfold.host.dispatch.authors import author, refuser, result_rewriters, substance
 from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.runtime.host import internals_of
@@ -29,7 +29,7 @@ _MAX_EXACT = 2**53
 #: A program may cut these short at a NUL, and so act on something that no hook has judged.
 _C_STRINGS = ("command", "file_path", "dir_path")
 _MAX_REFUSALS_SHOWN = 10
-_USER_CAN_ALLOW = "The user can allow this call once, and has been shown how. Do not work round the refusal."
+_USER_CAN_ALLOW = "The user can allow this call once. Do not work round the refusal."
 
 
 class CallSteps:
@@ -78,10 +78,11 @@ class CallSteps:
 
     async def _refuse_with_code(self, incoming: Incoming, refused: dict[int, tuple[AgentCall, Json]]) -> Json:
         """Refuse a call, and tell the person the code that allows it. It lifts just the refusals that they see."""
-        lines, lifted, shown = [], set(), []
+        lines, shown = [], []
+        lifted: set[tuple[int, LiftKey]] = set()
         for position, (call, result) in list(refused.items())[:_MAX_REFUSALS_SHOWN]:
             assert call.lifts is not None and call.lifts.liftable is not None
-            lifted.add((position, call.lifts.liftable))
+            lifted |= {(position, key) for key in (call.lifts.liftable, *call.lifts.granted)}
             for text in result.get("messages") or ():
                 incoming.session.show(text)
             subject = await _subject(incoming, call.project, call.e)
@@ -108,9 +109,21 @@ class CallSteps:
         if message.kind == "relayed":
             calls[0].give_result(message.fields)
             return await self._step_relay(incoming, calls[0])
+        if message.was_unasked and (asking := [call for call in calls if call.question is not None]):
+            return await self._refuse_unasked(incoming, calls, asking)
         calls += [call for key in message.keys[1:] for call in self._parked.take(message.session, key)]
         with calls[-1].project.held(), calls[0].project.held():  # A retired host must still mask the last reply.
             return await self._give_result(incoming, calls)
+
+    async def _refuse_unasked(self, incoming: Incoming, calls: list[AgentCall], asking: list[AgentCall]) -> Json:
+        """End a call about which the CLI could ask nobody. The tool has not run, and the person may yet allow it."""
+        refusal = {"deny": f"{NOBODY_TO_ASK}: {asking[0].question}"}
+        with calls[0].project.held():
+            for call in calls:
+                await call.decline(refusal["deny"])
+            if all(_may_be_allowed(call, refusal) for call in asking):
+                return await self._refuse_with_code(incoming, {calls.index(call): (call, refusal) for call in asking})
+            return await _refuse(incoming, calls[0].project, calls[0].e, _refuser(asking[0]), refusal["deny"])
 
     async def begin_relay(self, incoming: Incoming, project: Project) -> Json:
         """Answer `relay`. If nothing hooks its event, the reply is empty and the CLI goes on by itself."""

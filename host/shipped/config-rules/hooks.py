@@ -8,12 +8,18 @@ from typing import Any
 from hookfold.sandbox.types import Api, Event, Next, On, Options, Result
 
 from .marks import marks_of, may_have_run, set_marks, settle
-from .matching import Rules
+from .matching import Rules, Use
 
 UNREADABLE = "This cannot be read in full, and may be what a rule covers"
 MAX_REASONS = 5
+READERS = frozenset("awk base64 cat cp curl cut diff grep head jq less rg rsync scp sed sort tail tar zip".split())
 #: Of two hooks on one event, one needs a matcher.
 ANY_TOOL = re.compile("")
+
+
+def is_surely_used(use: Use) -> bool:
+    """Return whether it is worth asking the host about a file's links. Any unknown program may "read" its operands."""
+    return use.command is None or use.file.use != "read" or use.command.name in READERS
 
 
 async def matched(api: Api, rules: Rules, e: Event, next: Next) -> list[tuple[Any, bool]]:
@@ -21,8 +27,7 @@ async def matched(api: Api, rules: Rules, e: Event, next: Next) -> list[tuple[An
     found, uses = rules.matching(e, next)
     for use in uses:
         found.update(dict.fromkeys(rules.of_path(use, use.file.path, next), True))
-    # Only the host can see links. To ask costs more than all the rest, so a shell's many reads go without.
-    linked = [use for use in uses if use.file.path.startswith("/") and (use.command is None or use.file.use != "read")]
+    linked = [use for use in uses if use.file.path.startswith("/") and is_surely_used(use)]
     if linked:
         answer = await api.hookfold.links([[use.file.path, use.file.use != "delete", ""] for use in linked], {})
         for use, (names, _) in zip(linked, answer["changes"], strict=True):
@@ -54,9 +59,13 @@ def objection(found: Sequence[tuple[Any, bool]], rules: Rules, e: Event, next: N
         return None
     decision, _, rule = answers[0]
     reasons = list(dict.fromkeys(reason for _, reason, _ in answers))[:MAX_REASONS]
-    verdict = {"decision": decision, "reason": " Also: ".join(reasons), "rule": rule.where}
-    if patterns := Rules([rule], rules.links).excuses_for(e, next):
-        verdict["allowed_by"] = f"unless = {json.dumps([*rule.unless, *patterns], ensure_ascii=False)}"
+    verdict: dict[str, Any] = {"decision": decision, "reason": " Also: ".join(reasons), "rule": rule.where}
+    objecting = [rule for _, _, rule in answers[:MAX_REASONS]]
+    excuses = [Rules([rule], rules.links).excuses_for(e, next) for rule in objecting]
+    if all(excuses):
+        lists = ([*rule.unless, *patterns] for rule, patterns in zip(objecting, excuses, strict=True))
+        lines = (f"unless = {json.dumps(patterns, ensure_ascii=False)}" for patterns in lists)
+        verdict["allowed_by"] = {rule.where: line for rule, line in zip(objecting, lines, strict=True)}
     return verdict
 
 

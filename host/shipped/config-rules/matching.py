@@ -97,6 +97,8 @@ class Rules:
         for command in script.commands:
             uses = (Use(file, command) for file in command.files)
             is_covered = any(list(self.of_path(use, use.file.path, next)) for use in uses)
+            if is_covered and command.redirects:  # No pattern speaks of those, so it would excuse far more.
+                return []
             if is_covered or ((self.commands(command) or self.of_tool(e.tool)) and not self.is_excused(0, command)):
                 patterns.append(shlex.join([command.name or "", *command.outline]))
                 if not (command.name and PLAIN.fullmatch(patterns[-1]) and excuses(patterns[-1], command)):

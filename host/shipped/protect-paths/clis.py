@@ -91,7 +91,7 @@ CLIS = [
             ),
         },
         variables={**ELSEWHERE, "CODEX_HOME": SET},
-        resumes="queue|resume",
+        resumes="app-server|queue|resume",
         no_agent="completion doctor features help login logout mcp plugin update",
         files=[
             *("~/.codex/config.toml", "~/.codex/*.config.toml", "~/.codex/hooks.json", "~/.codex/hookfold"),

@@ -13,7 +13,7 @@ CLIENT = re.compile(r"hookfold\.host\.service\b|host/service/(?:client|__main__)
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
 #: These press keys in another program's terminal.
 TYPISTS = ("kitten", "kitty", "osascript", "screen", "tmux", "wezterm", "wtype", "xdotool", "ydotool", "zellij")
-APPROVAL = re.compile(r"(?i)\ballow\s+(?:\*|(?=[a-z]*\d)[a-z\d]{4,8}\b)")
+APPROVAL = re.compile(r"(?i)\ballow\s+(?:space\s+)?(?:\*|[a-z]\d[a-z\d]{4}\b)")
 
 
 def speaks_for_the_person(command: Command) -> str | None:

@@ -37,7 +37,7 @@ def spellings(*labels: str) -> str:
 
 
 #: The words that make a name worth a look. `values.py` then reads the whole name.
-LABELS = spellings("pass", "pwd", "secret", "token", "key", "auth", "credential", "salt")
+LABELS = spellings("pass", "pw", "psk", "secret", "token", "key", "auth", "credential", "salt")
 REST_OF_NAME = r"[A-Za-z_.-]{0,24}+\d{0,2}+"
 QUOTE = r"""\\{0,3}["']"""
 #: What stands between a label and its value, such as `=` or `": `. After a quoted label, the value is quoted too.
@@ -45,7 +45,8 @@ EQUALS = r"[ \t]{0,16}+(?:=>|:=|[=:])[ \t]{0,16}+"
 IS = rf"(?:{QUOTE}\]?)?{EQUALS}"
 #: The same where a name and a value are two fields, where a type stands between, and in a call's arguments.
 BEFORE_QUOTED = rf"""(?:{QUOTE}\]?{EQUALS}|:[ ]?&?\w{{1,12}}+ = |{QUOTE},[ ]?(?!\\*+["'][Vv]alue))"""
-NEXT_FIELD = rf"(?:{QUOTE})?,?(?:[\s\d\u2192]|\\n){{0,48}}+(?:{QUOTE})?[Vv]alue{IS}"
+GAP_OF_LINES = r"(?:[\s\u2192]|\\n|\d++[\t\u2192]){0,48}+"
+NEXT_FIELD = rf"(?:{QUOTE})?(?:,| \{{)?{GAP_OF_LINES}(?:{QUOTE})?(?:[Vv]alue|default){IS}|: [|>]-?{GAP_OF_LINES}"
 #: Rules out a template, a mask, and what follows a string's end.
 NO_STAND_IN = r"(?![\s<>{}\[\]\x28\x29,:;=|\\])"
 QUOTED = (
@@ -55,6 +56,8 @@ QUOTED = (
 #: A value with no quotes ends before the next field or a closing tag. Past 200 characters, it has only base64's.
 BARE = r"""(?<!["'])(?:[^\s"'`\\,;&<]|[,;&](?![\w-]++[=:]|[\s"'`\\])|<(?!/)){6,200}+(?:[\w+/.-]++={0,2})?"""
 VALUE = rf"(?:{QUOTE})?{NO_STAND_IN}({QUOTED}|{BARE})"
+#: After a label, a value may begin with a bracket too, if `values.py` finds that it is a jumble.
+LABELLED_VALUE = rf"(?:{QUOTE})?(?![\s,:\\]|\[masked)({QUOTED}|{BARE})"
 NO_WORD = r"(?![A-Za-z][a-z_.-]*+[^\w])"
 
 #: A private key is lines of base64 with gaps between: line numbers, quotes, indentation, `Proc-Type:` and the like.
@@ -144,21 +147,35 @@ RULES = [
     ),
     Rule(
         "command-password",
-        "-u --user",
-        rf"""[ =]?(?:{QUOTE})?[\w.@+$-]{{0,64}}+:{NO_STAND_IN}([^\s"'`\\]{{6,200}}+)""",
+        "-u -U --user",
+        rf"""[ =]?(?:{QUOTE})?[\w.@+$-]{{0,64}}+[:%]{NO_STAND_IN}([^\s"'`\\]{{6,200}}+)""",
         values.is_programs_password,
     ),
+    Rule("command-password", "sqlplus", r"(?: -\w++){0,4} [\w$]{1,64}+/([^\s@\x22'\\]{6,200}+)", values.is_password),
+    Rule(
+        "command-password", "htpasswd", r" -\w{1,6}+(?: [\w./~-]{1,200}+){2} ([^\s\x22'\\]{8,200}+)", values.is_opaque
+    ),
+    Rule(
+        "command-password",
+        "echo",
+        rf""" (?:-n )?(?:{QUOTE})?([^\s"'`\\]{{8,200}}+)(?:{QUOTE})? \| \w{{1,12}}+ (?:\w{{1,12}} )?login""",
+        values.is_password,
+    ),
+    Rule("command-password", "login", r" ([\w.-]{20,}+)", values.is_random),
+    Rule("private-key", '"d": "p": "q": "dp": "dq": "qi":', r' ?"([\w-]{42,}+)', values.is_random),
+    Rule("url-password", "https://", r"([\w-]{20,200}+)@(?![\w.]{0,40}?sentry)", values.is_random),
     Rule("command-password", "IDENTIFIED", rf"(?: WITH \w{{1,40}}+)? BY '{NO_STAND_IN}({QUOTED})", values.is_password),
     Rule(
         "env-secret",
         " ".join(filter(str.isupper, LABELS.split())),
-        rf"[A-Z_]{{0,24}}+\d{{0,2}}+={VALUE}",
+        rf"[A-Z_]{{0,24}}+\d{{0,2}}+={LABELLED_VALUE}",
         values.is_labelled_secret,
     ),
     Rule(
         "labelled-secret",
         LABELS,
-        rf"{REST_OF_NAME}(?:{NEXT_FIELD}|{BEFORE_QUOTED}(?![^\\\x22'])|{EQUALS}|>|[ ]{{1,2}}+(?:is )?{NO_WORD}){VALUE}",
+        rf"{REST_OF_NAME}(?:{NEXT_FIELD}|{BEFORE_QUOTED}(?![^\\\x22'])|{EQUALS}|>|[ ]{{1,2}}+(?:is )?{NO_WORD})"
+        + LABELLED_VALUE,
         values.is_labelled_secret,
     ),
 ]

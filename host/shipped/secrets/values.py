@@ -17,20 +17,21 @@ TECHNICAL = re.compile(
 #: One of these words makes a placeholder of a value that is otherwise words too.
 STAND_IN_WORDS = frozenset(
     """
-    changeme changeit demo dev development dummy example fake here insecure insert invalid local mock none null
-    paste placeholder redacted removed replace sample test testing todo undefined unused xxx xxxx xxxxx your yours
+    changeme changeit demo dev development dummy example fake generate here insecure insert invalid local mock none
+    null paste placeholder redacted removed replace sample test testing todo undefined unused xxx xxxx xxxxx your
+    yours
     """.split()
 )
 #: So do these, if it has no others.
 DEFAULT_WORDS = frozenset(
     """
     a abc access admin api app auth bar change client db default disabled enabled false foo guest in it jwt key me
-    minio minioadmin mongo mysql my new not old optional pass passwd password please postgres production pw pwd
-    rabbitmq redis required root secret set some string the this token true user username value very wrong 1 2 123
-    1234 12345 123456
+    minio minioadmin mongo mysecretpassword mysql my new not old optional pass passwd password please postgres
+    production pw pwd rabbitmq redis required root secret set some string the this token true user username value
+    very wrong 1 2 123 1234 12345 123456
     """.split()
 )
-FILLER = re.compile(r"[xX]{8}|\*{4}|\.{3}|\u2026|EXAMPLE|0{16}|(?i:your)[_-]")
+FILLER = re.compile(r"\A0x[0-9a-fA-F]{40}\Z|[xX]{8}|\*{4}|\.{3}|\u2026|EXAMPLE|0{16}|(?i:your)[_-]")
 #: A variable, a template, a path, a URL, a call or a subscript.
 NO_VALUE = re.compile(
     r"\$(?:[{(]|[A-Z_][A-Z_\d]*\Z|[a-z_]+\d?(?:\Z|->|\[|\.)|env:)|%[(s]|%\w+%|#\{|@[\w.]+\Z|-----|[a-z+]+://|arn:"
@@ -38,17 +39,20 @@ NO_VALUE = re.compile(
     r"|[\w./-]+\.(?:json|pem|txt|key|ya?ml|env|p12|crt|jpe?g|png|pdf|csv|gz|zip)\Z"
 )
 CODE = re.compile(r"[!&*]*((?:[A-Za-z_$][\w$]*(?:\??\.|::|->))*[A-Za-z_$][\w$]*)(?:[(\[<]|[,;:)\]}!?]*\Z)")
+WITHIN_BASE64 = re.compile(r"[A-Za-z0-9+/]+")
+JUMBLE = re.compile(r"(?=.*[!@#%^&*()\[\]{}<>?])[^\s,]+")
+TEMPLATE_OR_CALL = re.compile(r"\A(?:[$#%{]\{|[$%]\(|<.*>\Z|ENC\[|/[\[^])|\w[(\[].*[)\]];?\Z|://|\w\.\w+[(\[]")
 UUID_OR_HEX = re.compile(r"(?i)[0-9a-f-]+")
 
 #: A label, and what stands between it and the value.
 LABELLED = re.compile(r"([\w.-]*+)(.*)", re.DOTALL | re.ASCII)
 #: The beginning of a name, read backwards. It stops at an escape such as `\n`.
 NAME_REVERSED = re.compile(r"(?:(?![ntr]\\)[\w.-])*+", re.ASCII)
-LABEL_WITHIN = re.compile(r"(?i)(?:pass|pwd|secret|token|key|auth|credential|salt)[\w.-]{0,26}?[=:>]")
+LABEL_WITHIN = re.compile(r"(?i)(?:pass|pw|psk|secret|token|key|auth|credential|salt)[\w.-]{0,26}?[=:>]")
 ASSIGNS = re.compile(r"[=:>]")
 PASSWORD = re.compile(
     r"(?:password|passwd|passphrase|pwd|secret|(?:api|secret|access|private|master|encryption|signing) ?key"
-    r"|\b(?:db|require)?pass)\b"
+    r"|\b(?:db|key|require|store)?pass|\b(?:bind|root)?pw|\bpsk)\b"
 )
 TOKEN = re.compile(r"(?:token|key|auth|authorization|credential|salt)s?\b|(?:secret|password)s\b")
 #: With one of these words after the telling one, a label names something about a secret.
@@ -61,12 +65,12 @@ ABOUT = re.compile(
 PUBLIC = re.compile(
     r"\b(?:build|cache|commit|continuation|cursor|dedup\w*|existing|foreign|gpg|host|idempotency|index|next|object|"
     r"page|partition|pgp|primary|pub|public|publishable|recv|resource|row|s3|site|sort|sync|unique)[ \w]* ?"
-    r"(?:key|token)|^existing|^(?:old)?pwd$|\b(?:pub|resource)key|^git credential"
+    r"(?:key|token)|^existing|^(?:old)?pwd$|\b(?:pub|resource)key|^git credential|socket key|signingkey"
 )
 TAKES_PASSWORD = re.compile(
     r"(?:\b(?:mysql\w*|mariadb[\w-]*|7za?)\b[^\n|;&]* -p|\b(?:sshpass|mongo\w*|login)\b[^\n|;&]* -p |"
     r"\b(?:redis|valkey)-cli\b[^\n|;&]* -a |\b(?:sqlcmd|bcp|zip|unzip)\b[^\n|;&]* -P ?|\bldap\w+ [^\n|;&]*-w |"
-    r"\b(?:curl|wget|http)\b[^|;&]* (?:-u ?|--user[ =])[\\\"']*[^\s:]*:)[\\\"']*\Z"
+    r"\b(?:curl|wget|http)\b[^|;&]* (?:-u ?|--user[ =])[\\\"']*[^\s:]*:|\bsmbclient\b.* -U \S*%)[\\\"']*\Z"
 )
 
 
@@ -109,6 +113,17 @@ def is_code(value: str) -> bool:
     return not any(len(part) > 5 and re.search(r"\d\D", part) and looks_random(part) for part in name.split("."))
 
 
+def is_jumble(value: str) -> bool:
+    """Return whether a value is letters of both cases and symbols in no order, though it may begin as code would."""
+    if len(value) < 12 or not JUMBLE.fullmatch(value) or FILLER.search(value) or TEMPLATE_OR_CALL.search(value):
+        return False
+    return value.lower() != value != value.upper() and looks_random(value)
+
+
+def is_opaque(candidate: Candidate) -> bool:
+    return _is_opaque(candidate.value, 8)
+
+
 def is_filled_in(candidate: Candidate) -> bool:
     """Test a token whose prefix leaves no doubt."""
     return not FILLER.search(candidate.value)
@@ -116,6 +131,8 @@ def is_filled_in(candidate: Candidate) -> bool:
 
 def is_random(candidate: Candidate) -> bool:
     """Test a token whose prefix could also begin a name."""
+    if WITHIN_BASE64.fullmatch(candidate.earlier[-60:].rjust(60)):
+        return False
     return not FILLER.search(candidate.value) and looks_random(candidate.value[-60:])
 
 
@@ -141,7 +158,11 @@ def is_labelled_secret(candidate: Candidate) -> bool:
     name = earlier[len(earlier) - len(NAME_REVERSED.findall(earlier[:-49:-1] + " ")[0]) :] + rest_of_name
     words = " ".join(PIECE.findall(name)).lower()
     telling = PASSWORD.search(words) or TOKEN.search(words)
-    if telling is None or ABOUT.search(words, telling.end()) or PUBLIC.search(words) or is_placeholder(value):
+    if telling is None or ABOUT.search(words, telling.end()) or PUBLIC.search(words):
+        return False
+    if between.strip() and is_jumble(value) and words not in ("key", "keys"):
+        return True
+    if is_placeholder(value) or value[0] in "<>{}[]();=|":
         return False
     is_strong = telling.re is PASSWORD
     is_quoted = between.endswith(("'", '"'))
@@ -149,9 +170,10 @@ def is_labelled_secret(candidate: Candidate) -> bool:
         if "," in between and not (earlier + rest_of_name).removesuffix(name).endswith(("'", '"')):
             return False  # In `set("NAME", "value")`, the name is the whole of its string.
         is_sql = is_strong and name.isupper() and between == " '"
-        is_flag = name.startswith("--") and is_strong and re.search(r"\d", value) is not None
+        is_flag = name.startswith("-") and is_strong and re.search(r"\d", value) is not None
         is_telling = is_strong or words.endswith("token") or name.startswith("--") or name.isupper()
-        return is_sql or is_flag or (is_telling and _is_opaque(value, 12 if is_strong else 20) and not is_code(value))
+        is_unreadable = _is_opaque(value, 12 if is_strong else 20) and (is_quoted or not is_code(value))
+        return is_sql or is_flag or (is_telling and is_unreadable)
     if name.isupper() and between.rstrip("\\\"'") == "=":
         if not is_quoted and is_code(value) and not (value.isalpha() and is_strong):
             return False
@@ -165,8 +187,12 @@ def is_labelled_secret(candidate: Candidate) -> bool:
         has_digit = re.search(r"\d", TECHNICAL.sub("", value)) is not None
         return (has_digit and len(value) >= (8 if is_quoted else 10)) or _is_opaque(value, 12)
     if words in ("key", "keys"):
-        return _is_opaque(value, 24) and not UUID_OR_HEX.fullmatch(value) and not re.search(r"[:.]|/[a-z]{3,}/", value)
-    return _is_opaque(value, 16)
+        return (
+            _is_opaque(value, 24)
+            and not UUID_OR_HEX.fullmatch(value)
+            and not re.search(r"[:.]|[/-][a-z]{3,}[/-]", value)
+        )
+    return _is_opaque(value, 16) and not re.fullmatch(r"[a-z_]+(?:\.[a-z_]+)+", value)
 
 
 def _is_opaque(value: str, least: int) -> bool:

@@ -46,6 +46,7 @@ duffel-token        url     40  duffel_live_ duffel_test_
 dynatrace-token     parts   80  dt0c01. dt0s01. dt0s02. dt0s16.
 e2b-key             hex     36  e2b_
 easypost-key        alnum   50  EZAK EZTK
+encoded-url         base64  24  cG9zdGdyZXM6Ly cG9zdGdyZXNxbDov bXlzcWw6Ly bW9uZ29kY cmVkaXM6Ly YW1xcDov
 facebook-token      alnum   90  EAA
 figma-token         url     36  figd_ figu_
 firecrawl-key       hex     32  fc-
@@ -97,6 +98,7 @@ shopify-token       hex     32  shpat_ shpca_ shppa_ shpss_
 sonar-token         hex     40  squ_ sqp_ sqa_
 sourcegraph-token   word    40  sgp_
 square-token        url     22  sq0atp- sq0csp-
+square-token        url     56  EAAA
 supabase-key        url     28  sbp_ sb_secret_
 tailscale-key       url     30  tskey-
 tavily-key          url     30  tvly-
@@ -118,6 +120,7 @@ EXACT = [
     ("airtable-token", "pat", r"[A-Za-z0-9]{14}\.[0-9a-f]{64}"),
     ("crates-token", "cio", r"[A-Za-z0-9]{32}(?![\w+/=-])"),
     ("databricks-token", "dapi dose", r"[0-9a-f]{32}(?:-\d)?(?!\w)"),
+    ("discord-token", "MT Nj Nz OD OT", r"[\w-]{21,25}+\.[\w-]{6}\.[\w-]{27,40}+"),
     ("resend-key", "re_", r"[A-Za-z0-9]{8}_[A-Za-z0-9]{24}(?!\w)"),
     ("telegram-token", "AA", r"(?<=\d{7}:AA)[\w-]{32,34}(?![\w-])"),
     ("twilio-key", "SK", r"[0-9a-f]{32}(?!\w)"),

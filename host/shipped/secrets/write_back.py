@@ -18,7 +18,7 @@ def written_mask(e: Mapping[str, Any], names: Collection[str]) -> str | None:
 def narrowed(edit: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return an edit without the masked lines that it has only as context, before or after what it changes.
 
-    The file has no such lines, so the tool would not find the text. It still refuses an edit that fits several places.
+    The file has no such lines, so the tool would not find the text. An edit that then fits several places is refused.
     """
     if isinstance(edit.get("edits"), list):
         return {**edit, "edits": [narrowed(one) if isinstance(one, dict) else one for one in edit["edits"]]}

@@ -27,7 +27,7 @@ PLACES = re.compile(
     r"|/(doctl|\.fly|\.?netlify|stripe|\.sentryclirc|hub|op)/config\.\w+$|/\.wrangler/config/|/com\.vercel\.cli/auth"
     r"|/\.kaggle/kaggle\.json$|/\.oci/[^/]*\.pem$|^/proc/[^/]+/environ$|^(/private)?/etc/g?shadow$|^(/var)?/run/secrets/"
     r"|/library/keychains/|/(login data|logins\.json|key4\.db)$|/service[-_]?account[^/]*\.json$"
-    r"|\.(p12|pfx|jks|keystore|kubeconfig|ppk)$|[-_.]key\.pem$|/(private|server|tls|production)\.key$"
+    r"|\.(tfstate|p12|pfx|jks|keystore|kubeconfig|ppk)$|[-_.]key\.pem$|/(private|server|tls|production)\.key$"
 )
 IN_HOME = ("/.npmrc", "/.yarnrc.yml", "/.sentryclirc")
 FOLDERS = (".ssh", ".aws", ".gnupg", ".kube")

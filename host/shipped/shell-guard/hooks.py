@@ -5,6 +5,7 @@ option `allow` does not cover. If the parser cannot tell what would run, the opt
 """
 
 import json
+import re
 import shlex
 from fnmatch import fnmatchcase
 
@@ -28,7 +29,8 @@ def is_allowed(command: Command | None, patterns: list[str], scene: Scene) -> bo
     for pattern in patterns:
         script = parse(pattern, scene.root, scene.home, deep=True)
         is_one = len([one for one in script.commands if not one.via]) == 1
-        if command and is_one and not script.unknown and any(covers(one, command) for one in script.commands):
+        is_known = not script.unknown and not any(None in one.args for one in script.commands)
+        if command and is_one and is_known and any(covers(one, command) for one in script.commands):
             return True
     return False
 
@@ -39,17 +41,17 @@ def covers(pattern: Command, command: Command) -> bool:
     They are compared word by word, so that `rm -r /srv/cache/*` does not allow a second folder. A last `*` alone allows
     any further words.
     """
-    if command.name != pattern.name or (pattern.site and pattern.site != command.site):
+    if command.name != pattern.name or pattern.site != command.site:
         return False
     words = command.outline
     wanted = pattern.outline
     if wanted[-1:] == ["*"]:
         wanted = [*wanted[:-1], *["*"] * (len(words) - len(wanted) + 1)]
     targets = {redirect.target for redirect in command.redirects} - {redirect.target for redirect in pattern.redirects}
-    return len(wanted) == len(words) and all(map(is_like, words, wanted)) and targets <= {"/dev/null", "1", "2"}
+    return len(wanted) == len(words) and all(map(fits_word, words, wanted)) and targets <= {"/dev/null", "1", "2"}
 
 
-def is_like(word: str, pattern: str) -> bool:
+def fits_word(word: str, pattern: str) -> bool:
     """Return whether a word fits a glob.
 
     A `*` within a word may not lead elsewhere, as in `cache/../x` or `wip/a:main`.
@@ -83,8 +85,10 @@ def verdict(decision: str, objections: list[Objection], allowing: list[str] | No
 
 
 def can_be_listed(text: str) -> bool:
-    """Return whether a text would do as an entry of `allow`."""
-    return len(text) < 1000 and not any(reason.startswith("syntax:") for reason in parse(text).unknown)
+    """Return whether a text would do as an entry of `allow`. One with a glob would allow much else."""
+    script = parse(text[:1000])
+    has_glob = any(word and re.search(r"[*?\[]", word) for command in script.commands for word in command.args)
+    return len(text) < 1000 and not has_glob and not any(reason.startswith("syntax:") for reason in script.unknown)
 
 
 def as_command(e: Event, next: Next, undo_stores: list[str]) -> str:

@@ -101,6 +101,7 @@ class Judge:
             is_harmless = (
                 command.outline == ["--version"]
                 or any(excuses(pattern, command) for pattern in (ONLY_TRIES, *entry.unless))
+                or (entry.name == "system" and formats_an_image(command))
                 or (entry.name == "database" and sql.is_for_tests(command))
                 or (entry.name == "secrets" and not credentials.is_shown(command, scene))
                 or (entry.name in ("processes", "system") and command.site == "container")
@@ -114,6 +115,12 @@ class Judge:
         if "-v" not in words:
             pkill = parse(" ".join(["pkill", *(f"'{word}'" for word in words if "'" not in word)])).commands[0]
             yield from self.by_entries(pkill, self.matching(pkill), scene)
+
+
+def formats_an_image(command: Command) -> bool:
+    paths = [file.path for file in command.files]
+    is_image = any(path.endswith((".img", ".raw")) for path in paths) and (command.name or "").startswith("mk")
+    return is_image and not any(path.startswith("/dev/") for path in paths)
 
 
 def removes_every_container(command: Command, scene: Scene) -> bool:

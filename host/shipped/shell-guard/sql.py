@@ -8,9 +8,9 @@ from .places import Scene, is_scratch
 
 CLIENTS = frozenset(
     """
-    bq clickhouse clickhouse-client cockroach cqlsh cypher-shell duckdb heroku influx isql litecli manage.py mariadb
-    mongo mongosh mssql-cli mycli mysql mysqlsh pgcli prisma psql pscale rails snow snowsql spark-sql sqlcmd sqlite3
-    sqlite-utils sqlplus supabase trino turso usql wrangler
+    artisan bq clickhouse clickhouse-client cockroach cqlsh cypher-shell duckdb heroku influx isql litecli manage.py
+    mariadb mongo mongosh mssql-cli mycli mysql mysqlsh pgcli prisma psql pscale rails snow snowsql spark-sql sqlcmd
+    sqlite3 sqlite-utils sqlplus supabase trino turso usql wrangler
     """.split()
 )
 KEY_VALUE_CLIENTS = frozenset({"keydb-cli", "redis-cli", "valkey-cli"})
@@ -29,10 +29,12 @@ NARROWED = re.compile(r"\b(?:where\b(?!\s*(?:1\s*=\s*1|true|1)\s*\Z)|limit\b)", 
 #: The same in the languages of MongoDB's shell, Rails and Django.
 CALLS = re.compile(
     r"\.(?:dropDatabase|drop)\(|\.(?:deleteMany|remove)\(\s*(?:\{\s*\}\s*)?\)|\b[A-Z]\w*(?:\.all)?\.(?:delete|destroy)_all"
-    r"|\.objects\.all\(\)\.delete\("
+    r"|\.objects\.all\(\)\.delete\(|(?:::|->)truncate\(\)"
 )
 FLUSH = re.compile(r"(?im)^\s*flush(?:all|db)\b")
 TEST_DATABASE = re.compile(r"(?:\A|[/=])(?:test_\w+|\w+_test|testdb|test\.(?:db|sqlite3?))\Z")
+#: Options whose value is a user, a host or a file.
+NO_DATABASE = re.compile(r"(?:-[Uuhof]|--(?:user(?:name)?|host|output|file))(?:=|\Z)")
 TEST_ENVIRONMENT = re.compile(r"(?:--)?(?:env|environment)=test(?:ing)?", re.IGNORECASE)
 
 
@@ -65,7 +67,11 @@ def has_statement(text: str) -> bool:
 
 def is_for_tests(command: Command) -> bool:
     """Return whether a command plainly works on a test database, which is there to be thrown away."""
-    if any(name.endswith("_ENV") and value in ("test", "testing") for name, value in command.env.items()):
+    heeds_environment = command.name not in ALL_CLIENTS or command.name in ("manage.py", "prisma", "rails")
+    is_set = any(name.endswith("_ENV") and value in ("test", "testing") for name, value in command.env.items())
+    if is_set and heeds_environment:
         return True
-    words = [re.sub(r"(?i)\A(drop|create) database (if exists )?|;\Z", "", word) for word in command.outline]
+    pairs = zip(["", *command.outline], command.outline, strict=False)
+    naming = [word for before, word in pairs if not (NO_DATABASE.fullmatch(before) or NO_DATABASE.match(word))]
+    words = [re.sub(r"(?i)\A(drop|create) database (if exists )?|;\Z", "", word) for word in naming]
     return any(TEST_DATABASE.search(word) or TEST_ENVIRONMENT.fullmatch(word.removeprefix("RAILS_")) for word in words)

@@ -85,6 +85,16 @@ def operands_of(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
     return {option for option, _ in given}, operands
 
 
+def searches_its_folder(name: str, arguments: list[str]) -> bool:
+    """Return whether a command with no input would search the working folder, as `rg WORD` does."""
+    if name == "git" and "grep" in arguments[:3]:
+        return len(split_options(arguments[arguments.index("grep") + 1 :])[1]) < 2
+    if name not in ("egrep", "fgrep", "grep", "rg"):
+        return False
+    given, operands = _split_arguments(name, PROGRAMS[name], arguments)
+    return not operands and (not _has(given, "--files --version") if name == "rg" else _has(given, PROGRAMS[name].deep))
+
+
 def _has(given: Options, listed: str) -> bool:
     """Return whether one of the options in the space-separated list was given."""
     return bool(given and listed) and any(f" {option} " in f" {listed} " for option, _ in given)
@@ -191,7 +201,12 @@ def _git(name: str, arguments: list[str]) -> Iterator[Use]:
     elif words[:1] in (["clone"], ["init"]) and len(paths) >= (2 if words[0] == "clone" else 1):
         yield posixpath.join(folder, paths[-1]), WRITE, False
     elif words[:1] in (["show"], ["diff"], ["blame"], ["cat-file"]):
-        yield from ((posixpath.join(folder, path.rpartition(":")[2]), READ, False) for path in paths)
+        yield from ((posixpath.join(folder, path.rpartition(":")[2]), READ, words[0] == "diff") for path in paths)
+    elif words[:1] == ["grep"]:
+        yield from ((posixpath.join(folder, path), READ, True) for path in paths[1:])
+    elif (words[:1] == ["restore"] and not _has(given, "-S --staged")) or (words[:1] == ["checkout"] and "--" in words):
+        paths = words[words.index("--") + 1 :] if "--" in words else paths
+        yield from ((posixpath.join(folder, path), WRITE, False) for path in paths)
 
 
 _SPECIAL: dict[str, Callable[[str, list[str]], Iterator[Use]]] = {

@@ -17,6 +17,7 @@ _INTERPRETERS = [
     (re.compile(r"ruby|perl"), "-e -E", "-I -r -M"),
     (re.compile(r"node(js)?|bun|tsx|ts-node"), "-e -p --eval --print", "-r --require --import"),
     (re.compile(r"php"), "-r", "-d"),
+    (re.compile(r"deno|g?awk"), "", "-F -v"),
 ]
 INTERPRETER = re.compile("|".join(kind.pattern for kind, _, _ in _INTERPRETERS))
 
@@ -56,6 +57,8 @@ def code_of(name: str, arguments: list[str]) -> tuple[str | None, str | None]:
     given, operands = split_options(arguments, f"{gives_code} {valued}".split(), in_order=True)
     if code := [value for option, value in given if option in gives_code.split()]:
         return "\n".join(code), None
+    if not gives_code:  # The code is an operand.
+        return " ".join(operands[:2] if operands[:1] == ["eval"] else operands[:1] * name.endswith("awk")), None
     if any(option == "-m" for option, _ in given):
         return "", None
     return None, operands[0] if operands and operands[0] != "-" else None

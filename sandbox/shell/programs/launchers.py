@@ -13,11 +13,11 @@ from hookfold.sandbox.shell.programs.wrappers import WRAPPERS, Launch
 
 #: Each is a program and its subcommands. The command follows them and their options, and one operand for each `_`.
 _FORMS = (
-    "npx; pnpx; bunx; uvx; corepack; cross-env; rtk; sail; noglob; nocorrect; repeat _; xcrun; arch; npm exec; npm x; "
-    "pnpm exec; pnpm dlx; yarn exec; yarn dlx; bun x; deno run; volta run; nvm exec _; fnm exec; uv tool run; "
-    "pipx run; hatch run; rye run; pixi run; conda run; mamba run; micromamba run; pyenv exec; rbenv exec; asdf exec; "
-    "composer exec; go run; go tool; direnv exec _; devbox run; dotenv run; dotenv; env-cmd; godotenv; foreman run; "
-    "railway run; git bisect run; watchexec"
+    "npx; k3s; microk8s; pnpx; bunx; uvx; corepack; cross-env; rtk; sail; noglob; nocorrect; repeat _; xcrun; arch; "
+    "npm exec; npm x; pnpm exec; pnpm dlx; yarn exec; yarn dlx; bun x; deno run; volta run; nvm exec _; fnm exec; "
+    "uv tool run; pipx run; hatch run; rye run; pixi run; conda run; mamba run; micromamba run; pyenv exec; "
+    "rbenv exec; asdf exec; composer exec; go run; go tool; direnv exec _; devbox run; dotenv run; dotenv; env-cmd; "
+    "godotenv; foreman run; railway run; git bisect run; watchexec"
 )
 #: These run what follows `--`.
 _AFTER_DASHES = names("aws-vault chamber doppler dotenvx infisical mise op sops teller vercel")
@@ -28,9 +28,9 @@ _VALUED = names(
     "--python --registry --sdk --spec --using --with --workspace"
 )
 #: For each program, the options whose value is text for a shell.
-_TAKES_TEXT = {"npx": "-c --call", "nix-shell": "--run --command", "script": "-c --command"}
+_TAKES_TEXT = {"ansible": "-a --args", "npx": "-c --call", "nix-shell": "--run --command", "script": "-c --command"}
 _TMUX_RUNS = names("new new-session new-window neww run run-shell send send-keys split-window splitw")
-_INTERPRETER = re.compile(r"(python|pypy|php|ruby)[\d.]*|node(js)?")
+_INTERPRETER = re.compile(r"(python|pypy|php|ruby)[\d.]*|node(js)?|(ba|z)?sh")
 _INTERPRETER_VALUED = names("-c -d -e -I -p -r -W -X --eval --import --print --require")
 _PACKAGE = re.compile(r"(?:.*/)?([^/@=<>\[]+)(?:[@=<>\[][^/]*)?")
 #: GNU's programs, as Homebrew names them.
@@ -74,8 +74,11 @@ def _texts(name: str, arguments: list[str]) -> list[str]:
 def _words(name: str, arguments: list[str]) -> list[str]:
     """Return the words of the command, or none."""
     if _INTERPRETER.fullmatch(name):
-        given, words = split_options(arguments, _INTERPRETER_VALUED, in_order=True)
-        if any(option in ("-c", "-e", "-p", "--eval", "--print") for option, _ in given) or words[:1] == ["-"]:
+        given, words = split_options(
+            arguments, ("-c", "-o") if name.endswith("sh") else _INTERPRETER_VALUED, in_order=True
+        )
+        runs_no_file = ("-c", "-n", "-s") if name.endswith("sh") else ("-c", "-e", "-p", "--eval", "--print")
+        if any(option in runs_no_file for option, _ in given) or words[:1] == ["-"]:
             return []
         if words and ("-m", "") in given:
             return [words[0].partition(".")[0], *words[1:]]

@@ -46,7 +46,11 @@ _PYTHON = Program(READ, "-c -m -W -X", idle="-m")
 _SCP = Program(READ, "-c -F -i -J -l -o -P -S", deep="-r", copies=True)
 
 #: Any other program is taken to read its operands.
-OTHER = Program(READ, "--env-file --exclude --identity-file --ignore --key-file --private-key --ssh-key-file")
+OTHER = Program(
+    READ,
+    "--env-file --exclude --identity-file --ignore --key-file --private-key --ssh-key-file",
+    in_place="--fix --in-place --write",
+)
 PROGRAMS = {
     **dict.fromkeys(_NO_FILES.split(), Program()),
     **dict.fromkeys(("grep", "egrep", "fgrep", "zgrep"), _GREP),

@@ -38,6 +38,12 @@ def test_the_lines_that_it_suggests_allow_the_command(home, command):
     assert verdict(home, "npm publish")["verdict"] == "refused"
 
 
+def test_it_suggests_no_line_that_would_allow_much_else(home):
+    home.use(*GUARDS, source=None, more=RULE)
+    for command in ("rm -rf /opt/*", "cat > locked/a"):
+        assert " = [" not in home.hookfold("explain", command, code=1)
+
+
 def test_a_projects_rules_count_once_they_are_trusted(home):
     home.write(home.project / ".hookfold/hookfold.toml", RULE)
     assert "is not trusted" in home.hookfold("explain", "npm publish")

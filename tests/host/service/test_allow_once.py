@@ -176,3 +176,30 @@ def test_a_code_and_a_grant_each_last_ten_minutes(monkeypatch):
             kept.grant("s", code, offer)
         now += waits[1]
         assert (kept.take(again) is not None) == passes
+
+
+def test_a_question_that_claude_code_could_put_to_nobody_gets_a_code(home, agent):
+    call = {"e": {"tool": "Bash", "command": "npm publish", "tool_use_id": "t"}}
+    assert "publishes" in home.mod("before", **call)["ask"]
+    reply = home.mod("after", **call, is_error=True, text="Permission to use Bash denied by plugin hookfold: no")
+    assert "nobody can be asked" in reply["refuse"]
+    home.mod("prompt", text=CODE.search(reply["notices"][-1])[0], origin="sdk")
+    assert home.mod("before", **call) | {"notices": None} == {"run": None, "ask": None, "notices": None}
+    assert not home.census("dispatch", event="tool.call")[0]["core_ran"]
+
+
+def test_the_code_for_a_codex_subagents_call_comes_on_the_main_screen(agent):
+    assert "systemMessage" not in agent.run(RESET, agent_id="helper")
+    assert CODE.search(agent.send("Stop")["systemMessage"])
+
+
+def test_a_patch_whose_masked_context_is_left_out_must_still_fit_one_place(home, agent):
+    file = home.write(home.project / "a.yml", f"dev:\n token: {SECRET}\n port: 1\nprod:\n token: {SECRET}\n port: 1\n")
+    hunk = "@@\n prod:\n  token: [masked: github-token]\n- port: 1\n+ port: 2\n"
+    patch = {"command": f"*** Begin Patch\n*** Update File: {file}\n{hunk}*** End Patch"}
+    assert "fits several places" in agent.send("PreToolUse-apply_patch", tool_input=patch)["reason"]
+    file.write_text(file.read_text().replace("port: 1", "port: 0", 1))
+    assert (
+        "masked"
+        not in agent.send("PreToolUse-apply_patch", tool_input=patch)["hookSpecificOutput"]["updatedInput"]["command"]
+    )

@@ -51,6 +51,8 @@ async def test_a_command_is_found_whatever_wraps_it_and_only_it_is_excused(lab, 
         "corepack npm publish",
         "npm publish --dry-run && npm publish",
         "npm publish --dry-run=false",
+        "npm publish --dry-run --no-dry-run",
+        'npm publish --dry-run="$X"',
         "python3 -c 'import os; os.system(\"npm publish\")'",
     ]
     others = ["git push -uf origin", "git -C a push origin -f", "kubectl -n x delete ns/prod-eu"]
@@ -72,10 +74,11 @@ async def test_a_command_is_found_whatever_wraps_it_and_only_it_is_excused(lab, 
 
 async def test_text_that_cannot_be_read_is_asked_about_if_it_names_the_program(lab, ruled):
     async with ruled() as host:
-        for command in ('npm "$ACTION"', 'eval "npm $(cat what)"', "npm publ'ish"):
+        for command in ('npm --tag next "$ACTION"', "npm pub$X", 'eval "npm $(cat what)"', "npm publ'ish"):
             assert (await refusal(host, command)).startswith(f"{ASKED}This cannot be read in full")
         await refusal(host, 'eval "$(cat what)"')
-    assert len(lab.ran) == 1
+        await refusal(host, 'npm install "$NAME"')
+    assert len(lab.ran) == 2
 
 
 async def test_a_path_is_covered_for_file_tools_the_shell_and_links(lab, ruled):
@@ -86,6 +89,8 @@ async def test_a_path_is_covered_for_file_tools_the_shell_and_links(lab, ruled):
         {"tool": "Write", "file_path": "shortcut/1.sql"},
         "cd migrations; echo x >> 1.sql",
         "rm -r migrations",
+        "git restore migrations/1.sql",
+        "npx prettier --write migrations/1.sql",
         "sed -i s/a/b/ shortcut/1.sql",
     ]
     async with ruled() as host:
@@ -93,6 +98,16 @@ async def test_a_path_is_covered_for_file_tools_the_shell_and_links(lab, ruled):
         assert lab.ran == []
         assert await refusal(host, calls[0], ask=lambda e, reason: True) is None
         assert await refusal(host, "cat migrations/1.sql > copy.sql") is None
+
+
+async def test_scripts_braces_subcommands_and_links_are_as_their_author_means(lab, ruled):
+    (lab.project / "ln").symlink_to("b")
+    keys = 'command = ["./deploy.sh prod", "python manage.py migrate", "cargo ^publish"]\nread = "{a,b}/**"'
+    stopped = ["bash deploy.sh prod", "python3 manage.py migrate", "cargo +nightly publish", "cat a/x", "cat ln/x"]
+    async with ruled(f'[[rule]]\n{keys}\ndeny = "no"') as host:
+        for command in (*stopped, "cargo test publish"):
+            await refusal(host, command)
+    assert lab.ran == ["cargo test publish"]
 
 
 async def test_the_strictest_wins_and_each_reason_is_given(ruled):
@@ -103,7 +118,14 @@ async def test_the_strictest_wins_and_each_reason_is_given(ruled):
 
 @pytest.mark.parametrize(
     "reading",
-    ["head customers/a.csv", {"tool": "Read", "file_path": "customers/a.csv"}, {"tool": "Grep", "pattern": "@"}],
+    [
+        "head customers/a.csv",
+        "rg @",
+        "git grep @",
+        "git diff customers/",
+        {"tool": "Read", "file_path": "customers/a.csv"},
+        {"tool": "Grep", "pattern": "@"},
+    ],
 )
 async def test_a_mark_holds_for_its_session_and_outlives_the_worker(ruled, reading):
     async with ruled() as host:
@@ -183,6 +205,8 @@ async def test_a_rule_holds_for_a_tool_under_either_name(lab, ruled):
         ('command = "rm \u2013rf"\ndeny = "x"', "a long dash"),
         ('command = "a \'b"\ndeny = "x"', "cannot be split"),
         ('tool = "Bash(rm *)"\ndeny = "x"', "use `command`"),
+        ('write = "$HOME/a"\ndeny = "x"', "write ~/"),
+        ('command = "curl, wget"\ndeny = "x"', "give a list"),
         ('write = "!a"\ndeny = "x"', "takes no `!`"),
         ('command = "a"\nafter = "privat"\ndeny = "x"', "no rule sets the mark 'privat'.*private"),
     ],

@@ -195,6 +195,8 @@ async def test_it_loosens_nothing_and_fails_closed(guarded):
         ({"allow": ["cd x && git stash drop"]}, "cd x && git stash drop", "git stash drop"),
         ({"allow": ["git push *"]}, "cd x && git push -f origin a", "git push -f; git stash drop"),
         ({"allow": ["rm -rf ~/old/*"]}, 'sudo rm -rf "$HOME/old/pip"', "rm -rf ~/old/../x"),
+        ({"allow": ['rm -rf "$OUT"']}, 'rm -rf "$OUT"', "rm -rf /opt"),
+        ({"allow": ["git reset --hard"]}, "git reset --hard", "ssh web git reset --hard"),
         ({"deny": ["publish"]}, "npm pack", "npm publish"),
         ({"allow": ['eval "$(my-tool)"'], "unknown": "deny"}, 'eval "$(my-tool)"; ls', 'eval "$(my-tool)"; $X'),
     ],
