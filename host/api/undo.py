@@ -148,10 +148,11 @@ class Keeper:
         if pending:
             self._tend()
         for call in calls:
+            if call.changes or call.unkept:
+                notices = await in_thread(losses.notices, self._root, call)
+                self._untold += [(call.session, text) for text in notices]
             if call.changes:
                 self._record(call, dispatch)
-            if call.changes or call.unkept:
-                self._untold += [(call.session, text) for text in await in_thread(losses.notices, self._root, call)]
 
     def _record(self, call: Call, dispatch: DispatchState | None) -> None:
         tool_use_id = call.key.rpartition(" ")[2] if dispatch is None else dispatch.e.data.get("tool_use_id")

@@ -87,10 +87,11 @@ def _watch(call: Call, look: Look, target: Target) -> None:
     """Keep a target. If nothing is there yet, all that comes there is the call's, with the folders made for it."""
     found: dict[bytes, Version | None] = look.at(target)
     if look.status(target.path) is None:
-        target = Target(target.path, is_deep=True)
+        target = Target(target.path, is_deep=target.is_deep or not found)
         found |= {path: None for path in (target.path, *folders_above(target.path)) if look.status(path) is None}
     call.watched = found | call.watched
     call.targets.append(target)
+    call.skipped = list(dict.fromkeys([*call.skipped, *look.skipped]))
 
 
 def end(store: Store, keys: set[str], *, has_run: bool = True) -> list[Call]:
@@ -140,7 +141,8 @@ def _still_open(store: Store, but: set[str] | None = None) -> list[Call]:
 
 
 def _close(store: Store, call: Call) -> None:
-    call.is_open, call.time, call.targets, call.watched = False, store.now(), [], {}
+    call.is_open, call.time = False, store.now()
+    call.targets, call.watched, call.skipped = [], {}, []
     lost = (path for path in call.unkept if not (is_likely_built(path) or path.endswith(BUILT_FILES)))
     call.unkept = sorted(set(lost) - call.changes.keys())
 
@@ -151,7 +153,7 @@ def _catch_up(store: Store, calls: list[Call], due: list[Call]) -> None:
         _scan(store, [*due, *calls])
     for call in due:
         if call.targets:
-            now = Look(store).again(call.watched, call.targets)
+            now = Look(store).again(call)
             found = [Change(path, call.watched.get(path), version) for path, version in now.items()]
             for change in _unexplained(store, [one for one in found if one.before != one.after], call.time):
                 if change.path in call.watched or change.path not in call.changes:

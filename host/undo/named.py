@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from hookfold.host.undo.snapshot import MAX_FILES, entries_of
-from hookfold.host.undo.store import BLOCK, Store, Target
+from hookfold.host.undo.store import BLOCK, Call, Store, Target
 from hookfold.host.undo.versions import DRAFT, LIKELY_REBUILT, REBUILT, Version, folders_above, without_contents
 from hookfold.protocol.limits import MB
 
@@ -58,12 +58,14 @@ class Look:
         self._left = Allowance(MOST.files, min(MOST.bytes, store.room))
         #: Whether a build's output was too large, and was left out. The snapshot may have it.
         self.has_left_out = False
+        #: The folders that were not looked into. What is found in them later is not new for that.
+        self.skipped: list[bytes] = []
 
-    def at(self, target: Target) -> dict[bytes, Version | None]:
+    def at(self, target: Target, *, follows: bool = True) -> dict[bytes, Version | None]:
         """Keep all that a target stands for, and return it. Raises TooLarge, having kept none of it."""
         statuses: _Statuses = {}
         built: list[bytes] = []
-        for path in self._matches(target):
+        for path in self._matches(target, follows and not target.is_deep):
             self._walk(path, target.is_deep, statuses, built)
         versions = self._versions(statuses, self._left)
         for folder in built:
@@ -72,6 +74,7 @@ class Look:
                 versions |= self._versions(statuses, Allowance(*map(min, self._left, _MOST_BUILT)))
             except TooLarge:
                 self.has_left_out = True
+                self.skipped.append(folder)
         return versions
 
     def status(self, path: bytes) -> os.stat_result | None:
@@ -86,7 +89,7 @@ class Look:
         except OSError:
             return None
 
-    def _matches(self, target: Target) -> Iterator[bytes]:
+    def _matches(self, target: Target, follows: bool) -> Iterator[bytes]:
         """Yield a target's path as it stands and, if it is a glob, what it matches within the project."""
         path, root = target.path, self._store.root
         yield path
@@ -98,9 +101,7 @@ class Look:
             yield from (one for one in everything if fnmatchcase(one, pattern) and self._has_name(one, path))
         elif glob.has_magic(path):
             for found in itertools.islice(glob.iglob(path, root_dir=root), MAX_FILES):
-                for one in targets_for(
-                    self._store, os.path.join(root, found), is_deep=False, follows=not target.is_deep
-                ):
+                for one in targets_for(self._store, os.path.join(root, found), is_deep=False, follows=follows):
                     yield one.path
 
     @staticmethod
@@ -116,6 +117,7 @@ class Look:
             path, status = waiting.pop()
             if is_deep and stat.S_ISDIR(status.st_mode):
                 if self._is_rebuilt(path):
+                    self.skipped.append(path)
                     continue
                 if built is not None and is_likely_built(path):
                     built.append(path)
@@ -160,14 +162,21 @@ class Look:
         ids = self._store.keep(sizes)
         return versions | {path: Version(statuses[path].st_mode, object_id) for path, object_id in ids.items()}
 
-    def again(self, watched: dict[bytes, Version | None], targets: list[Target]) -> dict[bytes, Version | None]:
-        """Return what is now at the paths that were watched, and at any others that the targets now stand for."""
+    def again(self, call: Call) -> dict[bytes, Version | None]:
+        """Return what is now at the paths that a call watches, and at any new ones that its targets stand for."""
         now: dict[bytes, Version | None] = {}
-        for target in targets:
+        for target in call.targets:
             with contextlib.suppress(TooLarge):
-                now |= self.at(target)
-        for path in watched.keys() - now.keys():
-            status = self.status(path)
+                now |= self.at(target, follows=False)
+        if skipped := set(call.skipped):
+            was_seen = (
+                path for path in now if path in call.watched or skipped.isdisjoint([path, *folders_above(path)])
+            )
+            now = {path: now[path] for path in was_seen}
+        statuses = {path: self.status(path) for path in call.watched.keys() - now.keys()}
+        for path, status in statuses.items():
             whole = os.path.join(self._store.root, path)
             now[path] = status and without_contents(whole, status.st_mode, status.st_size, status.st_mtime_ns)
+        with contextlib.suppress(TooLarge):
+            now |= self._versions({path: status for path, status in statuses.items() if status}, self._left)
         return now

@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 from hookfold.host.undo.objects import CopyObject
 from hookfold.host.undo.store import Call, Store
-from hookfold.host.undo.versions import DRAFT, Change, UndoError, Version, without_contents
+from hookfold.host.undo.versions import DRAFT, Change, UndoError, Version, folders_above, without_contents
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
 CHANGED_SINCE = "it has changed since"
 
 
@@ -32,14 +33,11 @@ class Plan(NamedTuple):
 
 
 @contextlib.contextmanager
-def _folder_of(root: bytes, path: bytes, *, makes: bool = False) -> Iterator[int]:
+def _folder_of(root: bytes, path: bytes) -> Iterator[int]:
     """Open the folder that holds a path. Raises OSError if the way there is missing, or has a file or a link in it."""
     descriptor = os.open(root, _OPEN_FOLDER)
     try:
         for name in path.split(b"/")[:-1]:
-            if makes:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=descriptor)
             outer, descriptor = descriptor, os.open(name, _OPEN_FOLDER, dir_fd=descriptor)
             os.close(outer)
         yield descriptor
@@ -71,16 +69,45 @@ def plan(store: Store, calls: Sequence[Call], *, force: bool, syncs: bool = Fals
         if status and (present is None or not present.is_kept):
             left[path] = "what is there now cannot be kept"
             continue
-        for change in (call.changes[path] for call in calls if path in call.changes):
+        reversed_since = float("inf")
+        for call in _latest_change_first(calls, path):
+            change = call.changes[path]
             is_as_left = wanted == change.after or (wanted is present and unread == change.after)
-            if is_as_left or force or _is_same_folder(wanted, change.after):
-                wanted = change.before
-            elif wanted != change.before:
+            if is_as_left or _is_same_folder(wanted, change.after) or (force and call.time < reversed_since):
+                wanted, reversed_since = change.before, call.began or call.time
+            elif wanted != change.before and call.time < reversed_since:  # Or else a longer call has covered it.
                 left[path] = CHANGED_SINCE
                 break
         if wanted != present:
             steps[path] = Change(path, present, wanted)
+    _provide_folders(store.root, steps, seen)
     return Plan(steps, left, seen)
+
+
+def _provide_folders(root: bytes, steps: dict[bytes, Change], seen: dict[bytes, os.stat_result | None]) -> None:
+    """Amend a plan, so that each folder into which it puts something stays or is made."""
+    for folder in {folder for step in steps.values() if step.after for folder in folders_above(step.path)}:
+        step = steps.get(folder)
+        if step is None and _status(root, folder) is None:
+            steps[folder], seen[folder] = Change(folder, None, _NEW_FOLDER), None
+        elif step and step.after is None and step.is_of_folder:
+            del steps[folder]
+        elif step and step.after is None:
+            steps[folder] = Change(folder, step.before, _NEW_FOLDER)
+
+
+def _latest_change_first(calls: Sequence[Call], path: bytes) -> list[Call]:
+    """Return the calls that changed a path. Of two that overlapped, the one that ended last may have come first."""
+    ordered: list[Call] = []
+    for call in calls:
+        if (change := call.changes.get(path)) is not None:
+            earlier = (
+                position
+                for position, other in enumerate(ordered)
+                if 0 < other.began < call.time and other.changes[path].after == change.before
+            )
+            ordered.insert(next(earlier, len(ordered)), call)
+    return ordered
 
 
 def _is_same_folder(one: Version | None, other: Version | None) -> bool:
@@ -96,10 +123,10 @@ def restore(store: Store, steps: Plan, summary: str, advance: Callable[[float], 
     failed: dict[bytes, str] = {}
     ordered = sorted(steps.steps.values(), key=lambda step: step.path)
 
-    def attempt(step: Change, work: Callable[[int, bytes], None], *, makes: bool = False) -> None:
+    def attempt(step: Change, work: Callable[[int, bytes], None]) -> None:
         if step.path in undo.changes:
             try:
-                with _folder_of(store.root, step.path, makes=makes) as folder:
+                with _folder_of(store.root, step.path) as folder:
                     work(folder, os.path.basename(step.path))
             except (OSError, UndoError) as error:
                 del undo.changes[step.path]
@@ -115,7 +142,7 @@ def restore(store: Store, steps: Plan, summary: str, advance: Callable[[float], 
                 attempt(step, _Step(step, steps.seen[step.path], copy).remove)
         for step in ordered:
             if step.after:
-                attempt(step, _Step(step, steps.seen[step.path], copy).put, makes=True)
+                attempt(step, _Step(step, steps.seen[step.path], copy).put)
             advance(1)
     for step in reversed(ordered):
         final = step.after if step.path in undo.changes else step.before

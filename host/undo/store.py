@@ -69,16 +69,19 @@ class Call(Struct):
     changes: dict[bytes, Change] = {}
     #: The paths that it changed or may have changed, of which the earlier version was not kept.
     unkept: list[bytes] = []
+    #: When its tool was about to run. It is 0 for an undo, which overlaps nothing.
+    began: float = 0.0
     is_open: bool = False
     #: The rest matters only while it is open. `key` is how its host, the process `owner`, finds it again.
     key: str = ""
     owner: int = 0
-    began: float = 0.0
     #: Whether it may change anything, and not only its `targets`.
     may_change_all: bool = False
     targets: list[Target] = []
     #: What was at each path of the targets when they were last looked at.
     watched: dict[bytes, Version | None] = {}
+    #: The folders within the targets that are not watched, since a build makes them.
+    skipped: list[bytes] = []
 
     def add(self, change: Change) -> None:
         """Add a change, which follows any that it has for the same path."""

@@ -20,6 +20,7 @@ from scripts.bench.records import recording
 from scripts.bench.rehearse import rehearsing
 from scripts.bench.service import behind_a_cli
 from scripts.bench.shell import guarding
+from scripts.bench.undo import undoing
 
 LOOPS = ("trio", "asyncio")
 OWN_FILE = {
@@ -27,10 +28,11 @@ OWN_FILE = {
     "service": behind_a_cli,
     "shell": guarding,
     "secrets": scanning,
+    "undo": undoing,
     "rehearse": rehearsing,
 }
 #: These take long and vary little, so they run once.
-RUN_ONCE = ("secrets", "rehearse", "idle", "memory")
+RUN_ONCE = ("secrets", "undo", "rehearse", "idle", "memory")
 
 
 class Row(NamedTuple):
@@ -95,6 +97,14 @@ ROWS = [
     Row("secrets", "the slowest hostile 1 MB", "result hostile", baseline="result hostile tenth", target="10x 100 KB"),
     Row("secrets", "a stream of 10,000 one-character chunks", "stream ordinary"),
     Row("secrets", "the slowest hostile stream", "stream hostile", baseline="stream hostile tenth", target="10x 1,000"),
+    *(
+        Row("undo", f"`undo`, a call that may write, {n:,} files", f"call {n}", "µs", f"status {n}", "5x `git status`")
+        for n in (10_000, 100_000)
+    ),
+    Row("undo", "the memory that it allocates, 100,000 files", "memory 100000", "MB", "memory 10000", "10x 10,000"),
+    Row("undo", "the store's growth over 100 calls that change nothing", "growth", "MB", target="1 MB"),
+    Row("undo", "the first call, 100,000 files", "first call 100000"),
+    Row("undo", "the first snapshot, in the background", "first snapshot 100000"),
     Row("rehearse", "`rehearse`, real commands through `shell-guard`", "rate 10", "/s", target="at least 2,000/s"),
     Row("rehearse", "its memory, at ten times the size", "memory 10", "MB", "memory 1", "1x"),
     Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),

@@ -41,6 +41,8 @@ class Judge:
 
     def __init__(self, entries: Sequence[Any], undo_stores: Sequence[str]) -> None:
         self.undo_stores = undo_stores
+        #: A command that reaches the undo store names its folder or the one above, so no other is looked at.
+        self.store_names = {name for store in undo_stores for name in store.split("/")[-2:]}
         self.entries = entries
         self.matching: Callable[[Command], dict[int, bool]] = command_matcher(entry.command for entry in entries)
 
@@ -54,7 +56,7 @@ class Judge:
                 if files.overwrites_env_file(command, file, scene):
                     what = f"this overwrites {file.path}, of which git has no copy"
                     found.append(Objection("delete", what, command, file.path))
-        if ("undo" in scene.text or "hookfold" in scene.text or "/undo/" in scene.cwd) and self.undo_stores:
+        if self.undo_stores and any(name in scene.text or name in scene.cwd for name in self.store_names):
             readers = (one for one in scene.script.commands if credentials.opens_undo_store(one, self.undo_stores))
             found += [
                 Objection("secrets", "this reads hookfold's undo store, which holds keys", one) for one in readers

@@ -11,19 +11,21 @@ from hookfold.sandbox.types import Api, ApiError, Event, Next, On, Options, Resu
 
 from .reach import reach_of
 
-UNKEPT = "undo: this call may not have been kept, so it cannot be undone"
-
 
 async def tell(api: Api, notices: Sequence[str]) -> None:
     for text in notices:
         await api.ui.toast(f"undo: {text}")
 
 
+async def say_unkept(api: Api, cause: str) -> None:
+    await api.ui.toast(f"undo: this call may not have been kept, so it cannot be undone: {cause}")
+
+
 async def conclude(api: Api) -> None:
     try:
         await tell(api, (await api.hookfold.conclude())["notices"])
     except ApiError as error:
-        await api.ui.toast(f"{UNKEPT}: {str(error).partition(': ')[2]}")
+        await say_unkept(api, str(error).partition(": ")[2])
 
 
 def register(on: On, options: Options) -> None:
@@ -35,7 +37,11 @@ def register(on: On, options: Options) -> None:
         verdict = await next(e)
         if verdict.decision == "deny" or (reach := reach_of(e, next, options.tools)) is None:
             return verdict
-        kept = await api.hookfold.keep(reach.summary[:10_000], reach.paths, reach.anything)
+        try:
+            kept = await api.hookfold.keep(reach.summary[:10_000], reach.paths, reach.anything)
+        except ApiError as error:
+            await say_unkept(api, str(error).partition(": ")[2])
+            return verdict
         await tell(api, kept["notices"])
         if not kept["too_large"]:
             return verdict
@@ -43,9 +49,9 @@ def register(on: On, options: Options) -> None:
         return {"decision": "ask", "reason": " ".join(filter(None, [verdict.get("reason"), reason]))}
 
     @keep.catch
-    async def say_unkept(api: Api, e: Event, next: Next) -> None:
-        assert next.error is not None
-        await api.ui.toast(f"{UNKEPT}: {next.error.message.rpartition('api.hookfold.keep: ')[2]}")
+    async def go_on(api: Api, e: Event, next: Next) -> Result:
+        await say_unkept(api, next.error.message if next.error else "")
+        return await next(e)
 
     @on("tool.call", fail="open")
     async def find_changes(api: Api, e: Event, next: Next) -> Result:

@@ -92,3 +92,20 @@ def allow_once(world):
     send_as_the_person(world, f"allow {code}", [Shell(command), Shell(command)])
     assert world.model.sent("Try exactly that call again")
     assert (world.project / "allowed").read_text() == "x\n"
+
+
+@scenario(new_user, "The person is told of what a script destroyed, and `hookfold undo` brings it back")
+def undo_a_script(world):
+    world.put("tracked.txt", "committed")
+    world.put(".gitignore", ".env\n")
+    world.git("add", "tracked.txt")
+    world.git("commit", "-qm", "first")
+    mine = {"tracked.txt": "edited", "untracked.txt": "notes", ".env": "PORT=1"}
+    for name, text in mine.items():
+        world.put(name, text)
+    world.put("tidy.sh", "rm untracked.txt .env; git checkout tracked.txt")
+    world.terminal.finish(world.terminal.ask([Shell("sh tidy.sh")]))
+    assert not world.has(".env") and (world.project / "tracked.txt").read_text() == "committed"
+    pattern = r"untracked.txt,\s+of\s+which[^$]*?hookfold\s+undo\s+(\w{6})"
+    world.hookfold("undo", "--yes", re.findall(pattern, world.terminal.wait_for(pattern))[-1])
+    assert {name: (world.project / name).read_text() for name in mine} == mine

@@ -199,7 +199,5 @@ def test_a_patch_whose_masked_context_is_left_out_must_still_fit_one_place(home,
     patch = {"command": f"*** Begin Patch\n*** Update File: {file}\n{hunk}*** End Patch"}
     assert "fits several places" in agent.send("PreToolUse-apply_patch", tool_input=patch)["reason"]
     file.write_text(file.read_text().replace("port: 1", "port: 0", 1))
-    assert (
-        "masked"
-        not in agent.send("PreToolUse-apply_patch", tool_input=patch)["hookSpecificOutput"]["updatedInput"]["command"]
-    )
+    answer = agent.send("PreToolUse-apply_patch", tool_input=patch)
+    assert "[masked" not in answer["hookSpecificOutput"]["updatedInput"]["command"]
