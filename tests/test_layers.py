@@ -18,7 +18,7 @@ MAY_IMPORT = {
 STATIC_ANALYSIS = {"analysis", "shell"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
-    "host": ["base", "census", "config", "plugins", "plugin_store", "pool", "dispatch", "command_hooks", "tool_path", "undo", "api", "runtime", ".", "simulation", "testing", "adapters", "agents", "service", "audit", "cli", "pytest_plugin"],
+    "host": ["base", "census", "config", "plugins", "plugin_store", "undo", "pool", "dispatch", "command_hooks", "tool_path", "api", "runtime", ".", "simulation", "testing", "adapters", "agents", "service", "audit", "cli", "pytest_plugin"],
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3
@@ -41,7 +41,8 @@ def imports(file):
                     yield name if name in FILES else name.rpartition(".")[0]
 
 
-GRAPH = {module: set(imports(file)) for module, file in FILES.items()}
+ALL_IMPORTS = {module: set(imports(file)) for module, file in FILES.items()}
+GRAPH = {module: {name for name in names if ".shipped" not in name} for module, names in ALL_IMPORTS.items()}
 EDGES = [(module, target) for module, targets in GRAPH.items() for target in targets]
 
 
@@ -75,6 +76,10 @@ def test_no_adapter_imports_another_and_nothing_above_the_host_reaches_its_engin
         if module.startswith(("host.testing", "host.simulation", "host.adapters", "host.service", "host.cli"))
     ]
     assert [module for module in above if "._engine" in FILES[module].read_text()] == []
+
+
+def test_the_host_imports_no_shipped_plugin_but_for_the_one_masker():
+    assert [module for module in GRAPH if GRAPH[module] != ALL_IMPORTS[module]] == ["host.census.masking"]
 
 
 def test_circles_are_small():

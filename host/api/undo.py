@@ -22,7 +22,7 @@ from hookfold.host.dispatch.state import DispatchState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.host.undo import journal, losses, snapshot
-from hookfold.host.undo.store import Call, Store, delete_unused_stores, open_store, place_of
+from hookfold.host.undo.store import Call, UndoStore, delete_unused_stores, open_store, place_of
 from hookfold.host.undo.versions import UndoError
 from hookfold.protocol.data import decode
 
@@ -97,7 +97,7 @@ class Keeper:
             self._services.endings[call_dispatch] = partial(self._end_unreported, key)
         named = [journal.Named(os.fsencode(path), *flags) for path, *flags in e["paths"]]
 
-        def begin(store: Store) -> journal.Begun:
+        def begin(store: UndoStore) -> journal.Begun:
             call = store.new_call(session, hooked.e.data["tool"][:200], masked(e["summary"], _MAX_SUMMARY))
             call.is_open, call.key, call.owner, call.began = True, key, os.getpid(), time.time()
             call.may_change_all = e["anything"]
@@ -139,7 +139,7 @@ class Keeper:
             del self._open[key]
         self._of_subagents -= keys
 
-        def end(store: Store) -> tuple[list[Call], int]:
+        def end(store: UndoStore) -> tuple[list[Call], int]:
             calls = journal.end(store, keys, has_run=has_run)
             journal.prune(store)
             return calls, any(call.may_change_all for call in calls) and snapshot.pending_files(store)
@@ -191,7 +191,7 @@ class Keeper:
             self._is_tending = True
             self._services.spawn(tend)
 
-    async def _in_store(self, work: Callable[[Store], T]) -> T:
+    async def _in_store(self, work: Callable[[UndoStore], T]) -> T:
         def run() -> T:
             with open_store(self._place, self._root) as store:
                 store.facts.max_mb, store.facts.days = self._options["max_mb"], self._options["days"]

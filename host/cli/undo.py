@@ -17,7 +17,7 @@ from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import data_folder
 from hookfold.host.undo import journal, restoring, store
 from hookfold.host.undo.losses import some_of
-from hookfold.host.undo.store import Call, Store
+from hookfold.host.undo.store import Call, UndoStore
 from hookfold.host.undo.versions import UndoError, worth_showing
 
 _FILES_LISTED = 5
@@ -100,7 +100,7 @@ def _clear(places: list[Path], project: bytes | str, yes: bool) -> None:
 
 
 @contextlib.contextmanager
-def _up_to_date(place: Path, root: bytes) -> Iterator[Store]:
+def _up_to_date(place: Path, root: bytes) -> Iterator[UndoStore]:
     """Hold the store, with what its open calls have changed so far. On a full disk, it is given as it is."""
     try:
         with common.waiting("reading the project"), store.open_store(place, root) as opened:
@@ -112,7 +112,7 @@ def _up_to_date(place: Path, root: bytes) -> Iterator[Store]:
         yield opened
 
 
-def _listed(opened: Store) -> Iterator[Call]:
+def _listed(opened: UndoStore) -> Iterator[Call]:
     return (call for call in opened.calls(since=opened.oldest_time) if call.changes)
 
 
@@ -153,7 +153,7 @@ def _nothing_kept(root: bytes) -> str:
     )
 
 
-def _chosen(opened: Store, call_id: str | None, through: str | None) -> list[Call]:
+def _chosen(opened: UndoStore, call_id: str | None, through: str | None) -> list[Call]:
     """Return the calls to reverse, the newest first."""
     later: list[Call] = []
     for call in _listed(opened):
@@ -196,7 +196,7 @@ def _undo(place: Path, root: bytes, call_id: str | None, through: str | None, *,
     return 1 if left else 0
 
 
-def _show_plan(calls: list[Call], plan: restoring.Plan) -> None:
+def _show_plan(calls: list[Call], plan: restoring.RestorePlan) -> None:
     for call in calls:
         say(_heading(call))
     steps = worth_showing(plan.steps.values())

@@ -15,7 +15,7 @@ import psutil
 
 from hookfold.host.undo import snapshot
 from hookfold.host.undo.named import Look, TooLarge, is_likely_built, targets_for
-from hookfold.host.undo.store import Call, Store, Target
+from hookfold.host.undo.store import Call, UndoStore, WatchedPath
 from hookfold.host.undo.versions import BUILT_FILES, Change, Version, folders_above
 from hookfold.protocol.limits import MB
 
@@ -45,7 +45,7 @@ class Begun(NamedTuple):
     pending: int
 
 
-def why_no_scan(store: Store, home: bytes) -> str | None:
+def why_no_scan(store: UndoStore, home: bytes) -> str | None:
     if (os.path.realpath(home) + b"/").startswith(store.root.rstrip(b"/") + b"/"):
         return "it holds the whole home folder"
     if time.time() - store.facts.overflowed < _RETRY_SECONDS:
@@ -53,7 +53,7 @@ def why_no_scan(store: Store, home: bytes) -> str | None:
     return None
 
 
-def begin(store: Store, new: Call, named: list[Named], home: bytes) -> Begun:
+def begin(store: UndoStore, new: Call, named: list[Named], home: bytes) -> Begun:
     """Open a call, or add to the open one that has the same key. Keep what it may change."""
     calls = _still_open(store)
     call = next((one for one in calls if one.key == new.key), new)
@@ -83,18 +83,18 @@ def begin(store: Store, new: Call, named: list[Named], home: bytes) -> Begun:
     return Begun(too_large, why_no_scan(store, home) if needed else None, pending)
 
 
-def _watch(call: Call, look: Look, target: Target) -> None:
+def _watch(call: Call, look: Look, target: WatchedPath) -> None:
     """Keep a target. If nothing is there yet, all that comes there is the call's, with the folders made for it."""
     found: dict[bytes, Version | None] = look.at(target)
     if look.status(target.path) is None:
-        target = Target(target.path, is_deep=target.is_deep or not found)
+        target = WatchedPath(target.path, is_deep=target.is_deep or not found)
         found |= {path: None for path in (target.path, *folders_above(target.path)) if look.status(path) is None}
     call.watched = found | call.watched
     call.targets.append(target)
     call.skipped = list(dict.fromkeys([*call.skipped, *look.skipped]))
 
 
-def end(store: Store, keys: set[str], *, has_run: bool = True) -> list[Call]:
+def end(store: UndoStore, keys: set[str], *, has_run: bool = True) -> list[Call]:
     """Close the open calls that have these keys, and return them. One whose tool did not run gets no more changes."""
     calls = _still_open(store, but=keys)
     ending = [call for call in calls if call.key in keys]
@@ -108,7 +108,7 @@ def end(store: Store, keys: set[str], *, has_run: bool = True) -> list[Call]:
     return ending
 
 
-def catch_up(store: Store) -> None:
+def catch_up(store: UndoStore) -> None:
     """Give the open calls what has changed so far. A CLI does not always report a call that the person interrupted."""
     calls = _still_open(store)
     _catch_up(store, calls, calls)
@@ -116,7 +116,7 @@ def catch_up(store: Store) -> None:
         store.save(call)
 
 
-def refresh(store: Store, home: bytes) -> None:
+def refresh(store: UndoStore, home: bytes) -> None:
     """Bring the snapshot up to date, or take the first, while no call waits for it."""
     if why_no_scan(store, home) is None:
         _scan(store, calls := _still_open(store))
@@ -124,7 +124,7 @@ def refresh(store: Store, home: bytes) -> None:
             store.save(call)
 
 
-def _still_open(store: Store, but: set[str] | None = None) -> list[Call]:
+def _still_open(store: UndoStore, but: set[str] | None = None) -> list[Call]:
     """Return the open calls, the latest first, having closed those whose end nobody will report."""
     calls = sorted(store.calls(is_open=True), key=lambda call: -call.began)
     orphans = [
@@ -140,14 +140,14 @@ def _still_open(store: Store, but: set[str] | None = None) -> list[Call]:
     return [call for call in calls if call.is_open]
 
 
-def _close(store: Store, call: Call) -> None:
+def _close(store: UndoStore, call: Call) -> None:
     call.is_open, call.time = False, store.now()
     call.targets, call.watched, call.skipped = [], {}, []
     lost = (path for path in call.unkept if not (is_likely_built(path) or path.endswith(BUILT_FILES)))
     call.unkept = sorted(set(lost) - call.changes.keys())
 
 
-def _catch_up(store: Store, calls: list[Call], due: list[Call]) -> None:
+def _catch_up(store: UndoStore, calls: list[Call], due: list[Call]) -> None:
     """Find what the calls that are `due` have changed. `calls` are all that are open."""
     if any(call.may_change_all for call in due):
         _scan(store, [*due, *calls])
@@ -161,7 +161,7 @@ def _catch_up(store: Store, calls: list[Call], due: list[Call]) -> None:
             call.watched, call.time = now, store.now()
 
 
-def _scan(store: Store, calls: list[Call]) -> bool:
+def _scan(store: UndoStore, calls: list[Call]) -> bool:
     """Scan, and give each change to the first of these calls that may have made it. Return False if it is too large."""
     since = store.facts.scanned
     default = next((call for call in calls if call.may_change_all), None)
@@ -188,7 +188,7 @@ def _scan(store: Store, calls: list[Call]) -> bool:
     return True
 
 
-def _unexplained(store: Store, changes: list[Change], since: float) -> list[Change]:
+def _unexplained(store: UndoStore, changes: list[Change], since: float) -> list[Change]:
     """Take out of these changes whatever a call or an undo that has ended since then is known to have done."""
     left = {change.path: change for change in changes}
     for call in store.calls(is_open=False, since=since) if left else ():
@@ -198,7 +198,7 @@ def _unexplained(store: Store, changes: list[Change], since: float) -> list[Chan
     return [change for change in left.values() if change.before != change.after]
 
 
-def prune(store: Store) -> None:
+def prune(store: UndoStore) -> None:
     """Forget the calls that are too old, and then the oldest until the store fits. Delete what only they needed."""
     if not store.is_past_bounds():
         return

@@ -11,19 +11,19 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from hookfold.host.undo.snapshot import MAX_FILES, entries_of
-from hookfold.host.undo.store import BLOCK, Call, Store, Target
+from hookfold.host.undo.store import BLOCK, Call, UndoStore, WatchedPath
 from hookfold.host.undo.versions import DRAFT, LIKELY_REBUILT, REBUILT, Version, folders_above, without_contents
 from hookfold.protocol.limits import MB
 
 
-class Allowance(NamedTuple):
+class NamedLimits(NamedTuple):
     files: int
     bytes: int
 
 
 #: How much that is not in the snapshot one call may wait for, and how much of that may be a build's output.
-MOST = Allowance(20_000, 500 * MB)
-_MOST_BUILT = Allowance(1_000, 20 * MB)
+MOST = NamedLimits(20_000, 500 * MB)
+_MOST_BUILT = NamedLimits(1_000, 20 * MB)
 _MARKS_OF_A_BUILD = (b"pyvenv.cfg", b"CACHEDIR.TAG")
 
 _Statuses = dict[bytes, os.stat_result]
@@ -37,7 +37,7 @@ def is_likely_built(path: bytes) -> bool:
     return any(name in REBUILT or name in LIKELY_REBUILT for name in path.split(b"/"))
 
 
-def targets_for(store: Store, path: bytes, *, is_deep: bool, follows: bool) -> list[Target]:
+def targets_for(store: UndoStore, path: bytes, *, is_deep: bool, follows: bool) -> list[WatchedPath]:
     """Return the targets within the project that an absolute path stands for, with the links on its way resolved."""
     if b"\0" in path:
         return []
@@ -45,23 +45,23 @@ def targets_for(store: Store, path: bytes, *, is_deep: bool, follows: bool) -> l
     places = [os.path.realpath(path)] * (follows or name in (b"", b".", b".."))
     places += [os.path.join(os.path.realpath(folder), name)] * (name not in (b"", b".", b".."))
     inside = (place for place in dict.fromkeys(places) if (place + b"/").startswith(store.root.rstrip(b"/") + b"/"))
-    return [Target(place[len(store.root) :].strip(b"/"), is_deep) for place in inside]
+    return [WatchedPath(place[len(store.root) :].strip(b"/"), is_deep) for place in inside]
 
 
 class Look:
     """One look at some targets. It is made for each, since it remembers the snapshot and how much it has kept."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: UndoStore) -> None:
         self._store = store
         self._entries = cache(partial(entries_of, store))
         self._excluded = {b".git", *store.facts.excluded}
-        self._left = Allowance(MOST.files, min(MOST.bytes, store.room))
+        self._left = NamedLimits(MOST.files, min(MOST.bytes, store.room))
         #: Whether a build's output was too large, and was left out. The snapshot may have it.
         self.has_left_out = False
         #: The folders that were not looked into. What is found in them later is not new for that.
         self.skipped: list[bytes] = []
 
-    def at(self, target: Target, *, follows: bool = True) -> dict[bytes, Version | None]:
+    def at(self, target: WatchedPath, *, follows: bool = True) -> dict[bytes, Version | None]:
         """Keep all that a target stands for, and return it. Raises TooLarge, having kept none of it."""
         statuses: _Statuses = {}
         built: list[bytes] = []
@@ -71,7 +71,7 @@ class Look:
         for folder in built:
             try:
                 self._walk(folder, True, statuses := {}, None)
-                versions |= self._versions(statuses, Allowance(*map(min, self._left, _MOST_BUILT)))
+                versions |= self._versions(statuses, NamedLimits(*map(min, self._left, _MOST_BUILT)))
             except TooLarge:
                 self.has_left_out = True
                 self.skipped.append(folder)
@@ -89,7 +89,7 @@ class Look:
         except OSError:
             return None
 
-    def _matches(self, target: Target, follows: bool) -> Iterator[bytes]:
+    def _matches(self, target: WatchedPath, follows: bool) -> Iterator[bytes]:
         """Yield a target's path as it stands and, if it is a glob, what it matches within the project."""
         path, root = target.path, self._store.root
         yield path
@@ -141,7 +141,7 @@ class Look:
         is_marked = any(os.path.exists(os.path.join(whole, mark)) for mark in _MARKS_OF_A_BUILD)
         return bool(folder) and (is_marked or not REBUILT.isdisjoint(folder.split(b"/"))) and not self._entries(folder)
 
-    def _versions(self, statuses: _Statuses, allowance: Allowance) -> dict[bytes, Version | None]:
+    def _versions(self, statuses: _Statuses, allowance: NamedLimits) -> dict[bytes, Version | None]:
         """Keep these files. One that is as the snapshot has it costs nothing."""
         versions: dict[bytes, Version | None] = {}
         sizes = {}
@@ -158,7 +158,7 @@ class Look:
         total = sum(max(size, BLOCK) for size in sizes.values())
         if len(sizes) > allowance.files or total > allowance.bytes:
             raise TooLarge
-        self._left = Allowance(self._left.files - len(sizes), self._left.bytes - total)
+        self._left = NamedLimits(self._left.files - len(sizes), self._left.bytes - total)
         ids = self._store.keep(sizes)
         return versions | {path: Version(statuses[path].st_mode, object_id) for path, object_id in ids.items()}
 

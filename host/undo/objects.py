@@ -52,7 +52,7 @@ def _failure(stderr: bytes) -> UndoError:
 
 
 class Objects:
-    """One store's git directory. Its `Store` makes it, and it keeps no state."""
+    """One store's git directory. Its `UndoStore` makes it, and it keeps no state."""
 
     def __init__(self, folder: Path, root: bytes) -> None:
         self._folder = folder

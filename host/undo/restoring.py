@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hookfold.host.undo.objects import CopyObject
-from hookfold.host.undo.store import Call, Store
+from hookfold.host.undo.store import Call, UndoStore
 from hookfold.host.undo.versions import DRAFT, Change, UndoError, Version, folders_above, without_contents
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -23,7 +23,7 @@ _NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
 CHANGED_SINCE = "it has changed since"
 
 
-class Plan(NamedTuple):
+class RestorePlan(NamedTuple):
     #: From what is there now to what is to be there.
     steps: dict[bytes, Change]
     #: The paths that are left as they are, each with the reason.
@@ -55,7 +55,7 @@ def _status(root: bytes, path: bytes) -> os.stat_result | None:
         raise
 
 
-def plan(store: Store, calls: Sequence[Call], *, force: bool, syncs: bool = False) -> Plan:
+def plan(store: UndoStore, calls: Sequence[Call], *, force: bool, syncs: bool = False) -> RestorePlan:
     """Work out how to reverse these calls, which are newest first. It keeps the present contents of their files."""
     seen = {path: _status(store.root, path) for call in calls for path in call.changes}
     files = {path: status.st_size for path, status in seen.items() if status and stat.S_ISREG(status.st_mode)}
@@ -81,7 +81,7 @@ def plan(store: Store, calls: Sequence[Call], *, force: bool, syncs: bool = Fals
         if wanted != present:
             steps[path] = Change(path, present, wanted)
     _provide_folders(store.root, steps, seen)
-    return Plan(steps, left, seen)
+    return RestorePlan(steps, left, seen)
 
 
 def _provide_folders(root: bytes, steps: dict[bytes, Change], seen: dict[bytes, os.stat_result | None]) -> None:
@@ -114,7 +114,9 @@ def _is_same_folder(one: Version | None, other: Version | None) -> bool:
     return one is not None and other is not None and one.is_folder and other.is_folder
 
 
-def restore(store: Store, steps: Plan, summary: str, advance: Callable[[float], None]) -> tuple[Call, dict[bytes, str]]:
+def restore(
+    store: UndoStore, steps: RestorePlan, summary: str, advance: Callable[[float], None]
+) -> tuple[Call, dict[bytes, str]]:
     """Carry a plan out. Return the undo as a call, and the paths that could not be put back, each with the reason."""
     undo = store.new_call(None, "undo", summary)
     undo.changes = dict(steps.steps)
@@ -139,10 +141,10 @@ def restore(store: Store, steps: Plan, summary: str, advance: Callable[[float], 
                 attempt(step, lambda folder, name: _set_mode(folder, name, None))
         for step in reversed(ordered):
             if step.before and (step.after is None or step.before.is_folder != step.after.is_folder):
-                attempt(step, _Step(step, steps.seen[step.path], copy).remove)
+                attempt(step, _FileStep(step, steps.seen[step.path], copy).remove)
         for step in ordered:
             if step.after:
-                attempt(step, _Step(step, steps.seen[step.path], copy).put)
+                attempt(step, _FileStep(step, steps.seen[step.path], copy).put)
             advance(1)
     for step in reversed(ordered):
         final = step.after if step.path in undo.changes else step.before
@@ -174,7 +176,7 @@ def _set_mode(folder: int, name: bytes, mode: int | None) -> None:
         os.chmod(name, stat.S_IMODE(status.st_mode | 0o700 if mode is None else mode), dir_fd=folder)
 
 
-class _Step(NamedTuple):
+class _FileStep(NamedTuple):
     """One step of a plan. Each method takes the open folder that holds its path, and its name there."""
 
     change: Change

@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, msgpack
 
 from hookfold.host.undo import repository
-from hookfold.host.undo.store import BLOCK, Store
+from hookfold.host.undo.store import BLOCK, UndoStore
 from hookfold.host.undo.versions import BUILT_FILES, DRAFT, REBUILT, Change, UndoError, Version, without_contents
 from hookfold.protocol.limits import MB
 
@@ -77,25 +77,25 @@ class _Changed(NamedTuple):
     new: Entries
 
 
-def entries_of(store: Store, folder: bytes) -> Entries:
+def entries_of(store: UndoStore, folder: bytes) -> Entries:
     row = store.database.execute("SELECT entries FROM folders WHERE path = ?", [folder]).fetchone()
     return msgpack.decode(row[0], type=Entries) if row else {}
 
 
-def object_ids(store: Store) -> Iterator[bytes | None]:
+def object_ids(store: UndoStore) -> Iterator[bytes | None]:
     for (entries,) in store.database.execute("SELECT entries FROM folders"):
         yield from (entry.version.object_id for entry in msgpack.decode(entries, type=Entries).values())
 
 
-def pending_files(store: Store) -> int:
+def pending_files(store: UndoStore) -> int:
     return int(store.database.execute("SELECT total(pending) FROM folders").fetchone()[0])
 
 
-def _kept_bytes(store: Store) -> int:
+def _kept_bytes(store: UndoStore) -> int:
     return int(store.database.execute("SELECT total(bytes) FROM folders").fetchone()[0])
 
 
-def _save(store: Store, folder: bytes, signature: bytes, entries: Entries) -> None:
+def _save(store: UndoStore, folder: bytes, signature: bytes, entries: Entries) -> None:
     subfolders = [name for name, entry in entries.items() if entry.version.is_folder and entry.state == "kept"]
     pending = [entry.mtime_ns // 10**9 for entry in entries.values() if entry.state == "pending"]
     size = sum(max(entry.size, BLOCK) for entry in entries.values() if entry.version.object_id)
@@ -136,7 +136,7 @@ def _settled_time(ctime_ns: int, now_ns: int) -> int:
     return ctime_ns if now_ns - ctime_ns > tick_ns else 0
 
 
-def _keep(store: Store, files: dict[bytes, Entry], kept_bytes: int, *, at_most: int | None = None) -> None:
+def _keep(store: UndoStore, files: dict[bytes, Entry], kept_bytes: int, *, at_most: int | None = None) -> None:
     """Keep pending files, the most recently changed first, as far as there is room in the snapshot."""
     sizes: dict[bytes, int] = {}
     total = 0
@@ -155,7 +155,7 @@ def _keep(store: Store, files: dict[bytes, Entry], kept_bytes: int, *, at_most: 
 class Scan:
     """One comparison of the project with the snapshot, which it brings up to date. It is made only to call `run`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: UndoStore) -> None:
         self._store = store
         self._now_ns = time.time_ns()
         rows = store.database.execute("SELECT path, signature, subfolders FROM folders")
@@ -292,7 +292,7 @@ def _differences(changed: _Changed) -> Iterator[Change]:
             yield Change(path, old.version, new.version if new else None)
 
 
-def fill(store: Store) -> int:
+def fill(store: UndoStore) -> int:
     """Keep one batch of the pending files, and return how many are left. One that has changed is left to a scan."""
     query = "SELECT path, signature FROM folders WHERE pending ORDER BY newest DESC LIMIT ?"
     folders = []

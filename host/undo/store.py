@@ -50,7 +50,7 @@ class Facts(Struct):
     overflowed: float = 0.0
 
 
-class Target(Struct, frozen=True, array_like=True):
+class WatchedPath(Struct, frozen=True, array_like=True):
     """A path or a glob that a call names."""
 
     path: bytes
@@ -77,7 +77,7 @@ class Call(Struct):
     owner: int = 0
     #: Whether it may change anything, and not only its `targets`.
     may_change_all: bool = False
-    targets: list[Target] = []
+    targets: list[WatchedPath] = []
     #: What was at each path of the targets when they were last looked at.
     watched: dict[bytes, Version | None] = {}
     #: The folders within the targets that are not watched, since a build makes them.
@@ -135,7 +135,7 @@ def _delete(place: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_store(place: Path, root: bytes, *, syncs: bool = False) -> Iterator["Store"]:
+def open_store(place: Path, root: bytes, *, syncs: bool = False) -> Iterator["UndoStore"]:
     """Hold a store, which is made if it is absent. All that the block changes is saved at its end, or none of it.
 
     With `syncs`, that also outlasts a loss of power. Raises UndoError for any fault of the disk or the database.
@@ -146,7 +146,7 @@ def open_store(place: Path, root: bytes, *, syncs: bool = False) -> Iterator["St
             os.close(os.open(place / _DATABASE, os.O_CREAT, 0o600))
             with contextlib.closing(sqlite3.connect(place / _DATABASE)) as database:
                 database.execute(f"PRAGMA synchronous = {'FULL' if syncs else 'OFF'}")
-                store = Store(place, root, database)
+                store = UndoStore(place, root, database)
                 yield store
                 store.commit()
     except OSError as error:
@@ -156,7 +156,7 @@ def open_store(place: Path, root: bytes, *, syncs: bool = False) -> Iterator["St
         raise UndoError(f"{place / _DATABASE}: {error}{remedy}") from None
 
 
-class Store:
+class UndoStore:
     """A store whose lock is held. `open_store` makes it, and it is good until that block ends."""
 
     def __init__(self, place: Path, root: bytes, database: sqlite3.Connection) -> None:
@@ -245,6 +245,6 @@ def delete_unused_stores(data_dir: Path) -> None:
         with contextlib.suppress(OSError, sqlite3.Error, UndoError), _locked(file.parent, 0):
             idle = time.time() - file.stat().st_mtime
             with contextlib.closing(sqlite3.connect(file)) as database:
-                days = Store(file.parent, b"", database).facts.days
+                days = UndoStore(file.parent, b"", database).facts.days
             if idle > max(days, 1) * _DAY:
                 _delete(file.parent)

@@ -69,6 +69,8 @@ class _Word:
 
 
 class _Pattern:
+    """One parsed pattern: a program, and the words and options that its arguments must have. It never changes."""
+
     def __init__(self, text: str) -> None:
         program, *words = shlex.split(text) if re.search(r"""['"\\]""", text) else text.split()
         self.program = _Word(program.rpartition("/")[2])

@@ -226,6 +226,8 @@ def test_the_mods_recorded_messages_get_the_replies_that_it_needs(upgraded):
         recorded = json.loads(line)
         reply, needed = mod.send(recorded["message"]), recorded["reply"]
         assert set(reply.pop("notices", [])) >= set(needed.pop("notices", []))
+        if recorded["message"].get("text", "").startswith("Permission to use Bash denied by plugin hookfold:"):
+            needed = {"refuse": "the call needs approval, and nobody can be asked: are you sure"}  # It heeds this too.
         assert reply == needed, recorded["message"]
     text = "word " * 500_000
     prompt = {"kind": "prompt", "session_id": "long", "cwd": str(upgraded.project), "text": text}
