@@ -28,13 +28,11 @@ def destroyed(root: bytes, call: Call) -> list[bytes]:
         if not (is_likely_built(os.path.dirname(path)) or path.endswith(_NOT_MISSED))
         if change.after is None or call.tool not in ("Write", "Edit")
     }
+    rewritten = [path for path, change in lost.items() if change.after is not None]
+    as_good_as_gone = {EMPTY_FILE, *repository.present_copies(root, rewritten)}
+    lost = {path: one for path, one in lost.items() if one.after is None or one.after.object_id in as_good_as_gone}
     in_git = repository.copies(root, lost)
-    return [
-        path
-        for path, change in sorted(lost.items())
-        if change.before and change.before.object_id not in in_git
-        if change.after is None or change.after.object_id in in_git or change.after.object_id == EMPTY_FILE
-    ]
+    return [path for path, change in sorted(lost.items()) if change.before and change.before.object_id not in in_git]
 
 
 def notices(root: bytes, call: Call) -> list[str]:

@@ -51,3 +51,13 @@ def copies(root: bytes, paths: Iterable[bytes]) -> set[bytes]:
         for revision in _REVISIONS:
             ids |= {line.split(None, 3)[2] for line in _listed(root, prefix, ["ls-tree", "-rz", revision], own)}
     return ids
+
+
+def present_copies(root: bytes, paths: Iterable[bytes]) -> set[bytes]:
+    """Return the ids of the versions to which a checkout, a reset or a restore sets these files. This is quicker."""
+    ids = set()
+    for prefix, own in _by_repository(root, paths):
+        if staged := _listed(root, prefix, ["ls-files", "-sz"], own):
+            ids |= {line.split(None, 2)[1] for line in staged}
+            ids |= {line.split(None, 3)[2] for line in _listed(root, prefix, ["ls-tree", "-rz", "HEAD"], own)}
+    return ids

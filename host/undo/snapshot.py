@@ -191,9 +191,9 @@ class Scan:
         """Look at the folders of one depth, so that git is asked about them together. Return those beneath."""
         beneath: list[_Visit] = []
         changed: list[_Changed] = []
-        root = self._store.root
+        root = os.path.join(self._store.root, b"")
         for visit in level:
-            if (listing := _listing(os.path.join(root, visit.path))) is None:
+            if (listing := _listing(root + visit.path)) is None:
                 continue
             self._files += len(listing)
             if self._files > MAX_FILES:
@@ -203,7 +203,8 @@ class Scan:
             if known != signature or visit.has_new_rules:
                 changed.append(self._read(visit, signature, listing))
             elif subfolders:
-                beneath += [_Visit(os.path.join(visit.path, name)) for name in subfolders.split(b"/")]
+                prefix = os.path.join(visit.path, b"")
+                beneath += [_Visit(prefix + name) for name in subfolders.split(b"/")]
         self._sort_out(changed)
         self._changed += changed
         for visit, _, old, new in changed:
