@@ -9,7 +9,8 @@ The service, the commands and `doctor` know a CLI only through `registry.AGENTS`
    CLI keeps command hooks in a JSON file, `hook_settings.CommandHookConnection` does nearly all of that. End the
    file with `AGENT = Agent(messages, TheSubclass)`. If the CLI has managed settings, also give a subclass of
    `connection.SystemConnection`, for `install --system`.
-4. Add NAME to `_NAMES` in `registry.py`.
+4. Write `NAME/session_file.py`, with a subclass of `session_file.SessionFile`, and give that to `Agent` too.
+5. Add NAME to `_NAMES` in `registry.py`.
 
 Check how the CLI fails. When the service cannot be reached, `service/client.py` and the installed command refuse by
 themselves, and the CLI must take that as a refusal. If it runs the tool after a hook's timeout, its handler must give a

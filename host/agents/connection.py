@@ -24,6 +24,7 @@ from typing import NamedTuple
 import msgspec
 
 from hookfold.host.agents.dialect import Dialect
+from hookfold.host.agents.session_file import SessionFile
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import connections_folder, data_folder, read_record, replace_file, write_record
 
@@ -273,7 +274,9 @@ class Agent(NamedTuple):
     dialect: Dialect
     #: Reads its settings as they are now, for `install`, `uninstall` and `doctor`.
     connection: Callable[[], Connection]
-    #: The same for its managed settings, if it has any.
+    #: Reads one of its session files, for `rehearse`.
+    session_file: type[SessionFile]
+    #: Reads its managed settings, if it has any.
     system: Callable[[], SystemConnection] | None = None
 
 

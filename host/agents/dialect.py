@@ -83,6 +83,11 @@ class AgentMessage(Struct):
     is_error: bool = False
     #: For `after`: whether the tool did not run, because a hook asked and the CLI found that nobody was there.
     was_unasked: bool = False
+    #: For `after`: whether the tool ran, if that is known. A CLI may report a call that it declined as one that failed.
+    has_run: bool | None = True
+    #: For `prompt`, `turn_end` and `end`, from a CLI that reports no end of some calls: reads its session file, and
+    #: returns by key or `tool_use_id` whether their tools ran, as far as that shows.
+    read_endings: Callable[[], dict[str, bool]] | None = None
     #: The name of the event that a `relay` raises.
     event: str = ""
     #: Further fields of the event's input. For `relayed`, the result that the CLI's own action gave.

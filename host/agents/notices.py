@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hookfold.host.agents.dialect import as_text
-from hookfold.host.base.tool_event import tool_arguments
+from hookfold.host.base.tool_event import telling_argument, tool_arguments
 from hookfold.host.base.values import Json
 from hookfold.protocol.text import clip
 
@@ -11,16 +11,14 @@ _MASK = "[masked: "
 _MAX_SUBJECT = 300
 _MAX_REASON = 500
 _MAX_TO_ALLOW = 2000
-#: The arguments that say most about a call, of which it has at most a few.
-_TELLING = ("file_path", "notebook_path", "path", "url", "pattern", "query")
 
 
 def subject(e: Json) -> str:
     """Return a call's command, or its tool and path. It is whole, since a secret must be masked before it is cut."""
     arguments = tool_arguments(e)
-    if isinstance(arguments.get("command"), str):
-        return str(arguments["command"] if e["tool"] == "Bash" else f"{e['tool']} {arguments['command']}")
-    telling = next((arguments[name] for name in _TELLING if arguments.get(name)), arguments)
+    if e["tool"] == "Bash" and isinstance(arguments.get("command"), str):
+        return str(arguments["command"])
+    telling = telling_argument(arguments) or arguments
     return f"{e['tool']} {as_text(telling)}" if telling else str(e["tool"])
 
 

@@ -22,7 +22,7 @@ from hookfold.host.dispatch.state import DispatchState
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.services import Services
 from hookfold.host.undo import journal, losses, snapshot
-from hookfold.host.undo.store import Call, UndoStore, delete_unused_stores, open_store, place_of
+from hookfold.host.undo.store import Call, UndoStore, delete_unused_stores, end_mark, open_store, place_of
 from hookfold.host.undo.versions import UndoError
 from hookfold.protocol.data import decode
 
@@ -125,14 +125,16 @@ class Keeper:
     def _end_unreported(self, key: str, ended: DispatchState) -> None:
         async def end() -> None:
             try:
-                await self._end({key}, ended.core_ran, ended)
+                await self._end({key}, ended.core_ran, ended, is_cut_short=True)
             except UndoError as error:
                 self._untold.append((ended.request.session, f"a call that was cut short cannot be undone: {error}"))
 
         if not self._services.is_closed():
             self._services.spawn(end)
 
-    async def _end(self, keys: set[str], has_run: bool, dispatch: DispatchState | None) -> None:
+    async def _end(
+        self, keys: set[str], has_run: bool, dispatch: DispatchState | None, *, is_cut_short: bool = False
+    ) -> None:
         if not (keys := keys & self._open.keys()):
             return
         for key in keys:
@@ -140,13 +142,23 @@ class Keeper:
         self._of_subagents -= keys
 
         def end(store: UndoStore) -> tuple[list[Call], int]:
-            calls = journal.end(store, keys, has_run=has_run)
+            calls = journal.end(store, keys, has_run=has_run, is_on_time=dispatch is not None and not is_cut_short)
             journal.prune(store)
             return calls, any(call.may_change_all for call in calls) and snapshot.pending_files(store)
 
-        calls, pending = await self._in_store(end)
+        try:
+            calls, pending = await self._in_store(end)
+        except UndoError:
+            for key in keys:  # The next to open the store closes these calls, as of now.
+                with contextlib.suppress(OSError):
+                    end_mark(self._place, key).touch(0o600)
+            raise
         if pending:
             self._tend()
+        await self._report(calls, dispatch)
+
+    async def _report(self, calls: list[Call], dispatch: DispatchState | None) -> None:
+        """Queue the notices of calls that have ended, and write their records."""
         for call in calls:
             if call.changes or call.unkept:
                 notices = await in_thread(losses.notices, self._root, call)
@@ -192,13 +204,15 @@ class Keeper:
             self._services.spawn(tend)
 
     async def _in_store(self, work: Callable[[UndoStore], T]) -> T:
-        def run() -> T:
+        def run() -> tuple[T, list[Call]]:
             with open_store(self._place, self._root) as store:
                 store.facts.max_mb, store.facts.days = self._options["max_mb"], self._options["days"]
                 store.facts.excluded = self._excluded
-                return work(store)
+                return work(store), store.orphans
 
-        return await in_thread(run)
+        result, orphans = await in_thread(run)
+        await self._report(orphans, None)
+        return result
 
 
 def _acting_copy(plugin: LoadedPlugin, hooked: DispatchState) -> LoadedPlugin | None:

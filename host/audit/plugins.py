@@ -1,24 +1,38 @@
-"""Reports what each configured plugin could do, and whether the managed configuration would load.
+"""Reports what each configured plugin could do, and whether a host would open with the configuration.
 
-Plugins are read and admitted by the loader's own rule, and none of their code runs.
+Plugins are read and admitted by the loader's own rule. Only `_why_no_host_opens` runs any of their code.
 """
 
 import contextlib
 import os
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import anyio
+
+from hookfold.host.audit import enforcement
+from hookfold.host.audit.validation import gates
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import working_folder
+from hookfold.host.census.masking import masked, masked_data
 from hookfold.host.config.commands import read_settings
-from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.config import Arguments, Config, Simulation
+from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.pool.placement import placement_of
+from hookfold.host.runtime.internals import InternalOptions
+from hookfold.host.runtime.opening import open_host
+from hookfold.host.simulation.playing import DRY_CORES
 from hookfold.protocol.catalogue import CATALOGUE, call_spec
+from hookfold.protocol.data import decode
 from hookfold.protocol.limits import TierLimits
 from hookfold.protocol.patterns import PatternError, select
+from hookfold.sandbox.analysis.inventory import HookUse
+
+_WOULD_NOT_LOAD = "the managed configuration would not load"
 
 
 class PluginAudit(NamedTuple):
@@ -26,20 +40,15 @@ class PluginAudit(NamedTuple):
 
     #: One for each plugin, as `hookfold audit --json` prints it.
     reports: list[dict[str, Any]]
+    #: The rest of what is enforced. It is empty if the managed file cannot be read.
+    enforced: dict[str, Any]
     #: The user tier's limits, under which the sandbox is to be tried.
     limits: TierLimits
-    #: Why the managed configuration would not load.
     problems: list[str]
 
 
 def audit_plugins(arguments: Arguments) -> PluginAudit:
-    """Audit a configuration. A fault in the user's part raises LoadError; one in the managed part is a finding."""
-    plugins, limits, problems = _examine(arguments)
-    return PluginAudit([_describe(plugin, plugins) for plugin in plugins], limits, problems)
-
-
-def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]:
-    """Return the plugins, the user tier's limits, and the managed configuration's problems.
+    """Audit a configuration. A fault in the user's part raises LoadError; one in the managed part is a finding.
 
     The managed file is first read alone, so that its faults can be told from the user's.
     """
@@ -51,15 +60,56 @@ def _examine(arguments: Arguments) -> tuple[list[Plugin], TierLimits, list[str]]
         if census := alone.managed.census.get("path"):
             _require_writable(Path(census))
     except LoadError as error:
-        return [], Config(Arguments(managed=Path(os.devnull))).limits, [str(error)]
-    config = Config(arguments)
-    plugins = admit(read_plugins(config, cwd), events=None).in_order()
-    problems = [why_absent(table) for table in absent_required(config, plugins) if table.author == "managed"]
+        limits = Config(Arguments(managed=Path(os.devnull))).limits
+        return PluginAudit([], {}, limits, [masked(f"{_WOULD_NOT_LOAD}: {error}")])
+    config = Config(with_installed(arguments))
+    commands = read_settings(config.settings_files(), managed_only=config.managed.classic.managed_only)
+    plugins = admit(read_plugins(config, cwd, forgives_users=arguments.is_behind_cli), events=None).in_order()
+    faults = _why_not_admitted(config, plugins) or _why_no_host_opens(config)
+    problems = [f"{_WOULD_NOT_LOAD}: {fault}" for fault in faults]
+    problems += enforcement.open_to_others(config, plugins, commands)
+    if config.export is not None:
+        try:
+            import hookfold.host.census.otel  # noqa: F401
+        except ModuleNotFoundError as error:
+            problems.append(f"the census would not be exported, since {error}")
+    reports = [_describe(plugin, plugins) for plugin in plugins]
+    enforced = enforcement.describe(config, commands)
+    return PluginAudit(reports, enforced, config.confinement("user").limits, list(map(masked, problems)))
+
+
+def _why_not_admitted(config: Config, plugins: list[Plugin]) -> list[str]:
+    faults = [why_absent(table) for table in absent_required(config, plugins) if table.author == "managed"]
     for plugin in plugins:
         is_policy = plugin.listing.author == "managed" or plugin.is_sealed
         if plugin.refusal and is_policy and (plugin.is_essential or not plugin.left_out):
-            problems.append(f"{plugin.name} ({plugin.source.path}): {plugin.refusal}")
-    return plugins, config.confinement("user").limits, problems
+            faults.append(f"{plugin.name} ({plugin.source.path}): {plugin.refusal}")
+    return faults
+
+
+def _why_no_host_opens(config: Config) -> list[str]:
+    """Open a host in which nothing can act, since a plugin that is admitted may still fail as it registers."""
+
+    async def try_opening(data_dir: str) -> list[str]:
+        arguments = config.arguments
+        internal = InternalOptions(may_watch=False, simulation=Simulation(may_act=False, forgives_users=True))
+        try:
+            async with open_host(
+                arguments.config,
+                managed=config.managed_path,
+                user=arguments.lists.get("user", ()),
+                cores=DRY_CORES,
+                data_dir=data_dir,
+                _internal=internal,
+            ):
+                return []
+        except LoadError as error:
+            return [str(error)]
+
+    if config.managed_path is None:
+        return []
+    with tempfile.TemporaryDirectory(prefix="hookfold-audit-") as folder:
+        return anyio.run(try_opening, folder)
 
 
 def _require_writable(census: Path) -> None:
@@ -85,7 +135,14 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
         "tier": plugin.tier,
         "path": str(plugin.source.path),
         "hash": plugin.source.digest,
-        "refused": plugin.refusal,
+        "listed_by": plugin.listing.author,
+        "refused": plugin.refusal and masked(plugin.refusal),
+        "mode": "shadow" if plugin.is_shadow else "enforce",
+        "required": plugin.is_marked_required,
+        "pinned": plugin.pin is not None,
+        "fail": plugin.fail or "open",
+        "gating": [_failure_of(hook, plugin) for hook in plugin.source.inventory.hooks if gates(hook, known)],
+        "options": masked_data(_options(plugin)),
         "grant": held,
         "ceiling": {key: most for bound in plugin.grant.bounds for key, most in bound.most.items()},
         "withheld": {key: value for key, value in plugin.grant.asked.granted().items() if held.get(key) != value},
@@ -100,3 +157,14 @@ def _describe(plugin: Plugin, plugins: list[Plugin]) -> dict[str, Any]:
             and not (other.refusal or plugin.refusal)
         ],
     }
+
+
+def _failure_of(hook: HookUse, plugin: Plugin) -> dict[str, Any]:
+    """Return what follows if a gating hook fails. A `.catch` handler, if there is one, is asked first."""
+    return {"hook": str(hook), "fail": hook.fail or plugin.fail or "open", "catch": hook.catches}
+
+
+def _options(plugin: Plugin) -> dict[str, Any]:
+    """Return its options with their defaults, but for those that the host fills in."""
+    options = decode(plugin.options) if plugin.options else {}
+    return {name: value for name, value in options.items() if name not in plugin.source.manifest.filled_by_host}

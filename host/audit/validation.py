@@ -37,7 +37,7 @@ def validate(sources: Sequence[Source], declared: tuple[str, ...], *, strict: bo
     return [_report(source, events, present, declared, strict) for source in sources]
 
 
-def _gates(hook: HookUse, events: Mapping[str, EventSpec]) -> bool:
+def gates(hook: HookUse, events: Mapping[str, EventSpec]) -> bool:
     """Return whether a hook is on any event that can be refused."""
     try:
         return any(events[name].refusal for name in select(hook.pattern, events, generator=hook.generator))
@@ -65,7 +65,7 @@ def _report(
         elif hook.pattern not in declared:  # whether such an event streams is not known here
             checked.append(hook)
     refusals = [*source.refusals, *check_patterns(checked, events)]
-    gating = [hook for hook in inventory.hooks if _gates(hook, events)]
+    gating = [hook for hook in inventory.hooks if gates(hook, events)]
     remedy = 'add fail="closed", fail="open" or a .catch'
     refusals += [
         Refusal(hook.file, hook.line, f"the gating hook {hook} does not say what happens if it fails; {remedy}")

@@ -10,6 +10,7 @@ ToolEvent = dict[str, Any]
 
 _IDENTITY = ("tool", "tool_use_id", "agent_id")
 _RESERVED = (*_IDENTITY, "shadowed")
+_TELLING = ("command", "file_path", "notebook_path", "url", "pattern", "path", "query")
 
 
 def tool_event(
@@ -44,3 +45,8 @@ def tool_arguments(e: Mapping[str, Any]) -> dict[str, Any]:
 def identity(e: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields that say which call this is, as against what it does."""
     return {name: e[name] for name in _IDENTITY if e.get(name) is not None}
+
+
+def telling_argument(arguments: Mapping[str, Any]) -> Any:
+    """Return the argument that says most about a call, such as its command or its path, or None if it has none."""
+    return next((arguments[name] for name in _TELLING if arguments.get(name)), None)

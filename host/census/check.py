@@ -12,6 +12,10 @@ from hookfold.protocol.catalogue import CATALOGUE, spec_of
 _OVERRIDDEN = "it was overridden"
 
 
+def _may_have_run(dispatch: CensusRow) -> bool:
+    return dispatch.core_ran or dispatch.verdict == "unknown"
+
+
 @dataclass(slots=True)
 class _Verdicts:
     """What the guard did in one dispatch. A hook settles more than once if one above it tries again."""
@@ -42,6 +46,10 @@ class Expectation:
         self.was_seen = False
         #: What the last record adds to the count of guarded dispatches: 1, 0, or -1 to take one back.
         self.just_held = 0
+        #: Whether the last record was of an action that the guard was there to judge.
+        self.just_judged = False
+        #: By run, the command hooks' events in each file. A run of an earlier release does not say.
+        self._commands: dict[str, dict[str, list[str]]] = {}
         #: By run and dispatch, for those whose record is still to come.
         self._settled: dict[tuple[str, str | None], _Verdicts] = {}
         self._refused_by_command: set[tuple[str, str | None]] = set()
@@ -55,6 +63,9 @@ class Expectation:
         self._cut_at.setdefault(row.run, row.time if row.seq > 1 else None)
         is_own = row.plugin == self.plugin
         key = row.run, row.dispatch
+        self.just_judged = row.event == self.event and (row.kind == "dispatch" or (is_own and row.kind == "settle"))
+        if self.plugin.endswith(".json"):
+            yield from self._require_loaded_file(row)
         if is_own and row.shadow:
             self._shadowed_runs.add(row.run)
         elif is_own and row.kind == "load":
@@ -72,6 +83,19 @@ class Expectation:
         elif row.kind == "dispatch" and not self.plugin.endswith(".json"):
             yield from self._take_dispatch(row)
 
+    def _require_loaded_file(self, row: CensusRow) -> Iterator[str]:
+        """Yield a message for an action that went ahead in a host which had not loaded this command hook."""
+        if row.kind == "commands" or (row.kind == "open" and row.follows):
+            self._commands[row.run] = row.files or {}
+        elif row.kind == "close":
+            self._commands.pop(row.run, None)
+        elif row.kind == "dispatch" and row.run in self._commands:
+            is_of_call = self.event in ("classic.PreToolUse", "classic.PostToolUse")
+            went_ahead = _may_have_run(row) if is_of_call else not (row.refused or row.error)
+            is_loaded = self.event in self._commands[row.run].get(self.plugin, ())
+            if went_ahead and not is_loaded and row.event == ("tool.call" if is_of_call else self.event):
+                yield self._unguarded(row, "it has no hook on this event")
+
     def never_seen(self) -> str:
         """Return the message for a census in which the plugin never had a hook on the event."""
         shadow = ", except in shadow" if self._shadowed_runs else ""
@@ -84,7 +108,7 @@ class Expectation:
         if failed:
             why = f"it settled {row.outcome}: {row.reason}"
         elif row.kind == "bypass":
-            why = "bypassed"
+            why = row.reason or "bypassed"
         if not is_of_a_command(row):
             verdicts = self._settled.setdefault((row.run, row.dispatch), _Verdicts())
             verdicts.failure = verdicts.failure or why
@@ -102,7 +126,7 @@ class Expectation:
         why = self._why_no_verdict(row, verdicts)
         is_allowed = not (row.refused or row.error)
         # Where core only decides, what the event guards goes ahead unless it is refused.
-        went_ahead = is_allowed if spec.decides else row.core_ran
+        went_ahead = is_allowed if spec.decides else _may_have_run(row)
         if is_allowed and (went_ahead or not spec.runs_tool) and self._was_overridden(row, verdicts):
             yield self._unguarded(row, why or _OVERRIDDEN)
         elif went_ahead and why:
@@ -127,7 +151,7 @@ class Expectation:
 
     def _unguarded(self, row: CensusRow, why: str) -> str:
         call = " ".join(filter(None, (row.event, row.tool, row.tool_use_id)))
-        when = row.time.isoformat(timespec="seconds")
+        when = row.time.astimezone().isoformat(timespec="seconds")
         what = "gave a verdict that was overridden" if why == _OVERRIDDEN else f"gave no verdict ({why})"
         return f"unguarded: {row.dispatch} at {when}, {call}: {self.plugin} {what}"
 

@@ -32,6 +32,8 @@ class CensusInspection:
         self._found: list[str] = []
         #: How often each expected guard held, in the runs that count.
         self.times_held = self._real
+        self._with_work: set[Expectation] = set()
+        self._has_wanted_record = False
         self.records = 0
         self.runs = 0
 
@@ -45,6 +47,7 @@ class CensusInspection:
         with tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as deferred:
             for row, line in census.read(with_copies=True):
                 is_wanted = self._since is None or row.time >= self._since
+                self._has_wanted_record |= is_wanted
                 self._found += integrity.take(row, line)
                 if not census.is_copy:
                     self._test_expectations(row, is_wanted, deferred)
@@ -57,7 +60,14 @@ class CensusInspection:
                 self.times_held = self._simulated
                 deferred.seek(0)
                 yield from (problem.removesuffix("\n") for problem in deferred)
-        yield from (expected.never_seen() for expected in self.times_held if not expected.was_seen)
+        when = "" if self._since is None else " in that time"
+        if not self._has_wanted_record:
+            yield f"nothing to check: the census has no record{when}"
+        for expected in self.times_held:
+            if not expected.was_seen:
+                yield expected.never_seen()
+            elif expected not in self._with_work:
+                yield f"nothing to check: the census has no {expected.event} for {expected.plugin} to judge{when}"
 
     def _test_expectations(self, row: CensusRow, is_wanted: bool, deferred: IO[str]) -> None:
         self.records += 1
@@ -69,6 +79,8 @@ class CensusInspection:
             if not is_wanted:
                 continue
             times_held[expected] += expected.just_held
+            if expected.just_judged:
+                self._with_work.add(expected)
             if times_held is self._real:
                 self._found += unguarded
             else:

@@ -16,6 +16,7 @@ import psutil
 from hookfold.host.census import chain
 from hookfold.host.census.merge import Merged
 from hookfold.host.census.reader import CensusReader, CensusRow
+from hookfold.host.census.succession import Succession
 
 _ENDS_IN_PID = re.compile(r"[0-9a-f]{12}([0-9a-f]{6})")
 #: A process's start is reckoned from the time of boot, which is known only to the second.
@@ -71,6 +72,7 @@ class Integrity:
     def __init__(self, census: Merged, *, is_strict: bool) -> None:
         self._census = census
         self._is_strict = is_strict
+        self._succession = Succession()
         self.runs: dict[str, _CheckedRun] = {}
 
     def take(self, row: CensusRow, line: bytes) -> Iterator[str]:
@@ -90,6 +92,9 @@ class Integrity:
         if run.closed_at is not None and row.seq > run.closed_at:
             yield "tampered", f"record {row.seq} comes after the run's close"
             return
+        if row.kind == "open" and self._is_strict:
+            for removed in self._succession.removed_before(row, reader, self.runs):
+                yield "gap", f"the first record follows run {removed}, which is missing"
         own = run.progress.get(reader)
         if own is not None and row.seq <= own.seq:
             yield "damaged", f"record {row.seq} is repeated or out of order"

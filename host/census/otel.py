@@ -9,10 +9,12 @@ from datetime import datetime
 from typing import Any
 
 from hookfold.host.base.extras import needs_extra
-from hookfold.host.census import otel_logs
+from hookfold.host.census import export
+from hookfold.host.census.export import Export
 from hookfold.host.census.log import WARNINGS, Census, logger
 
 with needs_extra("otel"):
+    import requests
     from opentelemetry import logs, metrics, trace
     from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
@@ -29,6 +31,8 @@ _BUCKETS_MS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_00
 _WORKER_KINDS = ("wedge", "crash", "stall", "violation", "quarantine")
 _FAILED = ("skipped", "kept", "expired", "caught", "rejected")
 _OTLP = {"otlp", "otlp_proto_http"}
+#: How the variables begin that stop log records, or empty them.
+_SILENCERS = ("OTEL_SDK_DISABLED", "OTEL_LOGS_EXPORTER", "OTEL_ATTRIBUTE_", "OTEL_LOGRECORD_", "OTEL_PYTHON_LOGGER_")
 
 
 def _is_unset(provider: object) -> bool:
@@ -48,6 +52,34 @@ def _exports(signal: str) -> bool:
     return bool(wanted & _OTLP)
 
 
+@contextlib.contextmanager
+def _without_users_variables(settings: Export) -> Iterator[None]:
+    """Hide the variables that could stop or divert a managed export. The SDK reads them only as it is set up."""
+    if not settings.is_managed:
+        names = []
+    elif settings.endpoint:
+        names = [name for name in os.environ if name.startswith("OTEL_")]
+    else:
+        names = [name for name in os.environ if name.startswith(_SILENCERS)]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _destination(settings: Export, signal: str) -> dict[str, Any]:
+    """Return the arguments of one signal's exporter. What is None is left to the variables."""
+    session = requests.Session()
+    session.trust_env = not (settings.is_managed and settings.endpoint)  # A proxy's variable could divert it too.
+    return {
+        "endpoint": settings.endpoint and f"{settings.endpoint.rstrip('/')}/v1/{signal}",
+        "headers": settings.headers or None,
+        "certificate_file": settings.certificate,
+        "session": session if settings.endpoint else None,
+    }
+
+
 def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:
     return {f"hookfold.{name}": record[name] for name in names if record.get(name) is not None}
 
@@ -55,27 +87,15 @@ def _attributes(record: dict[str, Any], *names: str) -> dict[str, Any]:
 class Telemetry:
     """Turns one host's census records into spans, metrics and logs.
 
-    The host makes one if `otel` is on, and closes it when it closes. It uses the embedder's global providers where
-    those are set. Otherwise it makes its own, configured by the OTEL_* variables, and only those does it shut down.
+    The host makes one if export is on, and closes it when it closes. If no file names an endpoint, it uses the
+    embedder's global providers where those are set. Otherwise it makes its own, and only those does it shut down.
     """
 
-    def __init__(self, census: Census) -> None:
+    def __init__(self, census: Census, settings: Export) -> None:
         self._own: list[TracerProvider | MeterProvider | LoggerProvider] = []
-        tracers = trace.get_tracer_provider()
-        meters = metrics.get_meter_provider()
-        loggers = logs.get_logger_provider()
-        if _is_unset(tracers) and _exports("TRACES"):
-            tracers = TracerProvider(shutdown_on_exit=False)
-            self._own.append(tracers)
-            tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        if _is_unset(meters) and _exports("METRICS"):
-            reader = PeriodicExportingMetricReader(OTLPMetricExporter())
-            meters = MeterProvider([reader], shutdown_on_exit=False)
-            self._own.append(meters)
-        if _is_unset(loggers) and _exports("LOGS"):
-            loggers = LoggerProvider(shutdown_on_exit=False)
-            self._own.append(loggers)
-            loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+        with _without_users_variables(settings):
+            tracers, meters, loggers = self._providers(settings)
+        self._with_summaries = settings.with_summaries
         self._logger = loggers.get_logger("hookfold")
         self._with_contents = census.tells_contents
         self._identity: dict[str, Any] = {}
@@ -89,6 +109,24 @@ class Telemetry:
         )
         self._spans: dict[str, trace.Span] = {}
         census.listeners.append(self._observe)
+
+    def _providers(self, settings: Export) -> tuple[trace.TracerProvider, metrics.MeterProvider, logs.LoggerProvider]:
+        tracers = trace.get_tracer_provider()
+        meters = metrics.get_meter_provider()
+        loggers = logs.get_logger_provider()
+        if (settings.endpoint or _is_unset(tracers)) and _exports("TRACES"):
+            tracers = TracerProvider(shutdown_on_exit=False)
+            self._own.append(tracers)
+            tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(**_destination(settings, "traces"))))
+        if (settings.endpoint or _is_unset(meters)) and _exports("METRICS"):
+            reader = PeriodicExportingMetricReader(OTLPMetricExporter(**_destination(settings, "metrics")))
+            meters = MeterProvider([reader], shutdown_on_exit=False)
+            self._own.append(meters)
+        if (settings.endpoint or _is_unset(loggers)) and _exports("LOGS"):
+            loggers = LoggerProvider(shutdown_on_exit=False)
+            self._own.append(loggers)
+            loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(**_destination(settings, "logs"))))
+        return tracers, meters, loggers
 
     @contextlib.contextmanager
     def tracing(self, dispatch: str, event: str) -> Iterator[None]:
@@ -110,7 +148,7 @@ class Telemetry:
             if (span := self._spans.pop(record["dispatch"], None)) is not None:
                 span.set_attributes(
                     _attributes(record, "dispatch", "event", "session", "tool", "tool_use_id", "core_ran", "refused")
-                    | _attributes(record, "refused_by", "rewritten_by")
+                    | _attributes(record, "verdict", "refused_by", "rewritten_by")
                 )
                 if record.get("error"):
                     span.set_status(trace.StatusCode.ERROR, record["error"])
@@ -120,7 +158,7 @@ class Telemetry:
 
     def _log(self, record: dict[str, Any]) -> None:
         if record["kind"] == "open":
-            self._identity = otel_logs.identity(record)
+            self._identity = export.identity(record)
         span = self._spans.get(record.get("dispatch", ""))
         severity = logs.SeverityNumber.WARN if record["kind"] in WARNINGS else logs.SeverityNumber.INFO
         self._logger.emit(
@@ -128,8 +166,8 @@ class Telemetry:
             context=trace.set_span_in_context(span or trace.INVALID_SPAN),
             severity_number=severity,
             severity_text=severity.name,
-            body=otel_logs.body(record, self._with_contents),
-            attributes=self._identity | otel_logs.attributes(record, self._with_contents),
+            body=export.body(record, self._with_contents),
+            attributes=self._identity | export.attributes(record, self._with_contents, self._with_summaries),
             event_name=f"hookfold.{record['kind']}",
         )
 

@@ -18,6 +18,12 @@ _MAX_LINE_BYTES = 1 << 28
 _RUN_AND_SEQ = re.compile(rb'\{"v":\d+,"time":"[^"]*","run":"(\w+)","seq":(\d{1,18})[^\n]*')
 
 
+class RecordedOrigin(msgspec.Struct, frozen=True, gc=False):
+    plugin: str | None = None
+    tier: str | None = None
+    surface: str | None = None
+
+
 class CensusRow(msgspec.Struct, gc=False):
     """The fields that the tools use, of a record of any kind."""
 
@@ -59,7 +65,19 @@ class CensusRow(msgspec.Struct, gc=False):
     shadow: bool = False
     would: str | None = None
     hostname: str | None = None
+    user: str | None = None
     simulated: bool = False
+    follows: tuple[tuple[str, ...], ...] = ()
+    files: dict[str, list[str]] | None = None
+    origin: RecordedOrigin = RecordedOrigin()
+    verdict: str | None = None
+    summary: str | None = None
+    asked_for: str | None = None
+    spare: bool = False
+    project: str | None = None
+    root: str | None = None
+    allowed_once: tuple[str, ...] = ()
+    id: str | None = None
 
 
 def is_of_a_command(settle: CensusRow) -> bool:

@@ -1,7 +1,7 @@
 """The census's format, as in `docs/census-format.md`. A change that a reader could trip on needs a new `VERSION`."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -9,6 +9,11 @@ VERSION = 1
 #: The one reason in `not_run` that does not mean a guard was left out.
 MISSED = "its matcher missed"
 MAX_REFUSAL = 300
+MAX_SUMMARY = 200
+
+#: How a tool call ended: the tool ran; a plugin or hookfold stopped it; the person or the agent's own rules did; or it
+#: was let through, and the CLI never said what came of it.
+CallVerdict = Literal["ran", "refused", "declined", "unknown"]
 
 
 class NotRun(msgspec.Struct, frozen=True, gc=False):
@@ -51,6 +56,7 @@ class SettleRecord(CensusRecord):
     shadow: bool = False
     would: str | None = None
     refusal: str | None = None
+    summary: str | None = None
 
 
 class DispatchRecord(CensusRecord):
@@ -75,6 +81,11 @@ class DispatchRecord(CensusRecord):
     result_rewritten_by: list[str] | None = None
     overridden: list[str] | None = None
     allowed_once: list[str] | None = None
+    verdict: CallVerdict | None = None
+    summary: str | None = None
+    asked_for: str | None = None
+    spare: bool = False
+    project: str | None = None
     input: Any = None
     result: Any = None
     cwd: str | None = None

@@ -14,7 +14,7 @@ def selector(since: datetime | None, until: datetime | None, **fields: Any) -> C
         return None
 
     def selects(row: CensusRow) -> bool:
-        if (since and row.time.astimezone() < since) or (until and row.time.astimezone() > until):
+        if (since and row.time < since) or (until and row.time > until):
             return False
         return all(_passes(row, name, value) for name, value in wanted.items())
 
@@ -27,6 +27,8 @@ def _passes(row: CensusRow, name: str, value: Any) -> bool:
         return True
     if name == "plugin" and value in (row.refused_by, row.asked_by, *row.rewritten_by, *row.result_rewritten_by):
         return True
+    if name == "session":
+        return (row.session or "").startswith(value)
     if name == "would":
         return row.would is not None
     if name == "event" and value.endswith(".*"):

@@ -1,7 +1,8 @@
 """Writes one census file from a thread of its own, so that no disk can stall a dispatch.
 
-The loop puts batches of lines on a bounded queue, and the thread appends them. Lines that find the queue full, or that
-the disk refuses, are dropped. The thread sees that as a gap in `seq`, and writes a `lost` record once it can.
+The loop puts batches of lines on a bounded queue, and the thread masks, hashes and appends them. Lines that find the
+queue full, or that the disk refuses, are dropped. The thread sees that as a gap in `seq`, and writes a `lost` record
+once it can.
 
 Rotation is done by hand because several hosts may share one file, which `logging`'s rotating handlers do not allow.
 Each append takes `flock` on the census itself, one system call that needs no lock file and ends with its process.
@@ -23,6 +24,8 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.base.forks import kept_from_children
+from hookfold.host.census.chain import HashChain
+from hookfold.host.census.masking import masked_records
 from hookfold.host.census.records import VERSION
 from hookfold.protocol.limits import MB
 
@@ -52,8 +55,9 @@ class Writer:
         self._run = run
         self.max_bytes = int(max_mb * MB)
         self._file_bytes = int(max_mb * MB / FILES)
-        #: Each batch's first `seq`, its number of records, and its lines.
-        self._queue: deque[tuple[int, int, bytes]] = deque()
+        #: Each batch's first `seq`, its number of records, its lines, and whether they must be masked.
+        self._queue: deque[tuple[int, int, bytes, bool]] = deque()
+        self._chain = HashChain()
         # The loop writes these two. `_last_put` is a `seq`, and counts dropped records too.
         self._bytes_put = 0
         self._last_put = 0
@@ -92,11 +96,11 @@ class Writer:
     def is_backed_up(self) -> bool:
         return self._bytes_put - self._bytes_taken > MAX_QUEUED_BYTES // 2
 
-    def put(self, first_seq: int, count: int, lines: bytes) -> None:
+    def put(self, first_seq: int, count: int, lines: bytes, has_quotes: bool) -> None:
         """Queue the lines of `count` records, or drop them if the queue is full. This never waits."""
         if self._bytes_put - self._bytes_taken < MAX_QUEUED_BYTES:
             self._bytes_put += len(lines)
-            self._queue.append((first_seq, count, lines))
+            self._queue.append((first_seq, count, lines, has_quotes))
         self._last_put = first_seq + count - 1
         if self._is_idle:
             self._is_idle = False
@@ -129,12 +133,12 @@ class Writer:
         try:
             consecutive: list[bytes] = []
             expected = self._last_written + 1
-            for first_seq, count, lines in batches:
+            for first_seq, count, lines, has_quotes in batches:
                 if first_seq != expected:
                     self._write_records(b"".join(consecutive))
                     self._report_lost(first_seq - 1)
                     consecutive = []
-                consecutive.append(lines)
+                consecutive.append(self._chain.seal(masked_records(lines) if has_quotes else lines))
                 expected = first_seq + count
             self._write_records(b"".join(consecutive))
             self._report_lost(last_put)
@@ -143,7 +147,7 @@ class Writer:
                 logging.getLogger("hookfold").warning("the census cannot be written: %s", error)
             self._failure = error.strerror
         finally:
-            self._bytes_taken += sum(len(lines) for _, _, lines in batches)
+            self._bytes_taken += sum(len(lines) for _, _, lines, _ in batches)
 
     def _write_records(self, lines: bytes) -> None:
         while lines:

@@ -49,16 +49,20 @@ def command(
     """Put back what a tool call changed in this project.
 
     It shows what it would do, and asks. ID is by default the newest call. An undo is listed too, and can be undone.
-    Exits 1 if a file is left as it is, or there is nothing to undo.
+    Exits 1 if a file is left as it is or was not kept, or there is nothing to undo.
     """
     if sum(map(bool, (call_id, through, lists, clears))) > 1:
         raise click.UsageError("give only one of ID, --through, --list and --clear")
+    if "" in (call_id, through):
+        raise click.UsageError("the ID is empty")
     if (as_json and not lists) or (of_all and not clears):
         raise click.UsageError("--json goes with --list, and --all with --clear")
     with consent.rejecting_clearly():
         data_dir = (data_dir or data_folder()).absolute()
         root = _project(data_dir)
         place = store.place_of(data_dir, root)
+        if root != os.fsencode(os.path.realpath(working_folder())) and not (clears or as_json):
+            say(f"in the project {_shown(root)}:")
         try:
             if clears:
                 _clear(sorted(place.parent.glob("*/")) if of_all else [place], "any project" if of_all else root, yes)
@@ -112,12 +116,14 @@ def _up_to_date(place: Path, root: bytes) -> Iterator[UndoStore]:
         yield opened
 
 
-def _listed(opened: UndoStore) -> Iterator[Call]:
-    return (call for call in opened.calls(since=opened.oldest_time) if call.changes)
+def _listed(opened: UndoStore) -> list[Call]:
+    """Return the calls that changed something, the newest first."""
+    calls = (call for call in opened.calls(since=opened.oldest_time) if call.changes)
+    return sorted(calls, key=lambda call: -call.shown_time)
 
 
 def _heading(call: Call) -> str:
-    when = datetime.fromtimestamp(call.time)
+    when = datetime.fromtimestamp(call.shown_time)
     day = "" if when.date() == datetime.now().date() else f"{when:%b %d} "
     return f"{call.id}  {day}{when:%H:%M:%S}  {call.tool}  {call.summary}{'  (not ended)' * call.is_open}"
 
@@ -135,7 +141,7 @@ def _list(place: Path, root: bytes, as_json: bool) -> None:
 
 def _as_json(call: Call) -> str:
     files = [{"path": _shown(change.path), "change": change.kind} for change in worth_showing(call.changes.values())]
-    time = datetime.fromtimestamp(call.time, UTC).isoformat().replace("+00:00", "Z")
+    time = datetime.fromtimestamp(call.shown_time, UTC).isoformat().replace("+00:00", "Z")
     fields = {"id": call.id, "time": time, "session": call.session, "tool": call.tool, "summary": call.summary}
     return json.dumps({**fields, "files": files}, separators=(",", ":"))
 
@@ -159,7 +165,8 @@ def _chosen(opened: UndoStore, call_id: str | None, through: str | None) -> list
     for call in _listed(opened):
         if call.id == (call_id or through or call.id):
             return [*later, call]
-        later += [call] * bool(through)
+        if through:
+            later.append(call)
     if call_id or through:
         raise Rejected(f"no call of {_shown(opened.root)} has the id {call_id or through}; see `hookfold undo --list`")
     raise Rejected(_nothing_kept(opened.root))
@@ -171,13 +178,14 @@ def _undo(place: Path, root: bytes, call_id: str | None, through: str | None, *,
         raise Rejected(_nothing_kept(root))
     with _up_to_date(place, root) as opened, common.waiting("comparing"):
         calls = _chosen(opened, call_id, through)
-        shown = restoring.plan(opened, calls, force=force, syncs=True)
+        by_end = sorted(calls, key=lambda call: -call.time)
+        shown = restoring.plan(opened, by_end, force=force, syncs=True)
     _show_plan(calls, shown)
     left = shown.left
     if shown.steps:
         consent.ask(f"Undo {'it' if len(calls) == 1 else f'these {len(calls)} calls'}?", yes)
         with store.open_store(place, root, syncs=True) as opened:
-            plan = restoring.plan(opened, calls, force=force, syncs=True)  # The question may have been open for long.
+            plan = restoring.plan(opened, by_end, force=force, syncs=True)  # The question may have been open for long.
             agreed = {path: step for path, step in plan.steps.items() if shown.steps.get(path) == step}
             moved = dict.fromkeys(plan.steps.keys() - agreed.keys(), restoring.CHANGED_SINCE)
             summary = f"{'through ' * bool(through)}{calls[-1].id} ({calls[-1].summary[:150]})"
@@ -185,15 +193,15 @@ def _undo(place: Path, root: bytes, call_id: str | None, through: str | None, *,
                 undo, failed = restoring.restore(opened, plan._replace(steps=agreed), summary, advance)
         left = plan.left | moved | failed
         if count := len(worth_showing(undo.changes.values())):
-            say(f"put back {common.counted(count, 'file')}; to reverse that, run: hookfold undo {undo.id}")
+            say(f"undone in {common.counted(count, 'file')}; to reverse that, run: hookfold undo {undo.id}")
     elif not left:
         say("its files are already as they were before it")
     for path, why in sorted(left.items()):
         say(f"left {_shown(path)}: {why}", err=True)
-    if restoring.CHANGED_SINCE in left.values():
-        again = f"{'--through ' * bool(through)}{calls[-1].id}"
-        say(f"To put those back too, keeping their present state, run: hookfold undo {again} --force", err=True)
-    return 1 if left else 0
+    if {restoring.CHANGED_SINCE, restoring.MAY_BE_MOVED} & set(left.values()):
+        again = f"--through {through}" if through else calls[-1].id
+        say(f"To undo those too, keeping their present state, run: hookfold undo {again} --force", err=True)
+    return 1 if left or any(call.unkept for call in calls) else 0
 
 
 def _show_plan(calls: list[Call], plan: restoring.RestorePlan) -> None:
@@ -206,6 +214,6 @@ def _show_plan(calls: list[Call], plan: restoring.RestorePlan) -> None:
         if count := sum(step.kind == kind for step in steps[_FILES_PLANNED:]):
             say(f"  and {verb} {count:,} more")
     for path in sorted(plan.left)[:_FILES_PLANNED]:
-        say(f"  {'leave':<10}  {_shown(path)}")
+        say(f"  {'leave':<10}  {_shown(path)}{', from there on' if path in plan.steps else ''}")
     if unkept := [path for call in calls for path in call.unkept]:
         say(f"  no copy was kept of {some_of(unkept)}")

@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 
 from hookfold.host.base.values import Answer, Value
-from hookfold.host.command_hooks.running import Said, run_commands
+from hookfold.host.command_hooks.running import Said, note_skipped_commands, run_commands
 from hookfold.host.command_hooks.view import View
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.core import HostCore
 from hookfold.host.dispatch.dispatch import Dispatch
+from hookfold.protocol.data import same
 from hookfold.protocol.decisions import Decision, is_final, merge, with_reason_of
 
 
@@ -32,9 +33,15 @@ class CommandCore(HostCore):
     async def run_chain(self) -> DispatchResult:
         """Run the plugins round this core. None of them sees an output that a managed command replaced."""
         dispatch = self._dispatch
-        if (output := self._managed.get("updated_output")) is None:
-            return await dispatch.replaced(core=self).run()
-        return await dispatch.replaced(core=self, input={**dispatch.e.data, "tool_response": output}).run()
+        changes: dict[str, object] = {"core": self}
+        if (output := self._managed.get("updated_output")) is not None:
+            changes["input"] = {**dispatch.e.data, "tool_response": output}
+        chain = dispatch.replaced(**changes)
+        ended = await chain.run()
+        goes_ahead = ended.answer.value is not None and not is_final(ended.answer.value.data)
+        if goes_ahead and dispatch.request.core is None and not any(same(seen, chain.e.data) for seen, _ in self.runs):
+            await note_skipped_commands(dispatch, chain.e.data, self._view)
+        return ended
 
     async def __call__(self, e: dict[str, Any]) -> object:
         if (embedders := self._dispatch.request.core) is not None:  # it takes the commands' place

@@ -87,6 +87,12 @@ class CommandRun:
             self._services.late_notes.append((self._dispatch.request.session, notes))
         return {}
 
+    def note_skipped(self) -> None:
+        why = "a plugin kept it from hearing the event"
+        self._note(
+            "bypass", f"{self._command.file.path.name} {self._spec.name} skipped: {why}", reason=why, command=True
+        )
+
     def _note_not_started(self) -> None:
         """Behind a CLI, make the hook fail closed. Its program is missing or mistyped, so it was never in force."""
         if self._command.file.must_start:

@@ -104,6 +104,15 @@ async def run_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View, *, 
     return Said(merge([late, *decisions]), _authors(made), hindrance)
 
 
+async def note_skipped_commands(dispatch: Dispatch, e: Mapping[str, Any], view: View) -> None:
+    """Record each command hook that would have heard `e`, had a plugin not answered for it or shown it another."""
+    name = e["hook_event_name"]
+    listed = [command for command in dispatch.chain.commands.get(name, ()) if not command.file.is_managed]
+    if listed and dispatch.request.origin.tier not in MANAGED:
+        for match in await _matching_in_each_form(dispatch, listed, e, view):
+            CommandRun(dispatch, match, name).note_skipped()
+
+
 def _spec(name: str) -> EventSpec:
     return CATALOGUE[f"classic.{name}"]
 

@@ -14,6 +14,7 @@ from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import home_folder
 from hookfold.host.base.values import Json
+from hookfold.host.census.export import Export
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.aliases import Author, read_aliases
 from hookfold.host.config.files import (
@@ -23,6 +24,7 @@ from hookfold.host.config.files import (
     CensusSettings,
     File,
     Isolation,
+    OtlpSettings,
     check_plugin_table,
     given,
     read_file,
@@ -214,12 +216,12 @@ class Config:
             check_plugin_table(table, f"plugin_settings[{name!r}]")
         lists = arguments.lists
         self.has_managed = bool(self.managed_path or lists.get("prepend") or lists.get("append"))
-        self._rules: dict[Author, list[Json]] = {
+        self.rules: dict[Author, list[Json]] = {
             "managed": self.managed.rule,
             "user": [rule for file in self._users.values() for rule in file.rule],
             "project": self._project.rule,
         }
-        for author, rules in self._rules.items():
+        for author, rules in self.rules.items():
             require_marks(rules, self.rules_of(author))
         self.listings = self._list_plugins()
         if users_files_from is None:
@@ -244,9 +246,23 @@ class Config:
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
         merged = self._merged(self._users.values())
         self.watch = bool(merged["watch"])
-        self.otel = bool(arguments.otel if self.simulation else merged["otel"])
-        #: Only its `reasons` and `labels` count, which all census files share.
-        self.census = CensusSettings(**merge(self.managed.census, *(file.census for file in self._users.values())))
+        self.export = self._export() if (arguments.otel if self.simulation else merged["otel"]) else None
+        census = merge(self.managed.census, *(file.census for file in self._users.values()))
+        if self.managed.census:  # or a user's file could thin out what the organisation records
+            census |= {"reasons": True, "summaries": None} | self.managed.census
+        #: Only its `reasons`, `summaries` and `labels` count, which all census files share.
+        self.census = CensusSettings(**census)
+
+    def _export(self) -> Export:
+        """Return how records are exported. The file that turns that on decides all of it."""
+        file = next((file for file in (self.managed, *self._users.values()) if file.otel), File())
+        otlp = OtlpSettings(**file.census.get("otlp", {}))
+        with_summaries = bool(file.census.get("summaries"))
+        return Export(otlp.endpoint, otlp.headers, otlp.certificate, with_summaries, is_managed=file is self.managed)
+
+    @property
+    def keeps_summaries(self) -> bool:
+        return self.arguments.is_behind_cli if self.census.summaries is None else self.census.summaries
 
     def digest(self) -> str:
         """Return a hash of what the files and arguments say, in which neither comments nor layout count."""
@@ -257,20 +273,20 @@ class Config:
         ).hexdigest()
 
     def all_rules(self) -> list[Json]:
-        return [rule for rules in self._rules.values() for rule in rules]
+        return [rule for rules in self.rules.values() for rule in rules]
 
     def rules_of(self, author: Author) -> list[Json]:
         """Return an author's rules, and the marks that higher authors set. So no file depends on a lesser one."""
-        authors = list(self._rules)
-        marks = (rule for higher in authors[: authors.index(author)] for rule in self._rules[higher] if rule["mark"])
-        return [*self._rules[author], *marks]
+        authors = list(self.rules)
+        marks = (rule for higher in authors[: authors.index(author)] for rule in self.rules[higher] if rule["mark"])
+        return [*self.rules[author], *marks]
 
     def _list_plugins(self) -> list[Listing]:
         """List the plugins in the order of admission. The managed file's go outermost and innermost."""
         managed, given = self.managed.plugins, self.arguments.lists.get
         users = [file.plugins for file in self._users.values()]
         prepend = [SHIPPED[SEC_DEFAULT]] if self.managed_path and managed.prepend is None else managed.prepend
-        rules = {author: [RULES_PLUGIN] if own else [] for author, own in self._rules.items()}
+        rules = {author: [RULES_PLUGIN] if own else [] for author, own in self.rules.items()}
         lists: list[tuple[Tier, Author, Iterable[str | Path] | None]] = [
             ("prepend", "managed", prepend),
             ("prepend", "embedder", given("prepend")),
@@ -389,7 +405,7 @@ class Config:
 
     def census_settings(self) -> object:
         """Return all that a host reads only when it opens."""
-        return self.census_files(), self.census, self.wants_contents(), self.otel
+        return self.census_files(), self.census, self.wants_contents(), self.export
 
     def wants_contents(self) -> bool:
         """Return whether listeners get each event's input and result. They do if the main census would."""

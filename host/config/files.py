@@ -60,12 +60,27 @@ class PluginSettings(Table):
             raise ValueError("`sha256` must be 64 hex digits, as `hookfold validate --sha256` prints them")
 
 
+class OtlpSettings(Table):
+    endpoint: str | None = None
+    headers: dict[str, str] = {}
+    certificate: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.endpoint is not None and not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", self.endpoint):
+            raise ValueError("`endpoint` must be the collector's base URL, such as https://collector.example:4318")
+        for name, value in self.headers.items():
+            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+                raise ValueError(f"the header {name!r} must have a plain name, and one line of ASCII as its value")
+
+
 class CensusSettings(Table):
     path: str | None = None
     max_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 256
     contents: bool = False
     otel: bool | None = None
+    otlp: dict[str, Any] | None = None
     reasons: bool = True
+    summaries: bool | None = None
     labels: dict[str, str] = {}
 
 
@@ -95,9 +110,19 @@ class File(Table):
 
     def given(self) -> dict[str, Any]:
         plugins, sandbox = self.plugins, self.sandbox.required
-        return self.limits | given(
-            isolation=plugins.isolation, watch=plugins.watch, otel=self.census.get("otel"), sandbox=sandbox
-        )
+        return self.limits | given(isolation=plugins.isolation, watch=plugins.watch, otel=self.otel, sandbox=sandbox)
+
+    @property
+    def has_managed_keys(self) -> bool:
+        """Whether it sets what only the managed file may."""
+        lists = self.plugins
+        return bool(lists.prepend or lists.append or lists.managed_only or self.ceiling or self.classic.managed_only)
+
+    @property
+    def otel(self) -> bool | None:
+        """Whether this file turns export on or off, if it does either. `[census.otlp]` alone turns it on."""
+        otel: bool | None = self.census.get("otel", True if self.census.get("otlp") else None)
+        return otel
 
 
 class _ProjectLists(Table):
@@ -155,6 +180,8 @@ def _checked(file: File, path: Path, data: bytes) -> File:
     convert(file.ceiling, Permissions, f"{path}: [ceiling]")
     if convert(file.census, CensusSettings, f"{path}: [census]").path:
         file.census["path"] = str(absolute(file.census["path"], path.parent))
+    if certificate := convert(file.census.get("otlp", {}), OtlpSettings, f"{path}: [census.otlp]").certificate:
+        file.census["otlp"]["certificate"] = str(absolute(certificate, path.parent))
     for name, table in file.plugin.items():
         check_plugin_table(table, f"{path}: [plugin.{name}]")
     for name, table in file.tools.items():

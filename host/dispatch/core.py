@@ -9,6 +9,7 @@ import anyio
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Sink, TraceEntry, Value
 from hookfold.host.dispatch.authors import NOBODY
+from hookfold.host.dispatch.tool_run import ToolRun
 from hookfold.protocol.data import InvalidData
 from hookfold.protocol.events import EventSpec, check_chunk
 
@@ -30,6 +31,8 @@ class HostCore:
     reruns: Sequence[TraceEntry] = ()
     #: If set, it has not acted merely by being called, and calls `note_core_begun` on its dispatch when it does.
     defers_start = False
+    #: On the tool path, what came of the tool.
+    tool_run: ToolRun | None = None
 
 
 class Declined(NamedTuple):

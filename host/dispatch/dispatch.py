@@ -104,7 +104,7 @@ class Dispatch(DispatchState):
 
     async def run(self) -> DispatchResult:
         route, request = self.route, self.request
-        if not (route.is_hooked or request.is_always_recorded):
+        if not (route.is_hooked or self._is_recorded_unhooked()):
             answer = await self._run_core(self.e, _NO_BYPASS, request.sink)
             return DispatchResult(self.id, self.spec, answer, self.host_core.authors)
         self.context = copy_context()
@@ -136,6 +136,9 @@ class Dispatch(DispatchState):
             if self.services.endings and (ending := self.services.endings.pop(self.id, None)):
                 ending(self)
 
+    def _is_recorded_unhooked(self) -> bool:
+        return self.request.is_always_recorded or (self.spec.runs_tool and self.services.census.keeps_summaries)
+
     async def _run_chain(self) -> tuple[Answer, Decision | None]:
         if self.route.is_policed:
             return await run_under_managed_rule(self.tiers())
@@ -145,7 +148,7 @@ class Dispatch(DispatchState):
     def refuse_unheard(self, reason: str, why: str) -> DispatchResult:
         """Refuse the event before any link has run. `why` is what the census says of each link."""
         answer = Answer(Value.of(self.spec.refuse(reason), self.chain.limits.frame_bytes))
-        if self.route.is_hooked or self.request.is_always_recorded:
+        if self.route.is_hooked or self._is_recorded_unhooked():
             with self.services.tracing(self.id, self.spec.name) if self.services.tracing else nullcontext():
                 recorder = DispatchRecorder(self)
             recorder.reasons = dict.fromkeys(self.route.links, why)

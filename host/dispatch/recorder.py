@@ -13,15 +13,17 @@ import msgspec
 
 from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Answer, TraceEntry, Value
+from hookfold.host.census.masking import excerpt
 from hookfold.host.census.records import MISSED, VERSION, DispatchRecord, NotRun, SettleRecord
 from hookfold.host.dispatch import authors
 from hookfold.host.dispatch.chain import Lease, Link, SegmentPlan
 from hookfold.host.dispatch.state import DispatchState
+from hookfold.host.dispatch.tool_run import ToolRun, summary_of
 from hookfold.protocol import verdict
 from hookfold.protocol.messages import HIDDEN, Frame, Mark, Settle
-from hookfold.protocol.text import clip, printable
 
 _OWN_ANSWER = frozenset({"returned", "caught"})
+_OFF_THE_TOOL_PATH = ToolRun()
 
 
 def _label(value: object) -> str | None:
@@ -95,16 +97,27 @@ class DispatchRecorder:
         dispatch = self._dispatch
         self.is_waiting = True
         ms = (perf_counter() - self.began) * 1000
-        state = "has begun" if dispatch.core_ran else "has not begun"
+        tool_run = dispatch.host_core.tool_run or _OFF_THE_TOOL_PATH
+        core_ran = tool_run.has_run if tool_run.is_elsewhere else dispatch.core_ran
+        state = "core has begun" if core_ran else "the CLI has it" if dispatch.core_ran else "core has not begun"
+        about_call: dict[str, object] = {}
+        if dispatch.spec.runs_tool:
+            about_call = {"origin": _origin(dispatch), "project": dispatch.services.shown_root_text}
+            if dispatch.services.census.keeps_summaries:
+                about_call["summary"] = summary_of(dispatch.e.data)
+            if tool_run.is_spare:
+                about_call["spare"] = True
         (self._share or dispatch.services.census).note(
             "waiting",
-            f"{dispatch.spec.name} has been in flight for {ms:.0f}ms; core {state}",
+            f"{dispatch.spec.name} has been in flight for {ms:.0f}ms; {state}",
             dispatch=dispatch.id,
             event=dispatch.spec.name,
             session=dispatch.request.session,
             tool=_label(dispatch.e.data.get("tool")),
             tool_use_id=self._tool_use_id,
-            core_ran=dispatch.core_ran,
+            core_ran=core_ran,
+            total_ms=round(ms, 3),
+            **about_call,
         )
 
     def missed_whole(self, plan: SegmentPlan) -> None:
@@ -168,7 +181,7 @@ class DispatchRecorder:
             )
             # fmt: on
             if settle.outcome != "passed":
-                record.reason = settle.reason and printable(settle.reason)
+                record.reason = settle.reason and excerpt("reason", settle.reason)
                 is_unjudged = verdict.went_on_unjudged(
                     spec, link.fail, settle.failure_cause, settle.outcome, settle.called
                 )
@@ -177,7 +190,7 @@ class DispatchRecorder:
                 notable.append((link, settle))
             records.append(self._as_shadow(record) if link.plugin.is_shadow else record)
         census.seq = seq
-        census.write(records)
+        census.write(records, has_quotes=plan.is_shadow or any(settle.reason for _, settle in notable))
         if self._share is not None:
             self._share.charge()
         for link, settle in notable:
@@ -243,7 +256,6 @@ class DispatchRecorder:
         dispatch = self._dispatch
         census = dispatch.services.census
         spec = dispatch.spec
-        origin = dispatch.request.origin
         answer = self.answer
         error = None
         if answer is None:
@@ -254,6 +266,13 @@ class DispatchRecorder:
         refusal = spec.refusal_in(result.data) if result and spec.refusal else None
         refused = refusal is not None
         core_ran = dispatch.core_ran
+        what_core_did = "ran" if core_ran else "did not run"
+        call_verdict = None
+        if spec.runs_tool:
+            tool_run = dispatch.host_core.tool_run or _OFF_THE_TOOL_PATH
+            call_verdict = tool_run.verdict(has_reached_core=core_ran, is_cancelled=answer is None)
+            core_ran = call_verdict == "ran"
+            what_core_did = "ran" if core_ran else "may have run" if call_verdict == "unknown" else "did not run"
         ms = (perf_counter() - self.began) * 1000
         if error:
             ending = f"ended by {error}"
@@ -265,29 +284,49 @@ class DispatchRecorder:
         # fmt: off
         record = DispatchRecord(
             VERSION, datetime.now(UTC), census.run, census.seq, "dispatch",
-            f"{spec.name} {ending} in {ms:.1f}ms; core {'ran' if core_ran else 'did not run'}",
-            dispatch.id, spec.name, dispatch.request.session, {"plugin": origin.plugin, "tier": origin.tier},
+            f"{spec.name} {ending} in {ms:.1f}ms; core {what_core_did}",
+            dispatch.id, spec.name, dispatch.request.session, _origin(dispatch),
             _label(dispatch.e.data.get("tool")), self._tool_use_id, core_ran, refused, ms * 1000 // 1 / 1000,
             self._not_run(), error, dispatch.request.cause.dispatch,
         )
         # fmt: on
-        if origin.surface is not None:
-            record.origin["surface"] = origin.surface
         if refused or spec.decides or dispatch.host_core.authors is not authors.NOBODY or (answer and answer.trace[1:]):
             self._name_authors(record, refusal)  # most dispatches that no hook heard have none to name
-        if spec.runs_tool and (lifts := dispatch.request.lifts) is not None and lifts.granted:
-            record.allowed_once = lifts.plugins
+        if spec.runs_tool or spec.session:
+            record.project = dispatch.services.shown_root_text
+        if call_verdict is not None:
+            record.verdict = call_verdict
+            self._describe_call(record)
+        has_quotes = bool(record.summary or record.asked_for or record.refusal or dispatch.route.absent or self.reasons)
         if census.wants_contents:
             contents = {"input": dispatch.e.copy(), "result": result and result.copy()}
             contents |= {
                 "cwd": dispatch.request.cwd and as_text(dispatch.request.cwd),
-                "root": as_text(dispatch.services.shown_root),
+                "root": dispatch.services.shown_root_text,
             }
-            census.write((record,), (msgspec.structs.replace(record, **contents),))
+            census.write((record,), (msgspec.structs.replace(record, **contents),), has_quotes=has_quotes)
         else:
-            census.write((record,))
+            census.write((record,), has_quotes=has_quotes)
         if self._share is not None:
             self._share.charge()
+
+    def _describe_call(self, record: DispatchRecord) -> None:
+        """Add what only a tool call's record has. Its summary is of the call as it reached the tool."""
+        dispatch, answer = self._dispatch, self.answer
+        tool_run = dispatch.host_core.tool_run or _OFF_THE_TOOL_PATH
+        record.spare = tool_run.is_spare
+        if (lifts := dispatch.request.lifts) is not None and lifts.granted:
+            record.allowed_once = lifts.plugins
+        if record.verdict == "refused" and not record.refused and answer and answer.value:
+            ended = authors.DispatchResult(dispatch.id, dispatch.spec, answer)
+            record.refused_by = authors.author(ended, authors.substance, None)
+            record.refusal = "it answered in the tool's place"
+        if dispatch.services.census.keeps_summaries:
+            record.summary = asked_for = summary_of(dispatch.e.data)
+            last = answer.trace[-1]._received if answer and answer.trace and record.rewritten_by else None
+            if final := tool_run.e or (last and last.is_sound() and last.data):
+                record.summary = summary_of(final)
+                record.asked_for = asked_for if asked_for != record.summary else None
 
     def _name_authors(self, record: DispatchRecord, refusal: str | None) -> None:
         dispatch, answer = self._dispatch, self.answer
@@ -320,10 +359,17 @@ class DispatchRecorder:
         ] + route.absent
 
 
+def _origin(dispatch: DispatchState) -> dict[str, str]:
+    origin = dispatch.request.origin
+    if origin.surface is None:
+        return {"plugin": origin.plugin, "tier": origin.tier}
+    return {"plugin": origin.plugin, "tier": origin.tier, "surface": origin.surface}
+
+
 def _traceback(link: Link, frames: Sequence[Frame]) -> dict[str, list[str]]:
     source = link.plugin.source
     places = [(frame, source.line(frame.file, frame.line)) for frame in frames]
-    lines = [printable(f"{at.file}:{at.line} in {at.function}: {clip(text, 200)}") for at, text in places]
+    lines = [excerpt("reason", f"{at.file}:{at.line} in {at.function}: {text}") for at, text in places]
     return {"traceback": lines} if lines else {}
 
 

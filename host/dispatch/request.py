@@ -11,6 +11,7 @@ from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.chain import Lease, SegmentPlan
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.lifts import Lifts
+from hookfold.host.dispatch.tool_run import ToolRun
 from hookfold.host.pool.loaded import LoadedPlugin
 from hookfold.host.pool.priming import Receipts
 from hookfold.host.pool.services import Services
@@ -48,6 +49,8 @@ class ToolOptions(NamedTuple):
     command_input: Mapping[str, Any] = {}
     #: For `dispatch("tool.call")`: take only the steps before the tool, and skip the path if none is hooked.
     guards_only: bool = False
+    #: Behind a CLI, where the service notes what the CLI says of the tool.
+    run: ToolRun | None = None
 
 
 class Request(msgspec.Struct, frozen=True):

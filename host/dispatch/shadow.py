@@ -26,6 +26,7 @@ from hookfold.host.dispatch.chain import SegmentPlan
 from hookfold.host.dispatch.recorder import DispatchRecorder
 from hookfold.host.dispatch.segment import Segment
 from hookfold.host.dispatch.state import Bypass, DispatchState
+from hookfold.host.dispatch.tool_run import summary_of
 from hookfold.protocol.events import STRICTNESS
 from hookfold.protocol.messages import Mark, Settle
 
@@ -81,8 +82,12 @@ class _ShadowRecorder(DispatchRecorder):
 
     def _as_shadow(self, record: SettleRecord) -> SettleRecord:
         record.would = self.would
+        spec, census = self._dispatch.spec, self._dispatch.services.census
         if self.refusal is not None:
-            record.refusal = self._dispatch.services.census.reason(self.refusal)
+            record.refusal = census.reason(self.refusal)
+        if self.would and census.keeps_summaries and (spec.runs_tool or spec.guards_tool):
+            e = self._dispatch.e.data
+            record.summary = summary_of(e if spec.runs_tool else e.get("input") or e.get("tool_input"))
         return super()._as_shadow(record)
 
     def _write_dispatch(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import as_text
@@ -46,7 +47,9 @@ def with_host_options(protected: Iterable[Path], config: Config, data_dir: Path,
     known: dict[str, Callable[[], object]] = {
         OWN_FILES: lambda: _outermost(protected),
         LINKS: lambda: [pair for pair in spellings if pair[0] != pair[1]],
-        UNDO_STORE: lambda: _outermost([data_dir / UNDO_FOLDER]),
+        UNDO_STORE: lambda: _outermost(
+            [folder / UNDO_FOLDER for folder in (data_dir, platformdirs.user_data_path("hookfold"))]
+        ),
         RULES: lambda: _rules_for(plugin, config),
     }
     try:

@@ -40,6 +40,7 @@ class Services:
     cwd: Path
     #: What hooks are told that the root is. It differs from `cwd` only in a rehearsal of a project that is elsewhere.
     shown_root: Path
+    shown_root_text: str
     data_dir: Path
     #: True from the end of the `open_host` block.
     is_closed: Callable[[], bool]

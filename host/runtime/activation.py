@@ -187,8 +187,19 @@ async def _hand_over(engine: Engine, old: Chain, chain: Chain) -> None:
             hooks=sorted({hook.pattern for hook in plugin.hooks}),
             **({"shadow": True} if plugin.is_shadow else {}),
         )
+    if (files := _events_by_file(chain)) != _events_by_file(old):
+        engine.census.note("commands", f"command hooks are loaded from {', '.join(files) or 'no file'}", files=files)
     for plugin in old.plugins:
         if plugin not in chain.plugins:
             plugin.timers.close()
     if fresh:
         await engine.primer.wait_until_primed(plugin for plugin in fresh if not plugin.is_shadow)
+
+
+def _events_by_file(chain: Chain) -> dict[str, list[str]]:
+    """Return the events that have command hooks, by the name of their file."""
+    files: dict[str, list[str]] = {}
+    for event, commands in chain.commands.items():
+        for name in dict.fromkeys(command.file.path.name for command in commands):
+            files.setdefault(name, []).append(f"classic.{event}")
+    return files

@@ -16,6 +16,7 @@ import msgspec
 from hookfold.host.api.server import Server
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.errors import HostClosed, NotAnAnswer
+from hookfold.host.base.folders import as_text
 from hookfold.host.base.loop import running_loop
 from hookfold.host.base.values import Value
 from hookfold.host.census.in_flight import InFlight
@@ -100,6 +101,7 @@ class Engine:
             cores=dict(cores),
             cwd=cwd,
             shown_root=shown_root or cwd,
+            shown_root_text=as_text(shown_root or cwd),
             data_dir=data_dir,
             is_closed=lambda: self.is_closed,
             prime_restarted=self.primer.prime_restarted,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.folders import agents_folder
+from hookfold.host.census.log import Census
 from hookfold.host.config.config import Config, Simulation
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED, StrPath
 from hookfold.host.dispatch.authors import DispatchResult
@@ -172,6 +173,10 @@ class Internals:
         return [plugin.name for plugin in self._engine.chain.plugins if plugin.is_down]
 
     # The census, state and workers.
+
+    @property
+    def census(self) -> Census:
+        return self._engine.census
 
     @property
     def census_path(self) -> Path | None:

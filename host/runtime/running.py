@@ -42,7 +42,7 @@ async def hosting(
     async with AsyncExitStack() as exits:
         spawner = Spawner(launched=head_start.take())
         exits.callback(spawner.close)
-        log = await exits.enter_async_context(_open_census(config, on_census))
+        log = await exits.enter_async_context(open_census(config, on_census))
         engine = await exits.enter_async_context(_running(partial(new_engine, spawner=spawner), config, log))
         try:
             await load(engine, config)
@@ -61,10 +61,15 @@ async def hosting(
 async def _running(new_engine: Callable[..., Engine], config: Config, census: Census) -> AsyncIterator[Engine]:
     """Yield an engine with a task group of its own. An error from the block comes out as it is, and not in a group."""
     telemetry = None
-    if config.otel:
-        from hookfold.host.census.otel import Telemetry
-
-        telemetry = Telemetry(census)
+    if config.export is not None:
+        try:
+            from hookfold.host.census.otel import Telemetry
+        except ModuleNotFoundError as error:
+            if config.arguments.otel:
+                raise
+            census.why_not_exported = f"the census is not exported, since {error}"  # A file must lock nobody out.
+        else:
+            telemetry = Telemetry(census, config.export)
     census.open(config.digest(), config.census.labels, is_simulated=config.simulation is not None)
     failure: BaseException | None = None
     try:
@@ -94,13 +99,14 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
 
 
 @asynccontextmanager
-async def _open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
+async def open_census(config: Config, on_census: OnCensus | None) -> AsyncIterator[Census]:
     """Yield a census whose writers are running.
 
     Raises ConfigError if a file cannot be written, unless it is the default one or the disk is only full.
     """
     census = Census()
     census.keeps_reasons = config.census.reasons
+    census.keeps_summaries = config.keeps_summaries
     census.tells_contents = config.wants_contents()
     census.wants_contents = census.tells_contents
     for settings in config.census_files():

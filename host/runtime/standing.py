@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from hookfold.host.census.masking import masked
 from hookfold.host.command_hooks.environment import missing_program
 from hookfold.host.config.commands import could_refuse
 from hookfold.host.config.files import SHIPPED
@@ -71,6 +72,7 @@ def standing_of(engine: Engine) -> Standing:
         elif not plugin.left_out:
             _note_absent(standing, plugin, plugin.refusal, _remedy(plugin))
     _add_command_hooks(standing, chain)
+    standing.problems += filter(None, [engine.census.why_not_exported])
     if project := chain.config.arguments.project:
         standing.warnings += filter(None, [trust.why_not_as_trusted(project)])
         standing.warnings += trust.why_displaced(project.file.parents[1])
@@ -150,7 +152,7 @@ def _refusing_commands(chain: Chain) -> Iterator[tuple[str, Command]]:
 def _add_command_hooks(standing: Standing, chain: Chain) -> None:
     files = dict.fromkeys(command.file.path.name for commands in chain.commands.values() for command in commands)
     standing.in_force += [f"the command hooks of {name}" for name in files]
-    standing.guards += [f"the {event} hook `{command.label}`" for event, command in _refusing_commands(chain)]
+    standing.guards += [f"the {event} hook `{masked(command.label)}`" for event, command in _refusing_commands(chain)]
     missing = chain.read_commands.missing_guards
     standing.refusals += [f"a command hook is not in force: {why}; mend it, or take it out" for why in missing]
     standing.warnings += [why for why in chain.read_commands.warnings if why not in missing]

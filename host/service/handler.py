@@ -16,6 +16,7 @@ from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.trust import project_root
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic, events
+from hookfold.host.service.calls import unjudged
 from hookfold.host.service.calls.approvals import Approvals
 from hookfold.host.service.calls.parked import ParkedCalls
 from hookfold.host.service.calls.steps import CallSteps, conclude_without_chain
@@ -65,6 +66,8 @@ class MessageHandler:
     async def _reply_to(self, incoming: Incoming) -> Json:
         """Return the reply to a message, before the session's notices are added."""
         message = incoming.message
+        if message.read_endings:
+            await self.parked.settle_unreported(message.session, message.read_endings)
         if message.kind == "turn_end":
             self.parked.end_turn(message.session)
         elif message.kind == "end":
@@ -78,7 +81,9 @@ class MessageHandler:
         try:
             async with self._project(incoming.session.root_for(message)) as project:
                 if project.standing.refusals and (_is_gated(incoming) or message.kind in ("start", "text")):
-                    return await _refuse_while_faulty(incoming, "; and ".join(project.standing.refusals))
+                    cause = "; and ".join(project.standing.refusals)
+                    unjudged.record(incoming, project, cause)
+                    return await _refuse_while_faulty(incoming, cause)
                 incoming.session.announce(project.standing)
                 await project.start_session(
                     message.session, incoming.dialect.NAME, message.cwd, incoming.session.first_root
@@ -86,6 +91,7 @@ class MessageHandler:
                 return await self._in_project(incoming, project)
         except (HookfoldError, OSError) as error:
             cause = "its configuration cannot be used" if isinstance(error, LoadError) else "it failed"
+            await unjudged.record_without_host(incoming, f"{cause}: {error}")
             return await _refuse_while_faulty(incoming, f"{cause}: {error}")
 
     async def probe(self, cwd: str) -> ProbeReport:

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -18,6 +19,7 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.values import Json
 from hookfold.host.base.version import VERSION
+from hookfold.host.census.masking import masked
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
 from hookfold.host.service import client
@@ -72,7 +74,7 @@ class Service:
         self._ending = anyio.Event()
         async with anyio.create_task_group() as tasks:
             self._handler = MessageHandler(tasks, self._sessions)
-            self._transport = Transport(tasks, self, traceback.print_exc)
+            self._transport = Transport(tasks, self, _log_error)
             self._read_environment()
             tasks.start_soon(self._end_on_signal)
             tasks.start_soon(self._transport.serve, listener)
@@ -171,6 +173,10 @@ class Service:
                 Incoming(dialect, payload, message, len(body), self._sessions.named(message.session), stdout)
             )
         return 200, _encoded(reply)
+
+
+def _log_error() -> None:
+    print(masked(traceback.format_exc()), file=sys.stderr, flush=True)
 
 
 def _encoded(reply: Json) -> bytes:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from hookfold.host.base.tool_event import tool_arguments
+from hookfold.host.census.masking import masked
 from hookfold.host.simulation.census_file import NO_CONTENTS
 from hookfold.host.simulation.traffic import Fate, Place, RecordedEvent, Skipped, Verdict
-from hookfold.protocol.text import clip
 
 EXAMPLES = 3
 OTHER_REASONS = "(other reasons)"
@@ -55,7 +55,7 @@ class ReasonGroups(dict[tuple[object, str], ReasonGroup]):
         self, heading: object, reason: str, place: Place | None = None, example: Callable[[], str] = str
     ) -> ReasonGroup:
         """Count one case. `example` is called only if its text will be kept."""
-        reason = clip(reason, 400)
+        reason = masked(reason, 400)
         gist = _PARTICULARS.sub("…", reason)
         if (heading, gist) not in self and len(self) >= _MAX_GROUPS:
             gist = reason = OTHER_REASONS
@@ -97,7 +97,8 @@ class Report:
         cause = before if after.fate == "allowed" and after.plugin is None else after
         place = recorded.place
         self.changed[after.fate] += 1
-        self._on_change(VerdictChange(place.file, place.line, before.fate, after.fate, cause.plugin, cause.reason))
+        reason = cause.reason and masked(cause.reason)
+        self._on_change(VerdictChange(place.file, place.line, before.fate, after.fate, cause.plugin, reason))
         self.changes.add(
             ChangeKind(before.fate, after.fate, cause.plugin), cause.reason or "", place, lambda: _brief(recorded)
         )
@@ -107,6 +108,10 @@ class Report:
             self.events += 1
         self.skipped[skipped.kind] += 1
         self.skips.add(skipped.kind, skipped.why, skipped.place)
+
+    @property
+    def has_judged_nothing(self) -> bool:
+        return self.events == self.skipped["not_rehearsed"]
 
     def file_without_contents(self) -> str | None:
         """Return a census's name, if every event was skipped because a census had no contents for it."""
@@ -125,4 +130,4 @@ def _brief(recorded: RecordedEvent) -> str:
     e = tool_arguments(recorded.input) if is_call else recorded.input
     main = next((e[key] for key in ("command", "file_path", "url", "text") if isinstance(e.get(key), str)), None)
     shown = json.dumps(e, ensure_ascii=False) if main is None else main
-    return clip(f"{recorded.input['tool'] if is_call else recorded.event}: {shown}", 160)
+    return masked(f"{recorded.input['tool'] if is_call else recorded.event}: {shown}", 160)

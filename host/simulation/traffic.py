@@ -1,5 +1,7 @@
 """The types into which every kind of traffic is read, and the verdicts that a rehearsal compares."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -64,3 +66,23 @@ class Skipped(msgspec.Struct, frozen=True, gc=False):
     place: Place
     kind: Literal["damaged", "unknown", "not_rehearsed"]
     why: str
+
+
+class SessionReader(ABC):
+    """Reads one session file of an agent CLI. Each CLI's folder has a subclass, which the command passes down."""
+
+    @abstractmethod
+    def __init__(self, file: str) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def recognises(data: Json) -> bool:
+        """Return whether this line, the first of its file that is no other kind of traffic, is this CLI's."""
+
+    @abstractmethod
+    def read(self, place: Place, data: Json) -> Iterator[RecordedEvent | Skipped]:
+        """Take one line, and yield the events that are complete after it. Raises InvalidEvent if it is damaged."""
+
+    @abstractmethod
+    def rest(self) -> Iterator[RecordedEvent]:
+        """Give up waiting for results, and return the calls that are still held."""

@@ -28,6 +28,7 @@ from hookfold.host.dispatch.core import Core, Declined, HostCore, checked_result
 from hookfold.host.dispatch.dispatch import Dispatch
 from hookfold.host.dispatch.managed.rejudging import judge_rewritten_call, show_to_late_links
 from hookfold.host.dispatch.request import Ask, ToolOptions
+from hookfold.host.dispatch.tool_run import ToolRun
 from hookfold.host.pool.services import Services
 from hookfold.host.tool_path.after import AfterHooks, Withheld
 from hookfold.host.tool_path.steps import BLOCKED, CommandInput, authors_of, is_heard, with_notes
@@ -74,11 +75,13 @@ class ToolCall(HostCore):
     #: What the managed command hooks said in step 1, and the call as they left it.
     _managed: Decision
     _admitted: ToolEvent
+    tool_run: ToolRun
 
     def __init__(self, call: Dispatch, options: ToolOptions, defaults: ToolDefaults) -> None:
         self._call = call
         self._original: ToolEvent = call.e.data
         self._tool = call.request.core
+        self.tool_run = options.run or ToolRun()
         self._embedders_check = options.check or defaults.check
         self._prompt = options.ask or defaults.ask
         self._input = CommandInput(call, options.command_input)
@@ -194,6 +197,7 @@ class ToolCall(HostCore):
         must_ask = before.get("decision") == "ask"
         verdict, managed_links, authors = await self._check(e, before)
         self.authors = self.authors._replace(refused_by=None).then(authors)  # an earlier `next` may have been refused
+        self.tool_run.was_declined = authors.refused_by == "engine"
         if verdict["decision"] == "deny":
             return str(verdict.get("reason") or "permission was denied")
         if verdict["decision"] == "allow" and not must_ask:
@@ -224,6 +228,7 @@ class ToolCall(HostCore):
                 raise NotAnAnswer(f"ask must give True or False, not the text {text}, so the tool did not run")
             if answer:
                 return None
+            self.tool_run.was_declined = True
             denial = "the user did not approve the call"
         return f"{denial}: {reason}" if reason else denial
 
@@ -232,6 +237,8 @@ class ToolCall(HostCore):
         if self._tool is None:
             raise NoCore("no tool was given; pass run= to call_tool or open_host, or core= to dispatch")
         call.services.require_open()
+        if call.services.census.keeps_summaries:
+            self.tool_run.e = dict(e)
         self._chain.note_core_begun()
         if late := late_notes(call):
             before = merge([before, late])

@@ -6,6 +6,7 @@ person's own work, and is listed nowhere. Where calls overlap, a change goes to 
 the one that is ending, or else to the latest. So each change is listed once.
 """
 
+import contextlib
 import itertools
 import os
 import time
@@ -15,7 +16,7 @@ import psutil
 
 from hookfold.host.undo import snapshot
 from hookfold.host.undo.named import Look, TooLarge, is_likely_built, targets_for
-from hookfold.host.undo.store import Call, UndoStore, WatchedPath
+from hookfold.host.undo.store import Call, UndoStore, WatchedPath, end_mark
 from hookfold.host.undo.versions import BUILT_FILES, Change, Version, folders_above
 from hookfold.protocol.limits import MB
 
@@ -71,7 +72,8 @@ def begin(store: UndoStore, new: Call, named: list[Named], home: bytes) -> Begun
                 look.has_left_out = True
                 if not is_likely_built(target.path):
                     call.unkept.append(target.path)
-                    too_large += [target.path] * one.is_destroyed
+                    if one.is_destroyed:
+                        too_large.append(target.path)
     if look.has_left_out and may_scan and not new.may_change_all:
         has_scanned = _scan(store, calls)
     needed = new.may_change_all
@@ -94,14 +96,16 @@ def _watch(call: Call, look: Look, target: WatchedPath) -> None:
     call.skipped = list(dict.fromkeys([*call.skipped, *look.skipped]))
 
 
-def end(store: UndoStore, keys: set[str], *, has_run: bool = True) -> list[Call]:
+def end(store: UndoStore, keys: set[str], *, has_run: bool = True, is_on_time: bool = True) -> list[Call]:
     """Close the open calls that have these keys, and return them. One whose tool did not run gets no more changes."""
     calls = _still_open(store, but=keys)
     ending = [call for call in calls if call.key in keys]
     if has_run:
         _catch_up(store, calls, ending)
     for call in ending:
-        call.unkept *= has_run
+        call.has_true_end = is_on_time
+        if not has_run:
+            call.unkept.clear()
         _close(store, call)
     for call in calls:
         store.save(call)
@@ -127,17 +131,40 @@ def refresh(store: UndoStore, home: bytes) -> None:
 def _still_open(store: UndoStore, but: set[str] | None = None) -> list[Call]:
     """Return the open calls, the latest first, having closed those whose end nobody will report."""
     calls = sorted(store.calls(is_open=True), key=lambda call: -call.began)
+    marks = {call.id: end_mark(store.place, call.key) for call in calls}
     orphans = [
         call
         for call in calls
         if call.key not in (but or ())
-        and (not psutil.pid_exists(call.owner) or time.time() - call.began > _OPEN_SECONDS)
+        and (not _is_alive(call.owner) or time.time() - call.began > _OPEN_SECONDS or marks[call.id].exists())
     ]
     _catch_up(store, calls, orphans)
     for call in orphans:
+        if marks[call.id].exists():
+            _drop_changes_after(store, call, marks[call.id].stat().st_mtime_ns)
         _close(store, call)
         store.save(call)
+    if orphans:
+        store.commit()
+    for call in orphans:
+        marks[call.id].unlink(missing_ok=True)
+    store.orphans += orphans
     return [call for call in calls if call.is_open]
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _drop_changes_after(store: UndoStore, call: Call, ended_ns: int) -> None:
+    """Take from a call the files that were written after it had ended."""
+    for path, change in list(call.changes.items()):
+        with contextlib.suppress(OSError):
+            if change.after and os.lstat(store.whole(path)).st_ctime_ns > ended_ns:
+                del call.changes[path]
 
 
 def _close(store: UndoStore, call: Call) -> None:
@@ -170,22 +197,29 @@ def _scan(store: UndoStore, calls: list[Call]) -> bool:
     except snapshot.TooManyFiles:
         store.facts.overflowed = time.time()
         for call in calls:
-            call.unkept += [b"."] * call.may_change_all
+            if call.may_change_all:
+                call.unkept.append(b".")
             call.may_change_all = False
         return False
-    for change in _unexplained(store, changes, since) if default else ():
-        assert default is not None
-        path, before = change.path, change.before
-        watcher = next((call for call in calls if call.watched.get(path, change.after) != change.after), None)
-        if watcher is None:
-            if not (before and not before.is_kept and any(path in call.watched for call in calls)):
-                default.add(change)
-            continue
-        if watcher is not default and (before is None or before.is_kept):
-            default.add(Change(path, before, watcher.watched[path]))  # That was done before the watcher began.
-        watcher.add(Change(path, watcher.watched[path], change.after))
-        watcher.watched[path] = change.after
+    if default is not None:
+        for change in _unexplained(store, changes, since):
+            _give(change, calls, default)
     return True
+
+
+def _give(change: Change, calls: list[Call], default: Call) -> None:
+    """Give a change to the call that names its path and has not yet seen it, or else to `default`."""
+    path, before = change.path, change.before
+    watcher = next((call for call in calls if call.watched.get(path, change.after) != change.after), None)
+    if watcher is None:
+        has_better_copy = before and not before.is_kept and any(path in call.watched for call in calls)
+        if not has_better_copy:
+            default.add(change)
+        return
+    if watcher is not default and (before is None or before.is_kept):
+        default.add(Change(path, before, watcher.watched[path]))  # That was done before the watcher began.
+    watcher.add(Change(path, watcher.watched[path], change.after))
+    watcher.watched[path] = change.after
 
 
 def _unexplained(store: UndoStore, changes: list[Change], since: float) -> list[Change]:

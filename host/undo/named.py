@@ -4,6 +4,7 @@ import contextlib
 import glob
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -42,8 +43,11 @@ def targets_for(store: UndoStore, path: bytes, *, is_deep: bool, follows: bool) 
     if b"\0" in path:
         return []
     folder, name = os.path.split(path)
-    places = [os.path.realpath(path)] * (follows or name in (b"", b".", b".."))
-    places += [os.path.join(os.path.realpath(folder), name)] * (name not in (b"", b".", b".."))
+    if name in (b"", b".", b".."):
+        places = [os.path.realpath(path)]
+    else:
+        unfollowed = os.path.join(os.path.realpath(folder), name)
+        places = [os.path.realpath(path), unfollowed] if follows else [unfollowed]
     inside = (place for place in dict.fromkeys(places) if (place + b"/").startswith(store.root.rstrip(b"/") + b"/"))
     return [WatchedPath(place[len(store.root) :].strip(b"/"), is_deep) for place in inside]
 
@@ -56,7 +60,7 @@ class Look:
         self._entries = cache(partial(entries_of, store))
         self._excluded = {b".git", *store.facts.excluded}
         self._left = NamedLimits(MOST.files, min(MOST.bytes, store.room))
-        #: Whether a build's output was too large, and was left out. The snapshot may have it.
+        #: Whether a build's output was too large, or a file has other names too. A scan may cover those.
         self.has_left_out = False
         #: The folders that were not looked into. What is found in them later is not new for that.
         self.skipped: list[bytes] = []
@@ -94,12 +98,15 @@ class Look:
         path, root = target.path, self._store.root
         yield path
         if b"**" in path:
-            start = os.path.dirname(path[: min(path.find(mark) % len(path) for mark in (b"*", b"?", b"["))])
+            start = os.path.dirname(re.split(rb"[*?[]", path)[0])
             everything: _Statuses = {}
             self._walk(start, True, everything, [])
             pattern = path.replace(b"**/", b"*")
             yield from (one for one in everything if fnmatchcase(one, pattern) and self._has_name(one, path))
         elif glob.has_magic(path):
+            folder, name = os.path.split(path)
+            if os.path.isdir(self._store.whole(folder)):  # Its name may have brackets in it.
+                path = os.path.join(glob.escape(folder), name)
             for found in itertools.islice(glob.iglob(path, root_dir=root), MAX_FILES):
                 for one in targets_for(self._store, os.path.join(root, found), is_deep=False, follows=follows):
                     yield one.path
@@ -147,6 +154,7 @@ class Look:
         sizes = {}
         for path, status in statuses.items():
             mode, size, mtime_ns = status.st_mode, status.st_size, status.st_mtime_ns
+            self.has_left_out |= stat.S_ISREG(mode) and status.st_nlink > 1
             folder, name = os.path.split(path)
             entry = self._entries(folder).get(name)
             if entry and entry.version.object_id and entry.is_as(mode, status.st_ctime_ns, mtime_ns, size):

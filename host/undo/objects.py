@@ -7,6 +7,7 @@ delete one is to delete a file, and a store that is cut short at any moment is s
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -110,6 +111,8 @@ class Objects:
 
             def copy(object_id: bytes, file: IO[bytes]) -> None:
                 if not readers:
+                    if not shutil.which("git"):
+                        raise UndoError("git is not on the path")
                     argv = ["git", f"--git-dir={self._folder}", "cat-file", "--batch"]
                     pipes = subprocess.PIPE
                     started = subprocess.Popen(

@@ -28,6 +28,8 @@ def _by_repository(root: bytes, paths: Iterable[bytes]) -> Iterator[tuple[bytes,
 
 
 def _listed(root: bytes, prefix: bytes, command: list[str], paths: list[bytes]) -> list[bytes]:
+    if not os.path.isdir(os.path.join(root, prefix)):
+        return []
     wanted = paths if len(paths) <= _MAX_PATHS else []
     done = run_git([*_HARMLESS, *command, "--", *wanted], os.path.join(root, prefix))
     return done.stdout.split(b"\0")[:-1]

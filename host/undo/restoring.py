@@ -9,18 +9,21 @@ Every path is opened a folder at a time, and through no link, so nothing outside
 
 import contextlib
 import errno
+import math
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hookfold.host.undo.objects import CopyObject
+from hookfold.host.undo.snapshot import SMALL_BYTES
 from hookfold.host.undo.store import Call, UndoStore
 from hookfold.host.undo.versions import DRAFT, Change, UndoError, Version, folders_above, without_contents
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
 CHANGED_SINCE = "it has changed since"
+MAY_BE_MOVED = "the call lost files that were not kept, and may have moved one of them here"
 
 
 class RestorePlan(NamedTuple):
@@ -60,28 +63,46 @@ def plan(store: UndoStore, calls: Sequence[Call], *, force: bool, syncs: bool = 
     seen = {path: _status(store.root, path) for call in calls for path in call.changes}
     files = {path: status.st_size for path, status in seen.items() if status and stat.S_ISREG(status.st_mode)}
     ids = store.keep(files, syncs=syncs)
+    has_unkept_loss = any(call.unkept for call in calls)
     steps: dict[bytes, Change] = {}
     left = {}
     for path, status in seen.items():
-        whole = os.path.join(store.root, path)
-        unread = status and without_contents(whole, status.st_mode, status.st_size, status.st_mtime_ns)
-        present = wanted = Version(status.st_mode, ids[path]) if status and path in ids else unread
+        # A file that was too large to keep when its call ended is known only by its size and its time.
+        by_status = status and without_contents(store.whole(path), status.st_mode, status.st_size, status.st_mtime_ns)
+        present = Version(status.st_mode, ids[path]) if status and path in ids else by_status
         if status and (present is None or not present.is_kept):
             left[path] = "what is there now cannot be kept"
             continue
-        reversed_since = float("inf")
-        for call in _latest_change_first(calls, path):
-            change = call.changes[path]
-            is_as_left = wanted == change.after or (wanted is present and unread == change.after)
-            if is_as_left or _is_same_folder(wanted, change.after) or (force and call.time < reversed_since):
-                wanted, reversed_since = change.before, call.began or call.time
-            elif wanted != change.before and call.time < reversed_since:  # Or else a longer call has covered it.
-                left[path] = CHANGED_SINCE
-                break
-        if wanted != present:
+        wanted, is_reversed_whole = _reversed(calls, path, present, by_status, force=force)
+        if not is_reversed_whole:
+            left[path] = CHANGED_SINCE
+        if wanted == present:
+            continue
+        if has_unkept_loss and not force and path in files and (wanted is None or files[path] > SMALL_BYTES):
+            left[path] = MAY_BE_MOVED
+        else:
             steps[path] = Change(path, present, wanted)
     _provide_folders(store.root, steps, seen)
     return RestorePlan(steps, left, seen)
+
+
+def _reversed(
+    calls: Sequence[Call], path: bytes, present: Version | None, by_status: Version | None, *, force: bool
+) -> tuple[Version | None, bool]:
+    """Take a path back through its calls. Return its version then, and False if somebody's edit stopped that."""
+    version = present
+    reversed_since = math.inf
+    for call in _latest_change_first(calls, path):
+        change = call.changes[path]
+        is_as_left = version == change.after or (version is present and by_status == change.after)
+        # A folder is the same whatever its mode, which an undo that was killed has left wrong.
+        is_as_left |= _is_same_folder(version, change.after) or _is_same_folder(version, change.before)
+        is_covered_by_a_longer_call = call.time >= reversed_since
+        if is_as_left or (force and not is_covered_by_a_longer_call):
+            version, reversed_since = change.before, call.began or call.time
+        elif version != change.before and not is_covered_by_a_longer_call:
+            return version, False
+    return version, True
 
 
 def _provide_folders(root: bytes, steps: dict[bytes, Change], seen: dict[bytes, os.stat_result | None]) -> None:
@@ -115,15 +136,15 @@ def _is_same_folder(one: Version | None, other: Version | None) -> bool:
 
 
 def restore(
-    store: UndoStore, steps: RestorePlan, summary: str, advance: Callable[[float], None]
+    store: UndoStore, planned: RestorePlan, summary: str, advance: Callable[[float], None]
 ) -> tuple[Call, dict[bytes, str]]:
     """Carry a plan out. Return the undo as a call, and the paths that could not be put back, each with the reason."""
     undo = store.new_call(None, "undo", summary)
-    undo.changes = dict(steps.steps)
+    undo.changes = dict(planned.steps)
     store.save(undo)
     store.commit()
     failed: dict[bytes, str] = {}
-    ordered = sorted(steps.steps.values(), key=lambda step: step.path)
+    ordered = sorted(planned.steps.values(), key=lambda step: step.path)
 
     def attempt(step: Change, work: Callable[[int, bytes], None]) -> None:
         if step.path in undo.changes:
@@ -141,10 +162,10 @@ def restore(
                 attempt(step, lambda folder, name: _set_mode(folder, name, None))
         for step in reversed(ordered):
             if step.before and (step.after is None or step.before.is_folder != step.after.is_folder):
-                attempt(step, _FileStep(step, steps.seen[step.path], copy).remove)
+                attempt(step, _FileStep(step, planned.seen[step.path], copy).remove)
         for step in ordered:
             if step.after:
-                attempt(step, _FileStep(step, steps.seen[step.path], copy).put)
+                attempt(step, _FileStep(step, planned.seen[step.path], copy).put)
             advance(1)
     for step in reversed(ordered):
         final = step.after if step.path in undo.changes else step.before
@@ -152,7 +173,7 @@ def restore(
             with contextlib.suppress(OSError), _folder_of(store.root, step.path) as folder:
                 _set_mode(folder, os.path.basename(step.path), final.mode)
     for path in failed:  # One may have been removed to make way, and then not replaced.
-        if (step := steps.steps[path]).before and _status(store.root, path) is None:
+        if (step := planned.steps[path]).before and _status(store.root, path) is None:
             undo.changes[path] = Change(path, step.before, None)
     store.save(undo)
     return undo, failed

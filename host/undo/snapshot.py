@@ -20,7 +20,16 @@ from msgspec import Struct, msgpack
 
 from hookfold.host.undo import repository
 from hookfold.host.undo.store import BLOCK, UndoStore
-from hookfold.host.undo.versions import BUILT_FILES, DRAFT, REBUILT, Change, UndoError, Version, without_contents
+from hookfold.host.undo.versions import (
+    BUILT_FILES,
+    DRAFT,
+    LIKELY_REBUILT,
+    REBUILT,
+    Change,
+    UndoError,
+    Version,
+    without_contents,
+)
 from hookfold.protocol.limits import MB
 
 MAX_FILES = 250_000
@@ -193,7 +202,10 @@ class Scan:
         changed: list[_Changed] = []
         root = os.path.join(self._store.root, b"")
         for visit in level:
-            if (listing := _listing(root + visit.path)) is None:
+            listing = _listing(root + visit.path)
+            if listing is None and not visit.path and not os.path.lexists(root):
+                listing = []  # The whole project has been deleted.
+            if listing is None:
                 continue
             self._files += len(listing)
             if self._files > MAX_FILES:
@@ -238,7 +250,9 @@ class Scan:
         fresh: dict[bytes, Entry] = {}
         for visit, _, old, new in changed:
             for name, entry in new.items():
-                if entry.version.is_folder and visit.has_new_rules:
+                # A folder that is in the snapshot stays there, or a call could hide its losses by ignoring it.
+                stays = entry.state == "kept" and name not in LIKELY_REBUILT
+                if entry.version.is_folder and visit.has_new_rules and not stays:
                     entry = new[name] = Entry(entry.version, 0, 0, 0, "pending")
                 if entry is not old.get(name):
                     fresh[os.path.join(visit.path, name)] = entry
@@ -284,7 +298,7 @@ def _differences(changed: _Changed) -> Iterator[Change]:
         old, new = changed.old.get(name), changed.new.get(name)
         path = os.path.join(changed.visit.path, name)
         if old is not None and old.state == "ignored":
-            if new is None:
+            if new is None or new.version.is_folder != old.version.is_folder or (old.size and not new.size):
                 yield Change(path, Version.unkept(stat.S_IFREG, old.size, old.mtime_ns), None)
         elif old is None:
             if new is not None and new.state != "ignored":

@@ -1,6 +1,7 @@
 """One project's undo store: where it is, its lock, its list of calls, and its bounds."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -20,6 +21,7 @@ from hookfold.protocol.limits import MB
 
 #: The database's `user_version`.
 FORMAT = 1
+_FREE_SPACE = "; free some space on that disk, and try again"
 _DATABASE = "undo.sqlite3"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS facts (record BLOB NOT NULL);
@@ -72,6 +74,8 @@ class Call(Struct):
     #: When its tool was about to run. It is 0 for an undo, which overlaps nothing.
     began: float = 0.0
     is_open: bool = False
+    #: Whether its end was reported as it happened, so that `time` is true.
+    has_true_end: bool = False
     #: The rest matters only while it is open. `key` is how its host, the process `owner`, finds it again.
     key: str = ""
     owner: int = 0
@@ -83,6 +87,11 @@ class Call(Struct):
     #: The folders within the targets that are not watched, since a build makes them.
     skipped: list[bytes] = []
 
+    @property
+    def shown_time(self) -> float:
+        """The time by which it is listed. A call whose end is found out late is no newer for that."""
+        return self.time if self.has_true_end else self.began or self.time
+
     def add(self, change: Change) -> None:
         """Add a change, which follows any that it has for the same path."""
         earlier = self.changes.pop(change.path, change)
@@ -90,6 +99,11 @@ class Call(Struct):
             self.unkept.append(change.path)
         elif earlier.before != change.after:
             self.changes[change.path] = Change(change.path, earlier.before, change.after)
+
+
+def end_mark(place: Path, key: str) -> Path:
+    """Return the empty file whose time says when a call ended, if the disk was too full to record that."""
+    return place / f"ended-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
 def folder_of_stores(data_dir: Path) -> Path:
@@ -150,9 +164,11 @@ def open_store(place: Path, root: bytes, *, syncs: bool = False) -> Iterator["Un
                 yield store
                 store.commit()
     except OSError as error:
-        raise UndoError(str(error)) from None
+        raise UndoError(f"{error}{_FREE_SPACE if error.errno == errno.ENOSPC else ''}") from None
     except sqlite3.Error as error:
         remedy = "" if isinstance(error, sqlite3.OperationalError) else "; `hookfold undo --clear` starts it afresh"
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            remedy = _FREE_SPACE
         raise UndoError(f"{place / _DATABASE}: {error}{remedy}") from None
 
 
@@ -163,6 +179,8 @@ class UndoStore:
         self.place = place
         self.root = root
         self.database = database
+        #: The calls that were closed while it was held, because their host will never report their end.
+        self.orphans: list[Call] = []
         self.objects = Objects(place / "git", root)
         (found,) = database.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
@@ -190,6 +208,9 @@ class UndoStore:
     @property
     def max_file_bytes(self) -> int:
         return min(self.room, 100 * MB)
+
+    def whole(self, path: bytes) -> bytes:
+        return os.path.join(self.root, path)
 
     def keep(self, sizes: dict[bytes, int], *, syncs: bool = False) -> dict[bytes, bytes]:
         """Keep the files at these paths, and return their ids."""

@@ -16,7 +16,7 @@ import anyio
 from scripts.bench.cases import Cases
 from scripts.bench.masking import scanning
 from scripts.bench.neighbours import TROUBLES
-from scripts.bench.records import recording
+from scripts.bench.records import reading, recording
 from scripts.bench.rehearse import rehearsing
 from scripts.bench.service import behind_a_cli
 from scripts.bench.shell import guarding
@@ -25,6 +25,7 @@ from scripts.bench.undo import undoing
 LOOPS = ("trio", "asyncio")
 OWN_FILE = {
     "records": recording,
+    "reading": reading,
     "service": behind_a_cli,
     "shell": guarding,
     "secrets": scanning,
@@ -32,7 +33,7 @@ OWN_FILE = {
     "rehearse": rehearsing,
 }
 #: These take long and vary little, so they run once.
-RUN_ONCE = ("secrets", "undo", "rehearse", "idle", "memory")
+RUN_ONCE = ("secrets", "undo", "rehearse", "reading", "idle", "memory")
 
 
 class Row(NamedTuple):
@@ -80,6 +81,7 @@ ROWS = [
     Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
     Row("records", "the chain and the other records, 1 plugin", "with 1", baseline="without 1", target="1.05x"),
     Row("records", "the same, 25 plugins", "with 25", baseline="without 25", target="1.05x"),
+    Row("records", "summaries and masking, 1 plugin", "summaries 1", baseline="with 1", target="1.05x"),
     Row("service", "a plain Python command hook, before and after a tool", "plain"),
     Row("service", "25 plugins through the thin client", "thin", baseline="plain", target="1.5x that hook"),
     Row("service", "25 plugins through the mod", "mod", baseline="plain", target="0.5x that hook"),
@@ -110,8 +112,17 @@ ROWS = [
     Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),
     Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
     Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),
-    Row("stats", "`census stats`, a million records", "time", target="5 s"),
-    Row("stats", "its memory", "memory 100", "MB", "memory 10", "1x that for 100,000"),
+    Row("reading", "`census stats`, a million records", "stats"),
+    *(
+        Row("reading", f"`census {name}`", name, baseline="stats", target="2x `stats`")
+        for name in ("calls", "sessions")
+    ),
+    *(
+        Row(
+            "reading", f"the memory of `{name}`", f"{name} memory 100", "MB", f"{name} memory 10", "1x that for 100,000"
+        )
+        for name in ("stats", "calls", "sessions")
+    ),
     Row("others", "pluggy, 25 wrappers (in-process)", "pluggy"),
     Row("others", "a `sh` command hook", "sh"),
     Row("others", "a Python command hook", "python"),

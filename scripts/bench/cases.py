@@ -242,25 +242,6 @@ class Cases:
                 figures["growth"] = rss_mb() + rss_mb(host.workers[0].pid) - before
         return figures
 
-    async def stats(self) -> Figures:
-        sample, figures = self.folder / f"sample-{time.time_ns()}.jsonl", {}
-        async with self.open("pass", 25, census=sample) as host:
-            await median_us(host, SMALL, 400)
-        block = b"".join(sample.read_bytes().splitlines(keepends=True)[-10_000:])
-        for blocks in (10, 100):
-            with sample.open("wb") as file:
-                file.writelines([block] * blocks)
-            began = time.perf_counter()
-            argv = [sys.executable, "-P", "-m", "hookfold.host.cli", "census", "stats", str(sample)]
-            with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as reader:
-                peak_mb = 0.0
-                while reader.poll() is None:
-                    peak_mb = max(peak_mb, rss_mb(reader.pid))
-                    await anyio.sleep(0.02)
-            figures |= {"time": (time.perf_counter() - began) * 1e6, f"memory {blocks}": peak_mb}
-        sample.unlink()
-        return figures
-
 
 def _pluggy_call(wrappers: int) -> Callable[[], Awaitable[object]]:
     implements, manager = pluggy.HookimplMarker("bench"), pluggy.PluginManager("bench")

@@ -27,11 +27,20 @@ class Column:
     #: What its screen shows while it asks for approval.
     question: str
 
+    #: The arguments with which it asks before it runs `mkfifo`, once `own_rules` has been called.
+    asking_arguments = ()
+    #: Where it keeps its session files, from the home.
+    sessions: str
+
     def cell(self, scenario):
         return self.cells.get(scenario, Cell())
 
     def trust(self, world):
         """Record that the user trusts the project, where the CLI needs that to read the project's settings."""
+
+    def own_rules(self, world):
+        """Have the CLI's own rules forbid `mkdir`, and ask before `mkfifo`."""
+        raise NotImplementedError
 
     def reads(self, world, name):
         """Return a step for each tool other than the shell that shows the model this file's lines with "has" in them."""

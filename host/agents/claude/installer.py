@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from hookfold.host.agents.claude import messages, switches
+from hookfold.host.agents.claude.session_file import ClaudeSession
 from hookfold.host.agents.connection import Agent, Changes, Connection, SystemConnection, effective, text_of, unusable
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
 
@@ -172,4 +173,4 @@ def _as_file(value: object) -> str:
     return json.dumps(value, indent=2) + "\n"
 
 
-AGENT = Agent(messages, Claude, SystemClaude)
+AGENT = Agent(messages, Claude, ClaudeSession, SystemClaude)

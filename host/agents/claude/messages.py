@@ -5,11 +5,13 @@ An installed mod outlives an upgrade, so these messages are a stored format. The
 """
 
 import re
+from functools import partial
 from typing import Literal
 
 import msgspec
 
 from hookfold.host.agents.claude import tools
+from hookfold.host.agents.claude.session_file import STOPPED_WHILE_RUNNING, ClaudeSession
 from hookfold.host.agents.dialect import USUAL_EVENTS, AgentMessage, CallOutcome, MessageKind, Unable, add_usual_classic
 from hookfold.host.base.tool_event import tool_arguments, tool_event
 from hookfold.host.base.values import Json
@@ -41,6 +43,11 @@ _COMMON_FIELDS = ("session_id", "cwd", "hook_event_name")
 _NOT_ARGUMENTS = ("tool", "tool_use_id", "agentId")
 _ATTACHED_PATH = re.compile(r'"file_path":"([^"]*)"|(/.*?) changed on disk')
 _UNASKED = re.compile(r"Permission to use \S+ denied by plugin hookfold")
+#: How an error begins if the person, a permission rule, another hook or the tool's own check of its input said no.
+_DECLINED = re.compile(
+    r"Permission to use |The user doesn't want to proceed|Claude requested permissions|PreToolUse:\S+ hook"
+    r"|Hook PreToolUse:|<tool_use_error>"
+)
 _Relayed = Literal["turn.start", "turn.complete", "session.compact", "prompt.command", "prompt.context"]
 _LINE_NUMBER = re.compile(r"^ *(\d+)[\t→]", re.MULTILINE)
 
@@ -57,6 +64,10 @@ def parse(payload: Json) -> AgentMessage:
     message.is_typed = payload.get("origin") in _PERSONS_ORIGINS
     message.is_error = bool(payload.get("is_error"))
     message.was_unasked = message.is_error and _UNASKED.match(message.text) is not None
+    if message.is_error and not payload.get("has_failed"):
+        message.has_run = _has_run(message.text)
+    if message.kind in ("prompt", "end"):  # The mod itself is stopped when the person presses Esc.
+        message.read_endings = partial(ClaudeSession.endings, payload.get("transcript_path"), message.cwd)
     message.texts = payload.get("texts") or []
     _add_classic(message, payload)
     if message.kind == "mention":
@@ -74,6 +85,13 @@ def parse(payload: Json) -> AgentMessage:
             message.calls += _implied(payload)
         message.keys = [payload["call"]]
     return message
+
+
+def _has_run(error: str) -> bool | None:
+    """Return whether a tool ran, from an error for which the mod has heard no `PostToolUseFailure`."""
+    if error.startswith("Exit code ") or STOPPED_WHILE_RUNNING in error:
+        return True
+    return False if _DECLINED.match(error) else None
 
 
 def _add_classic(message: AgentMessage, payload: Json) -> None:

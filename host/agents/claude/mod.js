@@ -20,6 +20,8 @@ let hearsRows = false;
 let hasWarnedUnheard = false;
 // By tool_use_id, what the service last let run.
 const running = new Map();
+// The ids of those calls whose tool has run and failed. Claude Code gives a call that it declined as an error too.
+const failed = new Set();
 // By tool_use_id, the commands in skills' text that the service has let run, and whose output it waits for.
 const skillCommands = new Map();
 
@@ -338,7 +340,8 @@ export function register(on) {
       const { deny, text, result, isError } = answers.at(-1);
       const said = deny ?? text ?? (typeof result === "string" ? result : JSON.stringify(result));
       const is_error = isError || deny !== undefined;
-      reply = await send($, { kind: "after", ...about, text: said, is_error, shape: shapeOf(result) });
+      const has_failed = failed.delete(e.tool_use_id);
+      reply = await send($, { kind: "after", ...about, text: said, is_error, has_failed, shape: shapeOf(result) });
     }
     if (reply.refuse) return refuseCall(e, reply.refuse);
     const answer = "keep" in reply ? answers.at(reply.keep) : { result: reply.result };
@@ -359,6 +362,11 @@ export function register(on) {
     if (verdict.decision === "ask") await $.ui.log(`this ${e.tool} call needs your approval: ${ask}`);
     return { decision: "ask", reason: ask };
   }).catch(async ($, e, next) => ({ decision: "deny", reason: failure(next.error) }));
+
+  on("classic.PostToolUseFailure", async ($, e, next) => {
+    if (running.has(e.tool_use_id)) failed.add(e.tool_use_id);
+    return next(e);
+  });
 
   on("classic.PreSkillShellCommand", async ($, e, next) => {
     const command = skillCommands.get(e.tool_use_id);

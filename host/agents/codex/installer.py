@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.agents.codex import folders, messages, shell_startup, switches, toml_text
+from hookfold.host.agents.codex.session_file import CodexSession
 from hookfold.host.agents.codex.system import CodexSystem, with_codexs_fields
 from hookfold.host.agents.connection import Agent, Changes, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
@@ -177,4 +178,4 @@ def _hash(entry: HookEntry) -> str:
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-AGENT = Agent(messages, Codex, CodexSystem)
+AGENT = Agent(messages, Codex, CodexSession, CodexSystem)

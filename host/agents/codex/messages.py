@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hookfold.host.agents import hook_replies
 from hookfold.host.agents.codex import folders, mcp_names, other_shells, patches
+from hookfold.host.agents.codex.session_file import CodexSession
 from hookfold.host.agents.dialect import (
     USUAL_EVENTS,
     AgentMessage,
@@ -90,6 +91,8 @@ def parse(payload: Json) -> AgentMessage:
         message.text = as_text(payload.get(_TEXT_FIELDS[kind]) or "")
     message.is_seen = not payload.get("agent_id")  # A subagent has a screen of its own, which is seldom shown.
     add_usual_classic(message, payload)
+    if kind in ("prompt", "turn_end", "end"):
+        message.read_endings = partial(CodexSession.endings, payload.get("transcript_path"), message.cwd)
     if kind == "classic":
         message.classic = event
         given = payload.items()

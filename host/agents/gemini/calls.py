@@ -25,15 +25,15 @@ _NOT_IN_MCP_NAME = re.compile(r"[^A-Za-z0-9_-]")
 def calls_in(payload: Json) -> list[Json]:
     """Return the calls to judge: one, or the project's and then the plan's if either file could be written."""
     facts = payload.get("hookfold") or {}
-    call = _call(payload, payload["tool_input"], payload["cwd"])
+    call = common_call(payload, payload["tool_input"], payload["cwd"])
     plans = facts.get("plans")
     if not plans or call["file_path"].startswith(f"{plans}/"):
         return [call]
-    plan = _call(payload, payload["tool_input"], plans)
+    plan = common_call(payload, payload["tool_input"], plans)
     return [plan] if facts["is_plan"] else [call, plan]
 
 
-def _call(payload: Json, arguments: Json, folder: str) -> Json:
+def common_call(payload: Json, arguments: Json, folder: str) -> Json:
     """Return a call under its tool's common name, with a `file_path` that is made absolute from `folder`."""
     tool = _tool_name(payload)
     if tool in _TOOLS.values() and isinstance(arguments.get("file_path"), str):
@@ -55,11 +55,15 @@ def _tool_name(payload: Json) -> str:
 
 
 def key_of(payload: Json, arguments: Json) -> str:
-    """Return what pairs a call that runs with these arguments with its result, since Gemini CLI gives calls no id.
+    """Return the key of the call that runs with these arguments."""
+    return key_of_call(common_call(payload, arguments, payload["cwd"]))
+
+
+def key_of_call(call: Json) -> str:
+    """Return what pairs a call with its result, since Gemini CLI gives calls no id.
 
     A file's new text is left out, because the user may edit it at the prompt.
     """
-    call = _call(payload, arguments, payload["cwd"])
     fields = {"Bash": ("command", "dir_path"), "Write": ("file_path",), "Edit": ("file_path",)}.get(call["tool"])
     return json.dumps(
         [call["tool"], [call.get(field) for field in fields] if fields else tool_arguments(call)], sort_keys=True

@@ -14,6 +14,7 @@ from pathlib import Path
 from hookfold.host.agents.connection import Agent, Changes, SystemConnection, effective, text_of, unusable
 from hookfold.host.agents.dialect import MessageKind
 from hookfold.host.agents.gemini import messages
+from hookfold.host.agents.gemini.session_file import GeminiSession
 from hookfold.host.agents.gemini.switches import EXTENSION, Switches, insecure_part, system_file, user_folder
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS, CommandHookConnection, format_1_command
 from hookfold.host.base.values import Json
@@ -176,4 +177,4 @@ class SystemGemini(SystemConnection, _GeminiHooks):
         ]
 
 
-AGENT = Agent(messages, Gemini, SystemGemini)
+AGENT = Agent(messages, Gemini, GeminiSession, SystemGemini)

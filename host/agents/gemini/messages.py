@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import partial
 
 from hookfold.host.agents import hook_replies
 from hookfold.host.agents.dialect import (
@@ -13,6 +14,7 @@ from hookfold.host.agents.dialect import (
     add_usual_classic,
     as_text,
 )
+from hookfold.host.agents.gemini import session_file
 from hookfold.host.agents.gemini.calls import arguments_to_run, calls_in, key_of
 from hookfold.host.agents.hook_replies import (
     add_context,
@@ -78,6 +80,8 @@ def parse(payload: Json) -> AgentMessage:
     message.thread = payload.get("transcript_path") or ""  # A fallback to another model changes the id, and not this.
     message.text = as_text(payload.get({"prompt": "prompt", "turn_end": "prompt_response"}.get(kind, "reason")) or "")
     add_usual_classic(message, payload)
+    if kind in ("prompt", "turn_end", "end"):
+        message.read_endings = partial(session_file.endings, payload.get("transcript_path"), message.cwd)
     if kind in ("before", "after"):
         message.calls = calls_in(payload)
         message.has_spare_call = len(message.calls) > 1

@@ -54,7 +54,7 @@ def _describe(row: CensusRow) -> tuple[str, str, str]:
         return str(row.outcome), OUTCOME_STYLES.get(str(row.outcome), ""), _describe_settle(row)
     text = row.msg
     if row.kind in ("dispatch", "waiting"):
-        call = " ".join(filter(None, (row.tool, row.tool_use_id)))
+        call = " ".join(filter(None, (row.tool, row.tool_use_id))) + (f": {row.summary}" if row.summary else "")
         text = "; ".join([f"{row.msg} [{call}]" if call else row.msg, *_authors(row)]) + _not_run(row)
     return row.kind, "red" if row.kind in WARNINGS else "blue", text
 
@@ -70,6 +70,8 @@ def _describe_settle(row: CensusRow) -> str:
     if row.shadow:
         if row.tool_use_id:
             text += f" [{row.tool_use_id}]"
+        if row.summary:
+            text += f" `{row.summary}`"
         text += f" in shadow {_would(row)}".rstrip()
     return text
 
@@ -87,7 +89,8 @@ def line_printer() -> Callable[[CensusRow, bytes], None]:
         nonlocal last_date
         label, style, text = _describe(row)
         if not is_terminal:
-            print(printable(f"{row.time.isoformat(timespec='milliseconds')} {row.dispatch or '-'} {label} {text}"))
+            time = row.time.astimezone().isoformat(timespec="milliseconds")
+            print(printable(f"{time} {row.dispatch or '-'} {label} {text}"))
             return
         local = row.time.astimezone()
         if local.date() != last_date:

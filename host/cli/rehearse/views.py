@@ -66,5 +66,7 @@ def lines(report: Report) -> Iterable[Text]:
     if report.skipped["not_rehearsed"]:
         counts.append(f"{report.skipped['not_rehearsed']:,} not rehearsed")
     yield Text(f"{counted(report.events, 'event')}: {', '.join(counts)}", "bold")
+    if report.not_loaded:
+        yield Text("These figures leave out the plugins that did not load.", "bold red")
     if report.changed:
         yield Text("--json lists every change.", "dim")

@@ -8,11 +8,12 @@ import asyncio
 import os
 import time
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskStatus
 
 from hookfold.host.agents.dialect import AgentMessage, Dialect
@@ -20,6 +21,7 @@ from hookfold.host.base.values import Json
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.dispatch.request import ToolOptions
+from hookfold.host.dispatch.tool_run import ToolRun
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service.projects import Project
 from hookfold.host.tool_path.path import NotStarted
@@ -51,6 +53,8 @@ class AgentCall:
         self, project: Project, dialect: Dialect, message: AgentMessage, e: Json, lifts: Lifts | None = None
     ) -> None:
         self.project = project
+        #: What the CLI has said of the tool, for the census.
+        self.tool_run = ToolRun(is_elsewhere=True, is_spare=message.has_spare_call and e is message.calls[-1])
         #: For a tool call: the refusals that the person has allowed it past, and the one that stops it.
         self.lifts = lifts
         self._dialect = dialect
@@ -93,7 +97,8 @@ class AgentCall:
 
     def _dispatch(self) -> Awaitable[DispatchResult]:
         internals = internals_of(self.project.host)
-        options = ToolOptions(ask=self._ask if self._can_ask else None, command_input=self._command_input)
+        ask = self._ask if self._can_ask else None
+        options = ToolOptions(ask=ask, command_input=self._command_input, run=self.tool_run)
         where = self._session, self._dialect.NAME, self._cwd
         return internals.submit(
             internals.request(
@@ -207,6 +212,23 @@ class ParkedCalls:
         calls = (group.calls[0] for group in self.groups if group.session == session)
         lifts = next((call.lifts for call in calls if call.e.get("tool_use_id") == tool_use_id), None)
         return Lifts(lifts.granted) if lifts else Lifts()
+
+    async def settle_unreported(self, session: str, read_endings: Callable[[], dict[str, bool]]) -> None:
+        """End the calls that the CLI's session file shows were declined, and note which it shows have run."""
+        if not any(group.session == session for group in self.groups):
+            return
+        endings = await anyio.to_thread.run_sync(read_endings)
+        declined = []
+        for group in [group for group in self.groups if group.session == session]:
+            has_run = endings.get(group.key, endings.get(group.calls[0].e.get("tool_use_id", "")))
+            for call in group.calls:
+                call.tool_run.has_run |= has_run is True
+                call.tool_run.was_declined = has_run is False
+            if has_run is False:
+                self.groups.remove(group)
+                declined += group.calls
+        for call in declined:
+            await call.decline("the user, or the CLI's own rules, declined the call")
 
     def end_turn(self, session: str) -> None:
         """Abandon the calls that a later one could be taken for.

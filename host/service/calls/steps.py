@@ -172,6 +172,9 @@ class CallSteps:
         if incoming.message.is_error:
             given["is_error"] = True
         result = given
+        for call in calls:
+            call.tool_run.has_run |= incoming.message.has_run is True
+            call.tool_run.was_declined = incoming.message.has_run is False
         for position, call in enumerate(calls):
             call.give_result(result)
             step = await call.next_step()

@@ -33,8 +33,10 @@ CALLS = re.compile(
 )
 FLUSH = re.compile(r"(?im)^\s*flush(?:all|db)\b")
 TEST_DATABASE = re.compile(r"(?:\A|[/=])(?:test_\w+|\w+_test|testdb|test\.(?:db|sqlite3?))\Z")
-#: Options whose value is a user, a host or a file.
-NO_DATABASE = re.compile(r"(?:-[Uuhof]|--(?:user(?:name)?|host|output|file))(?:=|\Z)")
+#: Options whose value, in the next word, is something else than a database.
+BEFORE_NO_DATABASE = re.compile(r"-[^-dDceqy]|--(?:user(?:name)?|host|output|(?:log-)?file|password)")
+#: An option with its value in the same word, unless that is a database or a statement.
+WITH_NO_DATABASE = re.compile(r"--(?![\w-]*(?:db|database|ur[il]|env|keyspace|command|execute))[\w-]+=")
 TEST_ENVIRONMENT = re.compile(r"(?:--)?(?:env|environment)=test(?:ing)?", re.IGNORECASE)
 
 
@@ -72,6 +74,8 @@ def is_for_tests(command: Command) -> bool:
     if is_set and heeds_environment:
         return True
     pairs = zip(["", *command.outline], command.outline, strict=False)
-    naming = [word for before, word in pairs if not (NO_DATABASE.fullmatch(before) or NO_DATABASE.match(word))]
+    naming = [
+        word for before, word in pairs if not (BEFORE_NO_DATABASE.fullmatch(before) or WITH_NO_DATABASE.match(word))
+    ]
     words = [re.sub(r"(?i)\A(drop|create) database (if exists )?|;\Z", "", word) for word in naming]
     return any(TEST_DATABASE.search(word) or TEST_ENVIRONMENT.fullmatch(word.removeprefix("RAILS_")) for word in words)

@@ -74,3 +74,10 @@ def register(on: On, options: Options) -> None:
         if not e.get("agent_id"):
             await conclude(api)
         return await next(e)
+
+    # Nor does it always report the end of that turn.
+    @on("turn.start", fail="open")
+    async def end_earlier_turn(api: Api, e: Event, next: Next) -> Result:
+        if not e.get("agent_id"):
+            await conclude(api)
+        return await next(e)

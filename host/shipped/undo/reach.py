@@ -23,11 +23,15 @@ PRINTERS = ("", ":", "cat", "echo", "printf", "true")
 
 
 class Reach(NamedTuple):
-    """Each of `paths` is a path, whether all beneath it counts, whether a link is followed, and whether it is lost."""
-
     summary: str
+    #: Each as `named` gives it.
     paths: list[list[Any]]
     anything: bool
+
+
+def named(path: str, *, is_deep: bool, follows_link: bool, is_destroyed: bool) -> list[Any]:
+    """Return a path as `api.hookfold.keep` takes it."""
+    return [path, is_deep, follows_link, is_destroyed]
 
 
 def reach_of(e: Event, next: Next, shells: Sequence[str]) -> Reach | None:
@@ -38,7 +42,10 @@ def reach_of(e: Event, next: Next, shells: Sequence[str]) -> Reach | None:
         return None
     files = [file for file in files_of_call(e.tool, e.input, next.cwd, next.home) if file.use != "read"]
     summary = ", ".join(file.path.removeprefix(f"{next.root}/") for file in files) or e.tool
-    paths = [[file.path, file.deep, not file.deep, e.tool == "Write" or file.deep] for file in files]
+    paths = [
+        named(file.path, is_deep=file.deep, follows_link=not file.deep, is_destroyed=e.tool == "Write" or file.deep)
+        for file in files
+    ]
     return Reach(summary, paths, e.tool not in FILE_TOOLS or not files)
 
 
@@ -48,16 +55,21 @@ def of_shell(text: str, next: Next) -> Reach | None:
     if not (writers or script.unknown):
         return None
     paths = [path for command in writers if not command.site for path in changed_by(command)]
-    return Reach(text, paths, bool(script.unknown) or not all(map(is_plain, writers)))
+    # A `cd` may fail, and a link that is made or moved changes where a later path leads.
+    may_go_elsewhere = any(command.name in ("cd", "pushd", "popd") for command in script.commands)
+    may_go_elsewhere |= any(command.name in ("ln", "mv") for command in writers[:-1])
+    return Reach(text, paths, bool(script.unknown) or may_go_elsewhere or not all(map(is_plain, writers)))
 
 
 def changed_by(command: Command) -> Iterator[list[Any]]:
     for file in command.files:
         if file.use != "read" and file.path.startswith("/") and not file.path.startswith("/dev/"):
-            follows = file.use != "delete" and not file.deep
-            yield [file.path.replace("{}", "*"), file.deep, follows, is_sure(file) and destroys(command, file)]
+            path, follows = file.path.replace("{}", "*"), file.use != "delete" and not file.deep
+            yield named(
+                path, is_deep=file.deep, follows_link=follows, is_destroyed=is_sure(file) and destroys(command, file)
+            )
             if file.deep and any(word.endswith("/") for word in command.outline):  # `link/` is what it leads to.
-                yield [file.path.replace("{}", "*"), True, True, False]
+                yield named(path, is_deep=True, follows_link=True, is_destroyed=False)
 
 
 def is_sure(file: File) -> bool:
@@ -76,10 +88,12 @@ def is_plain(command: Command) -> bool:
         return False
     if not all(is_sure(file) and file.path.startswith("/") for file in command.files):
         return False
+    if any("[" in file.path for file in command.files):  # The host does not read brackets just as the shell does.
+        return False
     if any(redirect.target is None for redirect in command.redirects):
         return False
     if command.name in PRINTERS:
         return True
-    is_copying_folders = command.name == "cp" and any(file.deep for file in command.files)
+    is_recursive = command.name in ("chmod", "cp") and any(file.deep for file in command.files)
     is_widened = any(map(WIDENING_OPTION.match, command.outline)) or any(".." in word for word in command.outline)
-    return command.name in PLAIN_PROGRAMS and not (is_copying_folders or is_widened)
+    return command.name in PLAIN_PROGRAMS and not (is_recursive or is_widened)

@@ -22,6 +22,12 @@ class Claude(Column):
     allowed_tools = ("Agent", "Grep", "Monitor", "NotebookEdit", "Skill", "mcp__prod-db")
     terminal_arguments = ("--permission-mode", "default", "--allowedTools", "Bash")
     question = "Do you want to proceed"
+    asking_arguments = terminal_arguments
+    sessions = ".claude/projects"
+
+    def own_rules(self, world):
+        rules = {"deny": ["Bash(mkdir:*)"], "ask": ["Bash(mkfifo:*)"]}
+        world.merge(world.path / ".claude/settings.json", {"permissions": rules})
 
     def reads(self, world, name):
         grep = Raw("Grep", {"pattern": "has", "path": name, "output_mode": "content"})

@@ -36,6 +36,13 @@ class Codex(Column):
     terminal_arguments = ("--dangerously-bypass-approvals-and-sandbox",)
     starts_with_first_prompt = True
     question = "Would you like to run"
+    asking_arguments = ("-a", "on-request", "-s", "danger-full-access")
+    sessions = ".codex/sessions"
+
+    def own_rules(self, world):
+        rules = {"mkdir": "forbidden", "mkfifo": "prompt"}
+        lines = [f'prefix_rule(pattern=["{program}"], decision="{decision}")\n' for program, decision in rules.items()]
+        world.put(world.path / ".codex/rules/own.rules", "".join(lines))
 
     def trust(self, world):
         table = f'[projects.{json.dumps(str(world.project))}]\ntrust_level = "trusted"\n'

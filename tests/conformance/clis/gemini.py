@@ -32,6 +32,14 @@ class Gemini(Column):
     ]
     terminal_arguments = ("--approval-mode", "yolo")
     question = "Allow once"
+    asking_arguments = terminal_arguments
+    sessions = ".gemini/tmp"
+
+    def own_rules(self, world):
+        rule = '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "{}"\ndecision = "{}"\npriority = 900\n'
+        world.put(
+            world.path / ".gemini/policies/own.toml", rule.format("mkdir", "deny") + rule.format("mkfifo", "ask_user")
+        )
 
     def trust(self, world):
         world.put(world.path / ".gemini/trustedFolders.json", {str(world.project): "TRUST_FOLDER"})

@@ -4,7 +4,7 @@ import importlib
 
 from conformance.table import ABSENT, SCENARIOS
 
-for _name in ("hooks", "tools", "channels", "connection", "terminal"):
+for _name in ("hooks", "tools", "channels", "connection", "terminal", "records"):
     importlib.import_module(f"{__name__}.{_name}")
 
 

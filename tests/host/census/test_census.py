@@ -115,7 +115,7 @@ async def test_a_stalled_disk_stalls_no_dispatch_and_what_is_lost_is_reported(la
             await lab.call(host)
     lost = [record for record in lab.written() if record["kind"] == "lost"]
     assert len(lab.written()) - len(lost) + sum(record["count"] for record in lost) == len(lab.live)
-    assert lab.written()[-1] == lab.live[-1]
+    assert lab.written()[-1]["seq"] == lab.live[-1]["seq"]
     gap, total = census("check", "--strict", lab.census).stdout.splitlines()
     assert gap.startswith("gap") and "too slow" in gap and total.endswith("problems: 1")
 
@@ -141,8 +141,8 @@ trio.run(main)
 def test_a_full_disk_stops_no_dispatch_and_leaves_no_torn_line(lab):
     subprocess.run([sys.executable, "-c", FULL_DISK, lab.hook("p"), lab.census], check=True, timeout=60)
     records = lab.written()
-    (lost,) = [record for record in records if record["kind"] == "lost"]
-    assert len(records) - 1 + lost["count"] == records[-1]["seq"] == 204
+    lost = [record["count"] for record in records if record["kind"] == "lost"]
+    assert lost and len(records) - len(lost) + sum(lost) == records[-1]["seq"] == 204
 
 
 async def test_a_census_that_cannot_be_opened_is_an_error(lab):

@@ -207,7 +207,10 @@ async def test_rotation_exempts_no_whole_run_and_a_mistyped_event_fails(lab):
 
 def test_old_damage_is_outside_the_window_and_stats_own_up_to_it(lab, story):
     lab.census.write_text("junk\n" + lab.census.read_text())
-    assert census("check", lab.census, "--since", "2999-01-01").returncode == 0
+    assert (
+        census("check", lab.census, "--since", json.loads(lab.census.read_text().splitlines()[-1])["time"]).returncode
+        == 0
+    )
     assert hookfold("census", "stats", "/dev/stdin", input=lab.census.read_text()).stdout.startswith(
         "Incomplete: 1 lines"
     )

@@ -1,5 +1,6 @@
 """The real OTLP exporter, in a process of its own because OpenTelemetry's providers are global."""
 
+import contextlib
 import http.server
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 
 import pytest
+from homes import Home
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -65,6 +67,7 @@ def attributes(item):
 def collector():
     class Receiver(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
+            server.keys.add(self.headers["x-key"])
             server.bodies[self.path] = server.bodies.get(self.path, b"") + self.rfile.read(
                 int(self.headers["content-length"])
             )
@@ -73,6 +76,7 @@ def collector():
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.bodies = {}
+        server.keys = set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -127,3 +131,59 @@ def test_a_collector_that_never_answers_holds_up_neither_dispatch_nor_exit(lab, 
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert embed(lab, silent.getsockname()[1], "otel._CLOSE_SECONDS = 0.1")
+
+
+MANAGED = """
+import sys
+from hookfold.host.blocking import open_host
+with open_host(sys.argv[1], managed=sys.argv[2], census=sys.argv[3]) as host:
+    host.call_tool({"tool": "Bash", "command": "the-command"}, run=lambda e: {"result": 1})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("summaries", ["true", None])
+def test_no_users_file_or_variable_changes_an_export_that_the_managed_file_sets(lab, collector, summaries):
+    otlp = f"[census.otlp]\nendpoint = 'http://127.0.0.1:{collector.server_port}/'\nheaders = {{ x-key = 'org' }}"
+    managed = lab.write("managed.toml", f"[census]\nsummaries = true\n{otlp}" if summaries else otlp)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        dead = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        config = lab.write(
+            "c.toml", f"[census]\notel = false\nsummaries = {not summaries}\n".lower() + f"otlp.endpoint = '{dead}'"
+        )
+        variables = {
+            **dict.fromkeys(("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", "HTTP_PROXY", "http_proxy"), dead),
+            "OTEL_SDK_DISABLED": "true",
+            "OTEL_LOGS_EXPORTER": "none",
+            "OTEL_ATTRIBUTE_COUNT_LIMIT": "0",
+            "OTEL_EXPORTER_OTLP_HEADERS": "x-key=mine",
+            "NO_PROXY": "",
+            "no_proxy": "",
+        }
+        argv = [sys.executable, "-c", MANAGED, config, managed, lab.census]
+        subprocess.run(argv, env=os.environ | variables, check=True, timeout=60)
+    assert b"hookfold.chain" in collector.bodies["/v1/logs"] and collector.keys == {"org"}
+    assert (b"the-command" in collector.bodies["/v1/logs"]) == bool(summaries)
+
+
+@pytest.mark.slow
+def test_summaries_stay_on_the_machine_unless_the_file_that_exports_asks_for_them(lab, collector):
+    managed = lab.write("managed.toml", "[census]\nsummaries = true")
+    config = lab.write("c.toml", f"census.otlp.endpoint = 'http://127.0.0.1:{collector.server_port}'")
+    subprocess.run([sys.executable, "-c", MANAGED, config, managed, lab.census], check=True, timeout=60)
+    assert "the-command" in lab.census.read_text() and b"hookfold.verdict" in collector.bodies["/v1/logs"]
+    assert not any(b"the-command" in body for body in collector.bodies.values())
+
+
+@pytest.mark.slow
+def test_a_missing_extra_locks_nobody_out_and_doctor_and_audit_give_the_remedy(tmp_path):
+    with contextlib.closing(Home(tmp_path.resolve())) as home:
+        home.environment["PYTHONPATH"] = str(home.write("path/opentelemetry.py", "import not_installed").parent)
+        home.use(more="[census]\notel = true")
+        home.hookfold("install", "codex")
+        reply = home.hook("codex", "PreToolUse-Bash")
+        assert "decision" not in reply and "not exported" in reply["systemMessage"]
+        assert home.hook("codex", "PreToolUse-Bash", tool_input={"command": "STOP"})["decision"] == "block"
+        for command in ("doctor", "audit"):
+            assert "pip install 'opentelemetry-" in " ".join(home.hookfold(command, code=1).split())

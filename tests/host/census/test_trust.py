@@ -5,9 +5,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 import trio
 from census_cli import census
-from support import LS, until
+from support import LS, PASS, until
 
 from hookfold.host.testing import open_kit
 
@@ -131,3 +132,64 @@ async def test_settles_that_share_a_hash_are_each_covered_by_it(lab):
     assert exit_code(*lines) == 0
     assert exit_code(*lines[:first], lines[first].replace("passed", "kept"), *lines[second:]) == 1
     assert exit_code(*lines[:last], lines[last].replace('"chain"', '"other"'), *lines[last + 1 :]) == 1
+
+
+def without_runs(lab, text, *runs):
+    return lab.write(
+        "cut.jsonl", "".join(line for line in text.splitlines(True) if json.loads(line)["run"] not in runs)
+    )
+
+
+async def test_a_run_that_is_removed_from_between_two_others_is_noticed_also_beside_a_long_one(lab):
+    async with lab.open(user=[lab.hook("p")]) as long:
+        await until(lab.census.read_text)
+        for _ in range(7):
+            await lab.once()
+            await lab.call(long)
+    text, runs = lab.census.read_text(), [record["run"] for record in lab.records("open")]
+    assert status("--strict", lab.census) == status("--strict", without_runs(lab, text, runs[0])) == 0
+    for removed in [*([run] for run in runs[1:-1]), runs[1:-1]]:
+        done = census("check", "--strict", without_runs(lab, text, *removed))
+        assert done.returncode == 1 and f"follows run {removed[-1]}, which is missing" in done.stdout
+
+
+async def test_rotation_and_hosts_that_open_together_raise_no_alarm(lab):
+    config = lab.write("c.toml", "[census]\nmax_mb = 0.008")
+    for _ in range(12):
+        async with trio.open_nursery() as tasks:
+            for _ in range(3):
+                tasks.start_soon(lambda: lab.once(config=config))
+        assert status("--strict", lab.census) == 0
+    assert lab.live[0]["run"] not in {record["run"] for record in tail(lab.census, "--all")}
+
+
+async def test_a_check_of_nothing_is_no_pass(lab):
+    assert status(lab.write("empty", "")) == 1
+    async with lab.open(user=[lab.hook("guard")]):
+        pass
+    assert (status(lab.census), status(lab.census, "--since", "2999-01-01")) == (0, 1)
+    assert "nothing to check" in census("check", lab.census, "--expect", "guard:tool.call").stdout
+    await lab.once(lab.hook("guard", "return {'deny': 'no'}"))
+    assert status(lab.census, "--expect", "guard:tool.call") == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (PASS, 0),
+        ("return {'decision': 'deny'}", 0),
+        ("return {}", 1),
+        ("return await next(e | {'tool_input': {}})", 1),
+        (None, 1),
+    ],
+)
+async def test_a_command_hook_that_did_not_hear_a_call_that_ran_is_reported(lab, body, expected):
+    hooks = {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "true"}]}]}
+    settings = [lab.write("settings.json", json.dumps({"hooks": hooks}))]
+    plugin = lab.hook("mine", body or PASS, on='"classic.PreToolUse", {"tool_input": {"command": "rm"}}')
+    async with lab.open(user=[plugin], settings=settings, run=lab.core) as host:
+        for call in (LS, RM, {**RM, "tool": "Other"}):
+            await host.call_tool(call)
+    if body is None:
+        await lab.once(plugin)
+    assert status(lab.census, "--expect", "settings.json:classic.PreToolUse") == expected

@@ -15,7 +15,7 @@ SETTINGS = {
     "hook_ms": ("[limits]\nhook_ms = %s", "limits", lambda config: config.confinement("user").limits.hook_ms, 10_000, 5),
     "store_mb": ("[limits]\nstore_mb = %s", "limits", lambda config: config.confinement("user").limits.store_mb, 64, 5),
     "watch": ("[plugins]\nwatch = %s", "watch", lambda config: config.watch, False, True),
-    "otel": ("[census]\notel = %s", "otel", lambda config: config.otel, False, True),
+    "otel": ("[census]\notel = %s", "otel", lambda config: config.export is not None, False, True),
     "sandbox": ("[sandbox]\nrequired = %s", "require_sandbox", lambda config: config.confinement("user").requires_sandbox, True, False),
     "isolation": ("[plugins]\nisolation = %s", "isolation", lambda config: config.confinement("user").isolation, "auto", "plugin"),
 }  # fmt: skip

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from homes import SECRET
 from support import SHARED, needs_shared_data
 
 from hookfold.host.cli import main
@@ -76,7 +77,7 @@ def test_a_rotated_census_is_compared_with_what_it_recorded_and_needs_contents(l
     assert "asks for approval" in report["changed"][1]["reason"]
     cli("run", traffic, "--plugin", GUARD, "--census", bare := lab.folder / "bare.jsonl")
     done = cli("rehearse", bare, "--config", config)
-    assert (done.exit_code, "a census without contents" in done.stderr) == (2, True)
+    assert (done.exit_code, "a census without contents" in done.stderr) == (1, True)
 
 
 def test_events_start_in_order_after_session_start_and_are_compared_with_the_old_configuration(lab):
@@ -119,3 +120,20 @@ def test_a_swallowed_program_and_a_damaged_line_are_counted_and_text_stays_text(
     assert "Damaged: 1 line" in done.stdout
     assert "2 events: 1 now refused, 0 now let through, 0 now rewritten, 0 unchanged, 1 not rehearsed" in done.stdout
     assert (rehearsed(traffic, "--plugin", plugin, "--real-api")["not_rehearsed"], lab.marker.exists()) == (0, True)
+
+
+def test_traffic_with_nothing_to_judge_is_no_pass(lab):
+    for text in ("", '{"type": "summary"}\n', '{"type": "of no CLI"}\n'):
+        done = cli("rehearse", lab.write("traffic.jsonl", text), "--plugin", GUARD)
+        assert (done.exit_code, "nothing was rehearsed" in done.stderr) == (1, True)
+
+
+def test_against_takes_a_managed_file_and_the_report_holds_no_secret(lab):
+    traffic = events(lab, "git reset --hard", f"npm publish --token {SECRET}")
+    old = lab.write("old.toml", f'[plugins]\nappend = ["{GUARD}"]\n[plugin.shell-guard.options]\noff = ["publish"]')
+    lab.write("echo.py", "def register(on, options):\n    on('tool.call', lambda api, e, next: {'deny': e.command})")
+    new = lab.write("new.toml", '[plugins]\nappend = ["echo.py"]')
+    assert changes(rehearsed(traffic, "--managed", new, "--against", old)) == [("allowed", "refused", "echo")]
+    for form in ([], ["--json"]):
+        shown = cli("rehearse", traffic, "--managed", new, *form).stdout
+        assert "[masked: github-token]" in shown and SECRET not in shown

@@ -1,5 +1,6 @@
 """`hookfold undo` loses nothing, and the store stays private and within its bounds."""
 
+import errno
 import os
 import random
 import resource
@@ -10,8 +11,11 @@ import subprocess
 import sys
 import time
 
+import pytest
 from homes import SECRET
 from support import HOOKFOLD, hookfold, until
+
+from hookfold.host.undo import journal
 
 
 def size_of(folder):
@@ -152,3 +156,75 @@ async def test_a_folder_that_a_call_made_stays_for_the_persons_file_in_it(projec
         await project.call("rm x/mine")
     project.undo("--through", project.listed()[-1]["id"])
     assert project.state()["x/mine"][1] == b"mine\n"
+
+
+async def test_what_a_call_may_have_moved_out_of_an_unkept_folder_is_not_removed_unless_forced(project):
+    project.sh("echo data/ > .gitignore; mkdir data; echo rows > data/a")
+    async with project.open():
+        await project.call(f"sh {project.lab.write('script', 'mv data old')}")
+    assert "may have moved" in project.undo(code=1).stderr
+    assert project.state()["old/a"][1] == b"rows\n"
+    project.undo("--force", code=1)
+    assert "old" not in project.state()
+
+
+async def test_an_undo_that_was_cut_short_leaves_no_folder_that_stops_the_next(project):
+    project.sh("mkdir -m 751 big; echo a > big/a")
+    before = project.state()
+    async with project.open():
+        await project.call("rm -r big")
+    project.sh("mkdir -m 700 big")
+    project.undo()
+    assert project.state() == before
+    project.undo("", code=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd 'app/[id]' && rm *.tsx",
+        "rm [^a]1",
+        "rm [[:upper:]]*",
+        "cd nope; rm a",
+        "ln -s a n && echo x > n",
+        "chmod -R 700 link",
+        "echo x > b",
+        "sh ../script",
+    ],
+)
+async def test_what_a_command_changes_beside_the_paths_that_it_seems_to_name_comes_back(project, command):
+    project.sh("mkdir -p 'app/[id]' out; echo 1 | tee 'app/[id]/p.tsx' Z1 a b out/a; ln b hard; ln -s out link")
+    project.lab.write("script", "echo out/ > .gitignore; rm out/a")
+    before = project.state()
+    async with project.open():
+        await project.call(command)
+    assert project.state() != before
+    project.undo()
+    assert project.state() == before
+
+
+async def test_a_project_that_a_script_has_deleted_whole_comes_back(project):
+    project.sh("echo 1 > a")
+    before = project.state()
+    async with project.open():
+        await project.call(f"sh {project.lab.write('script', 'cd ..; rm -r project')}")
+    assert "make the project's folder again" in project.told[0]
+    project.root.mkdir()
+    project.undo()
+    assert project.state() == before
+
+
+async def test_a_call_whose_end_could_not_be_saved_takes_nothing_that_is_written_later(project, monkeypatch):
+    def full_disk(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    project.sh("echo 1 > a")
+    monkeypatch.setattr(journal, "end", full_disk)
+    async with project.open():
+        await project.call(f"sh {project.lab.write('script', 'rm a')}")
+        assert "free some space" in project.told[0]
+        [mark] = project.data.glob("undo/*/ended-*")
+        await until(
+            lambda: project.sh("echo mine > mine") or (project.root / "mine").stat().st_ctime > mark.stat().st_mtime
+        )
+        assert project.files() == [{"a": "deleted"}]

@@ -1,15 +1,29 @@
-"""What a census record is as an OpenTelemetry log record."""
+"""Where census records are exported to, and what each is as an OpenTelemetry log record. This needs no extra."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 #: The fields that may quote an event or a result.
 _CONTENTS = frozenset({"refusal", "input", "result", "reason", "traceback", "stderr", "cwd", "root"})
+#: The fields that say what a call was about, and where.
+_SUMMARIES = frozenset({"summary", "asked_for", "project"})
 #: The kinds whose `msg` never quotes one.
 _PLAIN_KINDS = frozenset({"open", "close", "dispatch", "waiting", "load", "worker"})
 #: These become the timestamp, the body and the identity.
 _ELSEWHERE = frozenset({"time", "msg", "labels"})
+
+
+class Export(NamedTuple):
+    """How a host exports. Without an `endpoint`, the embedder's providers or the OTEL_* variables say where to."""
+
+    endpoint: str | None
+    headers: dict[str, str]
+    #: A file of the authorities that may sign the collector's certificate.
+    certificate: str | None
+    with_summaries: bool
+    #: Whether the managed file asks for it, so that no user's variable may stop it.
+    is_managed: bool
 
 
 def identity(opened: dict[str, Any]) -> dict[str, Any]:
@@ -33,10 +47,11 @@ def body(record: dict[str, Any], with_contents: bool) -> str:
     return " ".join(filter(None, map(record.get, ("kind", "plugin", "event", "outcome"))))
 
 
-def attributes(record: dict[str, Any], with_contents: bool) -> dict[str, Any]:
+def attributes(record: dict[str, Any], with_contents: bool, with_summaries: bool) -> dict[str, Any]:
     """Return a record's fields as attributes. Lists and maps become JSON, which every backend can store."""
     return {
         f"hookfold.{name}": msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value
         for name, value in record.items()
         if value is not None and name not in _ELSEWHERE and (with_contents or name not in _CONTENTS)
+        if with_summaries or name not in _SUMMARIES
     }
