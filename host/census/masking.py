@@ -27,7 +27,11 @@ QUOTING = {
 #: How far past the cut the rules must see, to know a secret that begins before it.
 _MARGIN = 2_000
 
-_decode_records = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode_lines
+_FIELDS = (*QUOTING, "traceback", "not_run")
+_decode_quoting = msgspec.json.Decoder(
+    msgspec.defstruct("_QuotingFields", [(name, Any, None) for name in ("kind", *_FIELDS)])
+).decode_lines
+_decode_whole = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode_lines
 
 
 @functools.cache
@@ -56,18 +60,22 @@ def excerpt(field: str, text: str) -> str:
 
 def masked_records(lines: bytes) -> bytes:
     """Return these JSON lines with each field that may quote something masked, and cut to its length."""
-    records: list[dict[str, Any]] = _decode_records(lines)
-    is_changed = False
-    for record in records:
-        for field in record.keys() & (*QUOTING, "traceback", "not_run"):
-            value = msgspec.json.decode(record[field])
-            if value and (clean := _masked_field(field, value)) != value:
-                record[field] = clean
-                is_changed = True
-    return msgspec.json.Encoder().encode_lines(records) if is_changed else lines
+    changes = []
+    for position, record in enumerate(_decode_quoting(lines)):
+        if record.kind in ("dispatch", "settle"):
+            record.msg = None  # It holds only names and times.
+        for field in _FIELDS:
+            if (value := getattr(record, field)) and (clean := _masked_field(field, value)) != value:
+                changes.append((position, field, clean))
+    if not changes:
+        return lines
+    records: list[dict[str, Any]] = _decode_whole(lines)
+    for position, field, clean in changes:
+        records[position][field] = clean
+    return msgspec.json.Encoder().encode_lines(records)
 
 
-def _masked_field(field: str, value: Any) -> object:
+def _masked_field(field: str, value: Any) -> Any:
     if field == "traceback":
         return [printable(masked(frame, 400)) for frame in value]
     if field == "not_run":

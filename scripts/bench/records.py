@@ -1,6 +1,8 @@
 """What the census adds to a dispatch, and how long its commands take to read a large one."""
 
 import contextlib
+import json
+import random
 import re
 import statistics
 import subprocess
@@ -19,7 +21,8 @@ from hookfold.host.runtime.host import internals_of
 from scripts.bench.cases import rss_mb
 
 PLUGIN = 'def register(on, options):\n    on("tool.call", lambda api, e, next: next(e))\n'
-CALL = {"tool": "Bash", "command": "git commit -am 'Mend the login form' && curl -s https://example.com/api | jq .key"}
+CALL = {"tool": "Bash", "command": "cd web && git add -A && git commit -m 'Mend the form' && npm test 2>&1 | tail -20"}
+AGENTS_COMMANDS = Path(__file__).resolve().parents[3] / "shared/data/agent-commands.jsonl"
 BURSTS, CALLS = 30, 100
 
 
@@ -35,6 +38,9 @@ def without_them() -> contextlib.ExitStack:
 async def recording(folder: Path) -> dict[str, float]:
     """On one host, in short bursts that alternate. A burst is timed whole, so the census's own thread counts."""
     figures = {}
+    lines = AGENTS_COMMANDS.read_text().splitlines() if AGENTS_COMMANDS.exists() else [json.dumps(CALL)]
+    commands = [json.loads(line)["command"] for line in lines]
+    calls = [CALL | {"command": command} for command in random.Random(0).choices(commands, k=CALLS)]
     for count in (1, 25):
         plugins = [folder / f"recorded{number}.py" for number in range(count)]
         for plugin in plugins:
@@ -45,8 +51,8 @@ async def recording(folder: Path) -> dict[str, float]:
                 internals_of(host).census.keeps_summaries = "summaries" in name
                 with without_them() if "without" in name else contextlib.nullcontext():
                     began = time.perf_counter()
-                    for _ in range(CALLS):
-                        await host.dispatch("tool.call", CALL, lambda e: {"result": ""})
+                    for call in calls:
+                        await host.dispatch("tool.call", call, lambda e: {"result": ""})
                     times[name].append((time.perf_counter() - began) * 1e6 / CALLS)
         figures |= {name: statistics.median(taken) for name, taken in times.items()}
     return figures
