@@ -96,7 +96,7 @@ def test_importing_the_host_imports_no_command_line_or_adapter_library():
 )
 def test_a_missing_extra_says_what_to_install(library, code, extra):
     said = python("-c", f"import sys; sys.modules['{library}'] = None\n{code}").stderr
-    assert re.search(rf"the extra `{extra}` .* -m pip install '{library.replace('_', '-')}[^' ]*>=", said), said
+    assert re.search(rf"the extra `{extra}` .* -m pip install .*'{library.replace('_', '-')}[^' ]*>=", said), said
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Reports what a configuration enforces beside its plugins, and who could change the managed part."""
 
 import os
+import re
 import shlex
 import stat
 from collections.abc import Iterable, Iterator
@@ -59,7 +60,7 @@ def _command_hook(event: str, command: Command) -> dict[str, Any]:
         "event": event,
         "matcher": command.matcher and command.matcher.text,
         "if": command.condition and str(command.condition),
-        "command": masked(command.label),
+        "command": masked(command.text),
         "file": str(command.file.path),
         "managed": command.file.is_managed,
         "can_refuse": could_refuse(event) and not command.is_async,
@@ -83,12 +84,13 @@ def open_to_others(config: Config, plugins: Iterable[Plugin], commands: Commands
 
 
 def _programs(command: Command) -> list[Path]:
-    """Return the files that a command hook names as its program, or as that program's script."""
+    """Return the files that a command hook names and may run. One that it only writes to does not count."""
+    text = re.sub(r">+\s*\S+", "", command.text)
     try:
-        words = shlex.split(command.label)[:2]
+        words = [part for word in shlex.split(text) for part in (word, *word.split())]  # also within `sh -c "..."`
     except ValueError:
-        return []
-    return [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
+        words = text.split()
+    return [Path(word) for word in (word.rstrip(";") for word in words) if os.path.isabs(word) and os.path.isfile(word)]
 
 
 def _way_to(path: Path) -> Iterator[Path]:

@@ -68,11 +68,8 @@ def audit_plugins(arguments: Arguments) -> PluginAudit:
     faults = _why_not_admitted(config, plugins) or _why_no_host_opens(config)
     problems = [f"{_WOULD_NOT_LOAD}: {fault}" for fault in faults]
     problems += enforcement.open_to_others(config, plugins, commands)
-    if config.export is not None:
-        try:
-            import hookfold.host.census.otel  # noqa: F401
-        except ModuleNotFoundError as error:
-            problems.append(f"the census would not be exported, since {error}")
+    if config.export is not None and (why := config.export.why_unusable()):
+        problems.append(f"the census would not be exported, since {why}")
     reports = [_describe(plugin, plugins) for plugin in plugins]
     enforced = enforcement.describe(config, commands)
     return PluginAudit(reports, enforced, config.confinement("user").limits, list(map(masked, problems)))

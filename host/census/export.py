@@ -1,5 +1,7 @@
 """Where census records are exported to, and what each is as an OpenTelemetry log record. This needs no extra."""
 
+import importlib
+import os
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,9 +26,20 @@ class Export(NamedTuple):
     with_summaries: bool
     #: Whether the managed file asks for it, so that no user's variable may stop it.
     is_managed: bool
+    labels: dict[str, str]
+
+    def why_unusable(self) -> str | None:
+        """Return why nothing would be exported, with the remedy, or None. This imports the SDK."""
+        try:
+            importlib.import_module(f"{__package__}.otel")
+        except ModuleNotFoundError as error:
+            return str(error)
+        if self.certificate and not os.access(self.certificate, os.R_OK):
+            return f"{self.certificate} cannot be read; mend `certificate` under [census.otlp]"
+        return None
 
 
-def identity(opened: dict[str, Any]) -> dict[str, Any]:
+def identity(opened: dict[str, Any], labels: dict[str, str]) -> dict[str, Any]:
     """Return the attributes that say which host this is, from its `open` record.
 
     They go on every log record and not on the resource, which is the embedder's if the provider is.
@@ -36,7 +49,7 @@ def identity(opened: dict[str, Any]) -> dict[str, Any]:
         "user.name": opened["user"],
         "process.pid": opened["pid"],
         **{f"hookfold.{name}": opened[name] for name in ("config", "simulated") if name in opened},
-        **{f"hookfold.labels.{name}": value for name, value in opened["labels"].items()},
+        **{f"hookfold.labels.{name}": value for name, value in labels.items()},
     }
 
 

@@ -73,6 +73,7 @@ class Integrity:
         self._census = census
         self._is_strict = is_strict
         self._succession = Succession()
+        self._first_seqs: dict[str, int] = {}
         self.runs: dict[str, _CheckedRun] = {}
 
     def take(self, row: CensusRow, line: bytes) -> Iterator[str]:
@@ -81,6 +82,7 @@ class Integrity:
         if (run := self.runs.get(row.run)) is None:
             # Asked now, since a host may close between the end of the reading and the report.
             run = self.runs[row.run] = _CheckedRun(_is_alive(row), row.time)
+            self._first_seqs[row.run] = row.seq
         run.last_time = row.time
         run.last_place = reader.file_name, reader.line_number
         for kind, what in self._problems(run, row, line):
@@ -93,7 +95,7 @@ class Integrity:
             yield "tampered", f"record {row.seq} comes after the run's close"
             return
         if row.kind == "open" and self._is_strict:
-            for removed in self._succession.removed_before(row, reader, self.runs):
+            for removed in self._succession.removed_before(row, reader, self._first_seqs):
                 yield "gap", f"the first record follows run {removed}, which is missing"
         own = run.progress.get(reader)
         if own is not None and row.seq <= own.seq:

@@ -61,7 +61,8 @@ def excerpt(field: str, text: str) -> str:
 def masked_records(lines: bytes) -> bytes:
     """Return these JSON lines with each field that may quote something masked, and cut to its length."""
     changes = []
-    for position, record in enumerate(_decode_quoting(lines)):
+    quoting: list[Any] = _decode_quoting(lines)
+    for position, record in enumerate(quoting):
         if record.kind in ("dispatch", "settle"):
             record.msg = None  # It holds only names and times.
         for field in _FIELDS:

@@ -95,6 +95,7 @@ class Telemetry:
         self._own: list[TracerProvider | MeterProvider | LoggerProvider] = []
         with _without_users_variables(settings):
             tracers, meters, loggers = self._providers(settings)
+        self._labels = settings.labels
         self._with_summaries = settings.with_summaries
         self._logger = loggers.get_logger("hookfold")
         self._with_contents = census.tells_contents
@@ -158,7 +159,7 @@ class Telemetry:
 
     def _log(self, record: dict[str, Any]) -> None:
         if record["kind"] == "open":
-            self._identity = export.identity(record)
+            self._identity = export.identity(record, self._labels)
         span = self._spans.get(record.get("dispatch", ""))
         severity = logs.SeverityNumber.WARN if record["kind"] in WARNINGS else logs.SeverityNumber.INFO
         self._logger.emit(

@@ -10,7 +10,7 @@ from typing import IO, Annotated
 
 import msgspec
 
-from hookfold.host.census.records import VERSION, NotRun
+from hookfold.host.census.records import VERSION, EarlierRun, NotRun
 from hookfold.host.census.writer import rotated
 
 _BLOCK_BYTES = 1 << 16
@@ -67,7 +67,7 @@ class CensusRow(msgspec.Struct, gc=False):
     hostname: str | None = None
     user: str | None = None
     simulated: bool = False
-    follows: tuple[tuple[str, ...], ...] = ()
+    follows: tuple[tuple[EarlierRun, ...], ...] = ()
     files: dict[str, list[str]] | None = None
     origin: RecordedOrigin = RecordedOrigin()
     verdict: str | None = None

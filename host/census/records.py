@@ -25,6 +25,13 @@ class NotRun(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
+class EarlierRun(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A run that opened earlier in the same file. `after` is the run and the `seq` of the record before its `open`."""
+
+    run: str
+    after: tuple[str, int] | None = None
+
+
 class CensusRecord(msgspec.Struct, omit_defaults=True, gc=False):
     """What every record has. The rarer kinds are written as plain maps."""
 

@@ -118,7 +118,9 @@ def _up_to_date(place: Path, root: bytes) -> Iterator[UndoStore]:
 
 def _listed(opened: UndoStore) -> list[Call]:
     """Return the calls that changed something, the newest first."""
-    calls = (call for call in opened.calls(since=opened.oldest_time) if call.changes)
+    calls = (
+        call for call in opened.calls(since=opened.oldest_time) if call.changes or (call.unkept and not call.is_open)
+    )
     return sorted(calls, key=lambda call: -call.shown_time)
 
 
@@ -194,7 +196,7 @@ def _undo(place: Path, root: bytes, call_id: str | None, through: str | None, *,
         left = plan.left | moved | failed
         if count := len(worth_showing(undo.changes.values())):
             say(f"undone in {common.counted(count, 'file')}; to reverse that, run: hookfold undo {undo.id}")
-    elif not left:
+    elif not left and any(call.changes for call in calls):
         say("its files are already as they were before it")
     for path, why in sorted(left.items()):
         say(f"left {_shown(path)}: {why}", err=True)

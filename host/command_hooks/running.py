@@ -134,7 +134,7 @@ async def _matching_in_each_form(
             return any(map(command.matches, own_names)) if name == tool else command.matches(name)
 
         has_matcher = not command.matches("\0")
-        names_own = has_matcher or any(name in f"{command.label} {command.condition}" for name in own_names)
+        names_own = has_matcher or any(name in f"{command.text} {command.condition}" for name in own_names)
         _, forms = forms_to_hear(aliases, takes, _author(command), names_own=names_own)
         for form in forms:
             by_form.setdefault(form, []).append(command)

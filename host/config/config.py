@@ -246,19 +246,21 @@ class Config:
         self.limits = (self._for_managed if self.has_managed else self._for_others).limits
         merged = self._merged(self._users.values())
         self.watch = bool(merged["watch"])
-        self.export = self._export() if (arguments.otel if self.simulation else merged["otel"]) else None
         census = merge(self.managed.census, *(file.census for file in self._users.values()))
         if self.managed.census:  # or a user's file could thin out what the organisation records
             census |= {"reasons": True, "summaries": None} | self.managed.census
         #: Only its `reasons`, `summaries` and `labels` count, which all census files share.
         self.census = CensusSettings(**census)
+        self.export = self._export() if (arguments.otel if self.simulation else merged["otel"]) else None
 
     def _export(self) -> Export:
         """Return how records are exported. The file that turns that on decides all of it."""
         file = next((file for file in (self.managed, *self._users.values()) if file.otel), File())
         otlp = OtlpSettings(**file.census.get("otlp", {}))
         with_summaries = bool(file.census.get("summaries"))
-        return Export(otlp.endpoint, otlp.headers, otlp.certificate, with_summaries, is_managed=file is self.managed)
+        is_managed = file is self.managed
+        labels = file.census.get("labels", {}) if is_managed else self.census.labels  # A huge one would stop it all.
+        return Export(otlp.endpoint, otlp.headers, otlp.certificate, with_summaries, is_managed, labels)
 
     @property
     def keeps_summaries(self) -> bool:

@@ -1,6 +1,8 @@
 """One handler in a `settings.json`: what it says, and whether it can be run."""
 
 import fnmatch
+import itertools
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -12,7 +14,7 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import SettingsFile
 from hookfold.host.config.manifest import convert
 from hookfold.host.config.matchers import Matcher
-from hookfold.protocol.text import printable, suggest
+from hookfold.protocol.text import suggest
 
 #: Each handler type, with the keys that it requires.
 _TYPES = {
@@ -79,11 +81,18 @@ class Command(NamedTuple):
         return self.matcher is None or self.matcher.matches(subject)
 
     @property
-    def label(self) -> str:
-        """The name that records and notices give it."""
+    def text(self) -> str:
+        """All that it runs."""
         if self.url:  # the rest of an address may hold a secret
-            return printable(f"POST {urlsplit(self.url).netloc.rpartition('@')[2]}"[:80])
-        return printable(" ".join((self.command, *(self.args or ())))[:80]) or "a handler that cannot run"
+            return f"POST {urlsplit(self.url).netloc.rpartition('@')[2]}"
+        return self.command if self.args is None else shlex.join([self.command, *self.args])
+
+    @property
+    def label(self) -> str:
+        """The start of its text, for records and notices. No word is cut, so that a secret can still be masked."""
+        words = self.text.split()
+        ends = itertools.accumulate(len(word) + 1 for word in words)
+        return printable(" ".join(words[: max(1, sum(end <= 81 for end in ends))])) or "a handler that cannot run"
 
     def identity(self) -> object:
         """Return a key that is equal for two listings of one handler, which then runs only once."""

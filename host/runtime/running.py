@@ -62,13 +62,11 @@ async def _running(new_engine: Callable[..., Engine], config: Config, census: Ce
     """Yield an engine with a task group of its own. An error from the block comes out as it is, and not in a group."""
     telemetry = None
     if config.export is not None:
-        try:
-            from hookfold.host.census.otel import Telemetry
-        except ModuleNotFoundError as error:
-            if config.arguments.otel:
-                raise
-            census.why_not_exported = f"the census is not exported, since {error}"  # A file must lock nobody out.
+        if not config.arguments.otel and (why := config.export.why_unusable()):  # A file must lock nobody out.
+            census.why_not_exported = f"the census is not exported, since {why}"
         else:
+            from hookfold.host.census.otel import Telemetry
+
             telemetry = Telemetry(census, config.export)
     census.open(config.digest(), config.census.labels, is_simulated=config.simulation is not None)
     failure: BaseException | None = None

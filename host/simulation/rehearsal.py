@@ -55,6 +55,7 @@ def rehearse(traffic: Traffic, plan: Plan, report: Report) -> None:
     gc.set_threshold(50_000)  # By default, the events in flight would be searched for cycles again and again.
     try:
         anyio.run(_rehearse, traffic, plan, report, backend="asyncio")  # trio would shuffle the tasks that are ready
+        report.finish_call()
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
     finally:

@@ -80,6 +80,7 @@ class Report:
         #: How many events got a verdict or were not rehearsed. Damaged and unknown lines are not events.
         self.events = 0
         self.standing_refusals = 0
+        self._parts: list[tuple[RecordedEvent, Verdict, Verdict]] = []
         self.changed: Counter[Fate] = Counter()
         self.skipped: Counter[str] = Counter()
         self.changes = ReasonGroups()
@@ -88,8 +89,20 @@ class Report:
         self.not_loaded: set[str] = set()
 
     def add(self, recorded: RecordedEvent, before: Verdict, after: Verdict) -> None:
-        """Count an event. If it is now let through with no author, the change is put down to what stopped it before."""
+        """Count an event. A patch is a call for each file, and is let through only if all of them are."""
         self.events += 1
+        if self._parts and _call_of(self._parts[0][0]) != _call_of(recorded):
+            self.finish_call()
+        self._parts.append((recorded, before, after))
+
+    def finish_call(self) -> None:
+        parts, self._parts = self._parts, []
+        is_refused = any(after.fate == "refused" for _, _, after in parts)
+        for recorded, before, after in parts:
+            self._compare(recorded, before, before if is_refused and before.fate == "refused" else after)
+
+    def _compare(self, recorded: RecordedEvent, before: Verdict, after: Verdict) -> None:
+        """Note a change. If an event is now let through with no author, that is put down to what stopped it before."""
         if before.fate == after.fate:
             if recorded.standing_refusal is not None:
                 self.standing_refusals += 1
@@ -122,6 +135,10 @@ class Report:
 
     def warn(self, message: str) -> None:
         self.warnings.add(None, message)
+
+
+def _call_of(recorded: RecordedEvent) -> object:
+    return recorded.place, recorded.input.get("tool_use_id") or id(recorded)
 
 
 def _brief(recorded: RecordedEvent) -> str:

@@ -1,6 +1,7 @@
 """Words what the person is told when a call has ended: what it destroyed, and what could not be kept."""
 
 import os
+import re
 
 from hookfold.host.undo import repository
 from hookfold.host.undo.named import is_likely_built
@@ -10,6 +11,7 @@ from hookfold.host.undo.versions import BUILT_FILES
 from hookfold.protocol.text import printable
 
 _NAMES_SHOWN = 3
+_ONLY_EDITS = re.compile(r">>|\b(sed|perl) |tee (-a|--append)")
 _NOT_MISSED = (*BUILT_FILES, b".log", b".tmp", b".lock", b".pid")
 
 
@@ -42,7 +44,7 @@ def destroyed(root: bytes, call: Call) -> list[bytes]:
 
 def _is_replaced_settings(call: Call, path: bytes) -> bool:
     """Return whether a `.env` was written by a command that does not append, as in `cp .env.example .env`."""
-    return os.path.basename(path).startswith(b".env") and ">>" not in call.summary and "sed " not in call.summary
+    return os.path.basename(path).startswith(b".env") and not _ONLY_EDITS.search(call.summary)
 
 
 def notices(root: bytes, call: Call) -> list[str]:

@@ -9,6 +9,7 @@ Every path is opened a folder at a time, and through no link, so nothing outside
 
 import contextlib
 import errno
+import itertools
 import math
 import os
 import stat
@@ -62,7 +63,7 @@ def plan(store: UndoStore, calls: Sequence[Call], *, force: bool, syncs: bool = 
     """Work out how to reverse these calls, which are newest first. It keeps the present contents of their files."""
     seen = {path: _status(store.root, path) for call in calls for path in call.changes}
     files = {path: status.st_size for path, status in seen.items() if status and stat.S_ISREG(status.st_mode)}
-    ids = store.keep(files, syncs=syncs)
+    ids = store.keep(_within_bounds(store, files), syncs=syncs)
     has_unkept_loss = any(call.unkept for call in calls)
     steps: dict[bytes, Change] = {}
     left = {}
@@ -71,7 +72,7 @@ def plan(store: UndoStore, calls: Sequence[Call], *, force: bool, syncs: bool = 
         by_status = status and without_contents(store.whole(path), status.st_mode, status.st_size, status.st_mtime_ns)
         present = Version(status.st_mode, ids[path]) if status and path in ids else by_status
         if status and (present is None or not present.is_kept):
-            left[path] = "what is there now cannot be kept"
+            left[path] = "what is there now cannot be kept, being too large or unreadable; move it away yourself"
             continue
         wanted, is_reversed_whole = _reversed(calls, path, present, by_status, force=force)
         if not is_reversed_whole:
@@ -82,8 +83,19 @@ def plan(store: UndoStore, calls: Sequence[Call], *, force: bool, syncs: bool = 
             left[path] = MAY_BE_MOVED
         else:
             steps[path] = Change(path, present, wanted)
+    for folder in {folder for path in left for folder in folders_above(path)} & steps.keys():
+        if steps[folder].after is None:
+            del steps[folder]
     _provide_folders(store.root, steps, seen)
     return RestorePlan(steps, left, seen)
+
+
+def _within_bounds(store: UndoStore, sizes: dict[bytes, int]) -> dict[bytes, int]:
+    """Return the files that the store could go on holding, the smallest first. No other may be replaced."""
+    ordered = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(sizes[path] for path in ordered)
+    fitting = (path for path, total in zip(ordered, totals, strict=True) if total <= store.room)
+    return {path: sizes[path] for path in fitting if sizes[path] <= store.max_file_bytes}
 
 
 def _reversed(
@@ -95,8 +107,9 @@ def _reversed(
     for call in _latest_change_first(calls, path):
         change = call.changes[path]
         is_as_left = version == change.after or (version is present and by_status == change.after)
-        # A folder is the same whatever its mode, which an undo that was killed has left wrong.
-        is_as_left |= _is_same_folder(version, change.after) or _is_same_folder(version, change.before)
+        is_as_left |= _is_same_folder(version, change.after)
+        if not (is_as_left or force) and _is_same_folder(version, change.before):
+            continue  # Somebody has made the folder again, and it keeps the mode that they gave it.
         is_covered_by_a_longer_call = call.time >= reversed_since
         if is_as_left or (force and not is_covered_by_a_longer_call):
             version, reversed_since = change.before, call.began or call.time
@@ -217,6 +230,7 @@ class _FileStep(NamedTuple):
         if version.is_folder:
             if not _is_same_folder(self.change.before, version):
                 os.mkdir(name, 0o700, dir_fd=folder)
+                _set_mode(folder, name, version.mode | 0o700)  # now, in case this undo is killed
             return
         with contextlib.suppress(FileNotFoundError):
             os.unlink(DRAFT, dir_fd=folder)

@@ -238,7 +238,7 @@ class UndoStore:
 
     def save(self, call: Call) -> None:
         """Save a call. One that has ended and changed nothing is forgotten."""
-        if call.is_open or call.changes:
+        if call.is_open or call.changes or call.unkept:
             row = call.id, call.time, call.is_open, msgpack.encode(call)
             self.database.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?)", row)
         else:

@@ -89,7 +89,7 @@ def parse(payload: Json) -> AgentMessage:
 
 def _has_run(error: str) -> bool | None:
     """Return whether a tool ran, from an error for which the mod has heard no `PostToolUseFailure`."""
-    if error.startswith("Exit code ") or STOPPED_WHILE_RUNNING in error:
+    if error.startswith("Exit code ") or STOPPED_WHILE_RUNNING.match(error):
         return True
     return False if _DECLINED.match(error) else None
 

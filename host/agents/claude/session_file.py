@@ -25,7 +25,7 @@ _BY_A_HOOK = re.compile(r"PreToolUse:\S+ hook (?:blocking )?error: |Hook PreTool
 _BY_A_MOD = re.compile(r"<tool_use_error>(?!.*your permission settings)(.*)</tool_use_error>", re.DOTALL)
 _BY_THE_AGENT = re.compile(r"Permission to use .* has been denied|The user doesn't want to proceed", re.DOTALL)
 #: A call that was interrupted has the words of one that was declined, and then these.
-STOPPED_WHILE_RUNNING = "this call was stopped while running"
+STOPPED_WHILE_RUNNING = re.compile(r"The user doesn't want to proceed[^\n]* this call was stopped while running")
 
 
 class _Block(msgspec.Struct):
@@ -108,7 +108,7 @@ class ClaudeSession(SessionFile):
         is_rejected = permission.decision == "reject" or row.tool_denial_kind is not None
         is_a_hooks = permission.source == "hook" or permission.reason_code.startswith("hook:")
         framing = _BY_A_HOOK.match(text) if is_silent or is_rejected else None
-        if STOPPED_WHILE_RUNNING in text:
+        if STOPPED_WHILE_RUNNING.match(text):
             self.ran(key, text, is_error=True)
         elif is_rejected and not permission.decision and (by_a_mod := _BY_A_MOD.fullmatch(text)):
             self.refused_by_a_hook(key, by_a_mod[1])

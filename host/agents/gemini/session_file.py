@@ -91,6 +91,8 @@ class GeminiSession(SessionFile):
             self.refused_by_a_hook(call.id, text.removeprefix(_BY_A_HOOK))
         elif call.status != "success" and _DECLINED.match(text):
             self.declined(call.id, text)
+            for held in self.awaited.get(call.id, ()):  # A hook may have rewritten it before it was declined.
+                held.input = common_call({"tool_name": call.name}, call.args, self.cwd or "")
         elif call.status != "cancelled":
             wrapped = _WRAPPED.fullmatch(text)
             self.ran(call.id, wrapped[1] if wrapped else text, is_error=call.status == "error")

@@ -50,10 +50,11 @@ def _notes(call: RecordedCall) -> Iterator[_Note]:
         )
     for plugin in row.result_rewritten_by:
         yield "masked by secrets" if plugin == "secrets" else f"result changed by {plugin}", "cyan"
-    if verdict == "refused" or call.reason:
+    if call.reason or (verdict == "refused" and row.refused_by):  # A census of 0.1 names nobody.
         who = call.by or "hookfold"
-        opening = {"refused": f"by {who}", "ran": f"result withheld by {who}"}.get(verdict)
-        yield ": ".join(filter(None, [opening, call.reason])) or verdict, _COLOURS.get(verdict, "red")
+        said = ": ".join(filter(None, [None if (call.reason or "").startswith(f"{who} ") else who, call.reason]))
+        text = {"refused": f"by {said}", "ran": f"result withheld by {said}"}.get(verdict, call.reason)
+        yield str(text), "yellow" if verdict == "declined" else "red"
     if row.error and row.error != "cancelled":
         yield f"ended by {row.error}", "red"
     if not call.has_ended:

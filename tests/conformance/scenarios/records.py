@@ -33,10 +33,10 @@ def verdicts_headless(world):
         "touch STOP": ("refused", "mine"),
         "touch ASK": ("refused", "mine"),
         "touch ALONE": ("refused", "mine"),
-        "mkdir own": ("declined", None),
     }
-    yield [*map(Shell, expected), Shell("touch OLD"), Write("locked.txt", "x\n")]
+    yield [*map(Shell, expected), Shell("mkdir OLD-own"), Shell("touch OLD"), Write("locked.txt", "x\n")]
     assert {path.name for path in world.project.iterdir()} == {".git", "fine", "failing", "new"}
+    expected["mkdir new-own"] = "declined", None
     expected |= {"touch new": ("ran", None), str(world.project / "locked.txt"): ("refused", "mine")}
     ran = [record["summary"] for record in world.census("dispatch", event="tool.call", core_ran=True)]
     assert ran == [summary for summary, (verdict, _) in expected.items() if verdict == "ran"]

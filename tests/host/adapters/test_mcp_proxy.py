@@ -446,7 +446,7 @@ def test_a_failure_to_start_is_one_clear_line(arguments):
 def test_a_missing_extra_says_what_to_install():
     source = "import sys; sys.modules['mcp'] = None; from hookfold.host.cli import main; main(['mcp-proxy', 'server'])"
     ended = subprocess.run([sys.executable, "-P", "-c", source], capture_output=True, text=True)
-    assert ended.returncode == 2 and "pip install 'hookfold[mcp]'" in ended.stderr
+    assert ended.returncode == 2 and "needs the extra `mcp`" in ended.stderr
 
 
 def test_a_hook_that_catches_errors_cannot_swallow_a_request_for_input(lab):

@@ -8,23 +8,17 @@ from support import ROOT
 from hookfold.host.agents.dialect import Dialect
 from hookfold.host.agents.registry import AGENTS
 
-#: The list itself, the guide to it, and rehearse's reader of transcripts.
-MAY_NAME_ONE = {
-    "agents/__init__.py",
-    "agents/registry.py",
-    "cli/rehearse/__init__.py",
-    "simulation/files.py",
-    "simulation/transcript.py",
-}
+#: The list itself, and the guide to it.
+MAY_NAME_ONE = {"agents/__init__.py", "agents/registry.py"}
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_folder_has_the_whole_dialect_and_goes_by_one_name(home, name):
-    dialect, connection, _ = AGENTS[name]
+    dialect, connection, session_file, _ = AGENTS[name]
     members = {*Dialect.__annotations__, *(member for member in vars(Dialect) if not member.startswith("_"))}
     assert members >= {"NAME", "parse"}
     assert members - set(dir(dialect)) == set()
-    assert dialect.NAME == connection().name == name
+    assert dialect.NAME == connection().name == session_file.name == name
 
 
 def test_no_front_end_names_a_cli_outside_its_folder():

@@ -123,7 +123,7 @@ async def test_a_slow_call_keeps_its_place_and_one_that_never_ended_is_unknown(l
 
 async def test_no_record_and_no_log_holds_a_secret_or_the_half_of_one(lab, caplog):
     noisy = lab.hook("noisy", "print(e.command)\nraise ValueError(e.command)", top=f"TOKEN = '{SECRET}'")
-    hook = {"type": "command", "command": f"echo {SECRET} >&2; exit 1"}
+    hook = {"type": "command", "command": f"echo {SECRET} postgres://admin:hunter2Xq93kfLp0aZ@db.example >&2; exit 1"}
     settings = lab.write("settings.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
     literal = lab.hook("literal", f"int('{SECRET}')")
     async with opened(lab, noisy, literal, settings=[settings]) as host:

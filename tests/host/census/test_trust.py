@@ -193,3 +193,16 @@ async def test_a_command_hook_that_did_not_hear_a_call_that_ran_is_reported(lab,
     if body is None:
         await lab.once(plugin)
     assert status(lab.census, "--expect", "settings.json:classic.PreToolUse") == expected
+
+
+async def test_a_removed_run_is_noticed_after_one_whose_start_is_gone_and_before_one_with_a_second_file(lab):
+    await lab.once(lab.hook("p"))
+    await lab.once()
+    await lab.once(config=lab.write("c.toml", "census.path = 'own.jsonl'"), managed=lab.write("managed.toml", ""))
+    lab.write("cut.jsonl.3", "")
+    text, (_, second, _) = lab.census.read_text(), [record["run"] for record in lab.records("open")]
+    for kept in (text, text.split("\n", 2)[2]):
+        assert (status("--strict", without_runs(lab, kept)), status("--strict", without_runs(lab, kept, second))) == (
+            0,
+            1,
+        )

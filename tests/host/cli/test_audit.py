@@ -52,7 +52,7 @@ def test_it_shows_modes_failures_options_rules_command_hooks_and_the_users_own_p
 
 @pytest.mark.parametrize("name", [None, "etc", "etc/managed.toml", "etc/org/hooks.py", "etc/hooks.json", "check"])
 def test_whatever_others_can_write_of_the_managed_configuration_is_a_problem(lab, name):
-    hook = {"type": "command", "command": f"{lab.write('check', '')} now"}
+    hook = {"type": "command", "command": f"/usr/bin/env {'A=1 ' * 20} sh -e {lab.write('check', '')} now"}
     lab.write("etc/hooks.json", json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}}))
     lab.write("etc/org/hooks.py", GUARD)
     managed = lab.write("etc/managed.toml", 'plugins.append = ["org"]\nclassic.settings = ["hooks.json"]')

@@ -137,3 +137,31 @@ def test_against_takes_a_managed_file_and_the_report_holds_no_secret(lab):
     for form in ([], ["--json"]):
         shown = cli("rehearse", traffic, "--managed", new, *form).stdout
         assert "[masked: github-token]" in shown and SECRET not in shown
+
+
+def test_codexs_scripts_are_read_and_a_patch_is_let_through_only_whole(lab):
+    patch = "*** Begin Patch\n*** Add File: free\n+x\n*** Add File: locked\n+x\n*** End Patch"
+    ran = {
+        "type": "CommandExecution",
+        "id": "inner",
+        "command": ["bash", "-c", "git reset --hard"],
+        "status": "completed",
+    }
+    payloads = [
+        ("session_meta", {"id": "s", "cwd": str(lab.project)}),
+        ("response_item", {"type": "custom_tool_call", "call_id": "1", "name": "apply_patch", "input": patch}),
+        (
+            "response_item",
+            {"type": "custom_tool_call_output", "call_id": "1", "output": "Command blocked by PreToolUse hook: no"},
+        ),
+        ("response_item", {"type": "custom_tool_call", "call_id": "2", "name": "exec", "input": "a script"}),
+        ("event_msg", {"type": "item_completed", "item": ran}),
+    ]
+    lines = [json.dumps({"timestamp": "", "type": kind, "payload": payload}) for kind, payload in payloads]
+    session = lab.write("rollout.jsonl", "\n".join(lines))
+    locking = lab.write("c.toml", 'rule = [{ write = "locked", deny = "No." }]')
+    assert changes(rehearsed(session, "--config", locking)) == []
+    assert changes(rehearsed(session, "--plugin", GUARD)) == [
+        *[("refused", "allowed", None)] * 2,
+        ("allowed", "refused", "shell-guard"),
+    ]

@@ -202,7 +202,7 @@ async def test_what_is_too_large_to_keep_is_asked_about_or_told_of(project):
         assert "no copy was kept of data" in project.told[-1]
         await project.call(hidden(project, "rm large.bin dev.db"))
         assert "no copy was kept of dev.db, large.bin" in project.told[-1]
-    assert project.files() == [{"notes.txt": "deleted"}, {"target": "deleted"}]
+    assert project.files() == [{}, {"notes.txt": "deleted"}, {"target": "deleted"}]
 
 
 async def test_the_home_folder_and_a_huge_project_keep_only_what_is_named(project, monkeypatch):

@@ -168,15 +168,25 @@ async def test_what_a_call_may_have_moved_out_of_an_unkept_folder_is_not_removed
     assert "old" not in project.state()
 
 
-async def test_an_undo_that_was_cut_short_leaves_no_folder_that_stops_the_next(project):
-    project.sh("mkdir -m 751 big; echo a > big/a")
+async def test_a_folder_that_is_there_again_stops_no_undo_and_keeps_its_mode(project):
+    project.sh("mkdir -m 755 big; echo a > big/a")
     before = project.state()
     async with project.open():
         await project.call("rm -r big")
     project.sh("mkdir -m 700 big")
     project.undo()
-    assert project.state() == before
+    assert project.state() == before | {"big": (stat.S_IFDIR | 0o700, None)}
     project.undo("", code=2)
+
+
+async def test_not_even_force_removes_a_file_that_the_store_could_not_go_on_holding(project):
+    project.sh("head -c 3000000 /dev/urandom > big")
+    async with project.open(options={"max_mb": 2}):
+        for text in ("cp big copy", "rm big"):
+            await project.call(f"sh {project.lab.write('script', text)}")
+    assert "no copy was kept of big" in project.undo(code=1).stdout
+    assert "too large" in project.undo("--through", project.listed()[-1]["id"], "--force", code=1).stderr
+    assert project.state().keys() == {"copy"}
 
 
 @pytest.mark.parametrize(
