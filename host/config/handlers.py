@@ -14,7 +14,7 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.config.config import SettingsFile
 from hookfold.host.config.manifest import convert
 from hookfold.host.config.matchers import Matcher
-from hookfold.protocol.text import suggest
+from hookfold.protocol.text import printable, suggest
 
 #: Each handler type, with the keys that it requires.
 _TYPES = {
