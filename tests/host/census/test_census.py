@@ -13,6 +13,7 @@ from support import LS, PASS, gather, until
 
 from hookfold.host import ConfigError
 from hookfold.host.census import writer
+from hookfold.host.runtime.host import internals_of
 
 NASTY = 'line\n{"kind": "settle"}\x1b[2J\x9b2J\u2028\u202e[bold red]x'
 
@@ -103,7 +104,7 @@ async def test_rotation_bounds_the_total_and_is_no_gap(lab):
 
 
 async def test_a_stalled_disk_stalls_no_dispatch_and_what_is_lost_is_reported(lab, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 5_000)
+    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 20_000)
     with lab.census.open("a") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         async with lab.open(user=[lab.hook("p")]) as host:
@@ -111,7 +112,8 @@ async def test_a_stalled_disk_stalls_no_dispatch_and_what_is_lost_is_reported(la
                 await lab.call(host)
             assert lab.census.read_text() == ""
             fcntl.flock(held, fcntl.LOCK_UN)
-            await until(lambda: host.status().census_lost)
+            [queue] = internals_of(host).census.writers
+            await until(lambda: host.status().census_lost and not queue.is_backed_up)
             await lab.call(host)
     lost = [record for record in lab.written() if record["kind"] == "lost"]
     assert len(lab.written()) - len(lost) + sum(record["count"] for record in lost) == len(lab.live)
