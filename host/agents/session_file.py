@@ -13,6 +13,7 @@ from hookfold.host.base.values import Json
 from hookfold.host.simulation.traffic import ALLOWED, Place, RecordedEvent, SessionReader, Verdict
 
 _MAX_AWAITED = 256
+_MAX_SEEN = 1_000
 _LATEST_BYTES = 2 << 20
 
 
@@ -33,6 +34,15 @@ class SessionFile(SessionReader):
         self.cwd: str | None = None
         #: By the CLI's id for a run of a tool: its calls, of which a patch has one for each file.
         self.awaited: dict[str, list[RecordedEvent]] = {}
+        #: The latest ids that `is_new` was given, for a file that mentions a call or a prompt more than once.
+        self.seen: dict[str, None] = {}
+
+    def is_new(self, key: str) -> bool:
+        is_new = key not in self.seen
+        self.seen[key] = None
+        if len(self.seen) > _MAX_SEEN:
+            del self.seen[next(iter(self.seen))]
+        return is_new
 
     def move_to(self, cwd: object) -> None:
         if isinstance(cwd, str) and cwd and "\0" not in cwd:

@@ -62,7 +62,7 @@ def command(
         root = _project(data_dir)
         place = store.place_of(data_dir, root)
         if root != os.fsencode(os.path.realpath(working_folder())) and not (clears or as_json):
-            say(f"in the project {_shown(root)}:")
+            say(f"in the project {os.fsdecode(root)}:")
         try:
             if clears:
                 _clear(sorted(place.parent.glob("*/")) if of_all else [place], "any project" if of_all else root, yes)
@@ -88,10 +88,6 @@ def _project(data_dir: Path) -> bytes:
 def _is_within_a_kept_project(data_dir: Path, repository: Path) -> bool:
     holders = (folder for folder in repository.parents if os.path.lexists(folder / ".git"))
     return any(store.exists(store.place_of(data_dir, os.fsencode(folder))) for folder in holders)
-
-
-def _shown(path: bytes) -> str:
-    return os.fsdecode(path)
 
 
 def _clear(places: list[Path], project: bytes | str, yes: bool) -> None:
@@ -142,7 +138,9 @@ def _list(place: Path, root: bytes, as_json: bool) -> None:
 
 
 def _as_json(call: Call) -> str:
-    files = [{"path": _shown(change.path), "change": change.kind} for change in worth_showing(call.changes.values())]
+    files = [
+        {"path": os.fsdecode(change.path), "change": change.kind} for change in worth_showing(call.changes.values())
+    ]
     time = datetime.fromtimestamp(call.shown_time, UTC).isoformat().replace("+00:00", "Z")
     fields = {"id": call.id, "time": time, "session": call.session, "tool": call.tool, "summary": call.summary}
     return json.dumps({**fields, "files": files}, separators=(",", ":"))
@@ -150,15 +148,14 @@ def _as_json(call: Call) -> str:
 
 def _as_lines(call: Call) -> list[str]:
     changes = worth_showing(call.changes.values())
-    lines = [f"  {change.kind:<8} {_shown(change.path)}" for change in changes[:_FILES_LISTED]]
+    lines = [f"  {change.kind:<8} {os.fsdecode(change.path)}" for change in changes[:_FILES_LISTED]]
     more = [f"  and {len(changes) - _FILES_LISTED:,} more"] * (len(changes) > _FILES_LISTED)
     return [_heading(call), *lines, *more, *[f"  not kept {some_of(call.unkept)}"] * bool(call.unkept)]
 
 
 def _nothing_kept(root: bytes) -> str:
-    return (
-        f"no call is kept for {_shown(root)}; calls are kept while undo@builtin is listed (`hookfold plugin add undo`)"
-    )
+    remedy = "calls are kept while undo@builtin is listed (`hookfold plugin add undo`)"
+    return f"no call is kept for {os.fsdecode(root)}; {remedy}"
 
 
 def _chosen(opened: UndoStore, call_id: str | None, through: str | None) -> list[Call]:
@@ -170,7 +167,9 @@ def _chosen(opened: UndoStore, call_id: str | None, through: str | None) -> list
         if through:
             later.append(call)
     if call_id or through:
-        raise Rejected(f"no call of {_shown(opened.root)} has the id {call_id or through}; see `hookfold undo --list`")
+        raise Rejected(
+            f"no call of {os.fsdecode(opened.root)} has the id {call_id or through}; see `hookfold undo --list`"
+        )
     raise Rejected(_nothing_kept(opened.root))
 
 
@@ -199,7 +198,7 @@ def _undo(place: Path, root: bytes, call_id: str | None, through: str | None, *,
     elif not left and any(call.changes for call in calls):
         say("its files are already as they were before it")
     for path, why in sorted(left.items()):
-        say(f"left {_shown(path)}: {why}", err=True)
+        say(f"left {os.fsdecode(path)}: {why}", err=True)
     if {restoring.CHANGED_SINCE, restoring.MAY_BE_MOVED} & set(left.values()):
         again = f"--through {through}" if through else calls[-1].id
         say(f"To undo those too, keeping their present state, run: hookfold undo {again} --force", err=True)
@@ -211,11 +210,11 @@ def _show_plan(calls: list[Call], plan: restoring.RestorePlan) -> None:
         say(_heading(call))
     steps = worth_showing(plan.steps.values())
     for step in steps[:_FILES_PLANNED]:
-        say(f"  {_STEPS[step.kind]:<10}  {_shown(step.path)}")
+        say(f"  {_STEPS[step.kind]:<10}  {os.fsdecode(step.path)}")
     for kind, verb in _STEPS.items():
         if count := sum(step.kind == kind for step in steps[_FILES_PLANNED:]):
             say(f"  and {verb} {count:,} more")
     for path in sorted(plan.left)[:_FILES_PLANNED]:
-        say(f"  {'leave':<10}  {_shown(path)}{', from there on' if path in plan.steps else ''}")
+        say(f"  {'leave':<10}  {os.fsdecode(path)}{', from there on' if path in plan.steps else ''}")
     if unkept := [path for call in calls for path in call.unkept]:
         say(f"  no copy was kept of {some_of(unkept)}")

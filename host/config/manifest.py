@@ -154,10 +154,6 @@ def decoded(data: bytes, where: str) -> str:
         raise _config_error(where, f"it is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
-def read_toml(path: Path, kind: type[T], where: str) -> T:
-    return parse_toml(read_bytes(path, where), kind, where)
-
-
 def parse_toml(data: bytes, kind: type[T], where: str) -> T:
     """Parse a TOML file's bytes into `kind`. A file of another `format` is refused before its keys are judged."""
     try:

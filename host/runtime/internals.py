@@ -183,10 +183,7 @@ class Internals:
         return next((writer.path for writer in self._engine.census.writers), None)
 
     def warn(self, msg: str, **fields: object) -> None:
-        self.note("warning", msg, **fields)
-
-    def note(self, kind: str, msg: str, **fields: object) -> None:
-        self._engine.census.note(kind, msg, **fields)
+        self.census.note("warning", msg, **fields)
 
     @property
     def state_roots(self) -> dict[str, Path]:

@@ -103,7 +103,7 @@ def _offer_for(incoming: Incoming, approvals: Approvals, code: str) -> Permit | 
 def _report_approval(incoming: Incoming, project: Project, offer: Permit) -> None:
     plugins = sorted({key.plugin for _, key in offer.lifted})
     msg = f"the user allowed one call past {', '.join(plugins)}"
-    internals_of(project.host).note("approval", msg, session=incoming.message.session, plugins=plugins)
+    internals_of(project.host).census.note("approval", msg, session=incoming.message.session, plugins=plugins)
     incoming.session.report(f"{notices.quoted(offer.subject)} may run once, within ten minutes")
 
 

@@ -30,7 +30,6 @@ _FAILED = re.compile(r"(?:Process exited with code|Exit code:) (?!0$)", re.MULTI
 #: The tools that no hook hears: they only run a script, or go on with an earlier call.
 _UNHEARD = ("exec", "wait", "write_stdin")
 _RUNS_OF_TOOLS = ("CommandExecution", "FileChange", "McpToolCall")
-_MAX_REMEMBERED = 1_000
 
 
 class _RolloutItem(msgspec.Struct):
@@ -60,11 +59,6 @@ class CodexSession(SessionFile):
 
     name = "codex"
 
-    def __init__(self, file: str) -> None:
-        super().__init__(file)
-        #: The ids of the model's own latest calls, so that their `item_completed` is not taken for another call.
-        self._called: dict[str, None] = {}
-
     @staticmethod
     def recognises(data: Json) -> bool:
         return isinstance(data.get("payload"), dict) and "timestamp" in data and "type" in data
@@ -90,10 +84,7 @@ class CodexSession(SessionFile):
     def _take_response(self, place: Place, item: _RolloutItem) -> None:
         key, text = item.call_id, text_in(item.output)
         if not item.type.endswith("_output"):
-            self._called[key] = None
-            if len(self._called) > _MAX_REMEMBERED:
-                del self._called[next(iter(self._called))]
-            if item.name not in _UNHEARD:
+            if self.is_new(key) and item.name not in _UNHEARD:
                 self._hold_call(place, item)
         elif framing := _BY_A_HOOK.match(text):
             self.refused_by_a_hook(key, text[framing.end() :])
@@ -121,14 +112,15 @@ class CodexSession(SessionFile):
                 call.cwd = posixpath.join(self.cwd or "", arguments["workdir"])
 
     def _take_completed(self, place: Place, item: _RolloutItem) -> None:
+        """Hold a call that a script made. One of the model's own has been seen already."""
         key = item.id or str(place)
-        if key not in self._called:
+        if key not in self.seen:
             calls = [tool_event(*call, tool_use_id=key) for call in _completed_calls(item)]
             for call in self.hold(place, key, calls):
                 call.cwd = unquote(item.cwd.removeprefix("file://")) or call.cwd
         if item.status == "declined":
             self.declined(key, "the user declined the call")
-        elif key not in self._called:
+        elif key not in self.seen:
             result = text_in(item.result.get("content")) if isinstance(item.result, dict) else item.aggregated_output
             self.ran(key, result or "", is_error=item.status == "failed")
 

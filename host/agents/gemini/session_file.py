@@ -21,7 +21,6 @@ from hookfold.host.simulation.traffic import Place, RecordedEvent, Skipped
 _BY_A_HOOK = "Tool execution blocked: "
 _DECLINED = re.compile(r"Tool execution (?:denied by policy|for .* requires user confirmation)|.*User denied execution")
 _WRAPPED = re.compile(r"<untrusted_context>\n(.*)\n</untrusted_context>", re.DOTALL)
-_MAX_REMEMBERED = 1_000
 
 
 class _GeminiCall(msgspec.Struct):
@@ -47,8 +46,6 @@ class GeminiSession(SessionFile):
     def __init__(self, file: str) -> None:
         super().__init__(file)
         self._is_subagents = False
-        #: The ids of the latest prompts and calls, each of which counts once.
-        self._seen: dict[str, None] = {}
         for folder in Path(file).resolve().parents[:3]:
             with contextlib.suppress(OSError):
                 self.move_to((folder / ".project_root").read_text(errors="replace").strip())
@@ -66,20 +63,13 @@ class GeminiSession(SessionFile):
             message = msgspec.convert(data, _GeminiMessage)
             text = text_in(message.content)
             is_typed = message.type == "user" and not self._is_subagents and not text.startswith("<session_context>")
-            if is_typed and text and self._is_new(message.id):
+            if is_typed and text and self.is_new(message.id):
                 yield from self.prompt(place, text)
             for call in message.tool_calls:
-                if self._is_new(call.id):
+                if self.is_new(call.id):
                     self.hold(place, call.id, [common_call({"tool_name": call.name}, call.args, self.cwd or "")])
                 self._take_result(call)
             yield from self.ended_calls()
-
-    def _is_new(self, key: str) -> bool:
-        is_new = key not in self._seen
-        self._seen[key] = None
-        if len(self._seen) > _MAX_REMEMBERED:
-            del self._seen[next(iter(self._seen))]
-        return is_new
 
     def _take_result(self, call: _GeminiCall) -> None:
         match call.result:

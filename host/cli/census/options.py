@@ -87,10 +87,14 @@ def _allow_open_files(count: int) -> None:
 def _configured_census(config: str | None) -> Path:
     """Return the census that a file names: the one given, or else the user's own if that can be read."""
     if config:
-        return Path(str(Config(Arguments(config=[absolute(config)])).census_files()[0].path))
+        return _census_named_by([absolute(config)])
     with contextlib.suppress(ConfigError):
-        return Path(str(Config(Arguments(config=[users_file()])).census_files()[0].path))
-    return Path(str(Config(Arguments()).census_files()[0].path))
+        return _census_named_by([users_file()])
+    return _census_named_by([])
+
+
+def _census_named_by(files: list[Path]) -> Path:
+    return Path(str(Config(Arguments(config=files)).census_files()[0].path))
 
 
 @contextlib.contextmanager
