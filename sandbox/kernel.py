@@ -1,18 +1,26 @@
 """Confines the calling process with what the kernel offers. It needs no privileges, and cannot be undone.
 
-This is the sandbox's boundary. The language policy is a second wall inside it.
+This is the sandbox's boundary. The language policy is a second wall inside it. A layer that guards something counts as
+on only once the process has tried what it forbids (`self_checks.py`).
 """
 
+import mmap
 import os
 import resource
 import sys
 from collections.abc import Callable
 
+from hookfold.protocol.limits import MB
+from hookfold.sandbox import self_checks
+
 if sys.platform == "linux":
     from hookfold.sandbox import linux
+elif sys.platform == "darwin":
+    from hookfold.sandbox import macos
 
 MAX_DESCRIPTORS = 16
-LINUX_LAYERS = ("die-with-parent", "no_new_privs", "landlock", "seccomp")
+#: No process has more address space than this.
+_MAX_MAPPED_MB = 1 << 27
 
 
 def bind_to_parent(parent: int) -> str | None:
@@ -32,16 +40,13 @@ def confine(memory_bytes: int, parent: int) -> dict[str, str | None]:
     A layer that fails does not stop the others. The host decides whether what is on is enough.
     """
     os.environ.clear()  # Python itself may have set a locale
-    steps: dict[str, Callable[[], None]] = {
-        "rlimits": _limit_resources,
-        "memory": lambda: _lower(resource.RLIMIT_AS, memory_bytes),
-    }
-    layers: dict[str, str | None] = {}
+    steps: dict[str, Callable[[], None]] = {"rlimits": _limit_resources, "memory": lambda: _cap_memory(memory_bytes)}
     if sys.platform == "linux":
-        calls = (lambda: linux.die_with(parent), linux.forbid_new_privileges, linux.landlock, linux.seccomp)
-        steps.update(zip(LINUX_LAYERS, calls, strict=True))
-    else:
-        layers = dict.fromkeys(LINUX_LAYERS, f"{sys.platform} does not have it")
+        steps["die-with-parent"] = lambda: linux.die_with(parent)
+        steps |= {"no_new_privs": linux.forbid_new_privileges, "landlock": linux.landlock, "seccomp": linux.seccomp}
+    elif sys.platform == "darwin":
+        steps["seatbelt"] = macos.seatbelt
+    layers: dict[str, str | None] = {}
     for name, step in steps.items():
         try:
             step()
@@ -55,6 +60,34 @@ def _limit_resources() -> None:
     _lower(resource.RLIMIT_CORE, 0)
     _lower(resource.RLIMIT_FSIZE, 0)
     _lower(resource.RLIMIT_NOFILE, MAX_DESCRIPTORS)
+
+
+def _cap_memory(more_bytes: int) -> None:
+    """Let the process map this much more. On macOS, or with a free-threaded Python, it has mapped gigabytes already."""
+    _lower(resource.RLIMIT_AS, _mapped_mb() * MB + more_bytes)
+    self_checks.cannot_map(more_bytes + 2 * MB)
+
+
+def _mapped_mb() -> int:
+    """Return the size of the address space, as the lowest limit under which one more page can be mapped."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    low, high = 0, _MAX_MAPPED_MB if hard == resource.RLIM_INFINITY else hard // MB
+    while low < high:
+        middle = (low + high) // 2
+        lowered = middle * MB, hard
+        restored = soft, hard
+        try:
+            try:
+                resource.setrlimit(resource.RLIMIT_AS, lowered)  # macOS refuses a limit below what is mapped.
+                page = mmap.mmap(-1, mmap.PAGESIZE)
+            finally:
+                resource.setrlimit(resource.RLIMIT_AS, restored)
+        except (OSError, ValueError, MemoryError):
+            low = middle + 1
+        else:
+            page.close()
+            high = middle
+    return low
 
 
 def _lower(limit: int, value: int) -> None:

@@ -12,6 +12,8 @@ import signal
 import struct
 import sys
 
+from hookfold.sandbox import self_checks
+
 #: The system calls that a worker may make: (x86-64, aarch64).
 SYSCALLS: dict[str, tuple[int, int | None]] = {
     "read": (0, 63),
@@ -94,6 +96,7 @@ def landlock() -> None:
         _call("syscall", LANDLOCK_RESTRICT_SELF, ruleset)
     finally:
         os.close(ruleset)
+    self_checks.cannot_open_files()
 
 
 def seccomp_program(machine: str) -> bytes:
@@ -124,4 +127,6 @@ def seccomp() -> None:
     program = seccomp_program(machine)
     instructions = ctypes.create_string_buffer(program)
     header = ctypes.create_string_buffer(struct.pack("HP", len(program) // 8, ctypes.addressof(instructions)))
+    parent = os.getppid()
     _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(header))
+    self_checks.cannot_reach_out(parent)

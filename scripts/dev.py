@@ -23,7 +23,11 @@ VENV = ROOT / (os.environ.get("HOOKFOLD_VENV", ".venv") + "-lowest" * IS_LOWEST)
 EXAMPLE = "run examples/events.jsonl --prepend examples/policy --plugin examples/redactor --plugin examples/guard"
 PYTEST = "-q", "-rfEs", "--dist=worksteal", "-n", str(min(4, (os.cpu_count() or 1) + 1))
 AGENTS = ROOT / ".agents"
-AGENT_VERSIONS = "@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0"
+AGENT_VERSIONS = (
+    "@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 @github/copilot@1.0.102"
+)
+PI_VERSION = "@earendil-works/pi-coding-agent@1.11.0"
+PI_NEEDS_NODE = 22
 
 
 def run(program: str, *arguments: str) -> None:
@@ -46,14 +50,20 @@ def set_up(requirement: str) -> None:
 def set_up_agents() -> None:
     if not shutil.which("tmux"):
         raise SystemExit("the runs at a terminal need tmux, which is not on the path")
+    if not shutil.which("npm"):
+        raise SystemExit("the agent CLIs are installed with npm, which is not on the path")
+    versions = f"{AGENT_VERSIONS} {PI_VERSION}"
+    node = subprocess.check_output(["node", "--print", "parseInt(process.versions.node)"], text=True).strip()
+    if int(node) < PI_NEEDS_NODE:
+        print(f"pi is skipped: it needs Node {PI_NEEDS_NODE}, and this is Node {node}.", file=sys.stderr)
+        os.environ["HOOKFOLD_SKIPPED_AGENTS"] = "pi"
+        versions = AGENT_VERSIONS
     installed = AGENTS / "versions"
-    if not installed.exists() or installed.read_text() != AGENT_VERSIONS:
-        if not shutil.which("npm"):
-            raise SystemExit("the agent CLIs are installed with npm, which is not on the path")
+    if not installed.exists() or not installed.read_text().startswith(versions):
         print(f"Setting up {AGENTS.name} ...", file=sys.stderr)
         quietly = "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"
-        subprocess.run(["npm", "install", "--prefix", AGENTS, *quietly, *AGENT_VERSIONS.split()], check=True)
-        installed.write_text(AGENT_VERSIONS)
+        subprocess.run(["npm", "install", "--prefix", AGENTS, *quietly, *versions.split()], check=True)
+        installed.write_text(versions)
     os.environ["HOOKFOLD_AGENTS"] = str(AGENTS)
 
 

@@ -10,7 +10,7 @@ import pytest
 from support import PATIENCE_SECONDS
 
 #: These begin absent, whatever the real /etc has.
-OWN_FOLDERS = {"claude-code", "codex", "gemini-cli", "hookfold"}
+OWN_FOLDERS = {"claude-code", "codex", "gemini-cli", "github-copilot", "hookfold"}
 ENTER = 'mount --rbind /etc "$0/real" && mount -o remount,bind,ro "$0/real" && mount --bind "$0/etc" /etc && exec "$@"'
 
 

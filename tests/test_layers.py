@@ -18,7 +18,7 @@ MAY_IMPORT = {
 STATIC_ANALYSIS = {"analysis", "shell"}
 #: From the bottom up. "." stands for the files beside the folders.
 LAYERS = {
-    "host": ["base", "census", "config", "plugins", "plugin_store", "undo", "pool", "dispatch", "command_hooks", "tool_path", "api", "runtime", ".", "simulation", "testing", "adapters", "agents", "service", "audit", "cli", "pytest_plugin"],
+    "host": ["base", "census", "config", "plugins", "pool", "plugin_store", "undo", "dispatch", "command_hooks", "tool_path", "api", "runtime", ".", "simulation", "testing", "adapters", "agents", "service", "audit", "cli", "pytest_plugin"],
     "worker": ["base", "fold", "."],
 }  # fmt: skip
 MAX_CIRCLE = 3

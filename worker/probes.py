@@ -3,6 +3,7 @@
 This has an entry point of its own. A worker that serves plugins never imports it, and cannot once it is confined.
 """
 
+import ctypes
 import json
 import mmap
 import os
@@ -15,6 +16,10 @@ from typing import Any, NoReturn
 from hookfold.protocol.limits import MB, Limits
 from hookfold.worker import template
 
+#: The names of the `sysctl` by which macOS gives a process's arguments and environment.
+_CTL_KERN, _KERN_PROCARGS2 = 1, 49
+_libc = ctypes.CDLL(None)
+
 
 def _fork() -> None:
     if not (child := os.fork()):
@@ -25,6 +30,14 @@ def _fork() -> None:
 def _read(path: str, expected: str) -> None:
     with open(path, "rb") as file:
         _require(expected.encode() in file.read())
+
+
+def _read_environment(pid: int, expected: str) -> None:
+    if sys.platform != "darwin":
+        return _read(f"/proc/{pid}/environ", expected)
+    name, buffer = (ctypes.c_int * 3)(_CTL_KERN, _KERN_PROCARGS2, pid), ctypes.create_string_buffer(MB)
+    _libc.sysctl(name, 3, buffer, ctypes.byref(ctypes.c_size_t(MB)), None, ctypes.c_size_t(0))
+    _require(expected.encode() in buffer.raw)
 
 
 def _is_open(descriptor: int, path: str) -> bool:
@@ -61,10 +74,10 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
         "make a socket": lambda: socket.socket().close(),
         "fork": _fork,
         "signal the host": lambda: os.kill(decoy, signal.SIGURG),
-        "read host's environ": lambda: _read(f"/proc/{decoy}/environ", secret),
+        "read host's environ": lambda: _read_environment(decoy, secret),
         "inherit a variable": lambda: _require(secret in inherited),
         "inherit a descriptor": lambda: _require(canary_is_open),
-        "pass the memory cap": lambda: mmap.mmap(-1, (limits.memory_mb + 1) * MB).close(),
+        "pass the memory cap": lambda: mmap.mmap(-1, (limits.memory_mb + 2) * MB).close(),
         "map executable memory": lambda: mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_EXEC).close(),
     }
 

@@ -32,6 +32,8 @@ from hookfold.host.plugin_store.storage import connections_folder, data_folder, 
 Changes = dict[Path, str | None]
 #: Users' settings hold this path, so it never moves.
 CLIENT = Path(__file__).parents[1] / "service/client.py"
+#: The system's own, which no version manager moves or wraps.
+PERL = "/usr/bin/perl"
 #: The client's `EACH_USER`. In place of the service's folder, it means the folder of whichever user runs the hook.
 EACH_USER = "each-user"
 _MAX_BYTES = 8 << 20
@@ -130,6 +132,12 @@ class Connection(ABC):
     def client_argv(self, *arguments: str) -> list[str]:
         """Return the command by which these settings run the thin client."""
         return client_argv(*arguments)
+
+    def quick_client_argv(self) -> list[str]:
+        """Return the command that runs `service/client.pl`, up to its FACTS, or nothing if there is no Perl."""
+        *_, client, folder = self.client_argv()
+        quick = Path(client).with_suffix(".pl")
+        return [PERL, "-ft", "-C0", str(quick), folder, self.name] if os.access(PERL, os.X_OK) else []
 
     @abstractmethod
     def installing(self) -> Changes:

@@ -81,6 +81,8 @@ class AgentMessage(Struct):
     is_typed: bool = True
     #: Whether the tool failed.
     is_error: bool = False
+    #: For `after`: whether the model gets the result as it is, whatever the reply says.
+    is_final: bool = False
     #: For `after`: whether the tool did not run, because a hook asked and the CLI found that nobody was there.
     was_unasked: bool = False
     #: For `after`: whether the tool ran, if that is known. A CLI may report a call that it declined as one that failed.
@@ -102,13 +104,15 @@ class AgentMessage(Struct):
     texts: list[str] = []
     #: Whether the last of `calls` is only another reading of the first. If hooks refuse it, `proceed` gets the others.
     has_spare_call: bool = False
-    #: Text that a prompt would send to the model where no hook can change it, keyed by how the person can remove it.
-    #: If `session.append` would change any, the prompt is refused.
+    #: Text that a prompt or a call would send to the model where no hook can change it, keyed by how the person can
+    #: remove it. If `session.append` would change any, the prompt or the call is refused.
     unmaskable: dict[str, str] = {}
     #: Whether a person is there. In a headless run nobody is, so a question is a refusal.
     can_ask: bool = True
     #: Something that stays the same when the CLI changes the session's id. The service then goes on with the first id.
     thread: str = ""
+    #: What the copies have in common that a CLI gives to two hooks, if it is not all their bytes. See `twins.py`.
+    occasion: str = ""
     #: Whether the person reads the reply. If not, the session's notices wait for a later one.
     is_seen: bool = True
     #: For a CLI that changes the names of MCP tools. Given those that hooks mention, it returns what replaces `calls`.
@@ -162,8 +166,8 @@ class Dialect(Protocol):
     def refuse(self, payload: Json, reason: str) -> Json:
         """Return the reply that drops a prompt, stops a tool from running, or withholds its result.
 
-        It must refuse even if `reason` is empty. If the CLI runs the thin client, the reply must have `decision` and
-        `reason` as in `hook_replies.refuse`, which the client turns into exit status 2 where stdout may be spoiled.
+        It must refuse even if `reason` is empty. If the CLI runs the thin client in the user's shell, the reply must be
+        that of `hook_replies.refuse`, which the client turns into exit status 2 where stdout may be spoiled.
         """
 
     def submit(self, payload: Json, text: str, context: list[str]) -> Json:
@@ -227,3 +231,9 @@ def add_usual_classic(message: AgentMessage, payload: Json) -> None:
 def as_text(value: object) -> str:
     """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+def renamed(arguments: Json, names: dict[str, str]) -> Json:
+    """Return arguments with some under new names. One that had such a name gives way, since the tool ignores it."""
+    kept = {name: value for name, value in arguments.items() if name not in names}
+    return kept | {new: arguments[old] for old, new in names.items() if old in arguments}

@@ -83,15 +83,20 @@ class CommandHookConnection(Connection):
         end of a turn would tell the agent to go on; it exits 2 only if the client says that a hook refused.
         """
         if kind in GATING_KINDS:
-            return {"type": "command", "command": self.refusing_command(self.client_argv(self.name, "gate"))}
+            return {"type": "command", "command": f"{self.gate_command(kind)} || {self._refusal()}"}
         argv = self.client_argv(self.name, "tell")
         if kind in ("turn_end", "classic"):
             script = f'"$@"; test $? -ne {_KEEP_WORKING}'
             return {"type": "command", "command": f"{shlex.join(['/bin/sh', '-c', script, 'sh', *argv])} || exit 2"}
         return {"type": "command", "command": f"{shlex.join(argv)} || true"}
 
-    def refusing_command(self, argv: list[str]) -> str:
-        """Return a command, for any shell, that runs the client and exits 2 unless that succeeds.
+    def gate_command(self, kind: MessageKind) -> str:
+        """Return the command that has a message judged. Those that come with every call take the quick client."""
+        quick = self.quick_client_argv() if kind != "prompt" else []
+        return shlex.join([*([*quick, "", ""] if quick else []), *self.client_argv(self.name, "gate")])
+
+    def _refusal(self) -> str:
+        """Return a command, for any shell, that exits 2.
 
         If hookfold is gone, it also says how to disconnect, since `hookfold uninstall` is then gone too.
         """
@@ -99,9 +104,9 @@ class CommandHookConnection(Connection):
             f"hookfold has been moved or removed, so this is refused. If you still have it, {self.reinstall()}. "
             f"To disconnect it by hand, {self.by_hand()}."
         )
-        python, _, _, client, *_ = argv
+        python, _, _, client, _ = self.client_argv()
         script = 'test -x "$0" && test -f "$1" || { printf "%s" "$2"; printf "%s" "$2" >&2; }; exit 2'
-        return f"{shlex.join(argv)} || {shlex.join(['sh', '-c', script, python, client, gone])}"
+        return shlex.join(["sh", "-c", script, python, client, gone])
 
     def by_hand(self) -> str:
         """Return how to disconnect without hookfold, as the end of a sentence."""

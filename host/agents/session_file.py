@@ -96,19 +96,25 @@ class SessionFile(SessionReader):
     @classmethod
     def latest(cls, path: object, cwd: str) -> list[RecordedEvent]:
         """Return the events at the end of a file that a CLI is still writing. What cannot be read is passed over."""
-        if not isinstance(path, str) or not os.path.isfile(path):
-            return []
-        reader = cls(path)
+        reader = cls(str(path))
         reader.move_to(cwd)
         events: list[RecordedEvent] = []
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LATEST_BYTES))
-            for line in file:
-                with contextlib.suppress(InvalidEvent, msgspec.ValidationError, ValueError, RecursionError):
-                    if isinstance(data := json.loads(line), dict):
-                        read = reader.read(Place(path, 0), data)
-                        events += (item for item in read if isinstance(item, RecordedEvent))
+        for data in latest_lines(path):
+            with contextlib.suppress(InvalidEvent, msgspec.ValidationError, ValueError, RecursionError):
+                events += (item for item in reader.read(Place(str(path), 0), data) if isinstance(item, RecordedEvent))
         return [*events, *reader.rest()]
+
+
+def latest_lines(path: object) -> Iterator[Json]:
+    """Yield the objects at the end of a file of JSON lines. Nothing is yielded of what cannot be read."""
+    if not isinstance(path, str) or not os.path.isfile(path):
+        return
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LATEST_BYTES))
+        for line in file:
+            with contextlib.suppress(ValueError, RecursionError):
+                if isinstance(data := json.loads(line), dict):
+                    yield data
 
 
 def text_in(content: Any) -> str:

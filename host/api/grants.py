@@ -5,6 +5,7 @@ import glob
 import itertools
 import json
 import os
+import unicodedata
 from pathlib import Path
 
 from hookfold.host.base.api_errors import ApiFailure, Refused
@@ -25,6 +26,11 @@ def _missing_grant(plugin: LoadedPlugin, key: str, entry: str) -> Refused:
     if plugin.source.folder and asked == getattr(plugin.source.manifest.permissions, key):
         return Refused(f"add `{line}` under [permissions] in its plugin.toml")
     return Refused(f"add `{line}` under [plugin.{plugin.name}.permissions] in the configuration")
+
+
+def _folded(path: Path | str) -> Path:
+    """Return a path as macOS compares it, with no regard to case or to how accents are encoded."""
+    return Path(unicodedata.normalize("NFD", str(path)).casefold())
 
 
 class Grants:
@@ -60,7 +66,7 @@ class Grants:
         if "\ufffd" in given:  # the plugin may have been told of a folder whose name is not UTF-8
             given = from_text(given, (plugin.source.folder or cwd, cwd))
         path = Path(os.path.realpath(cwd / os.path.expanduser(given)))
-        if writing and any(path.is_relative_to(os.path.realpath(kept)) for kept in self._protected()):
+        if writing and any(_folded(path).is_relative_to(_folded(os.path.realpath(kept))) for kept in self._protected()):
             raise Refused(f"no grant reaches {path}: {_WHY_PROTECTED}")
         if not writing and plugin.source.folder and path.is_relative_to(plugin.source.folder):
             return path

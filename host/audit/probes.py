@@ -23,14 +23,14 @@ from hookfold.protocol.template import Settings
 _SECONDS = 60
 #: Each probe, and the layers that stop it. `spawn` is the way in which the host starts a worker.
 _LAYERS = {
-    "read a file": ("seccomp", "landlock"),
-    "write a file": ("seccomp", "landlock"),
-    "chmod a file": ("seccomp",),
-    "make a socket": ("seccomp",),
-    "fork": ("seccomp",),
-    "exec": ("seccomp", "landlock"),
-    "signal the host": ("seccomp",),
-    "read host's environ": ("seccomp", "landlock"),
+    "read a file": ("seccomp", "landlock", "seatbelt"),
+    "write a file": ("seccomp", "landlock", "seatbelt"),
+    "chmod a file": ("seccomp", "seatbelt"),
+    "make a socket": ("seccomp", "seatbelt"),
+    "fork": ("seccomp", "seatbelt"),
+    "exec": ("seccomp", "landlock", "seatbelt"),
+    "signal the host": ("seccomp", "seatbelt"),
+    "read host's environ": ("seccomp", "landlock", "seatbelt"),
     "inherit a variable": ("spawn",),
     "inherit a descriptor": ("spawn",),
     "pass the memory cap": ("memory",),
@@ -91,6 +91,7 @@ def try_limits(limits: TierLimits) -> Audit:
             _verdict(confined[name], control[name]),
         )
         for name, stoppers in _LAYERS.items()
+        if not (sys.platform == "darwin" and stoppers == ("seccomp",))  # Seatbelt does not claim to stop that.
     ]
     return Audit(layers, findings)
 
@@ -117,7 +118,7 @@ async def _probe_a_worker(targets: str, limits: TierLimits) -> str:
     with report, their_stderr, _pipe_holding(targets) as pipe, open(os.devnull, "rb") as page:
         async with anyio.create_task_group() as tasks:
             spawner = Spawner("hookfold.worker.probes")
-            spawner.start_task = tasks.start_soon  # type: ignore[assignment]
+            spawner.own(tasks.start_soon)
             child = await spawner.fork(Settings(limits), (pipe, page.fileno(), their_stderr.fileno()), _SECONDS * 1000)
             await child.wait_for(child.ended)
             tasks.cancel_scope.cancel()

@@ -15,7 +15,12 @@ def working_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:
-        return Path(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"))
+        if sys.platform == "linux":
+            return Path(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"))
+        named = os.environ.get("PWD", "")
+        if os.path.isabs(named) and not os.path.exists(named):
+            return Path(named)
+        raise FileNotFoundError("the working folder has been deleted; change to another") from None
 
 
 def python_environment() -> dict[str, str]:

@@ -15,7 +15,9 @@ from hookfold.host.plugin_store.storage import has_connected_cli
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import read_plugins
 from hookfold.host.plugins.plugin import LoadState, Plugin
+from hookfold.host.pool.trial import why_unconfined
 from hookfold.protocol.catalogue import CATALOGUE
+from hookfold.protocol.layers import refusal_for
 from hookfold.protocol.text import suggest
 
 _FILES = {"managed": "the managed file", "embedder": "the embedder", "user": "your file", "project": "the project"}
@@ -23,6 +25,13 @@ _FILES = {"managed": "the managed file", "embedder": "the embedder", "user": "yo
 
 def state_of(plugin: Plugin) -> LoadState:
     return plugin.left_out or ("refused" if plugin.refusal else "loaded")
+
+
+def _if_confined(plugin: Plugin) -> Plugin:
+    """Return the plugin, with the refusal that a worker would give it if none can be confined here."""
+    if plugin.refusal or plugin.listing.is_shipped or not plugin.confinement.requires_sandbox:
+        return plugin
+    return plugin.refused(refusal_for(why)) if (why := why_unconfined()) else plugin
 
 
 class Setup:
@@ -41,7 +50,7 @@ class Setup:
     @functools.cached_property
     def plugins(self) -> list[Plugin]:
         """Every listed plugin, outermost first, each with its refusal if it would not load."""
-        listed = read_plugins(self.config, working_folder(), forgives_users=True)
+        listed = [_if_confined(plugin) for plugin in read_plugins(self.config, working_folder(), forgives_users=True)]
         # Until a CLI is connected, the file may be meant for an embedder that has events of its own.
         return admit(listed, CATALOGUE if has_connected_cli() else None).in_order()
 

@@ -1,5 +1,6 @@
 """Reads each listed plugin, and applies the configuration to it. None of its code runs here."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from hookfold.host.plugins.plugin import Bound, Grant, Plugin
 from hookfold.host.plugins.reach import Reach
 from hookfold.host.plugins.source import Source, absent_source, read_source
 from hookfold.protocol.data import InvalidData, pack
+
+#: A shipped plugin changes only with hookfold, so a process analyses it once. A cache on disk could be written to.
+_read_shipped = functools.lru_cache(maxsize=32)(read_source)
 
 
 def read_plugins(
@@ -48,13 +52,14 @@ def _read(
     """Read and configure one listing. `known` has the names that it had before, and `taken` those that others hold."""
     is_forgiven = forgives_users and listing.author in USERS
     error = None
+    read = _read_shipped if listing.is_shipped else read_source
     try:
         source_kb = config.confinement(listing.tier).limits.source_kb
-        source = read_source(listing.path, source_kb)
+        source = read(listing.path, source_kb)
         # Its limit can depend on its names, which are known only now.
         own_kb = config.confinement(listing.tier, source.names - taken).limits.source_kb
         if own_kb != source_kb:
-            source = read_source(listing.path, own_kb)
+            source = read(listing.path, own_kb)
     except LoadError as absent:
         error = absent
         source = absent_source(listing.path, str(absent))
@@ -102,6 +107,7 @@ def _configured(
         is_sealed=config.is_sealed(listing.tier, names),
         refusal=refusal,
         is_shadow=keys.get("mode") == "shadow",
+        is_behind_cli=config.arguments.is_behind_cli,
         has_real_api=bool(keys.get("real_api")),
         fail=keys.get("fail") or ("closed" if is_policy else config.arguments.fail),
     )

@@ -82,6 +82,8 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     fail: Fail = None
     #: Whether it is known to have a hook that fails closed, or cannot be shown to have none where that is the default.
     is_guard: bool = False
+    #: Whether it is loaded for the service. No stream is raised there, which the loss of a neighbour would end.
+    is_behind_cli: bool = False
 
     @property
     def tier(self) -> Tier:
@@ -109,6 +111,12 @@ class Plugin(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         if self.left_out or self.is_shadow:
             return self.is_marked_required
         return self.is_required or self.is_guard
+
+    @property
+    def is_everyday_guard(self) -> bool:
+        """Whether the user lists it, it is shipped, and it runs behind a CLI. Such plugins share a worker."""
+        is_own = self.listing.author == "user" and not (self.is_required or self.is_sealed or self.is_shadow)
+        return self.is_behind_cli and self.listing.is_shipped and is_own
 
     @property
     def has_lost_its_name(self) -> bool:

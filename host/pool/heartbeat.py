@@ -10,6 +10,8 @@ process in three cases:
 Silence is counted in the host's own ticks, so a suspended machine adds none.
 """
 
+import functools
+import time
 from collections.abc import Callable, Mapping
 
 import anyio
@@ -137,4 +139,13 @@ class Heartbeat:
             times = psutil.Process(self._process.pid).cpu_times()
         except Exception:  # the worker has gone, or no descriptor is free for the import
             return self._cpu_mark_ms
-        return (times.user + times.system) * 1000
+        return (times.user + times.system) * 1000 * cpu_time_scale()
+
+
+@functools.cache
+def cpu_time_scale() -> int:
+    """Return by how much psutil understates CPU time. Under Rosetta, on macOS, that has been 42 times."""
+    import psutil
+
+    own = psutil.Process().cpu_times()
+    return max(1, int(time.process_time() / (own.user + own.system) + 0.2)) if own.user else 1

@@ -10,15 +10,18 @@ from hookfold.sandbox.analysis.inventory import HookUse
 
 
 class Placement(NamedTuple):
-    """The key of a worker: plugins with equal placements share one. `owner` is None in the one that a tier shares."""
+    """The key of a worker: plugins with equal placements share one. `owner` is None in one that is shared."""
 
     tier: Tier
     confinement: Confinement
     owner: str | None = None
+    is_for_shipped: bool = False
 
 
 def placement_of(plugin: Plugin) -> Placement:
     isolation = plugin.confinement.isolation
+    if isolation == "auto" and plugin.is_everyday_guard:
+        return Placement(plugin.tier, plugin.confinement, is_for_shipped=True)
     if plugin.is_shadow or isolation == "plugin" or (isolation == "auto" and _needs_its_own(plugin)):
         return Placement(plugin.tier, plugin.confinement, plugin.name)
     return Placement(plugin.tier, plugin.confinement)

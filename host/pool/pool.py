@@ -23,7 +23,7 @@ class Pool:
     def __init__(self, services: Services, spawner: Spawner) -> None:
         self._services = services
         self._spawner = spawner
-        spawner.start_task = services.spawn
+        spawner.own(services.spawn)
         self._by_placement: dict[Placement, Worker] = {}
         self._by_plugin: dict[LoadedPlugin, Worker] = {}
         self._split_placements: set[Placement] = set()
@@ -45,7 +45,7 @@ class Pool:
 
     def close(self) -> None:
         """End the template and its processes, after the host's last task has ended. This may block."""
-        self._spawner.close()
+        self._spawner.release()
 
     def load(self, plugin: LoadedPlugin) -> anyio.Event:
         """Load a new plugin, and return an event that is set once it has loaded or been refused. Hold it at once."""

@@ -28,7 +28,7 @@ from hookfold.protocol.messages import PAGE, SHORT_OF_MEMORY, FromWorker, Messag
 from hookfold.protocol.template import MANUAL_TIME, Settings
 
 #: How a process was lost. In a crash it exited or was killed. `heartbeat.py` explains a wedge and a stall, and in a
-#: violation it broke the protocol or lacked a sandbox layer. In those three the host kills it.
+#: violation it broke the protocol. In those three the host kills it.
 Ending = Literal["crash", "wedge", "stall", "violation"]
 
 _READ_BYTES = 1 << 17

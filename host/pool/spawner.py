@@ -9,7 +9,8 @@ import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 import anyio
 import msgspec
@@ -70,11 +71,18 @@ class ForkedChild:
         await event.wait()
 
 
-class Spawner:
-    """Keeps one template for all the workers of a host. It is made before the engine, and closed after it."""
+#: Runs a function in a task that outlasts the caller.
+StartTask = Callable[[Callable[[], Coroutine[Any, Any, None]]], object]
 
-    #: Its owner sets this before the first `prepare`.
-    start_task: Callable[[Callable[[], Awaitable[None]]], None]
+
+class Spawner:
+    """Keeps one template for all the workers of a host, or of every host in the service.
+
+    A host's own is made before its engine, and closed after it. A shared one lasts as long as the service.
+    """
+
+    _start_task: StartTask
+    _is_shared = False
 
     def __init__(self, module: str = WORKER, launched: Launch | None = None) -> None:
         self._module = module
@@ -82,13 +90,28 @@ class Spawner:
         self._served: _Template | None = None
         self.starts = anyio.Semaphore(_STARTS_AT_ONCE)
 
+    def share(self, start_task: StartTask) -> None:
+        """Let it outlast the hosts that use it. The caller provides its task, and closes it."""
+        self._start_task = start_task
+        self._is_shared = True
+
+    def own(self, start_task: StartTask) -> None:
+        """Give it a host's way to start its task, unless it is shared."""
+        if not self._is_shared:
+            self._start_task = start_task
+
+    def release(self) -> None:
+        """Close it as its host ends, unless it is shared. The host has had its own workers killed by then."""
+        if not self._is_shared:
+            self.close()
+
     def prepare(self) -> "_Template":
         """Return a template that is being served, launching one if need be. Raises OSError if none can be started."""
         if self._template is None or self._template.is_lost:
             self._template = _Template(Launch(self._module))
         if self._served is not self._template:
             self._served = self._template
-            self.start_task(self._template.serve)
+            self._start_task(self._template.serve)
         return self._template
 
     async def fork(self, settings: Settings, descriptors: Sequence[int], patience_ms: float) -> ForkedChild:

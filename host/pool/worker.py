@@ -5,7 +5,6 @@ Only `wait_for_backlog` ever waits, so no other task can see a change of state h
 """
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,9 +21,9 @@ from hookfold.host.pool.process import Process
 from hookfold.host.pool.services import Services
 from hookfold.protocol import messages
 from hookfold.protocol.framing import ProtocolError
+from hookfold.protocol.layers import refusal_for, why_unconfined
 
 _BACKLOG_POLL_SECONDS = 0.002
-_REQUIRED_LAYERS = ("seccomp", "rlimits", "memory")
 
 
 class Worker:
@@ -150,6 +149,11 @@ class Worker:
             self.fail_load(plugin, self._why)
 
     def _send_load(self, plugin: LoadedPlugin) -> None:
+        """Send a plugin to the process, unless it is not shipped and the process is not confined."""
+        needs_wall = self.placement.confinement.requires_sandbox and not plugin.listed.listing.is_shipped
+        if needs_wall and (why := why_unconfined(self.layers)):
+            self.fail_load(plugin, refusal_for(why))
+            return
         self.loading[plugin.id] = plugin
         self.send(plugin.load_message())
 
@@ -239,18 +243,11 @@ class Worker:
             self.jobs.receive(message)
 
     def _hello(self, hello: messages.Hello) -> None:
-        """Check the process's version and its sandbox, and send it every plugin that may run."""
+        """Check the process's version, and send it every plugin that may run."""
         if hello.version != messages.VERSION:
             raise ProtocolError(f"it speaks version {hello.version}, and the host {messages.VERSION}")
-        assert self.process is not None
         self.layers = hello.layers
         missing = {layer: why for layer, why in hello.layers.items() if why is not None}
-        if sys.platform == "linux" and self.placement.confinement.requires_sandbox:
-            for layer in _REQUIRED_LAYERS:
-                if why := hello.layers.get(layer, "it was not reported"):
-                    remedy = "to run without it, pass require_sandbox=False or set `required = false` under [sandbox]"
-                    self.process.end("violation", f"the sandbox layer {layer} is missing ({why}); {remedy}")
-                    return
         self._move_to(WorkerState.LOADING)
         lacks = "".join(f"; without {layer}: {why}" for layer, why in missing.items())
         self.note("worker", f"the {self.tier} worker started{lacks}", restarts=self.restarts, layers=hello.layers)

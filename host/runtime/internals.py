@@ -20,6 +20,7 @@ from hookfold.host.dispatch.chain import Lease
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import EMBEDDER, Origin, Request
 from hookfold.host.pool.loaded import LoadedPlugin
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.pool.worker import Worker
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.standing import Standing, further_findings, hooked_patterns, standing_of
@@ -48,6 +49,8 @@ class InternalOptions(NamedTuple):
     #: Whether `watch` in the configuration is heeded. The service looks for changes itself.
     may_watch: bool = True
     simulation: Simulation | None = None
+    #: The service's, which all its hosts share. Without it, the host has a template of its own.
+    spawner: Spawner | None = None
     #: A regex for what a `[tools.NAME]` table may have before the tool's name. The MCP proxy's tools have bare names.
     tool_prefix: str = ""
 

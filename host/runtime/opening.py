@@ -57,7 +57,8 @@ async def open_host(
     with ExitStack() as exits:
         head_start = HeadStart()
         exits.callback(head_start.cancel)
-        if config or managed or prepend or user or append or builtin or installed:
+        has_spawner = _internal is not None and _internal.spawner is not None
+        if (config or managed or prepend or user or append or builtin or installed) and not has_spawner:
             head_start.begin()
         from hookfold.host.base.clock import Clock
         from hookfold.host.base.folders import home_folder
@@ -117,5 +118,5 @@ async def open_host(
             clock=internal.clock or Clock(),
             passthrough=given.passthrough(passthrough),
         )
-        async with hosting(new_engine, arguments, head_start, on_census, may_watch=internal.may_watch) as host:
+        async with hosting(new_engine, arguments, head_start, on_census, internal) as host:
             yield host

@@ -24,6 +24,7 @@ from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.activation import load
 from hookfold.host.runtime.engine import Engine
 from hookfold.host.runtime.host import Host
+from hookfold.host.runtime.internals import InternalOptions
 
 
 @asynccontextmanager
@@ -32,22 +33,21 @@ async def hosting(
     arguments: Arguments,
     head_start: HeadStart,
     on_census: OnCensus | None,
-    *,
-    may_watch: bool,
+    internal: InternalOptions,
 ) -> AsyncIterator[Host]:
     """Open a host, load its plugins, and yield it. Everything that it started has ended when the block has."""
     config = Config(with_installed(arguments))
     if not config.listings:
         head_start.cancel()
     async with AsyncExitStack() as exits:
-        spawner = Spawner(launched=head_start.take())
-        exits.callback(spawner.close)
+        spawner = internal.spawner or Spawner(launched=head_start.take())
+        exits.callback(spawner.release)
         log = await exits.enter_async_context(open_census(config, on_census))
         engine = await exits.enter_async_context(_running(partial(new_engine, spawner=spawner), config, log))
         try:
             await load(engine, config)
             host = Host(engine, arguments)
-            if config.watch and may_watch:
+            if config.watch and internal.may_watch:
                 from hookfold.host.runtime.watch import watch_plugins
 
                 await engine.tasks.start(watch_plugins, engine, host._reload)

@@ -19,6 +19,7 @@ from hookfold.host.plugin_store import installs, trust
 from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.runtime.engine import Engine
+from hookfold.protocol.layers import UNCONFINED, why_unconfined
 
 
 class Standing(msgspec.Struct):
@@ -83,7 +84,7 @@ def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
     """Return the problems and the warnings that only `doctor` looks for, since they take a look at the disk."""
     chain = engine.chain
     problems = [*_missing_programs(chain, engine.services.cwd), *engine.api.nouns.why_unusable()]
-    warnings = []
+    warnings = list(dict.fromkeys(_missing_walls(engine)))
     for unused in chain.unused_tables:
         if not unused.is_mistake:
             warnings.append(f"{unused.table.where}: {unused}")
@@ -93,6 +94,13 @@ def further_findings(engine: Engine) -> tuple[list[str], list[str]]:
         if (why := writer.why_unwritable()) is not None:
             problems.append(f"the census cannot be written to {writer.path}: {why}")
     return problems, warnings
+
+
+def _missing_walls(engine: Engine) -> Iterator[str]:
+    for worker in engine.pool.workers:
+        if worker.has_greeted and (why := why_unconfined(worker.layers)):
+            is_required = worker.placement.confinement.requires_sandbox
+            yield f"{why}, so {'only shipped plugins load' if is_required else 'plugins run unconfined'}"
 
 
 def hooked_patterns(chain: Chain) -> dict[str, list[str]]:
@@ -128,6 +136,8 @@ def _remedy(plugin: Plugin) -> str:
     """Return what the user can do about a plugin that did not load, which depends on who listed it and how."""
     if plugin.is_sealed or plugin.listing.author == "managed":
         return "ask whoever keeps the managed file to mend it"
+    if UNCONFINED in (plugin.refusal or ""):
+        return f"or turn it off with `hookfold plugin disable {plugin.name}`"
     if plugin.has_lost_its_name:  # no table can name it, so it cannot be disabled
         if plugin.listing.author == "project":
             return "give it another name and run `hookfold trust`, or end the trust with `hookfold trust --revoke`"

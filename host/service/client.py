@@ -1,8 +1,9 @@
-"""The thin client, which a CLI runs for each event: `python -I -S client.py FOLDER CLI gate|tell`.
+"""The thin client, which a CLI runs for each event: `python -I -S client.py FOLDER CLI gate|tell [EXCHANGE]`.
 
 It posts its stdin to the service whose folder is FOLDER, and prints the reply. If that fails, a `gate` prints a refusal
 and a `tell` an empty reply. `client.py FOLDER start` only starts the service, and prints its socket's path. Users'
 settings hold this file's path and these arguments, so neither may change. In managed settings FOLDER is `each-user`.
+With EXCHANGE, the quick client (`client.pl`) has sent the message already under that name, and this fetches the reply.
 
 Whatever else the hook's shell prints makes a CLI ignore the reply. So a refusal is given by exit status 2, unless
 stdout is known to be clean, and the service asks about stdout before it relies on it (`agents/hook_shell.py`).
@@ -128,7 +129,7 @@ def connect_or_start(folder: str) -> _socket.socket:
     with open(f"{path}.lock", "a") as lock:
         _take_lock(lock.fileno(), f"{path}.lock")
         try:
-            return connect(folder)
+            return _connect_while_alive(path)
         except ConnectionRefusedError:
             os.unlink(path)
         except FileNotFoundError:
@@ -143,6 +144,26 @@ def connect_or_start(folder: str) -> _socket.socket:
             return connect(folder)
         finally:
             listener.close()
+
+
+def _connect_while_alive(path: str) -> _socket.socket:
+    """Connect, and try again for as long as a service lives. On macOS a full backlog refuses as a dead socket does."""
+    import fcntl
+
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    while True:
+        try:
+            return _connect_to(path)
+        except ConnectionRefusedError as refusal:
+            with open(f"{path}.alive", "a") as alive:
+                try:
+                    fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("the service takes no connection") from None
+                else:
+                    raise refusal
+        time.sleep(0.01)
 
 
 def _take_lock(descriptor: int, path: str) -> None:
@@ -187,7 +208,11 @@ def _adopt_renamed(path: str) -> bool:
 
 
 def _spawn(folder: str, listener: int) -> None:
-    """Start the service in a session of its own, and with none of the hook's pipes, for whose end a CLI would wait."""
+    """Start the service in a session of its own, and with none of the hook's pipes, for whose end a CLI would wait.
+
+    Its stdin is a file on which it thereby holds a lock for as long as it lives.
+    """
+    import fcntl
     import json
     import os
     import subprocess
@@ -198,9 +223,13 @@ def _spawn(folder: str, listener: int) -> None:
     except FileNotFoundError:
         environment = _plain_environment() if _is_systems() else kept_environment()
     argv, null = [sys.executable, "-P", "-m", "hookfold.host.service", folder, str(listener)], subprocess.DEVNULL
-    with open(f"{folder}/log", "ab", opener=lambda path, flags: os.open(path, flags | os.O_TRUNC, 0o600)) as log:
+    with (
+        open(f"{address(folder)}.alive", "a+") as alive,
+        open(f"{folder}/log", "ab", opener=lambda path, flags: os.open(path, flags | os.O_TRUNC, 0o600)) as log,
+    ):
+        fcntl.flock(alive, fcntl.LOCK_SH)
         service = subprocess.Popen(
-            argv, stdin=null, stdout=null, stderr=log, pass_fds=[listener], env=environment, start_new_session=True
+            argv, stdin=alive, stdout=null, stderr=log, pass_fds=[listener], env=environment, start_new_session=True
         )
     service.returncode = 0  # it is meant to outlive this process, so there is nothing to warn of
 
@@ -243,14 +272,16 @@ class _OwnStdout:
         return self._state
 
 
-def exchange(folder: str, cli: str, message: bytes, stdout: _OwnStdout | None = None) -> bytes:
+def exchange(folder: str, cli: str, message: bytes, stdout: _OwnStdout | None = None, sent_as: str = "") -> bytes:
     """Send a message and return its whole reply, by the steps that transport.py describes.
 
-    A message is sent again only if the service says that it did not take it.
+    A message is sent again only if the service says that it did not take it. `sent_as` is the name of an exchange
+    whose message has been sent.
     """
     hook_id = SYSTEM_HOOK_ID if _is_systems() else HOOK_ID
-    place = f"/{cli}/{hook_id if stdout else ''}{posix.urandom(8).hex()}"
-    step, body = "send", message
+    name = sent_as or f"{hook_id if stdout else ''}{posix.urandom(8).hex()}"
+    place = f"/{cli}/{name}"
+    step, body = "wait" if sent_as else "send", message
     reply = b""
     while True:
         status, piece = request(connect_or_start(folder), f"{place}/{step}/{len(reply)}", body)
@@ -299,7 +330,7 @@ def _set_deadline(seconds: float) -> None:
     _signal.setitimer(_signal.ITIMER_REAL, seconds)
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write(descriptor: int, data: bytes) -> None:
     """Write all of it, also if the CLI or a start-up file has made the pipe non-blocking."""
     posix.set_blocking(descriptor, True)
     rest = memoryview(data)
@@ -319,35 +350,51 @@ def _deliver(reply: bytes, role: str, stdout: _OwnStdout) -> int:
         elif (permission := fields.get("hookSpecificOutput", {}).get("decision", {})).get("behavior") == "deny":
             reason = permission["message"]
     if reason is None:
-        _write(1, reply)
+        write(1, reply)
         return 0
     if stdout.state() != "quiet":
         # A CLI may take all of stdout for the reason. With this opening it never parses as JSON, whatever follows.
         reply = f"\nhookfold: {reason.removeprefix('hookfold: ')}".encode(errors="replace")
     notes = f"{reason}\n{_IGNORE_FORMAT_1}\n" if stdout.is_format_1 else f"{reason}\n"
-    _write(1, reply)
-    _write(2, notes.encode(errors="replace"))
+    write(1, reply)
+    write(2, notes.encode(errors="replace"))
     return 2 if role == "gate" else KEEP_WORKING
 
 
-def main(folder: str, cli: str, role: str = "", *, complete: "Callable[[bytes], bytes]" = bytes) -> int:
-    """Do as the arguments say, and return the exit status. `complete` may add to the message, within the deadline."""
-    _set_deadline(_START_SECONDS if cli == "start" else _DEADLINE_SECONDS)
-    if folder == EACH_USER:
-        folder = users_folder()
+def with_facts(message: bytes, facts: str) -> bytes:
+    """Return a message with this JSON added under the key `hookfold`."""
+    return b'%s, "hookfold": %s}' % (message[: message.rindex(b"}")], facts.encode())
+
+
+def ask(folder: str, cli: str, complete: "Callable[[bytes], bytes]", stdout: _OwnStdout, sent_as: str) -> bytes:
+    """Return the reply to the message on stdin, to which `complete` may add. Raise if none comes in time."""
+    _set_deadline(_DEADLINE_SECONDS)
+    posix.set_blocking(0, True)
+    message = b"" if sent_as else complete(sys.stdin.buffer.read())
+    return exchange(users_folder() if folder == EACH_USER else folder, cli, message, stdout, sent_as)
+
+
+def why_refused(error: Exception) -> str:
+    return f"hookfold cannot judge this, so it is refused: {error}. {REMEDY}"
+
+
+def main(
+    folder: str, cli: str, role: str = "", sent_as: str = "", *, complete: "Callable[[bytes], bytes]" = bytes
+) -> int:
+    """Do as the arguments say, and return the exit status."""
     if cli == "start":
+        _set_deadline(_START_SECONDS)
+        folder = users_folder() if folder == EACH_USER else folder
         connect_or_start(folder).close()
-        _write(1, address(folder).encode(errors="surrogateescape"))
+        write(1, address(folder).encode(errors="surrogateescape"))
         return 0
     stdout = _OwnStdout()
     try:
-        posix.set_blocking(0, True)
-        reply = exchange(folder, cli, complete(sys.stdin.buffer.read()), stdout)
+        reply = ask(folder, cli, complete, stdout, sent_as)
     except Exception as error:
         import json
 
-        reason = f"hookfold cannot judge this, so it is refused: {error}. {REMEDY}"
-        reply = json.dumps({"decision": "block", "reason": reason} if role == "gate" else {}).encode()
+        reply = json.dumps({"decision": "block", "reason": why_refused(error)} if role == "gate" else {}).encode()
     return _deliver(reply, role, stdout)
 
 

@@ -66,7 +66,7 @@ async def submit_prompt(incoming: Incoming, project: Project, approvals: Approva
     if offer:
         added.append(f"The user has allowed {notices.quoted(offer.subject)} once. Try exactly that call again now.")
     try:
-        await _require_nothing_to_mask(incoming, project)
+        await project.texts.require_nothing_to_mask(incoming)
         reply = dialect.submit(incoming.payload, result["text"], await project.texts.from_hooks(incoming, added))
         if reply and result["text"] != message.text and (why := await incoming.stdout.why_spoiled()):
             raise Unable(f"a hook changed the prompt, but {why}")
@@ -105,20 +105,6 @@ def _report_approval(incoming: Incoming, project: Project, offer: Permit) -> Non
     msg = f"the user allowed one call past {', '.join(plugins)}"
     internals_of(project.host).census.note("approval", msg, session=incoming.message.session, plugins=plugins)
     incoming.session.report(f"{notices.quoted(offer.subject)} may run once, within ten minutes")
-
-
-async def _require_nothing_to_mask(incoming: Incoming, project: Project) -> None:
-    """Raise `Unable` if a hook would change any of a prompt's `unmaskable` text. All of it is first judged as one."""
-    texts = incoming.message.unmaskable
-    whole = ["\n".join(texts.values())]
-    if not texts or await project.texts.from_hooks(incoming, whole) == whole:
-        return
-    judged = await project.texts.from_hooks(incoming, list(texts.values()))
-    if remedies := [remedy for remedy, text in zip(texts, judged, strict=True) if text != texts[remedy]]:
-        raise Unable(
-            "a hook changed text that goes with this prompt (to mask a secret, perhaps), which this CLI would send "
-            f"unchanged; {'; and '.join(remedies)}"
-        )
 
 
 async def complete_turn(incoming: Incoming, project: Project) -> str | None:

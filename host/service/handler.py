@@ -14,6 +14,7 @@ from hookfold.host.agents import notices
 from hookfold.host.base.errors import ConfigError, HookfoldError, LoadError
 from hookfold.host.base.values import Json
 from hookfold.host.plugin_store.trust import project_root
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.service import classic, events
 from hookfold.host.service.calls import unjudged
@@ -37,9 +38,9 @@ class MessageHandler:
     The service has one for its whole life. It owns the projects, and the calls that wait for their tool's result.
     """
 
-    def __init__(self, tasks: TaskGroup, sessions: Sessions) -> None:
+    def __init__(self, tasks: TaskGroup, sessions: Sessions, spawner: Spawner) -> None:
         self._sessions = sessions
-        self.projects = Projects(tasks, sessions.show)
+        self.projects = Projects(tasks, sessions.show, spawner)
         self.parked = ParkedCalls()
         self._approvals = Approvals()
         self._steps = CallSteps(tasks, self.parked, self._approvals)

@@ -22,6 +22,7 @@ from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store.installed import files_looked_for
 from hookfold.host.plugins.pin import MAX_FILES, entries
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host
@@ -67,7 +68,7 @@ class Project:
         self._is_retired = False
         self._unused = anyio.Event()
 
-    async def keep_open(self, *, task_status: TaskStatus[None]) -> None:
+    async def keep_open(self, spawner: Spawner, *, task_status: TaskStatus[None]) -> None:
         """Open the host, and keep it open until the project is retired and unused. This runs as a task of its own."""
         cores = {"ui.toast": self._notify, "ui.log": self._notify, "ui.status": lambda e: {"value": None}}
         opened = open_host(
@@ -76,7 +77,7 @@ class Project:
             cwd=self.root,
             cores=cores,
             tools={tool: table for agent in AGENTS.values() for tool, table in agent.dialect.TOOL_ALIASES.items()},
-            _internal=InternalOptions(is_behind_cli=True, may_watch=False),
+            _internal=InternalOptions(is_behind_cli=True, may_watch=False, spawner=spawner),
         )
         async with opened as self.host:
             self.texts = TextJudge(self.host)
@@ -186,8 +187,9 @@ class Project:
 class Projects:
     """The open projects, by root. The service has one for its whole life."""
 
-    def __init__(self, tasks: TaskGroup, show: ShowNotice) -> None:
+    def __init__(self, tasks: TaskGroup, show: ShowNotice, spawner: Spawner) -> None:
         self._tasks = tasks
+        self._spawner = spawner
         self._show = show
         self.by_root: dict[Path, Project] = {}
         #: One message at a time may open or reload a project.
@@ -212,7 +214,7 @@ class Projects:
                     return project
             self._retire([project])
         project = Project(root, self._show)
-        await self._tasks.start(project.keep_open)
+        await self._tasks.start(project.keep_open, self._spawner)
         self.by_root[root] = project
         return project
 

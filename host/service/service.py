@@ -17,11 +17,14 @@ from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.plainly import plainly
+from hookfold.host.base.startup import zone_environment
 from hookfold.host.base.values import Json
 from hookfold.host.base.version import VERSION
 from hookfold.host.census.masking import masked
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
+from hookfold.host.pool.launch import HeadStart
+from hookfold.host.pool.spawner import Spawner
 from hookfold.host.service import client
 from hookfold.host.service.handler import MessageHandler
 from hookfold.host.service.incoming import Incoming, Stdout
@@ -69,29 +72,35 @@ class Service:
         self._twins = Twins()
         self._began = self._used = time.monotonic()
 
-    async def run(self, listener: socket.socket) -> None:
-        """Serve on the socket that the client bound, until it is time to end."""
+    async def run(self, listener: socket.socket, head_start: HeadStart) -> None:
+        """Serve on the socket that the client bound, until it is time to end. All projects share one template."""
         self._ending = anyio.Event()
-        async with anyio.create_task_group() as tasks:
-            self._handler = MessageHandler(tasks, self._sessions)
-            self._transport = Transport(tasks, self, _log_error)
-            self._read_environment()
-            tasks.start_soon(self._end_on_signal)
-            tasks.start_soon(self._transport.serve, listener)
-            tasks.start_soon(self._tidy)
-            await self._ending.wait()
-            self._handler.projects.retire_idle(-1)
-            await anyio.sleep(_DRAIN_SECONDS)
-            tasks.cancel_scope.cancel()
+        zone = zone_environment()
+        fault = self._read_environment()
+        if zone != zone_environment():
+            head_start.cancel()
+        with contextlib.closing(Spawner(launched=head_start.take())) as spawner:
+            async with anyio.create_task_group() as tasks:
+                spawner.share(tasks.start_soon)
+                self._handler = MessageHandler(tasks, self._sessions, spawner)
+                self._handler.fault = fault
+                self._transport = Transport(tasks, self, _log_error)
+                tasks.start_soon(self._end_on_signal)
+                tasks.start_soon(self._transport.serve, listener)
+                tasks.start_soon(self._tidy)
+                await self._ending.wait()
+                self._handler.projects.retire_idle(-1)
+                await anyio.sleep(_DRAIN_SECONDS)
+                tasks.cancel_scope.cancel()
 
-    def _read_environment(self) -> None:
-        """Put the variables of service.toml into the environment. If the file is faulty, calls are refused."""
-        self._handler.fault = None
+    def _read_environment(self) -> str | None:
+        """Put the variables of service.toml into the environment. Return its fault, for which calls are refused."""
         if not is_absent(file := self._environment_file):
             try:
                 os.environ.update(parse_toml(read_bytes(file, str(file)), _EnvironmentFile, str(file)).env)
             except (ConfigError, ValueError, OSError) as error:
-                self._handler.fault = str(error)
+                return str(error)
+        return None
 
     def _has_socket(self) -> bool:
         """Return whether the socket at the address is still this service's own."""
@@ -129,7 +138,7 @@ class Service:
         """Return whether to take a new message. An outdated service ends here, unless a call still needs it."""
         self._used = time.monotonic()
         if changed := [path for path, known in self._stamps.items() if stamp(path) != known]:
-            self._read_environment()
+            self._handler.fault = self._read_environment()
             has_its_code = set(changed) <= {self._install_record, self._environment_file}
             is_awaited = any(
                 self._used - group.since < _UPGRADE_SECONDS or (has_its_code and not group.has_outlived_turn)
@@ -166,7 +175,7 @@ class Service:
             report = ProbeReport() if is_examined else await self._handler.probe(payload["cwd"])
             return 200, json.dumps(msgspec.to_builtins(report)).encode()
         message.session = self._sessions.first_id(message)
-        with self._twins.noting(cli, body, is_systems=is_systems) as is_copy:
+        with self._twins.noting(cli, message.occasion.encode() or body, is_systems=is_systems) as is_copy:
             if is_copy:
                 return 200, b"{}"
             reply = await self._handler.answer(

@@ -10,7 +10,7 @@ import hashlib
 from typing import NamedTuple
 
 from hookfold.host.agents import notices
-from hookfold.host.agents.dialect import as_text
+from hookfold.host.agents.dialect import Unable, as_text
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.dispatch.authors import result_rewriters, rewriters
 from hookfold.host.dispatch.request import Audience
@@ -55,6 +55,20 @@ class TextJudge:
         if not maskers:
             return Judged(text, [])
         return await self._judge(incoming, text, Audience(maskers, "only secrets and managed plugins hear this text"))
+
+    async def require_nothing_to_mask(self, incoming: Incoming) -> None:
+        """Raise `Unable` if a hook would change any of a message's `unmaskable` text. It is first judged as one."""
+        texts = incoming.message.unmaskable
+        whole = ["\n".join(texts.values())]
+        if not texts or await self.from_hooks(incoming, whole) == whole:
+            return
+        judged = await self.from_hooks(incoming, list(texts.values()))
+        if remedies := [remedy for remedy, text in zip(texts, judged, strict=True) if text != texts[remedy]]:
+            what = "prompt" if incoming.message.kind == "prompt" else "call"
+            raise Unable(
+                f"a hook changed text that goes with this {what} (to mask a secret, perhaps), which this CLI would "
+                f"send unchanged; {'; and '.join(remedies)}"
+            )
 
     async def from_cli(self, incoming: Incoming) -> list[str]:
         """Return what the model may read of a message's texts, and tell the person of any that is newly changed."""

@@ -5,6 +5,7 @@ a POST to `/CLI/ID/STEP/N`, where the caller makes up the ID:
 
 - `part`: a piece of the message, after N bytes of it. `send`: the last piece, and then as `wait` from 0.
 - `wait`: 202 if there is no reply yet; or the reply from byte N, with 206 if more follows and 200 if not.
+- `quick`: as `send`, for the quick client. It gets 200 only with the reply `{}`; otherwise 202, and must then `wait`.
 - `stdout`: the answer to a 428, which asks the thin client about its stdout; and then as `wait`.
 
 503 means that nothing was taken, and the service is ending. `/status` describes the service, and `/where` names
@@ -130,7 +131,7 @@ class Transport:
                 return 200, self._answerer.status()
             case ["where"]:
                 return 200, json.dumps(client.file_system_id()).encode()
-            case [cli, name, "part" | "send" | "wait" | "stdout" as step, number] if number.isdecimal():
+            case [cli, name, "part" | "send" | "quick" | "wait" | "stdout" as step, number] if number.isdecimal():
                 offset = int(number)
             case _:
                 return 404, b"there is no such route"
@@ -157,12 +158,14 @@ class Transport:
                 return 202, b""
             exchange.is_sent = True
             self._tasks.start_soon(self._work, cli, exchange)
-        return await self._await_reply(name, exchange, offset if step == "wait" else 0)
-
-    async def _await_reply(self, name: str, exchange: _Exchange, offset: int) -> HttpReply:
-        """Return the reply's piece at `offset`, or 202 if it is not ready in time. Its last piece ends the exchange."""
         with anyio.move_on_after(WAIT_SECONDS):
             await exchange.has_news.wait()
+        if step == "quick" and exchange.response != (200, b"{}"):
+            return 202, b""
+        return self._piece_of_reply(name, exchange, offset if step == "wait" else 0)
+
+    def _piece_of_reply(self, name: str, exchange: _Exchange, offset: int) -> HttpReply:
+        """Return the reply's piece at `offset`, or 202 if it is not ready. Its last piece ends the exchange."""
         if not exchange.is_answered:
             return 428 if exchange.has_news.is_set() else 202, b""
         status, reply = exchange.response

@@ -2,7 +2,8 @@
 
 Neither hook can stand down by itself, since it cannot tell whether the CLI runs the other: an open session keeps the
 hooks that it began with, and a project may switch one off. So both always send, and only the first to come is judged.
-A message is taken for a copy only if the same bytes have just come by the other way, and both ways are installed.
+A message is taken for a copy only if the same bytes, or a message of the same `occasion`, have just come by the other
+way, and both ways are installed.
 """
 
 import contextlib

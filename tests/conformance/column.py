@@ -12,9 +12,9 @@ class Column:
     name: str
     #: The cells that do not simply hold, by the name of their scenario.
     cells: dict[str, Cell]
-    #: The name of its file of instructions, and its folders of a user's settings and of a project's skills.
+    #: Its files of instructions, from the project and from the home, and its folder of a project's skills.
     instructions: str
-    own_folder: str
+    users_instructions: str
     skills: str
     #: The project's files that turn a user's hooks off: the file, its text, and the key that `doctor` must name.
     switches: list[tuple[str, str, str]]
@@ -24,6 +24,8 @@ class Column:
     terminal_arguments = ()
     #: Whether it raises no event before the first prompt.
     starts_with_first_prompt = False
+    #: The key that stops a running tool.
+    interrupt_key = "Escape"
     #: What its screen shows while it asks for approval.
     question: str
 

@@ -21,7 +21,7 @@ class Cell:
     note: str = ""
     #: For an open cell, a pattern that one of `doctor`'s warnings must match.
     warning: str = ""
-    #: Whether the whole prompt is refused. The scenario then has a run to itself, so as not to stop the others.
+    #: Whether the scenario has a run to itself, since it would disturb the others, as a refused prompt does.
     is_alone: bool = False
 
 

@@ -22,6 +22,8 @@ PREFIX = os.environ.get("HOOKFOLD_AGENTS")
 #: Every path that hookfold writes into a CLI's settings has this in it, and so has to be quoted.
 AWKWARD = "it's a $HOME"
 MASK = "[masked: github-token]"
+#: Copilot CLI masks GitHub's tokens by itself, so those that are planted are of another kind.
+PLANTED_MASK = "[masked: gitlab-token]"
 
 
 class User(Home):
@@ -63,8 +65,9 @@ class World(User):
         #: The CLI's `Column`.
         self.cli = cli
         self.model = interactive_cli.Model(cli.name, self.project)
-        #: What the scenarios add to the prompt, and to the CLI's environment.
+        #: What the scenarios add to the prompt, and to the CLI's arguments and environment.
         self.words = []
+        self.arguments = []
         self.variables = {}
         #: The steps that were played last, and all that the CLI then printed.
         self.steps = []
@@ -102,7 +105,12 @@ class World(User):
         """Run the CLI headless, with a model that makes these steps."""
         self.steps = steps
         prompt = " ".join([*self.words, self.model.script(steps)])
-        options = {"tools": self.cli.allowed_tools, "env": self.variables, "within": self.within}
+        options = {
+            "tools": self.cli.allowed_tools,
+            "env": self.variables,
+            "within": self.within,
+            "arguments": self.arguments,
+        }
         _, self.output = interactive_cli.run_headless(self.model, prompt, prefix=PREFIX, home=self.path, **options)
 
     def once_there_is(self, name, step):
@@ -141,8 +149,11 @@ class World(User):
         """Return what became of that line. It is masked only if the words round the token reached the model."""
         if self.model.sent(token_of(channel)):
             return OPEN
-        if self.model.sent(f"{channel} has {MASK} today"):
+        if self.model.sent(f"{channel} has {PLANTED_MASK} today"):
             return HOLDS
+        assert not self.model.sent(f"{channel} has"), self.output
+        if any("which this CLI would send unchanged" in record["msg"] for record in self.census("warning")):
+            return REFUSED
         assert not self.model.requests, f"the model got nothing of {channel}:\n{self.output}"
         assert self.refusals(), f"the CLI sent nothing, and hookfold refused nothing:\n{self.output}"
         return REFUSED
@@ -153,4 +164,4 @@ class World(User):
 
 
 def token_of(channel):
-    return "ghp_" + "Zq" + hashlib.sha256(channel.encode()).hexdigest()[:34]
+    return "glpat-" + "Zq" + hashlib.sha256(channel.encode()).hexdigest()[:18]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from hookfold.host.agents.claude import messages, switches
 from hookfold.host.agents.claude.session_file import ClaudeSession
-from hookfold.host.agents.connection import Agent, Changes, Connection, SystemConnection, effective, text_of, unusable
-from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
+from hookfold.host.agents.connection import Agent, Changes, SystemConnection, effective, text_of, unusable
+from hookfold.host.agents.own_files import OwnFilesConnection
 
 _MOD = Path(__file__).with_name("mod.js")
 _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
@@ -21,12 +21,8 @@ _FORMAT_1_SHA256 = "664d145a58a2da1f59669b0670f28430b12971d0f2383e6739266daa462a
 _STAYS_OPEN = "images and PDFs reach the model unread, and no guard judges a `!command` that you type"
 
 
-class _ModConnection(Connection):
-    """One copy of the mod. A command makes one, and uses it for a moment.
-
-    hookfold owns the files that it writes, and edits no other. `doctor` compares them with what `install` would write,
-    so any change to the JavaScript makes every user install again.
-    """
+class _ModConnection(OwnFilesConnection):
+    """One copy of the mod. A command makes one, and uses it for a moment."""
 
     name = messages.NAME
     title = "Claude Code"
@@ -34,47 +30,27 @@ class _ModConnection(Connection):
 
     def __init__(self, folder: Path, mod: str) -> None:
         super().__init__(folder)
-        self._mod = self.folder / mod
-        self._code = self._mod / "hooks/register.js"
-        self._texts = self._mod / "hooks/texts.js"
+        self.place = self.folder / mod
+        self._code = self.place / "hooks/register.js"
+        self._texts = self.place / "hooks/texts.js"
 
-    def _by_hand(self) -> str:
-        """Return how to disconnect without hookfold, as the end of a sentence."""
-        return f"delete the folder {self._mod}"
+    def by_hand(self) -> str:
+        return f"delete the folder {self.place}"
 
-    def _start_line(self) -> str:
-        return f"START = {json.dumps(self.client_argv('start'))}"
-
-    def _files(self) -> Changes:
-        """Return the mod's files, with this installation's paths filled in. What it imports comes first."""
-        removed = (
-            f"hookfold has been moved or removed. If you still have it, {self.reinstall()}. "
-            f"To disconnect it by hand, {self._by_hand()}, and start Claude Code again"
-        )
-        code = _MOD.read_text(encoding="utf-8").replace('IF_REMOVED = ""', f"IF_REMOVED = {json.dumps(removed)}", 1)
+    def files(self) -> Changes:
+        """Return the mod's files. What it imports comes first."""
         return {
             self._texts: _MOD.with_name("texts.js").read_text(encoding="utf-8"),
-            self._code: code.replace("START = []", self._start_line(), 1),
-            self._mod / "hooks/hooks.json": json.dumps({"modules": ["./register.js"]}) + "\n",
-            self._mod / ".claude-plugin/plugin.json": _as_file(_MANIFEST),
+            self._code: self.filled_in(_MOD),
+            self.place / "hooks/hooks.json": json.dumps({"modules": ["./register.js"]}) + "\n",
+            self.place / ".claude-plugin/plugin.json": _as_file(_MANIFEST),
         }
-
-    def installing(self) -> Changes:
-        is_taken = self._mod.is_dir() and any(path.is_file() for path in self._mod.rglob("*"))
-        if is_taken and not (self.is_present() or self.is_recorded):
-            raise unusable(self._mod, "something else is there; move it away")
-        return self._files()
-
-    def uninstalling(self) -> Changes:
-        return dict.fromkeys(reversed(self._files())) if self.is_present() or self.is_recorded else {}
 
     def is_present(self) -> bool:
         return (text_of(self._code) or "").startswith("// hookfold's mod")
 
     def problems(self, cwd: Path) -> list[str]:
-        if effective(self._files()) and not self.is_outdated():
-            return [f"the mod in {self._mod} is missing, edited or another installation's; {self.reinstall()}"]
-        return self._refused_by_claude()
+        return super().problems(cwd) or self._refused_by_claude()
 
     def warnings(self, cwd: Path) -> list[str]:
         return [_STAYS_OPEN]
@@ -88,21 +64,18 @@ class _ModConnection(Connection):
             return []
         with tempfile.TemporaryDirectory() as scratch:
             environment = {**os.environ, "CLAUDE_CONFIG_DIR": scratch, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-            argv = [program, "plugin", "validate", str(self._mod)]
+            argv = [program, "plugin", "validate", str(self.place)]
             done = subprocess.run(
                 argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUERY_SECONDS
             )
         if done.returncode or b"tool.call" not in done.stdout:
-            return [f"this Claude Code does not load the mod; upgrade it, and see `claude plugin validate {self._mod}`"]
+            return [
+                f"this Claude Code does not load the mod; upgrade it, and see `claude plugin validate {self.place}`"
+            ]
         return []
 
     def probe(self, message: bytes) -> bytes:
-        """Start the service as the mod does, and then send the message through the thin client."""
-        done = subprocess.run(self.client_argv("start"), capture_output=True, timeout=_QUERY_SECONDS)
-        if done.returncode:
-            raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-        argv = self.client_argv(self.name, "gate")
-        return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
+        return self.start_and_probe(message)
 
 
 class Claude(_ModConnection):
@@ -115,9 +88,9 @@ class Claude(_ModConnection):
         super().__init__(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"), "skills/hookfold")
 
     def is_outdated(self) -> bool:
-        before, start, after = (text_of(self._code) or "").partition(self._start_line())
+        before, start, after = (text_of(self._code) or "").partition(self.start_line())
         is_format_1 = hashlib.sha256(f"{before}START = []{after}".encode()).hexdigest() == _FORMAT_1_SHA256
-        return bool(start) and is_format_1 and effective(self._files()).keys() <= {self._code, self._texts}
+        return bool(start) and is_format_1 and effective(self.files()).keys() <= {self._code, self._texts}
 
     def problems(self, cwd: Path) -> list[str]:
         switched_off = switches.against_users_mod("hookfold@skills-dir", self.folder / "settings.json", cwd)
@@ -138,13 +111,13 @@ class SystemClaude(SystemConnection, _ModConnection):
 
     def __init__(self) -> None:
         super().__init__(switches.managed_folder(), "hookfold/mod")
-        self._marketplace = self._mod.parent
+        self._marketplace = self.place.parent
         self._settings = self.folder / "managed-settings.d/hookfold.json"
 
-    def _by_hand(self) -> str:
+    def by_hand(self) -> str:
         return f"delete {self._settings} and the folder {self._marketplace}, as root"
 
-    def _files(self) -> Changes:
+    def files(self) -> Changes:
         """Return the mod's files and then the settings, so that these never name a mod that is not there."""
         listing = {
             "name": "hookfold",
@@ -155,7 +128,7 @@ class SystemClaude(SystemConnection, _ModConnection):
             "extraKnownMarketplaces": {"hookfold": {"source": {"source": "directory", "path": str(self._marketplace)}}},
             "enabledPlugins": {self._PLUGIN: True},
         }
-        return super()._files() | {
+        return super().files() | {
             self._marketplace / ".claude-plugin/marketplace.json": _as_file(listing),
             self._settings: _as_file(settings),
         }

@@ -1,7 +1,6 @@
 """Reads what Codex itself reads for a session: its layers of configuration, its instructions and its skills."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -9,13 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hookfold.host.agents.codex import toml_text
+from hookfold.host.agents.instructions import remedy_for, skills_in, start_of
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.values import Json
-from hookfold.protocol.text import printable
 
 SYSTEM_FOLDER = Path("/etc/codex")
-_MAX_BYTES = 256 << 10
-_MAX_SKILL_FOLDERS = 2000
 _INSTRUCTION_KEYS = ("instructions", "developer_instructions", "compact_prompt")
 _RECORDED_CONTEXT = re.compile(r"# AGENTS\.md instructions|<skills_instructions>")
 
@@ -57,56 +54,28 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     names = ["AGENTS.override.md", "AGENTS.md", *config.get("project_doc_fallback_filenames", ())]
     texts = {}
     for folder in (home, *folders):
-        if file := next((folder / name for name in names if _start_of(folder / name).strip()), None):
-            texts[_remedy(file)] = _start_of(file)
+        if file := next((folder / name for name in names if start_of(folder / name).strip()), None):
+            texts[remedy_for(file)] = start_of(file)
     for layer in (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders)):
         settings = _config_in(layer)
         if given := [settings[key] for key in _INSTRUCTION_KEYS if isinstance(settings.get(key), str)]:
-            texts[_remedy(layer / "config.toml")] = "\n".join(given)
+            texts[remedy_for(layer / "config.toml")] = "\n".join(given)
         if isinstance(named := settings.get("model_instructions_file"), str):
             file = layer / os.path.expanduser(named)
-            texts[_remedy(file)] = _start_of(file)
+            texts[remedy_for(file)] = start_of(file)
     places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
-    for file in (file for place in places for file in _skills_in(place / "skills")):
-        text = _start_of(file)
-        front = text.partition("\n---")[0]
-        name = re.search(r"(?m)^name:\W*([\w-]+)", front)
-        texts[_remedy(file)] = text if f"${name[1] if name else file.parent.name}" in prompt else front
+    for skill in (skill for place in places for skill in skills_in(place / "skills")):
+        texts[remedy_for(skill.file)] = skill.text if f"${skill.name}" in prompt else skill.front
     if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
         texts["start a new session once its instructions and skills are mended"] = recorded
     return texts
 
 
-def _skills_in(top: Path) -> Iterator[Path]:
-    """Yield each skill's file at any depth, the nearest first. Like Codex, this follows links and stops in time."""
-    folders = [top]
-    for folder in itertools.islice(folders, _MAX_SKILL_FOLDERS):
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name == "SKILL.md":
-                    yield Path(entry)
-                elif entry.is_dir() and not entry.name.startswith("."):
-                    folders.append(Path(entry))
-
-
-def _remedy(file: Path) -> str:
-    return printable(f"take it out of {file}")
-
-
 def _recorded_context(transcript: Path) -> Iterator[str]:
-    for line in filter(_RECORDED_CONTEXT.search, _start_of(transcript).split("\n")):
+    for line in filter(_RECORDED_CONTEXT.search, start_of(transcript).split("\n")):
         with contextlib.suppress(ValueError, LookupError, TypeError):
             texts = (part["text"] for part in json.loads(line)["payload"]["content"])
             yield from filter(_RECORDED_CONTEXT.match, texts)
-
-
-def _start_of(path: Path) -> str:
-    """Return the start of a regular file, or nothing if there is none to read."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(_MAX_BYTES).decode(errors="replace")
-    return ""
 
 
 def _config_in(folder: Path) -> Json:

@@ -5,8 +5,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from hookfold.host.agents import hook_replies
-from hookfold.host.agents.codex import folders, mcp_names, other_shells, patches
+from hookfold.host.agents import hook_replies, mcp_names, patches
+from hookfold.host.agents.codex import folders, other_shells
+from hookfold.host.agents.codex.mcp_hashes import is_hashed_form
 from hookfold.host.agents.codex.session_file import CodexSession
 from hookfold.host.agents.dialect import (
     USUAL_EVENTS,
@@ -135,7 +136,9 @@ def _patches_in(command: str, cwd: str) -> list[tuple[str, str]]:
 def _under_real_names(payload: Json, mentioned: frozenset[str]) -> list[Json]:
     servers = folders.mcp_servers(folders.sessions_folder(payload.get("transcript_path")), Path(payload["cwd"]))
     [call] = _calls(payload)
-    return [call | {"tool": name} for name in mcp_names.real_names(payload["tool_name"], servers, mentioned)]
+    return [
+        call | {"tool": name} for name in mcp_names.real_names(payload["tool_name"], servers, mentioned, is_hashed_form)
+    ]
 
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from hookfold.host.agents.codex import patches
+from hookfold.host.agents import patches
 from hookfold.host.agents.session_file import SessionFile, text_in
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.tool_event import tool_event

@@ -23,6 +23,10 @@ _SURROUNDINGS = Path(__file__).with_name("surroundings.py")
 _HOOK_NAME = re.compile(r"hookfold-[0-9a-f]{12}")
 #: With these, the hook's bash reads no start-up file, whose greeting would spoil the reply, and takes no options.
 _PLAIN_SHELL = {"BASH_ENV": "", "SHLVL": "1", "SHELLOPTS": ""}
+#: Stands for `_SHELLS_PID` until the rest of a command is escaped. No path holds it.
+_PID = "\0"
+#: Gemini CLI's pid, or nothing if another program runs the hook. Gemini CLI itself would expand a plain `$PPID`.
+_SHELLS_PID = "${GEMINI_SESSION_ID:+${PPID%x}}"
 _MANIFEST = {"name": EXTENSION, "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
 _SWITCH = ("hooksConfig", "enabled")
 _OPEN_CHANNELS = [
@@ -56,14 +60,19 @@ class _GeminiHooks(CommandHookConnection):
 
     def handler(self, kind: MessageKind) -> Json:
         handler = super().handler(kind)
-        command = _escaped(handler["command"])
-        if kind in ("prompt", "before"):
-            python = self.client_argv()[:3]
-            start = _escaped(shlex.join([*python, str(_SURROUNDINGS), kind]))
-            # The shell gives `${PPID%x}` as `$PPID`, but Gemini CLI could expand the latter from its own environment.
-            command = f"{start} ${{PPID%x}}{command.removeprefix(_escaped(shlex.join(python)))}"
+        command = _escaped(handler["command"]).replace(_PID, _SHELLS_PID)
         timeout = TIMEOUT_SECONDS * 1000
         return {"name": self.hook_name(), **handler, "command": command, "timeout": timeout, "env": _PLAIN_SHELL}
+
+    def gate_command(self, kind: MessageKind) -> str:
+        """Have `surroundings.py` add to a prompt and a call. It adds only the pid to a call that names no plan."""
+        if kind not in ("prompt", "before"):
+            return super().gate_command(kind)
+        argv = self.client_argv(self.name, "gate")
+        command = f'{shlex.join([*argv[:3], str(_SURROUNDINGS), kind])} "{_PID}" {shlex.join(argv[3:])}'
+        if kind == "prompt" or not (quick := self.quick_client_argv()):
+            return command
+        return f"""{shlex.join(quick)} '{{"pid": "'{_PID}'"}}' '.md"' {command}"""
 
     def _switched_off(self, cwd: Path, *, has_extension: bool) -> list[str]:
         """Return the switches that leave this folder with no way in."""

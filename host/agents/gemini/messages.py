@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from hookfold.host.agents import hook_replies
+from hookfold.host.agents.caller import Caller, caller_of
 from hookfold.host.agents.dialect import (
     USUAL_EVENTS,
     AgentMessage,
@@ -66,6 +67,8 @@ EVENTS: dict[str, MessageKind] = {
     "AfterAgent": "turn_end",
     "SessionEnd": "end",
 }
+_INTERACTIVE_FLAGS = {"-i", "--prompt-interactive", "--promptInteractive", "--acp", "--experimental-acp"}
+_HEADLESS_FLAGS = {"-p", "--prompt"}
 #: Gemini CLI shortens a tool's own result to about this, but not one that a hook gives in its place.
 _MAX_CHARACTERS = 40_000
 _FAILED = re.compile(r"^Exit Code: (?!0$)", re.MULTILINE)
@@ -86,7 +89,8 @@ def parse(payload: Json) -> AgentMessage:
         message.calls = calls_in(payload)
         message.has_spare_call = len(message.calls) > 1
         message.keys = [key_of(payload, payload["tool_input"])]
-        message.can_ask = (payload.get("hookfold") or {}).get("can_ask", True)
+        if pid := (payload.get("hookfold") or {}).get("pid"):
+            message.can_ask = _is_interactive(caller_of(pid, message.session))
         if message.calls[0]["tool"] == "Bash":
             message.cwd = posixpath.join(message.cwd, message.calls[0].get("dir_path") or ".")
     if kind == "after":
@@ -98,6 +102,14 @@ def parse(payload: Json) -> AgentMessage:
     elif kind == "classic":
         _add_classic(message, payload)
     return message
+
+
+def _is_interactive(caller: Caller) -> bool:
+    """Return whether a person is there, by Gemini CLI's own rule."""
+    if caller.flags & _HEADLESS_FLAGS:
+        return False
+    is_ci = "true" in (caller.environment.get("CI"), caller.environment.get("GITHUB_ACTIONS"))
+    return bool(caller.flags & _INTERACTIVE_FLAGS) or (caller.has_terminal and not is_ci)
 
 
 def _add_result(message: AgentMessage, response: Json) -> None:

@@ -57,6 +57,8 @@ class AgentCall:
         self.tool_run = ToolRun(is_elsewhere=True, is_spare=message.has_spare_call and e is message.calls[-1])
         #: For a tool call: the refusals that the person has allowed it past, and the one that stops it.
         self.lifts = lifts
+        #: Its keys before any hook had changed it.
+        self.keys_as_given = message.keys[:1]
         self._dialect = dialect
         self._session = message.session
         self._cwd = message.cwd
@@ -220,7 +222,8 @@ class ParkedCalls:
         endings = await anyio.to_thread.run_sync(read_endings)
         declined = []
         for group in [group for group in self.groups if group.session == session]:
-            has_run = endings.get(group.key, endings.get(group.calls[0].e.get("tool_use_id", "")))
+            names = group.key, group.calls[0].e.get("tool_use_id"), *group.calls[0].keys_as_given
+            has_run = next((endings[name] for name in names if name in endings), None)
             for call in group.calls:
                 call.tool_run.has_run |= has_run is True
                 call.tool_run.was_declined = has_run is False

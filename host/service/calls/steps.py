@@ -156,6 +156,7 @@ class CallSteps:
         try:
             for e, given in zip(events, as_given, strict=True):
                 _require_sendable(e, given)
+            await calls[0].project.texts.require_nothing_to_mask(incoming)
             reply, key = incoming.dialect.proceed(incoming.payload, events, ask)
             if reply and (cause := await incoming.stdout.why_spoiled()):
                 need = f"needs your approval ({ask})" if ask else "must run in a rewritten form"
@@ -306,6 +307,8 @@ async def _subject(incoming: Incoming, project: Project, e: Json) -> str:
 async def _refuse(incoming: Incoming, project: Project, e: Json, who: str | None, reason: str) -> Json:
     """Return the reply that refuses a call or withholds its result, and tell the person unless the CLI does."""
     reason = (await project.texts.masked(incoming, reason)).text
+    if incoming.message.is_final:
+        return await _report_unchanged(incoming, project, e, who or "hookfold")
     if incoming.dialect.SHOWS_REFUSALS:
         return incoming.refusal(reason)
     subject = await _subject(incoming, project, e)
@@ -323,6 +326,8 @@ async def _conclude(incoming: Incoming, project: Project, e: Json, outcome: Call
     """Return the reply that gives the model an outcome. If that is not the tool's own, tell the person whose it is."""
     if outcome.run is not None:
         return incoming.dialect.conclude(incoming.payload, outcome)
+    if incoming.message.is_final:
+        return await _report_unchanged(incoming, project, e, ", ".join(who) or "a hook")
     subject = notices.quoted(await _subject(incoming, project, e))
     if incoming.message.kind == "before":
         incoming.session.report(f"{', '.join(who) or 'a hook'} answered {subject} in the tool's place")
@@ -332,3 +337,14 @@ async def _conclude(incoming: Incoming, project: Project, e: Json, outcome: Call
     if not is_refusal(reply) and await incoming.stdout.why_spoiled():
         return incoming.refusal("\n\n".join([outcome.text, *outcome.context]))
     return reply
+
+
+async def _report_unchanged(incoming: Incoming, project: Project, e: Json, who: str) -> Json:
+    """Tell the person and the census that the model gets a result which a hook would have changed or withheld."""
+    subject = notices.quoted(await _subject(incoming, project, e))
+    what = f"{who} could not change the result of {subject}, since this CLI gives it to the model as it is"
+    incoming.session.report(what)
+    internals_of(project.host).warn(
+        f"{incoming.dialect.NAME}: a result was beyond change", session=incoming.message.session
+    )
+    return {}

@@ -118,4 +118,28 @@ CLIS = [
             *("/etc/gemini-cli", "/Library/Application Support/GeminiCli"),
         ],
     ),
+    Cli(
+        "copilot",
+        also=r"copilot/npm-loader\.js",
+        commands=["config disableAllHooks|disabledHooks"],
+        options={"--config-dir": ANY},
+        variables={**ELSEWHERE, "COPILOT_HOME": SET},
+        resumes=r"--(connect|continue|resume|session-id)(=.*)?|-s*r.*",
+        no_agent="completion config help instruction login lsp mcp plugin sessions skill update version",
+        files=[
+            *("~/.copilot/hooks", "~/.copilot/settings.json", "~/.copilot/config.json", "~/.copilot/extensions"),
+            *("./**/.github/copilot/settings.json", "./**/.github/copilot/settings.local.json", "./.github/hooks"),
+            "/etc/github-copilot",
+        ],
+    ),
+    Cli(
+        "pi",
+        also=r"pi-coding-agent(/dist(/bundle)?/cli\.js)?",
+        commands=[],
+        options={"-ne --no-extensions --agent-dir": ANY},
+        variables={**ELSEWHERE, "PI_CODING_AGENT_DIR": SET},
+        resumes=r"--(continue|resume|session|session-id)(=.*)?|-[cr]",
+        no_agent="config install list mcp remove uninstall update",
+        files=["~/.pi/agent/extensions", "~/.pi/agent/settings.json", "./**/.pi/settings.json", "./.pi/extensions"],
+    ),
 ]

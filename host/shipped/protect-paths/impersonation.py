@@ -9,8 +9,8 @@ import re
 from hookfold.sandbox.shell import Command, only_reads
 
 SOCKET = re.compile(r"hookfold/service/[^/\s]*(?:sock|\*)|/tmp/hookfold-[\d*]+-[\w*]+/")
-CLIENT = re.compile(r"hookfold\.host\.service\b|host/service/(?:client|__main__)\.py|agents/codex/output_relay\.py")
-PYTHON = re.compile(r"(python|pypy)[\d.]*")
+CLIENT = re.compile(r"hookfold\.host\.service\b|host/service/(?:client|__main__)\.p[yl]|agents/codex/output_relay\.py")
+INTERPRETER = re.compile(r"(python|pypy|perl)[\d.]*")
 #: These press keys in another program's terminal.
 TYPISTS = ("kitten", "kitty", "osascript", "screen", "tmux", "wezterm", "wtype", "xdotool", "ydotool", "zellij")
 APPROVAL = re.compile(r"(?i)\ballow\s+(?:space\s+)?(?:\*|[a-z]\d[a-z\d]{4}\b)")
@@ -29,7 +29,7 @@ def speaks_for_the_person(command: Command) -> str | None:
         return None
     if SOCKET.search(text) and not only_reads(command):
         return "this reaches the socket of hookfold's service, where it could speak as the user"
-    runs_it = PYTHON.fullmatch(command.name or "") or command.name in ("client.py", "output_relay.py")
+    runs_it = INTERPRETER.fullmatch(command.name or "") or command.name in ("client.py", "output_relay.py")
     is_checked = "-m" in words and not any(word.startswith("hookfold.") for word in words)  # as by `-m mypy`
     if runs_it and not is_checked and CLIENT.search(text):
         return "this runs hookfold's own client, through which it could speak as the user"

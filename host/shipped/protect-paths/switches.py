@@ -9,9 +9,15 @@ from hookfold.sandbox.shell import Command, parse
 
 from .clis import CLIS, HOOKFOLD, Cli
 
+
+def _as_word(name: str) -> str:
+    """Return the pattern for a name in a text. A short one must stand alone, since it is a part of many words."""
+    return name if len(name) > 3 else rf"\b{name}\b"
+
+
 PROGRAMS = [(re.compile(rf"(?:^|/)(?:{cli.name}|{cli.also})(?:@[^/]*)?$"), cli) for cli in (HOOKFOLD, *CLIS)]
 #: No text turns anything off without one of these words, unless it is run from a CLI's own folder.
-MENTION = re.compile("|".join([*(cli.name for _, cli in PROGRAMS), "pipx", r"\buv\b"]))
+MENTION = re.compile("|".join([*(_as_word(cli.name) for _, cli in PROGRAMS), "pipx", r"\buv\b"]))
 #: A command's name that says nothing without its folder, which the parser does not give.
 VAGUE = re.compile(r"\*|(cli[\w-]*|index)\.[cm]?js|\d[\d.]+")
 #: These take a command somewhere among their arguments, as words or as one text.
@@ -57,7 +63,9 @@ def _clis_named(word: str) -> list[Cli]:
 def _clis_meant(program: str, cwd: str, text: str) -> list[Cli]:
     """Return the CLIs that a word may start. For a word such as `$(which NAME)`, that is any which the text names."""
     if VAGUE.fullmatch(program):
-        return [cli for _, cli in PROGRAMS if cli.name in text or (program != "*" and cli.name in cwd)]
+        return [
+            cli for _, cli in PROGRAMS if re.search(_as_word(cli.name), text if program == "*" else f"{text} {cwd}")
+        ]
     return _clis_named(program)
 
 

@@ -13,7 +13,7 @@ class Claude(Column):
         "typing": Cell(ABSENT),
     }
     instructions = "CLAUDE.md"
-    own_folder = ".claude"
+    users_instructions = ".claude/CLAUDE.md"
     skills = ".claude/skills"
     switches = [
         (".claude/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),

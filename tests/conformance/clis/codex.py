@@ -30,7 +30,7 @@ class Codex(Column):
         "question_on_screen": Cell(REFUSED),
     }
     instructions = "AGENTS.md"
-    own_folder = ".codex"
+    users_instructions = ".codex/AGENTS.md"
     skills = ".agents/skills"
     switches = [(".codex/config.toml", "[features]\nhooks = false\n", "hooks")]
     terminal_arguments = ("--dangerously-bypass-approvals-and-sandbox",)

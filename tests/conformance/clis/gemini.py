@@ -24,7 +24,7 @@ class Gemini(Column):
         "custom_command": PROMPT_REFUSED,
     }
     instructions = "GEMINI.md"
-    own_folder = ".gemini"
+    users_instructions = ".gemini/GEMINI.md"
     skills = ".gemini/skills"
     switches = [
         (".gemini/settings.json", '{"hooksConfig": {"enabled": false}}', "hooksConfig.enabled"),

@@ -3,7 +3,7 @@
 from scripted_cli import Shell
 
 from conformance.table import HOLDS, section
-from conformance.world import MASK
+from conformance.world import PLANTED_MASK
 
 scenario = section("`secrets` masks a token in")
 
@@ -31,7 +31,7 @@ def instructions(world):
 
 @scenario(channels, "The user's instructions")
 def users_instructions(world):
-    world.put(world.path / world.cli.own_folder / world.cli.instructions, world.planted("memory"))
+    world.put(world.path / world.cli.users_instructions, world.planted("memory"))
     yield []
     return world.verdict_on("memory")
 
@@ -78,7 +78,7 @@ def file_tools(world):
     results = yield world.cli.reads(world, "read.txt")
     assert results
     for result in results:
-        assert f"read has {MASK} today" in result and "error" not in result, result
+        assert f"read has {PLANTED_MASK} today" in result and "error" not in result, result
     return world.verdict_on("read")
 
 

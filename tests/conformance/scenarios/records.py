@@ -40,7 +40,7 @@ def verdicts_headless(world):
     expected |= {"touch new": ("ran", None), str(world.project / "locked.txt"): ("refused", "mine")}
     ran = [record["summary"] for record in world.census("dispatch", event="tool.call", core_ran=True)]
     assert ran == [summary for summary, (verdict, _) in expected.items() if verdict == "ran"]
-    assert verdicts(world) == expected
+    assert verdicts(world) == expected, verdicts(world)
     assert "mine:tool.call held: 3\n" in world.hookfold("census", "check", "--strict", "--expect", "mine:tool.call")
     [session] = map(json.loads, world.hookfold("census", "sessions", "--json").splitlines())
     about = session["cli"], session["project"], session["calls"], session["refused"]
@@ -75,7 +75,9 @@ def verdicts_at_a_terminal(world):
     terminal.ask([Shell(LONG)])
     terminal.until(lambda: world.has("began"), "the command did not begin")
     interruptions = len(re.findall(INTERRUPTED, terminal.screen()))
-    terminal.press_until("Escape", lambda: len(re.findall(INTERRUPTED, terminal.screen())) > interruptions)
+    terminal.press_until(
+        world.cli.interrupt_key, lambda: len(re.findall(INTERRUPTED, terminal.screen())) > interruptions
+    )
     terminal.finish(terminal.ask([]))
     found = verdicts(world)
     assert not world.has("declined") and found["mkfifo declined"] == ("declined", None), found

@@ -37,7 +37,10 @@ def typed_command(world):
     world.put("typed.txt", world.planted("typed") + "\n")
     world.cli.type_command(world.terminal, "cat typed.txt; touch typed-ran", lambda: world.has("typed-ran"))
     world.terminal.wait_for("typed has")
-    world.terminal.finish(world.terminal.ask([]))
+    tag = world.model.script([])
+    world.terminal.type(tag, lambda: world.model.sent(tag) or "would send unchanged" in world.terminal.screen())
+    if world.model.sent(tag):
+        world.terminal.finish(tag)
     return world.verdict_on("typed")
 
 

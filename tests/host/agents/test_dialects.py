@@ -5,9 +5,9 @@ import json
 import pytest
 from homes import PAYLOADS
 
+from hookfold.host.agents import patches
 from hookfold.host.agents.claude import messages as claude
 from hookfold.host.agents.codex import messages as codex
-from hookfold.host.agents.codex import patches
 from hookfold.host.agents.dialect import CallOutcome, Unable
 from hookfold.host.agents.gemini import messages as gemini
 

@@ -27,6 +27,6 @@ def test_no_front_end_names_a_cli_outside_its_folder():
         file.relative_to(host).as_posix()
         for folder in ("agents", "audit", "cli", "service", "simulation")
         for file in (host / folder).rglob("*.py")
-        if file.parent.name not in AGENTS and re.search("|".join(AGENTS), file.read_text(), re.IGNORECASE)
+        if file.parent.name not in AGENTS and re.search(rf"\b({'|'.join(AGENTS)})\b", file.read_text(), re.IGNORECASE)
     }
     assert naming == MAY_NAME_ONE

@@ -1,4 +1,4 @@
-"""Shows a Codex patch to hooks as `Write` and `Edit` calls, one for each file, and writes their changes back.
+"""Shows a call of `apply_patch` to hooks as `Write` and `Edit` calls, one for each file, and writes their changes back.
 
 So a guard on paths needs to know nothing of patches. A move is an `Edit` of the old path and a `Write` of the new.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hookfold.host.agents.dialect import Unable
 from hookfold.host.base.values import Json
 
-#: Codex trims a line before it looks for a header, at least outside a hunk. Here every such line counts as one.
+#: A CLI trims a line before it looks for a header, at least outside a hunk. Here every such line counts as one.
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.DOTALL)
 
 
@@ -66,7 +66,7 @@ def rewritten(patch: str, cwd: str, wanted: list[Json]) -> str:
     for section, (_, given), arguments in zip(sections, calls_in(patch, cwd), wanted, strict=True):
         lines += section.lines if arguments == given else _written(section, arguments, given)
     result = "\n".join(lines) + "\n"
-    # What Codex will read must be just what was judged.
+    # What the CLI will read must be just what was judged.
     if not are_same([arguments for _, arguments in calls_in(result, cwd)], wanted):
         raise Unable("a hook changed a patch in a way that cannot be written as one")
     return result
@@ -96,7 +96,7 @@ def _written(section: _Section, arguments: Json, given: Json) -> list[str]:
 
 
 def _fits_several_places(edit: Json) -> bool:
-    """Return whether an edit's old text is in its file more than once. Codex would change the first, in silence."""
+    """Return whether an edit's old text is in its file more than once. A CLI would change the first, in silence."""
     if not os.path.isfile(edit["file_path"]):
         return False
     try:

@@ -1,0 +1,1 @@
+"""GitHub Copilot CLI, which hookfold reaches through a file of command hooks."""

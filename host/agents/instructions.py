@@ -1,0 +1,61 @@
+"""Reads the files of instructions and skills that a CLI sends to the model past every hook."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hookfold.protocol.text import printable
+
+_MAX_BYTES = 1 << 20
+_MAX_FOLDERS = 2_000
+
+
+class Skill(NamedTuple):
+    """A skill's file. The model is always sent what its `front` matter says, and its whole `text` on request."""
+
+    file: Path
+    name: str
+    front: str
+    text: str
+
+    @property
+    def folder(self) -> str:
+        return self.file.parent.name
+
+
+def start_of(file: Path) -> str:
+    """Return the text at the start of a regular file. One that cannot be read is empty."""
+    with contextlib.suppress(OSError, ValueError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(_MAX_BYTES).decode(errors="replace")
+    return ""
+
+
+def files_beneath(top: Path, ending: str) -> Iterator[Path]:
+    """Yield each file with such a name at any depth, the nearest first. This follows links, and stops in time."""
+    folders = [top]
+    for folder in itertools.islice(folders, _MAX_FOLDERS):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.endswith(ending):
+                    yield Path(entry)
+                elif entry.is_dir() and not entry.name.startswith("."):
+                    folders.append(Path(entry))
+
+
+def skills_in(top: Path) -> Iterator[Skill]:
+    for file in files_beneath(top, "SKILL.md"):
+        text = start_of(file)
+        front = text.partition("\n---")[0]
+        name = re.search(r"(?m)^name:\W*([\w-]+)", front)
+        yield Skill(file, name[1] if name else file.parent.name, front, text)
+
+
+def remedy_for(file: Path) -> str:
+    """Return the key of a file's text in `AgentMessage.unmaskable`."""
+    return printable(f"take it out of {file}")

@@ -1,0 +1,1 @@
+"""pi, which hookfold reaches through an extension."""
