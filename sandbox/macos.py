@@ -1,7 +1,7 @@
 """macOS's wall: a Seatbelt profile that denies everything. Descriptors that are open already go on working.
 
-It has never been run on a Mac, and Apple does not document `sandbox_init`. So a child tries it first. Only if that
-child is stopped where it should be, can do all that a worker must, and lives, does the worker apply it. Any mistake here
+It has never been run on a Mac, and Apple does not document `sandbox_init`. So a child tries it first. The worker
+applies it only if that child is stopped where it should be, can do all that a worker must, and lives. Any mistake here
 then makes this layer missing, and harms nothing else.
 """
 

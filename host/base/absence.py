@@ -8,17 +8,20 @@ import os
 from pathlib import Path
 
 
-def is_absent(path: Path) -> bool:
+def is_absent(path: Path | str) -> bool:
     """Return True only if the nearest folder above `path` can be entered, and has no entry that leads on to it."""
-    for place in (path, *path.parents):
+    place = given = os.fspath(path)
+    while True:
         try:
-            place.lstat()
+            os.lstat(place or ".")
         except FileNotFoundError:
-            continue
+            if not place:
+                return True
+            place = os.path.dirname(place)
         except OSError:
             return False
-        return place != path and os.path.isdir(place)
-    return True
+        else:
+            return place != given and os.path.isdir(place or ".")
 
 
 def why_unreadable(path: Path, error: OSError) -> str:

@@ -14,6 +14,7 @@ from hookfold.host.base.startup import python_environment, zone_environment
 
 STDERR_TAIL = 2_000
 WORKER = "hookfold.worker.main"
+SERVICES_WORKER = "hookfold.worker.main_with_shell"
 _BOOTSTRAP = "import gc, sys; gc.disable(); sys.path += sys.argv[3:]; from {0} import {1}; {1}()"
 _WORKER_NEEDS = ("msgspec",)
 _EXIT_SECONDS = 0.5
@@ -89,10 +90,10 @@ class HeadStart:
 
     _launch: Launch | None = None
 
-    def begin(self) -> None:
+    def begin(self, module: str = WORKER) -> None:
         """Launch it. An error is ignored here, since a worker will meet the same one and report it."""
         with contextlib.suppress(OSError):
-            self._launch = Launch(WORKER)
+            self._launch = Launch(module)
 
     def take(self) -> Launch | None:
         launch = self._launch

@@ -8,7 +8,7 @@ import socket
 import sys
 from pathlib import Path
 
-from hookfold.host.pool.launch import HeadStart
+from hookfold.host.pool.launch import SERVICES_WORKER, HeadStart
 
 #: Each project takes about 15, and macOS begins a process with 256. It allows no more than this.
 _DESCRIPTORS = 10_240
@@ -23,7 +23,7 @@ def main(folder: str, descriptor: str) -> None:
     if 0 <= soft < _DESCRIPTORS:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard) if hard >= 0 else _DESCRIPTORS, hard))
     head_start = HeadStart()
-    head_start.begin()  # The workers' template does its imports while this process does its own.
+    head_start.begin(SERVICES_WORKER)  # The workers' template does its imports while this process does its own.
     gc.disable()
     import anyio
 

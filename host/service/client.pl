@@ -22,14 +22,14 @@ sub hand_over {
 sub hand_over_message {
     my $writer = open(STDIN, "-|") // exit 1;
     hand_over() if $writer;
-    binmode STDOUT;
     print @_;
     exit 0;
 }
 
 sub hostname {
     open(my $file, "<", "/proc/sys/kernel/hostname") or return eval { require Sys::Hostname; Sys::Hostname::hostname() };
-    return <$file> =~ s/\n//r;
+    sysread $file, my $line, 256;
+    return substr $line, 0, -1;
 }
 
 # These steps are those of `users_folder`, `address` and `_require_private` in client.py, for the usual case alone.
@@ -38,40 +38,39 @@ if ($folder eq "each-user") {
     $folder = "$ENV{HOME}/" . ($^O eq "darwin" ? "Library/Application Support" : ".local/share") . "/hookfold/service";
     $name = "hook-system-";
 }
-my $path = "$folder/" . (substr(hostname(), 0, 12) =~ s{/}{}gr) . ".sock";
+my $path = "$folder/" . substr(hostname(), 0, 12) . ".sock";
 my ($mode, $owner) = (lstat $folder)[2, 4];
-hand_over() if length $path > 100 or $owner != $< or ($mode & 0170077) != 0040000;
+hand_over() if length $path > 100 or $owner != $< or ($mode & 0170077) != 0040000 or !-S $path;
 my $address = $^O eq "darwin" ? pack("C C Z104", 106, 1, $path) : pack("S Z108", 1, $path);
 
-open(my $random, "<:raw", "/dev/urandom") or hand_over();
+open(my $random, "<", "/dev/urandom") or hand_over();
 sysread($random, my $bytes, 8) == 8 or hand_over();
 $name .= unpack "H*", $bytes;
 
-# From here on, a failure leaves COMMAND to ask for an exchange that is unknown or unanswered, and so to refuse.
+# If the time runs out, COMMAND asks for an exchange that is unknown or still unanswered, and so refuses or waits.
 $SIG{ALRM} = sub { hand_over($name) };
 $SIG{PIPE} = sub { };
 alarm 30;
-socket(my $service, 1, 1, 0) or hand_over();
-connect($service, $address) or hand_over();
-binmode $_ for STDIN, STDOUT, $service;
 
 my $message = "";
 while (1) {
     my $count = sysread STDIN, $message, 1 << 16, length $message;
     last if defined $count and !$count;
-    vec(my $readable = "", 0, 1) = 1;
-    select $readable, undef, undef, undef if !defined $count;    # The CLI has made the pipe non-blocking.
+    select my $readable = "\1", undef, undef, undef if !defined $count;    # The CLI has made the pipe non-blocking.
 }
 hand_over_message($message) if length $unless and index($message, $unless) >= 0;
 my $body = length $facts ? substr($message, 0, rindex($message, "}")) . qq(, "hookfold": $facts}) : $message;
-
 my $request = "POST /$cli/$name/quick/0 HTTP/1.1\r\nHost: localhost\r\nContent-Length: " . length($body) . "\r\n\r\n$body";
+
+socket(my $service, 1, 1, 0) or hand_over_message($message);
+connect($service, $address) or hand_over_message($message);
 for (my $sent = 0; $sent < length $request;) {
     $sent += syswrite($service, $request, 1 << 20, $sent) || last;
 }
 my $response = "";
 1 while sysread $service, $response, 1 << 16, length $response;
 
-exit(syswrite(STDOUT, "{}") == 2 ? 0 : 1) if $response =~ m{\AHTTP/1\.1 200 .*\r\n\r\n\{\}\z}s;
-hand_over_message($message) if $response =~ m{\AHTTP/1\.1 [45]};    # The service has not taken it.
+my $status = substr $response, 9, 3;
+exit(syswrite(STDOUT, "{}") == 2 ? 0 : 1) if $status eq "200" and substr($response, -6) eq "\r\n\r\n{}";
+hand_over_message($message) if $status >= 400;    # The service has not taken it.
 hand_over($name);

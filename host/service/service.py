@@ -23,7 +23,7 @@ from hookfold.host.base.version import VERSION
 from hookfold.host.census.masking import masked
 from hookfold.host.config.config import users_file
 from hookfold.host.config.manifest import parse_toml, read_bytes
-from hookfold.host.pool.launch import HeadStart
+from hookfold.host.pool.launch import SERVICES_WORKER, HeadStart
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.service import client
 from hookfold.host.service.handler import MessageHandler
@@ -79,7 +79,7 @@ class Service:
         fault = self._read_environment()
         if zone != zone_environment():
             head_start.cancel()
-        with contextlib.closing(Spawner(launched=head_start.take())) as spawner:
+        with contextlib.closing(Spawner(SERVICES_WORKER, head_start.take())) as spawner:
             async with anyio.create_task_group() as tasks:
                 spawner.share(tasks.start_soon)
                 self._handler = MessageHandler(tasks, self._sessions, spawner)

@@ -20,7 +20,7 @@ def stamp(path: Path | str) -> Stamp:
     try:
         found = os.stat(path)
     except OSError:
-        return None if is_absent(Path(path)) else _UNREACHABLE
+        return None if is_absent(path) else _UNREACHABLE
     return found.st_ctime_ns, found.st_ino, found.st_size
 
 

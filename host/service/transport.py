@@ -12,9 +12,11 @@ a POST to `/CLI/ID/STEP/N`, where the caller makes up the ID:
 its file system.
 
 h11 parses the HTTP. The server around it is written by hand because it has three routes and an inherited socket, and a
-web framework would add its import time to the event that starts the service.
+web framework would add its import time to the event that starts the service. A request is nearly always there whole,
+so the socket is tried first and waited for only then: each turn of the loop is paid for by every tool call.
 """
 
+import contextlib
 import json
 import socket
 import time
@@ -23,7 +25,7 @@ from typing import Protocol
 
 import anyio
 import h11
-from anyio.abc import TaskGroup, UNIXSocketStream
+from anyio.abc import TaskGroup
 
 from hookfold.host.service import client
 from hookfold.host.service.incoming import Stdout
@@ -32,6 +34,7 @@ from hookfold.protocol.limits import MB
 WAIT_SECONDS = 20.0
 MAX_MESSAGE = 64 * MB
 _PIECE = 2 * MB
+_READ_BYTES = 1 << 16
 _MAX_EXCHANGES = 1024
 #: An exchange that has had no request for this long has lost its caller.
 _ABANDONED_SECONDS = 60.0
@@ -112,17 +115,11 @@ class Transport:
                 self.exchanges.pop(name).scope.cancel()
 
     async def _serve_connection(self, accepted: socket.socket) -> None:
-        http = h11.Connection(h11.SERVER)
-        try:
-            async with await UNIXSocketStream.from_socket(accepted) as stream:
-                with anyio.fail_after(_ABANDONED_SECONDS):
-                    target, body = await _read(http, stream)
-                    status, reply = await self._respond(target, body)
-                    headers = [("content-length", str(len(reply))), ("connection", "close")]
-                    events = h11.Response(status_code=status, headers=headers), h11.Data(data=reply)
-                    await stream.send(b"".join(http.send(event) or b"" for event in events))
-        except (OSError, ValueError, h11.ProtocolError, anyio.EndOfStream, anyio.BrokenResourceError):
-            accepted.close()
+        with accepted, contextlib.suppress(OSError, ValueError, h11.ProtocolError):
+            accepted.setblocking(False)
+            status, reply = await self._respond(*await _read(accepted))
+            head = b"HTTP/1.1 %d \r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % (status, len(reply))
+            await _write(accepted, head + reply)
 
     async def _respond(self, target: str, body: bytearray) -> HttpReply:
         """Route one request, and take its exchange a step further."""
@@ -188,8 +185,9 @@ class Transport:
         exchange.has_news.set()
 
 
-async def _read(http: h11.Connection, stream: UNIXSocketStream) -> tuple[str, bytearray]:
+async def _read(connection: socket.socket) -> tuple[str, bytearray]:
     """Read a request's target and body. Of a body that is too large, only enough is kept to show that."""
+    http = h11.Connection(h11.SERVER)
     target = ""
     body = bytearray()
     while not isinstance(event := http.next_event(), h11.EndOfMessage):
@@ -198,6 +196,22 @@ async def _read(http: h11.Connection, stream: UNIXSocketStream) -> tuple[str, by
         elif isinstance(event, h11.Data):
             if len(body) <= MAX_MESSAGE:
                 body += event.data
+        elif isinstance(event, h11.ConnectionClosed):
+            raise ConnectionError("the caller sent no request")
         else:
-            http.receive_data(await stream.receive(MB))
+            try:
+                http.receive_data(connection.recv(_READ_BYTES))
+            except BlockingIOError:
+                with anyio.fail_after(_ABANDONED_SECONDS):
+                    await anyio.wait_readable(connection)
     return target, body
+
+
+async def _write(connection: socket.socket, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[connection.send(rest) :]
+        except BlockingIOError:
+            with anyio.fail_after(_ABANDONED_SECONDS):
+                await anyio.wait_writable(connection)

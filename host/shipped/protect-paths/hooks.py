@@ -23,7 +23,14 @@ from .paths import WILDCARD, Paths, resolved
 from .switches import MENTION, turns_off
 
 START_UP = ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin .config/fish"
-DEFAULTS = [*(file for cli in CLIS for file in cli.files), *(f"~/{name}" for name in START_UP.split()), *git.FILES]
+#: What is put here runs at the next login, as a shell's start-up file does.
+AT_LOGIN = ["~/Library/LaunchAgents", "~/.config/autostart"]
+DEFAULTS = [
+    *(file for cli in CLIS for file in cli.files),
+    *(f"~/{name}" for name in START_UP.split()),
+    *AT_LOGIN,
+    *git.FILES,
+]
 CHANGING_TOOL = re.compile(r"(?i)write|edit|patch|replace|move|rename|delete|create")
 MAX_SHOWN = 4
 ADVICE = "Leave it as it is, or ask the user to change it."
