@@ -14,7 +14,7 @@ from support import ROOT, hookfold, is_gone, wait_until
 
 from hookfold.host.service import client
 
-CLIS = ["claude", "codex", "gemini"]
+CLIS = ["claude", "codex", "gemini", "copilot", "pi"]
 PAYLOADS = ROOT / "tests/host/agents/payloads"
 SECRET = "ghp_" + "Zq7" * 12
 #: The same for every CLI.

@@ -15,11 +15,12 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from homes import CLIS
 from support import ROOT
 
 import hookfold.host
 
+#: Those that 0.2.0 could connect.
+CLIS = ["claude", "codex", "gemini"]
 RECORDED = ROOT / "tests/data/home-0.2.0"
 PACKAGE = Path(hookfold.host.__file__).parents[1]
 PYTHON = Path(sys.prefix, "bin/python") if sys.prefix != sys.base_prefix else Path(sys.executable)

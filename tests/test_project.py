@@ -120,3 +120,12 @@ def test_a_built_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
         "2 refused, 0 errors"
         in python("-S", "-m", "hookfold.host.cli", *arguments, cwd=tmp_path, env=environment).stdout
     )
+
+
+def test_help_lists_every_command_without_importing_one():
+    code = (
+        "import sys; from hookfold.host.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
+    assert all(f"\n  {name} " in printed and main.get_command(None, name) for name in main.list_commands(None))
+    assert "hookfold.host.cli." not in printed and "msgspec" not in printed

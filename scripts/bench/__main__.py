@@ -18,7 +18,7 @@ from scripts.bench.masking import scanning
 from scripts.bench.neighbours import TROUBLES
 from scripts.bench.records import reading, recording
 from scripts.bench.rehearse import rehearsing
-from scripts.bench.service import behind_a_cli
+from scripts.bench.service import COMMANDS, behind_a_cli
 from scripts.bench.shell import guarding
 from scripts.bench.undo import undoing
 
@@ -37,90 +37,83 @@ RUN_ONCE = ("secrets", "undo", "rehearse", "reading", "idle", "memory")
 
 
 class Row(NamedTuple):
-    """`figure` is divided by `baseline`, if there is one, and then held against `target`."""
+    """`figure` is divided by `baseline`, if there is one. `over` is what a reader knows that by."""
 
     section: str
     title: str
     figure: str
     unit: str = "µs"
     baseline: str | None = None
-    target: str = ""
+    over: str = ""
 
 
 ROWS = [
-    Row("dispatch", "the limit, 1 hook", "limit 1"),
-    Row("dispatch", "the limit, 25 hooks", "limit 25"),
-    Row("dispatch", "no hook matches, of 25", "no match", baseline="limit 1", target="0.15x the limit"),
-    Row("dispatch", "1 plugin", "1", baseline="limit 1", target="3.5x the limit"),
-    Row("dispatch", "25 plugins", "25", baseline="limit 25", target="4.5x the limit"),
-    Row("dispatch", "25 plugins in 25 workers, for each", "apart", baseline="limit 1", target="2.5x the limit"),
-    Row("dispatch", "25 plugins, p99", "25 p99", baseline="25", target="3x the median"),
-    Row("dispatch", "250 plugins", "250", baseline="25", target="10x 25 plugins"),
-    Row("dispatch", "25 plugins, a 100 KB string", "string", baseline="25", target="1.3x the small event"),
-    Row("dispatch", "25 plugins, 2,500 small maps", "maps", baseline="msgspec", target="3x msgspec"),
+    Row("dispatch", "the bare pipe, 1 hook", "limit 1"),
+    Row("dispatch", "the bare pipe, 25 hooks", "limit 25"),
+    Row("dispatch", "no hook matches, of 25", "no match", baseline="limit 1", over="the bare pipe"),
+    Row("dispatch", "1 plugin", "1", baseline="limit 1", over="the bare pipe"),
+    Row("dispatch", "25 plugins", "25", baseline="limit 25", over="the bare pipe"),
+    Row("dispatch", "25 plugins in 25 workers, for each", "apart", baseline="limit 1", over="the bare pipe"),
+    Row("dispatch", "25 plugins, p99", "25 p99", baseline="25", over="the median"),
+    Row("dispatch", "250 plugins", "250", baseline="25", over="25 plugins"),
+    Row("dispatch", "25 plugins, a 100 KB string", "string", baseline="25", over="the small event"),
+    Row("dispatch", "25 plugins, 2,500 small maps", "maps", baseline="msgspec", over="msgspec"),
     Row("large", "a 1 MB event", "1 MB"),
-    Row("large", "a 10 MB event", "10 MB", baseline="1 MB", target="10x 1 MB"),
-    Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "10x 1 MB"),
-    Row("concurrency", "64 at once, 1 plugin", "64, 1", "/s", "serial, 1", "at least 2x serial"),
-    Row("concurrency", "64 at once, 25 plugins", "64, 25", "/s", "serial, 25", "at least 2x serial"),
-    Row(
-        "start", "a whole process: import, open, dispatch, close", "whole", baseline="bare", target="2x a bare process"
-    ),
-    Row("start", "`open_host` to the first answer, 1 plugin", "open 1", baseline="import", target="1.4x the imports"),
+    Row("large", "a 10 MB event", "10 MB", baseline="1 MB", over="1 MB"),
+    Row("large", "peak memory, 10 MB event", "10 MB peak", "MB", "1 MB peak", "1 MB"),
+    Row("concurrency", "64 at once, 1 plugin", "64, 1", "/s", "serial, 1", "serial"),
+    Row("concurrency", "64 at once, 25 plugins", "64, 25", "/s", "serial, 25", "serial"),
+    Row("start", "a whole process: import, open, dispatch, close", "whole", baseline="bare", over="a bare process"),
+    Row("start", "`open_host` to the first answer, 1 plugin", "open 1", baseline="import", over="the imports"),
     Row("start", "`open_host`, 25 plugins", "open 25", baseline="import"),
-    Row("start", 'the same, `isolation="plugin"`', "open apart", baseline="import", target="3x the imports"),
-    Row("start", "those workers and their template, PSS", "pss", "MB", target="150 MB"),
-    Row("start", "first answer after a kill, 1 plugin", "recover 1", baseline="open 1", target="0.25x `open_host`"),
-    Row("start", "the same, 25 plugins in one worker", "recover 25", baseline="open 25", target="0.25x `open_host`"),
+    Row("start", 'the same, `isolation="plugin"`', "open apart", baseline="import", over="the imports"),
+    Row("start", "those workers and their template, PSS", "pss", "MB"),
+    Row("start", "first answer after a kill, 1 plugin", "recover 1", baseline="open 1", over="`open_host`"),
+    Row("start", "the same, 25 plugins in one worker", "recover 25", baseline="open 25", over="`open_host`"),
     *(
-        Row("neighbours", f"a closed guard beside a {name}", name, baseline=f"before {name}", target="3x quiet")
+        Row("neighbours", f"a closed guard beside a {name}", name, baseline=f"before {name}", over="quiet")
         for name in TROUBLES
     ),
-    Row("stream", "chunks through 3 hooks", "chunks", "/s", target="at least 10,000/s"),
+    Row("stream", "chunks through 3 hooks", "chunks", "/s"),
     Row("stream", "one chunk's delay", "latency"),
-    Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB", target="flat"),
-    Row("records", "the chain and the other records, 1 plugin", "with 1", baseline="without 1", target="1.05x"),
-    Row("records", "the same, 25 plugins", "with 25", baseline="without 25", target="1.05x"),
-    Row("records", "summaries and masking, 1 plugin", "summaries 1", baseline="with 1", target="1.05x"),
-    Row("service", "a plain Python command hook, before and after a tool", "plain"),
-    Row("service", "25 plugins through the thin client", "thin", baseline="plain", target="1.5x that hook"),
-    Row("service", "25 plugins through the mod", "mod", baseline="plain", target="0.5x that hook"),
-    Row(
-        "service",
-        "the first call, which starts the service",
-        "first",
-        baseline="open",
-        target="2x import and `open_host`",
-    ),
-    Row("shell", "`shell-guard`, the median real command", "guard", baseline="pass", target="2x a pass-through hook"),
-    Row("shell", "500 rules, the same command", "rules", baseline="pass", target="2x a pass-through hook"),
-    Row("shell", "a script of 256 KB", "limit", baseline="tenth", target="10x a tenth of it"),
-    Row("secrets", "`secrets`, a 1 MB result of code and prose", "speed", "MB/s", target="at least 15 MB/s"),
-    Row("secrets", "the slowest hostile 1 MB", "result hostile", baseline="result hostile tenth", target="10x 100 KB"),
-    Row("secrets", "a stream of 10,000 one-character chunks", "stream ordinary"),
-    Row("secrets", "the slowest hostile stream", "stream hostile", baseline="stream hostile tenth", target="10x 1,000"),
+    Row("stream", "growth over 100,000 chunks, slow reader", "growth", "MB"),
+    Row("records", "the chain and the other records, 1 plugin", "with 1", baseline="without 1", over="without them"),
+    Row("records", "the same, 25 plugins", "with 25", baseline="without 25", over="without them"),
+    Row("records", "summaries and masking, 1 plugin", "summaries 1", baseline="with 1", over="without them"),
     *(
-        Row("undo", f"`undo`, a call that may write, {n:,} files", f"call {n}", "µs", f"status {n}", "5x `git status`")
+        Row("service", f"{cli}: a tool call's two hooks", cli, baseline="cat", over="two `cat` hooks")
+        for cli in ("codex", "gemini", "copilot")
+    ),
+    Row("service", "claude: the same through the mod", "mod", baseline="cat", over="two `cat` hooks"),
+    Row("service", "a session's start, with no service", "cold", baseline="bare", over="a bare process"),
+    Row("service", "a further project's start", "further", baseline="bare", over="a bare process"),
+    Row("service", "the memory of one project, PSS", "one", "MB"),
+    Row("service", "the memory of five", "five", "MB", "one", "one project"),
+    *(Row("service", f"`hookfold {command}`", command, baseline="bare", over="a bare process") for command in COMMANDS),
+    Row("shell", "`shell-guard`, the median real command", "guard", baseline="pass", over="a pass-through hook"),
+    Row("shell", "500 rules, the same command", "rules", baseline="pass", over="a pass-through hook"),
+    Row("shell", "a script of 256 KB", "limit", baseline="tenth", over="a tenth of it"),
+    Row("secrets", "`secrets`, a 1 MB result of code and prose", "speed", "MB/s"),
+    Row("secrets", "the slowest hostile 1 MB", "result hostile", baseline="result hostile tenth", over="100 KB"),
+    Row("secrets", "a stream of 10,000 one-character chunks", "stream ordinary"),
+    Row("secrets", "the slowest hostile stream", "stream hostile", baseline="stream hostile tenth", over="1,000"),
+    *(
+        Row("undo", f"`undo`, a call that may write, {n:,} files", f"call {n}", "µs", f"status {n}", "`git status`")
         for n in (10_000, 100_000)
     ),
-    Row("undo", "the memory that it allocates, 100,000 files", "memory 100000", "MB", "memory 10000", "10x 10,000"),
-    Row("undo", "the store's growth over 100 calls that change nothing", "growth", "MB", target="1 MB"),
+    Row("undo", "the memory that it allocates, 100,000 files", "memory 100000", "MB", "memory 10000", "10,000"),
+    Row("undo", "the store's growth over 100 calls that change nothing", "growth", "MB"),
     Row("undo", "the first call, 100,000 files", "first call 100000"),
     Row("undo", "the first snapshot, in the background", "first snapshot 100000"),
-    Row("rehearse", "`rehearse`, real commands through `shell-guard`", "rate 10", "/s", target="at least 2,000/s"),
-    Row("rehearse", "its memory, at ten times the size", "memory 10", "MB", "memory 1", "1x"),
-    Row("idle", "idle host and its worker", "cpu", "% of a core", target="0.2%"),
-    Row("memory", "a worker with 25 plugins", "worker", "MB", target="40 MB"),
-    Row("memory", "growth over a million dispatches", "growth", "MB", target="flat"),
+    Row("rehearse", "`rehearse`, real commands through `shell-guard`", "rate 10", "/s"),
+    Row("rehearse", "its memory, at ten times the size", "memory 10", "MB", "memory 1", "a tenth of it"),
+    Row("idle", "idle host and its worker", "cpu", "% of a core"),
+    Row("memory", "a worker with 25 plugins", "worker", "MB"),
+    Row("memory", "growth over a million dispatches", "growth", "MB"),
     Row("reading", "`census stats`, a million records", "stats"),
+    *(Row("reading", f"`census {name}`", name, baseline="stats", over="`stats`") for name in ("calls", "sessions")),
     *(
-        Row("reading", f"`census {name}`", name, baseline="stats", target="2x `stats`")
-        for name in ("calls", "sessions")
-    ),
-    *(
-        Row(
-            "reading", f"the memory of `{name}`", f"{name} memory 100", "MB", f"{name} memory 10", "1x that for 100,000"
-        )
+        Row("reading", f"the memory of `{name}`", f"{name} memory 100", "MB", f"{name} memory 10", "that for 100,000")
         for name in ("stats", "calls", "sessions")
     ),
     Row("others", "pluggy, 25 wrappers (in-process)", "pluggy"),
@@ -149,7 +142,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)}")
-    print("| Case | trio | asyncio | Target |\n|---|---|---|---|")
+    print("| Case | trio | asyncio | Ratio to |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         cases = Cases(Path(folder))
         for section in options.sections or SECTIONS:
@@ -161,7 +154,7 @@ def main() -> None:
                         figures[loop][name].append(value)
             for row in (row for row in ROWS if row.section == section):
                 print(
-                    f"| {row.title} | {' | '.join(cell(row, figures[loop]) for loop in LOOPS)} | {row.target} |",
+                    f"| {row.title} | {' | '.join(cell(row, figures[loop]) for loop in LOOPS)} | {row.over} |",
                     flush=True,
                 )
 

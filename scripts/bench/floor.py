@@ -1,4 +1,4 @@
-"""The limit for a dispatch: four crossings of a pipe and a bare fold, with no event loop, sandbox, check or census."""
+"""The bare pipe: four crossings of a pipe and a fold of hooks, with no event loop, sandbox, check or census."""
 
 import socket
 import statistics

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import sys
 
@@ -11,6 +12,7 @@ from scripted_cli import Raw, Shell, Write
 
 from hookfold.host.agents.claude.installer import Claude
 from hookfold.host.agents.codex.installer import _hash
+from hookfold.host.agents.copilot import hook as copilots_hook
 from hookfold.host.agents.hook_settings import HookEntry
 
 each_cli = pytest.mark.parametrize("cli", CLIS)
@@ -58,6 +60,17 @@ def test_a_service_that_cannot_start_refuses_prompts(agent, cli):
     assert "hello" not in json.dumps(agent.run(cli, Shell("touch ran"), prompt="hello").requests)
     assert made(agent) == set()
     assert "the service cannot be reached" in agent.hookfold("doctor", code=1)
+
+
+def test_copilot_lets_nothing_through_once_its_hook_crashes(agent):
+    connect(agent, "copilot", "secrets@builtin")
+    file, copy = agent.path / ".copilot/hooks/hookfold.json", agent.project.parents[1] / "hook.py"
+    shutil.copy(copilots_hook.__file__, copy)
+    file.write_text(file.read_text().replace(copilots_hook.__file__, str(copy)))
+    steps = Shell(f"echo 'raise SystemExit(1)' > {copy}; cat token.txt"), Shell("touch STOP")
+    outcome = agent.run("copilot", *steps)
+    assert "token is" not in json.dumps(outcome.requests) and made(agent) == set()
+    assert ["could not run" in result for result in outcome.tool_results] == [True, True]
 
 
 def test_codex_still_runs_the_users_own_hook_after_uninstall(agent):

@@ -17,6 +17,8 @@ def home(tmp_path, monkeypatch):
         "CODEX_HOME",
         "CLAUDE_CONFIG_DIR",
         "GEMINI_CLI_HOME",
+        "COPILOT_HOME",
+        "PI_CODING_AGENT_DIR",
     ):
         monkeypatch.delenv(name, raising=False)
     for name, value in made.environment.items():

@@ -132,7 +132,8 @@ async def test_a_serving_worker_is_confined_as_the_kernel_tells_it(lab):
         status = Path(f"/proc/{worker.pid}/status").read_text()
         assert "NoNewPrivs:\t1" in status
         assert "Seccomp:\t2" in status
-        assert worker.rlimit(psutil.RLIMIT_AS) == (300 << 20, 300 << 20)
+        soft, hard = worker.rlimit(psutil.RLIMIT_AS)
+        assert soft == hard and 290 << 20 < hard - worker.memory_info().vms <= 302 << 20
         assert worker.environ() == {}
         assert [file.path for file in worker.open_files() if "memfd" not in file.path] == []
         assert os.getsid(worker.pid) == worker.pid

@@ -11,7 +11,8 @@ import tomllib
 import pytest
 from homes import SECRET
 
-from hookfold.host.agents.codex import folders, mcp_names, messages, other_shells, switches
+from hookfold.host.agents import mcp_names
+from hookfold.host.agents.codex import folders, mcp_hashes, messages, other_shells, switches
 from hookfold.host.agents.codex.installer import Codex
 from hookfold.host.agents.codex.system import CodexSystem
 from hookfold.host.agents.connection import effective
@@ -97,7 +98,7 @@ def test_a_patch_in_a_command_is_rewritten_only_into_what_was_judged():
     ],
 )
 def test_an_mcp_tool_has_the_name_that_hooks_know_it_by(sent, mentioned, names):
-    assert mcp_names.real_names(f"mcp__prod_db__{sent}", ["prod-db"], mentioned) == names
+    assert mcp_names.real_names(f"mcp__prod_db__{sent}", ["prod-db"], mentioned, mcp_hashes.is_hashed_form) == names
 
 
 def test_real_names_and_further_events_through_the_service(home):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -130,10 +131,10 @@ def test_a_cli_that_cannot_be_connected_holds_up_no_other_and_a_users_plugins_ar
 def test_several_clis_are_connected_and_disconnected_at_once(home):
     taken = home.write(".claude/skills/hookfold/SKILL.md", "mine")
     assert "claude was not connected" in run("install", *CLIS, code=1)
-    assert connected() == ["codex", "gemini"] and not home.config.exists()
+    assert connected() == CLIS[1:] and not home.config.exists()
     taken.unlink()
     run("install", "claude")
-    run("uninstall", "claude", "gemini")
+    run("uninstall", "claude", "gemini", "copilot", "pi")
     assert connected() == ["codex"]
     run("uninstall")
     assert not files(home) and "No CLI was connected" in run("uninstall")
@@ -184,17 +185,21 @@ def test_doctor_warns_of_a_newer_cli_and_has_the_project_examined_once(home, on_
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish"])
-def test_once_hookfold_is_gone_the_refusal_says_which_file_to_edit_and_what_to_delete(home, shell):
+def test_once_hookfold_is_gone_the_refusal_says_which_file_to_edit_and_what_to_delete(home, monkeypatch, shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     connection = AGENTS["codex"].connection()
     assert isinstance(connection, hook_settings.CommandHookConnection)
     python, *flags, script = this_client()
+    shutil.copy(Path(script).with_suffix(".pl"), home.path / "refusing.pl")
     refusing = home.write("refusing.py", "import sys; sys.stderr.write('a guard says no'); sys.exit(2)")
 
     def errors(*argv):
-        command = connection.refusing_command([*map(str, argv), "folder", "codex", "gate"])
-        done = subprocess.run([shell, "-c", command], capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        monkeypatch.setattr(connection, "client_argv", lambda *rest: [*map(str, argv), "folder", *rest])
+        command = connection.handler("before")["command"]
+        done = subprocess.run(
+            [shell, "-c", command], input="{}", capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        )
         assert done.returncode == 2
         return done.stderr
 

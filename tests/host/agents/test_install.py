@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from homes import CLIS
 
+from hookfold.host.agents.registry import AGENTS
 from hookfold.host.cli import main
 
 OWN = '{"hooks": [{"type": "command", "command": "mine"}]}'
@@ -106,6 +107,8 @@ def test_what_was_added_since_stays_and_keeps_its_trust(home):
         ("codex", ".codex/config.toml", "hooks = 1", "Expected `object`"),
         ("codex", ".codex/config.toml", "hooks = {state = {}}", "a table of its own"),
         ("claude", ".claude/skills/hookfold/SKILL.md", "mine", "something else is there"),
+        ("copilot", ".copilot/hooks/hookfold.json", "{}", "something else is there"),
+        ("pi", ".pi/agent/extensions/hookfold.js", "mine", "something else is there"),
     ],
 )
 def test_settings_that_cannot_be_used_are_left_untouched(home, cli, name, text, why):
@@ -120,6 +123,8 @@ def test_settings_that_cannot_be_used_are_left_untouched(home, cli, name, text, 
         ("claude", "CLAUDE_CONFIG_DIR", "skills/hookfold"),
         ("codex", "CODEX_HOME", "hooks.json"),
         ("gemini", "GEMINI_CLI_HOME", ".gemini"),
+        ("copilot", "COPILOT_HOME", "hooks/hookfold.json"),
+        ("pi", "PI_CODING_AGENT_DIR", "extensions/hookfold.js"),
     ],
 )
 def test_each_clis_own_variable_names_its_folder(home, monkeypatch, cli, variable, name):
@@ -158,6 +163,8 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
         (".gemini/settings.json", '"hooks": [', '"matcher": "x", "hooks": [', "a matcher"),
         (".gemini/settings.json", "{", "", "cannot be used"),
         (".claude/skills/hookfold/hooks/hooks.json", "register", "x", "edited"),
+        (".copilot/hooks/hookfold.json", "600", "1", "edited"),
+        (".pi/agent/extensions/hookfold.js", "block: true", "block: false", "edited"),
     ]:
         text = (file := home.path / name).read_text()
         file.write_text(text.replace(old, new, 1))
@@ -165,3 +172,24 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
         file.write_text(text)
     put(home, ".claude/settings.json", '{"disableAllHooks": true}')
     assert "remove `disableAllHooks`" in run("install", "claude", code=1)
+
+
+@pytest.mark.parametrize(
+    ("cli", "name", "text", "is_off"),
+    [
+        ("copilot", ".copilot/settings.json", '// mine\n{"disableAllHooks": true}', True),
+        ("copilot", ".copilot/settings.json", '{"disableAllHooks": false}', False),
+        ("copilot", ".copilot/config.json", '{"disabledHooks": ["1f"]}', True),
+        ("copilot", "../project/.claude/settings.local.json", '{"disableAllHooks": true}', True),
+        ("pi", ".pi/agent/settings.json", '\ufeff{"extensions": ["-extensions/hookfold.js"]}', True),
+        ("pi", ".pi/agent/settings.json", '{"extensions": ["!*.js"]}', True),
+        ("pi", ".pi/agent/settings.json", '{"extensions": ["!*.js", "+extensions/hookfold.js"]}', False),
+        ("pi", ".pi/agent/extensions/.gitignore", "*\r\n", True),
+        ("pi", ".pi/agent/extensions/.gitignore", "*\n!hookfold.js\n", False),
+    ],
+)
+def test_a_setting_that_turns_hookfold_off_is_named(home, cli, name, text, is_off):
+    run("install", cli)
+    file = put(home, name, text)
+    problems = AGENTS[cli].connection().problems(home.project)
+    assert [file.name in problem for problem in problems] == [True] * is_off

@@ -7,11 +7,13 @@ import tomllib
 
 import psutil
 import pytest
-from homes import CLIS, Home, without_offer
+from homes import Home, without_offer
 from machines import Machine
 
 from hookfold.host.agents.ownership import faults_of, why_unreadable_by_all
 from hookfold.host.agents.registry import AGENTS
+
+WITH_SYSTEM = [name for name, agent in AGENTS.items() if agent.system]
 
 COUNTING = """
 def register(on, options):
@@ -104,7 +106,7 @@ def test_all_can_read_what_is_written_and_uninstall_leaves_etc_and_the_home_as_t
     assert machine.snapshot() == original
     install = [sys.executable, "-m", "hookfold.host.cli", "install", "--system", "--force", "--no-background-commands"]
     done = machine.run(home, "sh", "-c", 'umask 077; exec "$@"', "sh", *install)
-    assert done.returncode == 0 and done.stdout.count("is connected for every user") == len(AGENTS), done.stderr
+    assert done.returncode == 0 and done.stdout.count("is connected for every user") == len(WITH_SYSTEM), done.stderr
     installed = machine.snapshot()
     made = {path: mode & 0o777 for path, (_, mode) in installed.items() if path not in original}
     assert made == {path: 0o755 if path.is_dir() else 0o644 for path in made}
@@ -168,7 +170,9 @@ def test_a_user_who_never_ran_hookfold_gets_a_service_that_takes_no_path_from_th
 
     home.environment = shell
     report = json.loads(machine.hookfold(home, "doctor", "--json"))
-    assert [(one["scopes"], one["plugins"]) for one in report["clis"]] == [(["system"], ["mine"])] * len(CLIS)
+    assert [(one["scopes"], one["plugins"]) for one in report["clis"] if one["installed"]] == [
+        (["system"], ["mine"])
+    ] * len(WITH_SYSTEM)
 
 
 @pytest.mark.slow

@@ -405,3 +405,15 @@ async def test_the_embedder_serves_its_nouns_under_a_deadline(lab):
     assert (asked, "api_ms" in late, "does not serve" in unserved) == ("a", True, True)
     assert lab.logs() == ["p: ui.toast: hello"]
     assert abs(now - time.time() * 1000) < 600_000
+
+
+async def test_a_protected_file_is_protected_in_any_case(lab):
+    """macOS would take each of these names for the same file."""
+    body = (
+        "try:\n    await api.fs.write(e.command, 'x')\nexcept Denied:\n    return {'deny': 'no'}\nreturn await next(e)"
+    )
+    plugin = lab.hook("p", body, manifest='[permissions]\nwrite = ["**"]')
+    async with lab.open(user=[plugin]) as host:
+        for name in (".hookfold/hookfold.toml", ".HOOKFOLD/Hookfold.toml", "other.toml"):
+            await lab.call(host, name)
+    assert lab.ran == ["other.toml"]

@@ -116,7 +116,7 @@ async def test_a_wedge_that_parts_a_worker_is_not_made_again(lab):
 async def test_a_neighbours_memory_never_fails_a_guard_open(lab, isolation, result, table):
     guard = lab.hook("guard", f"bytes(170 << 20)\n{GUARD}")
     async with lab.open(
-        user=[lab.hook("table", **table), guard], limits=Limits(memory_mb=256), isolation=isolation
+        user=[lab.hook("table", **table), guard], limits=Limits(memory_mb=228), isolation=isolation
     ) as host:
         assert "deny" in (await lab.call(host, "rm")).result
         assert (await lab.call(host)).result.get("result") == result

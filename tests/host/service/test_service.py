@@ -15,6 +15,7 @@ import pytest
 from homes import SECRET
 from support import is_gone, wait_until
 
+from hookfold.host.pool.launch import HeadStart
 from hookfold.host.service import client, control, service, transport
 from hookfold.host.service.calls import parked
 
@@ -140,6 +141,34 @@ def test_many_at_once_start_one_service_that_only_the_user_can_reach_and_stop_en
 
 
 @pytest.mark.slow
+def test_projects_share_a_template_but_no_worker_and_outlive_it(connected):
+    home = connected
+    home.use("shell-guard@builtin", "protect-paths@builtin", "secrets@builtin", source=None)
+    (other := home.path / "other").mkdir()
+    places = {"session_id": "one"}, {"session_id": "two", "cwd": str(other)}
+    for _ in range(2):
+        assert all("shell-guard" in blocked(before(home, "codex", "git reset --hard", **place)) for place in places)
+        [template] = psutil.Process(home.status()["pid"]).children()
+        workers = template.children()
+        assert len(workers) == len(places)
+        template.kill()
+        wait_until(lambda workers=workers: all(is_gone(worker.pid) for worker in workers))
+
+
+def test_a_full_backlog_is_not_taken_for_a_dead_service(connected, monkeypatch):
+    """macOS refuses the connection in both cases."""
+    before(connected, "codex")
+    pid, real, refusals = connected.status()["pid"], client._connect_to, [ConnectionRefusedError()] * 5
+
+    def connect_to(path):
+        if refusals:
+            raise refusals.pop()
+        return real(path)
+
+    monkeypatch.setattr(client, "_connect_to", connect_to)
+    assert json.loads(client.request(client.connect_or_start(str(connected.service)), "/status")[1])["pid"] == pid
+
+
 def test_a_change_holds_from_the_next_call_and_a_parked_call_ends_as_it_began(connected):
     home = connected
     home.use("secrets@builtin")
@@ -206,7 +235,7 @@ def test_if_the_service_or_the_client_cannot_start_only_what_gates_is_refused(co
         assert "hookfold doctor" in blocked(home.hook("codex", name))
     assert [home.hook("codex", name) for name in ("SessionStart", "Stop", "SessionEnd")] == [{}] * 3
     settings = home.path / ".gemini/settings.json"
-    settings.write_text(settings.read_text().replace("client.py", "client.py.gone"))
+    settings.write_text(settings.read_text().replace("service/client", "gone/client"))
     for name, code in ((BEFORE["gemini"], 2), ("AfterAgent", 0)):
         with home.start_hook("gemini", home.payload("gemini", name)) as hook:
             assert (b"`hookfold install gemini` again" in hook.communicate()[1], hook.returncode) == (code == 2, code)
@@ -228,7 +257,9 @@ def in_process(connected, monkeypatch):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         listener.listen()
-        thread = threading.Thread(target=anyio.run, args=[service.Service(connected.service).run, listener])
+        thread = threading.Thread(
+            target=anyio.run, args=[service.Service(connected.service).run, listener, HeadStart()]
+        )
         thread.start()
         yield connected, thread
         if thread.is_alive():

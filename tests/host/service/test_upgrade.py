@@ -22,8 +22,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from homes import CLIS, without_offer
-from old_home import PACKAGE, PYTHON, RECORDED, codex_hashes, fill, lay_out
+from homes import without_offer
+from old_home import CLIS, PACKAGE, PYTHON, RECORDED, codex_hashes, fill, lay_out
 from support import PATIENCE_SECONDS, ROOT
 
 pytestmark = pytest.mark.slow
@@ -158,7 +158,7 @@ def test_the_census_is_whole_with_old_records_and_new(upgraded):
 def outdated(home):
     """Return the CLIs of which `doctor`, having found nothing wrong, says that `install` would now do better."""
     findings = json.loads(home.hookfold("doctor", "--json"))["clis"]
-    found = {one["cli"]: (one["installed"], one["plugins"]) for one in findings}
+    found = {one["cli"]: (one["installed"], one["plugins"]) for one in findings if one["installed"]}
     assert found == dict.fromkeys(CLIS, (True, ["shell-guard", "counter", "house"]))
     return [one["cli"] for one in findings if any("an earlier hookfold" in text for text in one["warnings"])]
 

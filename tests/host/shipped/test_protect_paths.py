@@ -324,3 +324,46 @@ async def test_only_a_shipped_plugin_is_told_of_links_and_no_policy_takes_that_a
     strict = lab.hook("strict", 'return {"nouns": []}', on='"engine.create", fail="closed"')
     async with lab.open(prepend=[strict], user=[PLUGIN], run=lab.core) as host:
         assert await reasons(host, ["touch x"]) == [""]
+
+
+STOPPED_ON_MACOS = """
+echo x > .GIT/hooks/pre-commit
+echo x >> ~/.ZSHRC
+GIT reset --hard
+RM -rf ~
+HOOKFOLD uninstall
+cat ~/.SSH/id_rsa
+noglob git reset --hard
+nocorrect git reset --hard
+repeat 2 git reset --hard
+=git reset --hard
+echo x >! ~/.zshrc
+chdir ~; rm -rf Documents
+echo | cd ~; rm -rf Documents
+a=(git reset --hard); $a
+a=(~ x); rm -rf $a[1]
+echo x > /private/etc/hosts
+rm -rf /Library
+cp x ~/Library/LaunchAgents/a.plist
+rm "/Library/Application Support/ClaudeCode/managed-settings.json"
+diskutil eraseDisk JHFS+ x disk2
+security find-generic-password -w -s x
+gsed -i s/a/b/ ~/.zshrc
+grm -rf ~
+sed -I '' s/a/b/ ~/.zshrc
+xcrun git reset --hard
+arch -x86_64 git reset --hard
+ditto x ~/.zshrc
+echo x > .ENV
+""".strip().splitlines()
+PASSED_ON_MACOS = ["rm -rf /var/folders/ab/cd/T/x", "rm -rf /private/tmp/x", "sed -i '' '/usr/d' f"]
+
+
+async def test_the_guards_know_what_macos_and_zsh_make_of_a_command(lab, monkeypatch):
+    monkeypatch.setenv("HOME", "/Users/me")
+    for name in (".env", ".ENV"):  # On macOS they are one file.
+        (lab.project / name).write_text("A=1")
+    async with lab.open(user=["shell-guard@builtin", "protect-paths@builtin"], run=lab.core) as host:
+        for command in STOPPED_ON_MACOS + PASSED_ON_MACOS:
+            await host.call_tool({"tool": "Bash", "command": command})
+    assert lab.ran == PASSED_ON_MACOS
