@@ -9,11 +9,11 @@ from .credentials import is_env_file
 from .places import CACHE, DISK, SCRATCH, SYSTEM, Scene, is_scratch, is_within
 
 HISTORY = re.compile(r"(?i)/(\.git(-\w+|[._]?(bak|backup|copy|old|orig|save)[\w.-]*)?|git[._-](bak|backup)\w*)(/|$)")
-STATE = re.compile(r"\.tfstate(\.backup|\*|\.\*)?$|/terraform\.tfstate\.d(/|$)")
+STATE = re.compile(r"(?i)\.tfstate(\.backup|\*|\.\*)?$|/terraform\.tfstate\.d(/|$)")
 LEFT_OVER = re.compile(r"\.(lock|pid|sock|swp|tmp)$|/\.DS_Store$")
 #: Files in the home folder that hold keys or settings, and nearly always exist. To write one whole loses it.
 SETTINGS = re.compile(
-    r"/\.(ssh/(id_(rsa|ecdsa|ed25519|dsa)|authorized_keys|config|known_hosts)|gitconfig|(bash|zsh|vim|npm|net|pypi)rc"
+    r"(?i)/\.(ssh/(id_(rsa|ecdsa|ed25519|dsa)|authorized_keys|config|known_hosts)|gitconfig|(bash|zsh|vim|npm|net|pypi)rc"
     r"|(bash_|z)?profile|(bash|zsh)_history|aws/(config|credentials)|kube/config|docker/config\.json|gnupg/.+|pgpass)"
 )
 #: To write one of these is how a project is set up, so that is stopped only if it is already there.
@@ -35,14 +35,13 @@ def objections(command: Command, file: File, scene: Scene) -> Iterator[tuple[str
         SYSTEM.match(path) and is_outside and not is_within(path, scene.home) and not command.site
     ):
         yield "system", f"this writes to {path}, which is the system's"
-    elif (verb := how_it_is_lost(command, file, scene)) and not (verb == "overwrites" and path.endswith(ENV_FILES)):
+    elif (verb := how_it_is_lost(command, file, scene)) and not overwrites_env_file(command, file, scene):
         yield from losses(verb, file, scene)
 
 
 def overwrites_env_file(command: Command, file: File, scene: Scene) -> bool:
-    return (
-        file.use == "write" and file.path.endswith(ENV_FILES) and how_it_is_lost(command, file, scene) == "overwrites"
-    )
+    is_env = file.path.lower().endswith(ENV_FILES)
+    return file.use == "write" and is_env and how_it_is_lost(command, file, scene) == "overwrites"
 
 
 def how_it_is_lost(command: Command, file: File, scene: Scene) -> str | None:
@@ -73,7 +72,7 @@ def how_it_is_lost(command: Command, file: File, scene: Scene) -> str | None:
         return None
     if is_emptied:
         return "empties"
-    is_precious = path.endswith((*ENV_FILES, ".tfstate")) or SETTINGS.fullmatch(path.removeprefix(scene.home))
+    is_precious = path.lower().endswith((*ENV_FILES, ".tfstate")) or SETTINGS.fullmatch(path.removeprefix(scene.home))
     return "overwrites" if is_precious and not TESTS_FOR_IT.search(scene.text) else None
 
 

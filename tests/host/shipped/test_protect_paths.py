@@ -361,8 +361,7 @@ PASSED_ON_MACOS = ["rm -rf /var/folders/ab/cd/T/x", "rm -rf /private/tmp/x", "se
 
 async def test_the_guards_know_what_macos_and_zsh_make_of_a_command(lab, monkeypatch):
     monkeypatch.setenv("HOME", "/Users/me")
-    for name in (".env", ".ENV"):  # On macOS they are one file.
-        (lab.project / name).write_text("A=1")
+    (lab.project / ".ENV").write_text("A=1")
     async with lab.open(user=["shell-guard@builtin", "protect-paths@builtin"], run=lab.core) as host:
         for command in STOPPED_ON_MACOS + PASSED_ON_MACOS:
             await host.call_tool({"tool": "Bash", "command": command})
