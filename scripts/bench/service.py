@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -110,7 +111,7 @@ class User:
         """Run the hook that `install` wrote, or else `argv`. The message has each CLI's names for its fields."""
         [hook] = json.loads((self.home / HOOKS[cli][0]).read_text())["hooks"][event]
         installed = [hook["exec"], *hook["args"]] if "exec" in hook else ["sh", "-c", hook["hooks"][0]["command"]]
-        fields |= {"session_id": project.name, "sessionId": project.name, "timestamp": uuid.uuid4().hex}
+        fields |= {"session_id": project.name, "sessionId": project.name, "timestamp": time.time() * 1000}
         return self.run(*argv or installed, stdin=json.dumps(fields | {"hook_event_name": event, "cwd": str(project)}))
 
     def start_session(self, project: Path) -> None:

@@ -48,7 +48,8 @@ def test_a_broken_configuration_refuses_calls_and_lets_the_cli_stop(agent, cli):
     steps = Shell(f"echo '[plugins' > {shlex.quote(str(agent.config))}"), Shell("touch ran")
     outcome = agent.run(cli, *steps)
     assert (outcome.exit_code, made(agent)) == (0, set())
-    assert "not valid TOML" in outcome.tool_results[1] and "hookfold doctor" in outcome.tool_results[1]
+    assert "hookfold doctor" in outcome.tool_results[1]
+    assert "not valid TOML" in outcome.tool_results[1] or cli == "pi"  # There, all text is withheld meanwhile.
     assert agent.run(cli, Shell("touch ran")).tool_results == []
     assert "hookfold.toml: it is not valid TOML" in agent.hookfold("doctor", code=1)
 
@@ -189,7 +190,8 @@ def test_turns_are_heard(agent, cli):
     connect(agent, cli, source=MOMENTS)
     sent = json.dumps(agent.run(cli, prompt="hello").requests)
     assert ("a block of my own" in sent) == (cli == "claude")
-    assert [log["msg"] for log in agent.census("log")] == ["mine: turn.start hello", "mine: turn.complete done"]
+    answer = "" if cli == "copilot" else "done"
+    assert [log["msg"] for log in agent.census("log")] == ["mine: turn.start hello", f"mine: turn.complete {answer}"]
 
 
 def test_claudes_commands_and_compaction(agent):

@@ -71,7 +71,8 @@ def parse(payload: Json) -> AgentMessage:
     home = folders.users_folder(caller.environment)
     transcript = home / "session-state" / message.session / "events.jsonl"
     if kind in ("prompt", "turn_end", "end") and not agent:
-        message.read_endings = partial(session_file.endings, Path(payload.get("transcriptPath") or transcript))
+        file = Path(payload.get("transcriptPath") or transcript)
+        message.read_endings = partial(session_file.endings, file, payload["timestamp"])
     if kind == "prompt":
         message.is_typed = not agent
         message.fields = {"agent_id": agent} if agent else {}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _BY_A_HOOK = re.compile(r"Denied by preToolUse hook[^:]*: ")
 #: How a result begins that a hook withheld after the tool had run.
 _WITHHELD = "Tool result blocked: "
 _STOPPED = ("denied", "rejected")
+_LAG_SECONDS = 2
 
 
 class _ToolData(msgspec.Struct, rename="camel"):
@@ -82,8 +84,17 @@ def _latest(file: Path) -> Iterator[tuple[str, Json]]:
             yield str(line.get("type")), line["data"]
 
 
-def endings(file: Path) -> dict[str, bool]:
+def _wait_until_written(file: Path, since_ms: float) -> None:
+    """Copilot CLI writes its lines in batches, up to half a second late. A hook's own start is one such line."""
+    deadline = time.monotonic() + _LAG_SECONDS
+    with contextlib.suppress(OSError):
+        while file.stat().st_mtime * 1000 < since_ms and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def endings(file: Path, now_ms: float) -> dict[str, bool]:
     """Return False by the key of each call that was declined in the last turn, as the model made it."""
+    _wait_until_written(file, now_ms)
     keys: dict[str, str] = {}
     declined: dict[str, bool] = {}
     for kind, data in _latest(file):
@@ -93,7 +104,9 @@ def endings(file: Path) -> dict[str, bool]:
             elif kind == "tool.execution_start":
                 key = keys[data["toolCallId"]] = key_of(data["toolName"], arguments_in(data["arguments"]))
                 declined.pop(key, None)
-            elif kind == "tool.execution_complete" and msgspec.convert(data, _ToolData).was_stopped:
+            elif (kind == "tool.execution_complete" and msgspec.convert(data, _ToolData).was_stopped) or (
+                kind == "permission.completed" and data["result"]["kind"] == "cancelled"
+            ):
                 declined[keys[data["toolCallId"]]] = False
     return declined
 
