@@ -45,6 +45,8 @@ class InstallRecord(msgspec.Struct):
 
     #: The files and folders that `install` made.
     absent: list[str] = []
+    #: The files that `install` made or edited. The guards protect them, wherever the CLI's folder has been moved to.
+    written: list[str] = []
     #: The maps and lists that were there, and stay even if empty.
     present: list[str] = []
     #: The white space that a file ended in, or consisted of.
@@ -214,6 +216,7 @@ class Connection(ABC):
         _require_writable(changes)
         made = {str(place) for path in changes for place in (path, *path.parents) if not os.path.lexists(place)}
         self.before.absent = sorted(made.union(self.before.absent))
+        self.before.written = sorted({*map(str, changes), *self.before.written})
         self._write_record()
         self._apply(changes)
 

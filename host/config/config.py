@@ -383,15 +383,19 @@ class Config:
                 )
         return list(by_file.values())
 
-    def census_files(self) -> list[CensusSettings]:
-        """List the censuses to write, the main one first. A user's is written beside a managed one, never instead."""
+    def named_censuses(self) -> list[tuple[Path | None, CensusSettings]]:
+        """List where a real host writes, the main place first. A user's is beside a managed one, never instead."""
         managed, given = CensusSettings(**self.managed.census), self.arguments.census
         user = CensusSettings(**merge(*(file.census for file in self._users.values())))
-        if self.has_managed:
-            user = msgspec.structs.replace(user, contents=user.contents and managed.contents)
-            chosen = [(managed.path or given or default_census(), managed), (given, managed), (user.path, user)]
-        else:
-            chosen = [(given or user.path or default_census(), user)]
+        if not self.has_managed:
+            return [(given or user.path or default_census(), user)]
+        user = msgspec.structs.replace(user, contents=user.contents and managed.contents)
+        return [(managed.path or given or default_census(), managed), (given, managed), (user.path, user)]
+
+    def census_files(self) -> list[CensusSettings]:
+        """List the censuses that this host is to write, the main one first."""
+        managed, given = CensusSettings(**self.managed.census), self.arguments.census
+        chosen = self.named_censuses()
         if self.simulation:
             if given and managed.path and os.path.realpath(given) == os.path.realpath(managed.path):
                 raise ConfigError(f"{given} is the managed census, and takes no simulated records; name another file")

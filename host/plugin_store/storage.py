@@ -14,6 +14,7 @@ import platformdirs
 
 from hookfold.host.base.absence import is_absent, why_unreadable
 from hookfold.host.base.errors import ConfigError
+from hookfold.host.plugins.protected import CONNECTIONS_FOLDER
 
 T = TypeVar("T")
 
@@ -98,7 +99,7 @@ def sync_tree(folder: Path) -> None:
 
 def connections_folder() -> Path:
     """Return the folder in which `hookfold install` keeps a record for each agent CLI that it has connected."""
-    return data_folder() / "service" / "installed"
+    return data_folder() / CONNECTIONS_FOLDER
 
 
 def has_connected_cli() -> bool:

@@ -24,6 +24,8 @@ from hookfold.protocol.data import InvalidData, decode, pack
 
 #: Where the undo stores are, in the data folder.
 UNDO_FOLDER = "undo"
+#: Where `hookfold install` keeps a record for each agent CLI that it has connected.
+CONNECTIONS_FOLDER = "service/installed"
 
 
 def protected_paths(
@@ -33,8 +35,18 @@ def protected_paths(
     files = [*config.files, *(file.path for file in config.settings_files())]
     listed = [path for listing in config.listings for path in (listing.path, listing.original) if path]
     places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
+    # These differ from the host's own in a simulation, which must judge as the service would.
+    places += [platformdirs.user_data_path("hookfold"), *_connecting_files()]
+    censuses = [*censuses, *(path for path, _ in config.named_censuses() if path)]
     records = [name for census in censuses for name in rotated(census)]
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
+
+
+def _connecting_files() -> Iterator[Path]:
+    """Yield the files by which agent CLIs are connected. A record that is damaged is `doctor`'s to report."""
+    for record in (platformdirs.user_data_path("hookfold") / CONNECTIONS_FOLDER).glob("*.json"):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            yield from map(Path, msgspec.json.decode(record.read_bytes())["written"])
 
 
 def with_host_options(protected: Iterable[Path], config: Config, data_dir: Path, plugin: Plugin) -> Plugin:

@@ -53,6 +53,12 @@ class TurnEvents:
         result = await self.gateway.dispatch("prompt.context", shown, lambda e: {"blocks": e["blocks"]}, self.session)
         return None if result["blocks"] == shown["blocks"] else result["blocks"]
 
+    async def append(self, content: object, role: str) -> object:
+        """Put plain data that the model is to read, and that no other event carries, to `session.append`."""
+        e = {"content": content, "role": role}
+        result = await self.gateway.dispatch("session.append", e, lambda e: {"content": e["content"]}, self.session)
+        return result["content"]
+
     async def start(self, turn_id: str, text: str) -> None:
         if self.gateway.is_heard("turn.start"):
             await self.gateway.dispatch(

@@ -27,7 +27,9 @@ from mcp.types import ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCNotificati
 from pydantic import ValidationError
 
 from hookfold.host import HookfoldError, Host, open_host
-from hookfold.host.adapters.common.gateway import PlainMap
+from hookfold.host.adapters.common.gateway import Gateway, PlainMap
+from hookfold.host.adapters.common.turns import TurnEvents
+from hookfold.host.adapters.mcp import prose
 from hookfold.host.adapters.mcp.reads import read
 from hookfold.host.adapters.mcp.results import Reply
 from hookfold.host.adapters.mcp.stdio import Peer, open_client, open_server
@@ -116,6 +118,9 @@ class _Relay:
             "tools/list": self._tools.list,
             **{method: partial(read, host, session, method) for kind, method in _READS.items() if kind not in passed},
         }
+        self._screened = partial(prose.screened, TurnEvents(Gateway(host, lambda error: False), session))
+        #: The ids of the client's unanswered requests whose replies hold prose.
+        self._awaiting_prose: set[str] = set()
         #: Each unanswered `initialize`. Calls wait for it, since its reply names the server.
         self._handshakes: dict[str, anyio.Event] = {}
         #: By the token that the server was given: the call, and the client's token.
@@ -174,7 +179,22 @@ class _Relay:
             elif not self._cancel_intercepted(message):
                 if isinstance(message, JSONRPCRequest) and message.method == "initialize":
                     self._handshakes[str(message.id)] = anyio.Event()
+                if isinstance(message, JSONRPCRequest) and self._has_prose(message.method):
+                    self._awaiting_prose.add(str(message.id))
                 self._to_server.send_nowait(message)
+
+    def _has_prose(self, method: str) -> bool:
+        return method in prose.REQUESTS and prose.REQUESTS[method] not in self._passed
+
+    async def _screen_prose(self, message: JSONRPCRequest | JSONRPCResponse | JSONRPCError) -> None:
+        """Change a message of the server's that is only relayed into what the client is to get."""
+        if isinstance(message, JSONRPCRequest):
+            if message.params:
+                message.params = await self._screened(message.params)
+        elif str(message.id) in self._awaiting_prose:
+            self._awaiting_prose.remove(str(message.id))
+            if isinstance(message, JSONRPCResponse):
+                message.result = await self._screened(message.result)
 
     async def _refuse_malformed(self, error: Exception) -> None:
         """Log a line that is not one message, and refuse it if it is a batch.
@@ -218,6 +238,7 @@ class _Relay:
                 continue
             if isinstance(message, JSONRPCResponse):
                 self._tools.note_server_name(message.result)
+            await self._screen_prose(message)
             if not isinstance(message, JSONRPCRequest) and (handshake := self._handshakes.pop(str(message.id), None)):
                 handshake.set()
             await self._client.send(message)
@@ -282,6 +303,8 @@ class _Relay:
             if isinstance(reply, ErrorData):
                 await self._client.send(JSONRPCError(jsonrpc="2.0", id=request.id, error=reply))
             else:
+                if request.method == "tools/list" or reply.get("resultType") == "input_required":
+                    reply = await self._screened(reply)
                 await self._client.send(
                     JSONRPCResponse(jsonrpc="2.0", id=request.id, result=_with_result_type(reply, request))
                 )

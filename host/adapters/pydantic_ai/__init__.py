@@ -41,7 +41,7 @@ with needs_extra("pydantic-ai"):
     from hookfold.host.adapters.pydantic_ai.compaction import offer_compaction
     from hookfold.host.adapters.pydantic_ai.control import is_control_flow
     from hookfold.host.adapters.pydantic_ai.model import TOKEN_COUNTS, HookedModel
-    from hookfold.host.adapters.pydantic_ai.prompts import submit, submit_messages, text_in, unanswered
+    from hookfold.host.adapters.pydantic_ai.prompts import append_answers, submit, submit_messages, text_in, unanswered
     from hookfold.host.adapters.pydantic_ai.tools import CapabilityCalls, tools_of, with_gate
 
 __all__ = ["Hookfold", "PromptDropped"]
@@ -116,8 +116,10 @@ class Hookfold(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Submit any enqueued prompts, and put the instructions to `prompt.context`."""
+        """Submit any enqueued prompts, and put new answers and the instructions to the hooks."""
         await self._submit_enqueued(ctx)
+        if self._gateway.is_heard("session.append") and request_context.messages:
+            await append_answers(self._turn(ctx), request_context.messages[-1])
         if self._gateway.is_heard("prompt.context"):
             parameters = request_context.model_request_parameters
             parts = parameters.instruction_parts or []

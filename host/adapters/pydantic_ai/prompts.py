@@ -1,12 +1,25 @@
-"""Sends a user's words through `prompt.submit`, by whichever way they reach a run."""
+"""Sends a user's words through `prompt.submit`, by whichever way they reach a run.
+
+What else a new request tells the model goes through `session.append`.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserContent, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    RetryFeedbackPart,
+    ToolReturnPart,
+    UserContent,
+    UserPromptPart,
+)
 
 from hookfold.host.adapters.common.turns import DROPPED, PromptDropped, TurnEvents, seal
 from hookfold.host.adapters.pydantic_ai.values import as_items, text_of
+from hookfold.host.base.errors import InvalidEvent
 
 Prompt = str | Sequence[UserContent]
 _SEAL = "hookfold_seal"
@@ -67,3 +80,15 @@ async def submit_messages(turn: TurnEvents, messages: list[ModelMessage], newest
                     parts[at] = replace(part, content=DROPPED)
         passed = replace(message, parts=parts)
         messages[position] = replace(passed, metadata={**(message.metadata or {}), _SEAL: _seal_of(passed)})
+
+
+async def append_answers(turn: TurnEvents, request: ModelMessage) -> None:
+    """Put a request's answers to `session.append`, in place.
+
+    Some never took the tool path: what an output validator raises, and another capability's answer to a deferred call.
+    """
+    for part in request.parts:
+        if isinstance(part, RetryFeedbackPart | ToolReturnPart):
+            with suppress(InvalidEvent):  # It is not plain data, as with a picture.
+                if (content := await turn.append(part.content, "tool")) != part.content:
+                    part.content = content

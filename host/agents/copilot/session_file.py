@@ -92,6 +92,13 @@ def _wait_until_written(file: Path, since_ms: float) -> None:
             time.sleep(0.02)
 
 
+def _is_stop(kind: str, data: Json) -> bool:
+    """Return whether a line says that a call will not run. A question that is cancelled ends its call with no other."""
+    if kind == "permission.completed":
+        return bool(data["result"]["kind"] == "cancelled")
+    return kind == "tool.execution_complete" and msgspec.convert(data, _ToolData).was_stopped
+
+
 def endings(file: Path, now_ms: float) -> dict[str, bool]:
     """Return False by the key of each call that was declined in the last turn, as the model made it."""
     _wait_until_written(file, now_ms)
@@ -104,9 +111,7 @@ def endings(file: Path, now_ms: float) -> dict[str, bool]:
             elif kind == "tool.execution_start":
                 key = keys[data["toolCallId"]] = key_of(data["toolName"], arguments_in(data["arguments"]))
                 declined.pop(key, None)
-            elif (kind == "tool.execution_complete" and msgspec.convert(data, _ToolData).was_stopped) or (
-                kind == "permission.completed" and data["result"]["kind"] == "cancelled"
-            ):
+            elif _is_stop(kind, data):
                 declined[keys[data["toolCallId"]]] = False
     return declined
 

@@ -89,9 +89,13 @@ def register(on: On, options: Options) -> None:
     async def mask_command(api: Api, e: Event, next: Next) -> Result:
         return masker.fields(await next(e))
 
-    @on("prompt.context", fail="closed")
     async def mask_context(api: Api, e: Event, next: Next) -> Result:
         return masker.fields(await next(e))
+
+    on("prompt.context", mask_context, fail="closed")
+    on("prompt.section", mask_context, fail="closed")
+    on("prompt.compose", mask_context, fail="closed")
+    on("tool.describe", mask_context, fail="closed")
 
     @on("session.append", fail="closed")
     async def mask_row(api: Api, e: Event, next: Next) -> Result:

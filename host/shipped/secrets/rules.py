@@ -81,6 +81,12 @@ RULES = [
     ),
     Rule(
         "private-key",
+        "SSH2",
+        rf" ENCRYPTED PRIVATE KEY ----{KEY_LINE}{{1,20000}}(?:{GAP_IN_STRING}END SSH2)?",
+        lambda candidate: True,
+    ),
+    Rule(
+        "private-key",
         "Private-Lines:",
         r" \d++(?:[\s\d\u2192]{1,16}[\t\u2192]|\s|\\[rn]){1,2}"
         r"([A-Za-z0-9+/]{16,}+={0,2}(?:(?:\s|\\[rn]){1,2}+(?:[ \d]{1,8}[\t\u2192])?[A-Za-z0-9+/]++={0,2}(?!-)){0,200})",

@@ -461,3 +461,18 @@ def test_a_hook_that_catches_errors_cannot_swallow_a_request_for_input(lab):
                 assert wire.ask(method, name="a", arguments={"reply": reply}) == reply
     calls = [record for record in lab.written() if record["kind"] == "dispatch" and record["event"] == "tool.call"]
     assert [(record["error"], record["core_ran"]) for record in calls] == [("InputNeeded", True)] * 4
+
+
+def test_a_servers_own_words_are_masked_and_its_ids_are_not(lab):
+    said = {"instructions": "<secret>", "resources": [{"description": "<secret>"}], "nextCursor": "<secret>"}
+    request = {"id": 1, "method": "elicitation/create", "params": {"message": "<secret>"}}
+    needing = {"resultType": "input_required", "inputRequests": {"a": request}, "requestState": "<secret>"}
+    mask = "[masked: aws-access-key]"
+    with wired(lab, "secrets@builtin", flags=["--pass", "prompts"]) as wire:
+        for method in ("initialize", "resources/list", "completion/complete"):
+            result = wire.ask(method, arguments={"reply": {"result": said}})["result"]
+            assert result == {"instructions": mask, "resources": [{"description": mask}], "nextCursor": SECRET}
+        assert wire.ask("prompts/list", arguments={"reply": {"result": said}})["result"]["instructions"] == SECRET
+        result = wire.call(before=[request], reply={"result": needing})["result"]
+        assert [result["inputRequests"]["a"]["params"], *wire.heard] == [{"message": mask}] * 2
+        assert result["requestState"] == SECRET

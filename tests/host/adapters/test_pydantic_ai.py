@@ -861,3 +861,20 @@ async def test_a_check_that_gives_no_decision_still_raises(lab):
     with pytest.raises(InvalidEvent, match=r"tool\.check"):
         await run_with(lab, [], Script(calls("ls")), check=lambda e: {})
     assert lab.ran == []
+
+
+@on_asyncio
+async def test_what_an_output_validator_raises_is_masked(lab):
+    model, faults = Script(), [ModelRetry(f"it must be signed with {SECRET}")]
+    async with lab.open(user=["secrets@builtin"]) as host:
+        agent = Agent(model, capabilities=[Hookfold(host)])
+
+        @agent.output_validator
+        def validate(output: str) -> str:
+            if faults:
+                raise faults.pop()
+            return output
+
+        result = await agent.run("hello")
+    for messages in (model.requests, result.all_messages()):
+        assert "signed with [masked: aws-access-key]" in repr(messages) and SECRET not in repr(messages)

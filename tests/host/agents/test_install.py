@@ -193,3 +193,11 @@ def test_a_setting_that_turns_hookfold_off_is_named(home, cli, name, text, is_of
     file = put(home, name, text)
     problems = AGENTS[cli].connection().problems(home.project)
     assert [file.name in problem for problem in problems] == [True] * is_off
+
+
+def test_the_settings_of_a_cli_whose_folder_is_moved_are_protected(home, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(home.path / "else"))
+    home.use("protect-paths@builtin", source=None)
+    run("install", "codex")
+    assert "protect-paths" in run("explain", "rm ~/else/hooks.json", code=1)
+    assert "allowed" in run("explain", "rm ~/else/notes.txt")

@@ -66,3 +66,9 @@ def test_rules_are_listed_and_are_not_removed_as_a_plugin_is(home):
     assert "delete those" in home.hookfold("plugin", "remove", "config-rules", code=1)
     home.hookfold("plugin", "shadow", "config-rules")
     assert verdict(home, "npm publish", 0)["verdict"] == "allowed"
+
+
+def test_hookfolds_own_data_and_census_are_as_protected_as_in_the_service(home):
+    home.use("protect-paths@builtin", source=None)
+    for command in ("rm -r ~/.local/share/hookfold/trust", "rm ~/.local/state/hookfold/census.jsonl"):
+        assert "refused by protect-paths" in home.hookfold("explain", command, code=1)

@@ -383,3 +383,20 @@ async def test_it_fails_closed(lab):
                     read.append(chunk)
     assert (list(withheld.result), list(dropped.result), lab.ran, read) == (["deny"], ["drop"], [], [])
     assert TOKEN not in str([withheld.result, dropped.result, lab.written()])
+
+
+def test_an_embedders_system_prompt_and_its_tools_descriptions_are_masked():
+    events = {
+        "prompt.section": ({"name": "a", "text": ""}, {"text": TOKEN}),
+        "prompt.compose": ({}, {"sections": [{"id": "a", "text": TOKEN, "scope": "shared"}]}),
+        "tool.describe": ({"tool": "a", "description": ""}, {"description": TOKEN}),
+        "prompt.context": ({"blocks": []}, {"blocks": [{"name": "a", "text": TOKEN}]}),
+    }
+    with open_kit(user=[PLUGIN]) as kit:
+        for event, (e, result) in events.items():
+            assert json.dumps(kit.dispatch(event, e, result).result) == json.dumps(result).replace(TOKEN, MASK)
+
+
+def test_a_key_in_the_format_of_ssh2_is_masked():
+    lines = ["---- BEGIN SSH2 ENCRYPTED PRIVATE " + "KEY ----", 'Comment: "rsa-key"', *BODY, "---- END SSH2"]
+    assert not any(line in Masker(RULES, []).text("\n".join(lines)) for line in BODY)
