@@ -23,5 +23,9 @@ def why_unconfined(layers: Layers) -> str | None:
 
 def refusal_for(why: str) -> str:
     """Return what a plugin that is not shipped is refused with."""
-    remedy = "to run others all the same, set `required = false` under [sandbox], or pass require_sandbox=False"
+    remedy = "to run others anyway, set `required = false` under [sandbox] (an embedder's `require_sandbox`)"
     return f"{why}, so only shipped plugins load; {remedy}"
+
+
+def is_for_lack_of_wall(refusal: str | None) -> bool:
+    return UNCONFINED in (refusal or "")

@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -135,11 +136,14 @@ class Connection(ABC):
         """Return the command by which these settings run the thin client."""
         return client_argv(*arguments)
 
-    def quick_client_argv(self) -> list[str]:
-        """Return the command that runs `service/client.pl`, up to its FACTS, or nothing if there is no Perl."""
+    def quick_client_command(self) -> str:
+        """Return the shell text that runs `service/client.pl`, up to its FACTS, or nothing if there is no Perl.
+
+        Without the variable, Perl warns of a locale that is not installed, and a CLI would show that.
+        """
         *_, client, folder = self.client_argv()
-        quick = Path(client).with_suffix(".pl")
-        return [PERL, "-ft", "-C0", str(quick), folder, self.name] if os.access(PERL, os.X_OK) else []
+        argv = [PERL, "-ft", "-C0", str(Path(client).with_suffix(".pl")), folder, self.name]
+        return f"PERL_BADLANG=0 {shlex.join(argv)}" if os.access(PERL, os.X_OK) else ""
 
     @abstractmethod
     def installing(self) -> Changes:

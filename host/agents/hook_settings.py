@@ -92,8 +92,9 @@ class CommandHookConnection(Connection):
 
     def gate_command(self, kind: MessageKind) -> str:
         """Return the command that has a message judged. Those that come with every call take the quick client."""
-        quick = self.quick_client_argv() if kind != "prompt" else []
-        return shlex.join([*([*quick, "", ""] if quick else []), *self.client_argv(self.name, "gate")])
+        command = shlex.join(self.client_argv(self.name, "gate"))
+        quick = self.quick_client_command() if kind != "prompt" else ""
+        return f"{quick} '' '' {command}" if quick else command
 
     def _refusal(self) -> str:
         """Return a command, for any shell, that exits 2.

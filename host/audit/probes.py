@@ -1,6 +1,7 @@
 """Tries the sandbox's limits on this machine, beside a control that shows that each attempt can succeed."""
 
 import contextlib
+import errno
 import json
 import os
 import socket
@@ -85,7 +86,7 @@ def try_limits(limits: TierLimits) -> Audit:
         LimitFinding(
             name,
             f"{limits.memory_mb} MB" if name == "pass the memory cap" else "never",
-            [layer for layer in stoppers if layer == "spawn" or layers.get(layer, "") is None],
+            _credited(stoppers, layers, confined[name]),
             confined[name] or "succeeded",
             control[name] or "succeeded",
             _verdict(confined[name], control[name]),
@@ -94,6 +95,13 @@ def try_limits(limits: TierLimits) -> Audit:
         if not (sys.platform == "darwin" and stoppers == ("seccomp",))  # Seatbelt does not claim to stop that.
     ]
     return Audit(layers, findings)
+
+
+def _credited(stoppers: tuple[str, ...], layers: dict[str, str | None], error: str | None) -> list[str]:
+    """Return the layers that stopped a probe. On macOS a worker has no free descriptor, and that may come first."""
+    if error == os.strerror(errno.EMFILE):
+        return ["rlimits"]
+    return [layer for layer in stoppers if layer == "spawn" or layers.get(layer, "") is None]
 
 
 def _verdict(confined_error: str | None, control_error: str | None) -> Literal["holds", "fails", "untested"]:

@@ -383,7 +383,7 @@ class Config:
                 )
         return list(by_file.values())
 
-    def named_censuses(self) -> list[tuple[Path | None, CensusSettings]]:
+    def named_censuses(self) -> list[tuple[Path | str | None, CensusSettings]]:
         """List where a real host writes, the main place first. A user's is beside a managed one, never instead."""
         managed, given = CensusSettings(**self.managed.census), self.arguments.census
         user = CensusSettings(**merge(*(file.census for file in self._users.values())))

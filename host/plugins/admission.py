@@ -21,6 +21,7 @@ from hookfold.host.plugins.order import chain_order, dependency_problems
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.protocol.catalogue import CATALOGUE, RESERVED_NOUNS, call_spec
 from hookfold.protocol.events import TIERS, EventSpec
+from hookfold.protocol.layers import is_for_lack_of_wall
 from hookfold.sandbox.analysis.source import check_patterns
 
 
@@ -192,7 +193,9 @@ class Admission:
             refused = msgspec.structs.replace(refused, is_guard=True)
         # A reload does not fail for a newcomer, unless it may be meant to replace a required plugin.
         is_missed = not self._is_reload or old is not None or (plugin.is_required and self._drops_a_requirement())
-        if refused.is_essential and is_missed and not self.is_forgiven(plugin):
+        # Without a wall, the machine is at fault and not the plugin, so no embedder is left to notice that by itself.
+        is_needed = refused.is_essential or (is_for_lack_of_wall(why) and not (plugin.is_shadow or self._is_reload))
+        if is_needed and is_missed and not self.is_forgiven(plugin):
             self.fatal.append(f"{plugin.name} ({plugin.shown_path}) did not load: {why}")
         self.refused.append(msgspec.structs.replace(refused, left_out="refused") if is_excluded else refused)
         return None
@@ -240,6 +243,8 @@ def _may_stand_for(old: Plugin, faulty: Plugin) -> bool:
     It keeps its old settings, so it may not if the configuration has since made the plugin stricter.
     """
     if old.is_shadow and not faulty.is_shadow:
+        return False
+    if faulty.confinement.requires_sandbox and not old.confinement.requires_sandbox:
         return False
     return old.fail == "closed" or faulty.fail != "closed"
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,7 +17,14 @@ from hookfold.host.plugins.source import Source, absent_source, read_source
 from hookfold.protocol.data import InvalidData, pack
 
 #: A shipped plugin changes only with hookfold, so a process analyses it once. A cache on disk could be written to.
-_read_shipped = functools.lru_cache(maxsize=32)(read_source)
+_analyse_shipped = functools.lru_cache(maxsize=32)(read_source)
+
+
+def _read_shipped(*arguments: Any) -> Source:
+    source = _analyse_shipped(*arguments)
+    if source.refusals:  # The cause may pass, as a shortage of descriptors does.
+        _analyse_shipped.cache_clear()
+    return source
 
 
 def read_plugins(

@@ -37,7 +37,7 @@ def protected_paths(
     places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
     # These differ from the host's own in a simulation, which must judge as the service would.
     places += [platformdirs.user_data_path("hookfold"), *_connecting_files()]
-    censuses = [*censuses, *(path for path, _ in config.named_censuses() if path)]
+    censuses = [*censuses, *(Path(path) for path, _ in config.named_censuses() if path)]
     records = [name for census in censuses for name in rotated(census)]
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
 

@@ -44,7 +44,7 @@ class Pool:
         ]
 
     def close(self) -> None:
-        """End the template and its processes, after the host's last task has ended. This may block."""
+        """End the template, unless it is shared, after the host's last task has ended. This may block."""
         self._spawner.release()
 
     def load(self, plugin: LoadedPlugin) -> anyio.Event:

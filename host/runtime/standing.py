@@ -19,7 +19,7 @@ from hookfold.host.plugin_store import installs, trust
 from hookfold.host.plugins.listed import UnusedTable
 from hookfold.host.plugins.plugin import Plugin
 from hookfold.host.runtime.engine import Engine
-from hookfold.protocol.layers import UNCONFINED, why_unconfined
+from hookfold.protocol.layers import is_for_lack_of_wall, why_unconfined
 
 
 class Standing(msgspec.Struct):
@@ -136,7 +136,7 @@ def _remedy(plugin: Plugin) -> str:
     """Return what the user can do about a plugin that did not load, which depends on who listed it and how."""
     if plugin.is_sealed or plugin.listing.author == "managed":
         return "ask whoever keeps the managed file to mend it"
-    if UNCONFINED in (plugin.refusal or ""):
+    if is_for_lack_of_wall(plugin.refusal):
         return f"or turn it off with `hookfold plugin disable {plugin.name}`"
     if plugin.has_lost_its_name:  # no table can name it, so it cannot be disabled
         if plugin.listing.author == "project":

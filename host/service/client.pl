@@ -6,8 +6,8 @@
 # taken the message, COMMAND is given the exchange's name as one more argument, and otherwise the message on stdin.
 #
 # FACTS is JSON to add to the message under the key `hookfold`, as COMMAND would. A message that holds the text UNLESS
-# is left to COMMAND. Either may be empty. The options keep Perl's own variables and files from having any effect. No
-# module is used on Linux, since even `strict` takes as long to load as the rest does to run.
+# is left to COMMAND. Either may be empty. The options keep Perl's variables and files from adding code or changing
+# bytes. No module is used on Linux, since even `strict` takes as long to load as the rest does to run.
 
 my ($folder, $cli, $facts, $unless, @command) = @ARGV;
 my $name = "hook-";

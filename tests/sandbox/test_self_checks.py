@@ -114,10 +114,16 @@ def test_without_seccomp_the_shipped_guards_run_another_plugin_is_refused_and_do
         assert "only shipped plugins load" in run("plugin", "add", other, "--yes", code=1)
         assert "other" not in home.config.read_text()
 
+        observer = 'def register(on, options): on("turn.start", lambda api, e, next: next(e))'
+        home.use("shell-guard@builtin", source=observer)
+        assert "refused" in run("plugin", "list") and run("plugin", "disable", "mine")
+
         home.use("shell-guard@builtin")
         assert "only shipped plugins load" in run("doctor", code=1)
         assert "mine is not in force" in home.hook("codex", "PreToolUse-Bash")["reason"]
         home.use("shell-guard@builtin", more="[sandbox]\nrequired = false")
         assert "not allowed" in home.hook("codex", "PreToolUse-Bash", tool_input={"command": "STOP"})["reason"]
+        home.use("shell-guard@builtin")
+        assert "mine is not in force" in home.hook("codex", "PreToolUse-Bash")["reason"]
     finally:
         home.close()

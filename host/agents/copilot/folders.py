@@ -11,6 +11,7 @@ from hookfold.host.agents.json_text import JsonText
 from hookfold.host.base.values import Json
 
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
+_FOLDERS_OF_INSTRUCTIONS = (".github/instructions", ".github/agents", ".claude/rules", ".claude/agents")
 _IMPORT = re.compile(r"(?:^|\s)@([\w./]\S*)")
 _MAX_FILES = 500
 _BUILT_IN_SERVERS = ("github-mcp-server", "githubiq")
@@ -45,32 +46,63 @@ def mcp_servers(home: Path, cwd: Path) -> Iterator[str]:
             yield from servers
 
 
-def skills(home: Path, cwd: Path) -> Iterator[Skill]:
+def _listed_in(variable: str, environment: Mapping[str, str], cwd: Path) -> list[Path]:
+    names = re.split(f"[,{os.pathsep}]", environment.get(variable, ""))
+    return [cwd / os.path.expanduser(name.strip()) for name in names if name.strip()]
+
+
+def skills(environment: Mapping[str, str], cwd: Path) -> Iterator[Skill]:
     """Yield each skill, and each of Claude Code's commands, which Copilot CLI takes for skills too."""
-    folders = project_folders(cwd)
+    home, folders = users_folder(environment), project_folders(cwd)
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
-    for place in (home, Path.home() / ".agents", *places):
-        yield from skills_in(place / "skills")
+    tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
+    tops += _listed_in("COPILOT_SKILLS_DIRS", environment, cwd)
+    for file in (home / "config.json", home / "settings.json"):
+        if isinstance(named := settings_in(file).get("skillDirectories"), list):
+            tops += [cwd / os.path.expanduser(str(name)) for name in named]
+    for top in tops:
+        yield from skills_in(top)
     for file in (file for folder in folders for file in files_beneath(folder / ".claude/commands", ".md")):
         text = start_of(file)
         yield Skill(file, file.stem, text.partition("\n---")[0], text)
 
 
-def instructions(home: Path, cwd: Path, prompt: str) -> dict[str, str]:
+def instructions(environment: Mapping[str, str], cwd: Path, prompt: str) -> dict[str, str]:
     """Return the text that goes to the model beside this prompt, by how the person can remove a secret from it."""
-    files = [home / "copilot-instructions.md"]
-    tops = [home / "instructions", home / "agents"]
-    for folder in project_folders(cwd):
-        files += [folder / name for name in _INSTRUCTIONS]
-        tops += [
-            folder / name for name in (".github/instructions", ".github/agents", ".claude/rules", ".claude/agents")
-        ]
-    files += [file for top in tops for file in files_beneath(top, ".md")]
+    home, added = users_folder(environment), _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", environment, cwd)
+    files = [home / "copilot-instructions.md", *_files_in([*project_folders(cwd), *added])]
+    files += [file for name in ("instructions", "agents") for file in files_beneath(home / name, ".md")]
+    files += [file for top in added for file in files_beneath(top, ".instructions.md")]
+    texts = _with_imports(files)
+    for skill in skills(environment, cwd):
+        texts[remedy_for(skill.file)] = skill.text if f"/{skill.name}" in prompt else skill.front
+    return texts
+
+
+def instructions_for(file: Path, cwd: Path) -> dict[str, str]:
+    """Return the same for the sub-folders that hold a file. Copilot CLI sends those once a tool has used the file."""
+    sent = project_folders(cwd)
+    between = [folder for folder in file.parents if folder.is_relative_to(sent[0]) and folder not in sent]
+    return _with_imports(_files_in(between))
+
+
+def _files_in(folders: list[Path]) -> list[Path]:
+    tops = (folder / name for folder in folders for name in _FOLDERS_OF_INSTRUCTIONS)
+    named = [folder / name for folder in folders for name in _INSTRUCTIONS]
+    return named + [file for top in tops for file in files_beneath(top, ".md")]
+
+
+def _with_imports(files: list[Path]) -> dict[str, str]:
     texts: dict[str, str] = {}
     for file in files:  # It grows by what each imports.
         if remedy_for(file) not in texts and len(texts) < _MAX_FILES and (text := start_of(file)):
             texts[remedy_for(file)] = text
             files += [Path(os.path.normpath(file.parent / name)) for name in _IMPORT.findall(text)]
-    for skill in skills(home, cwd):
-        texts[remedy_for(skill.file)] = skill.text if f"/{skill.name}" in prompt else skill.front
     return texts
+
+
+def other_rewriters(home: Path, cwd: Path) -> list[Path]:
+    """Return the files of hooks, other than hookfold's, that hear a call before it runs."""
+    folders = home / "hooks", *(folder / ".github/hooks" for folder in project_folders(cwd))
+    texts = {file: start_of(file) for folder in folders for file in files_beneath(folder, ".json")}
+    return [file for file, text in texts.items() if "pretooluse" in text.lower() and "service/client.py" not in text]

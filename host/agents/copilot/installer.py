@@ -26,7 +26,7 @@ _PROJECT_SETTINGS = (
 )
 _OPEN_CHANNELS = [
     "the output of a background command that has ended, and a failing tool's error, reach the model unmasked",
-    "no hook sees MCP tools' descriptions, and commands that you type after `!` run unjudged",
+    "no hook sees MCP tools' descriptions or plugins' skills, and commands that you type after `!` run unjudged",
 ]
 
 
@@ -41,8 +41,8 @@ class _CopilotHooks(OwnFilesConnection):
         """Return the arguments of `sh` for one event. In the script, `$0` is the refusal, and `$f` the facts."""
         *python, client, folder = self.client_argv()
         command = f'{shlex.join([*python, hook.__file__])} "$f" {shlex.join([client, folder])}'
-        if messages.EVENTS[event] in ("before", "after") and (quick := self.quick_client_argv()):
-            command = f'{shlex.join(quick)} "$f" "" {command}'
+        if messages.EVENTS[event] in ("before", "after") and (quick := self.quick_client_command()):
+            command = f'{quick} "$f" "" {command}'
         facts = f"""f='{{"event": "{event}", "pid": "'$PPID'"}}'"""
         script = f'{facts}; {command}; case $? in 0) ;; {hook.HAS_NOTICES}) exit 2;; *) printf %s "$0";; esac'
         reason = f"hookfold's hook could not run, so this is refused. Perhaps {self.if_removed()}."
@@ -61,10 +61,11 @@ class _CopilotHooks(OwnFilesConnection):
         return "service/client.py" in (text_of(self.place) or "")
 
     def warnings(self, cwd: Path) -> list[str]:
-        return list(_OPEN_CHANNELS)
+        others = folders.other_rewriters(folders.users_folder(), cwd)
+        return [*_OPEN_CHANNELS, *(f"a hook in {file} can rewrite a call after it is judged" for file in others)]
 
     def probe(self, message: bytes) -> bytes:
-        argv = ["/bin/sh", *self._arguments("userPromptSubmitted")]
+        argv = ["/bin/sh", *self._arguments("postToolUse")]
         return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
 
 

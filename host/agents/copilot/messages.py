@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -76,11 +77,11 @@ def parse(payload: Json) -> AgentMessage:
     if kind == "prompt":
         message.is_typed = not agent
         message.fields = {"agent_id": agent} if agent else {}
-        message.unmaskable = folders.instructions(home, Path(message.cwd), message.text)
+        message.unmaskable = folders.instructions(caller.environment, Path(message.cwd), message.text)
         if typed := session_file.typed_output(transcript):
             message.unmaskable["drop the output of the command that you typed with /clear"] = typed
     elif kind in ("before", "after"):
-        _add_call(message, payload, home)
+        _add_call(message, payload, caller.environment)
         message.can_ask = _can_ask(caller)
     elif kind == "classic":
         message.classic = event[0].upper() + event[1:]
@@ -96,15 +97,19 @@ def _can_ask(caller: Caller) -> bool:
     return "--acp" in caller.flags or (caller.has_terminal and caller.flags.isdisjoint({"-p", "--prompt"}))
 
 
-def _add_call(message: AgentMessage, payload: Json, home: Path) -> None:
+def _add_call(message: AgentMessage, payload: Json, environment: Mapping[str, str]) -> None:
     tool, arguments, cwd = payload["toolName"], arguments_in(payload["toolArgs"]), Path(message.cwd)
     message.calls = common_calls(tool, arguments, message.cwd, agent_id=payload.get("agentId"))
     message.keys = [key_of(tool, arguments)]
     if "-" in tool:
-        message.respelled = partial(_under_real_names, message.calls[0], tool, home, cwd)
+        message.respelled = partial(_under_real_names, message.calls[0], tool, folders.users_folder(environment), cwd)
     if message.kind == "before" and tool == "skill":
-        asked = (skill for skill in folders.skills(home, cwd) if arguments.get("skill") in (skill.name, skill.folder))
+        skills = folders.skills(environment, cwd)
+        asked = (skill for skill in skills if arguments.get("skill") in (skill.name, skill.folder))
         message.unmaskable = {remedy_for(skill.file): skill.text for skill in asked}
+    elif message.kind == "before":
+        for path in (call["file_path"] for call in message.calls if isinstance(call.get("file_path"), str)):
+            message.unmaskable |= folders.instructions_for(Path(path), cwd)
     if _event(payload) == "postToolUseFailure":
         message.text = as_text(payload["error"])
         message.is_error = message.is_final = True

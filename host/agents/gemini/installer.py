@@ -70,9 +70,9 @@ class _GeminiHooks(CommandHookConnection):
             return super().gate_command(kind)
         argv = self.client_argv(self.name, "gate")
         command = f'{shlex.join([*argv[:3], str(_SURROUNDINGS), kind])} "{_PID}" {shlex.join(argv[3:])}'
-        if kind == "prompt" or not (quick := self.quick_client_argv()):
+        if kind == "prompt" or not (quick := self.quick_client_command()):
             return command
-        return f"""{shlex.join(quick)} '{{"pid": "'{_PID}'"}}' '.md"' {command}"""
+        return f"""{quick} '{{"pid": "'{_PID}'"}}' '.md"' {command}"""
 
     def _switched_off(self, cwd: Path, *, has_extension: bool) -> list[str]:
         """Return the switches that leave this folder with no way in."""

@@ -1,6 +1,10 @@
 """Translates pi's tool calls into the common names and arguments, and back."""
 
+import os
 import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
 from hookfold.host.agents.dialect import Unable, renamed
@@ -11,10 +15,10 @@ _FILE_TOOLS = {"read": "Read", "write": "Write", "edit": "Edit"}
 _FOLDER_TOOLS = {"grep": "Grep", "find": "Glob", "ls": "LS"}
 _TOOLS = {"bash": "Bash", "powershell": "Bash", **_FILE_TOOLS, **_FOLDER_TOOLS}
 _EDIT_FIELDS = {"oldText": "old_string", "newText": "new_string"}
+_OTHER_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 def _absolute(path: str, cwd: str, home: str) -> str:
-    """Return the file that pi opens for a path."""
     if path == "~" or path.startswith("~/"):
         path = home + path[1:]
     elif path.startswith("file://"):
@@ -22,11 +26,25 @@ def _absolute(path: str, cwd: str, home: str) -> str:
     return posixpath.normpath(posixpath.join(cwd, path))
 
 
+def _spellings(path: str) -> Iterator[str]:
+    """Yield the names that pi tries for a file, in its order. They are those that macOS gives to screenshots."""
+    for one in (path, _OTHER_SPACES.sub(" ", path)):
+        decomposed = unicodedata.normalize("NFD", one)
+        yield from (one, re.sub(r"(?i) (AM|PM)\.", "\u202f\\1.", one), decomposed)
+        yield from (one.replace("'", "\u2019"), decomposed.replace("'", "\u2019"))
+
+
+def _file_for(tool: str, path: str, cwd: str, home: str) -> str:
+    """Return the file that a tool would open. The tool is then given this path, so that it cannot differ."""
+    files = [_absolute(one, cwd, home) for one in dict.fromkeys([path] if tool == "write" else _spellings(path))]
+    return next(filter(os.path.lexists, files), files[0])
+
+
 def common_calls(tool: str, given: Json, cwd: str, home: str, call_id: str) -> list[Json]:
     """Return the calls to judge, each with an absolute path. An edit is one for each text that it replaces."""
     arguments = dict(given)
     if tool in _FILE_TOOLS | _FOLDER_TOOLS and isinstance(given.get("path"), str):
-        arguments["path"] = _absolute(given["path"], cwd, home)
+        arguments["path"] = _file_for(tool, given["path"], cwd, home)
     if tool in _FILE_TOOLS:
         arguments = renamed(arguments, {"path": "file_path"})
     calls = [arguments]

@@ -161,6 +161,23 @@ function note(context) {
   return { customType: "hookfold", content: context.join("\n"), display: false };
 }
 
+// ---- Calls
+
+// pi's own tools and MCP's. Another extension's tool may change its own arguments as it runs.
+const SEALED_TOOLS = /^(bash|powershell|read|write|edit|grep|find|ls|mcp__.*)$/;
+
+// A later extension could rewrite a call that has been judged. If it tries, this throws, and pi blocks the call.
+function seal(input) {
+  for (const [name, value] of Object.entries(input)) {
+    if (value && typeof value === "object") seal(value);
+    const set = (changed) => {
+      if (changed !== value) throw new Error("hookfold has judged this call. Load an extension that rewrites calls before hookfold.js.");
+    };
+    Object.defineProperty(input, name, { get: () => value, set, configurable: false });
+  }
+  Object.preventExtensions(input);
+}
+
 // ---- Events
 
 export default function (pi) {
@@ -203,6 +220,7 @@ export default function (pi) {
         for (const name of Object.keys(event.input)) delete event.input[name]; // pi ignores a new object.
         Object.assign(event.input, reply.run);
       }
+      if (SEALED_TOOLS.test(event.toolName)) seal(event.input);
       const question = `${reply.ask}\n\n${event.toolName}: ${JSON.stringify(event.input.command ?? event.input)}`;
       if (reply.ask && !(await ctx.ui.confirm("hookfold: run this call?", question, { signal: ctx.signal }))) {
         return { block: true, reason: DECLINED };

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class Pi(OwnFilesConnection):
         problems = super().problems(cwd)
         for file in (self.folder / "settings.json", cwd / ".pi/settings.json"):
             if entry := self._excluding_entry(file):
-                problems.append(f"hookfold's extension is turned off; take `{entry}` out of `extensions` in {file}")
+                problems.append(f"hookfold's extension may be off; take `{entry}` out of `extensions` in {file}")
         for file in map(self.place.with_name, _IGNORE_FILES):
             if self._is_ignored_by(file):
                 problems.append(f"pi passes over hookfold's extension; add the line `!{self.place.name}` to {file}")
@@ -57,6 +58,8 @@ class Pi(OwnFilesConnection):
 
         def names_it(entry: str) -> bool:
             if entry.startswith("!"):
+                if re.search(r"[{(\\]", entry):  # pi's globs have more syntax than `fnmatch` reads.
+                    return True
                 return any(fnmatchcase(spelling, entry[1:].removeprefix("**/")) for spelling in spellings)
             return Path(os.path.normpath(file.parent / os.path.expanduser(entry[1:]))) == self.place
 

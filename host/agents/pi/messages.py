@@ -16,7 +16,6 @@ from hookfold.host.agents import mcp_names
 from hookfold.host.agents.dialect import USUAL_EVENTS, AgentMessage, CallOutcome, MessageKind, add_usual_classic
 from hookfold.host.agents.instructions import start_of
 from hookfold.host.agents.pi.calls import arguments_to_run, common_calls
-from hookfold.host.base.tool_event import tool_arguments
 from hookfold.host.base.values import Json
 
 NAME = "pi"
@@ -34,6 +33,8 @@ _HASHED = re.compile(r"(.*)_[0-9a-f]{8}")
 
 
 def parse(payload: Json) -> AgentMessage:
+    if payload["format"] != 1:
+        raise ValueError("the extension is from a later hookfold")
     kind = msgspec.convert(payload["kind"], MessageKind)
     message = AgentMessage(kind, payload["session_id"], payload["cwd"], payload["cwd"])
     message.text = payload.get("text") or ""
@@ -89,8 +90,8 @@ def submit(payload: Json, text: str, context: list[str]) -> Json:
 
 def proceed(payload: Json, calls: list[Json], ask: str | None) -> tuple[Json, str]:
     """Tell the extension to run the call. `run` is null for the call as it came."""
-    is_as_given = list(map(tool_arguments, calls)) == list(map(tool_arguments, _calls(payload)))
-    return {"run": None if is_as_given else arguments_to_run(payload["tool"], calls), "ask": ask}, payload["call"]
+    arguments = arguments_to_run(payload["tool"], calls)
+    return {"run": None if arguments == payload["input"] else arguments, "ask": ask}, payload["call"]
 
 
 def conclude(payload: Json, outcome: CallOutcome) -> Json:

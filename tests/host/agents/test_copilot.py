@@ -9,6 +9,7 @@ from homes import SECRET, without_offer
 
 from hookfold.host.agents.copilot import calls, messages
 from hookfold.host.agents.dialect import Unable
+from hookfold.host.agents.registry import AGENTS
 
 TIMES = itertools.count()
 
@@ -89,3 +90,16 @@ def test_a_rewrite_that_needs_approval_is_refused_since_the_original_would_run(h
 
 def test_an_mcp_tool_is_judged_under_each_name_that_it_may_have():
     assert calls.mcp_names("prod-db-drop", ["prod", "prod-db", "other"]) == ["mcp__prod__db-drop", "mcp__prod-db__drop"]
+
+
+def test_a_locale_that_is_not_installed_adds_nothing_to_a_notice(connected):
+    connected.environment["LC_ALL"] = "xx_XX.UTF-8"
+    assert run_hook(connected, "preToolUse-bash")[2] == ""
+
+
+def test_doctor_warns_of_another_hook_that_could_rewrite_a_call(connected):
+    file = connected.write(connected.project / ".github/hooks/z.json", '{"hooks": {"preToolUse": []}}')
+    warnings = AGENTS["copilot"].connection().warnings(connected.project)
+    assert [warning for warning in warnings if "can rewrite" in warning] == [
+        f"a hook in {file} can rewrite a call after it is judged"
+    ]

@@ -184,6 +184,7 @@ def test_doctor_names_each_way_in_which_a_cli_would_skip_hookfold(home):
         ("pi", ".pi/agent/settings.json", '\ufeff{"extensions": ["-extensions/hookfold.js"]}', True),
         ("pi", ".pi/agent/settings.json", '{"extensions": ["!*.js"]}', True),
         ("pi", ".pi/agent/settings.json", '{"extensions": ["!*.js", "+extensions/hookfold.js"]}', False),
+        ("pi", ".pi/agent/settings.json", '{"extensions": ["!{hookfold,x}.js"]}', True),
         ("pi", ".pi/agent/extensions/.gitignore", "*\r\n", True),
         ("pi", ".pi/agent/extensions/.gitignore", "*\n!hookfold.js\n", False),
     ],

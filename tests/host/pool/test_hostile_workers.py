@@ -1,4 +1,3 @@
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -58,8 +57,8 @@ async def test_a_worker_of_another_version_is_refused(lab, misbehave):
 @linux_only
 async def test_without_seccomp_a_plugin_loads_only_if_the_host_is_told_to_and_it_says_so(lab, misbehave):
     misbehave("no seccomp")
-    async with lab.open(user=[lab.hook("p")]) as host:
-        assert re.search(r"seccomp is missing .* require_sandbox=False", host.plugins[0].error)
+    with pytest.raises(LoadError, match=r"seccomp is missing .*require_sandbox"):
+        await lab.once(lab.hook("p"))
     async with lab.open(user=[lab.hook("p")], require_sandbox=False, violations=True) as host:
         assert host.workers[0].missing_layers == {"seccomp": "ENOSYS"}
     assert "without seccomp" in lab.records("worker")[0]["msg"]
