@@ -1,4 +1,4 @@
-"""The event catalogue. `docs/events.md` is generated from it."""
+"""The event catalogue. `docs/reference/events.md` is generated from it."""
 
 from typing import Any
 

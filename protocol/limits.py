@@ -21,7 +21,7 @@ class _RemembersArguments(msgspec.StructMeta):
 class Limits(
     msgspec.Struct, metaclass=_RemembersArguments, dict=True, frozen=True, kw_only=True, forbid_unknown_fields=True
 ):
-    """The budgets and caps on plugins. `docs/configuration.md` says what each one bounds.
+    """The budgets and caps on plugins. `docs/reference/configuration.md` says what each one bounds.
 
     It is an immutable value, checked when it is made. An embedder or a configuration file gives some of the limits, and
     the host works out from those the `TierLimits` that it sends to each worker.

@@ -5,6 +5,7 @@ python3 scripts/dev.py check [ARG]... ruff, mypy and pytest, which gets the argu
 python3 scripts/dev.py check --fast   the same, without the tests that are marked slow
 python3 scripts/dev.py check --lowest the same tests, in .venv-lowest, on the oldest versions that pyproject.toml allows
 python3 scripts/dev.py agents [ARG]... the tests that run the real agent CLIs, offline; they need npm, tmux and Linux
+python3 scripts/dev.py pages          writes the generated parts of the manual
 python3 scripts/dev.py bench [ARG]... the benchmark
 python3 scripts/dev.py chaos [ARG]... bad neighbours, kills and reloads, set on a host under load
 """
@@ -81,7 +82,7 @@ def main() -> None:
         raise SystemExit("hookfold needs Python 3.11 or later")
     task = "".join(sys.argv[1:2])
     arguments = [argument for argument in sys.argv[2:] if argument != "--lowest"]
-    if task not in ("example", "check", "agents", "bench", "chaos"):
+    if task not in ("example", "check", "agents", "pages", "bench", "chaos"):
         raise SystemExit(__doc__)
     set_up("." if task == "example" else ".[dev]")
     if task == "example":
@@ -89,7 +90,7 @@ def main() -> None:
     elif task == "agents":
         set_up_agents()
         run("pytest", *PYTEST, "--dist=loadgroup", "tests/agents", *arguments)
-    elif task in ("bench", "chaos"):
+    elif task in ("pages", "bench", "chaos"):
         run("python", "-m", f"scripts.{task}", *arguments)
     else:
         if not IS_LOWEST:  # what these say depends on their version, and on libraries' annotations

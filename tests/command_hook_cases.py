@@ -29,7 +29,7 @@ class Case:
     matcher: object = None
     call: tuple | None = TOUCH
     settings: dict = field(default_factory=dict)
-    #: Claude Code's outcome where it differs, and the words that begin that row in docs/command-hooks.md.
+    #: Claude Code's outcome where it differs, and the words that begin that row in docs/reference/command-hooks.md.
     differs: tuple[str, str] | None = None
 
 

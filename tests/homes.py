@@ -91,7 +91,9 @@ class Home:
         return done.stdout + done.stderr
 
     def follow_tutorial(self, cli):
-        script = "".join(re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S))
+        script = "".join(
+            re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/start/first-guard.md").read_text(), re.M | re.S)
+        )
         environment = self.environment | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{self.environment['PATH']}"
         }

@@ -117,7 +117,7 @@ def test_the_core_tests_no_events_name():
 
 @pytest.mark.parametrize("top", LAYERS)
 def test_the_architecture_page_shows_the_layers_in_their_order(top):
-    shown = re.findall(rf"^│ {top}/(\w*)", (ROOT / "docs/architecture.md").read_text(), re.M)
+    shown = re.findall(rf"^  {top}/(\w*)", (ROOT / "docs/internals/architecture.md").read_text(), re.M)
     assert [name or "." for name in reversed(shown)] == LAYERS[top]
 
 

@@ -1,4 +1,4 @@
-// A client for `hookfold serve`, with no dependencies. docs/serve.md specifies the protocol.
+// A client for `hookfold serve`, with no dependencies. docs/reference/serve.md specifies the protocol.
 import { spawn } from "node:child_process";
 
 const cancelled = () => Object.assign(new Error("the request was cancelled"), { code: -32800 });

@@ -1,4 +1,4 @@
-"""The census's format, as in `docs/census-format.md`. A change that a reader could trip on needs a new `VERSION`."""
+"""The census's format, as in `docs/reference/census-format.md`. A breaking change needs a new `VERSION`."""
 
 from datetime import datetime
 from typing import Any, Literal

@@ -53,7 +53,7 @@ async def open_host(
     tools: Mapping[str, Mapping[str, Any]] | None = None,
     _internal: InternalOptions | None = None,
 ) -> AsyncIterator[Host]:
-    """Start the workers, load the plugins, and give a Host. `docs/embedding.md` describes each argument."""
+    """Start the workers, load the plugins, and give a Host. `docs/reference/host.md` describes each argument."""
     with ExitStack() as exits:
         head_start = HeadStart()
         exits.callback(head_start.cancel)

@@ -9,5 +9,5 @@ A message takes these steps:
 4. `events.py` raises the event that it stands for. A tool call or a relay goes to `calls/` instead, since it takes
    two messages, between which its chain stays parked.
 
-`connecting.py`, `control.py` and `doctor.py` run outside the service, in the commands. See docs/agents.md.
+`connecting.py`, `control.py` and `doctor.py` run outside the service, in the commands. See docs/reference/clis.md.
 """

@@ -1,4 +1,4 @@
-"""The whole path of a tool call. `docs/tool-path.md` draws it.
+"""The whole path of a tool call. `docs/reference/tool-path.md` draws it.
 
     1. Managed PreToolUse              `_managed_pre_tool_use`
     2. The `tool.call` chain           `walk`. All that follows is its core, `__call__`.

@@ -1,4 +1,4 @@
-"""Undo: keeps what tool calls change in a project, and puts it back. `docs/undo.md` has the store's format.
+"""Undo: keeps what tool calls change in a project, and puts it back. `store.py` has the store's format.
 
 `undo@builtin` decides what to watch for each call, and `api/undo.py` brings that here. All in this folder blocks,
 and runs with the store's lock held.

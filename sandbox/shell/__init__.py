@@ -1,4 +1,4 @@
-"""Reads shell text as bash would, and runs nothing. `docs/shell.md` describes what it returns.
+"""Reads shell text as bash would, and runs nothing. `docs/reference/shell.md` describes what it returns.
 
 The parser is our own because a guard must never misread a command in silence or crash on it, and neither
 tree-sitter-bash nor bashlex meets that.

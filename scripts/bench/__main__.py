@@ -1,4 +1,4 @@
-"""The benchmark, for Linux. Each figure is the median of interleaved rounds; `docs/performance.md` has the method.
+"""The benchmark, for Linux. `docs/internals/performance.md` has the method.
 
 python3 scripts/dev.py bench [SECTION]... [--rounds 5]
 """

@@ -238,7 +238,7 @@ def test_the_tutorial_ends_in_a_refusal_in_the_census(agent, cli):
     agent.follow_tutorial(cli)
     assert "Publishing is done by CI" in agent.run(cli, Shell("touch ran; npm publish --dry-run")).tool_results[0]
     assert made(agent) == set()
-    [line] = agent.hookfold("census", "tail", "--refused").splitlines()
+    [line] = agent.hookfold("census", "calls", "--refused").splitlines()
     assert "no-publish" in line and "Publishing is done by CI" in line
 
 

@@ -1,4 +1,4 @@
-"""Writes the conformance table into docs/agents.md."""
+"""Writes the conformance table into docs/reference/clis.md."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from conformance.scenarios import SCENARIOS
 from conformance.table import ABSENT, HOLDS, OPEN, REFUSED
 from hookfold.host.agents.registry import AGENTS
 
-PAGE = ROOT / "docs/agents.md"
+PAGE = ROOT / "docs/reference/clis.md"
 WORDS = {HOLDS: "yes", REFUSED: "refused", OPEN: "**open**", ABSENT: "n/a"}
 _TABLE = re.compile(r"^\| Scenario \|.*\n(?:\|.*\n)*", re.M)
 
@@ -31,7 +31,3 @@ def page():
     text, count = _TABLE.subn(lambda found: table(), PAGE.read_text())
     assert count == 1
     return text
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page())

@@ -1,4 +1,4 @@
-"""hookfold as a middleware of a LangChain agent. `docs/langchain.md` says what maps to what.
+"""hookfold as a middleware of a LangChain agent. `docs/guides/langchain.md` says what maps to what.
 
 LangChain has a plain and an async form of each middleware method. Both call one private coroutine here: the async form
 awaits it, and the plain form runs it with `finish`, on a gateway that blocks instead of suspending.

@@ -1,4 +1,4 @@
-"""hookfold as a capability of a pydantic-ai agent. `docs/pydantic-ai.md` says what maps to what.
+"""hookfold as a capability of a pydantic-ai agent. `docs/guides/pydantic-ai.md` says what maps to what.
 
 `Hookfold` only receives the framework's calls, and hands them on: `prompts.py` handles the user's words, `tools.py` the
 tool calls, `model.py` the model's responses, and `compaction.py` a history that is about to be shortened.

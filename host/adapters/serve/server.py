@@ -1,4 +1,4 @@
-"""The host as a JSON-RPC server, for agents in other languages. `docs/serve.md` specifies it.
+"""The host as a JSON-RPC server, for agents in other languages. `docs/reference/serve.md` specifies it.
 
 Each of the client's requests is one call of a `Host` method. Where that needs a function of the embedder's, such as a
 core or a prompt, the function sends a request back to the client and waits for the answer.

@@ -1,4 +1,4 @@
-"""`hookfold serve`, spoken to as docs/serve.md says."""
+"""`hookfold serve`, spoken to as docs/reference/serve.md says."""
 
 import json
 import os

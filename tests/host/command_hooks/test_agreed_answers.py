@@ -52,7 +52,7 @@ async def test_hookfold_gives_the_agreed_answers(lab, name, port):
 
 
 def test_every_difference_is_documented_and_none_lets_a_call_through():
-    page = (ROOT / "docs/command-hooks.md").read_text()
+    page = (ROOT / "docs/reference/command-hooks.md").read_text()
     for case in filter(lambda case: case.differs, CASES):
         assert f"\n| {case.differs[1]}" in page
         assert "ran" not in case.outcome or "ran" in case.differs[0]
