@@ -4,6 +4,7 @@ This is the sandbox's boundary. The language policy is a second wall inside it. 
 on only once the process has tried what it forbids (`self_checks.py`).
 """
 
+import bisect
 import mmap
 import os
 import resource
@@ -70,24 +71,26 @@ def _cap_memory(more_bytes: int) -> None:
 
 def _mapped_mb() -> int:
     """Return the size of the address space, as the lowest limit under which one more page can be mapped."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-    low, high = 0, _MAX_MAPPED_MB if hard == resource.RLIM_INFINITY else hard // MB
-    while low < high:
-        middle = (low + high) // 2
-        lowered = middle * MB, hard
-        restored = soft, hard
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    most = _MAX_MAPPED_MB if limits[1] == resource.RLIM_INFINITY else limits[1] // MB
+    high = min(32, most)
+    while high < most and not _has_room_under(high, limits):
+        high = min(4 * high, most)
+    return bisect.bisect_left(range(high), True, key=lambda size_mb: _has_room_under(size_mb, limits))
+
+
+def _has_room_under(size_mb: int, limits: tuple[int, int]) -> bool:
+    """Try to map a page under a lower soft limit, and restore these limits."""
+    try:
         try:
-            try:
-                resource.setrlimit(resource.RLIMIT_AS, lowered)  # macOS refuses a limit below what is mapped.
-                page = mmap.mmap(-1, mmap.PAGESIZE)
-            finally:
-                resource.setrlimit(resource.RLIMIT_AS, restored)
-        except (OSError, ValueError, MemoryError):
-            low = middle + 1
-        else:
-            page.close()
-            high = middle
-    return low
+            resource.setrlimit(resource.RLIMIT_AS, (size_mb * MB, limits[1]))  # macOS refuses one below what is mapped.
+            page = mmap.mmap(-1, mmap.PAGESIZE)
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+    except (OSError, ValueError, MemoryError):
+        return False
+    page.close()
+    return True
 
 
 def _lower(limit: int, value: int) -> None:
