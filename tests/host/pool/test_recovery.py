@@ -312,7 +312,7 @@ async def test_a_memory_hog_fails_alone(lab, hog):
 )
 async def test_the_plugin_that_took_the_memory_is_blamed_not_the_one_that_ran_out(lab, hog):
     guard = lab.hook("guard", "needed = b'x' * 70 * 2**20\nreturn {'deny': 'guarded'}")
-    settled = await lab.once(lab.hook("hog", **hog), guard, limits=Limits(memory_mb=256), isolation="tier")
+    settled = await lab.once(lab.hook("hog", **hog), guard, limits=Limits(memory_mb=228), isolation="tier")
     assert (settled.result, lab.ran) == ({"deny": "guarded"}, [])
     assert {record["plugin"] for record in lab.records("crash")} == {None, "hog"}
 

@@ -125,7 +125,7 @@ async def test_a_plugin_is_told_of_the_files_that_no_grant_reaches(lab, monkeypa
     text = "plugin.told.options.hookfold_files = 1\nplugins.user = ['plugins/told'{}]"
     config, settings = lab.write("hookfold.toml", text.format("")), lab.write("settings.json", "{}")
     expected = {config, settings, told, lab.folder / "data", lab.project / ".hookfold", lab.folder / "config/hookfold"}
-    expected |= {MANAGED_FILE.parent, MANAGED_FILE.parent.resolve()}
+    expected |= {MANAGED_FILE.parent, MANAGED_FILE.parent.resolve(), lab.folder / "xdg-data/hookfold"}
     expected |= {f"{lab.census}{ending}" for ending in ("", ".1", ".2", ".3")}
     async with lab.open(config, settings=[settings]) as host:
         assert (await lab.call(host)).result == {"result": sorted(map(str, expected))}
