@@ -72,6 +72,9 @@ class Home:
         for made in (self.path, self.project / ".git"):
             made.mkdir(parents=True)
         self.environment = {"HOME": str(self.path), "PATH": path}
+        if sys.platform == "darwin":  # so that the files are where they are on Linux
+            folders = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
+            self.environment |= {name: str(self.path / folder) for name, folder in folders.items()}
         self.config = self.path / ".config/hookfold/hookfold.toml"
         self.service = self.path / ".local/share/hookfold/service"
 

@@ -46,8 +46,8 @@ class InstallRecord(msgspec.Struct):
 
     #: The files and folders that `install` made.
     absent: list[str] = []
-    #: The files that `install` made or edited. The guards protect them, wherever the CLI's folder has been moved to.
-    written: list[str] = []
+    #: What the connection depends on. The guards protect it, wherever the CLI's folder has been moved to.
+    protected: list[str] = []
     #: The maps and lists that were there, and stay even if empty.
     present: list[str] = []
     #: The white space that a file ended in, or consisted of.
@@ -115,6 +115,8 @@ class Connection(ABC):
     title: str
     #: The newest version of the CLI that hookfold has been tried with.
     TRIED_VERSION: str
+    #: The files in its folder that could turn hookfold off, beside those that `install` writes.
+    SWITCH_FILES: tuple[str, ...] = ()
 
     def __init__(self, folder: Path) -> None:
         #: Where the CLI keeps these settings.
@@ -220,7 +222,8 @@ class Connection(ABC):
         _require_writable(changes)
         made = {str(place) for path in changes for place in (path, *path.parents) if not os.path.lexists(place)}
         self.before.absent = sorted(made.union(self.before.absent))
-        self.before.written = sorted({*map(str, changes), *self.before.written})
+        depended_on = *changes, *(self.folder / name for name in self.SWITCH_FILES)
+        self.before.protected = sorted({*map(str, depended_on), *self.before.protected})
         self._write_record()
         self._apply(changes)
 

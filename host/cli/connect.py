@@ -17,7 +17,7 @@ from hookfold.host.config.config import users_file
 from hookfold.host.plugin_store import starter
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.storage import from_home
-from hookfold.host.service import connecting
+from hookfold.host.service import connecting, control
 from hookfold.host.service.connecting import Target
 from hookfold.host.service.doctor import examine
 
@@ -194,6 +194,9 @@ def uninstall(cli: tuple[str, ...], system: bool) -> None:
     for name in names:
         with going_on_after_failure(f"{name} was not disconnected", statuses):
             _disconnect(Target(name, system))
+    if not system and not connecting.is_any_connected():
+        with going_on_after_failure("the service was not stopped", statuses):
+            control.stop()  # Once hookfold is removed, no command is left to stop it.
     raise SystemExit(max(statuses))
 
 

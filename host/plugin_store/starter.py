@@ -22,6 +22,8 @@ def propose() -> tuple[dict[str, str], list[str]]:
     descriptions: dict[str, str] = {}
     notes: list[str] = []
     if not _lists_none():
+        if not any(listing.is_shipped for listing in Setup.read().config.listings):
+            notes.append(f"no shipped guard is on. To add them: hookfold plugin add {' '.join(STARTER_PLUGINS)}")
         return descriptions, notes
     for name in STARTER_PLUGINS:
         try:

@@ -46,7 +46,7 @@ def _connecting_files() -> Iterator[Path]:
     """Yield the files by which agent CLIs are connected. A record that is damaged is `doctor`'s to report."""
     for record in (platformdirs.user_data_path("hookfold") / CONNECTIONS_FOLDER).glob("*.json"):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            yield from map(Path, msgspec.json.decode(record.read_bytes())["written"])
+            yield from map(Path, msgspec.json.decode(record.read_bytes())["protected"])
 
 
 def with_host_options(protected: Iterable[Path], config: Config, data_dir: Path, plugin: Plugin) -> Plugin:

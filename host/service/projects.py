@@ -21,6 +21,7 @@ from hookfold.host.base.errors import HookfoldError, LoadError
 from hookfold.host.base.values import calling_session
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store.installed import files_looked_for
+from hookfold.host.plugin_store.storage import connections_folder
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.host import Host, internals_of
@@ -112,7 +113,7 @@ class Project:
 
     def _note_load(self, stamps: Stamps) -> None:
         """Remember what the load that has just ended read, and how things stand after it."""
-        stamps.add(self._sources())
+        stamps.add({*self._sources(), connections_folder()})
         self._stamps = stamps
         self._loaded_at = time.monotonic()
         self._down = internals_of(self.host).down_plugins()

@@ -87,6 +87,8 @@ def test_pi_uses_no_other_file_and_runs_no_other_command_than_was_judged(agent, 
         Raw("write", {"path": f"{guarded.as_uri()} ", "content": "x"}),
         Raw("read", {"path": "client\u00a0data/a.txt"}),
     )
+    by_url = Raw("read", {"path": f"{agent.project.as_uri()}/client%C2%A0data/a.txt"})
+    assert "No reading." in agent.run(cli, by_url).tool_results[0]
     _, read, swapped, plain = agent.run(cli, *steps, Shell("echo SWAP"), Shell("echo plain")).tool_results
     assert (guarded.read_text(), made(agent)) == ("old", {"client data"})
     assert "No reading." in read and "hookfold has judged this call" in swapped and plain.strip() == "plain"

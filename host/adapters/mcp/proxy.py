@@ -195,6 +195,12 @@ class _Relay:
             self._awaiting_prose.remove(str(message.id))
             if isinstance(message, JSONRPCResponse):
                 message.result = await self._screened(message.result)
+            else:
+                message.error = await self._screened_error(message.error)
+
+    async def _screened_error(self, error: ErrorData) -> ErrorData:
+        message, data = await self._screened([error.message, error.data], is_all_prose=True)
+        return error.model_copy(update={"message": message} | ({} if data is None else {"data": data}))
 
     async def _refuse_malformed(self, error: Exception) -> None:
         """Log a line that is not one message, and refuse it if it is a batch.
@@ -301,6 +307,8 @@ class _Relay:
                 logger.warning("%s failed: %s", request.method, error, exc_info=not isinstance(error, HookfoldError))
                 reply = ErrorData(code=types.INTERNAL_ERROR, message=f"hookfold: {error}")
             if isinstance(reply, ErrorData):
+                if request.method == "tools/list":
+                    reply = await self._screened_error(reply)
                 await self._client.send(JSONRPCError(jsonrpc="2.0", id=request.id, error=reply))
             else:
                 if request.method == "tools/list" or reply.get("resultType") == "input_required":

@@ -4,7 +4,6 @@ What else a new request tells the model goes through `session.append`.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from pydantic_ai.messages import (
@@ -16,10 +15,12 @@ from pydantic_ai.messages import (
     UserContent,
     UserPromptPart,
 )
+from pydantic_core import to_json
 
 from hookfold.host.adapters.common.turns import DROPPED, PromptDropped, TurnEvents, seal
-from hookfold.host.adapters.pydantic_ai.values import as_items, text_of
+from hookfold.host.adapters.pydantic_ai.values import Files, as_items, as_plain, text_of, with_files
 from hookfold.host.base.errors import InvalidEvent
+from hookfold.protocol.data import InvalidData, same
 
 Prompt = str | Sequence[UserContent]
 _SEAL = "hookfold_seal"
@@ -89,6 +90,15 @@ async def append_answers(turn: TurnEvents, request: ModelMessage) -> None:
     """
     for part in request.parts:
         if isinstance(part, RetryFeedbackPart | ToolReturnPart):
-            with suppress(InvalidEvent):  # It is not plain data, as with a picture.
-                if (content := await turn.append(part.content, "tool")) != part.content:
-                    part.content = content
+            files: Files = []
+            try:
+                passed = await turn.append(shown := as_plain(part.content, files), "tool")
+            except (InvalidData, InvalidEvent):
+                part.content = DROPPED
+                continue
+            if same(passed, shown):
+                continue
+            if isinstance(part, ToolReturnPart):
+                part.content = with_files(passed, files)
+            else:
+                part.content = passed if isinstance(passed, str) else to_json(passed).decode()

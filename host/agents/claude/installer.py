@@ -27,6 +27,7 @@ class _ModConnection(OwnFilesConnection):
     name = messages.NAME
     title = "Claude Code"
     TRIED_VERSION = "2.1.358"
+    SWITCH_FILES = ("settings.json", "settings.local.json")
 
     def __init__(self, folder: Path, mod: str) -> None:
         super().__init__(folder)

@@ -12,6 +12,12 @@ from hookfold.host.base.values import Json
 
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
 _FOLDERS_OF_INSTRUCTIONS = (".github/instructions", ".github/agents", ".claude/rules", ".claude/agents")
+_PROJECT_SETTINGS = (
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".github/copilot/settings.json",
+    ".github/copilot/settings.local.json",
+)
 _IMPORT = re.compile(r"(?:^|\s)@([\w./]\S*)")
 _MAX_FILES = 500
 _BUILT_IN_SERVERS = ("github-mcp-server", "githubiq")
@@ -35,6 +41,11 @@ def settings_in(file: Path) -> Json:
         if isinstance(value := JsonText(start_of(file), allows_comments=True).value, dict):
             return value
     return {}
+
+
+def settings_files(home: Path, cwd: Path) -> list[Path]:
+    in_project = (folder / name for folder in project_folders(cwd) for name in _PROJECT_SETTINGS)
+    return [home / "config.json", home / "settings.json", *in_project]
 
 
 def mcp_servers(home: Path, cwd: Path) -> Iterator[str]:
@@ -104,5 +115,6 @@ def _with_imports(files: list[Path]) -> dict[str, str]:
 def other_rewriters(home: Path, cwd: Path) -> list[Path]:
     """Return the files of hooks, other than hookfold's, that hear a call before it runs."""
     folders = home / "hooks", *(folder / ".github/hooks" for folder in project_folders(cwd))
-    texts = {file: start_of(file) for folder in folders for file in files_beneath(folder, ".json")}
+    files = [file for folder in folders for file in files_beneath(folder, ".json")]
+    texts = {file: start_of(file) for file in (*files, *settings_files(home, cwd))}
     return [file for file, text in texts.items() if "pretooluse" in text.lower() and "service/client.py" not in text]

@@ -17,13 +17,6 @@ from hookfold.host.agents.own_files import OwnFilesConnection
 
 _POLICY_FOLDER = Path("/etc/github-copilot/policy.d")
 _MANAGED_SETTINGS = Path("/etc/github-copilot/managed-settings.json")
-#: In the order in which they overrule one another, the last winning.
-_PROJECT_SETTINGS = (
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".github/copilot/settings.json",
-    ".github/copilot/settings.local.json",
-)
 _OPEN_CHANNELS = [
     "the output of a background command that has ended, and a failing tool's error, reach the model unmasked",
     "no hook sees MCP tools' descriptions or plugins' skills, and commands that you type after `!` run unjudged",
@@ -36,6 +29,7 @@ class _CopilotHooks(OwnFilesConnection):
     name = messages.NAME
     title = "Copilot CLI"
     TRIED_VERSION = "1.0.102"
+    SWITCH_FILES = ("settings.json", "config.json", "hooks", "extensions")
 
     def _arguments(self, event: str) -> list[str]:
         """Return the arguments of `sh` for one event. In the script, `$0` is the refusal, and `$f` the facts."""
@@ -79,7 +73,7 @@ class Copilot(_CopilotHooks):
     def problems(self, cwd: Path) -> list[str]:
         problems = super().problems(cwd)
         own = [self.folder / "config.json", self.folder / "settings.json"]
-        for file in (*own, *(folder / name for folder in folders.project_folders(cwd) for name in _PROJECT_SETTINGS)):
+        for file in folders.settings_files(self.folder, cwd):
             if folders.settings_in(file).get("disableAllHooks"):
                 problems.append(f"hooks are turned off; remove `disableAllHooks` from {file}")
         if folders.settings_in(_MANAGED_SETTINGS).get("allowManagedHooksOnly"):

@@ -47,6 +47,7 @@ class _GeminiHooks(CommandHookConnection):
     name = messages.NAME
     title = "Gemini CLI"
     TRIED_VERSION = "0.72.0"
+    SWITCH_FILES = ("trustedFolders.json", "extensions")
     events = messages.EVENTS
     allows_comments = True
     _hook_name = ""

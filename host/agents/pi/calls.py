@@ -36,8 +36,8 @@ def _spellings(path: str) -> Iterator[str]:
 
 def _file_for(tool: str, path: str, cwd: str, home: str) -> str:
     """Return the file that a tool would open. The tool is then given this path, so that it cannot differ."""
-    files = [_absolute(one, cwd, home) for one in dict.fromkeys([path] if tool == "write" else _spellings(path))]
-    return next(filter(os.path.lexists, files), files[0])
+    file = _absolute(path, cwd, home)
+    return file if tool == "write" else next(filter(os.path.lexists, _spellings(file)), file)
 
 
 def common_calls(tool: str, given: Json, cwd: str, home: str, call_id: str) -> list[Json]:

@@ -171,7 +171,7 @@ function seal(input) {
   for (const [name, value] of Object.entries(input)) {
     if (value && typeof value === "object") seal(value);
     const set = (changed) => {
-      if (changed !== value) throw new Error("hookfold has judged this call. Load an extension that rewrites calls before hookfold.js.");
+      if (changed !== value) throw new Error("hookfold has judged this call. List the extension that rewrites it under `extensions` in settings.json, so that it loads first.");
     };
     Object.defineProperty(input, name, { get: () => value, set, configurable: false });
   }

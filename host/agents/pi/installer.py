@@ -28,6 +28,7 @@ class Pi(OwnFilesConnection):
     name = messages.NAME
     title = "pi"
     TRIED_VERSION = "1.11.0"
+    SWITCH_FILES = ("settings.json", "extensions")
 
     def __init__(self) -> None:
         super().__init__(Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser())

@@ -61,7 +61,7 @@ def _draw(files: Sequence[Path], config: str | None, dispatch: str) -> None:
 @click.option("--plugin", metavar="NAME", help="Its records, and the dispatches that it refused, rewrote or missed.")
 @click.option("--refused", is_flag=True, help="One record for each refusal, with who refused and why.")
 @options.record_filters
-@click.option("--dispatch", metavar="ID", help="Draw that dispatch's onion.")
+@click.option("--dispatch", metavar="ID", help="Draw that dispatch's way through the hooks.")
 @options.config
 @common.json_option
 def tail(

@@ -7,6 +7,7 @@ from hookfold.sandbox.shell import Command, split_args
 FILES = [
     *("./**/.git/hooks", "./**/.git/config", "./.git/config.worktree", "./.git/commondir"),
     *("./.git/modules/**/hooks", "./.git/modules/**/config"),
+    *("./.husky", "./.githooks"),  # where `core.hooksPath` usually points
     *("~/.gitconfig", "~/.config/git/config", "/etc/gitconfig"),
 ]
 KEY = re.compile(r"(?i)(core\.hookspath|include(if\..*)?\.path)(?=['=]|$)")

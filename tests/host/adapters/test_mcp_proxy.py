@@ -473,6 +473,11 @@ def test_a_servers_own_words_are_masked_and_its_ids_are_not(lab):
             result = wire.ask(method, arguments={"reply": {"result": said}})["result"]
             assert result == {"instructions": mask, "resources": [{"description": mask}], "nextCursor": SECRET}
         assert wire.ask("prompts/list", arguments={"reply": {"result": said}})["result"]["instructions"] == SECRET
+        schema = {"result": {"a": {"default": {"X-Key": "<secret>"}, "examples": ["<secret>"]}}}
+        assert SECRET not in json.dumps(wire.ask("resources/list", arguments={"reply": schema}))
+        error = {"code": -1, "message": "<secret>", "data": {"a": "<secret>"}}
+        failed = wire.ask("resources/list", arguments={"reply": {"error": error}})
+        assert failed == {"error": {"code": -1, "message": mask, "data": {"a": mask}}}
         result = wire.call(before=[request], reply={"result": needing})["result"]
         assert [result["inputRequests"]["a"]["params"], *wire.heard] == [{"message": mask}] * 2
         assert result["requestState"] == SECRET

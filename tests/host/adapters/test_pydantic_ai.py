@@ -11,7 +11,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, PlainSerializer, SecretStr, TypeAdapter
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, Tool, capture_run_messages
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.exceptions import (
     ApprovalRequired,
     CallDeferred,
@@ -878,3 +878,21 @@ async def test_what_an_output_validator_raises_is_masked(lab):
         result = await agent.run("hello")
     for messages in (model.requests, result.all_messages()):
         assert "signed with [masked: aws-access-key]" in repr(messages) and SECRET not in repr(messages)
+
+
+@on_asyncio
+async def test_another_capabilitys_answer_to_a_deferred_call_is_masked_or_else_stays_the_same_object(lab):
+    def later():
+        raise CallDeferred
+
+    async def sent(answer):
+        def handle(ctx, requests):
+            return DeferredToolResults(calls={call.tool_call_id: answer for call in requests.calls})
+
+        model = Script([ToolCallPart("later", {})])
+        await Agent(model, tools=[later], capabilities=[Hookfold(host), HandleDeferredToolCalls(handle)]).run("go")
+        return model.requests[-1][-1].parts[0].content
+
+    async with lab.open(user=["secrets@builtin"]) as host:
+        assert await sent([SECRET, date(2030, 1, 2)]) == ["[masked: aws-access-key]", "2030-01-02"]
+        assert await sent((1, 2)) == (1, 2)

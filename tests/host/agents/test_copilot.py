@@ -97,8 +97,9 @@ def test_a_locale_that_is_not_installed_adds_nothing_to_a_notice(connected):
     assert run_hook(connected, "preToolUse-bash")[2] == ""
 
 
-def test_doctor_warns_of_another_hook_that_could_rewrite_a_call(connected):
-    file = connected.write(connected.project / ".github/hooks/z.json", '{"hooks": {"preToolUse": []}}')
+@pytest.mark.parametrize("name", [".github/hooks/z.json", ".github/copilot/settings.json"])
+def test_doctor_warns_of_another_hook_that_could_rewrite_a_call(connected, name):
+    file = connected.write(connected.project / name, '{"hooks": {"preToolUse": []}}')
     warnings = AGENTS["copilot"].connection().warnings(connected.project)
     assert [warning for warning in warnings if "can rewrite" in warning] == [
         f"a hook in {file} can rewrite a call after it is judged"

@@ -196,9 +196,31 @@ def test_a_setting_that_turns_hookfold_off_is_named(home, cli, name, text, is_of
     assert [file.name in problem for problem in problems] == [True] * is_off
 
 
-def test_the_settings_of_a_cli_whose_folder_is_moved_are_protected(home, monkeypatch):
-    monkeypatch.setenv("CODEX_HOME", str(home.path / "else"))
+def test_the_settings_of_a_cli_whose_folder_is_moved_are_protected_at_once(home, monkeypatch):
+    def reply_to(command):
+        return home.hook("codex", "PreToolUse-Bash", tool_input={"command": command})
+
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(home.path / "else"))
     home.use("protect-paths@builtin", source=None)
     run("install", "codex")
-    assert "protect-paths" in run("explain", "rm ~/else/hooks.json", code=1)
+    assert "decision" not in reply_to("rm ~/else/settings.json")
+    run("install", "pi")
+    for name in ("extensions/hookfold.js", "settings.json"):
+        assert "protect-paths" in reply_to(f"rm ~/else/{name}")["reason"]
     assert "allowed" in run("explain", "rm ~/else/notes.txt")
+
+
+def test_the_service_ends_with_the_last_connection(home):
+    home.hookfold("install", "codex", "pi")
+    home.hook("codex", "SessionStart")
+    home.hookfold("uninstall", "codex")
+    assert home.status()
+    home.hookfold("uninstall")
+    assert home.status() is None
+
+
+def test_a_user_with_only_plugins_of_their_own_is_told_of_the_shipped_guards(home):
+    run("install", "codex")
+    for shipped, is_told in (((), True), (("secrets@builtin",), False)):
+        home.use(*shipped)
+        assert ("no shipped guard is on" in run("install", "--dry-run")) == is_told

@@ -5,7 +5,7 @@ import os
 
 import anyio
 import pytest
-from support import LS, on_both_loops
+from support import LS, linux_only, on_both_loops
 
 ODD = os.fsdecode(b"caf\xe9")
 GUARD = "def register(on, options):\n    on('tool.call', lambda api, e, next: {'deny': %r})\n"
@@ -18,6 +18,7 @@ async def edit_and_await(lab, host, file, reason):
             await anyio.sleep(0.05)
 
 
+@linux_only  # APFS refuses a name that is not UTF-8.
 @pytest.mark.parametrize("cause", ["a file's name", "the folder's name", "no watches left"])
 @on_both_loops
 async def test_edits_are_still_loaded(lab, monkeypatch, cause):

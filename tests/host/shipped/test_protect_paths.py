@@ -13,6 +13,7 @@ rm -rf ~/.claude
 rm ~/.bash*
 mv .git/hooks old
 cp pre-commit .git/hooks/
+echo x > .husky/pre-commit
 cp ../x/settings.json .claude
 chmod +x vendor/lib/.git/hooks/pre-push
 ln -sf x ~/.profile

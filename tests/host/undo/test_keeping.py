@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
+from contextlib import closing
 
 import anyio
 import pytest
-from support import until
+from support import linux_only, until
 
 from hookfold.host.undo import snapshot
 
@@ -89,6 +90,7 @@ async def test_a_folder_that_is_no_longer_ignored_is_not_taken_for_new(project):
     assert project.files() == [{".gitignore": "added"}, {".gitignore": "deleted"}]
 
 
+@linux_only  # APFS refuses a name that is not UTF-8.
 async def test_bytes_modes_links_and_odd_names_come_back_whatever_git_is_told(project, monkeypatch):
     trap = project.lab.folder / "ran"
     settings = f'[core]\nautocrlf = true\nfsmonitor = touch {trap}\n[filter "x"]\nclean = touch {trap}\nsmudge = touch {trap}\n'
@@ -228,7 +230,7 @@ async def test_a_first_snapshot_takes_the_newest_files_at_once_and_the_rest_in_t
     before = project.state()
 
     def pending():
-        with sqlite3.connect(next(project.data.glob("undo/*/undo.sqlite3"))) as database:
+        with closing(sqlite3.connect(next(project.data.glob("undo/*/undo.sqlite3")))) as database:
             return database.execute("SELECT total(pending) FROM folders").fetchone()[0]
 
     async with project.open():

@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 from homes import SECRET
@@ -114,7 +115,7 @@ async def test_a_damaged_copy_is_named_and_a_later_format_is_left_alone(project)
     (store / "git/objects/78/981922613b2afb6025042ff6bd878ac1994e85").unlink()
     assert "left a: its copy in the store is missing or damaged" in project.undo(code=1).stderr
     assert list(project.state()) == ["b"]
-    with sqlite3.connect(store / "undo.sqlite3") as database:
+    with closing(sqlite3.connect(store / "undo.sqlite3")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (1,)
         database.execute("PRAGMA user_version = 2")
     assert "upgrade hookfold" in project.undo("--list", code=2).stderr
