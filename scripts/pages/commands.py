@@ -47,7 +47,8 @@ def page() -> str:
     shared = [option for option, count in counts.items() if count > 1 and usages[option[0]] == 1]
     text = INTRODUCTION
     for name, command in commands.items():
-        operands = command.collect_usage_pieces(click.Context(command))[1:]
+        pieces = command.collect_usage_pieces(click.Context(command))[1:]
+        operands = [piece.replace("[[", "[").replace("]]", "]") for piece in pieces]  # Older clicks double them.
         flags = [
             f"[{usage.split(', ')[-1].partition(' [')[0]}]"
             for usage, about in _options(command)
