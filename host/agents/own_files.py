@@ -35,6 +35,24 @@ class OwnFilesConnection(Connection):
             f"To disconnect it by hand, {self.by_hand()}, and start {self.title} again"
         )
 
+    def installing(self) -> Changes:
+        is_taken = any(path.is_file() for path in (self.place, *self.place.rglob("*")))
+        if is_taken and not (self.is_present() or self.is_recorded):
+            raise unusable(self.place, "something else is there; move it away")
+        return self.files()
+
+    def uninstalling(self) -> Changes:
+        return dict.fromkeys(reversed(self.files())) if self.is_present() or self.is_recorded else {}
+
+    def problems(self, cwd: Path) -> list[str]:
+        if effective(self.files()) and not self.is_outdated():
+            return [f"{self.place} is missing, edited or another installation's; {self.reinstall()}"]
+        return []
+
+
+class ScriptConnection(OwnFilesConnection):
+    """Writes JavaScript that runs within the CLI, and speaks to the service by itself."""
+
     def start_line(self) -> str:
         return f"START = {json.dumps(self.client_argv('start'))}"
 
@@ -50,17 +68,3 @@ class OwnFilesConnection(Connection):
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
         argv = self.client_argv(self.name, "gate")
         return subprocess.run(argv, input=message, capture_output=True, timeout=TIMEOUT_SECONDS).stdout
-
-    def installing(self) -> Changes:
-        is_taken = any(path.is_file() for path in (self.place, *self.place.rglob("*")))
-        if is_taken and not (self.is_present() or self.is_recorded):
-            raise unusable(self.place, "something else is there; move it away")
-        return self.files()
-
-    def uninstalling(self) -> Changes:
-        return dict.fromkeys(reversed(self.files())) if self.is_present() or self.is_recorded else {}
-
-    def problems(self, cwd: Path) -> list[str]:
-        if effective(self.files()) and not self.is_outdated():
-            return [f"{self.place} is missing, edited or another installation's; {self.reinstall()}"]
-        return []

@@ -92,6 +92,10 @@ def test_pi_uses_no_other_file_and_runs_no_other_command_than_was_judged(agent, 
     _, read, swapped, plain = agent.run(cli, *steps, Shell("echo SWAP"), Shell("echo plain")).tool_results
     assert (guarded.read_text(), made(agent)) == ("old", {"client data"})
     assert "No reading." in read and "hookfold has judged this call" in swapped and plain.strip() == "plain"
+    (agent.path / ".pi/agent/extensions/zz.js").rename(first := agent.path / "zz.js")
+    agent.write(".pi/agent/settings.json", json.dumps({"extensions": [str(first)]}))
+    agent.run(cli, Shell("echo SWAP"))
+    assert "ran" in made(agent) and "touch ran" in agent.hookfold("census", "calls")
 
 
 def test_copilot_sends_no_secret_from_a_sub_folders_instructions_or_a_skill_elsewhere(agent):

@@ -11,7 +11,7 @@ from pathlib import Path
 from hookfold.host.agents.claude import messages, switches
 from hookfold.host.agents.claude.session_file import ClaudeSession
 from hookfold.host.agents.connection import Agent, Changes, SystemConnection, effective, text_of, unusable
-from hookfold.host.agents.own_files import OwnFilesConnection
+from hookfold.host.agents.own_files import ScriptConnection
 
 _MOD = Path(__file__).with_name("mod.js")
 _MANIFEST = {"name": "hookfold", "version": "1.0.0", "description": "Sends events to your hookfold plugins"}
@@ -21,7 +21,7 @@ _FORMAT_1_SHA256 = "664d145a58a2da1f59669b0670f28430b12971d0f2383e6739266daa462a
 _STAYS_OPEN = "images and PDFs reach the model unread, and no guard judges a `!command` that you type"
 
 
-class _ModConnection(OwnFilesConnection):
+class _ModConnection(ScriptConnection):
     """One copy of the mod. A command makes one, and uses it for a moment."""
 
     name = messages.NAME

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hookfold.host.agents.connection import Agent, Changes, text_of
 from hookfold.host.agents.instructions import start_of
-from hookfold.host.agents.own_files import OwnFilesConnection
+from hookfold.host.agents.own_files import ScriptConnection
 from hookfold.host.agents.pi import messages
 from hookfold.host.agents.pi.session_file import PiSession
 
@@ -22,7 +22,7 @@ _OPEN_CHANNELS = [
 ]
 
 
-class Pi(OwnFilesConnection):
+class Pi(ScriptConnection):
     """pi's folder for this user. A command makes one, and uses it for a moment."""
 
     name = messages.NAME
