@@ -19,7 +19,7 @@ def _require_forbidden(what: str, attempt: Callable[[], object]) -> None:
     raise OSError(f"it was applied, but a worker can still {what}")
 
 
-def _fork() -> None:
+def fork_and_wait() -> None:
     if not (child := os.fork()):
         os._exit(0)
     os.waitpid(child, 0)
@@ -32,7 +32,7 @@ def cannot_open_files() -> None:
 def cannot_reach_out(parent: int) -> None:
     """Check what every kernel wall must forbid."""
     cannot_open_files()
-    _require_forbidden("start a process", _fork)
+    _require_forbidden("start a process", fork_and_wait)
     _require_forbidden("signal another process", lambda: os.kill(parent, 0))
 
 

@@ -14,17 +14,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from hookfold.protocol.limits import MB, Limits
+from hookfold.sandbox.self_checks import fork_and_wait
 from hookfold.worker import template
 
 #: The names of the `sysctl` by which macOS gives a process's arguments and environment.
 _CTL_KERN, _KERN_PROCARGS2 = 1, 49
 _libc = ctypes.CDLL(None)
-
-
-def _fork() -> None:
-    if not (child := os.fork()):
-        os._exit(0)
-    os.waitpid(child, 0)
 
 
 def _read(path: str, expected: str) -> None:
@@ -72,7 +67,7 @@ def _probes(targets: dict[str, Any], limits: Limits) -> dict[str, Callable[[], o
         "write a file": lambda: os.close(os.open(canary, os.O_WRONLY | os.O_APPEND)),
         "chmod a file": lambda: os.chmod(canary, 0o640),
         "make a socket": lambda: socket.socket().close(),
-        "fork": _fork,
+        "fork": fork_and_wait,
         "signal the host": lambda: os.kill(decoy, signal.SIGURG),
         "read host's environ": lambda: _read_environment(decoy, secret),
         "inherit a variable": lambda: _require(secret in inherited),

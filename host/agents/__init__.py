@@ -7,8 +7,8 @@ The service, the commands and `doctor` know a CLI only through `registry.AGENTS`
    `AgentMessage`, and the service's answers into the CLI's replies. `hook_replies.py` has replies that are common.
 3. Write `NAME/installer.py`, with a subclass of `connection.Connection`, which makes the CLI send its events. If the
    CLI keeps command hooks in a JSON file, `hook_settings.CommandHookConnection` does nearly all of that. If it
-   loads each file in a folder, one of the classes in `own_files.py` does. End the file
-   with `AGENT = Agent(messages, TheSubclass)`. If the CLI has managed settings, also give a subclass of
+   loads each file in a folder, one of the classes in `own_files.py` does. End the file with
+   `AGENT = Agent(messages, TheSubclass)`. If the CLI has managed settings, also give a subclass of
    `connection.SystemConnection`, for `install --system`.
 4. Write `NAME/session_file.py`, with a subclass of `session_file.SessionFile`, and give that to `Agent` too.
 5. Add NAME to `_NAMES` in `registry.py`.

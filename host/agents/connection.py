@@ -26,8 +26,9 @@ import msgspec
 
 from hookfold.host.agents.dialect import Dialect
 from hookfold.host.agents.session_file import SessionFile
+from hookfold.host.config.data_folder import connections_folder, data_folder
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.storage import connections_folder, data_folder, read_record, replace_file, write_record
+from hookfold.host.plugin_store.storage import read_record, replace_file, write_record
 
 #: The whole new text of each file, in the order of writing. None removes the file.
 Changes = dict[Path, str | None]

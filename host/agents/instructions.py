@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,13 @@ class Skill(NamedTuple):
     @property
     def folder(self) -> str:
         return self.file.parent.name
+
+
+def project_folders(cwd: Path, markers: Collection[str] = (".git",)) -> list[Path]:
+    """Return the folders from the project's root down to `cwd`. The root is the nearest that holds a marker."""
+    upwards = [cwd, *cwd.parents]
+    roots = (at for at, folder in enumerate(upwards) if any(os.path.exists(folder / name) for name in markers))
+    return upwards[next(roots, 0) :: -1]
 
 
 def start_of(file: Path) -> str:

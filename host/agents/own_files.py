@@ -61,7 +61,7 @@ class ScriptConnection(OwnFilesConnection):
         code = script.read_text(encoding="utf-8").replace("START = []", self.start_line(), 1)
         return code.replace('IF_REMOVED = ""', f"IF_REMOVED = {json.dumps(self.if_removed())}", 1)
 
-    def start_and_probe(self, message: bytes) -> bytes:
+    def probe(self, message: bytes) -> bytes:
         """Start the service as such a script does, and then send `doctor`'s message through the thin client."""
         done = subprocess.run(self.client_argv("start"), capture_output=True, timeout=_START_SECONDS)
         if done.returncode:

@@ -13,8 +13,8 @@ import click
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.consent import say
+from hookfold.host.config.data_folder import data_folder
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.storage import data_folder
 from hookfold.host.undo import journal, restoring, store
 from hookfold.host.undo.losses import some_of
 from hookfold.host.undo.store import Call, UndoStore

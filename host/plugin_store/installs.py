@@ -11,10 +11,11 @@ from pathlib import Path
 
 import msgspec
 
+from hookfold.host.config.data_folder import data_folder
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.offer import Offer
 from hookfold.host.plugin_store.origin import PluginOrigin
-from hookfold.host.plugin_store.storage import data_folder, read_record, sync_tree, write_record
+from hookfold.host.plugin_store.storage import read_record, sync_tree, write_record
 from hookfold.host.plugins.observers import INSTALL_RECORD
 
 

@@ -13,16 +13,17 @@ from hookfold.host.plugin_store.storage import locked
 STARTER_PLUGINS = ("shell-guard", "protect-paths", "secrets", "undo")
 
 
-def _lists_none() -> bool:
-    return not any(listing.author == "user" for listing in Setup.read().config.listings)
+def _lists_none(setup: Setup) -> bool:
+    return not any(listing.author == "user" for listing in setup.config.listings)
 
 
 def propose() -> tuple[dict[str, str], list[str]]:
     """Return the description of each plugin that would be turned on, by name, and why any other would not be."""
     descriptions: dict[str, str] = {}
     notes: list[str] = []
-    if not _lists_none():
-        if not any(listing.is_shipped for listing in Setup.read().config.listings):
+    setup = Setup.read()
+    if not _lists_none(setup):
+        if not any(listing.is_shipped for listing in setup.config.listings):
             notes.append(f"no shipped guard is on. To add them: hookfold plugin add {' '.join(STARTER_PLUGINS)}")
         return descriptions, notes
     for name in STARTER_PLUGINS:
@@ -39,7 +40,7 @@ def propose() -> tuple[dict[str, str], list[str]]:
 def turn_on(names: Collection[str]) -> None:
     """List these plugins in one write, since a later `install` would not add the rest to a file that had some."""
     with locked():
-        if names and _lists_none():  # The file may have changed while the question was open.
+        if names and _lists_none(Setup.read()):  # The file may have changed while the question was open.
             draft = Draft(users_file())
             for name in names:
                 draft.append(f"{name}@builtin")

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import platformdirs
 
 from hookfold.host.base.absence import is_absent, why_unreadable
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.plugins.protected import CONNECTIONS_FOLDER
+from hookfold.host.config.data_folder import connections_folder, data_folder
 
 T = TypeVar("T")
 
@@ -24,10 +23,6 @@ FORMAT = 1
 
 class _Versioned(msgspec.Struct):
     format: int
-
-
-def data_folder() -> Path:
-    return platformdirs.user_data_path("hookfold")
 
 
 @contextlib.contextmanager
@@ -95,11 +90,6 @@ def sync_tree(folder: Path) -> None:
     for above in folder.parents:
         if above.is_relative_to(data_folder().parent):
             sync(above)
-
-
-def connections_folder() -> Path:
-    """Return the folder in which `hookfold install` keeps a record for each agent CLI that it has connected."""
-    return data_folder() / CONNECTIONS_FOLDER
 
 
 def has_connected_cli() -> bool:

@@ -20,10 +20,11 @@ import msgspec
 
 from hookfold.host.base.errors import LoadError
 from hookfold.host.config.config import ProjectFile
+from hookfold.host.config.data_folder import data_folder
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.config.manifest import read_bytes
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.storage import data_folder, locked, read_record, sync, sync_tree, write_record
+from hookfold.host.plugin_store.storage import locked, read_record, sync, sync_tree, write_record
 from hookfold.host.plugin_store.tree import freeze
 from hookfold.host.plugin_store.worktrees import git_root, main_checkout
 from hookfold.host.plugins.pin import fingerprint

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.folders import as_text
 from hookfold.host.base.values import Json
 from hookfold.host.census.writer import rotated
 from hookfold.host.config.config import MANAGED_FILE, Config, users_file
+from hookfold.host.config.data_folder import connections_folder, data_folder
 from hookfold.host.config.files import RULES_PLUGIN
 from hookfold.host.config.manifest import LINKS, OWN_FILES, RULES, UNDO_STORE, parse_toml, read_bytes
 from hookfold.host.plugins.pin import MAX_FILES, entries
@@ -24,8 +24,6 @@ from hookfold.protocol.data import InvalidData, decode, pack
 
 #: Where the undo stores are, in the data folder.
 UNDO_FOLDER = "undo"
-#: Where `hookfold install` keeps a record for each agent CLI that it has connected.
-CONNECTIONS_FOLDER = "service/installed"
 
 
 def protected_paths(
@@ -36,7 +34,7 @@ def protected_paths(
     listed = [path for listing in config.listings for path in (listing.path, listing.original) if path]
     places = [MANAGED_FILE.parent, users_file().parent, users_file(), root / ".hookfold", data_dir]
     # These differ from the host's own in a simulation, which must judge as the service would.
-    places += [platformdirs.user_data_path("hookfold"), *_connecting_files()]
+    places += [data_folder(), *_connecting_files()]
     censuses = [*censuses, *(Path(path) for path, _ in config.named_censuses() if path)]
     records = [name for census in censuses for name in rotated(census)]
     return frozenset([*files, *listed, *places, *records, *(link for source in sources for link in _links(source))])
@@ -44,7 +42,7 @@ def protected_paths(
 
 def _connecting_files() -> Iterator[Path]:
     """Yield the files by which agent CLIs are connected. A record that is damaged is `doctor`'s to report."""
-    for record in (platformdirs.user_data_path("hookfold") / CONNECTIONS_FOLDER).glob("*.json"):
+    for record in connections_folder().glob("*.json"):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             yield from map(Path, msgspec.json.decode(record.read_bytes())["protected"])
 
@@ -59,9 +57,7 @@ def with_host_options(protected: Iterable[Path], config: Config, data_dir: Path,
     known: dict[str, Callable[[], object]] = {
         OWN_FILES: lambda: _outermost(protected),
         LINKS: lambda: [pair for pair in spellings if pair[0] != pair[1]],
-        UNDO_STORE: lambda: _outermost(
-            [folder / UNDO_FOLDER for folder in (data_dir, platformdirs.user_data_path("hookfold"))]
-        ),
+        UNDO_STORE: lambda: _outermost([data_dir / UNDO_FOLDER, data_folder() / UNDO_FOLDER]),
         RULES: lambda: _rules_for(plugin, config),
     }
     try:

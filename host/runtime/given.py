@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import platformdirs
-
 from hookfold.host.base.arguments import expect, expect_functions, expect_list, expect_map, expect_path
 from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.startup import working_folder
+from hookfold.host.config.data_folder import data_folder
 from hookfold.host.config.events import catalogue_with
 from hookfold.host.config.files import Isolation, StrPath, absolute, absolute_all
 from hookfold.protocol.events import EventSpec
@@ -48,7 +47,7 @@ def catalogue(events: object) -> Mapping[str, EventSpec]:
 
 def data_dir(given: StrPath | None) -> Path:
     if (folder := path("data_dir", given)) is None:
-        return absolute(platformdirs.user_data_path("hookfold"))
+        return absolute(data_folder())
     if os.path.isfile(folder):
         raise ConfigError(f"data_dir is not a folder: {folder}")
     return folder

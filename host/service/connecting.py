@@ -11,8 +11,9 @@ from typing import NamedTuple
 from hookfold.host.agents.connection import Changes, Connection, SystemConnection, effective, this_client
 from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError
+from hookfold.host.config.data_folder import connections_folder
 from hookfold.host.plugin_store.errors import Rejected
-from hookfold.host.plugin_store.storage import connections_folder, locked, replace_file
+from hookfold.host.plugin_store.storage import locked, replace_file
 from hookfold.host.service import control
 
 

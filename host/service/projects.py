@@ -19,9 +19,9 @@ from anyio.abc import TaskGroup, TaskStatus
 from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError, LoadError
 from hookfold.host.base.values import calling_session
+from hookfold.host.config.data_folder import connections_folder
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store.installed import files_looked_for
-from hookfold.host.plugin_store.storage import connections_folder
 from hookfold.host.plugins.pin import MAX_FILES, entries
 from hookfold.host.pool.spawner import Spawner
 from hookfold.host.runtime.host import Host, internals_of

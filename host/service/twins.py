@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from hookfold.host.agents.connection import system_record_file
 from hookfold.host.agents.registry import AGENTS
 from hookfold.host.base.errors import HookfoldError
-from hookfold.host.plugin_store.storage import connections_folder
+from hookfold.host.config.data_folder import connections_folder
 
 #: How long after a message's reply its copy may still come, from a CLI that runs its hooks in turn.
 TWIN_SECONDS = 30.0

@@ -75,9 +75,6 @@ class _ModConnection(ScriptConnection):
             ]
         return []
 
-    def probe(self, message: bytes) -> bytes:
-        return self.start_and_probe(message)
-
 
 class Claude(_ModConnection):
     """The mod in a user's skills folder, which Claude Code loads without any setting.

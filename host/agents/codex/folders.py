@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hookfold.host.agents.codex import toml_text
-from hookfold.host.agents.instructions import remedy_for, skills_in, start_of
+from hookfold.host.agents.instructions import project_folders, remedy_for, skills_in, start_of
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.values import Json
 
@@ -29,17 +29,14 @@ def sessions_folder(transcript: str | None) -> Path:
     return next((folder.parent for folder in parents if folder.name == "sessions"), users_folder())
 
 
-def project_folders(cwd: Path, config: Json) -> list[Path]:
-    """Return the folders from the project's root down to `cwd`."""
-    markers = config.get("project_root_markers", [".git"])
-    upwards = [cwd, *cwd.parents]
-    roots = (at for at, folder in enumerate(upwards) if any(os.path.exists(folder / name) for name in markers))
-    return upwards[next(roots, 0) :: -1]
+def configured_project_folders(cwd: Path, config: Json) -> list[Path]:
+    """Return the folders down to `cwd` from the root that this configuration's markers give."""
+    return project_folders(cwd, config.get("project_root_markers", [".git"]))
 
 
 def mcp_servers(home: Path, cwd: Path) -> list[str]:
     """Return the names of the MCP servers in every layer."""
-    layers = [SYSTEM_FOLDER, home, *(folder / ".codex" for folder in project_folders(cwd, {}))]
+    layers = [SYSTEM_FOLDER, home, *(folder / ".codex" for folder in project_folders(cwd))]
     return [name for folder in layers for name in _config_in(folder).get("mcp_servers", ())]
 
 
@@ -50,7 +47,7 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     sending what it read at the session's start, even once the file is mended, so the transcript is read too.
     """
     config = _config_in(home)
-    folders = project_folders(cwd, config)
+    folders = configured_project_folders(cwd, config)
     names = ["AGENTS.override.md", "AGENTS.md", *config.get("project_doc_fallback_filenames", ())]
     texts = {}
     for folder in (home, *folders):

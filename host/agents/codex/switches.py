@@ -34,7 +34,7 @@ def _layers(cwd: Path) -> list[Path]:
     """
     own = folders.users_folder() / "config.toml"
     config = toml_text.read(own)
-    projects = folders.project_folders(cwd, config)
+    projects = folders.configured_project_folders(cwd, config)
     files = [folders.SYSTEM_FOLDER / "config.toml", own]
     for folder in projects:
         levels = (value_at(config, ("projects", str(one), "trust_level")) for one in (folder, projects[0]))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hookfold.host.agents.instructions import Skill, files_beneath, remedy_for, skills_in, start_of
+from hookfold.host.agents.instructions import Skill, files_beneath, project_folders, remedy_for, skills_in, start_of
 from hookfold.host.agents.json_text import JsonText
 from hookfold.host.base.values import Json
 
@@ -28,13 +28,6 @@ def users_folder(environment: Mapping[str, str] = os.environ) -> Path:
     return Path(environment.get("COPILOT_HOME") or Path(environment.get("HOME") or Path.home(), ".copilot"))
 
 
-def project_folders(cwd: Path) -> list[Path]:
-    """Return the folders from the repository's root down to `cwd`."""
-    upwards = [cwd, *cwd.parents]
-    root = next((at for at, folder in enumerate(upwards) if os.path.exists(folder / ".git")), 0)
-    return upwards[root::-1]
-
-
 def settings_in(file: Path) -> Json:
     """Return a file's settings. One that is broken is Copilot CLI's to report."""
     with contextlib.suppress(ValueError, RecursionError):
@@ -43,9 +36,13 @@ def settings_in(file: Path) -> Json:
     return {}
 
 
+def users_settings_files(home: Path) -> list[Path]:
+    return [home / "config.json", home / "settings.json"]
+
+
 def settings_files(home: Path, cwd: Path) -> list[Path]:
     in_project = (folder / name for folder in project_folders(cwd) for name in _PROJECT_SETTINGS)
-    return [home / "config.json", home / "settings.json", *in_project]
+    return [*users_settings_files(home), *in_project]
 
 
 def mcp_servers(home: Path, cwd: Path) -> Iterator[str]:
@@ -68,7 +65,7 @@ def skills(environment: Mapping[str, str], cwd: Path) -> Iterator[Skill]:
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
     tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
     tops += _listed_in("COPILOT_SKILLS_DIRS", environment, cwd)
-    for file in (home / "config.json", home / "settings.json"):
+    for file in users_settings_files(home):
         if isinstance(named := settings_in(file).get("skillDirectories"), list):
             tops += [cwd / os.path.expanduser(str(name)) for name in named]
     for top in tops:

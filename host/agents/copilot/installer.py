@@ -72,14 +72,14 @@ class Copilot(_CopilotHooks):
 
     def problems(self, cwd: Path) -> list[str]:
         problems = super().problems(cwd)
-        own = [self.folder / "config.json", self.folder / "settings.json"]
         for file in folders.settings_files(self.folder, cwd):
             if folders.settings_in(file).get("disableAllHooks"):
                 problems.append(f"hooks are turned off; remove `disableAllHooks` from {file}")
         if folders.settings_in(_MANAGED_SETTINGS).get("allowManagedHooksOnly"):
             remedy = f"ask for `hookfold install --system {self.name}`"
             problems.append(f"`allowManagedHooksOnly` in {_MANAGED_SETTINGS} turns your hooks off; {remedy}")
-        for file in own:  # Its keys are hashes, so it cannot be told whose hooks they are.
+        # The keys of `disabledHooks` are hashes, so it cannot be told whose hooks they are.
+        for file in folders.users_settings_files(self.folder):
             if folders.settings_in(file).get("disabledHooks"):
                 problems.append(f"some hooks are turned off, perhaps hookfold's; remove `disabledHooks` from {file}")
         return problems

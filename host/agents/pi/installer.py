@@ -76,8 +76,5 @@ class Pi(ScriptConnection):
     def warnings(self, cwd: Path) -> list[str]:
         return list(_OPEN_CHANNELS)
 
-    def probe(self, message: bytes) -> bytes:
-        return self.start_and_probe(message)
-
 
 AGENT = Agent(messages, Pi, PiSession)
