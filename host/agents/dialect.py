@@ -107,6 +107,8 @@ class AgentMessage(Struct):
     #: Text that a prompt or a call would send to the model where no hook can change it, keyed by how the person can
     #: remove it. If `session.append` would change any, the prompt or the call is refused.
     unmaskable: dict[str, str] = {}
+    #: Returns more of the same, for which it may have to wait. So the service calls it in a thread.
+    read_unmaskable: Callable[[], dict[str, str]] | None = None
     #: Whether a person is there. In a headless run nobody is, so a question is a refusal.
     can_ask: bool = True
     #: Something that stays the same when the CLI changes the session's id. The service then goes on with the first id.

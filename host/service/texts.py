@@ -9,6 +9,8 @@ line that says so.
 import hashlib
 from typing import NamedTuple
 
+import anyio.to_thread
+
 from hookfold.host.agents import notices
 from hookfold.host.agents.dialect import Unable, as_text
 from hookfold.host.base.errors import HookfoldError
@@ -59,6 +61,8 @@ class TextJudge:
     async def require_nothing_to_mask(self, incoming: Incoming) -> None:
         """Raise `Unable` if a hook would change any of a message's `unmaskable` text. It is first judged as one."""
         texts = incoming.message.unmaskable
+        if (read_more := incoming.message.read_unmaskable) and internals_of(self._host).maskers():
+            texts = texts | await anyio.to_thread.run_sync(read_more)
         whole = ["\n".join(texts.values())]
         if not texts or await self.from_hooks(incoming, whole) == whole:
             return

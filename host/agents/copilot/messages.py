@@ -78,8 +78,9 @@ def parse(payload: Json) -> AgentMessage:
         message.is_typed = not agent
         message.fields = {"agent_id": agent} if agent else {}
         message.unmaskable = folders.instructions(caller.environment, Path(message.cwd), message.text)
-        if typed := session_file.typed_output(transcript):
-            message.unmaskable["drop the output of the command that you typed with /clear"] = typed
+        # Only at a terminal can a command just have been typed, so only there is the file worth waiting for.
+        since_ms = payload["timestamp"] if _is_at_terminal(caller) and not agent else None
+        message.read_unmaskable = partial(_typed_output, transcript, since_ms)
     elif kind in ("before", "after"):
         _add_call(message, payload, caller.environment)
         message.can_ask = _can_ask(caller)
@@ -93,8 +94,17 @@ def _event(payload: Json) -> str:
     return str(payload["hookfold"]["event"])
 
 
+def _is_at_terminal(caller: Caller) -> bool:
+    return caller.has_terminal and caller.flags.isdisjoint({"-p", "--prompt"})
+
+
 def _can_ask(caller: Caller) -> bool:
-    return "--acp" in caller.flags or (caller.has_terminal and caller.flags.isdisjoint({"-p", "--prompt"}))
+    return "--acp" in caller.flags or _is_at_terminal(caller)
+
+
+def _typed_output(transcript: Path, since_ms: float | None) -> dict[str, str]:
+    typed = session_file.typed_output(transcript, since_ms)
+    return {"drop the output of the command that you typed with /clear": typed} if typed else {}
 
 
 def _add_call(message: AgentMessage, payload: Json, environment: Mapping[str, str]) -> None:

@@ -85,11 +85,16 @@ def _latest(file: Path) -> Iterator[tuple[str, Json]]:
 
 
 def _wait_until_written(file: Path, since_ms: float) -> None:
-    """Copilot CLI writes its lines in batches, up to half a second late. A hook's own start is one such line."""
+    """Copilot CLI writes its lines in batches, up to half a second late. A hook's own start is one such line.
+
+    At a session's first prompt, the file is not there yet.
+    """
     deadline = time.monotonic() + _LAG_SECONDS
-    with contextlib.suppress(OSError):
-        while file.stat().st_mtime * 1000 < since_ms and time.monotonic() < deadline:
-            time.sleep(0.02)
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if file.stat().st_mtime * 1000 >= since_ms:
+                return
+        time.sleep(0.02)
 
 
 def _is_stop(kind: str, data: Json) -> bool:
@@ -116,7 +121,9 @@ def endings(file: Path, now_ms: float) -> dict[str, bool]:
     return declined
 
 
-def typed_output(file: Path) -> str:
+def typed_output(file: Path, since_ms: float | None) -> str:
     """Return the output of the commands that the person has typed after `!`, which goes with their next prompt."""
+    if since_ms is not None:
+        _wait_until_written(file, since_ms)
     typed = (data for kind, data in _latest(file) if kind == "tool.execution_complete" and data.get("isUserRequested"))
     return "\n".join(str((data.get("result") or {}).get("content") or json.dumps(data.get("error"))) for data in typed)

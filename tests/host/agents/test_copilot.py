@@ -2,12 +2,16 @@
 
 import itertools
 import json
+import os
 import subprocess
+import time
+from types import SimpleNamespace
 
 import pytest
 from homes import SECRET, without_offer
 
-from hookfold.host.agents.copilot import calls, messages
+from hookfold.host.agents.caller import Caller
+from hookfold.host.agents.copilot import calls, messages, session_file
 from hookfold.host.agents.dialect import Unable
 from hookfold.host.agents.registry import AGENTS
 
@@ -104,3 +108,21 @@ def test_doctor_warns_of_another_hook_that_could_rewrite_a_call(connected, name)
     assert [warning for warning in warnings if "can rewrite" in warning] == [
         f"a hook in {file} can rewrite a call after it is judged"
     ]
+
+
+@pytest.mark.parametrize("is_first_prompt", [True, False])
+def test_a_typed_commands_output_is_found_though_it_is_written_after_the_prompt(home, monkeypatch, is_first_prompt):
+    caller = Caller(environment={"COPILOT_HOME": str(home.path)}, has_terminal=True)
+    monkeypatch.setattr(messages, "caller_of", lambda pid, session: caller)
+    file = home.path / "session-state/late/events.jsonl"
+    line = {"type": "tool.execution_complete", "data": {"isUserRequested": True, "result": {"content": SECRET}}}
+    now = time.time() + 60
+
+    def write_while_it_waits(seconds):
+        os.utime(home.write(file, json.dumps(line) + "\n"), (now + 1, now + 1))
+
+    if not is_first_prompt:
+        home.write(file, "")
+    monkeypatch.setattr(session_file, "time", SimpleNamespace(monotonic=time.monotonic, sleep=write_while_it_waits))
+    _, message = parsed(home, "userPromptSubmitted", sessionId="late", timestamp=now * 1000)
+    assert list(message.read_unmaskable().values()) == [SECRET]
