@@ -1,16 +1,19 @@
 """A user with a temporary home, who has connected agent CLIs to hookfold."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import ROOT, hookfold, is_gone, wait_until
+from support import PATIENCE_SECONDS, ROOT, hookfold, is_gone, wait_until
 
 from hookfold.host.service import client
 
@@ -116,6 +119,33 @@ class Home:
             os.kill(status["pid"], how)
             # A process counts as gone before its last thread has let go of the socket.
             wait_until(lambda: is_gone(status["pid"]) and self.status() is None)
+
+    @contextlib.contextmanager
+    def dying_service(self, *, reads, when=lambda: True):
+        """Once `when` holds, put in the service's place one that dies at its first request, having read it or not.
+
+        The file `replaced` then appears in the project.
+        """
+        requests = []
+
+        def die():
+            wait_until(when)
+            self.kill_service()
+            os.unlink(address := client.address(str(self.service)))
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(address)
+                listener.listen()
+                listener.settimeout(PATIENCE_SECONDS)
+                (self.project / "replaced").touch()
+                connection = listener.accept()[0]
+            with connection:
+                requests.append(connection.recv(1 << 20, 0 if reads else socket.MSG_PEEK))
+
+        with ThreadPoolExecutor() as pool:
+            dying = pool.submit(die)
+            yield
+            dying.result()
+        assert requests[0].startswith(b"POST ")
 
     def close(self):
         self.kill_service(signal.SIGTERM)

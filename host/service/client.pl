@@ -65,10 +65,11 @@ my $request = "POST /$cli/$name/quick/0 HTTP/1.1\r\nHost: localhost\r\nContent-L
 socket(my $service, 1, 1, 0) or hand_over_message($message);
 connect($service, $address) or hand_over_message($message);
 for (my $sent = 0; $sent < length $request;) {
-    $sent += syswrite($service, $request, 1 << 20, $sent) || last;
+    $sent += syswrite($service, $request, 1 << 20, $sent) || hand_over_message($message);
 }
-my $response = "";
-1 while sysread $service, $response, 1 << 16, length $response;
+my ($response, $count) = "";
+1 while $count = sysread $service, $response, 1 << 16, length $response;
+hand_over_message($message) if !defined $count and !length $response;    # A reset: the service has not read it.
 
 my $status = substr $response, 9, 3;
 exit(syswrite(STDOUT, "{}") == 2 ? 0 : 1) if $status eq "200" and substr($response, -6) eq "\r\n\r\n{}";

@@ -28,6 +28,9 @@ _DEADLINE_SECONDS = 540
 _START_SECONDS = 25
 #: The service answers every request sooner, if only to say that it is still at work.
 _SILENCE_SECONDS = 30
+#: How often a request is made again to services that end before they have read it.
+_MAX_RETRIES = 2
+_ENDED = "the service ended before it had answered"
 _MAX_ADDRESS = 100
 _KEPT = "HOME LANG LOGNAME PATH SHELL TZ TZDIR USER PYTHONHOME PYTHONPATH PYTHONUSERBASE"
 _KEPT_PREFIXES = ("XDG_", "LC_", "SSL_CERT_", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -246,8 +249,21 @@ def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[i
         connection.close()
     headers, _, reply = b"".join(received).partition(b"\r\n\r\n")
     if b"content-length: %d\r\n" % len(reply) not in headers.lower() + b"\r\n":
-        raise ConnectionError("the service ended before it had answered")
+        raise ConnectionError(_ENDED)
     return int(headers[9:12]), reply
+
+
+def _request_until_read(reach: "Callable[[], _socket.socket]", path: str, body: bytes) -> tuple[int, bytes]:
+    """Post one request, and post it again if the service ends without having read it.
+
+    A Unix socket is reset only if its peer left bytes unread, and the service acts only on a whole request.
+    """
+    for _ in range(1 + _MAX_RETRIES):
+        try:
+            return request(reach(), path, body)
+        except (ConnectionResetError, BrokenPipeError):
+            continue
+    raise ConnectionError(_ENDED)
 
 
 class _OwnStdout:
@@ -272,19 +288,28 @@ class _OwnStdout:
         return self._state
 
 
-def exchange(folder: str, cli: str, message: bytes, stdout: _OwnStdout | None = None, sent_as: str = "") -> bytes:
+def exchange(
+    folder: str,
+    cli: str,
+    message: bytes,
+    stdout: _OwnStdout | None = None,
+    sent_as: str = "",
+    *,
+    may_start: bool = True,
+) -> bytes:
     """Send a message and return its whole reply, by the steps that transport.py describes.
 
-    A message is sent again only if the service says that it did not take it. `sent_as` is the name of an exchange
-    whose message has been sent.
+    A message is sent again only if no service took it, so that no hook acts on it twice. `sent_as` is the name of an
+    exchange whose message has been sent.
     """
+    reach = connect_or_start if may_start else connect
     hook_id = SYSTEM_HOOK_ID if _is_systems() else HOOK_ID
     name = sent_as or f"{hook_id if stdout else ''}{posix.urandom(8).hex()}"
     place = f"/{cli}/{name}"
     step, body = "wait" if sent_as else "send", message
     reply = b""
     while True:
-        status, piece = request(connect_or_start(folder), f"{place}/{step}/{len(reply)}", body)
+        status, piece = _request_until_read(lambda: reach(folder), f"{place}/{step}/{len(reply)}", body)
         if status == 200:
             return reply + piece
         if status == 428 and stdout:

@@ -44,6 +44,19 @@ def test_a_killed_service_costs_a_restart_and_leaks_nothing(agent, cli):
 
 
 @each_cli
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_result_that_a_dying_service_had_not_read_goes_to_the_next(agent, cli, reads):
+    connect(agent, cli, "secrets@builtin", source=None)
+    script = agent.write("wait.sh", "touch began; until [ -e replaced ]; do sleep 0.02; done; cat token.txt")
+    with agent.dying_service(reads=reads, when=(agent.project / "began").exists):
+        [result] = agent.run(cli, Shell(f"sh {shlex.quote(str(script))}")).tool_results
+    if reads and cli != "claude":  # Its mod cannot tell the two apart, and asks again in both cases.
+        assert "hookfold cannot judge this, so it is refused: the service " in result and "token is" not in result
+    else:
+        assert "the token is [masked: github-token]" in result
+
+
+@each_cli
 def test_a_broken_configuration_refuses_calls_and_lets_the_cli_stop(agent, cli):
     connect(agent, cli)
     steps = Shell(f"echo '[plugins' > {shlex.quote(str(agent.config))}"), Shell("touch ran")

@@ -52,6 +52,7 @@ async function request($, path, body, deadline) {
       if (response.ok) return response;
       if (response.status !== 503 || tries > 2) throw new Error(response.text || "its service keeps ending");
     } catch (error) {
+      if (/ECONNRESET|EPIPE/.test(error.message)) throw new Error("the service ended before it had answered");
       if (tries > 2 || !/ENOENT|ECONNREFUSED/.test(error.message)) throw error;
     }
   }
@@ -80,6 +81,16 @@ async function send($, message, deadline = Date.now() + DEADLINE_SECONDS * 1000)
   const reply = JSON.parse(text);
   for (const notice of reply.notices ?? []) await show($, message.session_id ?? session_id, notice);
   return reply;
+}
+
+// Claude Code does not say whether a service that ended had read the message. So this is only for what no hook can act
+// on twice: text, and a tool's result, for which the next service has no chain.
+function sendOrRepeat($, message) {
+  const deadline = Date.now() + DEADLINE_SECONDS * 1000;
+  return send($, message, deadline).catch((error) => {
+    if (!/the service (ended|was restarted)/.test(error.message)) throw error;
+    return send($, message, deadline);
+  });
 }
 
 // Claude Code puts the mod's name before each line. Another event may overtake a session's start, and then the service
@@ -117,12 +128,10 @@ function withheld(error) {
   return `${WITHHELD}. ${failure(error)}]`;
 }
 
-// A withheld row is lost for good, so a service that ends meanwhile is asked once more. The API takes no blank text.
+// A withheld row is lost for good, so it is worth asking twice. The API takes no blank text.
 async function judgeTexts($, texts) {
-  const message = { kind: "text", texts };
-  const deadline = Date.now() + DEADLINE_SECONDS * 1000;
   try {
-    const reply = await send($, message, deadline).catch(() => send($, message, deadline));
+    const reply = await sendOrRepeat($, { kind: "text", texts });
     return texts.map((_, at) => (reply.texts[at].trim() ? reply.texts[at] : "(no content)"));
   } catch (error) {
     return texts.map(() => withheld(error));
@@ -341,7 +350,8 @@ export function register(on) {
       const said = deny ?? text ?? (typeof result === "string" ? result : JSON.stringify(result));
       const is_error = isError || deny !== undefined;
       const has_failed = failed.delete(e.tool_use_id);
-      reply = await send($, { kind: "after", ...about, text: said, is_error, has_failed, shape: shapeOf(result) });
+      const outcome = { text: said, is_error, has_failed, shape: shapeOf(result) };
+      reply = await sendOrRepeat($, { kind: "after", ...about, ...outcome });
     }
     if (reply.refuse) return refuseCall(e, reply.refuse);
     const answer = "keep" in reply ? answers.at(reply.keep) : { result: reply.result };

@@ -104,8 +104,9 @@ class HeldOutput:
             }
             client = runpy.run_path(self._client)
             folder = client["users_folder"]() if self._folder == "each-user" else self._folder
-            client["connect"](folder).close()  # A service must not be started from within the command's sandbox.
-            text: str = json.loads(client["exchange"](folder, "codex", json.dumps(message).encode()))["output"]
+            # A service must not be started from within the command's sandbox.
+            reply = client["exchange"](folder, "codex", json.dumps(message).encode(), may_start=False)
+            text: str = json.loads(reply)["output"]
         except (OSError, ValueError, LookupError):
             return None
         return text.encode(errors="replace")

@@ -52,6 +52,11 @@ function post(path, body) {
   });
 }
 
+// A Unix socket is reset only if its peer left bytes unread. Node gives a plain end the same code, but no `syscall`.
+function isUntaken(error) {
+  return Boolean(error.syscall) && ["ENOENT", "ECONNREFUSED", "ECONNRESET", "EPIPE"].includes(error.code);
+}
+
 // A request is made again only if no service took it.
 async function request(path, body) {
   for (let tries = 0; ; tries++) {
@@ -61,7 +66,8 @@ async function request(path, body) {
       if (response.status < 300) return response;
       if (response.status !== 503 || tries > 2) throw new Error(response.data.toString() || "its service keeps ending");
     } catch (error) {
-      if (tries > 2 || !["ENOENT", "ECONNREFUSED"].includes(error.code)) throw error;
+      if (tries <= 2 && isUntaken(error)) continue;
+      throw ["ECONNRESET", "EPIPE"].includes(error.code) ? new Error("the service ended before it had answered") : error;
     }
   }
 }
@@ -244,7 +250,7 @@ export default function (pi) {
       const content = [...event.content, ...replaced(reply.context).content];
       return { content, structuredContent: event.structuredContent };
     } catch (error) {
-      return replaced([failure(error)], true);
+      return replaced([`The tool ran, but its result is withheld. ${failure(error)}`], true);
     }
   });
 

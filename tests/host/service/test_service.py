@@ -109,6 +109,15 @@ def test_after_a_kill_a_session_keeps_its_project_and_a_lost_result_is_withheld(
     assert "outside the project" in blocked(before(home, "codex", "rm -r x", cwd="/usr"))
 
 
+@pytest.mark.parametrize(("reads", "size"), [(False, 1), (False, 1_000_000), (True, 1)])
+def test_a_call_goes_to_the_next_service_only_if_a_dying_one_had_not_read_it(connected, reads, size):
+    assert before(connected, "codex") == {}
+    with connected.dying_service(reads=reads):
+        wait_until((connected.project / "replaced").exists)
+        reply = before(connected, "codex", "ls " + "x" * size)
+    assert "it is refused: the service " in blocked(reply) if reads else reply == {}
+
+
 def test_a_session_goes_on_after_its_project_is_deleted(connected):
     (gone := connected.path / "gone").mkdir()
     assert connected.hook("codex", "SessionStart", cwd=str(gone)) == {"systemMessage": "hookfold: in force: mine"}
