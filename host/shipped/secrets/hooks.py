@@ -11,12 +11,13 @@ from typing import Any
 
 from hookfold.sandbox.types import Api, CoreError, Event, Next, On, Options, Result, StreamNext
 
+from .endings import ENDINGS
 from .masker import Masker
 from .rules import RULES
 from .stream import Response
 from .write_back import WRITING_TOOL, narrowed, written_mask
 
-RULE_NAMES = list(dict.fromkeys(rule.name for rule in RULES))
+RULE_NAMES = list(dict.fromkeys([*(rule.name for rule in RULES), *(ending.name for ending in ENDINGS)]))
 WRITE_BACK = "write-back"
 #: The last word of an error that the host has shortened for hooks. It may be too little of a secret to recognise.
 CUT_WORD = re.compile(r"\S{0,200}(?=\.\.\. \([\d,]+ characters\)\Z)")
@@ -49,9 +50,8 @@ def register(on: On, options: Options) -> None:
         if name not in known:
             nearest = difflib.get_close_matches(str(name)[:100], known, 3, 0)
             raise ValueError(f"the option 'off': there is no rule {name!r}; the nearest are {', '.join(nearest)}")
-    rules = [rule for rule in RULES if rule.name not in options.off]
     patterns = read_patterns(options.patterns)
-    masker = Masker(rules, patterns)
+    masker = Masker(RULES, patterns, options.off)
     names = {*RULE_NAMES, *dict(patterns)}
 
     # This is a hook of its own, so that the result of a call which the person allows once is still masked.

@@ -1,19 +1,19 @@
 """Replaces the secrets in text and in plain data, each with a mask that names its rule.
 
-After the rules, two more passes follow: one for the end of a private key whose header is missing, and one for the
+After the rules, two more passes follow: one for the secrets that only their ending gives away, and one for the
 user's own patterns. A value that holds no secret is returned as the same object, so the worker need not check or encode
 it again.
 """
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from .endings import ENDINGS, secrets_before
 from .finder import Finder, Secret
-from .rules import KEY_FOOTER, KEY_LINES_REVERSED, LABELS, Rule
+from .rules import LABELS, Rule
 
-FOOTER, LINES_REVERSED = re.compile(KEY_FOOTER), re.compile(KEY_LINES_REVERSED)
 JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 HAS_LABEL = re.compile(LABELS.replace(" ", "|"))
 
@@ -35,10 +35,12 @@ def with_masks(text: str, secrets: Iterable[Secret], start: int, end: int) -> st
 class Masker:
     """The rules and the user's patterns. `register` makes one, which every hook shares; it keeps no state."""
 
-    def __init__(self, rules: list[Rule], patterns: list[tuple[str, re.Pattern[str]]]) -> None:
+    def __init__(
+        self, rules: list[Rule], patterns: list[tuple[str, re.Pattern[str]]], off: Collection[str] = ()
+    ) -> None:
         self.patterns = patterns
-        self.finder = Finder(rules)
-        self.masks_keys = any(rule.name == "private-key" for rule in rules)
+        self.finder = Finder([rule for rule in rules if rule.name not in off])
+        self.endings = [ending for ending in ENDINGS if ending.name not in off]
 
     def by_rules(self, text: str, label: str = "") -> str:
         """Apply the rules alone. `label` is put in front during the search, so that they see `password: "...`."""
@@ -51,8 +53,9 @@ class Masker:
     def text(self, text: str, label: str = "") -> str:
         """Return the text with its secrets masked. `label` is the name of the field that holds it."""
         clean = self.by_rules(text, label)
-        if self.masks_keys and "PRIVATE KEY" in clean:
-            clean = without_key_ends(clean)
+        for ending in self.endings:
+            if ending.hint in clean:
+                clean = with_masks(clean, secrets_before(ending, clean), 0, len(clean))
         if self.patterns:
             clean = self.lines(clean)
         return text if clean == text else clean
@@ -110,15 +113,3 @@ class Masker:
             clean = self.data(text, key)
             return value if clean is text else clean.encode(errors="surrogateescape")
         return value
-
-
-def without_key_ends(text: str) -> str:
-    """Mask the last lines of a private key that has no header, as after `tail` or a read from an offset."""
-    pieces = []
-    done = 0
-    for footer in FOOTER.finditer(text):
-        before = text[done : footer.start()]
-        lines = LINES_REVERSED.match(before[::-1])
-        pieces += [before[: -lines.end()], mask("private-key")] if lines else [before, footer[0]]
-        done = footer.end()
-    return "".join([*pieces, text[done:]])

@@ -122,6 +122,12 @@ RULES = [
         for name, alphabet, least, starts in (row.split(None, 3) for row in vendors.TABLE.strip().splitlines())
     ),
     *(Rule(name, starts, rest, values.is_random) for name, starts, rest in vendors.EXACT),
+    Rule(
+        "kaggle-key",
+        '"username',
+        rf"{QUOTE}: ?{QUOTE}[\w-]{{1,64}}+{QUOTE},{GAP_OF_LINES}{QUOTE}key{QUOTE}: ?{QUOTE}([0-9a-f]{{32}})(?!\w)",
+        values.is_random,
+    ),
     Rule("jwt", "eyJ", r"(?<![_-]eyJ)[\w-]{10,}+\.(?:ey[\w-]++\.[\w-]*+|[\w-]*+(?:\.[\w-]{8,}+){3})"),
     Rule(
         "authorization",

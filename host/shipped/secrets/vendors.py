@@ -61,6 +61,7 @@ heroku-key          url     32  HRKU-
 honeycomb-key       alnum   50  hcaik_ hcxik_ hcamk_
 hubspot-token       url     32  pat-na1- pat-na2- pat-eu1-
 jina-key            url     50  jina_
+kaggle-key          hex     32  KGAT_
 langfuse-key        url     32  sk-lf-
 langsmith-key       word    36  lsv2_pt_ lsv2_sk_
 linear-key          alnum   36  lin_api_ lin_oauth_

@@ -80,6 +80,9 @@ SECRETS = [
     ("url-password", "https://", hexadecimal(40), "@example.com/a"),
     ("crates-token", "", "cio" + noise(32), "."),
     ("databricks-token", "", "dapi" + hexadecimal(32), ""),
+    ("kaggle-key", '{"username":"ann","key":"', hexadecimal(32), '"}'),
+    ("kaggle-key", '{\n  "username": "ann",\n  "key": "', hexadecimal(32), '"\n}'),
+    ("kaggle-key", '{\\"username\\":\\"ann\\",\\"key\\":\\"', hexadecimal(32), '\\"}'),
     ("resend-key", "", "re_" + noise(8) + "_" + noise(24), ""),
     ("telegram-token", "bot123456789:", "AA" + noise(33), "/getMe"),
     ("twilio-key", "", "SK" + hexadecimal(32), ""),
@@ -98,6 +101,8 @@ HARMLESS = [
     "TOKEN=$(cat file) SECRET=<yours> TOKEN=os.environ['TOKEN']",
     "password = read_password(2)\npassword: str\napi_key=api_key,",
     "Authorization: Bearer YOUR_TOKEN_HERE",
+    'sql.Open("mysql", "user:password@tcp(db)/a") "%s:%s@tcp(%s)/a" root@tcp(db:3306)/a ${U}:${PASS}@unix(/a)',
+    f"image-{hexadecimal(32)}-us-east-1 {hexadecimal(40)}-us1 mysql://billing@tcp(db)/a",
     "commit " + "3f2a9c1e" * 5,
 ]
 
@@ -180,6 +185,20 @@ def test_the_end_of_a_key_is_masked_without_its_header(masker):
     assert masker.text(f"$ tail id_rsa\n{tail}\n$") == "$ tail id_rsa\n[masked: private-key]\n$"
     neighbours = {"digest": noise(64), "key": tail}
     assert json.loads(masker.text(json.dumps(neighbours))) == neighbours | {"key": "[masked: private-key]"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "before", "secret", "after"),
+    [
+        ("url-password", 'sql.Open("mysql", "app:', noise(14), '@tcp(db:3306)/shop")'),
+        ("url-password", "DSN=app:", "p@s:/" + noise(8) + "]", "@unix(/run/mysqld.sock)/shop"),
+        ("mailchimp-key", "client = Client('", hexadecimal(32) + "-us21", "')"),
+    ],
+)
+def test_a_secret_that_only_its_ending_gives_away(kit, rule, before, secret, after):
+    text, masked = f"{before}{secret}{after}\n" * 2, f"{before}[masked: {rule}]{after}\n" * 2
+    assert kit.call_tool(LS, run={"result": [text, masked]}).result == {"result": [masked, masked]}
+    assert Masker(RULES, [], off=[rule]).text(text) == text
 
 
 @needs_shared_data
