@@ -1,6 +1,7 @@
 """Looks at the process of the CLI that ran a hook, for what its messages leave out, such as whether it is headless."""
 
 import functools
+import itertools
 import os
 import sys
 import termios
@@ -15,6 +16,14 @@ class Caller(NamedTuple):
     flags: frozenset[str] = frozenset()
     environment: dict[str, str] = {}
     has_terminal: bool = False
+    arguments: tuple[str, ...] = ()
+
+    def values_of(self, option: str) -> list[str]:
+        """Return the value of each use of a long option, as `--option value` or `--option=value`."""
+        joined = [
+            argument.removeprefix(f"{option}=") for argument in self.arguments if argument.startswith(f"{option}=")
+        ]
+        return joined + [value for name, value in itertools.pairwise(self.arguments) if name == option]
 
 
 @functools.lru_cache(maxsize=256)
@@ -22,7 +31,8 @@ def caller_of(pid: str, session: str) -> Caller:
     """Return the process with this id. `session` tells it from an earlier one that had the same id."""
     try:
         process = psutil.Process(int(pid))
-        return Caller(flags_in(process.cmdline()), process.environ(), _has_terminal(process))
+        arguments = process.cmdline()
+        return Caller(flags_in(arguments), process.environ(), _has_terminal(process), tuple(arguments))
     except (psutil.Error, OSError, ValueError, termios.error):
         return Caller()
 

@@ -26,6 +26,14 @@ class Skill(NamedTuple):
     def folder(self) -> str:
         return self.file.parent.name
 
+    def sent_with(self, prompt: str, mark: str) -> str:
+        """Return what of it goes beside a prompt, which calls it by `mark` and its name, or `plugin:name`."""
+        return (
+            self.text
+            if re.search(rf"{re.escape(mark)}([\w.-]{{1,100}}:)?{re.escape(self.name)}", prompt)
+            else self.front
+        )
+
 
 def project_folders(cwd: Path, markers: Collection[str] = (".git",)) -> list[Path]:
     """Return the folders from the project's root down to `cwd`. The root is the nearest that holds a marker."""

@@ -53,19 +53,28 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     for folder in (home, *folders):
         if file := next((folder / name for name in names if start_of(folder / name).strip()), None):
             texts[remedy_for(file)] = start_of(file)
+    plugins: Json = {}
     for layer in (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders)):
         settings = _config_in(layer)
+        plugins |= settings.get("plugins", {})
         if given := [settings[key] for key in _INSTRUCTION_KEYS if isinstance(settings.get(key), str)]:
             texts[remedy_for(layer / "config.toml")] = "\n".join(given)
         if isinstance(named := settings.get("model_instructions_file"), str):
             file = layer / os.path.expanduser(named)
             texts[remedy_for(file)] = start_of(file)
     places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
-    for skill in (skill for place in places for skill in skills_in(place / "skills")):
-        texts[remedy_for(skill.file)] = skill.text if f"${skill.name}" in prompt else skill.front
+    for top in (*(place / "skills" for place in places), *_plugins_folders(home, plugins)):
+        texts |= {remedy_for(skill.file): skill.sent_with(prompt, "$") for skill in skills_in(top)}
     if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
         texts["start a new session once its instructions and skills are mended"] = recorded
     return texts
+
+
+def _plugins_folders(home: Path, tables: Json) -> Iterator[Path]:
+    """Yield where the skills may be of each plugin that is not disabled. Codex turns its commands into skills too."""
+    for version in home.glob("plugins/cache/*/*/*"):
+        if tables.get(f"{version.parent.name}@{version.parent.parent.name}", {}).get("enabled") is not False:
+            yield from (version, version / ".codex-plugin")
 
 
 def _recorded_context(transcript: Path) -> Iterator[str]:

@@ -108,8 +108,8 @@ def channels_reopened(cwd: Path, connection: Connection) -> list[str]:
 def open_channels(cwd: Path) -> list[str]:
     """Return what no hook can close behind Codex, and what closing a channel costs."""
     warnings = [
-        "no hook sees the result of a patch or an MCP tool that fails, MCP tools' descriptions, the skills of Codex's "
-        "plugins, images, or the provider's web search"
+        "no hook sees the result of a patch or an MCP tool that fails, MCP tools' descriptions, images, "
+        "or the provider's web search"
     ]
     if forbids_background_commands():
         cost = "no command runs in the background, and each is ended after 10 s unless the model asks for longer"

@@ -1,11 +1,13 @@
-"""Reads what Copilot CLI itself reads for a session: its settings, its instructions, its skills and its MCP servers."""
+"""Reads what Copilot CLI itself reads for a session: its settings, instructions, skills, plugins and MCP servers."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from hookfold.host.agents.caller import Caller
 from hookfold.host.agents.instructions import Skill, files_beneath, project_folders, remedy_for, skills_in, start_of
 from hookfold.host.agents.json_text import JsonText
 from hookfold.host.base.values import Json
@@ -18,6 +20,7 @@ _PROJECT_SETTINGS = (
     ".github/copilot/settings.json",
     ".github/copilot/settings.local.json",
 )
+_MARKETPLACE_FOLDERS = (".", ".plugin", ".github/plugin", ".claude-plugin")
 _IMPORT = re.compile(r"(?:^|\s)@([\w./]\S*)")
 _MAX_FILES = 500
 _BUILT_IN_SERVERS = ("github-mcp-server", "githubiq")
@@ -59,32 +62,68 @@ def _listed_in(variable: str, environment: Mapping[str, str], cwd: Path) -> list
     return [cwd / os.path.expanduser(name.strip()) for name in names if name.strip()]
 
 
-def skills(environment: Mapping[str, str], cwd: Path) -> Iterator[Skill]:
-    """Yield each skill, and each of Claude Code's commands, which Copilot CLI takes for skills too."""
+def _plugins(caller: Caller, cwd: Path) -> list[Path]:
+    """Return the folders of the plugins that are on. Those of a local marketplace are used where they are."""
+    layers = [settings_in(file) for file in settings_files(users_folder(caller.environment), cwd)]
+    enabled = {name: is_on for layer in layers for name, is_on in _entries(layer, "enabledPlugins")}
+    found = [cwd / os.path.expanduser(name) for name in caller.values_of("--plugin-dir")]
+    for layer in layers:
+        for _, copy in _entries(layer, "installedPlugins"):
+            match copy:
+                case {"name": name, "marketplace": market, "cache_path": str(path)}:
+                    found += [Path(path)] if enabled.get(f"{name}@{market}", copy.get("enabled", True)) else []
+        for market, entry in _entries(layer, "extraKnownMarketplaces"):
+            match entry:
+                case {"source": {"path": str(path)}}:
+                    offered = _offered_in(cwd / os.path.expanduser(path))
+                    found += [folder for name, folder in offered if enabled.get(f"{name}@{market}")]
+    return found
+
+
+def _offered_in(marketplace: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the folder of each plugin that lies in a local marketplace."""
+    for place in _MARKETPLACE_FOLDERS:
+        for _, plugin in _entries(settings_in(marketplace / place / "marketplace.json"), "plugins"):
+            match plugin:
+                case {"name": str(name), "source": str(source)}:
+                    yield name, marketplace / source
+
+
+def _entries(settings: Json, key: str) -> Iterable[tuple[Any, Any]]:
+    """Return the pairs of a setting that is an object or a list. A mistyped one is Copilot CLI's to report."""
+    value = settings.get(key)
+    return value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ())
+
+
+def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
+    """Yield each skill, and each command of Claude Code's or a plugin's, which Copilot CLI takes for skills too."""
+    environment, plugins = caller.environment, _plugins(caller, cwd)
     home, folders = users_folder(environment), project_folders(cwd)
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
-    tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
+    tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)] + plugins
     tops += _listed_in("COPILOT_SKILLS_DIRS", environment, cwd)
     for file in users_settings_files(home):
         if isinstance(named := settings_in(file).get("skillDirectories"), list):
             tops += [cwd / os.path.expanduser(str(name)) for name in named]
     for top in tops:
         yield from skills_in(top)
-    for file in (file for folder in folders for file in files_beneath(folder / ".claude/commands", ".md")):
+    with_commands = [*(folder / ".claude" for folder in folders), *plugins]
+    for file in (file for folder in with_commands for file in files_beneath(folder / "commands", ".md")):
         text = start_of(file)
         yield Skill(file, file.stem, text.partition("\n---")[0], text)
 
 
-def instructions(environment: Mapping[str, str], cwd: Path, prompt: str) -> dict[str, str]:
+def instructions(caller: Caller, cwd: Path, prompt: str) -> dict[str, str]:
     """Return the text that goes to the model beside this prompt, by how the person can remove a secret from it."""
+    environment = caller.environment
     home, added = users_folder(environment), _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", environment, cwd)
     files = [home / "copilot-instructions.md", *_files_in([*project_folders(cwd), *added])]
     files += [file for name in ("instructions", "agents") for file in files_beneath(home / name, ".md")]
     files += [file for top in added for file in files_beneath(top, ".instructions.md")]
-    texts = _with_imports(files)
-    for skill in skills(environment, cwd):
-        texts[remedy_for(skill.file)] = skill.text if f"/{skill.name}" in prompt else skill.front
-    return texts
+    files += [file for plugin in _plugins(caller, cwd) for file in files_beneath(plugin / "agents", ".md")]
+    return _with_imports(files) | {
+        remedy_for(skill.file): skill.sent_with(prompt, "/") for skill in skills(caller, cwd)
+    }
 
 
 def instructions_for(file: Path, cwd: Path) -> dict[str, str]:

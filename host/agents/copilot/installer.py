@@ -19,7 +19,7 @@ _POLICY_FOLDER = Path("/etc/github-copilot/policy.d")
 _MANAGED_SETTINGS = Path("/etc/github-copilot/managed-settings.json")
 _OPEN_CHANNELS = [
     "the output of a background command that has ended, and a failing tool's error, reach the model unmasked",
-    "no hook sees MCP tools' descriptions or plugins' skills, and commands that you type after `!` run unjudged",
+    "no hook sees MCP tools' descriptions, and commands that you type after `!` run unjudged",
 ]
 
 

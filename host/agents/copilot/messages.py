@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -77,12 +76,12 @@ def parse(payload: Json) -> AgentMessage:
     if kind == "prompt":
         message.is_typed = not agent
         message.fields = {"agent_id": agent} if agent else {}
-        message.unmaskable = folders.instructions(caller.environment, Path(message.cwd), message.text)
+        message.unmaskable = folders.instructions(caller, Path(message.cwd), message.text)
         # Only at a terminal can a command just have been typed, so only there is the file worth waiting for.
         since_ms = payload["timestamp"] if _is_at_terminal(caller) and not agent else None
         message.read_unmaskable = partial(_typed_output, transcript, since_ms)
     elif kind in ("before", "after"):
-        _add_call(message, payload, caller.environment)
+        _add_call(message, payload, caller)
         message.can_ask = _can_ask(caller)
     elif kind == "classic":
         message.classic = event[0].upper() + event[1:]
@@ -107,14 +106,15 @@ def _typed_output(transcript: Path, since_ms: float | None) -> dict[str, str]:
     return {"drop the output of the command that you typed with /clear": typed} if typed else {}
 
 
-def _add_call(message: AgentMessage, payload: Json, environment: Mapping[str, str]) -> None:
+def _add_call(message: AgentMessage, payload: Json, caller: Caller) -> None:
     tool, arguments, cwd = payload["toolName"], arguments_in(payload["toolArgs"]), Path(message.cwd)
     message.calls = common_calls(tool, arguments, message.cwd, agent_id=payload.get("agentId"))
     message.keys = [key_of(tool, arguments)]
     if "-" in tool:
-        message.respelled = partial(_under_real_names, message.calls[0], tool, folders.users_folder(environment), cwd)
+        home = folders.users_folder(caller.environment)
+        message.respelled = partial(_under_real_names, message.calls[0], tool, home, cwd)
     if message.kind == "before" and tool == "skill":
-        skills = folders.skills(environment, cwd)
+        skills = folders.skills(caller, cwd)
         asked = (skill for skill in skills if arguments.get("skill") in (skill.name, skill.folder))
         message.unmaskable = {remedy_for(skill.file): skill.text for skill in asked}
     elif message.kind == "before":
