@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 class ToolOutcome(NamedTuple):
     """What the model is to be told of one tool call.
 
-    A result's `messages` and `stop` are for the person and for the agent's loop. No adapter has a place for them in a
-    tool's answer, so they are only in `fields`.
+    A result's `messages` are for the person. No adapter has a place for them, so they are only in `fields`.
     """
 
     #: The tool's result as the hooks left it, or the reason if the call was denied.
@@ -20,6 +19,11 @@ class ToolOutcome(NamedTuple):
     context: Sequence[str] = ()
     #: The whole answer, for the fields that an adapter adds itself, such as `attachments` and `extra`.
     fields: Mapping[str, Any] = {}
+
+    @property
+    def stop(self) -> str | None:
+        """Why a hook wants the turn to end before the model is asked again."""
+        return self.fields.get("stop") or None
 
     @classmethod
     def of(cls, answer: Mapping[str, Any]) -> Self:

@@ -16,13 +16,13 @@ from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEve
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
-from hookfold.host.bridge import finish
+from hookfold.host.bridge import call_either, finish
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.host.runtime.host import Host
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest, hook_config
     from langchain.agents.middleware.types import PrivateStateAttr
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
@@ -32,7 +32,7 @@ with needs_extra("langchain"):
     from hookfold.host.adapters.langchain.control import is_control_flow
     from hookfold.host.adapters.langchain.model import ModelStep, hooked
     from hookfold.host.adapters.langchain.prompts import digest, is_prompt, submit_all
-    from hookfold.host.adapters.langchain.tools import MiddlewareCalls
+    from hookfold.host.adapters.langchain.tools import MiddlewareCalls, reason_to_stop
 
 __all__ = ["Hookfold", "PromptDropped"]
 
@@ -40,7 +40,7 @@ __all__ = ["Hookfold", "PromptDropped"]
 class _HookfoldState(AgentState[Any]):
     """The agent's state, with the two private fields that this middleware keeps in it."""
 
-    #: The turn's `id`, when it `began`, its `steps` so far, and why its prompt was `dropped`.
+    #: The turn's `id`, when it `began`, its `steps` so far, why its prompt was `dropped`, and if it `is_stopped`.
     hookfold_turn: NotRequired[Annotated[PlainMap, PrivateStateAttr]]
     #: The digests of the messages that have passed `prompt.submit`, for a thread that outlives the process.
     hookfold_passed: NotRequired[Annotated[list[str], PrivateStateAttr]]
@@ -93,9 +93,11 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
     async def abefore_agent(self, state: Any, runtime: Any) -> PlainMap:
         return await self._begin(self._async_gateway(), state)
 
+    @hook_config(can_jump_to=["end"])
     def before_model(self, state: Any, runtime: Any) -> PlainMap:
         return finish(self._next_step(self._sync_gateway(), state))
 
+    @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: Any, runtime: Any) -> PlainMap:
         return await self._next_step(self._async_gateway(), state)
 
@@ -186,8 +188,15 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return update
 
     async def _next_step(self, gateway: Gateway, state: PlainMap) -> PlainMap:
-        """Count a request to the model, and submit any prompt that has joined the thread since the last."""
+        """Count a request to the model, and submit any prompt that has joined the thread since the last.
+
+        If a hook has said `stop` of a call of this turn, end the turn instead.
+        """
         turn = _turn_of(state)
+        if turn["steps"] and (reason := reason_to_stop(state["messages"])):
+            if self.show:
+                await call_either(self.show, reason)
+            return {"jump_to": "end", "hookfold_turn": {**turn, "is_stopped": True}}
         return (await self._submit_state(gateway, state, {**turn, "steps": turn["steps"] + 1}))[0]
 
     async def _hooked(self, gateway: Gateway, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -206,12 +215,12 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return hooked(request, ModelStep(gateway, session, e, self.models))
 
     async def _complete(self, gateway: Gateway, state: PlainMap) -> None:
-        """Raise `turn.complete`. The turn was aborted if no message of the model's follows its last prompt."""
+        """Raise `turn.complete`. The turn was aborted if a hook stopped it, or its last prompt has no answer."""
         turn = _turn_of(state)
         if gateway.is_heard("turn.complete"):
             last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
             e = {"turn_id": turn["id"], "answer": "", "reason": "aborted"}
-            if isinstance(last, AIMessage):
+            if isinstance(last, AIMessage) and not turn.get("is_stopped"):
                 is_refusal = stop_reason(last) in ("refusal", "content_filter")
                 e |= {"answer": str(last.text), "reason": "refusal" if is_refusal else "answer"}
             e["duration_ms"] = max(time.time() - turn["began"], 0) * 1000

@@ -5,12 +5,13 @@ another tool after the guards have approved the call. So the stack gets a gated 
 call that it is given with the approved one.
 """
 
+import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from hookfold.host.adapters.common.gateway import Gateway, PlainMap
@@ -24,6 +25,15 @@ from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.data import InvalidData, same
+
+#: Under this key of its `response_metadata`, a tool's message has a hook's reason to end the turn.
+_STOP = "hookfold_stop"
+
+
+def reason_to_stop(messages: list[Any]) -> str | None:
+    """Return why a hook wants the turn to end, if one said so of the calls that the model made last."""
+    latest = itertools.takewhile(lambda message: not isinstance(message, AIMessage), reversed(messages))
+    return next(filter(None, (message.response_metadata.get(_STOP) for message in latest)), None)
 
 
 @dataclass
@@ -129,11 +139,13 @@ def _for_agent(outcome: ToolOutcome, name: str, call_id: str, runs: list[tuple[P
     is_error = outcome.is_denied or outcome.is_error
     content = with_context(answers.as_content(outcome.result), outcome.context)
     changes: PlainMap = {"content": content, "status": "error" if is_error else "success"}
+    if outcome.stop:
+        changes["response_metadata"] = {_STOP: outcome.stop}
     if outcome.is_denied or not runs:
         return ToolMessage(name=name, tool_call_id=call_id, **changes)
     matches = [run for run in runs if same(run[0]["result"], outcome.result)]
     shown, returned = (matches or runs)[-1]
     had_failed = "is_error" in shown
-    if matches and not outcome.context and is_error == had_failed:
+    if matches and not outcome.context and not outcome.stop and is_error == had_failed:
         return returned
     return answers.with_changes(returned, call_id, changes)

@@ -18,6 +18,7 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.extras import needs_extra
 from hookfold.host.blocking import BlockingHost
+from hookfold.host.bridge import call_either
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.host.runtime.host import Host
@@ -51,8 +52,7 @@ __all__ = ["Hookfold", "PromptDropped"]
 class Hookfold(AbstractCapability[Any]):
     """Sends an agent's prompts, tool calls and model responses through a host's plugins.
 
-    The embedder makes it, and it is good for as long as its host is open. It keeps nothing of a run, so one instance
-    serves any number of them at once.
+    The embedder makes it, and it is good for as long as its host is open. It serves any number of runs at once.
     """
 
     host: Host | BlockingHost
@@ -63,8 +63,9 @@ class Hookfold(AbstractCapability[Any]):
     session: str | Callable[[RunContext[Any]], str | None] | None = None
     #: The models that a `turn.step` hook may switch to, by name.
     models: Mapping[str, Model] = field(default_factory=dict)
-    #: Gets the text that a `turn.complete` hook wants shown under the answer.
+    #: Gets the text that a `turn.complete` hook wants shown under the answer, and a hook's reason to stop a run.
     show: ShowText | None = None
+    _stops: dict[str | None, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         expect_host(self.host)
@@ -101,6 +102,8 @@ class Hookfold(AbstractCapability[Any]):
             with anyio.CancelScope(shield=True), suppress(HookfoldError):  # the run's own error says more
                 await self._complete(ctx, began, _ending_reason(error), "")
             raise
+        finally:
+            self._stops.pop(ctx.run_id, None)
         if self._gateway.is_heard("turn.complete"):
             response = result.response
             reason = "refusal" if response.finish_reason == "content_filter" else "answer"
@@ -116,7 +119,7 @@ class Hookfold(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Submit any enqueued prompts, and put new answers and the instructions to the hooks."""
+        """Submit any enqueued prompts, and put new answers and the instructions to the hooks, unless one said stop."""
         await self._submit_enqueued(ctx)
         if self._gateway.is_heard("session.append") and request_context.messages:
             await append_answers(self._turn(ctx), request_context.messages[-1])
@@ -127,6 +130,7 @@ class Hookfold(AbstractCapability[Any]):
             if (passed := await self._turn(ctx).context(blocks)) is not None:
                 parts = [parts[blocks.index(b)] if b in blocks else InstructionPart(b["text"]) for b in passed]
                 request_context.model_request_parameters = replace(parameters, instruction_parts=parts)
+        await self._cancel_if_stopped(ctx)
         return request_context
 
     @property
@@ -194,7 +198,7 @@ class Hookfold(AbstractCapability[Any]):
 
     @property
     def _calls(self) -> CapabilityCalls:
-        return CapabilityCalls(self.host, self._gateway, self.check, self.ask, self._session)
+        return CapabilityCalls(self.host, self._gateway, self.check, self.ask, self._session, self._stops)
 
     def _turn(self, ctx: RunContext[Any]) -> TurnEvents:
         return TurnEvents(self._gateway, self._session(ctx))
@@ -225,6 +229,13 @@ class Hookfold(AbstractCapability[Any]):
             }
             node = replace(node, deferred_tool_results=replace(supplied, calls=calls))
         return node
+
+    async def _cancel_if_stopped(self, ctx: RunContext[Any]) -> None:
+        """End a run that a hook has told to stop. By now its history has the result of every call that was made."""
+        if reason := self._stops.pop(ctx.run_id, None):
+            if self.show:
+                await call_either(self.show, reason)
+            ctx.cancel()
 
     async def _submit_enqueued(self, ctx: RunContext[Any]) -> None:
         if ctx.pending_messages and self.host.is_hooked("prompt.submit"):

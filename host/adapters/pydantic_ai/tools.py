@@ -23,6 +23,7 @@ from hookfold.host.adapters.pydantic_ai.arguments import InvalidRewrite, Validat
 from hookfold.host.adapters.pydantic_ai.results import FAILURES, ToolResults
 from hookfold.host.base.plainly import plainly
 from hookfold.host.base.tool_event import tool_arguments, tool_event
+from hookfold.host.bridge import Function
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask
 from hookfold.protocol.data import InvalidData, same
@@ -41,7 +42,8 @@ def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
 class CapabilityCalls:
     """The capability's way to run tool calls. It keeps nothing of a call, and `Hookfold` makes one when it needs one.
 
-    `host` only tells this capability's approvals from those of another on the same agent.
+    `host` only tells this capability's approvals from those of another on the same agent. `stops` gets, by the run's
+    id, a hook's reason to end it.
     """
 
     host: object
@@ -49,6 +51,7 @@ class CapabilityCalls:
     check: Core | None
     ask: Ask | None
     session: Callable[[RunContext[Any]], str | None]
+    stops: dict[str | None, str]
 
     async def take(
         self,
@@ -83,7 +86,7 @@ class CapabilityCalls:
                 return results.failure_for_hooks(error)
 
         e = tool_event(name, arguments.shown, tool_use_id=ctx.tool_call_id)
-        return results.for_agent(await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+        return results.for_agent(await self._call(ctx, e, run))
 
     async def hand_out(self, ctx: RunContext[Any], call: ToolCallPart) -> Any:
         """Judge a call that the application will run. Raise `CallDeferred` if it may, and else return its answer."""
@@ -98,9 +101,7 @@ class CapabilityCalls:
             return {"deny": "a hook rewrote the arguments, and an external tool's call cannot be rewritten"}
 
         e = tool_event(call.tool_name, shown, tool_use_id=call.tool_call_id)
-        return _as_supplied(
-            ToolResults(), await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx))
-        )
+        return _as_supplied(ToolResults(), await self._call(ctx, e, run))
 
     async def take_back(self, ctx: RunContext[Any], call: ToolCallPart, supplied: Any) -> Any:
         """Show the `tool.call` hooks an answer that the tool path did not make, and return it as they leave it."""
@@ -117,7 +118,15 @@ class CapabilityCalls:
                 return results.failure_for_hooks(supplied)
             return results.for_hooks(supplied)
 
-        return _as_supplied(results, await self.gateway.show_result(e, shown, self.session(ctx)))
+        return _as_supplied(results, self._noted(ctx, await self.gateway.show_result(e, shown, self.session(ctx))))
+
+    async def _call(self, ctx: RunContext[Any], e: PlainMap, run: Function) -> ToolOutcome:
+        return self._noted(ctx, await self.gateway.call_tool(e, run, self.check, self.ask, self.session(ctx)))
+
+    def _noted(self, ctx: RunContext[Any], outcome: ToolOutcome) -> ToolOutcome:
+        if outcome.stop:
+            self.stops.setdefault(ctx.run_id, outcome.stop)
+        return outcome
 
 
 def _as_supplied(results: ToolResults, outcome: ToolOutcome) -> Any:

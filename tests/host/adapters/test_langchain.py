@@ -30,6 +30,8 @@ def register(on, options):
     async def call(api, e, next):
         if "rm" in e.get("command", e.get("__arg1", "")):
             return {"deny": "no"}
+        if e.get("command") == "last":
+            return {**await next(e), "stop": "enough"}
         try:
             return json.loads(json.dumps(await next(e)).replace("hunter2", "***"))
         except Exception:
@@ -377,3 +379,13 @@ def test_a_paused_call_is_named_in_the_census_and_deep_arguments_are_refused(lab
     assert (status, text.partition(":")[0], way.ran) == ("error", "The tool did not run", [])
     [call] = [record for record in lab.written() if record["kind"] == "dispatch" and record["event"] == "tool.call"]
     assert (call["error"], call["core_ran"]) == ("GraphInterrupt", False)
+
+
+@every_way
+def test_a_hooks_stop_ends_the_run_before_the_model_is_asked_again(way):
+    model, shown = Chat(calls("last", "other")), []
+    agent = way.agent(model, hookfold=Hookfold(way.host, show=shown.append))
+    way.invoke(agent)
+    assert (len(model.requests), sorted(way.ran), shown) == (1, ["last", "other"], ["enough", "go! aborted "])
+    assert way.invoke(agent, "go on")["messages"][-1].text == "done"
+    assert told(model) == [("success", "ran last"), ("success", "ran other")]

@@ -17,6 +17,7 @@ from pydantic_ai.exceptions import (
     CallDeferred,
     ModelHTTPError,
     ModelRetry,
+    RunCancelled,
     SkipToolExecution,
     ToolFailed,
     ToolRetriesExceeded,
@@ -896,3 +897,21 @@ async def test_another_capabilitys_answer_to_a_deferred_call_is_masked_or_else_s
     async with lab.open(user=["secrets@builtin"]) as host:
         assert await sent([SECRET, date(2030, 1, 2)]) == ["[masked: aws-access-key]", "2030-01-02"]
         assert await sent((1, 2)) == (1, 2)
+
+
+@pytest.mark.parametrize(("event", "ran"), [("PreToolUse", ["b"]), ("PostToolUse", ["a", "b"])])
+@on_asyncio
+async def test_a_hooks_stop_cancels_the_run_before_the_model_is_asked_again(lab, event, ran):
+    stop = json.dumps({"continue": False, "stopReason": "enough"})
+    hook = {"type": "command", "command": f"if grep -q id-0; then echo '{stop}'; fi"}
+    settings = lab.write("settings.json", json.dumps({"hooks": {event: [{"hooks": [hook]}]}}))
+    watcher = lab.hook("watcher", "print(e.reason)\nreturn await next(e)", on='"turn.complete"')
+    model, shown = Script(calls("a", "b")), []
+    async with lab.open(user=[watcher], settings=[settings]) as host:
+        agent = agent_for(lab, host, model, show=shown.append)
+        with pytest.raises(RunCancelled) as cancelled:
+            await agent.run("go")
+        assert (len(model.requests), sorted(lab.ran), shown) == (1, ran, ["enough"])
+        assert (await agent.run("go on", message_history=cancelled.value.all_messages())).output == "done"
+    assert returns(model) == [("success", "ran a") if "a" in ran else ("denied", "enough"), ("success", "ran b")]
+    assert lab.logs() == ["watcher: aborted", "watcher: answer"]
