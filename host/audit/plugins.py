@@ -16,8 +16,9 @@ from hookfold.host.audit.validation import gates
 from hookfold.host.base.errors import LoadError
 from hookfold.host.base.startup import working_folder
 from hookfold.host.census.masking import masked, masked_data
+from hookfold.host.config.arguments import Arguments, Simulation
 from hookfold.host.config.commands import read_settings
-from hookfold.host.config.config import Arguments, Config, Simulation
+from hookfold.host.config.config import Config
 from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.plugins.admission import admit
 from hookfold.host.plugins.listed import absent_required, read_plugins, why_absent

@@ -12,7 +12,7 @@ from hookfold.host.audit.probes import Audit, try_limits
 from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common
 from hookfold.host.cli.common import plain
-from hookfold.host.config.config import Arguments
+from hookfold.host.config.arguments import Arguments
 from hookfold.host.config.files import absolute, absolute_all
 from hookfold.protocol.events import TIERS
 

@@ -194,7 +194,7 @@ def uninstall(cli: tuple[str, ...], system: bool) -> None:
     for name in names:
         with going_on_after_failure(f"{name} was not disconnected", statuses):
             _disconnect(Target(name, system))
-    if not system and not connecting.is_any_connected():
+    if not system and not connecting.connected_clis():
         with going_on_after_failure("the service was not stopped", statuses):
             control.stop()  # Once hookfold is removed, no command is left to stop it.
     raise SystemExit(max(statuses))

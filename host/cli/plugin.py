@@ -16,7 +16,8 @@ from hookfold.host.base.startup import working_folder
 from hookfold.host.cli import common, consent
 from hookfold.host.cli.common import plain
 from hookfold.host.cli.consent import say
-from hookfold.host.config.config import ProjectFile, users_file
+from hookfold.host.config.arguments import ProjectFile
+from hookfold.host.config.config import users_file
 from hookfold.host.config.files import SHIPPED, absolute
 from hookfold.host.plugin_store import changes, installs
 from hookfold.host.plugin_store.changes import Proposal

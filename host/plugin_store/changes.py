@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.config.config import ProjectFile, users_file
+from hookfold.host.config.arguments import ProjectFile
+from hookfold.host.config.config import users_file
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED
 from hookfold.host.plugin_store import installs, trust
 from hookfold.host.plugin_store.editing import Draft

@@ -6,7 +6,8 @@ import msgspec
 
 from hookfold.host.base.absence import is_absent
 from hookfold.host.base.errors import ConfigError
-from hookfold.host.config.config import MANAGED_FILE, Arguments, users_file
+from hookfold.host.config.arguments import Arguments
+from hookfold.host.config.config import MANAGED_FILE, users_file
 from hookfold.host.plugin_store import trust
 
 

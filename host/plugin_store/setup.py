@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from hookfold.host.base.startup import working_folder
-from hookfold.host.config.config import Arguments, Config, Listing, PluginTable, ProjectFile
+from hookfold.host.config.arguments import Arguments, ProjectFile
+from hookfold.host.config.config import Config, Listing, PluginTable
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.plugin_store.errors import Rejected
 from hookfold.host.plugin_store.installed import users_files

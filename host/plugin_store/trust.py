@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 
 from hookfold.host.base.errors import LoadError
-from hookfold.host.config.config import ProjectFile
+from hookfold.host.config.arguments import ProjectFile
 from hookfold.host.config.data_folder import data_folder
 from hookfold.host.config.files import SHIPPED
 from hookfold.host.config.manifest import read_bytes

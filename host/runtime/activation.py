@@ -18,8 +18,9 @@ from typing import NamedTuple
 import anyio.to_thread
 
 from hookfold.host.base.errors import LoadError
+from hookfold.host.config.arguments import Arguments
 from hookfold.host.config.commands import Commands, read_settings
-from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.config import Config
 from hookfold.host.dispatch.chain import Chain
 from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.plugins import regrant

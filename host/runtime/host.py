@@ -9,7 +9,7 @@ import msgspec
 from hookfold.host.base.arguments import expect, expect_functions, expect_map
 from hookfold.host.base.errors import InvalidEvent
 from hookfold.host.base.values import Settled
-from hookfold.host.config.config import Arguments
+from hookfold.host.config.arguments import Arguments
 from hookfold.host.config.files import StrPath
 from hookfold.host.dispatch.core import Core
 from hookfold.host.dispatch.request import Ask, ToolOptions

@@ -13,7 +13,8 @@ from hookfold.host.base.arguments import expect, expect_functions
 from hookfold.host.base.clock import Clock
 from hookfold.host.base.folders import agents_folder
 from hookfold.host.census.log import Census
-from hookfold.host.config.config import Config, Simulation
+from hookfold.host.config.arguments import Simulation
+from hookfold.host.config.config import Config
 from hookfold.host.config.files import RULES_PLUGIN, SHIPPED, StrPath
 from hookfold.host.dispatch.authors import DispatchResult
 from hookfold.host.dispatch.chain import Lease

@@ -62,7 +62,7 @@ async def open_host(
             head_start.begin()
         from hookfold.host.base.clock import Clock
         from hookfold.host.base.folders import home_folder
-        from hookfold.host.config.config import Arguments
+        from hookfold.host.config.arguments import Arguments
         from hookfold.host.runtime import given
         from hookfold.host.runtime.engine import Engine
         from hookfold.host.runtime.internals import InternalOptions

@@ -17,7 +17,8 @@ from hookfold.host.base.errors import ConfigError
 from hookfold.host.base.forks import abandon
 from hookfold.host.census.log import Census, OnCensus
 from hookfold.host.census.writer import Writer
-from hookfold.host.config.config import Arguments, Config, default_census
+from hookfold.host.config.arguments import Arguments
+from hookfold.host.config.config import Config, default_census
 from hookfold.host.plugin_store.installed import with_installed
 from hookfold.host.pool.launch import HeadStart
 from hookfold.host.pool.spawner import Spawner

@@ -127,9 +127,3 @@ def note_system_connections() -> None:
         elif not note.exists():
             control.record_environment(unless_recorded=True)
             replace_file(note, b"{}")
-
-
-def is_any_connected() -> bool:
-    """Return whether a CLI is connected, for this user or for all."""
-    targets = [Target(name) for name in AGENTS] + [Target(name, True) for name, agent in AGENTS.items() if agent.system]
-    return any(target.is_connected() for target in targets)

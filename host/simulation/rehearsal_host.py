@@ -12,7 +12,7 @@ from typing import Any
 from hookfold.host.base.api_errors import ApiFailure
 from hookfold.host.base.errors import HookFailed, InvalidEvent
 from hookfold.host.base.values import Json
-from hookfold.host.config.config import Simulation
+from hookfold.host.config.arguments import Simulation
 from hookfold.host.dispatch.lifts import Lifts
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions

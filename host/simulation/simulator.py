@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from hookfold.host.base.values import Answer, Json
-from hookfold.host.config.config import Simulation
+from hookfold.host.config.arguments import Simulation
 from hookfold.host.runtime.host import Host, internals_of
 from hookfold.host.runtime.internals import InternalOptions
 from hookfold.host.runtime.opening import open_host

@@ -20,7 +20,7 @@ from hookfold.host.base.arguments import expect, expect_functions, expect_list, 
 from hookfold.host.base.errors import ConfigError, LoadError
 from hookfold.host.base.values import Settled, TraceEntry
 from hookfold.host.census.records import traceback_text
-from hookfold.host.config.config import Simulation
+from hookfold.host.config.arguments import Simulation
 from hookfold.host.config.files import StrPath
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.runtime.internals import InternalOptions

@@ -15,7 +15,8 @@ from hookfold.host.census.merge import Merged
 from hookfold.host.census.reader import OnDamage
 from hookfold.host.census.writer import FILES
 from hookfold.host.cli import common
-from hookfold.host.config.config import Arguments, Config, users_file
+from hookfold.host.config.arguments import Arguments
+from hookfold.host.config.config import Config, users_file
 from hookfold.host.config.files import absolute
 from hookfold.protocol.text import printable
 from hookfold.protocol.verdict import Outcome

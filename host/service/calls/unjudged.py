@@ -7,7 +7,8 @@ from pathlib import Path
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.folders import as_text
 from hookfold.host.census.log import Census
-from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.arguments import Arguments
+from hookfold.host.config.config import Config
 from hookfold.host.dispatch.tool_run import summary_of
 from hookfold.host.runtime.host import internals_of
 from hookfold.host.runtime.running import open_census

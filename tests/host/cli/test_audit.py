@@ -7,7 +7,7 @@ from homes import SECRET, Home
 from support import linux_only
 
 from hookfold.host.audit.plugins import audit_plugins
-from hookfold.host.config.config import Arguments
+from hookfold.host.config.arguments import Arguments
 
 GUARD = 'def register(on, options):\n    on("tool.check", lambda api, e, next: next(e))\n'
 

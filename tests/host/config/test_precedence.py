@@ -8,7 +8,8 @@ import pytest
 from support import until
 
 from hookfold.host import Limits
-from hookfold.host.config.config import Arguments, Config
+from hookfold.host.config.arguments import Arguments
+from hookfold.host.config.config import Config
 
 #: Each setting's TOML, its argument, how to read it, its default and another value.
 SETTINGS = {
