@@ -25,15 +25,24 @@ class Ending(NamedTuple):
     test: Callable[[values.Candidate], bool]
 
 
-#: Go's form of a MySQL address is user:password@tcp(host:3306)/database, perhaps after `mysql://`.
-DSN_PASSWORD_REVERSED = r"""[^\s"'`\\]{4,200}(?<!//)(?=:\w)"""
+#: Go's form of a MySQL address is user:password@tcp(host:3306)/database. A password may hold a colon, so it reaches
+#: back to the first one that follows a whole user's name.
+DSN_PASSWORD_REVERSED = (
+    r"""[^\s"'`\\]{4,200}?(?<!//)(?=:(?:\}\w{1,64}\{\$|[\w.%<>-]{0,64}+)(?:[\s"'`=/(\\]|:\d+:|\Z))"""
+)
+
+
+def is_dsn_password(candidate: values.Candidate) -> bool:
+    """Rule out what `grep` puts before an address that has no password: a line's number, or a variable's name."""
+    return not re.match(r"\d+:|[A-Za-z_]+=[\w.-]+:?\Z", candidate.value) and values.is_password(candidate)
+
 
 ENDINGS = [
     # The last lines of a private key that has no header, as after `tail` or a read from an offset.
     Ending("private-key", "PRIVATE KEY", f"({KEY_FOOTER})", KEY_LINES_REVERSED, lambda candidate: True),
-    Ending("url-password", "@tcp(", r"@tcp\(", DSN_PASSWORD_REVERSED, values.is_password),
-    Ending("url-password", "@unix(", r"@unix\(", DSN_PASSWORD_REVERSED, values.is_password),
-    Ending("mailchimp-key", "-us", r"(-us\d{1,2})\b", r"[0-9a-f]{32}(?![0-9a-f])", values.is_random),
+    Ending("url-password", "@", r"@(?:(?:tcp[46]?|unix|cloudsql|)\(|/\w)", DSN_PASSWORD_REVERSED, is_dsn_password),
+    # Not within a longer name, a host's name or an escape.
+    Ending("mailchimp-key", "-us", r"(-us\d{1,2})\b(?![.-]\w)", r"[0-9a-f]{32}(?![0-9a-f\\]|u\\)", values.is_random),
 ]
 
 

@@ -124,8 +124,8 @@ RULES = [
     *(Rule(name, starts, rest, values.is_random) for name, starts, rest in vendors.EXACT),
     Rule(
         "kaggle-key",
-        '"username',
-        rf"{QUOTE}: ?{QUOTE}[\w-]{{1,64}}+{QUOTE},{GAP_OF_LINES}{QUOTE}key{QUOTE}: ?{QUOTE}([0-9a-f]{{32}})(?!\w)",
+        "\"username 'username",
+        rf"{QUOTE}: ?{QUOTE}[\w.-]{{1,64}}+{QUOTE},{GAP_OF_LINES}{QUOTE}key{QUOTE}: ?{QUOTE}([0-9a-f]{{32}})(?!\w)",
         values.is_random,
     ),
     Rule("jwt", "eyJ", r"(?<![_-]eyJ)[\w-]{10,}+\.(?:ey[\w-]++\.[\w-]*+|[\w-]*+(?:\.[\w-]{8,}+){3})"),
