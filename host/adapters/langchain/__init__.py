@@ -22,7 +22,14 @@ from hookfold.host.dispatch.request import Ask
 from hookfold.host.runtime.host import Host
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest, hook_config
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        AgentState,
+        ModelRequest,
+        ModelResponse,
+        ToolCallRequest,
+        hook_config,
+    )
     from langchain.agents.middleware.types import PrivateStateAttr
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
@@ -40,7 +47,7 @@ __all__ = ["Hookfold", "PromptDropped"]
 class _HookfoldState(AgentState[Any]):
     """The agent's state, with the two private fields that this middleware keeps in it."""
 
-    #: The turn's `id`, when it `began`, its `steps` so far, why its prompt was `dropped`, and if it `is_stopped`.
+    #: The turn's `id`, when it `began`, its `steps` so far, and why its prompt was `dropped`.
     hookfold_turn: NotRequired[Annotated[PlainMap, PrivateStateAttr]]
     #: The digests of the messages that have passed `prompt.submit`, for a thread that outlives the process.
     hookfold_passed: NotRequired[Annotated[list[str], PrivateStateAttr]]
@@ -102,11 +109,15 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return await self._next_step(self._async_gateway(), state)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        if _why_stopped(request.state):  # A tool's `Command` can go straight to the model, past `before_model`.
+            return ModelResponse([])
         return handler(finish(self._hooked(self._sync_gateway(), request)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
+        if _why_stopped(request.state):
+            return ModelResponse([])
         return await handler(await self._hooked(self._async_gateway(), request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -151,7 +162,8 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         return turn_id
 
     def _calls(self, gateway: Gateway, state: PlainMap) -> MiddlewareCalls:
-        return MiddlewareCalls(gateway, self.check, self.ask, self._session(state))
+        turn_id = state.get("hookfold_turn", {}).get("id")
+        return MiddlewareCalls(gateway, self.check, self.ask, self._session(state), turn_id)
 
     async def _submit_input(self, gateway: Gateway, input: PlainMap, config: RunnableConfig | None) -> PlainMap:
         given = input["messages"]
@@ -193,10 +205,8 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
         If a hook has said `stop` of a call of this turn, end the turn instead.
         """
         turn = _turn_of(state)
-        if turn["steps"] and (reason := reason_to_stop(state["messages"])):
-            if self.show:
-                await call_either(self.show, reason)
-            return {"jump_to": "end", "hookfold_turn": {**turn, "is_stopped": True}}
+        if _why_stopped(state):
+            return {"jump_to": "end"}
         return (await self._submit_state(gateway, state, {**turn, "steps": turn["steps"] + 1}))[0]
 
     async def _hooked(self, gateway: Gateway, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -217,10 +227,12 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
     async def _complete(self, gateway: Gateway, state: PlainMap) -> None:
         """Raise `turn.complete`. The turn was aborted if a hook stopped it, or its last prompt has no answer."""
         turn = _turn_of(state)
+        if (why_stopped := _why_stopped(state)) and self.show:
+            await call_either(self.show, why_stopped)
         if gateway.is_heard("turn.complete"):
             last = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage) or is_prompt(m)), None)
             e = {"turn_id": turn["id"], "answer": "", "reason": "aborted"}
-            if isinstance(last, AIMessage) and not turn.get("is_stopped"):
+            if isinstance(last, AIMessage) and not why_stopped:
                 is_refusal = stop_reason(last) in ("refusal", "content_filter")
                 e |= {"answer": str(last.text), "reason": "refusal" if is_refusal else "answer"}
             e["duration_ms"] = max(time.time() - turn["began"], 0) * 1000
@@ -229,6 +241,11 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
 
 def _new_turn() -> PlainMap:
     return {"id": str(uuid4()), "began": time.time(), "steps": 0}
+
+
+def _why_stopped(state: Mapping[str, Any]) -> str | None:
+    turn = state.get("hookfold_turn")
+    return reason_to_stop(state["messages"], turn["id"]) if turn else None
 
 
 def _turn_of(state: PlainMap) -> PlainMap:

@@ -32,9 +32,18 @@ def as_result(returned: Any, call_id: str) -> PlainMap:
 
 
 def with_changes(returned: Any, call_id: str, changes: PlainMap) -> Any:
-    """Return a copy of a tool's answer whose first message has these changes, and whose others are empty."""
+    """Return a copy of a tool's answer whose first message has these changes, and whose others are empty.
+
+    A change of `response_metadata` adds to the tool's own.
+    """
     updates = iter([changes])
-    return _map_answers(returned, call_id, lambda message: message.model_copy(update=next(updates, {"content": ""})))
+
+    def changed(message: ToolMessage) -> ToolMessage:
+        update: PlainMap = next(updates, {"content": ""})
+        metadata = message.response_metadata | update.get("response_metadata", {})
+        return message.model_copy(update={**update, "response_metadata": metadata})
+
+    return _map_answers(returned, call_id, changed)
 
 
 def as_content(result: Any) -> Any:

@@ -5,13 +5,12 @@ another tool after the guards have approved the call. So the stack gets a gated 
 call that it is given with the approved one.
 """
 
-import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
 from hookfold.host.adapters.common.gateway import Gateway, PlainMap
@@ -26,14 +25,14 @@ from hookfold.host.dispatch.request import Ask
 from hookfold.host.tool_path.path import NotStarted
 from hookfold.protocol.data import InvalidData, same
 
-#: Under this key of its `response_metadata`, a tool's message has a hook's reason to end the turn.
-_STOP = "hookfold_stop"
+#: Under these keys of its `response_metadata`, a tool's message has a hook's reason to end a turn, and that turn's id.
+_STOP, _TURN = "hookfold_stop", "hookfold_turn"
 
 
-def reason_to_stop(messages: list[Any]) -> str | None:
-    """Return why a hook wants the turn to end, if one said so of the calls that the model made last."""
-    latest = itertools.takewhile(lambda message: not isinstance(message, AIMessage), reversed(messages))
-    return next(filter(None, (message.response_metadata.get(_STOP) for message in latest)), None)
+def reason_to_stop(messages: list[Any], turn_id: str) -> str | None:
+    """Return why a hook wants this turn to end, if one does."""
+    marks = (message.response_metadata for message in messages if isinstance(message, ToolMessage))
+    return next((mark[_STOP] for mark in marks if mark.get(_TURN) == turn_id), None)
 
 
 @dataclass
@@ -56,6 +55,7 @@ class MiddlewareCalls:
     check: Core | None
     ask: Ask | None
     session: str | None
+    turn_id: str | None
 
     async def take(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
         """Take a call down the tool path, with the later middleware and a gated tool as its `run`."""
@@ -83,7 +83,7 @@ class MiddlewareCalls:
         try:
             shown = plainly(arguments.defaults(tool) | args, str)
         except InvalidData:
-            return _for_agent(UNFIT_ARGUMENTS, name, call_id, [])
+            return _for_agent(UNFIT_ARGUMENTS, name, call_id, [], self.turn_id)
         runs: list[tuple[PlainMap, Any]] = []
 
         async def run(e: PlainMap) -> PlainMap:
@@ -99,7 +99,7 @@ class MiddlewareCalls:
 
         e = tool_event(name, shown, tool_use_id=call_id)
         outcome = await self.gateway.call_tool(e, run, self.check, self.ask, self.session, only_bools=True)
-        return _for_agent(outcome, name, call_id, runs)
+        return _for_agent(outcome, name, call_id, runs, self.turn_id)
 
     def _gated(self, tool: BaseTool, approved_name: str, approved: PlainMap) -> BaseTool:
         """Return a copy of the tool that has the call judged again, unless it is the one that was approved."""
@@ -131,7 +131,9 @@ class MiddlewareCalls:
         return gated
 
 
-def _for_agent(outcome: ToolOutcome, name: str, call_id: str, runs: list[tuple[PlainMap, Any]]) -> Any:
+def _for_agent(
+    outcome: ToolOutcome, name: str, call_id: str, runs: list[tuple[PlainMap, Any]], turn_id: str | None
+) -> Any:
     """Return what the agent gets for a call. If no hook changed the tool's own answer, it is that same object.
 
     `runs` has, for each time that the tool ran, what the hooks were shown and what the tool returned.
@@ -140,7 +142,7 @@ def _for_agent(outcome: ToolOutcome, name: str, call_id: str, runs: list[tuple[P
     content = with_context(answers.as_content(outcome.result), outcome.context)
     changes: PlainMap = {"content": content, "status": "error" if is_error else "success"}
     if outcome.stop:
-        changes["response_metadata"] = {_STOP: outcome.stop}
+        changes["response_metadata"] = {_STOP: outcome.stop, _TURN: turn_id}
     if outcome.is_denied or not runs:
         return ToolMessage(name=name, tool_call_id=call_id, **changes)
     matches = [run for run in runs if same(run[0]["result"], outcome.result)]

@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from hookfold.host.adapters.common.gateway import Gateway, expect_host
 from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
@@ -96,6 +97,10 @@ class Hookfold(AbstractCapability[Any]):
         began = monotonic()
         try:
             result = await handler()
+            # A run that waits for answers would go on once they come. Any other has ended by itself.
+            if await self._is_stopped(ctx) and isinstance(result.output, DeferredToolRequests):
+                ctx.cancel()
+                await anyio.lowlevel.checkpoint()
         except PromptDropped:
             raise  # no turn began
         except BaseException as error:
@@ -130,7 +135,8 @@ class Hookfold(AbstractCapability[Any]):
             if (passed := await self._turn(ctx).context(blocks)) is not None:
                 parts = [parts[blocks.index(b)] if b in blocks else InstructionPart(b["text"]) for b in passed]
                 request_context.model_request_parameters = replace(parameters, instruction_parts=parts)
-        await self._cancel_if_stopped(ctx)
+        if await self._is_stopped(ctx):  # By now the history has the result of every call that was made.
+            ctx.cancel()
         return request_context
 
     @property
@@ -230,12 +236,12 @@ class Hookfold(AbstractCapability[Any]):
             node = replace(node, deferred_tool_results=replace(supplied, calls=calls))
         return node
 
-    async def _cancel_if_stopped(self, ctx: RunContext[Any]) -> None:
-        """End a run that a hook has told to stop. By now its history has the result of every call that was made."""
-        if reason := self._stops.pop(ctx.run_id, None):
-            if self.show:
-                await call_either(self.show, reason)
-            ctx.cancel()
+    async def _is_stopped(self, ctx: RunContext[Any]) -> bool:
+        """Return whether a hook has told this run to stop since this was last asked, and if so show its reason."""
+        reason = self._stops.pop(ctx.run_id, None)
+        if reason and self.show:
+            await call_either(self.show, reason)
+        return reason is not None
 
     async def _submit_enqueued(self, ctx: RunContext[Any]) -> None:
         if ctx.pending_messages and self.host.is_hooked("prompt.submit"):

@@ -40,7 +40,7 @@ def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
 
 @dataclass(frozen=True)
 class CapabilityCalls:
-    """The capability's way to run tool calls. It keeps nothing of a call, and `Hookfold` makes one when it needs one.
+    """The capability's way to run tool calls. `Hookfold` makes one when it needs one.
 
     `host` only tells this capability's approvals from those of another on the same agent. `stops` gets, by the run's
     id, a hook's reason to end it.

@@ -389,3 +389,21 @@ def test_a_hooks_stop_ends_the_run_before_the_model_is_asked_again(way):
     assert (len(model.requests), sorted(way.ran), shown) == (1, ["last", "other"], ["enough", "go! aborted "])
     assert way.invoke(agent, "go on")["messages"][-1].text == "done"
     assert told(model) == [("success", "ran last"), ("success", "ran other")]
+
+
+@pytest.mark.parametrize("how", ["goto", "speaks", "direct"])
+def test_a_stop_holds_however_the_tool_steers_the_run(way, how):
+    @tool("Bash", return_direct=how == "direct")
+    def steer(command: str, runtime: ToolRuntime):
+        """Steers."""
+        message = ToolMessage("ok", tool_call_id=runtime.tool_call_id, response_metadata={"mine": 1})
+        steering = {
+            "goto": Command(goto="model", update={"messages": [message]}),
+            "speaks": Command(update={"messages": [message, AIMessage("noted")]}),
+        }
+        return steering.get(how, message)
+
+    model, shown = Chat(calls("last")), []
+    messages = way.invoke(way.agent(model, steer, hookfold=Hookfold(way.host, show=shown.append)))["messages"]
+    assert (len(model.requests), shown[:2]) == (1, ["enough", "go! aborted "])
+    assert {"mine": 1, "hookfold_stop": "enough"}.items() <= messages[2].response_metadata.items()

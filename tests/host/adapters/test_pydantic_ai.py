@@ -915,3 +915,17 @@ async def test_a_hooks_stop_cancels_the_run_before_the_model_is_asked_again(lab,
         assert (await agent.run("go on", message_history=cancelled.value.all_messages())).output == "done"
     assert returns(model) == [("success", "ran a") if "a" in ran else ("denied", "enough"), ("success", "ran b")]
     assert lab.logs() == ["watcher: aborted", "watcher: answer"]
+
+
+@on_asyncio
+async def test_a_stop_cancels_a_run_that_would_wait_for_another_calls_approval(lab):
+    def bash(command: str):
+        if command == "wait":
+            raise ApprovalRequired
+        return "ran"
+
+    stopper, shown = lab.hook("stopper", 'return {**await next(e), "stop": "enough"}'), []
+    with pytest.raises(RunCancelled) as cancelled:
+        await run_with(lab, [stopper], Script(calls("a", "wait")), bash, show=shown.append)
+    assert shown == ["enough"]
+    assert [part.content for part in parts(cancelled.value.all_messages(), ToolReturnPart)] == ["ran"]
