@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from hookfold.host.agents.copilot.calls import arguments_in, common_calls, key_of
+from hookfold.host.agents.dialect import Unable
 from hookfold.host.agents.session_file import SessionFile, latest_lines
 from hookfold.host.base.values import Json
 from hookfold.host.simulation.traffic import Place, RecordedEvent, Skipped
@@ -20,6 +21,8 @@ _BY_A_HOOK = re.compile(r"Denied by preToolUse hook[^:]*: ")
 _WITHHELD = "Tool result blocked: "
 _STOPPED = ("denied", "rejected")
 _LAG_SECONDS = 2
+#: After this long a prompt is refused, since a typed command's output could not be checked.
+_LONGEST_LAG_SECONDS = 15
 
 
 class _ToolData(msgspec.Struct, rename="camel"):
@@ -84,17 +87,20 @@ def _latest(file: Path) -> Iterator[tuple[str, Json]]:
             yield str(line.get("type")), line["data"]
 
 
-def _wait_until_written(file: Path, since_ms: float) -> None:
-    """Copilot CLI writes its lines in batches, up to half a second late. A hook's own start is one such line.
+def _wait_until_written(file: Path, since_ms: float, seconds: float) -> bool:
+    """Return whether the file came to hold all that was before a hook of that time.
 
-    At a session's first prompt, the file is not there yet.
+    Copilot CLI writes its lines in batches, up to half a second late. A hook's own start is one such line, and tells
+    where the file system's clock is coarse or behind. At a session's first prompt, the file is not there yet.
     """
-    deadline = time.monotonic() + _LAG_SECONDS
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
-            if file.stat().st_mtime * 1000 >= since_ms:
-                return
+            starts = (data.get("input") or {} for kind, data in _latest(file) if kind == "hook.start")
+            if file.stat().st_mtime * 1000 >= since_ms or any(start.get("timestamp") == since_ms for start in starts):
+                return True
         time.sleep(0.02)
+    return False
 
 
 def _is_stop(kind: str, data: Json) -> bool:
@@ -106,7 +112,7 @@ def _is_stop(kind: str, data: Json) -> bool:
 
 def endings(file: Path, now_ms: float) -> dict[str, bool]:
     """Return False by the key of each call that was declined in the last turn, as the model made it."""
-    _wait_until_written(file, now_ms)
+    _wait_until_written(file, now_ms, _LAG_SECONDS)
     keys: dict[str, str] = {}
     declined: dict[str, bool] = {}
     for kind, data in _latest(file):
@@ -123,7 +129,10 @@ def endings(file: Path, now_ms: float) -> dict[str, bool]:
 
 def typed_output(file: Path, since_ms: float | None) -> str:
     """Return the output of the commands that the person has typed after `!`, which goes with their next prompt."""
-    if since_ms is not None:
-        _wait_until_written(file, since_ms)
+    if since_ms is not None and not _wait_until_written(file, since_ms, _LONGEST_LAG_SECONDS):
+        raise Unable(
+            f"Copilot CLI has not written {file}, so the output of a command that you typed cannot be checked; "
+            "see that its disk has room, and send the prompt again"
+        )
     typed = (data for kind, data in _latest(file) if kind == "tool.execution_complete" and data.get("isUserRequested"))
     return "\n".join(str((data.get("result") or {}).get("content") or json.dumps(data.get("error"))) for data in typed)

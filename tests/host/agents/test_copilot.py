@@ -126,3 +126,16 @@ def test_a_typed_commands_output_is_found_though_it_is_written_after_the_prompt(
     monkeypatch.setattr(session_file, "time", SimpleNamespace(monotonic=time.monotonic, sleep=write_while_it_waits))
     _, message = parsed(home, "userPromptSubmitted", sessionId="late", timestamp=now * 1000)
     assert list(message.read_unmaskable().values()) == [SECRET]
+
+
+def test_a_prompt_is_refused_until_the_session_file_has_its_hooks_start(home, monkeypatch):
+    caller = Caller(environment={"COPILOT_HOME": str(home.path)}, has_terminal=True)
+    monkeypatch.setattr(messages, "caller_of", lambda pid, session: caller)
+    now_ms = (time.time() + 3600) * 1000  # The file system's clock is behind.
+    _, message = parsed(home, "userPromptSubmitted", sessionId="late", timestamp=now_ms)
+    with monkeypatch.context() as hasty, pytest.raises(Unable, match="has not written"):
+        hasty.setattr(session_file, "_LONGEST_LAG_SECONDS", 0.05)
+        message.read_unmaskable()
+    start = {"type": "hook.start", "data": {"input": {"timestamp": now_ms}}}
+    home.write("session-state/late/events.jsonl", json.dumps(start) + "\n")
+    assert message.read_unmaskable() == {}
