@@ -256,7 +256,8 @@ def request(connection: _socket.socket, path: str, body: bytes = b"") -> tuple[i
 def _request_until_read(reach: "Callable[[], _socket.socket]", path: str, body: bytes) -> tuple[int, bytes]:
     """Post one request, and post it again if the service ends without having read it.
 
-    A Unix socket is reset only if its peer left bytes unread, and the service acts only on a whole request.
+    A Unix socket is reset only if its peer left bytes unread, and the service acts only on a whole request. Where
+    the system reports a plain end instead, the request is not posted again.
     """
     for _ in range(1 + _MAX_RETRIES):
         try:

@@ -83,8 +83,8 @@ async function send($, message, deadline = Date.now() + DEADLINE_SECONDS * 1000)
   return reply;
 }
 
-// Claude Code does not say whether a service that ended had read the message. So this is only for what no hook can act
-// on twice: text, and a tool's result, for which the next service has no chain.
+// Claude Code does not say whether a service that ended had read the message. So this is only for what is harmless to
+// judge twice: text to be masked, and a tool's result, for which the next service has no chain.
 function sendOrRepeat($, message) {
   const deadline = Date.now() + DEADLINE_SECONDS * 1000;
   return send($, message, deadline).catch((error) => {
