@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from hookfold.host.agents.json_text import JsonText
+from hookfold.host.base.values import Json
 from hookfold.protocol.text import printable
 
 _MAX_BYTES = 1 << 20
@@ -52,7 +54,12 @@ def start_of(file: Path) -> str:
 
 
 def files_beneath(top: Path, ending: str) -> Iterator[Path]:
-    """Yield each file with such a name at any depth, the nearest first. This follows links, and stops in time."""
+    """Yield each file with such a name, at `top` or at any depth, the nearest first.
+
+    This follows links, and stops in time.
+    """
+    if top.name.endswith(ending):
+        yield top
     folders = [top]
     for folder in itertools.islice(folders, _MAX_FOLDERS):
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
@@ -69,6 +76,33 @@ def skills_in(top: Path) -> Iterator[Skill]:
         front = text.partition("\n---")[0]
         name = re.search(r"(?m)^name:\W*([\w-]+)", front)
         yield Skill(file, name[1] if name else file.parent.name, front, text)
+
+
+def object_in(file: Path) -> Json:
+    """Return the JSON object in a CLI's file. One that is broken is the CLI's to report."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value := JsonText(start_of(file), allows_comments=True).value, dict):
+            return value
+    return {}
+
+
+class CliPlugin(NamedTuple):
+    """One of a CLI's own plugins. Its `manifests` may move its parts from their usual folders."""
+
+    folder: Path
+    manifests: list[Json]
+
+    def places_of(self, part: str) -> Iterator[Path]:
+        """Yield the folders and files that may hold its "skills", "commands" or "agents"."""
+        yield self.folder / part
+        if part == "skills" and os.path.isfile(only_skill := self.folder / "SKILL.md"):
+            yield only_skill
+        for manifest in self.manifests:
+            match manifest.get(part):
+                case str(path):
+                    yield self.folder / path
+                case [*paths] | {"paths": [*paths]}:
+                    yield from (self.folder / path for path in paths if isinstance(path, str))
 
 
 def remedy_for(file: Path) -> str:

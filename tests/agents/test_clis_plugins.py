@@ -63,3 +63,30 @@ def test_copilot_sends_no_secret_from_a_plugins_skill(tmp_path, source):
         if source != "option":
             manage_plugins(world, "disable", "kit")
         assert_a_plain_prompt_goes_through(world)
+
+
+def test_copilot_sends_no_secret_from_where_a_manifest_puts_a_plugins_parts(tmp_path):
+    files = ".github/skills/a/SKILL.md", "helpers/b.agent.md", "prompts/c.md"
+    with guarded(tmp_path, copilot.COLUMN) as world:
+        kit = kit_in_a_marketplace(world)
+        places = {"skills": ["./.github/skills"], "agents": "./helpers", "commands": "./prompts"}
+        world.merge(kit / ".claude-plugin/plugin.json", places)
+        for name in (*files, "tests/fixture/SKILL.md"):
+            world.put(kit / name, f"---\nname: a\ndescription: {world.planted('kit')}\n---\n")
+        world.arguments += ["--plugin-dir", str(kit)]
+        world.run()
+        [warning] = world.refusals()
+        assert not world.model.requests and all(name in warning["msg"] for name in files)
+        assert "fixture" not in warning["msg"]
+
+
+@pytest.mark.parametrize("column", [codex.COLUMN, copilot.COLUMN], ids=["codex", "copilot"])
+def test_a_project_cannot_hide_a_plugin_from_the_search(tmp_path, column):
+    """Neither CLI heeds an untrusted project, and hookfold does not know which it trusts."""
+    with guarded(tmp_path, column) as world:
+        manage_plugins(world, "marketplace", "add", kit_in_a_marketplace(world, world.planted("kit")).parent)
+        manage_plugins(world, "add" if column is codex.COLUMN else "install", "kit@shop")
+        world.put(".codex/config.toml", '[plugins."kit@shop"]\nenabled = false\n')
+        world.put(".github/copilot/settings.json", {"enabledPlugins": {"kit@shop": False}})
+        world.run()
+        assert world.verdict_on("kit") == REFUSED

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hookfold.host.agents.codex import toml_text
-from hookfold.host.agents.instructions import project_folders, remedy_for, skills_in, start_of
+from hookfold.host.agents.instructions import CliPlugin, object_in, project_folders, remedy_for, skills_in, start_of
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.values import Json
 
 SYSTEM_FOLDER = Path("/etc/codex")
 _INSTRUCTION_KEYS = ("instructions", "developer_instructions", "compact_prompt")
+_MANIFEST_FOLDERS = (".", ".codex-plugin", ".claude-plugin")
 _RECORDED_CONTEXT = re.compile(r"# AGENTS\.md instructions|<skills_instructions>")
 
 
@@ -53,28 +54,39 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     for folder in (home, *folders):
         if file := next((folder / name for name in names if start_of(folder / name).strip()), None):
             texts[remedy_for(file)] = start_of(file)
-    plugins: Json = {}
     for layer in (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders)):
         settings = _config_in(layer)
-        plugins |= settings.get("plugins", {})
         if given := [settings[key] for key in _INSTRUCTION_KEYS if isinstance(settings.get(key), str)]:
             texts[remedy_for(layer / "config.toml")] = "\n".join(given)
         if isinstance(named := settings.get("model_instructions_file"), str):
             file = layer / os.path.expanduser(named)
             texts[remedy_for(file)] = start_of(file)
     places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
-    for top in (*(place / "skills" for place in places), *_plugins_folders(home, plugins)):
+    for top in (*(place / "skills" for place in places), *_plugins_skills(home, folders)):
         texts |= {remedy_for(skill.file): skill.sent_with(prompt, "$") for skill in skills_in(top)}
     if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
         texts["start a new session once its instructions and skills are mended"] = recorded
     return texts
 
 
-def _plugins_folders(home: Path, tables: Json) -> Iterator[Path]:
-    """Yield where the skills may be of each plugin that is not disabled. Codex turns its commands into skills too."""
-    for version in home.glob("plugins/cache/*/*/*"):
-        if tables.get(f"{version.parent.name}@{version.parent.parent.name}", {}).get("enabled") is not False:
-            yield from (version, version / ".codex-plugin")
+def _plugins_skills(home: Path, project: list[Path]) -> Iterator[Path]:
+    """Yield where the skills are of each plugin that may be on. Codex turns a plugin's commands into skills too.
+
+    Codex heeds a project's configuration only if it is trusted, so here that can turn a plugin on, and never off.
+    """
+    users, projects = _config_in(home), [_config_in(folder / ".codex") for folder in project]
+    for folder in home.glob("plugins/cache/*/*/*"):
+        name = f"{folder.parent.name}@{folder.parent.parent.name}"
+        if _is_enabled(users, name) is not False or any(_is_enabled(config, name) for config in projects):
+            plugin = CliPlugin(folder, [object_in(folder / place / "plugin.json") for place in _MANIFEST_FOLDERS])
+            yield from (*plugin.places_of("skills"), folder / ".codex-plugin")
+
+
+def _is_enabled(config: Json, plugin: str) -> bool | None:
+    """Return whether this layer turns a plugin on or off, or None if it does not say."""
+    with contextlib.suppress(LookupError, TypeError):
+        return bool(config["plugins"][plugin]["enabled"])
+    return None
 
 
 def _recorded_context(transcript: Path) -> Iterator[str]:

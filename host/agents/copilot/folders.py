@@ -1,16 +1,22 @@
-"""Reads what Copilot CLI itself reads for a session: its settings, instructions, skills, plugins and MCP servers."""
+"""Reads what Copilot CLI itself reads for a session: its settings, instructions, skills and MCP servers."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from hookfold.host.agents.caller import Caller
-from hookfold.host.agents.instructions import Skill, files_beneath, project_folders, remedy_for, skills_in, start_of
-from hookfold.host.agents.json_text import JsonText
-from hookfold.host.base.values import Json
+from hookfold.host.agents.copilot import plugins
+from hookfold.host.agents.instructions import (
+    CliPlugin,
+    Skill,
+    files_beneath,
+    object_in,
+    project_folders,
+    remedy_for,
+    skills_in,
+    start_of,
+)
 
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
 _FOLDERS_OF_INSTRUCTIONS = (".github/instructions", ".github/agents", ".claude/rules", ".claude/agents")
@@ -20,7 +26,6 @@ _PROJECT_SETTINGS = (
     ".github/copilot/settings.json",
     ".github/copilot/settings.local.json",
 )
-_MARKETPLACE_FOLDERS = (".", ".plugin", ".github/plugin", ".claude-plugin")
 _IMPORT = re.compile(r"(?:^|\s)@([\w./]\S*)")
 _MAX_FILES = 500
 _BUILT_IN_SERVERS = ("github-mcp-server", "githubiq")
@@ -29,14 +34,6 @@ _BUILT_IN_SERVERS = ("github-mcp-server", "githubiq")
 def users_folder(environment: Mapping[str, str] = os.environ) -> Path:
     """Return the folder of a Copilot CLI that has these variables."""
     return Path(environment.get("COPILOT_HOME") or Path(environment.get("HOME") or Path.home(), ".copilot"))
-
-
-def settings_in(file: Path) -> Json:
-    """Return a file's settings. One that is broken is Copilot CLI's to report."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(value := JsonText(start_of(file), allows_comments=True).value, dict):
-            return value
-    return {}
 
 
 def users_settings_files(home: Path) -> list[Path]:
@@ -52,7 +49,7 @@ def mcp_servers(home: Path, cwd: Path) -> Iterator[str]:
     yield from _BUILT_IN_SERVERS
     in_project = (folder / name for folder in project_folders(cwd) for name in (".mcp.json", ".github/mcp.json"))
     for file in (home / "mcp-config.json", *in_project):
-        settings = settings_in(file)
+        settings = object_in(file)
         if isinstance(servers := settings.get("mcpServers", settings), dict):
             yield from servers
 
@@ -62,53 +59,34 @@ def _listed_in(variable: str, environment: Mapping[str, str], cwd: Path) -> list
     return [cwd / os.path.expanduser(name.strip()) for name in names if name.strip()]
 
 
-def _plugins(caller: Caller, cwd: Path) -> list[Path]:
-    """Return the folders of the plugins that are on. Those of a local marketplace are used where they are."""
-    layers = [settings_in(file) for file in settings_files(users_folder(caller.environment), cwd)]
-    enabled = {name: is_on for layer in layers for name, is_on in _entries(layer, "enabledPlugins")}
-    found = [cwd / os.path.expanduser(name) for name in caller.values_of("--plugin-dir")]
-    for layer in layers:
-        for _, copy in _entries(layer, "installedPlugins"):
-            match copy:
-                case {"name": name, "marketplace": market, "cache_path": str(path)}:
-                    found += [Path(path)] if enabled.get(f"{name}@{market}", copy.get("enabled", True)) else []
-        for market, entry in _entries(layer, "extraKnownMarketplaces"):
-            match entry:
-                case {"source": {"path": str(path)}}:
-                    offered = _offered_in(cwd / os.path.expanduser(path))
-                    found += [folder for name, folder in offered if enabled.get(f"{name}@{market}")]
-    return found
+def _plugins(caller: Caller, cwd: Path) -> list[CliPlugin]:
+    home = users_folder(caller.environment)
+    users = users_settings_files(home)
+    projects = [file for file in settings_files(home, cwd) if file not in users]
+    return plugins.turned_on(users, projects, _given_as("--plugin-dir", caller, cwd), cwd)
 
 
-def _offered_in(marketplace: Path) -> Iterator[tuple[str, Path]]:
-    """Yield the name and the folder of each plugin that lies in a local marketplace."""
-    for place in _MARKETPLACE_FOLDERS:
-        for _, plugin in _entries(settings_in(marketplace / place / "marketplace.json"), "plugins"):
-            match plugin:
-                case {"name": str(name), "source": str(source)}:
-                    yield name, marketplace / source
-
-
-def _entries(settings: Json, key: str) -> Iterable[tuple[Any, Any]]:
-    """Return the pairs of a setting that is an object or a list. A mistyped one is Copilot CLI's to report."""
-    value = settings.get(key)
-    return value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ())
+def _given_as(option: str, caller: Caller, cwd: Path) -> list[Path]:
+    return [cwd / os.path.expanduser(name) for name in caller.values_of(option)]
 
 
 def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
     """Yield each skill, and each command of Claude Code's or a plugin's, which Copilot CLI takes for skills too."""
-    environment, plugins = caller.environment, _plugins(caller, cwd)
+    environment, turned_on = caller.environment, _plugins(caller, cwd)
     home, folders = users_folder(environment), project_folders(cwd)
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
-    tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)] + plugins
+    places += [folder / ".github" for folder in _given_as("--add-dir", caller, cwd)]
+    tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
+    tops += [place for plugin in turned_on for place in plugin.places_of("skills")]
     tops += _listed_in("COPILOT_SKILLS_DIRS", environment, cwd)
     for file in users_settings_files(home):
-        if isinstance(named := settings_in(file).get("skillDirectories"), list):
+        if isinstance(named := object_in(file).get("skillDirectories"), list):
             tops += [cwd / os.path.expanduser(str(name)) for name in named]
     for top in tops:
         yield from skills_in(top)
-    with_commands = [*(folder / ".claude" for folder in folders), *plugins]
-    for file in (file for folder in with_commands for file in files_beneath(folder / "commands", ".md")):
+    commands = [folder / ".claude/commands" for folder in folders]
+    commands += [place for plugin in turned_on for place in plugin.places_of("commands")]
+    for file in (file for place in commands for file in files_beneath(place, ".md")):
         text = start_of(file)
         yield Skill(file, file.stem, text.partition("\n---")[0], text)
 
@@ -120,7 +98,9 @@ def instructions(caller: Caller, cwd: Path, prompt: str) -> dict[str, str]:
     files = [home / "copilot-instructions.md", *_files_in([*project_folders(cwd), *added])]
     files += [file for name in ("instructions", "agents") for file in files_beneath(home / name, ".md")]
     files += [file for top in added for file in files_beneath(top, ".instructions.md")]
-    files += [file for plugin in _plugins(caller, cwd) for file in files_beneath(plugin / "agents", ".md")]
+    agents = [place for plugin in _plugins(caller, cwd) for place in plugin.places_of("agents")]
+    agents += [folder / ".github/agents" for folder in _given_as("--add-dir", caller, cwd)]
+    files += [file for place in agents for file in files_beneath(place, ".md")]
     return _with_imports(files) | {
         remedy_for(skill.file): skill.sent_with(prompt, "/") for skill in skills(caller, cwd)
     }

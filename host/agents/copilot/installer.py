@@ -13,6 +13,7 @@ from hookfold.host.agents.connection import Agent, Changes, SystemConnection, te
 from hookfold.host.agents.copilot import folders, hook, messages
 from hookfold.host.agents.copilot.session_file import CopilotSession
 from hookfold.host.agents.hook_settings import TIMEOUT_SECONDS
+from hookfold.host.agents.instructions import object_in
 from hookfold.host.agents.own_files import OwnFilesConnection
 
 _POLICY_FOLDER = Path("/etc/github-copilot/policy.d")
@@ -73,14 +74,14 @@ class Copilot(_CopilotHooks):
     def problems(self, cwd: Path) -> list[str]:
         problems = super().problems(cwd)
         for file in folders.settings_files(self.folder, cwd):
-            if folders.settings_in(file).get("disableAllHooks"):
+            if object_in(file).get("disableAllHooks"):
                 problems.append(f"hooks are turned off; remove `disableAllHooks` from {file}")
-        if folders.settings_in(_MANAGED_SETTINGS).get("allowManagedHooksOnly"):
+        if object_in(_MANAGED_SETTINGS).get("allowManagedHooksOnly"):
             remedy = f"ask for `hookfold install --system {self.name}`"
             problems.append(f"`allowManagedHooksOnly` in {_MANAGED_SETTINGS} turns your hooks off; {remedy}")
         # The keys of `disabledHooks` are hashes, so it cannot be told whose hooks they are.
         for file in folders.users_settings_files(self.folder):
-            if folders.settings_in(file).get("disabledHooks"):
+            if object_in(file).get("disabledHooks"):
                 problems.append(f"some hooks are turned off, perhaps hookfold's; remove `disabledHooks` from {file}")
         return problems
 
