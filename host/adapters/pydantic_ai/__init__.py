@@ -99,8 +99,7 @@ class Hookfold(AbstractCapability[Any]):
             result = await handler()
             # A run that waits for answers would go on once they come. Any other has ended by itself.
             if await self._is_stopped(ctx) and isinstance(result.output, DeferredToolRequests):
-                ctx.cancel()
-                await anyio.lowlevel.checkpoint()
+                await _cancel(ctx)
         except PromptDropped:
             raise  # no turn began
         except BaseException as error:
@@ -136,7 +135,7 @@ class Hookfold(AbstractCapability[Any]):
                 parts = [parts[blocks.index(b)] if b in blocks else InstructionPart(b["text"]) for b in passed]
                 request_context.model_request_parameters = replace(parameters, instruction_parts=parts)
         if await self._is_stopped(ctx):  # By now the history has the result of every call that was made.
-            ctx.cancel()
+            await _cancel(ctx)
         return request_context
 
     @property
@@ -253,6 +252,12 @@ class Hookfold(AbstractCapability[Any]):
             usage = {name: getattr(ctx.usage, name) for name in TOKEN_COUNTS}
             e = {"turn_id": ctx.run_id or "", "answer": answer, "reason": reason, "usage": usage}
             await self._turn(ctx).complete({**e, "duration_ms": (monotonic() - began) * 1000}, self.show)
+
+
+async def _cancel(ctx: RunContext[Any]) -> None:
+    """End the run here. The framework delivers its cancellation only at an `await`."""
+    ctx.cancel()
+    await anyio.lowlevel.checkpoint()
 
 
 def _ending_reason(error: BaseException) -> str:
