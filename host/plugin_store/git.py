@@ -6,7 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from hookfold.host.plugin_store.errors import Rejected
@@ -35,6 +37,24 @@ _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJ
 
 class _GitFailed(Rejected):
     """git itself reported an error. Unlike a stop at a limit, that may be worth another kind of fetch."""
+
+
+@contextlib.contextmanager
+def _deferring_signals() -> Iterator[list[int]]:
+    """Yield a list that gets the signals which ask this process to end. Their own handlers run only afterwards.
+
+    A handler that raises within `Popen` loses the child. Within `wait` it can leave a lock held, and so hang the next.
+    """
+    signals: list[int] = []
+    try:
+        with contextlib.ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if callable(signal.getsignal(number)) and threading.current_thread() is threading.main_thread():
+                    handlers.callback(signal.signal, number, signal.signal(number, lambda n, _: signals.append(n)))
+            yield signals
+    finally:
+        for sent in signals:
+            signal.raise_signal(sent)
 
 
 def without_credentials(text: str) -> str:
@@ -143,25 +163,26 @@ class _Repository:
         argv = ["git", f"--git-dir={self._folder / 'objects.git'}", "--literal-pathspecs", *settings, *arguments]
         stdin, stdout, stderr = (self._folder / name for name in ("stdin", "stdout", "stderr"))
         stdin.write_bytes(given)
-        deadline = time.monotonic() + MAX_SECONDS
-        with stdin.open("rb") as into, stdout.open("wb") as out, stderr.open("wb") as err:
-            git = subprocess.Popen(
-                argv, stdin=into, stdout=out, stderr=err, env=self._environment, start_new_session=True
-            )
-        try:
-            while git.returncode is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    git.wait(0.05)
-                if stdout.stat().st_size > most_output_mb << 20:
-                    raise Rejected("the source is over the limit: it holds too many files")
-                if self._size() > (MAX_DOWNLOAD_MB << 20) + stdout.stat().st_size:
-                    raise Rejected(f"the repository is over the limit of {MAX_DOWNLOAD_MB} MB")
-                if time.monotonic() > deadline:
-                    raise Rejected(f"git did not finish in {MAX_SECONDS} s")
-        finally:
-            if git.returncode is None:
-                os.killpg(git.pid, signal.SIGKILL)
-                git.wait()
+        with _deferring_signals() as signals:
+            with stdin.open("rb") as into, stdout.open("wb") as out, stderr.open("wb") as err:
+                git = subprocess.Popen(
+                    argv, stdin=into, stdout=out, stderr=err, env=self._environment, start_new_session=True
+                )
+            deadline = time.monotonic() + MAX_SECONDS
+            try:
+                while git.returncode is None and not signals:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        git.wait(0.05)
+                    if stdout.stat().st_size > most_output_mb << 20:
+                        raise Rejected("the source is over the limit: it holds too many files")
+                    if self._size() > (MAX_DOWNLOAD_MB << 20) + stdout.stat().st_size:
+                        raise Rejected(f"the repository is over the limit of {MAX_DOWNLOAD_MB} MB")
+                    if time.monotonic() > deadline:
+                        raise Rejected(f"git did not finish in {MAX_SECONDS} s")
+            finally:
+                if git.returncode is None:
+                    os.killpg(git.pid, signal.SIGKILL)
+                    git.wait()
         if git.returncode:
             said = clip(stderr.read_text(errors="replace"), 100_000)
             raise _GitFailed(clip(" ".join(without_credentials(said).split())))

@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import shutil
+import signal
 import subprocess
 import threading
 
@@ -130,6 +131,20 @@ def test_a_terminated_add_stops_git_and_leaves_nothing(user):
         add.terminate()
     wait_until(lambda: is_gone(int(pid_file.read_text())))
     assert (add.returncode, list(user.lab.folder.glob("hookfold-*"))) == (143, [])
+
+
+def test_ctrl_c_stops_git_even_as_it_is_being_started(user, monkeypatch):
+    started = []
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, argv, **options):
+            super().__init__(["sleep", "60"], **options)
+            started.append(self)
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    user.add(user.lab.project.as_uri(), status=1)
+    assert [child.returncode for child in started] == [-signal.SIGKILL]
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("sha1", "sha256"), ("sha256", "sha1")])
