@@ -25,22 +25,23 @@ class Ending(NamedTuple):
     test: Callable[[values.Candidate], bool]
 
 
-#: Go's form of a MySQL address is user:password@tcp(host:3306)/database. A password may hold a colon, so it reaches
-#: back to the first one that follows a whole user's name.
-DSN_PASSWORD_REVERSED = (
-    r"""[^\s"'`\\]{4,200}?(?<!//)(?=:(?:\}\w{1,64}\{\$|[\w.%<>-]{0,64}+)(?:[\s"'`=/(\\]|:\d+:|\Z))"""
-)
+#: Go's form of a MySQL address is user:password@tcp(host:3306)/database. A password may hold colons, so it takes in the
+#: earlier pieces that are no line number, file's name or variable, as `grep` would put before the address.
+DSN_PASSWORD_REVERSED = r"""[^\s"'`\\:]{1,200}+(?<!//)(?=:)(?::(?!\d++:)[^\s"'`\\:=/.$]{1,200}+(?=:)){0,4}"""
 
 
 def is_dsn_password(candidate: values.Candidate) -> bool:
-    """Rule out what `grep` puts before an address that has no password: a line's number, or a variable's name."""
-    return not re.match(r"\d+:|[A-Za-z_]+=[\w.-]+:?\Z", candidate.value) and values.is_password(candidate)
+    """Rule out the `DSN=user` of an address that has no password."""
+    is_assignment = re.fullmatch(r"(?:[A-Z_]+|dsn)=[a-z_]+", candidate.value)
+    return len(candidate.value) >= 4 and not is_assignment and values.is_password(candidate)
 
 
 ENDINGS = [
     # The last lines of a private key that has no header, as after `tail` or a read from an offset.
     Ending("private-key", "PRIVATE KEY", f"({KEY_FOOTER})", KEY_LINES_REVERSED, lambda candidate: True),
-    Ending("url-password", "@", r"@(?:(?:tcp[46]?|unix|cloudsql|)\(|/\w)", DSN_PASSWORD_REVERSED, is_dsn_password),
+    Ending("url-password", "@", r"@(?:tcp[46]?|unix|cloudsql)\(", DSN_PASSWORD_REVERSED, is_dsn_password),
+    # The same with no protocol. Paths and templates end like that too, so the password must look random.
+    Ending("url-password", "@", r"@(?:\([\w.:-]{1,200}+\))?/\w", r"[\w+=!#%^&-]{8,200}+(?=:)", values.is_opaque),
     # Not within a longer name, a host's name or an escape.
     Ending("mailchimp-key", "-us", r"(-us\d{1,2})\b(?![.-]\w)", r"[0-9a-f]{32}(?![0-9a-f\\]|u\\)", values.is_random),
 ]

@@ -105,6 +105,7 @@ HARMLESS = [
     f"image-{hexadecimal(32)}-us-east-1 {hexadecimal(40)}-us1 mysql://billing@tcp(db)/a",
     f".env:3:DSN=root:@tcp(db)/a app.env:DSN=billing@tcp(db)/a bucket-{hexadecimal(32)}-us1-prod",
     json.dumps(f"é{hexadecimal(28)}-us6"),
+    "background:url(~@/assets/a.png) top.v:always_ff@(posedge clk) http://localhost:5173/@/components",
     "commit " + "3f2a9c1e" * 5,
 ]
 
@@ -193,9 +194,10 @@ def test_the_end_of_a_key_is_masked_without_its_header(masker):
     ("rule", "before", "secret", "after"),
     [
         ("url-password", 'sql.Open("mysql", "app:', noise(14), '@tcp(db:3306)/shop")'),
-        ("url-password", "DSN=app:", "p@s:/" + noise(8) + "]", "@unix(/run/mysqld.sock)/shop"),
+        ("url-password", "DSN=app:", "p@s:@/" + noise(8) + "]", "@unix(/run/mysqld.sock)/shop"),
         ("url-password", ".env:3:DSN=${DB_USER}:", noise(14), "@/shop"),
         ("url-password", 'user + ":', noise(14), '@tcp6([::1])/shop"'),
+        *(("url-password", user, noise(14), "@tcp(db)/a") for user in ("me@server:", "$USER:", "+app:")),
         ("mailchimp-key", "client = Client('", hexadecimal(32) + "-us21", "')"),
     ],
 )
