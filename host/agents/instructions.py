@@ -62,7 +62,7 @@ def files_beneath(top: Path, ending: str) -> Iterator[Path]:
         yield top
     folders = [top]
     for folder in itertools.islice(folders, _MAX_FOLDERS):
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        with contextlib.suppress(OSError, ValueError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name.endswith(ending):
                     yield Path(entry)

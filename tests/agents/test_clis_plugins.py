@@ -38,9 +38,13 @@ def assert_a_plain_prompt_goes_through(world):
     assert world.model.requests and not world.model.sent(token_of("kit"))
 
 
-def test_codex_sends_no_secret_from_a_plugins_skill(tmp_path):
+@pytest.mark.parametrize("manifests", [".codex-plugin", ".cursor-plugin"])
+def test_codex_sends_no_secret_from_a_plugins_skill(tmp_path, manifests):
     with guarded(tmp_path, codex.COLUMN) as world:
-        manage_plugins(world, "marketplace", "add", kit_in_a_marketplace(world, body=world.planted("kit")).parent)
+        kit = kit_in_a_marketplace(world, body=world.planted("kit"))
+        (kit / "skills").rename(kit / "mine")
+        world.merge((kit / ".claude-plugin").rename(kit / manifests) / "plugin.json", {"skills": "./mine"})
+        manage_plugins(world, "marketplace", "add", kit.parent)
         manage_plugins(world, "add", "kit@shop")
         world.words.append("$kit:ship")
         world.run()

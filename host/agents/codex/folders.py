@@ -14,7 +14,7 @@ from hookfold.host.base.values import Json
 
 SYSTEM_FOLDER = Path("/etc/codex")
 _INSTRUCTION_KEYS = ("instructions", "developer_instructions", "compact_prompt")
-_MANIFEST_FOLDERS = (".", ".codex-plugin", ".claude-plugin")
+_MANIFEST_FOLDERS = (".", ".codex-plugin", ".claude-plugin", ".cursor-plugin")
 _RECORDED_CONTEXT = re.compile(r"# AGENTS\.md instructions|<skills_instructions>")
 
 

@@ -36,6 +36,11 @@ def users_folder(environment: Mapping[str, str] = os.environ) -> Path:
     return Path(environment.get("COPILOT_HOME") or Path(environment.get("HOME") or Path.home(), ".copilot"))
 
 
+def callers_folder(caller: Caller, cwd: Path) -> Path:
+    """Return the folder of a running Copilot CLI, which an option may have moved."""
+    return [users_folder(caller.environment), *_given_as("--config-dir", caller, cwd)][-1]
+
+
 def users_settings_files(home: Path) -> list[Path]:
     return [home / "config.json", home / "settings.json"]
 
@@ -60,7 +65,7 @@ def _listed_in(variable: str, environment: Mapping[str, str], cwd: Path) -> list
 
 
 def _plugins(caller: Caller, cwd: Path) -> list[CliPlugin]:
-    home = users_folder(caller.environment)
+    home = callers_folder(caller, cwd)
     users = users_settings_files(home)
     projects = [file for file in settings_files(home, cwd) if file not in users]
     return plugins.turned_on(users, projects, _given_as("--plugin-dir", caller, cwd), cwd)
@@ -73,7 +78,7 @@ def _given_as(option: str, caller: Caller, cwd: Path) -> list[Path]:
 def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
     """Yield each skill, and each command of Claude Code's or a plugin's, which Copilot CLI takes for skills too."""
     environment, turned_on = caller.environment, _plugins(caller, cwd)
-    home, folders = users_folder(environment), project_folders(cwd)
+    home, folders = callers_folder(caller, cwd), project_folders(cwd)
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
     places += [folder / ".github" for folder in _given_as("--add-dir", caller, cwd)]
     tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
@@ -94,7 +99,7 @@ def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
 def instructions(caller: Caller, cwd: Path, prompt: str) -> dict[str, str]:
     """Return the text that goes to the model beside this prompt, by how the person can remove a secret from it."""
     environment = caller.environment
-    home, added = users_folder(environment), _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", environment, cwd)
+    home, added = callers_folder(caller, cwd), _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", environment, cwd)
     files = [home / "copilot-instructions.md", *_files_in([*project_folders(cwd), *added])]
     files += [file for name in ("instructions", "agents") for file in files_beneath(home / name, ".md")]
     files += [file for top in added for file in files_beneath(top, ".instructions.md")]

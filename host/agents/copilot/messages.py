@@ -68,7 +68,7 @@ def parse(payload: Json) -> AgentMessage:
     source = {"new": "startup"}.get(payload.get("source", ""), payload.get("source"))
     add_usual_classic(message, {**payload, "transcript_path": payload.get("transcriptPath"), "source": source})
     caller = caller_of(payload["hookfold"]["pid"], message.session)
-    home = folders.users_folder(caller.environment)
+    home = folders.callers_folder(caller, Path(message.cwd))
     transcript = home / "session-state" / message.session / "events.jsonl"
     if kind in ("prompt", "turn_end", "end") and not agent:
         file = Path(payload.get("transcriptPath") or transcript)
@@ -111,7 +111,7 @@ def _add_call(message: AgentMessage, payload: Json, caller: Caller) -> None:
     message.calls = common_calls(tool, arguments, message.cwd, agent_id=payload.get("agentId"))
     message.keys = [key_of(tool, arguments)]
     if "-" in tool:
-        home = folders.users_folder(caller.environment)
+        home = folders.callers_folder(caller, cwd)
         message.respelled = partial(_under_real_names, message.calls[0], tool, home, cwd)
     if message.kind == "before" and tool == "skill":
         skills = folders.skills(caller, cwd)

@@ -129,7 +129,7 @@ def test_a_typed_commands_output_is_found_though_it_is_written_after_the_prompt(
 
 
 def test_a_prompt_is_refused_until_the_session_file_has_its_hooks_start(home, monkeypatch):
-    caller = Caller(environment={"COPILOT_HOME": str(home.path)}, has_terminal=True)
+    caller = Caller(arguments=("copilot", "--config-dir", str(home.path)), has_terminal=True)
     monkeypatch.setattr(messages, "caller_of", lambda pid, session: caller)
     now_ms = (time.time() + 3600) * 1000  # The file system's clock is behind.
     _, message = parsed(home, "userPromptSubmitted", sessionId="late", timestamp=now_ms)
