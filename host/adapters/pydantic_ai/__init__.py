@@ -11,7 +11,6 @@ from time import monotonic
 from typing import Any
 
 import anyio
-import anyio.lowlevel
 
 from hookfold.host.adapters.common.gateway import Gateway, expect_host
 from hookfold.host.adapters.common.turns import PromptDropped, ShowText, TurnEvents
@@ -255,9 +254,9 @@ class Hookfold(AbstractCapability[Any]):
 
 
 async def _cancel(ctx: RunContext[Any]) -> None:
-    """End the run here. The framework delivers its cancellation only at an `await`."""
+    """End the run here. The cancellation takes some turns of the loop to arrive, in which a request could go out."""
     ctx.cancel()
-    await anyio.lowlevel.checkpoint()
+    await anyio.sleep_forever()
 
 
 def _ending_reason(error: BaseException) -> str:
