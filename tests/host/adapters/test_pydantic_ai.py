@@ -917,15 +917,26 @@ async def test_a_hooks_stop_cancels_the_run_before_the_model_is_asked_again(lab,
     assert lab.logs() == ["watcher: aborted", "watcher: answer"]
 
 
+@pytest.mark.parametrize("way", EVERY_WAY)
 @on_asyncio
-async def test_a_stop_cancels_a_run_that_would_wait_for_another_calls_approval(lab):
+async def test_a_stop_cancels_a_run_that_would_wait_for_another_calls_approval(lab, way):
     def bash(command: str):
         if command == "wait":
             raise ApprovalRequired
         return "ran"
 
+    async def stream(messages, info):
+        for at, call in enumerate(calls("a", "wait")):
+            yield {at: DeltaToolCall("Bash", json.dumps(call.args), tool_call_id=call.tool_call_id)}
+
+    async def by_output(agent):
+        async with agent.run_stream("go") as result:
+            await result.get_output()
+
+    model = FunctionModel(lambda messages, info: ModelResponse(calls("a", "wait")), stream_function=stream)
     stopper, shown = lab.hook("stopper", 'return {**await next(e), "stop": "enough"}'), []
-    with pytest.raises(RunCancelled) as cancelled:
-        await run_with(lab, [stopper], Script(calls("a", "wait")), bash, show=shown.append)
+    async with lab.open(user=[stopper]) as host:
+        with pytest.raises(RunCancelled) as cancelled:
+            await (by_output if way is by_run_stream else way)(agent_for(lab, host, model, bash, show=shown.append))
     assert shown == ["enough"]
     assert [part.content for part in parts(cancelled.value.all_messages(), ToolReturnPart)] == ["ran"]
