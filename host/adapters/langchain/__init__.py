@@ -158,12 +158,10 @@ class Hookfold(AgentMiddleware[Any, Any, Any]):
             return self.session
         if thread is not None:
             return str(thread)
-        turn_id: str | None = state.get("hookfold_turn", {}).get("id")
-        return turn_id
+        return _turn_id(state)
 
     def _calls(self, gateway: Gateway, state: PlainMap) -> MiddlewareCalls:
-        turn_id = state.get("hookfold_turn", {}).get("id")
-        return MiddlewareCalls(gateway, self.check, self.ask, self._session(state), turn_id)
+        return MiddlewareCalls(gateway, self.check, self.ask, self._session(state), _turn_id(state))
 
     async def _submit_input(self, gateway: Gateway, input: PlainMap, config: RunnableConfig | None) -> PlainMap:
         given = input["messages"]
@@ -243,9 +241,13 @@ def _new_turn() -> PlainMap:
     return {"id": str(uuid4()), "began": time.time(), "steps": 0}
 
 
+def _turn_id(state: Mapping[str, Any]) -> str | None:
+    turn_id: str | None = state.get("hookfold_turn", {}).get("id")
+    return turn_id
+
+
 def _why_stopped(state: Mapping[str, Any]) -> str | None:
-    turn = state.get("hookfold_turn")
-    return reason_to_stop(state["messages"], turn["id"]) if turn else None
+    return reason_to_stop(state["messages"], turn_id) if (turn_id := _turn_id(state)) else None
 
 
 def _turn_of(state: PlainMap) -> PlainMap:

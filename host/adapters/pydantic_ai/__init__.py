@@ -122,7 +122,7 @@ class Hookfold(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Submit any enqueued prompts, and put new answers and the instructions to the hooks, unless one said stop."""
+        """Submit any enqueued prompts, put new answers and the instructions to the hooks, and then heed a `stop`."""
         await self._submit_enqueued(ctx)
         if self._gateway.is_heard("session.append") and request_context.messages:
             await append_answers(self._turn(ctx), request_context.messages[-1])
