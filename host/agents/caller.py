@@ -5,18 +5,22 @@ import itertools
 import os
 import sys
 import termios
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import psutil
 
 
 class Caller(NamedTuple):
-    """How a CLI was started. One that cannot be seen has no flags, no variables and no terminal."""
+    """How a CLI was started. One that cannot be seen has no arguments, no variables and no terminal."""
 
-    flags: frozenset[str] = frozenset()
+    arguments: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     has_terminal: bool = False
-    arguments: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> frozenset[str]:
+        return flags_in(self.arguments)
 
     def values_of(self, option: str) -> list[str]:
         """Return the value of each use of a long option, as `--option value` or `--option=value`."""
@@ -31,13 +35,12 @@ def caller_of(pid: str, session: str) -> Caller:
     """Return the process with this id. `session` tells it from an earlier one that had the same id."""
     try:
         process = psutil.Process(int(pid))
-        arguments = process.cmdline()
-        return Caller(flags_in(arguments), process.environ(), _has_terminal(process), tuple(arguments))
+        return Caller(tuple(process.cmdline()), process.environ(), _has_terminal(process))
     except (psutil.Error, OSError, ValueError, termios.error):
         return Caller()
 
 
-def flags_in(arguments: list[str]) -> frozenset[str]:
+def flags_in(arguments: Iterable[str]) -> frozenset[str]:
     """Return the options among a command's arguments, without their values. `-yp` is both `-y` and `-p`."""
     flags = set()
     for argument in arguments:

@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from hookfold.host.agents.json_text import JsonText
 from hookfold.host.base.values import Json
@@ -30,11 +30,8 @@ class Skill(NamedTuple):
 
     def sent_with(self, prompt: str, mark: str) -> str:
         """Return what of it goes beside a prompt, which calls it by `mark` and its name, or `plugin:name`."""
-        return (
-            self.text
-            if re.search(rf"{re.escape(mark)}([\w.-]{{1,100}}:)?{re.escape(self.name)}", prompt)
-            else self.front
-        )
+        is_called = re.search(rf"{re.escape(mark)}([\w.-]{{1,100}}:)?{re.escape(self.name)}", prompt)
+        return self.text if is_called else self.front
 
 
 def project_folders(cwd: Path, markers: Collection[str] = (".git",)) -> list[Path]:
@@ -91,6 +88,11 @@ class CliPlugin(NamedTuple):
 
     folder: Path
     manifests: list[Json]
+
+    @classmethod
+    def read(cls, folder: Path, manifest_folders: Iterable[str], *others: Json) -> Self:
+        """Return the plugin in a folder. `others` are manifests from outside it, such as a marketplace's entry."""
+        return cls(folder, [*others, *(object_in(folder / place / "plugin.json") for place in manifest_folders)])
 
     def places_of(self, part: str) -> Iterator[Path]:
         """Yield the folders and files that may hold its "skills", "commands" or "agents"."""

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hookfold.host.agents.codex import toml_text
-from hookfold.host.agents.instructions import CliPlugin, object_in, project_folders, remedy_for, skills_in, start_of
+from hookfold.host.agents.instructions import CliPlugin, project_folders, remedy_for, skills_in, start_of
 from hookfold.host.base.errors import HookfoldError
 from hookfold.host.base.values import Json
 
@@ -54,32 +54,31 @@ def instructions(home: Path, cwd: Path, transcript: str | None, prompt: str) -> 
     for folder in (home, *folders):
         if file := next((folder / name for name in names if start_of(folder / name).strip()), None):
             texts[remedy_for(file)] = start_of(file)
-    for layer in (SYSTEM_FOLDER, home, *(folder / ".codex" for folder in folders)):
-        settings = _config_in(layer)
+    projects = {folder / ".codex": _config_in(folder / ".codex") for folder in folders}
+    for layer, settings in ((SYSTEM_FOLDER, _config_in(SYSTEM_FOLDER)), (home, config), *projects.items()):
         if given := [settings[key] for key in _INSTRUCTION_KEYS if isinstance(settings.get(key), str)]:
             texts[remedy_for(layer / "config.toml")] = "\n".join(given)
         if isinstance(named := settings.get("model_instructions_file"), str):
             file = layer / os.path.expanduser(named)
             texts[remedy_for(file)] = start_of(file)
     places = [home, Path.home() / ".agents", *(folder / name for folder in folders for name in (".agents", ".codex"))]
-    for top in (*(place / "skills" for place in places), *_plugins_skills(home, folders)):
+    for top in (*(place / "skills" for place in places), *_plugins_skills(home, config, projects.values())):
         texts |= {remedy_for(skill.file): skill.sent_with(prompt, "$") for skill in skills_in(top)}
     if transcript and (recorded := "\n".join(_recorded_context(Path(transcript)))):
         texts["start a new session once its instructions and skills are mended"] = recorded
     return texts
 
 
-def _plugins_skills(home: Path, project: list[Path]) -> Iterator[Path]:
+def _plugins_skills(home: Path, users: Json, projects: Collection[Json]) -> Iterator[Path]:
     """Yield where the skills are of each plugin that may be on. Codex turns a plugin's commands into skills too.
 
     Codex heeds a project's configuration only if it is trusted, so here that can turn a plugin on, and never off.
     """
-    users, projects = _config_in(home), [_config_in(folder / ".codex") for folder in project]
     for folder in home.glob("plugins/cache/*/*/*"):
         name = f"{folder.parent.name}@{folder.parent.parent.name}"
         if _is_enabled(users, name) is not False or any(_is_enabled(config, name) for config in projects):
-            plugin = CliPlugin(folder, [object_in(folder / place / "plugin.json") for place in _MANIFEST_FOLDERS])
-            yield from (*plugin.places_of("skills"), folder / ".codex-plugin")
+            yield from CliPlugin.read(folder, _MANIFEST_FOLDERS).places_of("skills")
+            yield folder / ".codex-plugin"
 
 
 def _is_enabled(config: Json, plugin: str) -> bool | None:

@@ -46,8 +46,11 @@ def users_settings_files(home: Path) -> list[Path]:
 
 
 def settings_files(home: Path, cwd: Path) -> list[Path]:
-    in_project = (folder / name for folder in project_folders(cwd) for name in _PROJECT_SETTINGS)
-    return [*users_settings_files(home), *in_project]
+    return [*users_settings_files(home), *_projects_settings_files(cwd)]
+
+
+def _projects_settings_files(cwd: Path) -> list[Path]:
+    return [folder / name for folder in project_folders(cwd) for name in _PROJECT_SETTINGS]
 
 
 def mcp_servers(home: Path, cwd: Path) -> Iterator[str]:
@@ -64,10 +67,9 @@ def _listed_in(variable: str, environment: Mapping[str, str], cwd: Path) -> list
     return [cwd / os.path.expanduser(name.strip()) for name in names if name.strip()]
 
 
-def _plugins(caller: Caller, cwd: Path) -> list[CliPlugin]:
-    home = callers_folder(caller, cwd)
-    users = users_settings_files(home)
-    projects = [file for file in settings_files(home, cwd) if file not in users]
+def plugins_of(caller: Caller, cwd: Path) -> list[CliPlugin]:
+    users = [object_in(file) for file in users_settings_files(callers_folder(caller, cwd))]
+    projects = [object_in(file) for file in _projects_settings_files(cwd)]
     return plugins.turned_on(users, projects, _given_as("--plugin-dir", caller, cwd), cwd)
 
 
@@ -75,15 +77,14 @@ def _given_as(option: str, caller: Caller, cwd: Path) -> list[Path]:
     return [cwd / os.path.expanduser(name) for name in caller.values_of(option)]
 
 
-def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
+def skills(caller: Caller, cwd: Path, turned_on: list[CliPlugin]) -> Iterator[Skill]:
     """Yield each skill, and each command of Claude Code's or a plugin's, which Copilot CLI takes for skills too."""
-    environment, turned_on = caller.environment, _plugins(caller, cwd)
     home, folders = callers_folder(caller, cwd), project_folders(cwd)
     places = [folder / name for folder in folders for name in (".github", ".agents", ".claude")]
     places += [folder / ".github" for folder in _given_as("--add-dir", caller, cwd)]
     tops = [place / "skills" for place in (home, Path.home() / ".agents", *places)]
     tops += [place for plugin in turned_on for place in plugin.places_of("skills")]
-    tops += _listed_in("COPILOT_SKILLS_DIRS", environment, cwd)
+    tops += _listed_in("COPILOT_SKILLS_DIRS", caller.environment, cwd)
     for file in users_settings_files(home):
         if isinstance(named := object_in(file).get("skillDirectories"), list):
             tops += [cwd / os.path.expanduser(str(name)) for name in named]
@@ -98,16 +99,16 @@ def skills(caller: Caller, cwd: Path) -> Iterator[Skill]:
 
 def instructions(caller: Caller, cwd: Path, prompt: str) -> dict[str, str]:
     """Return the text that goes to the model beside this prompt, by how the person can remove a secret from it."""
-    environment = caller.environment
-    home, added = callers_folder(caller, cwd), _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", environment, cwd)
+    home, turned_on = callers_folder(caller, cwd), plugins_of(caller, cwd)
+    added = _listed_in("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", caller.environment, cwd)
     files = [home / "copilot-instructions.md", *_files_in([*project_folders(cwd), *added])]
     files += [file for name in ("instructions", "agents") for file in files_beneath(home / name, ".md")]
     files += [file for top in added for file in files_beneath(top, ".instructions.md")]
-    agents = [place for plugin in _plugins(caller, cwd) for place in plugin.places_of("agents")]
+    agents = [place for plugin in turned_on for place in plugin.places_of("agents")]
     agents += [folder / ".github/agents" for folder in _given_as("--add-dir", caller, cwd)]
     files += [file for place in agents for file in files_beneath(place, ".md")]
     return _with_imports(files) | {
-        remedy_for(skill.file): skill.sent_with(prompt, "/") for skill in skills(caller, cwd)
+        remedy_for(skill.file): skill.sent_with(prompt, "/") for skill in skills(caller, cwd, turned_on)
     }
 
 

@@ -114,7 +114,7 @@ def _add_call(message: AgentMessage, payload: Json, caller: Caller) -> None:
         home = folders.callers_folder(caller, cwd)
         message.respelled = partial(_under_real_names, message.calls[0], tool, home, cwd)
     if message.kind == "before" and tool == "skill":
-        skills = folders.skills(caller, cwd)
+        skills = folders.skills(caller, cwd, folders.plugins_of(caller, cwd))
         asked = (skill for skill in skills if arguments.get("skill") in (skill.name, skill.folder))
         message.unmaskable = {remedy_for(skill.file): skill.text for skill in asked}
     elif message.kind == "before":

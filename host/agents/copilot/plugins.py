@@ -12,31 +12,36 @@ from hookfold.host.base.values import Json
 _MANIFEST_FOLDERS = (".", ".plugin", ".github/plugin", ".claude-plugin")
 
 
-def turned_on(users: list[Path], projects: list[Path], given: list[Path], cwd: Path) -> list[CliPlugin]:
-    """Return the plugins that these settings files may turn on, and those in the `given` folders.
+def turned_on(users: list[Json], projects: list[Json], given: list[Path], cwd: Path) -> list[CliPlugin]:
+    """Return the plugins that these settings may turn on, and those in the `given` folders.
 
     Copilot CLI heeds a project's settings only if it is trusted, so here they can turn a plugin on, and never off.
     """
-    enabled = {name: is_on for file in users for name, is_on in _entries(object_in(file), "enabledPlugins")}
-    enabled |= {name: True for file in projects for name, is_on in _entries(object_in(file), "enabledPlugins") if is_on}
-    found = [_plugin_in(folder, {}) for folder in given]
-    for settings in map(object_in, [*users, *projects]):
-        for _, copy in _entries(settings, "installedPlugins"):
-            match copy:
-                case {"name": name, "marketplace": market, "cache_path": str(path)}:
-                    if enabled.get(f"{name}@{market}", copy.get("enabled", True)):
-                        found.append(_plugin_in(Path(path), {}))
-        for market, entry in _entries(settings, "extraKnownMarketplaces"):
-            match entry:
-                case {"source": {"path": str(path)}}:  # A local marketplace's plugins are used where they are.
-                    for folder, offer in _offered_in(cwd / os.path.expanduser(path)):
-                        if enabled.get(f"{offer.get('name')}@{market}"):
-                            found.append(_plugin_in(folder, offer))
+    enabled = {name: is_on for settings in users for name, is_on in _entries(settings, "enabledPlugins")}
+    enabled |= {name: True for settings in projects for name, is_on in _entries(settings, "enabledPlugins") if is_on}
+    found = [CliPlugin.read(folder, _MANIFEST_FOLDERS) for folder in given]
+    for settings in (*users, *projects):
+        found += [*_copied(settings, enabled), *_used_in_place(settings, enabled, cwd)]
     return found
 
 
-def _plugin_in(folder: Path, offer: Json) -> CliPlugin:
-    return CliPlugin(folder, [offer, *(object_in(folder / place / "plugin.json") for place in _MANIFEST_FOLDERS)])
+def _copied(settings: Json, enabled: Json) -> Iterator[CliPlugin]:
+    """Yield the enabled plugins of which Copilot CLI keeps a copy."""
+    for _, copy in _entries(settings, "installedPlugins"):
+        match copy:
+            case {"name": name, "marketplace": market, "cache_path": str(path)}:
+                if enabled.get(f"{name}@{market}", copy.get("enabled", True)):
+                    yield CliPlugin.read(Path(path), _MANIFEST_FOLDERS)
+
+
+def _used_in_place(settings: Json, enabled: Json, cwd: Path) -> Iterator[CliPlugin]:
+    """Yield the enabled plugins of local marketplaces, which are not copied."""
+    for market, entry in _entries(settings, "extraKnownMarketplaces"):
+        match entry:
+            case {"source": {"path": str(path)}}:
+                for folder, offer in _offered_in(cwd / os.path.expanduser(path)):
+                    if enabled.get(f"{offer.get('name')}@{market}"):
+                        yield CliPlugin.read(folder, _MANIFEST_FOLDERS, offer)
 
 
 def _offered_in(marketplace: Path) -> Iterator[tuple[Path, Json]]:

@@ -94,13 +94,20 @@ def _wait_until_written(file: Path, since_ms: float, seconds: float) -> bool:
     where the file system's clock is coarse or behind. At a session's first prompt, the file is not there yet.
     """
     deadline = time.monotonic() + seconds
+    searched_size = 0
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
-            starts = (data.get("input") or {} for kind, data in _latest(file) if kind == "hook.start")
-            if file.stat().st_mtime * 1000 >= since_ms or any(start.get("timestamp") == since_ms for start in starts):
+            status = file.stat()
+            if status.st_mtime * 1000 >= since_ms or (status.st_size != searched_size and _has_hook(file, since_ms)):
                 return True
+            searched_size = status.st_size
         time.sleep(0.02)
     return False
+
+
+def _has_hook(file: Path, time_ms: float) -> bool:
+    starts = (data.get("input") or {} for kind, data in _latest(file) if kind == "hook.start")
+    return any(start.get("timestamp") == time_ms for start in starts)
 
 
 def _is_stop(kind: str, data: Json) -> bool:
